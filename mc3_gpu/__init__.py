@@ -1,0 +1,1 @@
+"""Multi-class consensus classification for tables, on NVIDIA GPUs and CPUs."""

@@ -1,0 +1,28 @@
+"""Finds a working GPU and moves arrays. The only package that imports CuPy, and only on use.
+
+There is no current device: an array's namespace (`xp`, NumPy or CuPy) says where work runs.
+"""
+
+from mc3_gpu._device.arrays import (
+    Array,
+    array_namespace,
+    is_device_array,
+    namespace,
+    to_device,
+    to_host,
+)
+from mc3_gpu._device.memory import free_bytes, row_chunks
+from mc3_gpu._device.probe import gpu_problem, resolve_device
+
+__all__ = [
+    "Array",
+    "array_namespace",
+    "free_bytes",
+    "gpu_problem",
+    "is_device_array",
+    "namespace",
+    "resolve_device",
+    "row_chunks",
+    "to_device",
+    "to_host",
+]

@@ -1,0 +1,52 @@
+"""Decides whether there is a GPU that works, and whether to use it."""
+
+from __future__ import annotations
+
+import functools
+import logging
+
+from mc3_gpu._device.arrays import namespace
+
+logger = logging.getLogger("mc3_gpu")
+
+DEVICES = ("auto", "cpu", "cuda")
+# Below this many table cells, "auto" stays on the CPU: starting CUDA and compiling kernels
+# takes seconds, which a small fit cannot win back.
+SMALL_TABLE_CELLS = 100_000
+
+
+@functools.cache
+def gpu_problem() -> str | None:
+    """Why no GPU can be used, or None if a kernel has just run on one."""
+    try:
+        cupy = namespace("cuda")
+    except Exception as error:
+        return f"CuPy cannot be imported ({error})"
+    try:
+        if cupy.cuda.runtime.getDeviceCount() == 0:
+            return "no CUDA device is visible"
+        if int((cupy.arange(4) * 2).sum()) != 12:
+            return "a test kernel gave a wrong result"
+    except Exception as error:
+        return f"CUDA does not start ({type(error).__name__}: {error})"
+    return None
+
+
+def resolve_device(requested: str, *, cells: int, input_on_device: bool = False) -> str:
+    """Turn a `device` parameter into "cpu" or "cuda", for a table of `cells` values."""
+    if not isinstance(requested, str) or requested not in DEVICES:
+        raise ValueError(f"device={requested!r} is unknown. Use one of {DEVICES}.")
+    if requested == "cpu":
+        return "cpu"
+    if requested == "auto" and cells < SMALL_TABLE_CELLS and not input_on_device:
+        return "cpu"
+    problem = gpu_problem()
+    if problem is None:
+        return "cuda"
+    if requested == "cuda":
+        raise RuntimeError(
+            f'device="cuda" needs a working NVIDIA GPU, but {problem}. Check the driver with '
+            'nvidia-smi and install the extra cuda12 or cuda13, or pass device="cpu".'
+        )
+    logger.info("Running on the CPU: %s.", problem)
+    return "cpu"
