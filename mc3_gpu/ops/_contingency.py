@@ -1,0 +1,136 @@
+"""Contingency tables of all pairs of labellings, and their NMI and agreement.
+
+Labels are (n, M) integers in 0..n_classes-1. Pairs are numbered as in `np.triu_indices(M, 1)`.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from mc3_gpu._device import Array, array_namespace, kernels, row_chunks
+
+# Beyond this many labels a table is nearly all zeros, and sorting the rows is cheaper.
+MAX_TABLE_CLASSES = 4096
+LABEL_TILE_BYTES = 12 << 10
+BLOCKS_PER_MULTIPROCESSOR = 8
+MAX_ROWS_PER_BLOCK = 1 << 30  # A block counts in 32 bits.
+
+
+def contingency_tables(labels: Array, n_classes: int) -> Array:
+    """int64 counts (M(M-1)/2, l, l); the pair's first labelling indexes the rows."""
+    xp = array_namespace(labels)
+    n_pairs = _pair_count(labels)
+    if xp is not np:
+        labels = xp.ascontiguousarray(labels, dtype=np.int32)
+        return _tables_with_kernel(labels, n_classes, slice(0, n_pairs))
+    tables = np.empty((n_pairs, n_classes, n_classes), dtype=np.int64)
+    pairs = itertools.combinations(_columns(labels, n_classes), 2)
+    for table, (first, second) in zip(tables, pairs, strict=True):
+        table.flat = np.bincount(first * n_classes + second, minlength=table.size)
+    return tables
+
+
+def pair_scores(labels: Array, n_classes: int) -> tuple[Array, Array]:
+    """NMI and the share of equal labels, each a symmetric float64 (M, M) with a unit diagonal."""
+    xp = array_namespace(labels)
+    if xp is np or n_classes > MAX_TABLE_CLASSES:
+        return _scores_with_arrays(labels, n_classes)
+    return _scores_with_kernel(xp.ascontiguousarray(labels, dtype=np.int32), n_classes)
+
+
+def _pair_count(labels: Array) -> int:
+    return labels.shape[1] * (labels.shape[1] - 1) // 2
+
+
+def _columns(labels: Array, n_classes: int) -> Array:
+    """One contiguous row for each labelling, in the narrowest type that can number all cells."""
+    dtype = next(t for t in (np.uint8, np.uint16, np.int64) if n_classes**2 <= np.iinfo(t).max)
+    return labels.T.astype(dtype, order="C")
+
+
+def _scores_with_arrays(labels: Array, n_classes: int) -> tuple[Array, Array]:
+    xp = array_namespace(labels)
+    n_rows, n_labellings = labels.shape
+    columns = _columns(labels, n_classes)
+    entropies = [_entropy(column, n_classes) for column in columns]
+    nmi, agreement = xp.eye(n_labellings), xp.eye(n_labellings)
+    for i, j in itertools.combinations(range(n_labellings), 2):
+        joint = _entropy(columns[i] * n_classes + columns[j], n_classes**2)
+        total = entropies[i] + entropies[j]
+        # Two constant labellings are the same partition, as in scikit-learn.
+        nmi[i, j] = nmi[j, i] = xp.where(total > 0, 2 - 2 * joint / xp.maximum(total, 1e-300), 1.0)
+        agreement[i, j] = agreement[j, i] = xp.count_nonzero(columns[i] == columns[j]) / n_rows
+    return xp.clip(nmi, 0.0, 1.0), agreement
+
+
+def _entropy(codes: Array, n_codes: int) -> Array:
+    xp = array_namespace(codes)
+    if xp is np and n_codes <= 4 * len(codes):
+        counts = np.bincount(codes)
+        counts = counts[counts > 0]
+    else:
+        counts = xp.unique(codes, return_counts=True)[1]
+    shares = counts / len(codes)
+    return -(shares * xp.log(shares)).sum()
+
+
+def _scores_with_kernel(labels: Array, n_classes: int) -> tuple[Array, Array]:
+    xp = array_namespace(labels)
+    n_rows, n_labellings = labels.shape
+    nmi, agreement = xp.eye(n_labellings), xp.eye(n_labellings)
+    for pairs in row_chunks(xp, _pair_count(labels), 8 * n_classes**2):
+        kernels.launch(
+            "pair_scores",
+            "pair_scores",
+            pairs.stop - pairs.start,
+            _tables_with_kernel(labels, n_classes, pairs),
+            nmi,
+            agreement,
+            np.int64(n_rows),
+            np.int32(n_labellings),
+            np.int32(n_classes),
+            np.int64(pairs.start),
+        )
+    return nmi, agreement
+
+
+def _tables_with_kernel(labels: Array, n_classes: int, pairs: slice) -> Array:
+    xp = array_namespace(labels)
+    n_rows, n_labellings = labels.shape
+    n_pairs = pairs.stop - pairs.start
+    tables = xp.zeros((n_pairs, n_classes, n_classes), dtype=np.int64)
+    if n_pairs == 0 or n_rows == 0:
+        return tables
+
+    tile = max(1, LABEL_TILE_BYTES // (4 * n_labellings))
+    tile_bytes = 4 * tile * n_labellings
+    table_bytes = 4 * (n_classes**2 | 1)  # An odd stride spreads the tables over the banks.
+    tables_that_fit = (kernels.SHARED_BYTES - tile_bytes) // table_bytes
+    private = tables_that_fit > 0
+    n_groups = -(-n_pairs // min(kernels.THREADS, tables_that_fit if private else n_pairs))
+    group = -(-n_pairs // n_groups)
+    n_groups = -(-n_pairs // group)
+    # Threads of one warp that serve the same pair get tables of their own, where there is room.
+    copies = min(-(-32 // group), tables_that_fit // group) if private else 0
+
+    wanted = -(-BLOCKS_PER_MULTIPROCESSOR * kernels.multiprocessors() // n_groups)
+    stripes = min(-(-n_rows // tile), max(wanted, -(-n_rows // MAX_ROWS_PER_BLOCK)))
+    kernels.launch(
+        "contingency",
+        "contingency_private" if private else "contingency_global",
+        n_groups * stripes,
+        labels,
+        tables,
+        np.int64(n_rows),
+        np.int32(n_labellings),
+        np.int32(n_classes),
+        np.int64(pairs.start),
+        np.int32(n_pairs),
+        np.int32(group),
+        np.int32(copies),
+        np.int32(tile),
+        shared_bytes=tile_bytes + copies * group * table_bytes if private else 0,
+    )
+    return tables
