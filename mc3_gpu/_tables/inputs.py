@@ -1,0 +1,109 @@
+"""Reduces every accepted input to one of five: NumPy, CuPy, CSR, a pandas or a cuDF DataFrame."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mc3_gpu._device import is_device_array
+
+Table: TypeAlias = Any
+"""What `as_table` returns."""
+
+COMPLEX = "Complex data not supported. Pass the real and imaginary parts as separate columns."
+
+
+def comes_from(value: object, package: str) -> bool:
+    """Whether `package` defines the type of `value`, without importing it."""
+    return any(cls.__module__.partition(".")[0] == package for cls in type(value).__mro__)
+
+
+def on_device(X: object) -> bool:
+    """Whether `X` lives on a GPU."""
+    return is_device_array(X) or comes_from(X, "cudf")
+
+
+def is_frame(table: Table) -> bool:
+    return hasattr(table, "iloc")
+
+
+def is_matrix(table: Table) -> bool:
+    """Whether `table` is a dense or sparse array of numbers."""
+    return not is_frame(table) and table.dtype.kind in "biuf"
+
+
+def as_table(X: Any) -> Table:
+    """`X` as a validated two-dimensional table, copied only where its type requires it."""
+    table = _converted(X)
+    shape = tuple(table.shape)
+    if len(shape) == 1:
+        raise ValueError(
+            f"Expected a 2D table, got 1D input of shape {shape}. Reshape your data with "
+            "X.reshape(-1, 1) if it is one column, or X.reshape(1, -1) if it is one row."
+        )
+    if len(shape) != 2:
+        found = f"{len(shape)} dimensions" if shape else f"a value of type {type(X).__name__}"
+        raise ValueError(f"Expected a 2D table, got {found}. Pass a DataFrame or a 2D array.")
+    for size, unit in zip(shape, ("sample", "feature"), strict=True):
+        if size == 0:
+            raise ValueError(
+                f"Found a table with 0 {unit}(s) (shape={shape}) while a minimum of 1 is required."
+            )
+    dtypes = table.dtypes if is_frame(table) else [table.dtype]
+    if any(getattr(dtype, "kind", "O") == "c" for dtype in dtypes):
+        raise ValueError(COMPLEX)
+    return table.tocsr() if sparse.issparse(table) else table
+
+
+def _converted(X: Any) -> Table:
+    if on_device(X) or sparse.issparse(X) or isinstance(X, pd.DataFrame):
+        return X
+    if comes_from(X, "cupyx"):
+        raise TypeError("Sparse CuPy input is not supported. Pass X.toarray() or X.get().")
+    if comes_from(X, "polars") and hasattr(X, "collect"):
+        raise TypeError("X is a Polars LazyFrame. Pass X.collect().")
+    if comes_from(X, "polars") or comes_from(X, "pyarrow"):
+        return X.to_pandas()
+    if isinstance(X, Mapping):
+        return pd.DataFrame(X)
+    if isinstance(X, list | tuple):
+        return _from_rows(X)
+    if isinstance(X, np.ma.MaskedArray):
+        return X.astype(np.float64 if X.dtype.kind in "biuf" else object).filled(np.nan)
+    array = np.asarray(X)
+    return pd.DataFrame(array) if array.dtype.names else array
+
+
+def _from_rows(rows: list | tuple) -> Table:
+    if rows and all(isinstance(row, Mapping) for row in rows):
+        return pd.DataFrame(list(rows))
+    try:
+        array = np.asarray(rows)
+    except ValueError as error:
+        raise ValueError("The rows of X differ in length. Fill the gaps with None.") from error
+    # NumPy turns the numbers of a mixed list into text.
+    return np.asarray(rows, dtype=object) if array.dtype.kind in "US" else array
+
+
+def column_names(table: Table) -> list[str] | None:
+    """The column names if all are strings, which is scikit-learn's rule."""
+    if not is_frame(table):
+        return None
+    named = [isinstance(name, str) for name in table.columns]
+    if not any(named):
+        return None
+    if not all(named):
+        raise TypeError(
+            "Some column names are strings and some are not. "
+            "Convert them with X.columns = X.columns.astype(str)."
+        )
+    names = [str(name) for name in table.columns]
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
+        raise ValueError(f"Several columns are named {repeated[0]!r}. Rename or drop them.")
+    return names

@@ -1,0 +1,110 @@
+"""Class labels of any kind to codes, and back."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
+
+from mc3_gpu._device import Array, array_namespace, is_device_array, to_host
+
+MAX_CLASSES = 1000
+
+
+def encode_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each row's position among them as int32 on the host."""
+    labels = _one_column(y)
+    if len(labels) != n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows "
+            f"and y has {len(labels)}. Pass one label for each row."
+        )
+    gaps = np.flatnonzero(pd.isna(labels))
+    if len(gaps):
+        raise ValueError(
+            f"Input y contains NaN or None in {len(gaps)} of {n_rows} rows, first at position "
+            f"{gaps[0]}. Drop the rows that have no label."
+        )
+    classes, codes = _distinct(labels)
+    _check_classes(classes)
+    return classes, codes.astype(np.int32)
+
+
+def decode_labels(classes: np.ndarray, codes: Array) -> Array:
+    """The labels for `codes`. They stay on a GPU unless they are of a type that it lacks."""
+    if is_device_array(codes) and classes.dtype.kind in "biuf":
+        return array_namespace(codes).asarray(classes)[codes]
+    return classes[to_host(codes)]
+
+
+def _one_column(y: Any) -> np.ndarray:
+    if y is None:
+        raise ValueError("This classifier requires y to be passed, but the target y is None.")
+    if sparse.issparse(y):
+        raise ValueError("y is a sparse matrix. Pass a dense column with one label for each row.")
+    labels = to_host(y.to_pandas() if hasattr(y, "to_pandas") else y)
+    if isinstance(y, list | tuple) and labels.dtype.kind == "U":
+        as_given = np.asarray(y, dtype=object)  # NumPy spells a NaN among strings as "nan"
+        labels = labels if all(isinstance(v, str) for v in as_given.flat) else as_given
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        warnings.warn(
+            "A column-vector y was passed when a 1d array was expected. Please change the shape "
+            "of y to (n_samples,), for example using ravel().",
+            DataConversionWarning,
+            stacklevel=4,
+        )
+        return labels[:, 0]
+    if labels.ndim != 1:
+        raise ValueError(
+            f"y should be a 1d array, got shape {labels.shape}. Fit one classifier for each "
+            "target, or turn one-hot labels into one column with argmax."
+        )
+    return labels
+
+
+def _distinct(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if labels.dtype != object:
+        return np.unique(labels, return_inverse=True)
+    try:
+        codes, classes = pd.factorize(labels)
+    except TypeError as error:
+        raise ValueError(
+            "Unknown label type: y holds lists or other containers. Pass one label for each row."
+        ) from error
+    if pd.api.types.infer_dtype(classes) in ("integer", "floating", "boolean"):
+        classes = np.array(classes.tolist())
+    try:
+        order = np.argsort(classes)
+    except TypeError:  # numbers mixed with text have no order of their own
+        order = np.argsort([repr(value) for value in classes])
+    return classes[order], np.argsort(order)[codes]
+
+
+def _check_classes(classes: np.ndarray) -> None:
+    if classes.dtype.kind == "c":
+        raise ValueError("Complex data not supported. Labels must be text, integers or booleans.")
+    floats = classes
+    if classes.dtype.kind != "f":
+        objects = classes if classes.dtype == object else []
+        floats = np.array([value for value in objects if isinstance(value, float)])
+    if np.isinf(floats).any():
+        raise ValueError("Input y contains infinity. Drop those rows, or give them a class.")
+    if len(fractions := floats[floats != np.floor(floats)]):
+        raise ValueError(
+            f"Unknown label type: continuous. The target has values such as {fractions[0]:g}, "
+            "but a classifier needs classes. Bin it, or pass it as text if these are class names."
+        )
+    if len(classes) < 2:
+        raise ValueError(
+            f"The target has only one class, {classes.tolist()[0]!r}. Training needs rows of "
+            "at least two."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"The target has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. Check "
+            "that it is not an identifier or a quantity, or merge the rare classes."
+        )

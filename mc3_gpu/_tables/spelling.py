@@ -1,0 +1,78 @@
+"""How gaps, booleans and numbers are spelled in text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+GAPS = frozenset(
+    {"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N"}
+)
+# Among numbers and dates these are gaps too. Among words they may well be categories.
+GAP_WORDS = frozenset({"none", "na", "n.a.", "nan", "null", "missing", ".", "-", "--", "\u2013"})
+BOOLEANS = {"true": 1.0, "false": 0.0}
+
+_CURRENCY = "[$\u20ac\u00a3\u00a5\u20b9]"
+_SPACES = " \u00a0\u202f'\u2019"
+_PLAIN = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.I | re.A)
+_DECIMAL = re.compile(r"[+-]?\d{1,300}(\.\d*)?", re.A)
+
+
+def _dressed(decimal: str, group: str) -> re.Pattern[str]:
+    """Numbers as spreadsheets show them: grouped, or with a currency or a percent sign."""
+    return re.compile(
+        rf"(?P<sign>[+\-\u2212(]?)(?:{_CURRENCY}\s?)?(?P<late_sign>-?)"
+        rf"(?P<whole>[1-9]\d{{0,2}}(?:[{group}{_SPACES}]\d{{3}})+|[1-9]\d?(?:[{group}]\d\d)+"
+        rf"[{group}]\d{{3}}|\d*)(?:[{decimal}](?P<fraction>\d+))?(?P<power>[eE][+-]?\d+)?"
+        rf"\s?(?:{_CURRENCY}|(?P<percent>%))?(?P<close>\)?)"
+    )
+
+
+_DRESSED = {".": _dressed(".", ","), ",": _dressed(",", ".")}
+
+
+def as_text(value: object) -> str | None:
+    """A cell as text without surrounding spaces, or None for a gap. 1.0 is "1"."""
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    elif isinstance(value, float | np.floating) and float(value).is_integer():
+        value = int(value)
+    text = str(value).strip()
+    return None if value is None or text in GAPS else text
+
+
+def category_key(text: str) -> str:
+    """One spelling for the ways in which a number or a boolean may be written."""
+    if _DECIMAL.fullmatch(text):
+        whole, _, fraction = text.partition(".")
+        return repr(float(text)) if fraction.strip("0") else str(int(whole))
+    return text.lower() if text.lower() in BOOLEANS else text
+
+
+def is_gap(text: str | None) -> bool:
+    """Whether `text` stands for a gap in a column of numbers or dates."""
+    return text is None or text.lower() in GAP_WORDS
+
+
+def parse_number(text: str | None, decimal: str = ".") -> float:
+    """The value of `text`, or NaN if it is no number with that decimal mark."""
+    if text is None:
+        return np.nan
+    if decimal == "." and _PLAIN.fullmatch(text):
+        return float(text)
+    match = _DRESSED[decimal].fullmatch(text)
+    if match is None or not (match["whole"] or match["fraction"]):
+        return BOOLEANS.get(text.lower(), np.nan)
+    if (match["sign"] == "(") != (match["close"] == ")"):
+        return np.nan
+    whole = re.sub(r"\D", "", match["whole"])
+    value = float(f"{whole}.{match['fraction'] or 0}{match['power'] or ''}")
+    if match["percent"]:
+        value /= 100
+    return -value if match["late_sign"] or match["sign"] not in ("", "+") else value
+
+
+def parse_numbers(texts: Iterable[str | None], decimal: str = ".") -> np.ndarray:
+    return np.array([parse_number(text, decimal) for text in texts], dtype=np.float64)
