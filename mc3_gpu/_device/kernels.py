@@ -28,15 +28,15 @@ def source_directory() -> Path:
     )
 
 
-def launch(source: str, name: str, blocks: int, *args: Any, shared_bytes: int = 0) -> None:
+def launch(source: str, name: str, blocks: int, *args: Any, shared: int = 0) -> None:
     """Queue kernel `name` of `source`.cu on the current device and stream.
 
     CuPy passes arguments unchecked, so arrays must be C-contiguous and scalars must be NumPy
-    scalars of the parameter's type.
+    scalars of the parameter's type. `shared` is a block's dynamic shared memory, in bytes.
     """
     if blocks > 0:
         kernel = _kernel(_current_device(), source, name)
-        kernel((blocks,), (THREADS,), args, shared_mem=shared_bytes)
+        kernel((blocks,), (THREADS,), args, shared_mem=shared)
 
 
 def typed_name(name: str, dtype: Any) -> str:

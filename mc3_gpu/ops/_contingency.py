@@ -13,7 +13,8 @@ from mc3_gpu._device import Array, array_namespace, kernels, row_chunks
 
 # Beyond this many labels a table is nearly all zeros, and sorting the rows is cheaper.
 MAX_TABLE_CLASSES = 4096
-LABEL_TILE_BYTES = 12 << 10
+LABEL_TILE_WORDS = 2048
+WARP = 32
 BLOCKS_PER_MULTIPROCESSOR = 8
 MAX_ROWS_PER_BLOCK = 1 << 30  # A block counts in 32 bits.
 
@@ -104,33 +105,30 @@ def _tables_with_kernel(labels: Array, n_classes: int, pairs: slice) -> Array:
     if n_pairs == 0 or n_rows == 0:
         return tables
 
-    tile = max(1, LABEL_TILE_BYTES // (4 * n_labellings))
-    tile_bytes = 4 * tile * n_labellings
-    table_bytes = 4 * (n_classes**2 | 1)  # An odd stride spreads the tables over the banks.
-    tables_that_fit = (kernels.SHARED_BYTES - tile_bytes) // table_bytes
+    column_words = max(1, LABEL_TILE_WORDS // n_labellings - 1) | 1
+    tile, tile_words = 4 * column_words, n_labellings * column_words
+    tables_that_fit = (kernels.SHARED_BYTES // 4 - tile_words) // n_classes**2
     private = tables_that_fit > 0
+
     n_groups = -(-n_pairs // min(kernels.THREADS, tables_that_fit if private else n_pairs))
     group = -(-n_pairs // n_groups)
-    n_groups = -(-n_pairs // group)
-    # Threads of one warp that serve the same pair get tables of their own, where there is room.
-    copies = min(-(-32 // group), tables_that_fit // group) if private else 0
-
     wanted = -(-BLOCKS_PER_MULTIPROCESSOR * kernels.multiprocessors() // n_groups)
     stripes = min(-(-n_rows // tile), max(wanted, -(-n_rows // MAX_ROWS_PER_BLOCK)))
-    kernels.launch(
-        "contingency",
-        "contingency_private" if private else "contingency_global",
-        n_groups * stripes,
-        labels,
-        tables,
-        np.int64(n_rows),
-        np.int32(n_labellings),
-        np.int32(n_classes),
-        np.int64(pairs.start),
-        np.int32(n_pairs),
-        np.int32(group),
-        np.int32(copies),
-        np.int32(tile),
-        shared_bytes=tile_bytes + copies * group * table_bytes if private else 0,
-    )
+    blocks = n_groups * stripes
+    args = [labels, tables, np.int64(n_rows), np.int32(n_labellings), np.int32(n_classes)]
+    args += [np.int64(pairs.start), np.int32(n_pairs), np.int32(group), np.int32(tile)]
+    if private:
+        copies, slots = _counter_layout(group, tables_that_fit)
+        args += [np.int32(copies), np.int32(slots)]
+        shared_bytes = 4 * (tile_words + slots * n_classes**2)
+        kernels.launch("contingency", "contingency_private", blocks, *args, shared=shared_bytes)
+    else:
+        kernels.launch("contingency", "contingency_global", blocks, *args)
     return tables
+
+
+def _counter_layout(group: int, tables_that_fit: int) -> tuple[int, int]:
+    """The copies of each table and the words for each cell: a bank for each lane, given room."""
+    copies = min(-(-WARP // group), tables_that_fit // group)
+    padded = -(-copies * group // WARP) * WARP
+    return copies, padded if padded <= tables_that_fit else copies * group

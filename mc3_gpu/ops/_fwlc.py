@@ -18,7 +18,7 @@ from mc3_gpu.ops._fwlc_problem import Problem
 
 # The largest M * F whose Gram matrix is built: it and its factor then take 400 MB.
 MAX_DIRECT_UNKNOWNS = 5000
-ROWS_PER_BLOCK = 32  # As in fwlc_scores.cu.
+ROWS_PER_BLOCK = 128  # As in fwlc_scores.cu.
 
 
 def fwlc_solve(

@@ -45,6 +45,8 @@ def _fill_with_kernel(vectors: Array, out: Array) -> None:
     n_vectors, n_classes = vectors.shape
     vector_bytes = out.shape[1] * out.itemsize
     tile = max(1, TILE_BYTES // vector_bytes)
+    if tile > 32:
+        tile -= tile % 32  # Every tile then starts on a cache line.
     # As many lanes work on one vector as it takes to keep the whole block busy.
     lanes = 1
     while lanes < 32 and 2 * lanes * tile <= kernels.THREADS:
@@ -59,5 +61,5 @@ def _fill_with_kernel(vectors: Array, out: Array) -> None:
         np.int32(n_classes),
         np.int32(tile),
         np.int32(lanes),
-        shared_bytes=tile * vector_bytes,
+        shared=tile * vector_bytes,
     )

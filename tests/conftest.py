@@ -1,0 +1,54 @@
+"""Fixtures that provide a GPU: the real one where it works, a strict stand-in elsewhere."""
+
+import contextlib
+import functools
+
+import pytest
+
+from mc3_gpu._device import gpu_problem, namespace
+from tests.gpu_support.emulator.build import compiler_is_installed
+from tests.gpu_support.standin import installed
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"cupy", "checked_cupy"} & set(getattr(item, "fixturenames", ())):
+            item.add_marker(pytest.mark.gpu)
+
+
+@pytest.fixture
+def cupy():
+    """The real CuPy if a GPU works, and otherwise the stand-in."""
+    with _any_gpu(checked=False) as module:
+        yield module
+
+
+@pytest.fixture
+def checked_cupy():
+    """Like `cupy`, but the stand-in checks every memory access of every kernel."""
+    with _any_gpu(checked=True) as module:
+        yield module
+
+
+@pytest.fixture
+def standin():
+    """Always the stand-in, for its `counters`."""
+    with _standin(checked=False) as module:
+        yield module
+
+
+@functools.cache
+def _has_real_gpu():
+    gpu_problem.cache_clear()
+    return gpu_problem() is None and not hasattr(namespace("cuda"), "counters")
+
+
+def _any_gpu(checked):
+    return contextlib.nullcontext(namespace("cuda")) if _has_real_gpu() else _standin(checked)
+
+
+def _standin(checked):
+    if not compiler_is_installed():
+        pytest.skip("Emulating the CUDA kernels needs g++.")
+    return installed(checked=checked)

@@ -1,0 +1,1 @@
+"""CPU stand-ins for the GPU: a strict CuPy (`standin`) and a .cu emulator (`emulator`)."""
