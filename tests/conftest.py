@@ -9,6 +9,8 @@ from mc3_gpu._device import gpu_problem, namespace
 from tests.gpu_support.emulator.build import compiler_is_installed
 from tests.gpu_support.standin import installed
 
+pytest_plugins = ["tests.gpu_support.cuml_fixtures"]
+
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
 def pytest_collection_modifyitems(items):

@@ -1,0 +1,107 @@
+"""`mc3 doctor`: what this machine has, where each learner would run, and whether that works."""
+
+from __future__ import annotations
+
+import platform
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+
+from mc3_gpu._device import gpu_problem, namespace
+from mc3_gpu._learners import cuml_engine
+from mc3_gpu._learners.catalogue import NAMES, resolve_learner
+from mc3_gpu._version import __version__
+from mc3_gpu.ops._selfcheck import check_kernels
+
+LIBRARIES = (
+    *("numpy", "scipy", "scikit-learn", "pandas", "lightgbm", "treelite"),
+    *("cupy", "cuml", "cudf", "xgboost", "distributed"),
+)
+# One library comes under several package names.
+SUFFIXES = ("", "-cuda12x", "-cuda13x", "-cu12", "-cu13", "-cpu")
+
+
+def run() -> int:
+    """Print the report. The status is 1 if a check failed; having no GPU is no failure."""
+    problem = gpu_problem()
+    _section("Libraries", _libraries())
+    _section("Device", _gpu() if problem is None else [("GPU", f"none: {problem}")])
+    if problem is not None:
+        _section('Learners, with device="auto" and engine="auto"', _learners("cpu"))
+        print("No GPU checks ran. To use a GPU, see docs/gpu.md.")
+        return 0
+    checks = _checks()
+    _section('Learners, with device="cuda" and engine="auto"', _learners("cuda"))
+    _section("Checks against the CPU", checks)
+    failed = sum(result.startswith("FAILED") for _, result in checks)
+    if failed:
+        print(
+            f"Failed checks: {failed}. A learner that failed takes its next engine. If a kernel "
+            'failed, pass device="cpu". See "Troubleshooting" in docs/gpu.md.'
+        )
+    else:
+        print("No check failed.")
+    return int(failed > 0)
+
+
+def _section(title: str, rows: Sequence[tuple[str, str]]) -> None:
+    width = max(len(name) for name, _ in rows)
+    print(title)
+    for name, text in rows:
+        print(f"  {name:{width}}  {text.splitlines()[0]}")
+    print()
+    sys.stdout.flush()  # a broken driver can end the process in the next step
+
+
+def _libraries() -> list[tuple[str, str]]:
+    """Read from package metadata, so that a library that fails to import is still listed."""
+    rows = [("python", platform.python_version()), ("mc3_gpu", __version__)]
+    for library in LIBRARIES:
+        found = [
+            package.version + (f" ({library}{suffix})" if suffix else "")
+            for suffix in SUFFIXES
+            for package in list(metadata.distributions(name=library + suffix))[:1]
+        ]
+        rows.append((library, ", ".join(found) or "not installed"))
+    return rows
+
+
+def _gpu() -> list[tuple[str, str]]:
+    runtime = namespace("cuda").cuda.runtime
+    card = runtime.getDeviceProperties(runtime.getDevice())
+    free, total = runtime.memGetInfo()
+    driver, toolkit = (
+        f"{version // 1000}.{version % 1000 // 10}"
+        for version in (runtime.driverGetVersion(), runtime.runtimeGetVersion())
+    )
+    return [
+        ("GPU", f"{card['name'].decode()} ({runtime.getDeviceCount()} visible)"),
+        ("capability", f"{card['major']}.{card['minor']}"),
+        ("memory", f"{free / 2**30:.1f} of {total / 2**30:.1f} GiB free"),
+        ("CUDA", f"runtime {toolkit}, driver supports {driver}"),
+    ]
+
+
+def _learners(device: str) -> list[tuple[str, str]]:
+    rows = []
+    for name in NAMES:
+        learner = resolve_learner(name, "auto", device)
+        rows.append((name, f"{learner.engine:8}  {'cpu' if learner.on_host else device}"))
+    return rows
+
+
+def _checks() -> list[tuple[str, str]]:
+    kernels = check_kernels(namespace("cuda"))
+    rows = [(f"kernel {name}", _verdict(problem)) for name, problem in kernels.items()]
+    for name, learner in cuml_engine.LEARNERS.items():
+        problem = cuml_engine.library_problem(name)
+        if isinstance(problem, cuml_engine.Absent):
+            result = f"skipped: {problem}"
+        else:
+            result = _verdict(cuml_engine.learner_problem(name))
+        rows.append((f"{learner.engine} {name}", result))
+    return rows
+
+
+def _verdict(problem: str | None) -> str:
+    return "ok" if problem is None else f"FAILED: {problem}"

@@ -1,0 +1,67 @@
+"""Learners on the GPU libraries. The only package that imports cuML or XGBoost, and only on use."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import warnings
+
+from mc3_gpu._learners.base import Learner
+from mc3_gpu._learners.cuml_engine.bayes import NaiveBayes
+from mc3_gpu._learners.cuml_engine.boosting import Boosting, xgboost_problem
+from mc3_gpu._learners.cuml_engine.forest import Forest, Tree
+from mc3_gpu._learners.cuml_engine.knn import Knn
+from mc3_gpu._learners.cuml_engine.library import Absent, cuml_problem, kmeans_labels
+from mc3_gpu._learners.cuml_engine.linear import Logistic, Sgd, Svm
+from mc3_gpu._learners.cuml_engine.trial import trial_problem
+
+__all__ = [
+    "LEARNERS",
+    "Absent",
+    "cuml_problem",
+    "find",
+    "kmeans_labels",
+    "learner_problem",
+    "library_problem",
+    "xgboost_problem",
+]
+
+logger = logging.getLogger("mc3_gpu")
+
+LEARNERS: dict[str, type[Learner]] = {
+    cls.name: cls for cls in (Logistic, Svm, Sgd, Knn, NaiveBayes, Tree, Forest, Boosting)
+}
+
+
+def find(name: str, asked: bool) -> Learner | None:
+    """The learner on cuML or XGBoost, if it works here. `asked`: engine is "cuml", not "auto"."""
+    if asked and (problem := cuml_problem()) is not None:
+        _warn_once(problem)
+    # cuML's SGD has open accuracy bugs, so "auto" leaves it to the native engine.
+    if name not in LEARNERS or (name == "sgd" and not asked):
+        return None
+    return LEARNERS[name]() if learner_problem(name) is None else None
+
+
+def library_problem(name: str) -> str | None:
+    """Why the library behind one of `LEARNERS` is out of reach, or None."""
+    return xgboost_problem() if name == "boosting" else cuml_problem()
+
+
+@functools.cache
+def learner_problem(name: str) -> str | None:
+    """Why one of `LEARNERS` is not offered, or None if its trial fit agreed with the CPU."""
+    problem = library_problem(name) or trial_problem(LEARNERS[name]())
+    if problem is not None:
+        level = logging.INFO if isinstance(problem, Absent) else logging.WARNING
+        logger.log(level, "Learner %r takes its next engine: %s.", name, problem)
+    return problem
+
+
+@functools.cache
+def _warn_once(problem: str) -> None:
+    warnings.warn(
+        f'engine="cuml" cannot be honoured, because {problem}. Other engines take over. Install '
+        'the extra cuda12 or cuda13 and run `mc3 doctor`, or pass engine="auto".',
+        stacklevel=2,
+    )

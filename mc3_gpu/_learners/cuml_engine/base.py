@@ -1,0 +1,47 @@
+"""What cuML's learners have in common."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from mc3_gpu._device import Array
+from mc3_gpu._learners.adapter import LibraryLearner
+from mc3_gpu._learners.base import Fold, FoldFit, Job, Model, Params
+from mc3_gpu._learners.cuml_engine.library import cupy_output
+from mc3_gpu._learners.features import Features
+from mc3_gpu._learners.parameters import DEFAULTS
+
+
+class CumlLearner(LibraryLearner):
+    """Holds no cuML object between fits, so it pickles and every fit starts afresh."""
+
+    engine = "cuml"
+
+    def __init__(self) -> None:
+        self.defaults = DEFAULTS[self.name]
+
+    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
+        with cupy_output():
+            return super().fit(job, folds, [python_scalars(point) for point in grid])
+
+
+class ArrayLearner(CumlLearner):
+    """A learner whose model is a few arrays. cuML fits them, and our own model predicts."""
+
+    @abstractmethod
+    def reduce(self, estimator: Any) -> Model:
+        """The fitted estimator as plain data that shares no memory with it."""
+
+    def output(self, estimator: Any, X: Array) -> Array:
+        return self.reduce(estimator).predict(Features(X, X, ()))
+
+    def export(self, estimator: Any, job: Job, rows: np.ndarray, y: Array) -> Model:
+        return self.reduce(estimator)
+
+
+def python_scalars(params: Params) -> Params:
+    """cuML tells counts from fractions by `isinstance(value, int)`, which NumPy's integers fail."""
+    return {k: v.item() if isinstance(v, np.generic) else v for k, v in params.items()}

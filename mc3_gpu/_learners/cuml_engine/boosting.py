@@ -1,0 +1,192 @@
+"""Boosted trees on the GPU, with XGBoost: fed from device arrays, and stopped early."""
+
+from __future__ import annotations
+
+import functools
+import json
+from typing import Any
+
+import numpy as np
+
+from mc3_gpu._device import Array, gpu_problem, namespace, to_device
+from mc3_gpu._learners.base import (
+    Fold,
+    FoldFit,
+    Job,
+    Learner,
+    Model,
+    Params,
+    early_stopping_batches,
+)
+from mc3_gpu._learners.cuml_engine.library import Absent
+from mc3_gpu._learners.features import Features
+from mc3_gpu._learners.models import FromStart, both_classes
+from mc3_gpu._learners.parameters import DEFAULTS
+from mc3_gpu._learners.stopping import EarlyStopping
+from mc3_gpu._learners.trees import LiveTrees
+
+ROUNDS_PER_CHECK = 4
+# Stands for no limit: on a GPU, XGBoost needs one on leaves or on depth.
+MANY_LEAVES = 4096
+# XGBoost bounds a leaf's summed curvature, not its rows. A row counts for this much.
+CURVATURE_PER_ROW = 0.02
+
+
+@functools.cache
+def xgboost_problem() -> str | None:
+    """Why XGBoost cannot be tried on the GPU, or None."""
+    if (problem := gpu_problem()) is not None:
+        return problem
+    try:
+        import xgboost
+
+        built_for_cuda = xgboost.build_info()["USE_CUDA"]
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "xgboost":
+            return Absent("XGBoost is not installed")
+        return f"XGBoost does not start ({type(error).__name__}: {error})"
+    return None if built_for_cuda else Absent("this XGBoost was built without CUDA")
+
+
+class XGBoostTrees(LiveTrees):
+    def predict(self, features: Features) -> Array:
+        X = to_device(features.raw, namespace("cuda"))
+        scores = self.fitted.inplace_predict(X, predict_type="margin")
+        return to_device(both_classes(scores), features.xp)
+
+    def as_treelite(self) -> Any:
+        import treelite
+
+        return treelite.frontend.from_xgboost(self.fitted)
+
+
+class Boosting(Learner):
+    name = "boosting"
+    engine = "xgboost"
+    margins = True
+    cost = 10.0
+    defaults = DEFAULTS["boosting"]
+
+    def batches(self, job: Job, folds: list[Fold]) -> list[list[Fold]]:
+        return early_stopping_batches(folds)
+
+    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
+        binned = [_binned(job, fold) for fold in folds]
+        return [_boost(job, folds, binned, params) for params in self.complete(grid)]
+
+
+class _Run:
+    """One fold's booster, and its scores on the held-out rows."""
+
+    def __init__(self, job: Job, fold: Fold, binned: Any, params: Params) -> None:
+        import xgboost
+
+        test = job.index(fold.test)
+        self.binned = binned
+        self.booster = xgboost.Booster(_options(job, fold, params), [binned])
+        self.held_out = job.features.raw[test]
+        self.scores = _start(job, test)
+
+    def grow(self, first: int, last: int) -> Array:
+        """Add rounds `first` to `last`, and give the held-out logits."""
+        for number in range(first, last):
+            self.booster.update(self.binned, number)
+        if first == 0:
+            _require_gpu(self.booster)
+        # Unlike `predict`, this answers on the device. Only the new trees are walked.
+        self.scores = self.booster.inplace_predict(
+            self.held_out,
+            predict_type="margin",
+            iteration_range=(first, last),
+            base_margin=self.scores,
+        )
+        return both_classes(self.scores)
+
+
+def _boost(job: Job, folds: list[Fold], binned: list[Any], params: Params) -> list[FoldFit]:
+    """Grow the folds' boosters side by side, until their pooled held-out loss stops falling."""
+    job.clock.check()
+    if params["max_iter"] < 1:
+        raise ValueError(f"max_iter={params['max_iter']!r} must be at least 1")
+    runs = [_Run(job, fold, data, params) for fold, data in zip(folds, binned, strict=True)]
+    tests = job.index(np.concatenate([fold.test for fold in folds]))
+    stopping = EarlyStopping(job.y[tests], job.w[tests])
+    for first in range(0, params["max_iter"], ROUNDS_PER_CHECK):
+        last = int(min(first + ROUNDS_PER_CHECK, params["max_iter"]))
+        logits = [run.grow(first, last) for run in runs]
+        if stopping.improved(job.xp.concatenate(logits)):
+            rounds, best = last, logits
+        if stopping.done or job.clock.hurry:
+            break
+    fits = []
+    for run, held_out in zip(runs, best, strict=True):
+        # A slice is a new booster, free of the training data and its device buffers.
+        model: Model = XGBoostTrees(run.booster[:rounds], "raw", margins=True)
+        if job.features.start is not None:
+            model = FromStart(model)
+        fits.append(FoldFit(model, held_out))
+    return fits
+
+
+def _start(job: Job, rows: Array) -> Array | None:
+    """The level below's logits as XGBoost takes them: one column for two classes."""
+    if job.features.start is None:
+        return None
+    start = job.features.start[rows]
+    return start[:, 1] - start[:, 0] if job.n_classes == 2 else start
+
+
+def _max_bin(job: Job) -> int:
+    return 256 if job.features.start is None else 32
+
+
+def _binned(job: Job, fold: Fold) -> Any:
+    import xgboost
+
+    rows = job.index(fold.train)
+    X = job.features.raw[rows]
+    kinds = ["c" if count > 2 else "q" for count in job.features.table_categories]
+    return xgboost.QuantileDMatrix(
+        X,
+        label=job.y[rows].astype(np.float32),
+        weight=None if job.weights is None else job.w[rows],
+        base_margin=_start(job, rows),
+        feature_types=kinds + ["q"] * (X.shape[1] - len(kinds)),
+        enable_categorical=True,
+        max_bin=_max_bin(job),
+    )
+
+
+def _options(job: Job, fold: Fold, params: Params) -> Params:
+    # Left to itself XGBoost estimates an intercept, differently from one release to the next.
+    objective: Params = {"objective": "multi:softprob", "num_class": job.n_classes, "base_score": 0}
+    if job.n_classes == 2:
+        objective = {"objective": "binary:logistic", "base_score": _base_rate(job, fold)}
+    return objective | {
+        "device": "cuda",
+        "tree_method": "hist",
+        "max_bin": _max_bin(job),
+        "grow_policy": "lossguide",
+        "learning_rate": params["learning_rate"],
+        "max_leaves": params["max_leaf_nodes"] or MANY_LEAVES,
+        "max_depth": params["max_depth"] or 0,
+        "min_child_weight": params["min_samples_leaf"] * CURVATURE_PER_ROW,
+        "reg_lambda": params["l2_regularization"],
+        "colsample_bynode": params["max_features"],
+        "seed": job.fold_seed(fold),
+        "nthread": job.threads,
+    }
+
+
+def _base_rate(job: Job, fold: Fold) -> float:
+    if job.features.start is not None:
+        return 0.5  # a logit of zero, so that the trees add to the level below and nothing else
+    weights = np.ones(len(fold.train)) if job.weights is None else job.weights[fold.train]
+    return float((weights @ job.labels[fold.train] + 0.5) / (weights.sum() + 1))
+
+
+def _require_gpu(booster: Any) -> None:
+    """XGBoost that finds no GPU only warns, and carries on with the CPU."""
+    device = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
+    if not device.startswith("cuda"):
+        raise RuntimeError(f"XGBoost was asked for the GPU but ran on {device!r}")

@@ -1,0 +1,57 @@
+"""Nearest neighbours: one cuML search a fold serves the whole grid."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mc3_gpu._device import Array, array_namespace, row_chunks
+from mc3_gpu._learners.base import Fold, FoldFit, Job, Learner, Params, subsample
+from mc3_gpu._learners.cuml_engine.library import cuml_class, cupy_output
+from mc3_gpu._learners.neighbours import MAX_REFERENCE_ROWS, Neighbours
+from mc3_gpu._learners.parameters import DEFAULTS
+
+
+class Knn(Learner):
+    """The vote is ours, so sample weights count, though cuML's classifier takes none."""
+
+    name = "knn"
+    engine = "cuml"
+    cost = 2.0
+    defaults = DEFAULTS["knn"]
+
+    def batches(self, job: Job, folds: list[Fold]) -> list[list[Fold]]:
+        return [[fold] for fold in folds]
+
+    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
+        fits: list[list[FoldFit]] = [[] for _ in grid]
+        for fold in folds:
+            job.clock.check()
+            rows = subsample(fold.train, job.labels, MAX_REFERENCE_ROWS, job.fold_seed(fold))
+            labels = job.y[job.index(rows)]
+            models = [
+                Neighbours.over(job, rows, labels, job.n_classes, p["n_neighbors"], p["weights"])
+                for p in self.complete(grid)
+            ]
+            queries = job.features.scaled[job.index(fold.test)]
+            found = search(queries, models[0].references(), max(model.k for model in models))
+            for point, model in zip(fits, models, strict=True):
+                point.append(FoldFit(model, model.vote(*found)))
+        return fits
+
+
+def search(queries: Array, references: Array, k: int) -> tuple[Array, Array]:
+    """Euclidean distances and positions of each query's `k` nearest references, nearest first."""
+    xp = array_namespace(queries)
+    with cupy_output():
+        # "auto" would take a ball cover for two or three columns, which limits k.
+        index = cuml_class("neighbors", "NearestNeighbors")(n_neighbors=int(k), algorithm="brute")
+        index.fit(references)
+        positions = index.kneighbors(queries, return_distance=False)
+    # cuML loses small distances to rounding, and distance weights need them. Its own remedy,
+    # two_pass_precision, measures against the queries rather than the references.
+    distances = xp.empty(positions.shape, np.float32)
+    for rows in row_chunks(xp, len(queries), 8 * k * queries.shape[1]):
+        gaps = references[positions[rows]] - queries[rows][:, None, :]
+        distances[rows] = xp.sqrt(xp.einsum("qkd,qkd->qk", gaps, gaps))
+    order = xp.arange(len(queries))[:, None], xp.argsort(distances, axis=1)
+    return distances[order], positions[order]

@@ -1,0 +1,73 @@
+"""Imports cuML on first use, and says whether it works on this machine."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from mc3_gpu._device import Array, array_namespace, gpu_problem, namespace
+
+OLDEST_VERSION = (26, 2)
+OLDEST_CAPABILITY = 70
+
+
+class Absent(str):
+    """A problem that is no fault: the library is not installed, or not made for this machine."""
+
+
+def cuml_class(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(f"cuml.{module}"), name)
+
+
+def cuml_version() -> tuple[int, int]:
+    year, month = importlib.import_module("cuml").__version__.split(".")[:2]
+    return int(year), int(month)
+
+
+def cupy_output() -> AbstractContextManager[Any]:
+    """Inside, results and fitted attributes are CuPy arrays.
+
+    An estimator's own `output_type` is not enough: the user's global setting overrides it.
+    """
+    return importlib.import_module("cuml").using_output_type("cupy")
+
+
+@functools.cache
+def cuml_problem() -> str | None:
+    """Why cuML cannot be used, or None if it has just fitted a model on the GPU."""
+    if (problem := gpu_problem()) is not None:
+        return problem
+    xp = namespace("cuda")
+    try:
+        # Before the import, which replaces CuPy's allocator for the whole process.
+        capability = int(xp.cuda.Device().compute_capability)
+        if capability < OLDEST_CAPABILITY:
+            return Absent(f"cuML needs compute capability 7.0, and this GPU has {capability / 10}")
+        year, month = cuml_version()
+        if (year, month) < OLDEST_VERSION:
+            return Absent(f"cuML {year}.{month:02} is older than 26.02")
+        sides = np.arange(64) % 2
+        points = np.random.default_rng(0).normal(size=(64, 4)) + 20 * sides[:, None]
+        labels = kmeans_labels(xp.asarray(points), 2, seed=0).get()
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "cuml":
+            return Absent("cuML is not installed")
+        return f"cuML does not start ({type(error).__name__}: {error})"
+    if not np.array_equal(labels != labels[0], sides):
+        return "cuML clustered a test table wrongly"
+    return None
+
+
+def kmeans_labels(X: Array, n_clusters: int, seed: int) -> Array:
+    """One k-means run on a finite device array; int32 labels on the device."""
+    xp = array_namespace(X)
+    with cupy_output():
+        kmeans = cuml_class("cluster", "KMeans")(
+            n_clusters=min(int(n_clusters), len(X)), n_init=1, max_iter=100, random_state=int(seed)
+        )
+        kmeans.fit(xp.ascontiguousarray(X, dtype=np.float32))
+        return kmeans.labels_.astype(np.int32)

@@ -1,0 +1,88 @@
+"""A tiny fit of a GPU learner beside its scikit-learn twin.
+
+It catches what a version number cannot: a wheel with no kernels for this card, a missing shared
+library, or a release that lays out its results differently.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+from typing import Any
+
+import numpy as np
+
+from mc3_gpu._device import Array, is_device_array, namespace, to_device, to_host
+from mc3_gpu._learners import sklearn_engine
+from mc3_gpu._learners.base import Fold, Job, Learner, Model, Params
+from mc3_gpu._learners.features import Features
+from mc3_gpu._learners.models import softmax
+from mc3_gpu._learners.trees import LiveTrees
+
+FOLD = Fold(0, np.arange(240), np.arange(240, 360))
+QUICK: dict[str, Params] = {"forest": {"n_estimators": 10}, "boosting": {"max_iter": 8}}
+MIN_AGREEMENT = 0.8
+# Where both engines fit the same model: the mean gap between probabilities that rounding and
+# stopping rules may leave. Trees and SGD differ by their draws, so only their labels are compared.
+MAX_GAP = {"logistic": 0.005, "naive_bayes": 0.005, "knn": 0.005, "svm": 0.05}
+MAX_SAVED_GAP = 1e-4
+
+
+def trial_problem(learner: Learner) -> str | None:
+    """How `learner` departs from its twin, or None. Two classes take other code than three."""
+    twin = next(cls() for cls in sklearn_engine.LEARNERS if cls.name == learner.name)
+    for n_classes in (2, 3):
+        try:
+            problem = _compare(learner, twin, n_classes)
+        except Exception as error:
+            cause = error.__cause__ or error
+            problem = f"it raised {type(cause).__name__}: {cause}"
+        if problem is not None:
+            return f"in a trial fit with {n_classes} classes, {problem}"
+    return None
+
+
+def _compare(learner: Learner, twin: Learner, n_classes: int) -> str | None:
+    weighted = n_classes == 3 and learner.takes_weights and twin.takes_weights
+    host, device = (_job(xp, n_classes, weighted) for xp in (np, namespace("cuda")))
+    grid = [QUICK.get(learner.name, {})]
+    [[fit]] = learner.fit(device, [FOLD], grid)
+    [[reference]] = twin.fit(host, [FOLD], grid)
+    if not is_device_array(fit.held_out):
+        return "its output left the GPU"
+    ours, expected = _proba(learner, fit.held_out), _proba(twin, reference.held_out)
+    if ours.shape != expected.shape or not np.isfinite(ours).all():
+        return "its output was not one finite column for each class"
+    agreement = np.mean(ours.argmax(axis=1) == expected.argmax(axis=1))
+    if agreement < MIN_AGREEMENT:
+        return f"only {agreement:.0%} of its labels matched scikit-learn's"
+    if (gap := np.abs(ours - expected).mean()) > MAX_GAP.get(learner.name, 1):
+        return f"its probabilities differed from scikit-learn's by {gap:.2g} on average"
+    outputs = {"fitted": fit.model.predict(device.features.take(device.index(FOLD.test)))}
+    if (saved := _saved_trees(fit.model)) is not None:
+        outputs["saved"] = saved.predict(host.features.take(FOLD.test))
+    for kind, output in outputs.items():
+        if not np.abs(_proba(learner, output) - ours).mean() <= MAX_SAVED_GAP:
+            return f"its {kind} model did not repeat its held-out probabilities"
+    return None
+
+
+def _job(xp: Any, n_classes: int, weighted: bool) -> Job:
+    """Classes that barely overlap, off the origin, and a last column of category codes."""
+    rng = np.random.default_rng(0)
+    labels = (np.arange(360) % n_classes).astype(np.int32)
+    table = rng.normal(size=(360, 5)) / 2 + 1.75 * np.eye(5)[labels]
+    table[:, -1] = rng.integers(3, size=360)
+    X = to_device(table.astype(np.float32), xp)
+    weights = ((1 + labels) / 2).astype(np.float32) if weighted else None
+    return Job(Features(X, X, (0, 0, 0, 0, 3)), labels, n_classes, weights)
+
+
+def _proba(learner: Learner, output: Array) -> np.ndarray:
+    return softmax(to_host(output)) if learner.margins else to_host(output)
+
+
+def _saved_trees(model: Model) -> Model | None:
+    """XGBoost can train without Treelite; only saving needs it."""
+    if isinstance(model, LiveTrees) and importlib.util.find_spec("treelite") is not None:
+        return model.to_plain()
+    return None

@@ -1,0 +1,61 @@
+"""`mc3 doctor`."""
+
+import re
+
+import sklearn
+
+from mc3_gpu._cli import doctor, main
+from mc3_gpu._learners.catalogue import NAMES
+from tests.gpu_support import cuml_estimators
+
+
+def has_row(report, *cells):
+    return re.search("^  " + " +".join(map(re.escape, cells)), report, re.M) is not None
+
+
+def kernels_give(monkeypatch, problem):
+    monkeypatch.setattr(doctor, "check_kernels", lambda xp: {"meta_features": problem})
+
+
+def test_without_a_gpu_it_says_why_and_succeeds(monkeypatch, capsys):
+    monkeypatch.setattr(doctor, "gpu_problem", lambda: "no CUDA device is visible")
+    assert main(["doctor"]) == 0
+    report = capsys.readouterr().out
+    assert has_row(report, "GPU", "none: no CUDA device is visible")
+    assert has_row(report, "scikit-learn", sklearn.__version__)
+    assert all(re.search(rf"^  {name} +\w+ +cpu$", report, re.M) for name in NAMES)
+
+
+def test_the_kernels_are_checked_on_the_gpu(cupy, capsys):
+    status = doctor.run()
+    report = capsys.readouterr().out
+    assert status == 0, report
+    assert has_row(report, "kernel meta_features", "ok")
+    assert has_row(report, "lda", "native", "cuda")
+
+
+def test_every_library_learner_is_checked(cuml, xgboost, monkeypatch, capsys):
+    kernels_give(monkeypatch, None)
+    assert doctor.run() == 0
+    report = capsys.readouterr().out
+    assert has_row(report, "forest", "cuml", "cuda") and has_row(report, "sgd", "native", "cuda")
+    assert has_row(report, "cuml sgd", "ok") and has_row(report, "xgboost boosting", "ok")
+
+
+def test_a_wrong_kernel_fails_but_a_missing_library_does_not(standin, monkeypatch, capsys):
+    kernels_give(monkeypatch, "off by 0.5")
+    assert doctor.run() == 1
+    report = capsys.readouterr().out
+    assert has_row(report, "kernel meta_features", "FAILED: off by 0.5")
+    assert has_row(report, "cuml svm", "skipped: cuML is not installed")
+    assert has_row(report, "forest", "sklearn", "cpu")
+    assert "Failed checks: 1." in report
+
+
+def test_a_broken_learner_fails_and_takes_its_next_engine(cuml_standin, monkeypatch, capsys):
+    kernels_give(monkeypatch, None)
+    monkeypatch.delattr(cuml_estimators.GaussianNB, "fit")
+    assert doctor.run() == 1
+    report = capsys.readouterr().out
+    assert has_row(report, "cuml naive_bayes", "FAILED:")
+    assert has_row(report, "naive_bayes", "native", "cuda")

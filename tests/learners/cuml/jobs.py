@@ -1,0 +1,40 @@
+"""Small jobs for the GPU libraries' learners."""
+
+import numpy as np
+
+from mc3_gpu._device import to_device, to_host
+from mc3_gpu._learners.base import Fold, Job
+from mc3_gpu._learners.features import Features
+from mc3_gpu._learners.models import softmax
+
+CUML_NAMES = ("logistic", "svm", "sgd", "knn", "naive_bayes", "tree", "forest")
+
+
+def table(n_rows=300, n_classes=3, shift=2.0):
+    y = (np.arange(n_rows) % n_classes).astype(np.int32)
+    X = np.random.default_rng(1).normal(size=(n_rows, 6))
+    X[np.arange(n_rows), y % 6] += shift
+    return X.astype(np.float32), y
+
+
+def job_of(xp, X, y, weights=None, categories=None, start=None, seed=0):
+    raw, scaled = to_device(X, xp), to_device(np.nan_to_num(X), xp)
+    start = None if start is None else to_device(start.astype(np.float32), xp)
+    features = Features(raw, scaled, categories or (0,) * X.shape[1], start=start)
+    weights = None if weights is None else (weights / weights.mean()).astype(np.float32)
+    return Job(features, y, int(y.max()) + 1, weights, seed=seed)
+
+
+def halves(n_rows):
+    first, second = np.array_split(np.arange(n_rows), 2)
+    return [Fold(0, first, second), Fold(1, second, first)]
+
+
+def first_fit(learner, job, **params):
+    """Trained on the first half of the rows, and held out from the second."""
+    [[fit]] = learner.fit(job, halves(len(job.labels))[:1], [params])
+    return fit
+
+
+def proba(learner, output):
+    return softmax(to_host(output)) if learner.margins else to_host(output)

@@ -1,0 +1,118 @@
+"""Which learners are offered, and what is said about the others."""
+
+import logging
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from mc3_gpu._learners import cuml_engine
+from mc3_gpu._learners.catalogue import resolve_learner
+from mc3_gpu._learners.cuml_engine import Absent, cuml_problem, find, kmeans_labels
+from tests.gpu_support import cuml_estimators, cuml_standin
+from tests.learners.cuml.jobs import CUML_NAMES, first_fit, job_of, table
+
+
+def test_every_learner_passes_its_trial_and_pickles(cupy, cuml):
+    job = job_of(cupy, *table())
+    for name in CUML_NAMES:
+        assert cuml_engine.learner_problem(name) is None
+        learner = pickle.loads(pickle.dumps(resolve_learner(name, "cuml", "cuda")))
+        assert (learner.name, learner.engine, learner.on_host) == (name, "cuml", False)
+        assert first_fit(learner, job).held_out.shape == (150, 3)
+
+
+def test_sgd_runs_only_when_asked_and_lda_never(cuml):
+    assert find("sgd", asked=False) is None
+    assert find("logistic", asked=False).engine == "cuml"
+    assert resolve_learner("lda", "cuml", "cuda").engine == "native"
+
+
+def test_a_parameter_that_cuml_lacks_takes_another_engine(cuml):
+    assert resolve_learner("forest", "cuml", "cuda", ["ccp_alpha"]).engine == "sklearn"
+
+
+def test_the_trial_runs_once(cuml_standin):
+    find("logistic", asked=True)
+    cuml_standin.uses.clear()
+    assert find("logistic", asked=True) is not None
+    assert not cuml_standin.uses
+
+
+def _crash(self):
+    raise RuntimeError("no kernel image")
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (_crash, "no kernel image"),
+        (lambda self: np.negative(self.coef_, out=self.coef_), "labels matched"),
+        (lambda self: np.multiply(self.coef_, 1.2, out=self.coef_), "differed"),
+        (lambda self: self.coef_.fill(np.nan), "finite"),
+    ],
+)
+def test_a_faulty_learner_is_not_offered(standin, monkeypatch, caplog, fault, message):
+    def fit(self, *args, **kwargs):
+        cuml_estimators._Linear.fit(self, *args, **kwargs)
+        fault(self)
+
+    monkeypatch.setattr(cuml_estimators.LogisticRegression, "fit", fit)
+    with cuml_standin.installed("26.10"):
+        assert resolve_learner("logistic", "auto", "cuda").engine == "native"
+        assert resolve_learner("svm", "auto", "cuda").engine == "cuml"
+    [record] = caplog.records
+    assert record.levelno == logging.WARNING and message in record.getMessage()
+
+
+def test_trees_that_would_be_saved_wrongly_are_not_offered(cuml_standin, monkeypatch):
+    treelite = pytest.importorskip("treelite")
+
+    def as_treelite(self):
+        self._twin.estimators_ = self._twin.estimators_[:5]
+        self._twin.n_estimators = 5
+        return treelite.sklearn.import_model(self._twin)
+
+    monkeypatch.setattr(cuml_estimators.RandomForestClassifier, "as_treelite", as_treelite)
+    assert "saved model" in cuml_engine.learner_problem("forest")
+
+
+def test_asking_for_a_missing_cuml_warns_once(standin):
+    assert find("logistic", asked=False) is None
+    with pytest.warns(UserWarning, match="cuML is not installed.*cuda12") as caught:
+        assert [find(name, asked=True) for name in CUML_NAMES] == [None] * len(CUML_NAMES)
+    assert len(caught) == 1
+
+
+def test_a_p100_never_touches_cuml(standin, cuml_standin, monkeypatch):
+    monkeypatch.setattr(standin.cuda.Device, "compute_capability", "60")
+    assert find("forest", asked=False) is None
+    assert isinstance(cuml_problem(), Absent) and "6.0" in cuml_problem()
+    assert not cuml_standin.uses
+
+
+def test_an_old_cuml_is_refused(standin):
+    with cuml_standin.installed("25.02"):
+        assert "25.02 is older" in cuml_problem()
+
+
+def test_a_cuml_that_imports_but_cannot_fit_is_a_fault(cuml_standin, monkeypatch):
+    monkeypatch.setattr(cuml_estimators.KMeans, "fit", lambda self, X: _crash(self))
+    assert "no kernel image" in cuml_problem() and not isinstance(cuml_problem(), Absent)
+
+
+def test_kmeans_labels(cupy, cuml):
+    X, y = table(shift=30)
+    labels = kmeans_labels(cupy.asarray(X.astype(np.float64))[:, :4], np.int64(3), np.uint32(5))
+    assert isinstance(labels, cupy.ndarray) and labels.dtype == np.int32
+    assert len(set(zip(labels.get(), y, strict=True))) == len(set(labels.get())) == 3
+
+
+def test_importing_the_engine_imports_no_gpu_library():
+    code = (
+        "import sys, mc3_gpu._learners.cuml_engine\n"
+        "print([name for name in ('cupy', 'cuml', 'xgboost', 'treelite') if name in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
