@@ -99,6 +99,7 @@ def _from_cudf(series: Any) -> Numbers | Texts:
         values = ticks.astype("int64").astype("float64").to_cupy(na_value=np.nan) / 1e6
         return Numbers(values, "time" if kind == "M" else "number")
     codes, distinct = series.factorize()
+    codes = codes.astype(np.int32)  # cuDF's smallest type may have no room for the gaps' code
     return _texts(codes, distinct.to_pandas().tolist(), series.dtype.name == "category")
 
 

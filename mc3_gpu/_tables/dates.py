@@ -16,11 +16,15 @@ DAY = 86_400
 
 _ISO = re.compile(r"[12]\d{3}-\d\d(-\d\d([T ]\d\d:\d\d.*)?)?")
 _WRITTEN = re.compile(
-    r"(\d{1,4}([-/.])\d\d?\2\d{1,4}|\d\d?\.?[- ][A-Za-z]{3,9}[- ]\d{2,4}"
-    r"|[A-Za-z]{3,9}\.? \d\d?,? \d{4})(,? \d\d?:\d\d.*)?"
+    r"(?P<day>\d{1,4}([-/.])\d\d?\2\d{1,4}|\d\d?\.?[- ][A-Za-z]{3,9}[- ]\d{2,4}"
+    r"|[A-Za-z]{3,9}\.? \d\d?,? \d{4})(,? (?P<clock>\d\d?:\d\d.*))?"
 )
 _DAYS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S %f", " %I:%M %p", " %I:%M:%S %p")
+_CLOCK = re.compile(
+    r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?(?: ?([ap])\.?m\.?)?"
+    r" ?(?:z|utc|gmt|([+-])(\d\d):?(\d\d))?",
+    re.IGNORECASE,
+)
 
 
 @plain("date_column")
@@ -50,7 +54,7 @@ class Date:
         return ", ".join(self.parts) + ("; day first" if self.day_first else "")
 
 
-def fit_date(seconds: Array, day_first: bool = False) -> Date:
+def fit_date(seconds: Array) -> Date:
     """The trend, and the calendar parts that vary. `seconds` holds at least one time."""
     known = seconds[~array_namespace(seconds).isnan(seconds)]
     origin = float(known.min())
@@ -59,7 +63,7 @@ def fit_date(seconds: Array, day_first: bool = False) -> Date:
         for name, values in calendar(known, origin).items()
         if name == "trend" or bool(values.min() < values.max())
     ]
-    return Date(origin, parts, day_first)
+    return Date(origin, parts)
 
 
 def calendar(seconds: Array, origin: float) -> dict[str, Array]:
@@ -89,24 +93,41 @@ def looks_like_date(text: str) -> bool:
 def parse_dates(texts: np.ndarray, day_first: bool) -> np.ndarray:
     """Seconds since 1970 for each text, NaN where it is no date."""
     seconds = np.full(len(texts), np.nan)
-
-    def attempt(candidates: dict[int, str], form: str) -> None:
-        rows = [row for row in candidates if np.isnan(seconds[row])]
-        if rows:
-            written = pd.Series([candidates[row] for row in rows], dtype=object)
-            times = pd.to_datetime(written, format=form, errors="coerce", utc=True)
-            seconds[rows] = epoch_seconds(times)
-
-    present = {row: text for row, text in enumerate(texts) if text is not None}
-    attempt({row: text for row, text in present.items() if _ISO.fullmatch(text)}, "ISO8601")
-    written = {
-        row: re.sub(r"[-/., ]+", " ", text)
-        for row, text in present.items()
-        if np.isnan(seconds[row]) and _WRITTEN.fullmatch(text)
-    }
-    order = "%d %m" if day_first else "%m %d"
-    for day in (f"{order} %Y", f"{order} %y", *_DAYS):
-        for clock in _CLOCKS:
-            attempt(written, day + clock)
-            written = {row: text for row, text in written.items() if np.isnan(seconds[row])}
+    iso = [row for row, text in enumerate(texts) if text and _ISO.fullmatch(text)]
+    seconds[iso] = _parsed_as(texts[iso], "ISO8601")
+    # Days and times of day repeat far more than their combinations, so each is parsed once.
+    rows, days, clocks = [], [], []
+    for row in np.flatnonzero(np.isnan(seconds)):
+        if match := _WRITTEN.fullmatch(texts[row] or ""):
+            rows.append(row)
+            days.append(match["day"])
+            clocks.append(match["clock"] or "0:00")
+    day_codes, distinct_days = pd.factorize(np.array(days, dtype=object))
+    clock_codes, distinct_clocks = pd.factorize(np.array(clocks, dtype=object))
+    since_midnight = np.array([_parse_clock(clock) for clock in distinct_clocks])
+    seconds[rows] = _parse_days(distinct_days, day_first)[day_codes] + since_midnight[clock_codes]
     return seconds
+
+
+def _parse_days(texts: np.ndarray, day_first: bool) -> np.ndarray:
+    spaced = np.array([re.sub(r"[-/., ]+", " ", text) for text in texts], dtype=object)
+    order = "%d %m" if day_first else "%m %d"
+    seconds = np.full(len(texts), np.nan)
+    for form in (f"{order} %Y", f"{order} %y", *_DAYS):
+        if (left := np.isnan(seconds)).any():
+            seconds[left] = _parsed_as(spaced[left], form)
+    return seconds
+
+
+def _parse_clock(text: str) -> float:
+    if (match := _CLOCK.fullmatch(text)) is None:
+        return np.nan
+    hour, minute, second, half, sign, zone_hours, zone_minutes = match.groups()
+    hours = int(hour) % 12 + 12 * (half.lower() == "p") if half else int(hour)
+    offset = int(sign + zone_hours) * 60 + int(sign + zone_minutes) if sign else 0
+    return (hours * 60 + int(minute) - offset) * 60 + float(second or 0)
+
+
+def _parsed_as(texts: np.ndarray, form: str) -> np.ndarray:
+    series = pd.Series(texts, dtype=object)
+    return epoch_seconds(pd.to_datetime(series, format=form, errors="coerce", utc=True))

@@ -27,9 +27,11 @@ PROBED_VALUES = 500
 STRAY_VALUES = 5
 STRAY_SHARE = 0.02
 MAX_REMEMBERED_STRAYS = 1000
+SHARE_WITH_A_UNIT = 0.8
 # Above this share of distinct values among the rows, a value says nothing about other rows.
 NEARLY_UNIQUE = 0.95
 
+_UNIT = re.compile(r"\d ?([^\d\s.,][^\d]{0,15})$")
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(row)?id|index|unnamed: 0)|.*[a-z0-9](Id|ID)")
 
 
@@ -78,9 +80,7 @@ def label(position: int, name: str | None) -> str:
     return str(position) if name is None else repr(name)
 
 
-def _numeric_column(
-    cells: Numbers, position: int, name: str | None, decimal: str = ".", day_first: bool = False
-) -> Column:
+def _numeric_column(cells: Numbers, position: int, name: str | None) -> Column:
     values = cells.values[:, None]
     extent = Extent.of([values])
     if extent.infinite[0]:
@@ -88,18 +88,18 @@ def _numeric_column(
     if not extent.varies[0]:
         return Column(position, "empty" if extent.empty[0] else "constant")
     if cells.kind == "time":
-        return Column(position, "date", [fit_date(cells.values, day_first)])
+        return Column(position, "date", [fit_date(cells.values)])
     if _is_row_id(cells.values, name):
         return Column(position, "identifier")
-    (number,) = fit_numbers(sample_of(values), extent)
-    number.decimal = decimal
-    return Column(position, cells.kind, [number])
+    return Column(position, cells.kind, [*fit_numbers(sample_of(values), extent)])
 
 
 def _is_row_id(values: Array, name: str | None) -> bool:
     """Distinct integers may be years or prices, so the name has to say that they are not."""
-    if name is None or not _ID_NAME.fullmatch(name.strip()) or len(values) <= FEW_VALUES:
+    if name is None or len(values) <= FEW_VALUES:
         return False
+    if not _ID_NAME.fullmatch(name):  # "passengerid" counts up; "paid" does not
+        return name.lower().endswith("id") and bool((values[1:] - values[:-1] == 1).all())
     xp = array_namespace(values)
     return bool((values == xp.floor(values)).all()) and len(xp.unique(values)) == len(values)
 
@@ -110,10 +110,10 @@ def _parsed_column(
     """The column as numbers or dates, if that is what its text spells."""
     texts = [text for text in counts if not is_gap(text)]
     probe = _probe(texts)
-    decimal = max(".,", key=lambda mark: _parsed(parse_numbers(probe, mark)))
+    spelling = _number_spelling(probe)
     dates, day_first, ambiguous = False, False, False
-    if 2 * _parsed(parse_numbers(probe, decimal)) > len(probe):
-        values = parse_numbers(cells.values, decimal)
+    if 2 * _parsed(spelling.parse(probe)) > len(probe):
+        values = spelling.parse(cells.values)
     elif 2 * sum(map(looks_like_date, probe)) > len(probe):
         dates = True
         values, day_first, ambiguous = _dates_in_likelier_order(cells.values)
@@ -122,7 +122,7 @@ def _parsed_column(
 
     strays = sorted({text for text in cells.values[np.isnan(values)] if not is_gap(text)})
     rare = sum(counts[text] for text in strays) <= STRAY_SHARE * counts.total()
-    if strays and (len(texts) <= FEW_VALUES or not (rare or len(strays) <= STRAY_VALUES)):
+    if not rare and (len(texts) <= FEW_VALUES or len(strays) > STRAY_VALUES):
         return None
     if ambiguous:
         warnings.warn(
@@ -136,9 +136,22 @@ def _parsed_column(
         numbers.kind = "time"
     elif all(text.lower() in BOOLEANS for text in texts):
         numbers.kind = "boolean"
-    column = _numeric_column(numbers, position, name, decimal, day_first)
+    column = _numeric_column(numbers, position, name)
+    for reading in column.readings:
+        if isinstance(reading, Number):
+            reading.decimal, reading.unit = spelling.decimal, spelling.unit
+        elif isinstance(reading, Date):
+            reading.day_first = day_first
     column.strays = strays[:MAX_REMEMBERED_STRAYS]
     return column
+
+
+def _number_spelling(texts: list[str]) -> Number:
+    """The decimal mark and the unit, as in "12,5 kg", under which most texts are numbers."""
+    units = Counter(match[1] for text in texts if (match := _UNIT.search(text)))
+    common = [unit for unit, count in units.items() if count > SHARE_WITH_A_UNIT * len(texts)]
+    spellings = [Number(decimal=mark, unit=unit) for unit in ["", *common] for mark in ".,"]
+    return max(spellings, key=lambda spelling: _parsed(spelling.parse(texts)))
 
 
 def _dates_in_likelier_order(texts: np.ndarray) -> tuple[np.ndarray, bool, bool]:

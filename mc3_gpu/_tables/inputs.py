@@ -20,12 +20,12 @@ COMPLEX = "Complex data not supported. Pass the real and imaginary parts as sepa
 
 def comes_from(value: object, package: str) -> bool:
     """Whether `package` defines the type of `value`, without importing it."""
-    return any(cls.__module__.partition(".")[0] == package for cls in type(value).__mro__)
+    return any(f"{cls.__module__}.".startswith(f"{package}.") for cls in type(value).__mro__)
 
 
 def on_device(X: object) -> bool:
-    """Whether `X` lives on a GPU."""
-    return is_device_array(X) or comes_from(X, "cudf")
+    """Whether `X` lives on a GPU. The proxies of `cudf.pandas` count as pandas."""
+    return is_device_array(X) or comes_from(X, "cudf.core")
 
 
 def is_frame(table: Table) -> bool:
@@ -69,12 +69,14 @@ def _converted(X: Any) -> Table:
         raise TypeError("X is a Polars LazyFrame. Pass X.collect().")
     if comes_from(X, "polars") or comes_from(X, "pyarrow"):
         return X.to_pandas()
+    if comes_from(X, "dask"):
+        return _converted(X.compute())
     if isinstance(X, Mapping):
         return pd.DataFrame(X)
     if isinstance(X, list | tuple):
         return _from_rows(X)
     if isinstance(X, np.ma.MaskedArray):
-        return X.astype(np.float64 if X.dtype.kind in "biuf" else object).filled(np.nan)
+        return np.ma.filled(X.astype(np.float64 if X.dtype.kind in "biuf" else object), np.nan)
     array = np.asarray(X)
     return pd.DataFrame(array) if array.dtype.names else array
 

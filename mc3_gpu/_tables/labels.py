@@ -89,7 +89,7 @@ def _check_classes(classes: np.ndarray) -> None:
         raise ValueError("Complex data not supported. Labels must be text, integers or booleans.")
     floats = classes
     if classes.dtype.kind != "f":
-        objects = classes if classes.dtype == object else []
+        objects = classes.tolist() if classes.dtype == object else []
         floats = np.array([value for value in objects if isinstance(value, float)])
     if np.isinf(floats).any():
         raise ValueError("Input y contains infinity. Drop those rows, or give them a class.")

@@ -23,17 +23,20 @@ LARGEST = 1e18
 @plain("number_column")
 @dataclass
 class Number:
-    """(value - shift) / scale. Text is read with `decimal` as its decimal mark."""
+    """(value - shift) / scale. Text has `decimal` as its decimal mark, and may end in `unit`."""
 
     shift: float = 0.0
     scale: float = 1.0
     decimal: str = "."
+    unit: str = ""
 
     @property
     def categories(self) -> tuple[int, ...]:
         return (0,)
 
-    def parse(self, texts: np.ndarray) -> np.ndarray:
+    def parse(self, texts: Iterable[str | None]) -> np.ndarray:
+        if self.unit:
+            texts = [text and text.removesuffix(self.unit).rstrip() for text in texts]
         return parse_numbers(texts, self.decimal)
 
     def from_values(self, values: Array) -> Array:
@@ -46,6 +49,7 @@ class Number:
         notes = [f"minus {self.shift:.17g}"] if self.shift else []
         notes += [f"divided by {self.scale:.3g}"] if self.scale != 1 else []
         notes += ["decimal comma"] if self.decimal == "," else []
+        notes += [f"in {self.unit}"] if self.unit else []
         return ", ".join(notes)
 
 
@@ -113,14 +117,15 @@ def fit_numbers(sample: Array, extent: Extent) -> list[Number]:
     columns = xp.arange(sample.shape[1])
     quartiles = to_host(xp.stack([ordered[last * q // 4, columns] for q in (1, 2, 3)], axis=1))
     return [
-        _fit_number(low, *middle, high)
+        _fit_number(low, middle, high)
         for low, middle, high in zip(
             extent.low.tolist(), quartiles.tolist(), extent.high.tolist(), strict=True
         )
     ]
 
 
-def _fit_number(low: float, first: float, median: float, third: float, high: float) -> Number:
+def _fit_number(low: float, quartiles: list[float], high: float) -> Number:
+    first, median, third = quartiles
     if math.isnan(median):
         first, median, third = low, low, high
     # Halving first keeps the difference finite.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -26,7 +27,7 @@ def _dressed(decimal: str, group: str) -> re.Pattern[str]:
         rf"(?P<sign>[+\-\u2212(]?)(?:{_CURRENCY}\s?)?(?P<late_sign>-?)"
         rf"(?P<whole>[1-9]\d{{0,2}}(?:[{group}{_SPACES}]\d{{3}})+|[1-9]\d?(?:[{group}]\d\d)+"
         rf"[{group}]\d{{3}}|\d*)(?:[{decimal}](?P<fraction>\d+))?(?P<power>[eE][+-]?\d+)?"
-        rf"\s?(?:{_CURRENCY}|(?P<percent>%))?(?P<close>\)?)"
+        rf"\s?(?:{_CURRENCY}|(?P<percent>%))?(?P<close>[)-]?)"
     )
 
 
@@ -34,12 +35,12 @@ _DRESSED = {".": _dressed(".", ","), ",": _dressed(",", ".")}
 
 
 def as_text(value: object) -> str | None:
-    """A cell as text without surrounding spaces, or None for a gap. 1.0 is "1"."""
+    """A cell as text in one Unicode form, trimmed, or None for a gap. 1.0 is "1"."""
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     elif isinstance(value, float | np.floating) and float(value).is_integer():
         value = int(value)
-    text = str(value).strip()
+    text = unicodedata.normalize("NFKC", str(value)).strip("\0").strip()
     return None if value is None or text in GAPS else text
 
 
@@ -65,13 +66,14 @@ def parse_number(text: str | None, decimal: str = ".") -> float:
     match = _DRESSED[decimal].fullmatch(text)
     if match is None or not (match["whole"] or match["fraction"]):
         return BOOLEANS.get(text.lower(), np.nan)
-    if (match["sign"] == "(") != (match["close"] == ")"):
+    signs = match["sign"] + match["late_sign"] + match["close"]
+    if signs not in ("", "+", "-", "\u2212", "()"):
         return np.nan
     whole = re.sub(r"\D", "", match["whole"])
     value = float(f"{whole}.{match['fraction'] or 0}{match['power'] or ''}")
     if match["percent"]:
         value /= 100
-    return -value if match["late_sign"] or match["sign"] not in ("", "+") else value
+    return value if signs in ("", "+") else -value
 
 
 def parse_numbers(texts: Iterable[str | None], decimal: str = ".") -> np.ndarray:

@@ -20,6 +20,7 @@ ROWS_FOR_A_SCARCE_CODE = 10
 MAX_COUNTED_VALUES = 100_000
 MAX_WORDS = 32
 ROWS_FOR_A_WORD = 10
+SHARE_FOR_A_WORD = 0.005
 TEXTS_SEARCHED_FOR_WORDS = 50_000
 
 _WORD = re.compile(r"[^\W\d_]{2,}")
@@ -38,10 +39,14 @@ def keyed(counts: dict[str, int]) -> Counter[str]:
     return merged
 
 
+def _loosely(key: str) -> str:
+    return " ".join(key.casefold().split()).removesuffix(".")
+
+
 @plain("category_column")
 @dataclass
 class Category:
-    """A value's position in `values`. Every other value gets the next code."""
+    """A value's position in `values`, or that of the value it misspells, or else the next code."""
 
     values: list[str]
 
@@ -56,11 +61,11 @@ class Category:
 
     def from_texts(self, texts: np.ndarray) -> np.ndarray:
         exact = {value: code for code, value in enumerate(self.values)}
-        loose = {_ALIASES.get(value, value.casefold()): exact[value] for value in self.values[::-1]}
+        loose = {_ALIASES.get(value, _loosely(value)): exact[value] for value in self.values[::-1]}
 
         def code(text: str) -> int:
             key = category_key(text)
-            return exact[key] if key in exact else loose.get(key.casefold(), len(self.values))
+            return exact[key] if key in exact else loose.get(_loosely(key), len(self.values))
 
         return np.array([[np.nan if text is None else code(text)] for text in texts], dtype=float)
 
@@ -110,7 +115,8 @@ class Words:
         total = sum(counts[text] for text in texts)
         # A word in nearly every row says as little as a word in nearly none.
         balance = {word: min(n, total - n) for word, n in rows.items()}
-        return cls(by_count({w: n for w, n in balance.items() if n >= ROWS_FOR_A_WORD})[:MAX_WORDS])
+        least = max(ROWS_FOR_A_WORD, SHARE_FOR_A_WORD * total)
+        return cls(by_count({w: n for w, n in balance.items() if n >= least})[:MAX_WORDS])
 
     @property
     def categories(self) -> tuple[int, ...]:

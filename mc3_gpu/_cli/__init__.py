@@ -1,0 +1,54 @@
+"""The `mc3` command."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from mc3_gpu._cli.arguments import build_parser
+
+# What bad input raises. Their messages stand alone; any other error is named by its type too.
+EXPLAINED = (ValueError, RuntimeError, MemoryError, ImportError, OSError)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    args = build_parser().parse_args(argv)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _report("warning", message)
+        warnings.simplefilter("default", UserWarning)
+        try:
+            command = importlib.import_module(f"mc3_gpu._cli.{args.command}")
+            status = command.run() if args.command == "doctor" else command.run(args)
+            sys.stdout.flush()
+            return status
+        except KeyboardInterrupt:
+            _report("error", "Interrupted.")
+            return 130
+        except BrokenPipeError:
+            # The reader has left, as `head` does. Keep Python from complaining at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+        except Exception as error:
+            if args.traceback:
+                raise
+            _report("error", _explain(error))
+            return 1
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    if isinstance(error, EXPLAINED) and str(error):
+        return str(error)
+    return f"{type(error).__name__}: {error}. Add --traceback for the details."
+
+
+def _report(level: str, message: object) -> None:
+    print(f"mc3: {level}: {' '.join(str(message).splitlines())}", file=sys.stderr)

@@ -1,0 +1,70 @@
+"""The commands and their options."""
+
+from __future__ import annotations
+
+import argparse
+import codecs
+from pathlib import Path
+from typing import NoReturn
+
+from mc3_gpu._device.probe import DEVICES
+from mc3_gpu._version import __version__
+
+DECIMAL_MARKS = {"point": ".", "comma": ","}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"mc3: error: {message}. See {self.prog} --help.\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="mc3", description="Consensus classification for tables.")
+    parser.add_argument("--version", action="version", version=f"mc3 {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        # Abbreviations would stop working whenever an option is added.
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    fit = command("fit", "Train on a table file and save the model.")
+    add = fit.add_argument
+    add("train", type=Path, metavar="TRAIN", help="CSV, TSV (also compressed) or Parquet")
+    add("--target", required=True, metavar="COL", help="the column to predict")
+    add("--id", metavar="COL", help="a column to copy to the predictions, not a feature")
+    add("--model", type=Path, default=Path("model.mc3"), metavar="OUT", help="default: %(default)s")
+    add("--groups", metavar="COL", help="rows with one value here stay in one fold")
+    add("--scoring", metavar="NAME", help="a scikit-learn scorer name; default: neg_log_loss")
+    add("--oof", type=Path, metavar="FILE", help="write the out-of-fold probabilities here")
+    add("--seed", type=int, default=0, metavar="N", help="default: %(default)s")
+    add("--time-limit", type=float, metavar="S", help="seconds; keeps the best finished model")
+    add("--scheduler", metavar="ADDRESS", help="train on this Dask cluster")
+
+    predict = command("predict", "Write a saved model's predictions as a CSV file.")
+    add = predict.add_argument
+    add("model", type=Path, metavar="MODEL", help="a file from mc3 fit")
+    add("data", type=Path, metavar="DATA", help="CSV, TSV (also compressed) or Parquet")
+    add("--out", type=Path, required=True, metavar="FILE", help="the CSV file to write")
+    add("--proba", action="store_true", help="write probabilities, not classes")
+    add("--like", type=Path, metavar="SAMPLE", help="follow this sample submission's columns")
+
+    demo = command("demo", "Train and test on handwritten digits that ship with scikit-learn.")
+    doctor = command("doctor", "Show the device, the libraries and where each learner would run.")
+
+    for each in (fit, predict, demo):
+        each.add_argument("--device", choices=DEVICES, default="auto", help="default: %(default)s")
+    for each in (fit, predict):
+        add = each.add_argument
+        add("--encoding", type=_encoding, metavar="NAME", help="of the table; default: detected")
+        add("--decimal", choices=DECIMAL_MARKS, help="the table's decimal mark; default: detected")
+        add("--no-escape", action="store_true", help="write formula-like text unchanged")
+    for each in (fit, predict, demo, doctor):
+        each.add_argument("--traceback", action="store_true", help="show where an error arose")
+    return parser
+
+
+def _encoding(name: str) -> str:
+    try:
+        return codecs.lookup(name).name
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name!r} is unknown; try utf-8 or cp1252") from None
