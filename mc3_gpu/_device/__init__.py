@@ -11,7 +11,7 @@ from mc3_gpu._device.arrays import (
     to_device,
     to_host,
 )
-from mc3_gpu._device.memory import free_bytes, row_chunks
+from mc3_gpu._device.memory import free_bytes, row_chunks, with_smaller_chunks
 from mc3_gpu._device.probe import gpu_problem, resolve_device
 
 __all__ = [
@@ -25,4 +25,5 @@ __all__ = [
     "row_chunks",
     "to_device",
     "to_host",
+    "with_smaller_chunks",
 ]

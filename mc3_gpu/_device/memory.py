@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+import logging
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 import numpy as np
 import psutil
@@ -11,6 +13,11 @@ import psutil
 # Host chunks stay near the size of the caches; device chunks are large, to keep launches few.
 HOST_CHUNK_BYTES = 4 << 20
 DEVICE_CHUNK_BYTES = 1 << 30
+RETRY_DIVISORS = (4, 16, 64)
+
+T = TypeVar("T")
+logger = logging.getLogger("mc3_gpu")
+_divisor: ContextVar[int] = ContextVar("chunk_divisor", default=1)
 
 
 def free_bytes(xp: Any) -> int:
@@ -22,6 +29,24 @@ def free_bytes(xp: Any) -> int:
 def row_chunks(xp: Any, n_rows: int, bytes_per_row: int, at_least: int = 1) -> Iterator[slice]:
     """Slices covering `n_rows` rows, each needing a bounded amount of scratch memory."""
     budget = HOST_CHUNK_BYTES if xp is np else min(DEVICE_CHUNK_BYTES, free_bytes(xp) // 8)
-    step = max(at_least, budget // max(1, bytes_per_row))
+    step = max(1, max(at_least, budget // max(1, bytes_per_row)) // _divisor.get())
     for start in range(0, n_rows, step):
         yield slice(start, min(start + step, n_rows))
+
+
+def with_smaller_chunks(work: Callable[[], T]) -> T:
+    """Run `work`; if memory runs out, run it again with ever smaller chunks."""
+    for divisor in (1, *RETRY_DIVISORS):
+        if divisor > 1:
+            logger.warning("Out of memory; retrying with chunks %d times smaller.", divisor)
+        token = _divisor.set(divisor)
+        try:
+            return work()
+        except MemoryError as error:  # CuPy's and RMM's errors derive from it
+            cause = str(error)  # the error itself would keep the failed attempt's arrays alive
+        finally:
+            _divisor.reset(token)
+    raise MemoryError(
+        f"Out of memory even with small chunks ({cause}). Free the memory that other programs "
+        'hold, or use fewer rows, columns or learners; on a GPU, device="cpu" may fit.'
+    )

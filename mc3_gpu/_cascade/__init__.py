@@ -1,0 +1,1 @@
+"""The loop over levels: folds, tuning, selection and combiners."""

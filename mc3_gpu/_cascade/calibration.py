@@ -1,0 +1,84 @@
+"""Maps from scores to probabilities, fitted on out-of-fold scores."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+
+from mc3_gpu._device import Array, array_namespace, to_device, to_host
+from mc3_gpu._learners.models import softmax
+from mc3_gpu._plain import plain
+
+MAX_CELLS = 2_000_000
+MIN_ROWS = 2_000
+
+
+@plain("pool")
+@dataclass(eq=False)
+class Pool:
+    """Logits as a weighted sum of score arrays (n, l), plus a bias for each class."""
+
+    weights: list[float]
+    bias: Array
+
+    def logits(self, scores: list[Array]) -> Array:
+        return sum(w * part for w, part in zip(self.weights, scores, strict=True)) + self.bias
+
+    def proba(self, scores: list[Array]) -> Array:
+        return softmax(self.logits(scores))
+
+
+def thinned(rows: np.ndarray, cells_per_row: int) -> np.ndarray:
+    """Enough of `rows` to fit a handful of numbers."""
+    limit = max(MIN_ROWS, MAX_CELLS // cells_per_row)
+    if len(rows) <= limit:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, limit, replace=False))
+
+
+def fit_pool(
+    scores: list[Array], y: Array, w: Array, base: Array, *, fit_bias: bool, least: float = 0.0
+) -> Pool:
+    """The pool of least log loss, with weights of at least `least` and a bias near `base`.
+
+    Weights cannot be negative: without signal, out-of-fold scores point slightly away from the
+    truth, which new rows would not repeat. The labels are smoothed by one row's worth, so that
+    separable scores still get finite weights.
+    """
+    xp = array_namespace(y)
+    n, n_classes = scores[0].shape
+    stack = xp.stack([part.T for part in scores])
+    stack = xp.ascontiguousarray(stack - stack.max(axis=1, keepdims=True))
+    spread = xp.sqrt(xp.square(stack).mean(axis=(1, 2))) + 1e-6
+    stack = (stack / spread[:, None, None]).reshape(len(scores), -1)
+    w = w / xp.maximum(w.sum(), 1e-30)
+    target = ((y == xp.arange(n_classes)[:, None]) * np.float32(n) + softmax(base)[:, None]) * w
+    target = (target / (n + 1)).astype(np.float32)
+    count = len(scores)
+    # Biases are stretched to about the weights' curvature, which saves the optimiser many steps.
+    stretch = n_classes**0.5 if fit_bias else 0.0
+
+    def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
+        point = to_device(x.astype(np.float32), xp)
+        logits = (point[:count] @ stack).reshape(n_classes, n)
+        logits += (base + stretch * point[count:])[:, None]
+        logits -= logits.max(axis=0)
+        odds = xp.exp(xp.maximum(logits, -40.0))
+        total = odds.sum(axis=0)
+        loss = (xp.log(total) * w).sum(dtype=np.float64) - (logits * target).sum(dtype=np.float64)
+        odds *= w / total
+        odds -= target
+        parts = [loss.reshape(1), stack @ odds.ravel(), stretch * odds.sum(axis=1)]
+        values = to_host(xp.concatenate([part.astype(np.float64) for part in parts]))
+        pull = np.r_[np.zeros(count), x[count:]] * stretch**2 / (4 * n)
+        return values[0] + pull @ x / 2, values[1:] + pull
+
+    scale = to_host(spread).astype(np.float64)
+    start = np.r_[np.clip(scale, 1, 20) / count + least * scale, np.zeros(n_classes)]
+    bounds = [(least * s, None) for s in scale] + [(None, None)] * n_classes
+    options = {"maxfun": 60, "ftol": 1e-6, "gtol": 1e-6}
+    x = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+    bias = base + to_device((stretch * x[count:]).astype(np.float32), xp)
+    return Pool((x[:count] / scale).tolist(), bias)

@@ -1,0 +1,54 @@
+"""Which learners pass their meta-features on: the paper's greedy search."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from mc3_gpu._cascade.metrics import Truth
+from mc3_gpu._device import Array, array_namespace
+
+Diversity = Callable[[list[int]], float]
+
+
+def mean_over_pairs(scores: np.ndarray) -> float:
+    """Of a symmetric matrix; 1 for a single learner, which agrees with itself."""
+    return float(scores[np.triu_indices(len(scores), 1)].mean()) if len(scores) > 1 else 1.0
+
+
+def nmi_diversity(nmi: np.ndarray) -> Diversity:
+    return lambda subset: 1 - mean_over_pairs(nmi[np.ix_(subset, subset)])
+
+
+def entropy_diversity(labels: Array, truth: Truth) -> Diversity:
+    xp = array_namespace(labels)
+    right = xp.ascontiguousarray((labels == truth.y[:, None]).T).astype(np.int16)
+
+    def diversity(subset: list[int]) -> float:
+        m = len(subset)
+        count = sum(right[i] for i in subset)
+        return truth.mean(xp.minimum(count, m - count)) / (m - math.ceil(m / 2))
+
+    return diversity
+
+
+def greedy(quality: list[float], diversity: Diversity, alpha: float) -> list[int]:
+    """From the best learner, add whichever most raises alpha * quality + (1 - alpha) * diversity."""
+
+    def objective(subset: list[int]) -> float:
+        return alpha * float(np.mean([quality[i] for i in subset])) + (1 - alpha) * diversity(
+            subset
+        )
+
+    chosen = [int(np.argmax(quality))]
+    value = alpha * quality[chosen[0]]
+    while len(chosen) < len(quality):
+        options = {i: objective([*chosen, i]) for i in range(len(quality)) if i not in chosen}
+        best = max(options, key=options.__getitem__)
+        if options[best] <= value:
+            break
+        chosen.append(best)
+        value = options[best]
+    return sorted(chosen)

@@ -1,0 +1,181 @@
+"""The two variants of MC3, and loading a saved one."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Self
+
+from mc3_gpu import _store
+from mc3_gpu._classifier import saved
+from mc3_gpu._classifier.base import BaseMC3
+from mc3_gpu._device import namespace, resolve_device
+from mc3_gpu._device.probe import SMALL_TABLE_CELLS
+from mc3_gpu._plain import moved
+
+PAPER = {
+    "learners": "paper",
+    "protocol": "halves",
+    "tuning_cv": 3,
+    "selection": "greedy",
+    "diversity": "entropy",
+    "combiner": "vote",
+    "scoring": "accuracy",
+}
+
+
+class MC3RClassifier(BaseMC3):
+    """Recursive MC3: learners retrain on each other's probabilities until their consensus settles.
+
+    Parameters
+    ----------
+    learners : "default", "paper" or list
+        Built-in names and (name, classifier) pairs.
+    tune : bool or dict
+        The built-in grids, none, or {learner: {parameter: values}} for the learners it names.
+    cv : int, splitter or list of (train, test)
+        The folds that every level is cross-fitted on.
+    tuning_cv : None, int or splitter
+        Folds nested within each fold, for tuning. None tunes on `cv`, at no extra fit.
+    n_iter : int
+        Passes on different folds; each learner keeps the parameters of its best one.
+    protocol : "crossfit" or "halves"
+        The same folds at every level, or the paper's random halves.
+    scoring : str or scorer
+        Picks grid points, and the combiner under `combiner="auto"`.
+    selection : "all" or "greedy"
+        Whose meta-features the next level sees.
+    diversity : "entropy" or "nmi"
+    alpha : float
+        Greedy selection maximises alpha * mean AUC + (1 - alpha) * diversity.
+    consensus : "nmi" or "binary"
+    tol : float
+        The loop stops when consensus changes by less than this between two levels.
+    max_levels : int
+    combiner : "weighted", "vote", "fwlc", "fwlc_paper" or "auto"
+    device : "auto", "cpu" or "cuda"
+    engine : "auto", "cuml", "native" or "sklearn"
+        A preference: a learner that it lacks runs on the next engine that has it.
+    class_weight : None, "balanced" or dict
+        Probabilities, and so decisions, are those of the reweighted classes.
+    time_limit : None or float
+        Seconds, after which the fit ends with what has finished.
+    n_jobs : int or None
+        Threads for the whole fit; -1 is all cores. Results do not depend on it.
+    client : None or dask.distributed.Client
+    checkpoint : None or path
+        A folder of finished levels, from which a killed fit resumes.
+    random_state : None, int or RandomState
+    verbose : int
+        1 shows a progress bar in terminals and notebooks.
+
+    Attributes
+    ----------
+    classes_ : (l,) labels
+    n_levels_ : int
+    consensus_ : (n_levels_,) values from 0 to 1
+    oof_proba_ : (n, l) out-of-fold probabilities, NaN where a row was never held out
+    oof_learner_proba_ : the same for each kept learner, by (level, name)
+    oof_score_ : `scoring` of `oof_proba_`; higher is better
+    folds_ : (n,) the fold that held out each row, or -1
+    combiner_ : the combiner in use
+    device_ : "cpu" or "cuda"
+    """
+
+    _variant = "MC3-R"
+
+    def __init__(
+        self,
+        learners: Any = "default",
+        *,
+        tune: Any = True,
+        cv: Any = 5,
+        tuning_cv: Any = None,
+        n_iter: int = 1,
+        protocol: str = "crossfit",
+        scoring: Any = "neg_log_loss",
+        selection: str = "all",
+        diversity: str = "entropy",
+        alpha: float = 0.5,
+        consensus: str = "nmi",
+        tol: float = 0.02,
+        max_levels: int = 3,
+        combiner: str = "weighted",
+        device: str = "auto",
+        engine: str = "auto",
+        class_weight: Any = None,
+        time_limit: float | None = None,
+        n_jobs: int | None = -1,
+        client: Any = None,
+        checkpoint: Any = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        _store_arguments(locals())
+
+    @classmethod
+    def from_paper(cls, **params: Any) -> Self:
+        """The paper's protocol as ordinary parameter values, which `params` override."""
+        # The paper's consensus is (M - 1) / 2 = 3 times ours, so its 0.02 is a third of that here.
+        return cls(**(PAPER | {"tol": 0.02 / 3, "max_levels": 10} | params))
+
+
+class MC3SClassifier(BaseMC3):
+    """Single-iteration MC3: two levels, whatever the consensus.
+
+    Parameters and attributes are those of `MC3RClassifier`, less `consensus`, `tol` and
+    `max_levels`.
+    """
+
+    _variant = "MC3-S"
+
+    def __init__(
+        self,
+        learners: Any = "default",
+        *,
+        tune: Any = True,
+        cv: Any = 5,
+        tuning_cv: Any = None,
+        n_iter: int = 1,
+        protocol: str = "crossfit",
+        scoring: Any = "neg_log_loss",
+        selection: str = "all",
+        diversity: str = "entropy",
+        alpha: float = 0.5,
+        combiner: str = "weighted",
+        device: str = "auto",
+        engine: str = "auto",
+        class_weight: Any = None,
+        time_limit: float | None = None,
+        n_jobs: int | None = -1,
+        client: Any = None,
+        checkpoint: Any = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        _store_arguments(locals())
+
+    @classmethod
+    def from_paper(cls, **params: Any) -> Self:
+        """The paper's protocol as ordinary parameter values, which `params` override."""
+        return cls(**(PAPER | params))
+
+
+def _store_arguments(arguments: dict[str, Any]) -> None:
+    estimator = arguments["self"]
+    vars(estimator).update({name: value for name, value in arguments.items() if name != "self"})
+
+
+def load(
+    path: str | os.PathLike[str], device: str = "cpu", trusted: bool = False
+) -> MC3RClassifier | MC3SClassifier:
+    """Open a file written by `save`, to predict on `device` ("cpu", "cuda" or "auto").
+
+    Built-in learners are plain data, so loading them runs no code. A model with a user's own
+    learner holds a pickle, and opens only with `trusted=True`.
+    """
+    resolved = resolve_device(device, cells=SMALL_TABLE_CELLS)
+    state = _store.read(path, trusted)
+    cls = MC3SClassifier if state.variant == MC3SClassifier._variant else MC3RClassifier
+    model = cls(**saved.unpack(state.params), device=device)
+    cascade = moved(state.cascade, namespace(resolved))
+    return model._adopt(state.classes, state.encoder, cascade, state.report, resolved, state.notes)

@@ -1,0 +1,77 @@
+"""Checks what comes with the rows: sample weights, class weights and groups."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mc3_gpu._device import to_host
+
+
+def on_host(values: Any) -> np.ndarray:
+    return to_host(values.to_pandas() if hasattr(values, "to_pandas") else values)
+
+
+def _column(values: Any, name: str, n_rows: int) -> np.ndarray:
+    column = on_host(values)
+    if column.shape != (n_rows,):
+        raise ValueError(
+            f"{name} has shape {column.shape}, but X has {n_rows} rows. Pass one value for each."
+        )
+    return column
+
+
+def _amounts(values: np.ndarray, name: str) -> np.ndarray:
+    try:
+        amounts = values.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}") from error
+    if not np.isfinite(amounts).all() or (amounts < 0).any():
+        raise ValueError(f"{name} holds a negative, NaN or infinite value. Use numbers from 0.")
+    if not amounts.any():
+        raise ValueError(f"{name} is all zero. At least one weight must be non-zero.")
+    return amounts
+
+
+def sample_weights(values: Any, n_rows: int) -> tuple[np.ndarray | None, float]:
+    """The weights scaled to mean 1, and the mean that they had."""
+    if values is None:
+        return None, 1.0
+    weights = _amounts(_column(values, "sample_weight", n_rows), "sample_weight")
+    return (weights / weights.mean()).astype(np.float32), float(weights.mean())
+
+
+def group_codes(values: Any, n_rows: int) -> np.ndarray | None:
+    if values is None:
+        return None
+    codes, _ = pd.factorize(_column(values, "groups", n_rows), sort=True)
+    if (codes < 0).any():
+        raise ValueError("groups holds NaN or None. Give every row a group.")
+    return codes.astype(np.int32)
+
+
+def class_weights(
+    option: Any, classes: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
+) -> np.ndarray | None:
+    if option is None:
+        return None
+    counts = np.bincount(labels, weights, minlength=len(classes))
+    if isinstance(option, str) and option == "balanced":
+        values = np.divide(1.0, counts, out=np.zeros(len(counts)), where=counts > 0)
+    elif isinstance(option, Mapping):
+        known = classes.tolist()
+        strangers = [key for key in option if key not in known]
+        # A class can be missing from one fold of an outer search, so extra keys alone are fine.
+        if strangers and any(label not in option for label in known):
+            raise ValueError(f"class_weight names {strangers}, but the classes are {known}.")
+        values = _amounts(np.array([option.get(label, 1.0) for label in known]), "class_weight")
+    else:
+        raise ValueError(
+            f'class_weight={option!r} is not valid. Use None, "balanced" or {{label: weight}}.'
+        )
+    if not values @ counts:
+        raise ValueError("class_weight and sample_weight leave no row with a weight above zero.")
+    return (values * counts.sum() / (values @ counts)).astype(np.float32)

@@ -1,0 +1,160 @@
+"""The learner interface. A unit of work is several folds and a whole grid, not one fit."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from mc3_gpu._device import Array, to_device
+from mc3_gpu._learners.clock import Clock
+from mc3_gpu._learners.features import Features
+
+Params: TypeAlias = dict[str, Any]
+
+# Folds that stop early do so together until they hold out this many rows between them.
+# On fewer, the stopping point would be fitted to the held-out labels.
+EARLY_STOPPING_ROWS = 2_000
+
+
+class LearnerError(RuntimeError):
+    """A learner raised, or gave values that are not finite."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """Row positions, on the host. Neither side is empty."""
+
+    number: int
+    train: np.ndarray
+    test: np.ndarray
+
+
+@dataclass(eq=False)
+class Job:
+    """One level's data. Labels, weights and groups are host arrays."""
+
+    features: Features
+    labels: np.ndarray
+    n_classes: int
+    weights: np.ndarray | None = None
+    """With mean 1; times `weight_scale`, they are the user's."""
+    weight_scale: float = 1.0
+    groups: np.ndarray | None = None
+    ordered: bool = False
+    """Whether the rows are in time order, which inner splits must respect."""
+    level: int = 1
+    seed: int = 0
+    threads: int = 1
+    clock: Clock = field(default_factory=Clock)
+
+    @property
+    def xp(self) -> Any:
+        return self.features.xp
+
+    @cached_property
+    def y(self) -> Array:
+        """The labels, where the features are."""
+        return to_device(self.labels, self.xp)
+
+    @cached_property
+    def w(self) -> Array:
+        """The weights, where the features are; ones if there are none."""
+        if self.weights is None:
+            return self.xp.ones(len(self.labels), np.float32)
+        return to_device(self.weights, self.xp)
+
+    def index(self, rows: np.ndarray) -> Array:
+        return to_device(rows, self.xp)
+
+    def rng(self, *keys: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *keys])
+
+    def fold_seed(self, fold: Fold) -> int:
+        return int(self.rng(fold.number).integers(2**31 - 1))
+
+    def take(self, rows: np.ndarray) -> Job:
+        return replace(
+            self,
+            features=self.features.take(self.index(rows)),
+            labels=self.labels[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            groups=None if self.groups is None else self.groups[rows],
+        )
+
+
+class Model(Protocol):
+    """A fitted model: plain data (see `_plain`), or an object whose `to_plain()` gives that."""
+
+    def predict(self, features: Features) -> Array:
+        """(n, l) probabilities or margins, where the features are."""
+
+
+@dataclass(eq=False)
+class FoldFit:
+    model: Model
+    held_out: Array
+    """The model's output on the fold's test rows, where the job's features are."""
+
+
+class Learner(ABC):
+    name: str
+    engine: str
+    on_host = False
+    margins = False
+    """Whether the output is scores to calibrate, rather than probabilities."""
+    view = "scaled"
+    """The attribute of `Features` that it learns from."""
+    takes_weights = True
+    free_grid = False
+    """Whether the whole grid costs little more than one point."""
+    cost = 1.0
+    """Rough time relative to the others, for ordering tasks and sharing a time limit."""
+    defaults: Params
+
+    def accepts(self, names: Collection[str]) -> bool:
+        """Whether a grid may set all these parameters."""
+        return set(names) <= set(self.defaults)
+
+    def batches(self, job: Job, folds: list[Fold]) -> list[list[Fold]]:
+        """The folds, split into tasks. This must not depend on the number of workers."""
+        return [folds]
+
+    @abstractmethod
+    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
+        """Fit every grid point on every fold; the result is indexed [point][fold]."""
+
+    def complete(self, grid: list[Params]) -> list[Params]:
+        return [self.defaults | point for point in grid]
+
+
+def early_stopping_batches(folds: list[Fold]) -> list[list[Fold]]:
+    held_out = sum(len(fold.test) for fold in folds)
+    count = int(np.clip(held_out // EARLY_STOPPING_ROWS, 1, len(folds)))
+    return [folds[first::count] for first in range(count)]
+
+
+def evaluate(job: Job, folds: list[Fold], models: list[list[Any]]) -> list[list[FoldFit]]:
+    """Run models, indexed [point][fold], on their folds' test rows."""
+    fits: list[list[FoldFit]] = [[] for _ in models]
+    for position, fold in enumerate(folds):
+        held_out = job.features.take(job.index(fold.test))
+        for point, row in zip(fits, models, strict=True):
+            point.append(FoldFit(row[position], row[position].predict(held_out)))
+    return fits
+
+
+def subsample(rows: np.ndarray, labels: np.ndarray, limit: int, seed: int) -> np.ndarray:
+    """At most about `limit` of `rows`, sorted. Every class among them keeps a few rows."""
+    if len(rows) <= limit:
+        return rows
+    shuffled = np.random.default_rng(seed).permutation(rows)
+    kept, rest = shuffled[:limit], shuffled[limit:]
+    counts = np.bincount(labels[kept], minlength=labels.max() + 1)
+    rest = rest[counts[labels[rest]] < 5]
+    extra = [rest[labels[rest] == k][: 5 - counts[k]] for k in np.unique(labels[rest])]
+    return np.sort(np.concatenate([kept, *extra]))

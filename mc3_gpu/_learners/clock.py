@@ -1,0 +1,47 @@
+"""A fit's deadline, and its cancellation."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass, field, replace
+
+
+class OutOfTime(Exception):
+    """Raised between fits, to abandon a task."""
+
+
+@dataclass
+class _Flag:
+    raised: bool = False
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Times are seconds since the epoch, so that they mean the same on a Dask worker."""
+
+    deadline: float = math.inf
+    soft_deadline: float = math.inf
+    _cancelled: _Flag = field(default_factory=_Flag)
+
+    def cancel(self) -> None:
+        self._cancelled.raised = True
+
+    @property
+    def expired(self) -> bool:
+        return self._cancelled.raised or time.time() >= self.deadline
+
+    @property
+    def hurry(self) -> bool:
+        """Whether an iterative learner should stop and return what it has."""
+        return self.expired or time.time() >= self.soft_deadline
+
+    def check(self) -> None:
+        if self.expired:
+            raise OutOfTime
+
+    def share(self, fraction: float) -> Clock:
+        """A clock that says to hurry once `fraction` of the remaining time is spent."""
+        now = time.time()
+        end = min(self.deadline, self.soft_deadline)
+        return replace(self, soft_deadline=now + (end - now) * min(1.0, fraction))

@@ -1,0 +1,129 @@
+"""Small fitted models as plain data, whichever engine trained them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mc3_gpu._device import Array, array_namespace, row_chunks, to_device
+from mc3_gpu._learners.base import Model
+from mc3_gpu._learners.features import Features
+from mc3_gpu._plain import plain
+
+
+def softmax(logits: Array, axis: int = -1) -> Array:
+    xp = array_namespace(logits)
+    shifted = logits - logits.max(axis=axis, keepdims=True)
+    # The floor keeps denormal numbers, which are slow on a CPU, out of later products.
+    out = xp.exp(xp.maximum(shifted, -40.0))
+    out /= out.sum(axis=axis, keepdims=True)
+    return out
+
+
+def both_classes(scores: Array) -> Array:
+    """Spread a two-class model's single score over two columns; leave others as they are."""
+    if scores.ndim == 2 and scores.shape[1] > 1:
+        return scores
+    half = scores.reshape(-1, 1) / 2
+    return array_namespace(scores).concatenate([-half, half], axis=1)
+
+
+@plain("constant")
+@dataclass(eq=False)
+class Constant:
+    output: Array
+
+    def predict(self, features: Features) -> Array:
+        return features.xp.tile(self.output, (len(features), 1))
+
+
+@plain("linear")
+@dataclass(eq=False)
+class Linear:
+    """`coef` is (l, d), or (1, d) for two classes."""
+
+    coef: Array
+    intercept: Array
+    probabilities: bool
+
+    def predict(self, features: Features) -> Array:
+        scores = both_classes(features.scaled @ self.coef.T + self.intercept)
+        return softmax(scores) if self.probabilities else scores
+
+
+@plain("gaussian")
+@dataclass(eq=False)
+class Gaussian:
+    """Naive Bayes; `mean` and `variance` are (l, d), in float64."""
+
+    mean: Array
+    variance: Array
+    log_prior: Array
+
+    def predict(self, features: Features) -> Array:
+        xp = features.xp
+        slope = self.mean / self.variance
+        curvature = -0.5 / self.variance
+        base = self.log_prior - 0.5 * (xp.log(self.variance) + self.mean * slope).sum(axis=1)
+        out = xp.empty((len(features), len(base)), np.float32)
+        for rows in row_chunks(xp, len(features), 16 * sum(self.mean.shape)):
+            x = features.scaled[rows].astype(np.float64)
+            out[rows] = softmax((x * x) @ curvature.T + x @ slope.T + base)
+        return out
+
+
+@plain("some_classes")
+@dataclass(eq=False)
+class SomeClasses:
+    """A model that saw only the classes in `present`."""
+
+    model: Model
+    present: list[int]
+    n_classes: int
+    margins: bool
+
+    def predict(self, features: Features) -> Array:
+        return self.widen(self.model.predict(features))
+
+    def widen(self, output: Array) -> Array:
+        xp = array_namespace(output)
+        out = xp.zeros((len(output), self.n_classes), np.float32)
+        if self.margins:
+            out += output.min(axis=1, keepdims=True) - 1
+        out[:, to_device(np.array(self.present), xp)] = output
+        return out
+
+
+@plain("from_start")
+@dataclass(eq=False)
+class FromStart:
+    """A model of what the level below got wrong: its margins add to that level's logits."""
+
+    model: Model
+
+    def predict(self, features: Features) -> Array:
+        return self.model.predict(features) + features.start
+
+
+@plain("user_estimator")
+@dataclass(eq=False)
+class UserEstimator:
+    """A user's own fitted classifier: the one thing in a model file that needs pickle."""
+
+    stays_on_host = True
+
+    estimator: Any
+    margins: bool
+
+    def predict(self, features: Features) -> Array:
+        output = library_output(self.estimator, features.on_host.scaled, self.margins)
+        return to_device(output, features.xp)
+
+
+def library_output(estimator: Any, X: Array, margins: bool) -> Array:
+    """A library estimator's probabilities or margins, a column for each class that it saw."""
+    output = estimator.decision_function(X) if margins else estimator.predict_proba(X)
+    output = array_namespace(output).asarray(output, dtype=np.float32)
+    return both_classes(output) if margins else output

@@ -1,0 +1,148 @@
+"""Learners that are functions of per-fold sums: naive Bayes, its kernel-density form, and LDA."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mc3_gpu._device import Array, array_namespace, row_chunks
+from mc3_gpu._learners.base import Fold, FoldFit, Job, Params, evaluate
+from mc3_gpu._learners.features import Features
+from mc3_gpu._learners.models import Gaussian, Linear, softmax
+from mc3_gpu._learners.native.shared import NativeLearner, fold_sums, one_hot
+from mc3_gpu._plain import plain
+
+BINS = 64
+TINY = 1e-12
+
+
+def _log_prior(counts: Array) -> Array:
+    """A class without rows gets a prior that no likelihood can make up for."""
+    xp = array_namespace(counts)
+    return xp.where(counts > 0, xp.log(xp.maximum(counts, TINY) / counts.sum()), -1e30)
+
+
+class NaiveBayes(NativeLearner):
+    name = "naive_bayes"
+    free_grid = True
+    cost = 0.5
+
+    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
+        X = job.features.scaled
+
+        def statistics(rows: Array) -> tuple[Array, ...]:
+            x = X[rows].astype(np.float64)
+            share = (one_hot(job, rows) * job.w[rows][:, None]).T.astype(np.float64)
+            return share.sum(axis=1), share @ x, share @ (x * x)
+
+        sums = fold_sums(job, folds, statistics, 16 * (X.shape[1] + job.n_classes))
+        models = [[self._model(*s, p["var_smoothing"]) for s in sums] for p in self.complete(grid)]
+        return evaluate(job, folds, models)
+
+    @staticmethod
+    def _model(counts: Array, first: Array, second: Array, smoothing: float) -> Gaussian:
+        xp = array_namespace(counts)
+        sizes, total = xp.maximum(counts, TINY)[:, None], counts.sum()
+        mean = first / sizes
+        overall = second.sum(axis=0) / total - (first.sum(axis=0) / total) ** 2
+        variance = xp.maximum(second / sizes - mean * mean, 0) + smoothing * overall.max()
+        return Gaussian(mean, xp.maximum(variance, TINY), _log_prior(counts))
+
+
+class Lda(NativeLearner):
+    name = "lda"
+    free_grid = True
+    cost = 0.5
+
+    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
+        X = job.features.scaled
+
+        def statistics(rows: Array) -> tuple[Array, ...]:
+            x, weights = X[rows], job.w[rows][:, None]
+            share = (one_hot(job, rows) * weights).T
+            rooted = x * job.xp.sqrt(weights)
+            return share.sum(axis=1), share @ x, rooted.T @ rooted
+
+        sums = fold_sums(job, folds, statistics, 12 * (X.shape[1] + job.n_classes))
+        models = [[self._model(*s, p["shrinkage"]) for s in sums] for p in self.complete(grid)]
+        return evaluate(job, folds, models)
+
+    @staticmethod
+    def _model(counts: Array, first: Array, second: Array, shrinkage: float | None) -> Linear:
+        xp = array_namespace(counts)
+        d, shrinkage = len(second), float(shrinkage or 0)
+        mean = first / xp.maximum(counts, TINY)[:, None]
+        covariance = (second - first.T @ mean) / counts.sum()
+        # The floor covers the rounding of the float32 products, and collinear columns.
+        floor = 1e-6 * xp.trace(second) / (d * counts.sum()) + TINY
+        ridge = xp.maximum(shrinkage * xp.trace(covariance) / d, floor)
+        centre = first.sum(axis=0) / counts.sum()
+        coef = xp.linalg.solve((1 - shrinkage) * covariance + ridge * xp.eye(d), (mean - centre).T)
+        intercept = _log_prior(counts) - (coef.T * (mean + centre)).sum(axis=1) / 2
+        return Linear(coef.T.astype(np.float32), intercept.astype(np.float32), True)
+
+
+@plain("binned_density")
+@dataclass(eq=False)
+class BinnedDensity:
+    """`log_density` is (d * bins, l). Column j's bins start at `low[j]`, `width[j]` apart."""
+
+    low: Array
+    width: Array
+    log_density: Array
+    log_prior: Array
+
+    def predict(self, features: Features) -> Array:
+        xp = features.xp
+        d, n_classes = len(self.low), len(self.log_prior)
+        out = xp.empty((len(features), n_classes), np.float32)
+        for rows in row_chunks(xp, len(features), 4 * d * (n_classes + 4)):
+            cells = _cells(features.scaled[rows], self.low, self.width, len(self.log_density) // d)
+            out[rows] = softmax(self.log_density[cells.T].sum(axis=0) + self.log_prior)
+        return out
+
+
+def _cells(X: Array, low: Array, width: Array, bins: int) -> Array:
+    xp = array_namespace(X)
+    return xp.clip((X - low) / width, 0, bins - 1).astype(np.int32) + bins * xp.arange(len(low))
+
+
+class KdeBayes(NativeLearner):
+    """`bandwidth` multiplies Silverman's rule, taken on a column's spread within classes."""
+
+    name = "kde_bayes"
+
+    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
+        xp, X = job.xp, job.features.scaled
+        d, n_classes = X.shape[1], job.n_classes
+        low = X.min(axis=0)
+        width = xp.maximum(X.max(axis=0) - low, 1e-6) / BINS
+
+        def statistics(rows: Array) -> tuple[Array, ...]:
+            cells = _cells(X[rows], low, width, BINS) * n_classes + job.y[rows][:, None]
+            weights = xp.repeat(job.w[rows], d)
+            counts = xp.bincount(cells.ravel(), weights, minlength=d * BINS * n_classes)
+            return (counts.reshape(d, BINS, n_classes),)
+
+        sums = fold_sums(job, folds, statistics, 32 * d)
+        models = [
+            [BinnedDensity(low, width, *self._smooth(counts, p["bandwidth"])) for (counts,) in sums]
+            for p in self.complete(grid)
+        ]
+        return evaluate(job, folds, models)
+
+    @staticmethod
+    def _smooth(counts: Array, factor: float) -> tuple[Array, Array]:
+        xp = array_namespace(counts)
+        sizes = counts[0].sum(axis=0)
+        centres = xp.arange(BINS, dtype=np.float64)[:, None]
+        means = (counts * centres).sum(axis=1, keepdims=True) / xp.maximum(sizes, TINY)
+        spread = xp.sqrt((counts * (centres - means) ** 2).sum(axis=(1, 2)) / sizes.sum())
+        bandwidth = xp.maximum(factor * 1.06 * spread * sizes.mean() ** -0.2, 0.3)
+        distance = ((centres - centres.T) / bandwidth[:, None, None]).astype(np.float32)
+        kernel = xp.exp(-xp.minimum(distance * distance, 60.0) / 2)
+        kernel /= kernel.sum(axis=1, keepdims=True)
+        density = (kernel @ counts.astype(np.float32) + 1 / BINS) / (sizes + 1)
+        log_density = xp.log(density).reshape(-1, len(sizes))
+        return log_density.astype(np.float32), _log_prior(sizes).astype(np.float32)

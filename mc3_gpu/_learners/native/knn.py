@@ -1,0 +1,33 @@
+"""Nearest neighbours: one search a fold serves every k and weighting."""
+
+from __future__ import annotations
+
+from mc3_gpu._learners.base import Fold, FoldFit, Job, Params, subsample
+from mc3_gpu._learners.native.shared import NativeLearner
+from mc3_gpu._learners.neighbours import MAX_REFERENCE_ROWS, Neighbours, nearest
+
+
+class Knn(NativeLearner):
+    name = "knn"
+    cost = 2.0
+    free_grid = True
+
+    def batches(self, job: Job, folds: list[Fold]) -> list[list[Fold]]:
+        large = len(job.labels) > MAX_REFERENCE_ROWS
+        return [[fold] for fold in folds] if large else [folds]
+
+    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
+        fits: list[list[FoldFit]] = [[] for _ in grid]
+        for fold in folds:
+            job.clock.check()
+            rows = subsample(fold.train, job.labels, MAX_REFERENCE_ROWS, job.fold_seed(fold))
+            labels = job.y[job.index(rows)]
+            models = [
+                Neighbours.over(job, rows, labels, job.n_classes, p["n_neighbors"], p["weights"])
+                for p in self.complete(grid)
+            ]
+            queries = job.features.scaled[job.index(fold.test)]
+            found = nearest(queries, models[0].references(), max(model.k for model in models))
+            for point, model in zip(fits, models, strict=True):
+                point.append(FoldFit(model, model.vote(*found)))
+        return fits

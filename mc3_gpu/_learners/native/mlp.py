@@ -1,0 +1,165 @@
+"""A small neural network, with the folds trained side by side."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from mc3_gpu._device import Array, array_namespace, row_chunks
+from mc3_gpu._learners.base import Fold, FoldFit, Job, Model, Params, early_stopping_batches
+from mc3_gpu._learners.features import Features
+from mc3_gpu._learners.models import FromStart, softmax
+from mc3_gpu._learners.native.adam import Adam
+from mc3_gpu._learners.native.shared import NativeLearner
+from mc3_gpu._learners.stopping import EarlyStopping
+from mc3_gpu._plain import plain
+
+BATCH_ROWS = (128, 2048)
+STEPS_PER_CHECK = (16, 128)
+MAX_CHECK_ROWS = 20_000
+EXTRA = {}
+
+
+@plain("network")
+@dataclass(eq=False)
+class Network:
+    """Dense layers with ReLU between them. While training, a leading axis counts the folds."""
+
+    weights: list[Array]
+    biases: list[Array]
+
+    def activations(self, X: Array) -> list[Array]:
+        """The input, each hidden layer, and the logits."""
+        xp = array_namespace(X)
+        layers = [X]
+        for weight, bias in zip(self.weights, self.biases, strict=True):
+            out = layers[-1] @ weight
+            out += bias
+            layers.append(out if weight is self.weights[-1] else xp.maximum(out, 0.0, out=out))
+        return layers
+
+    def predict(self, features: Features) -> Array:
+        xp = features.xp
+        out = xp.empty((len(features), self.weights[-1].shape[1]), np.float32)
+        for rows in row_chunks(xp, len(features), 8 * sum(w.shape[1] for w in self.weights)):
+            out[rows] = self.activations(features.scaled[rows])[-1]
+        return out
+
+
+class Mlp(NativeLearner):
+    """`alpha` is decoupled weight decay; `max_iter` caps the early-stopping checks."""
+
+    name = "mlp"
+    margins = True
+    cost = 8.0
+
+    def batches(self, job: Job, folds: list[Fold]) -> list[list[Fold]]:
+        return early_stopping_batches(folds) if job.xp is np else [folds]
+
+    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
+        return [_Training(job, folds, params).run() for params in self.complete(grid)]
+
+
+class _Training:
+    """Adam at a constant rate. What is checked and kept is a moving average of the weights,
+    which does the work of a decaying rate without fixing the length of the run in advance."""
+
+    def __init__(self, job: Job, folds: list[Fold], params: Params) -> None:
+        self.job, self.folds, self.params = job, folds, params
+        hidden = np.atleast_1d(params["hidden_layer_sizes"]).tolist()
+        self.shapes = list(
+            itertools.pairwise([job.features.scaled.shape[1], *hidden, job.n_classes])
+        )
+        self.rngs = [job.rng(fold.number) for fold in folds]
+        self.flat = job.index(self._initial())
+        self.gradient = job.xp.zeros_like(self.flat)
+        self.network, self.slopes = self._layers(self.flat), self._layers(self.gradient)
+        self.one_hot = job.xp.eye(job.n_classes, dtype=np.float32)
+        n_train = max(len(fold.train) for fold in folds)
+        self.batch_rows = min(n_train, int(np.clip(n_train // EXTRA.get("div", 64), *BATCH_ROWS)))
+        self.steps = int(np.clip(n_train // self.batch_rows, *STEPS_PER_CHECK))
+
+    def _initial(self) -> np.ndarray:
+        parts = []
+        for inputs, outputs in self.shapes:
+            last = len(parts) == 2 * len(self.shapes) - 2
+            scale = 0.0 if last else (EXTRA.get("init", 1) / inputs) ** 0.5
+            parts.append(scale * np.stack([r.standard_normal(inputs * outputs) for r in self.rngs]))
+            parts.append(np.stack([(not last) * r.uniform(-0.5, 0.5, outputs) for r in self.rngs]))
+        if self.job.features.start is None:
+            for bias, fold in zip(parts[-1], self.folds, strict=True):
+                counts = np.bincount(self.job.labels[fold.train], minlength=len(bias)) + 0.5
+                bias += np.log(counts / counts.max())
+        return np.concatenate([part.ravel() for part in parts]).astype(np.float32)
+
+    def _layers(self, flat: Array) -> Network:
+        """Views into `flat`."""
+        network, used = Network([], []), 0
+        for inputs, outputs in self.shapes:
+            for arrays, height in ((network.weights, inputs), (network.biases, 1)):
+                size = len(self.folds) * height * outputs
+                arrays.append(flat[used : used + size].reshape(-1, height, outputs))
+                used += size
+        return network
+
+    def _models(self, flat: Array) -> list[Model]:
+        layers = self._layers(flat)
+        networks: list[Model] = [
+            Network([w[i].copy() for w in layers.weights], [b[i].copy() for b in layers.biases])
+            for i in range(len(self.folds))
+        ]
+        return networks if self.job.features.start is None else [FromStart(n) for n in networks]
+
+    def _backpropagate(self, rows: Array) -> None:
+        job, xp = self.job, self.job.xp
+        *inputs, logits = self.network.activations(job.features.scaled[rows])
+        if job.features.start is not None:
+            logits += job.features.start[rows]
+        delta = softmax(logits) - self.one_hot[job.y[rows]]
+        delta *= (job.w[rows] / self.batch_rows)[:, :, None]
+        for layer in reversed(range(len(inputs))):
+            xp.matmul(inputs[layer].transpose(0, 2, 1), delta, out=self.slopes.weights[layer])
+            delta.sum(axis=1, keepdims=True, out=self.slopes.biases[layer])
+            if layer:
+                delta = delta @ self.network.weights[layer].transpose(0, 2, 1)
+                delta *= inputs[layer] > 0
+
+    def _draw(self) -> Array:
+        """(steps, folds, batch rows): the training rows until the next check."""
+        count = self.steps * self.batch_rows
+        draws = []
+        for fold, rng in zip(self.folds, self.rngs, strict=True):
+            passes = -(-count // len(fold.train))
+            rows = rng.choice(np.tile(fold.train, passes), count, replace=False)
+            draws.append(rows.reshape(self.steps, -1))
+        return self.job.index(np.stack(draws, axis=1))
+
+    def run(self) -> list[FoldFit]:
+        job, xp = self.job, self.job.xp
+        job.clock.check()
+        rate, optimiser = self.params["learning_rate_init"], Adam(self.flat)
+        checked = [job.index(f.test[:: -(-len(f.test) // MAX_CHECK_ROWS)]) for f in self.folds]
+        held_out = [job.features.take(rows) for rows in checked]
+        every = xp.concatenate(checked)
+        stopping = EarlyStopping(job.y[every], job.w[every], patience=EXTRA.get("patience", 4))
+        average = self.flat.copy()
+        for check in range(self.params["max_iter"]):
+            for step, rows in enumerate(self._draw()):
+                self._backpropagate(rows)
+                optimiser.step(self.gradient, rate)
+                if step % 4 == 3:
+                    self.flat *= 1 - 4 * rate * self.params["alpha"]
+                    seen = (check * self.steps + step + 1) / 4
+                    average += (self.flat - average) * min(1.0, EXTRA.get("avg", 6) / seen)
+            models = self._models(average)
+            logits = [m.predict(part) for m, part in zip(models, held_out, strict=True)]
+            if stopping.improved(xp.concatenate(logits)):
+                best = models
+            if stopping.done or job.clock.hurry:
+                break
+        return [
+            FoldFit(model, model.predict(job.features.take(job.index(fold.test))))
+            for model, fold in zip(best, self.folds, strict=True)
+        ]

@@ -1,0 +1,75 @@
+"""What the native learners have in common: statistics over folds, each row visited once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mc3_gpu._device import Array, row_chunks
+from mc3_gpu._learners.base import Fold, Job, Learner
+from mc3_gpu._learners.parameters import DEFAULTS
+
+
+class NativeLearner(Learner):
+    engine = "native"
+
+    def __init__(self) -> None:
+        self.defaults = DEFAULTS[self.name]
+
+
+def membership(job: Job, folds: list[Fold]) -> np.ndarray:
+    """(folds, n): whether a fold trains on a row."""
+    member = np.zeros((len(folds), len(job.labels)), bool)
+    for line, fold in zip(member, folds, strict=True):
+        line[fold.train] = True
+    return member
+
+
+def one_hot(job: Job, rows: Array | slice) -> Array:
+    return (job.y[rows][:, None] == job.xp.arange(job.n_classes)).astype(np.float32)
+
+
+def fold_sums(
+    job: Job,
+    folds: list[Fold],
+    statistics: Callable[[Array], tuple[Array, ...]],
+    bytes_per_row: int,
+) -> list[list[Array]]:
+    """For each fold, `statistics(rows)` summed over its training rows, in float64."""
+    totals: list[list[Array]] = [[] for _ in folds]
+    for rows, users in _cells(job, folds):
+        index = job.index(rows)
+        cell: list[Array] = []
+        for part in row_chunks(job.xp, len(rows), bytes_per_row, at_least=2048):
+            job.clock.check()
+            _accumulate(cell, statistics(index[part]))
+        for position in users:
+            _accumulate(totals[position], cell)
+    return totals
+
+
+def _accumulate(totals: list[Array], values: list[Array] | tuple[Array, ...]) -> None:
+    if not totals:
+        totals.extend(value.astype(np.float64) for value in values)
+        return
+    for total, value in zip(totals, values, strict=True):
+        total += value
+
+
+def _cells(job: Job, folds: list[Fold]) -> list[tuple[np.ndarray, list[int]]]:
+    """Sets of rows that the same folds train on, with those folds' positions.
+
+    k-fold has k cells. Overlapping random splits have too many, so there each fold is its own.
+    """
+    if len(folds) < 63:
+        signature = np.zeros(len(job.labels), np.int64)
+        for position, fold in enumerate(folds):
+            signature[fold.train] |= 1 << position
+        kinds = [int(kind) for kind in np.unique(signature) if kind]
+        if len(kinds) <= 2 * len(folds):
+            return [
+                (np.flatnonzero(signature == kind), [p for p in range(len(folds)) if kind >> p & 1])
+                for kind in kinds
+            ]
+    return [(fold.train, [position]) for position, fold in enumerate(folds)]

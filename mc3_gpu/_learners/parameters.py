@@ -1,0 +1,64 @@
+"""The built-in learners' default parameters and grids, under scikit-learn's names."""
+
+from __future__ import annotations
+
+from typing import Any
+
+# A fully grown tree's size follows its rows, so a forest's rows are bounded.
+MAX_TREE_ROWS = 100_000
+
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "logistic": {"C": 1.0},
+    "svm": {"C": 1.0},
+    "sgd": {"alpha": 1e-4},
+    "knn": {"n_neighbors": 15, "weights": "uniform"},
+    "naive_bayes": {"var_smoothing": 1e-9},
+    "kde_bayes": {"bandwidth": 1.0},
+    "lda": {"shrinkage": 1e-4},
+    "tree": {"max_depth": None, "min_samples_leaf": 5},
+    "forest": {
+        "n_estimators": 50,
+        "max_depth": None,
+        "max_features": "sqrt",
+        "min_samples_leaf": 1,
+    },
+    "boosting": {
+        "learning_rate": 0.1,
+        "max_iter": 1000,
+        "max_leaf_nodes": 31,
+        "max_depth": None,
+        "min_samples_leaf": 10,
+        "l2_regularization": 1.0,
+        "max_features": 0.5,
+    },
+    "mlp": {
+        "hidden_layer_sizes": (128, 128),
+        "alpha": 0.01,
+        "learning_rate_init": 3e-3,
+        "max_iter": 200,
+    },
+    "kernel": {"gamma": 1.0, "alpha": 0.1, "n_components": 1024},
+}
+
+GRIDS: dict[str, dict[str, list[Any]]] = {
+    "logistic": {"C": [0.01, 0.1, 1.0, 10.0]},
+    "svm": {"C": [0.001, 0.01, 0.1, 1.0]},
+    "sgd": {"alpha": [1e-4, 1e-3, 1e-2]},
+    "knn": {"n_neighbors": [5, 15, 30, 60]},
+    "naive_bayes": {"var_smoothing": [1e-9, 1e-3, 1e-1]},
+    "kde_bayes": {"bandwidth": [0.5, 1.0, 2.0]},
+    "lda": {"shrinkage": [1e-4, 1e-2, 0.2]},
+    "tree": {"min_samples_leaf": [5, 40]},
+    "kernel": {"gamma": [0.3, 1.0, 3.0], "alpha": [0.01, 0.1, 1.0]},
+}
+
+# Above level 1 the meta-features carry most of the signal, so small, smooth models do best.
+UPPER_GRIDS: dict[str, dict[str, list[Any]]] = {
+    "logistic": {"C": [0.01, 0.1]},
+    "knn": {"n_neighbors": [30, 60]},
+}
+
+
+def built_in_grid(name: str, level: int) -> dict[str, list[Any]]:
+    grid = GRIDS.get(name, {})
+    return grid if level == 1 else UPPER_GRIDS.get(name, grid)
