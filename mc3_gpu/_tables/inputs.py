@@ -69,8 +69,6 @@ def _converted(X: Any) -> Table:
         raise TypeError("X is a Polars LazyFrame. Pass X.collect().")
     if comes_from(X, "polars") or comes_from(X, "pyarrow"):
         return X.to_pandas()
-    if comes_from(X, "dask"):
-        return _converted(X.compute())
     if isinstance(X, Mapping):
         return pd.DataFrame(X)
     if isinstance(X, list | tuple):

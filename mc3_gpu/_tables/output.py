@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
+import codecs
 import csv
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TextIO
 
 import pandas as pd
 
+from mc3_gpu._atomic import replacing
 from mc3_gpu._tables.layout import is_number
 
 # A sign with no letter or digit after it, such as the class "+", runs nothing.
@@ -48,8 +48,8 @@ def write_csv(path: Path, chunks: Iterable[pd.DataFrame], escape: bool = True) -
         return f"'{text}"
 
     n_rows = 0
-    with _replacing(path) as stream:
-        writer = csv.writer(stream, lineterminator="\n")
+    with path.open("wb") if _is_stream(path) else replacing(path) as stream:
+        writer = csv.writer(codecs.getwriter("utf-8")(stream), lineterminator="\n")
         for index, chunk in enumerate(chunks):
             if index == 0:
                 writer.writerow(map(safe, chunk.columns))
@@ -73,19 +73,3 @@ def _cells(column: pd.Series, safe: Callable[[str], str]) -> Iterable[str]:
 def _is_stream(path: Path) -> bool:
     """Whether `path` is something like /dev/stdout, which cannot be replaced."""
     return path.exists() and not path.is_file()
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[TextIO]:
-    if _is_stream(path):
-        with path.open("w", encoding="utf-8", newline="") as stream:
-            yield stream
-        return
-    target = path.resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
-    try:
-        with draft.open("w", encoding="utf-8", newline="") as stream:
-            yield stream
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
