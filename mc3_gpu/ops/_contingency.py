@@ -21,7 +21,7 @@ MAX_ROWS_PER_BLOCK = 1 << 30  # A block counts in 32 bits.
 
 def contingency_tables(labels: Array, n_classes: int) -> Array:
     """int64 counts (M(M-1)/2, l, l); the pair's first labelling indexes the rows."""
-    xp = array_namespace(labels)
+    xp, n_classes = array_namespace(labels), int(n_classes)
     n_pairs = _pair_count(labels)
     if xp is not np:
         labels = xp.ascontiguousarray(labels, dtype=np.int32)
@@ -29,13 +29,13 @@ def contingency_tables(labels: Array, n_classes: int) -> Array:
     tables = np.empty((n_pairs, n_classes, n_classes), dtype=np.int64)
     pairs = itertools.combinations(_columns(labels, n_classes), 2)
     for table, (first, second) in zip(tables, pairs, strict=True):
-        table.flat = np.bincount(first * n_classes + second, minlength=table.size)
+        table.ravel()[:] = np.bincount(first * n_classes + second, minlength=table.size)
     return tables
 
 
 def pair_scores(labels: Array, n_classes: int) -> tuple[Array, Array]:
     """NMI and the share of equal labels, each a symmetric float64 (M, M) with a unit diagonal."""
-    xp = array_namespace(labels)
+    xp, n_classes = array_namespace(labels), int(n_classes)
     if xp is np or n_classes > MAX_TABLE_CLASSES:
         return _scores_with_arrays(labels, n_classes)
     return _scores_with_kernel(xp.ascontiguousarray(labels, dtype=np.int32), n_classes)

@@ -37,7 +37,9 @@ def fwlc_solve(
     problem = Problem.build(proba, features, y, weight, true_class_only)
     direct = proba.shape[1] * features.shape[1] <= MAX_DIRECT_UNKNOWNS
     solve = solve_directly if direct else solve_iteratively
-    return [v.astype(problem.dtype) for v in solve(problem, ridges)] if len(ridges) else []
+    with np.errstate(over="ignore", invalid="ignore"):  # The solvers check, and raise.
+        solutions = solve(problem, ridges) if len(ridges) else []
+    return [v.astype(problem.dtype) for v in solutions]
 
 
 def fwlc_scores(proba: Array, features: Array, v: Array) -> Array:

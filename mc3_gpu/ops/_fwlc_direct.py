@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import scipy.linalg
 
 from mc3_gpu._device import Array, array_namespace
-from mc3_gpu.ops._fwlc_problem import Problem
+from mc3_gpu.ops._fwlc_problem import Problem, no_solution_error
 
 MAX_ATTEMPTS = 8
 FLOOR_GROWTH = 30
@@ -29,36 +28,42 @@ def solve_directly(problem: Problem, ridges: Sequence[float]) -> list[Array]:
     right = problem.right_side().ravel() * scale
     target_norm = problem.weight.sum(dtype=np.float64)
 
-    # Independent errors of size eps have a spectral norm near 2 eps sqrt(trace).
-    floor = 2 * float(np.finfo(problem.dtype).eps) * math.sqrt(len(gram))
     solutions = []
     for ridge in ridges:
         for attempt in range(MAX_ATTEMPTS):
-            penalty = xp.maximum(ridge * scale**2, floor * FLOOR_GROWTH**attempt)
-            solution = _solve(gram, penalty, right)
+            penalty = xp.maximum(ridge * scale**2, problem.ridge_floor * FLOOR_GROWTH**attempt)
+            solve = _solver(gram, penalty)
+            solution = solve(right)
             if _is_sound(gram, penalty, right, solution, target_norm):
                 break
         else:
-            raise ValueError(
-                "FWLC's normal equations have no finite solution. Check the probabilities and "
-                "features for NaN, infinities or huge values, and standardise the features."
+            raise no_solution_error()
+        if problem.dtype == np.float32:
+            # One Newton step on the gradient from the rows removes most of the Gram matrix's
+            # rounding. A large step would be rounding itself, in a collinear direction.
+            v = (solution * scale).reshape(1, *problem.shape)
+            gradient = problem.normal_product(v, minus_target=True).ravel() * scale
+            step = solve(gradient + penalty * solution)
+            solution = xp.where(
+                step @ step < 0.25 * (solution @ solution), solution - step, solution
             )
         solutions.append((solution * scale).reshape(problem.shape))
+        del solve  # Its factor is as large as the Gram matrix.
     return solutions
 
 
-def _solve(gram: Array, penalty: Array, right: Array) -> Array:
-    """May return rubbish, as CuPy's solvers do when they fail."""
+def _solver(gram: Array, penalty: Array) -> Callable[[Array], Array]:
+    """Solves (gram + diag(penalty)) x = b. It may return rubbish, as CuPy's solvers do."""
     xp = array_namespace(gram)
     system = gram.copy()
     system.reshape(-1)[:: len(system) + 1] += penalty
     if xp is not np:
-        return xp.linalg.solve(system, right)
+        return lambda right: xp.linalg.solve(system, right)
     try:
         factor = scipy.linalg.cho_factor(system.T, lower=True, overwrite_a=True, check_finite=False)
     except np.linalg.LinAlgError:
-        return np.full_like(right, np.nan)
-    return scipy.linalg.cho_solve(factor, right, check_finite=False)
+        return lambda right: np.full_like(right, np.nan)
+    return lambda right: scipy.linalg.cho_solve(factor, right, check_finite=False)
 
 
 def _is_sound(

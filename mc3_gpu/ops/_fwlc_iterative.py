@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from mc3_gpu._device import Array
-from mc3_gpu.ops._fwlc_problem import Problem
+from mc3_gpu.ops._fwlc_problem import Problem, no_solution_error
 
 MAX_ITERATIONS = 500
 CHECK_EVERY = 5  # Each look at the residual makes the host wait for the device.
@@ -53,10 +53,7 @@ def solve_iteratively(problem: Problem, ridges: Sequence[float]) -> list[Array]:
 
 def _report(relative_residual: float) -> None:
     if not math.isfinite(relative_residual):
-        raise ValueError(
-            "FWLC's normal equations have no finite solution. Check the probabilities and "
-            "features for NaN, infinities or huge values, and standardise the features."
-        )
+        raise no_solution_error()
     if relative_residual > USABLE_TOLERANCE:
         warnings.warn(
             f"FWLC stopped at a relative residual of {relative_residual:.1e}. Raise the ridge.",
@@ -90,13 +87,14 @@ class _Kronecker:
             moments += features.T @ features if correlated else (features * features).sum(axis=0)
         overlaps /= xp.maximum(problem.weight.sum(dtype=np.float64), 1e-300)
         if not bool(xp.isfinite(overlaps.sum() + moments.sum())):
-            _report(math.nan)
+            raise no_solution_error()
 
         # The direct solver's floor, with the product's diagonal standing in for the true one.
         overlap_mean = overlaps.diagonal().mean()
         squares = moments.diagonal() if correlated else moments
-        floor = 2 * float(np.finfo(problem.dtype).eps) * math.sqrt(n_learners * n_features)
-        floors = floor * xp.where(squares * overlap_mean > 0, squares * overlap_mean, 1.0)
+        floors = problem.ridge_floor * xp.where(
+            squares * overlap_mean > 0, squares * overlap_mean, 1.0
+        )
         self.penalty = xp.stack([xp.maximum(floors, ridge) for ridge in ridges])[:, None, :]
 
         learner_values, self._learner_basis = xp.linalg.eigh(overlaps)

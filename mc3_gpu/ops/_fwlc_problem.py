@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -53,6 +54,14 @@ class Problem:
     def shape(self) -> tuple[int, int]:
         """(M, F), the shape of v."""
         return self.proba.shape[1], self.features.shape[1]
+
+    @property
+    def ridge_floor(self) -> float:
+        """The least ridge for a Gram matrix scaled to a unit diagonal, whose trace is M F.
+
+        Independent rounding errors of size eps have a spectral norm near 2 eps sqrt(trace).
+        """
+        return 2 * float(np.finfo(self.dtype).eps) * math.sqrt(math.prod(self.shape))
 
     def chunks(self, values_per_row: int) -> Iterator[slice]:
         row_bytes = values_per_row * self.dtype.itemsize
@@ -129,11 +138,18 @@ class Problem:
         total = xp.zeros((n_pairs * n_features, n_features))
         for rows in self.chunks(n_pairs * n_features):
             features = self.features[rows]
-            total += expand(self.proba[rows], features, self.weight[rows]).T @ features
+            total += _expand(self.proba[rows], features, self.weight[rows]).T @ features
         return total.reshape(n_pairs, n_features, n_features)
 
 
-def expand(proba: Array, features: Array, weight: Array) -> Array:
+def no_solution_error() -> ValueError:
+    return ValueError(
+        "FWLC's normal equations have no finite solution. Check the probabilities and features "
+        "for NaN, infinities or huge values, and standardise the features."
+    )
+
+
+def _expand(proba: Array, features: Array, weight: Array) -> Array:
     """weight_s (p_is . p_js) f_s for all pairs i <= j, as (n, P F), from contiguous GPU arrays."""
     n_rows, n_learners, n_classes = proba.shape
     n_pairs = n_learners * (n_learners + 1) // 2

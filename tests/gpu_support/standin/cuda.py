@@ -131,6 +131,7 @@ def cuda_module():
     contents = {
         "Device": Device,
         "Event": Event,
+        "MemoryPool": MemoryPool,
         "Stream": Stream,
         "get_current_stream": lambda: Stream.null,
         "get_elapsed_time": lambda start, end: 1000 * (end.seconds - start.seconds),
