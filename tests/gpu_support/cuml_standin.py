@@ -4,6 +4,7 @@ It has only the estimators and keywords that the project needs (see `cuml_estima
 """
 
 import contextlib
+import importlib.machinery
 import sys
 import threading
 import types
@@ -93,6 +94,7 @@ class _Library:
             return contents[attribute]
 
         module = types.ModuleType(name)
+        module.__spec__ = importlib.machinery.ModuleSpec(name, None)
         module.__getattr__ = lookup
         return module
 

@@ -10,7 +10,7 @@ import numpy as np
 from mc3_gpu._device import Array
 from mc3_gpu._learners.adapter import LibraryLearner
 from mc3_gpu._learners.base import Fold, FoldFit, Job, Model, Params
-from mc3_gpu._learners.cuml_engine.library import cupy_output
+from mc3_gpu._learners.cuml_engine.library import using_cuml
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.parameters import DEFAULTS
 
@@ -24,7 +24,7 @@ class CumlLearner(LibraryLearner):
         self.defaults = DEFAULTS[self.name]
 
     def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
-        with cupy_output():
+        with using_cuml():
             return super().fit(job, folds, [python_scalars(point) for point in grid])
 
 

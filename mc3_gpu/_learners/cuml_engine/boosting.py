@@ -18,7 +18,7 @@ from mc3_gpu._learners.base import (
     Params,
     early_stopping_batches,
 )
-from mc3_gpu._learners.cuml_engine.library import Absent
+from mc3_gpu._learners.cuml_engine.library import Absent, make_room
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import FromStart, both_classes
 from mc3_gpu._learners.parameters import DEFAULTS
@@ -64,6 +64,7 @@ class Boosting(Learner):
     name = "boosting"
     engine = "xgboost"
     margins = True
+    view = "raw"
     cost = 10.0
     defaults = DEFAULTS["boosting"]
 
@@ -71,6 +72,7 @@ class Boosting(Learner):
         return early_stopping_batches(folds)
 
     def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
+        make_room()
         binned = [_binned(job, fold) for fold in folds]
         return [_boost(job, folds, binned, params) for params in self.complete(grid)]
 
@@ -145,13 +147,17 @@ def _binned(job: Job, fold: Fold) -> Any:
 
     rows = job.index(fold.train)
     X = job.features.raw[rows]
-    kinds = ["c" if count > 2 else "q" for count in job.features.table_categories]
+    kinds = ["q"] * X.shape[1]
+    for column, count in enumerate(job.features.table_categories):
+        # A column with no value in this fold has no categories to split on.
+        if count > 2 and not bool(job.xp.isnan(X[:, column]).all()):
+            kinds[column] = "c"
     return xgboost.QuantileDMatrix(
         X,
         label=job.y[rows].astype(np.float32),
         weight=None if job.weights is None else job.w[rows],
         base_margin=_start(job, rows),
-        feature_types=kinds + ["q"] * (X.shape[1] - len(kinds)),
+        feature_types=kinds,
         enable_categorical=True,
         max_bin=_max_bin(job),
     )

@@ -9,7 +9,7 @@ import numpy as np
 from mc3_gpu._device import Array, namespace, to_device
 from mc3_gpu._learners.base import Job, Model, Params
 from mc3_gpu._learners.cuml_engine.base import CumlLearner
-from mc3_gpu._learners.cuml_engine.library import cuml_class, cuml_version, cupy_output
+from mc3_gpu._learners.cuml_engine.library import cuml_class, cuml_version, using_cuml
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import library_output
 from mc3_gpu._learners.parameters import MAX_TREE_ROWS
@@ -25,7 +25,7 @@ SHARED_BYTES = 47 * 1024
 class CumlTrees(LiveTrees):
     def predict(self, features: Features) -> Array:
         X = to_device(getattr(features, self.view), namespace("cuda"))
-        with cupy_output():
+        with using_cuml():
             return to_device(library_output(self.fitted, X, self.margins), features.xp)
 
     def as_treelite(self) -> Any:

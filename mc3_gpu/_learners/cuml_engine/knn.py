@@ -6,7 +6,7 @@ import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, row_chunks
 from mc3_gpu._learners.base import Fold, FoldFit, Job, Learner, Params, subsample
-from mc3_gpu._learners.cuml_engine.library import cuml_class, cupy_output
+from mc3_gpu._learners.cuml_engine.library import cuml_class, using_cuml
 from mc3_gpu._learners.neighbours import MAX_REFERENCE_ROWS, Neighbours
 from mc3_gpu._learners.parameters import DEFAULTS
 
@@ -17,6 +17,7 @@ class Knn(Learner):
     name = "knn"
     engine = "cuml"
     cost = 2.0
+    free_grid = True
     defaults = DEFAULTS["knn"]
 
     def batches(self, job: Job, folds: list[Fold]) -> list[list[Fold]]:
@@ -42,7 +43,7 @@ class Knn(Learner):
 def search(queries: Array, references: Array, k: int) -> tuple[Array, Array]:
     """Euclidean distances and positions of each query's `k` nearest references, nearest first."""
     xp = array_namespace(queries)
-    with cupy_output():
+    with using_cuml():
         # "auto" would take a ball cover for two or three columns, which limits k.
         index = cuml_class("neighbors", "NearestNeighbors")(n_neighbors=int(k), algorithm="brute")
         index.fit(references)

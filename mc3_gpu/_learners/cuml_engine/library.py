@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import importlib
+import importlib.util
+import sys
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -19,21 +21,45 @@ class Absent(str):
     """A problem that is no fault: the library is not installed, or not made for this machine."""
 
 
+def _cuml() -> Any:
+    """cuML's import gives CuPy an allocator with no pool, for the whole process. That is undone:
+    every array operation, the user's too, would then allocate from the driver and wait for it.
+    """
+    if "cuml" in sys.modules:
+        return importlib.import_module("cuml")
+    cuda = namespace("cuda").cuda
+    allocator = cuda.get_allocator()
+    try:
+        return importlib.import_module("cuml")
+    finally:
+        cuda.set_allocator(allocator)
+
+
 def cuml_class(module: str, name: str) -> Any:
+    _cuml()
     return getattr(importlib.import_module(f"cuml.{module}"), name)
 
 
 def cuml_version() -> tuple[int, int]:
-    year, month = importlib.import_module("cuml").__version__.split(".")[:2]
+    year, month = _cuml().__version__.split(".")[:2]
     return int(year), int(month)
 
 
-def cupy_output() -> AbstractContextManager[Any]:
+def make_room() -> None:
+    """cuML and XGBoost cannot use the memory that CuPy's pool keeps for later."""
+    xp = namespace("cuda")
+    pool = xp.get_default_memory_pool()
+    if pool.free_bytes() > xp.cuda.runtime.memGetInfo()[0]:
+        pool.free_all_blocks()
+
+
+def using_cuml() -> AbstractContextManager[Any]:
     """Inside, results and fitted attributes are CuPy arrays.
 
     An estimator's own `output_type` is not enough: the user's global setting overrides it.
     """
-    return importlib.import_module("cuml").using_output_type("cupy")
+    make_room()
+    return _cuml().using_output_type("cupy")
 
 
 @functools.cache
@@ -43,10 +69,11 @@ def cuml_problem() -> str | None:
         return problem
     xp = namespace("cuda")
     try:
-        # Before the import, which replaces CuPy's allocator for the whole process.
         capability = int(xp.cuda.Device().compute_capability)
         if capability < OLDEST_CAPABILITY:
             return Absent(f"cuML needs compute capability 7.0, and this GPU has {capability / 10}")
+        if importlib.util.find_spec("cuml") is None:
+            return Absent("cuML is not installed")
         year, month = cuml_version()
         if (year, month) < OLDEST_VERSION:
             return Absent(f"cuML {year}.{month:02} is older than 26.02")
@@ -54,8 +81,6 @@ def cuml_problem() -> str | None:
         points = np.random.default_rng(0).normal(size=(64, 4)) + 20 * sides[:, None]
         labels = kmeans_labels(xp.asarray(points), 2, seed=0).get()
     except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and error.name == "cuml":
-            return Absent("cuML is not installed")
         return f"cuML does not start ({type(error).__name__}: {error})"
     if not np.array_equal(labels != labels[0], sides):
         return "cuML clustered a test table wrongly"
@@ -65,7 +90,7 @@ def cuml_problem() -> str | None:
 def kmeans_labels(X: Array, n_clusters: int, seed: int) -> Array:
     """One k-means run on a finite device array; int32 labels on the device."""
     xp = array_namespace(X)
-    with cupy_output():
+    with using_cuml():
         kmeans = cuml_class("cluster", "KMeans")(
             n_clusters=min(int(n_clusters), len(X)), n_init=1, max_iter=100, random_state=int(seed)
         )

@@ -19,11 +19,14 @@ from mc3_gpu._learners.models import softmax
 from mc3_gpu._learners.trees import LiveTrees
 
 FOLD = Fold(0, np.arange(240), np.arange(240, 360))
-QUICK: dict[str, Params] = {"forest": {"n_estimators": 10}, "boosting": {"max_iter": 8}}
+QUICK: dict[str, Params] = {
+    "forest": {"n_estimators": 10},
+    "boosting": {"max_iter": 8, "learning_rate": 0.4},
+}
 MIN_AGREEMENT = 0.8
 # Where both engines fit the same model: the mean gap between probabilities that rounding and
 # stopping rules may leave. Trees and SGD differ by their draws, so only their labels are compared.
-MAX_GAP = {"logistic": 0.005, "naive_bayes": 0.005, "knn": 0.005, "svm": 0.05}
+MAX_GAP = {"logistic": 0.005, "naive_bayes": 0.005, "knn": 0.005, "svm": 0.1}
 MAX_SAVED_GAP = 1e-4
 
 

@@ -4,13 +4,14 @@ import logging
 import pickle
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from mc3_gpu._learners import cuml_engine
 from mc3_gpu._learners.catalogue import resolve_learner
-from mc3_gpu._learners.cuml_engine import Absent, cuml_problem, find, kmeans_labels
+from mc3_gpu._learners.cuml_engine import Absent, cuml_problem, find, kmeans_labels, library
 from tests.gpu_support import cuml_estimators, cuml_standin
 from tests.learners.cuml.jobs import CUML_NAMES, first_fit, job_of, table
 
@@ -101,6 +102,29 @@ def test_an_old_cuml_is_refused(standin):
 def test_a_cuml_that_imports_but_cannot_fit_is_a_fault(cuml_standin, monkeypatch):
     monkeypatch.setattr(cuml_estimators.KMeans, "fit", lambda self, X: _crash(self))
     assert "no kernel image" in cuml_problem() and not isinstance(cuml_problem(), Absent)
+
+
+def test_importing_cuml_leaves_cupys_allocator_alone(standin, monkeypatch, tmp_path):
+    (tmp_path / "cuml.py").write_text(
+        "import cupy\ncupy.cuda.set_allocator('rmm')\n__version__ = '26.10.00'"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    allocators = ["pool"]
+    monkeypatch.setattr(standin.cuda, "get_allocator", lambda: allocators[-1], raising=False)
+    monkeypatch.setattr(standin.cuda, "set_allocator", allocators.append, raising=False)
+    monkeypatch.delitem(sys.modules, "cuml")
+    assert library.cuml_version() == (26, 10)
+    assert allocators == ["pool", "rmm", "pool"]
+
+
+@pytest.mark.parametrize(("pooled", "released"), [(1 << 20, False), (1 << 40, True)])
+def test_a_large_idle_pool_is_released_for_cuml(
+    standin, cuml_standin, monkeypatch, pooled, released
+):
+    pool = mock.Mock(free_bytes=lambda: pooled)
+    monkeypatch.setattr(standin, "get_default_memory_pool", lambda: pool)
+    first_fit(cuml_engine.Logistic(), job_of(standin, *table()))
+    assert pool.free_all_blocks.called == released
 
 
 def test_kmeans_labels(cupy, cuml):
