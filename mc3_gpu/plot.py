@@ -54,7 +54,8 @@ def gains(clf: Any, *, metric: str = "accuracy", ax: Axes | None = None) -> Axes
     ax.plot(last, rows, "o", color="C0", label="last level")
     ax.set_yticks(rows, [f"{name} ({gain:+.3f})" for name, gain in (last - first).items()])
     ax.set(xlabel=f"Out-of-fold {_METRICS[metric]}", title="Change from first level to last")
-    ax.legend(frameon=False)
+    ax.set_ylim(-0.5, len(rows) + 0.5)  # a row of room for the legend
+    ax.legend(loc="upper center", ncols=2)
     return ax
 
 
@@ -76,12 +77,13 @@ def agreement(clf: Any, X: Any = None, *, level: int | None = None, ax: Axes | N
     shares = np.array([(votes == row).mean(axis=1) for row in votes])
 
     ax = _axes(ax)
-    image = ax.imshow(shares, cmap="Blues", vmin=min(shares.min(), 0.99), vmax=1)
+    floor = min(shares.min(), 0.99)
+    image = ax.imshow(shares, cmap="Blues", vmin=floor, vmax=1)
     if len(names) > _MAX_ANNOTATED_LEARNERS:
         ax.figure.colorbar(image, ax=ax)
     else:
         for (row, column), share in np.ndenumerate(shares):
-            colour = "white" if image.norm(share) > 0.6 else "black"
+            colour = "white" if share > floor + 0.6 * (1 - floor) else "black"
             ax.text(column, row, f"{share:.2f}", ha="center", va="center", color=colour, size=8)
     ax.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
     ax.set_yticks(range(len(names)), names)
@@ -90,10 +92,11 @@ def agreement(clf: Any, X: Any = None, *, level: int | None = None, ax: Axes | N
 
 
 def calibration(clf: Any, y: Any, *, X: Any = None, bins: int = 10, ax: Axes | None = None) -> Axes:
-    """Predicted probability against observed frequency, in `bins` groups of equal size.
+    """Predicted probability against observed frequency, in `bins` ranges of equal width.
 
     `y` holds the labels of `X`, or without `X` those of the training rows, which are then judged
     out of fold. Two classes show the probability of the second; more show that of the predicted.
+    A point's area grows with its number of rows.
     """
     check_is_fitted(clf)
     if bins < 1:
@@ -107,13 +110,14 @@ def calibration(clf: Any, y: Any, *, X: Any = None, bins: int = 10, ax: Axes | N
     else:
         predicted, hits = proba.max(axis=1), proba.argmax(axis=1) == codes
         subject = "the predicted class"
-    # Equal probabilities share a group, so the order of the rows cannot bend the curve.
-    group = np.searchsorted(np.quantile(predicted, np.arange(1, bins) / bins), predicted)
-    points = pd.DataFrame({"predicted": predicted, "observed": hits}).groupby(group).mean()
+    ranges = np.searchsorted(np.arange(1, bins) / bins, predicted)
+    groups = pd.DataFrame({"predicted": predicted, "observed": hits}).groupby(ranges)
+    points, rows = groups.mean(), groups.size()
 
     ax = _axes(ax)
     ax.plot([0, 1], [0, 1], ":", color="0.5", label="perfect calibration")
-    ax.plot(points["predicted"], points["observed"], "o-", color="C0", label="this model")
+    ax.plot(points["predicted"], points["observed"], color="C0", label="this model")
+    ax.scatter(points["predicted"], points["observed"], 10 + 200 * rows / rows.max(), color="C0")
     ax.set(xlabel=f"Probability of {subject}", ylabel="Observed frequency")
     ax.set_title("Calibration" + (", out of fold" if X is None else ""))
     ax.legend(frameon=False)
