@@ -1,0 +1,147 @@
+"""A scikit-learn clusterer that makes its own base clusterings."""
+
+from __future__ import annotations
+
+import math
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import validate_data
+
+from mc3_gpu._device import Array, namespace, resolve_device, to_host
+from mc3_gpu._tables import TableEncoder, as_table, on_device
+from mc3_gpu._tables.scaling import Scaler
+from mc3_gpu.cluster._consensus import check_settings, combine
+from mc3_gpu.cluster._kmeans import base_clustering
+from mc3_gpu.cluster._members import read_members
+from mc3_gpu.cluster._weights import row_reliability
+
+# The square root of the rows, which the paper uses, would make k-means cost n^1.5.
+MAX_MEMBER_CLUSTERS = 150
+
+
+class LocallyWeightedClustering(ClusterMixin, BaseEstimator):
+    """The locally weighted consensus of k-means runs with random numbers of clusters.
+
+    `X` may be any table that the classifiers take, with categories and gaps.
+
+    Parameters
+    ----------
+    n_clusters : int
+    method : {"lwgp", "lwea", "eac"}
+        As in `consensus_labels`. The default is the one that takes any number of rows.
+    n_members : int
+        The number of k-means runs.
+    member_clusters : (int, int) or None
+        The range, both ends included, that each run draws its number of clusters from. None is
+        from `n_clusters` to the square root of the rows (at most 150), or to 2 * `n_clusters`
+        if that is more.
+    theta, max_memory_gib : float
+        As in `consensus_labels`.
+    standardize : bool
+        Whether numeric columns are brought to one scale, with long tails compressed. Pass False
+        if they already share a unit, as pixels or embeddings do.
+    device : {"auto", "cpu", "cuda"}
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    labels_ : ndarray of shape (n_rows,)
+        Clusters numbered from the largest down.
+    reliability_ : ndarray of shape (n_rows,)
+        The share of each row's base clusters that lies inside its final cluster, weighted by
+        their ECI: 1 deep inside a cluster, lower at a disputed border.
+    members_ : ndarray of shape (n_rows, n_members)
+        The base clusterings, for `consensus_labels` to combine in other ways.
+    device_ : str
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        method: str = "lwgp",
+        n_members: int = 20,
+        member_clusters: tuple[int, int] | None = None,
+        theta: float = 0.4,
+        standardize: bool = True,
+        max_memory_gib: float = 4.0,
+        device: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.method = method
+        self.n_members = n_members
+        self.member_clusters = member_clusters
+        self.theta = theta
+        self.standardize = standardize
+        self.max_memory_gib = max_memory_gib
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> LocallyWeightedClustering:
+        """Cluster the rows of `X`. `y` is ignored."""
+        check_settings(self.n_clusters, self.method, self.theta, self.max_memory_gib)
+        rng = check_random_state(self.random_state)
+        table = as_table(X)
+        validate_data(self, table, skip_check_array=True)
+        sizes = self._member_sizes(table.shape[0], rng)
+        device = resolve_device(
+            self.device, cells=math.prod(table.shape), input_on_device=on_device(table)
+        )
+        xp = namespace(device)
+        points = self._points(table, xp)
+        runs = xp.stack([base_clustering(points, k, rng.randint(2**31 - 1)) for k in sizes], axis=1)
+        members = read_members(runs, device)
+        self.labels_, eci = combine(
+            members, self.n_clusters, self.method, self.theta, self.max_memory_gib, rng
+        )
+        self.reliability_ = row_reliability(members, eci, self.labels_)
+        self.members_ = to_host(runs)
+        self.device_ = device
+        return self
+
+    def _member_sizes(self, n_rows: int, rng: np.random.RandomState) -> list[int]:
+        if not isinstance(self.n_members, Integral) or self.n_members < 1:
+            raise ValueError(f"n_members={self.n_members!r} is not a whole number of at least 1.")
+        if n_rows < self.n_clusters:
+            raise ValueError(
+                f"X has n_samples={n_rows}, fewer than n_clusters={self.n_clusters}. "
+                "Lower n_clusters."
+            )
+        bounds = self.member_clusters
+        if bounds is None:
+            high = max(2 * self.n_clusters, min(math.isqrt(n_rows), MAX_MEMBER_CLUSTERS))
+            bounds = (max(2, self.n_clusters), high)
+        if not (
+            np.shape(bounds) == (2,)
+            and all(isinstance(bound, Integral) for bound in bounds)
+            and 1 <= bounds[0] <= bounds[1]
+        ):
+            raise ValueError(
+                f"member_clusters={bounds!r} is not a range. Pass (lowest, highest), as in (2, 50)."
+            )
+        return np.minimum(rng.randint(bounds[0], bounds[1] + 1, self.n_members), n_rows).tolist()
+
+    def _points(self, table: Any, xp: Any) -> Array:
+        encoder = TableEncoder.fit(table)
+        if not encoder.categories:
+            raise ValueError(
+                f"No column of X tells its rows apart (n_samples={table.shape[0]}): each is "
+                "constant, empty or an identifier. Pass columns that vary."
+            )
+        raw = encoder.transform(table, xp)
+        scaler = Scaler.fit(raw, encoder.categories)
+        points = scaler.transform(raw)
+        if not self.standardize:
+            centred = raw[:, scaler.numeric] - scaler.median.astype(np.float32)
+            points[:, : len(scaler.numeric)] = xp.where(xp.isnan(centred), 0, centred)
+        return points
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags
