@@ -1,0 +1,213 @@
+"""Bagging on ever fewer rows, dropping those that the ensemble is surest about."""
+
+from __future__ import annotations
+
+import logging
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import effective_n_jobs
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.ensemble import BaggingClassifier
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from mc3_gpu._device import Array, gpu_problem, namespace, to_device, to_host
+from mc3_gpu._learners.base import Fold, Job, Learner, Params
+from mc3_gpu._learners.catalogue import resolve_learner
+from mc3_gpu._learners.features import Features
+from mc3_gpu._learners.sklearn_engine import UserLearner
+from mc3_gpu._learners.trees import LiveTrees
+from mc3_gpu._tables import TableEncoder, as_table, decode_labels, encode_labels, on_device
+from mc3_gpu._tables.scaling import Scaler
+from mc3_gpu.margin._measures import margins
+from mc3_gpu.margin._rows import (
+    check_count,
+    check_fraction,
+    check_informative,
+    device_for,
+    fit_folds,
+    hold_out,
+    removable,
+    tree_features,
+)
+
+logger = logging.getLogger("mc3_gpu")
+
+CHOICES = {"margin": ("unsupervised", "supervised"), "criterion": ("accuracy", "hardest_class")}
+# Scores are noisy, so the search ends only after this many poor rounds in a row.
+PATIENCE = 3
+
+
+class MarginBaggingClassifier(ClassifierMixin, BaseEstimator):
+    """Bagging that drops its highest-margin, most redundant training rows round by round.
+
+    Each round fits a new ensemble on the remaining rows. The last round whose score is within
+    `tol` of the best is kept. No class is cut below five rows.
+
+    Parameters
+    ----------
+    estimator : classifier or None
+        What to bag. None is fully grown trees, by cuML on a GPU. Any other runs on the CPU and
+        sees standardised, one-hot columns.
+    n_estimators : int
+    margin : {"unsupervised", "supervised"}
+        Which margin orders the rows; see `ensemble_margin`.
+    criterion : {"accuracy", "hardest_class"}
+        A round's score: overall accuracy, or the lowest accuracy of any class.
+    drop_fraction : float
+        The share of the original training rows that each round drops.
+    max_rounds : int
+        The most dropping rounds. With 0 this is plain bagging.
+    tol : float
+        How much score may be given up for fewer rows.
+    validation_fraction : float or None
+        The share of rows that score the rounds and are never trained on. None scores on all
+        training rows, the dropped ones included.
+    device : {"auto", "cpu", "cuda"}
+    n_jobs : int or None
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    kept_rows_ : ndarray
+        The positions of the rows that the final ensemble learnt from.
+    history_ : DataFrame
+        For each round: `round`, `n_rows`, `accuracy`, `hardest_class`, and `score`, which
+        repeats the one that `criterion` names. Round 0 is plain bagging.
+    best_round_ : int
+    classes_ : ndarray
+    device_ : str
+    """
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        n_estimators: int = 50,
+        margin: str = "unsupervised",
+        criterion: str = "accuracy",
+        drop_fraction: float = 0.05,
+        max_rounds: int = 15,
+        tol: float = 0.001,
+        validation_fraction: float | None = None,
+        device: str = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.n_estimators = n_estimators
+        self.margin = margin
+        self.criterion = criterion
+        self.drop_fraction = drop_fraction
+        self.max_rounds = max_rounds
+        self.tol = tol
+        self.validation_fraction = validation_fraction
+        self.device = device
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> MarginBaggingClassifier:
+        self._check_parameters()
+        rng = check_random_state(self.random_state)
+        table = as_table(X)
+        validate_data(self, table, skip_check_array=True)
+        self.classes_, codes = encode_labels(y, table.shape[0])
+        device = device_for(table, self.device)
+        self.device_ = device if self.estimator is None else "cpu"
+        self._encoder = TableEncoder.fit(table)
+        categories = self._encoder.categories
+        check_informative(categories)
+        raw = self._encoder.transform(table, namespace(self.device_))
+        self._scaler = None if self.estimator is None else Scaler.fit(raw, categories)
+        self._n_voters = self.n_estimators
+        seed, threads = rng.randint(2**31 - 1), effective_n_jobs(self.n_jobs)
+        job = Job(self._features(raw), codes, len(self.classes_), seed=seed, threads=threads)
+        self._run_rounds(job, rng)
+        return self
+
+    def predict_proba(self, X: Any) -> Array:
+        """Each class's share of the vote; a CuPy array if `X` is on a GPU."""
+        check_is_fitted(self, "history_")
+        xp = namespace("cuda" if self.device_ == "cuda" and gpu_problem() is None else "cpu")
+        raw = self._encoder.transform(X, xp, type(self).__name__)
+        votes = self._model.predict(self._features(raw)).astype(np.float64)
+        proba = votes / votes.sum(axis=1, keepdims=True)
+        return to_device(proba, namespace("cuda" if on_device(X) else "cpu"))
+
+    def predict(self, X: Any) -> Array:
+        winners = self.predict_proba(X).argmax(axis=1)
+        return decode_labels(self.classes_, winners)
+
+    def _run_rounds(self, job: Job, rng: np.random.RandomState) -> None:
+        learner, params = self._learner()
+        codes, everything = job.labels, np.arange(len(job.labels))
+        kept = judged = everything
+        if self.validation_fraction is not None:
+            kept, judged = hold_out(codes, self.validation_fraction, rng)
+        step = max(1, round(self.drop_fraction * len(kept)))
+        history, best = [], 0.0
+        for number in range(self.max_rounds + 1):
+            [[fit]] = fit_folds(
+                learner, job, [Fold(number, kept, everything)], [params], "estimator"
+            )
+            right = to_host(fit.held_out.argmax(axis=1) == job.y)
+            scores = _accuracies(right[judged], codes[judged])
+            score = scores[self.criterion]
+            history.append({"round": number, "n_rows": len(kept), **scores, "score": score})
+            logger.info("Margin bagging, round %d: %d rows, score %.4f.", number, len(kept), score)
+            best = max(best, score)
+            if score >= best - self.tol:
+                self._model, self.kept_rows_, self.best_round_ = fit.model, kept, number
+            margin = to_host(margins(fit.held_out, job.y if self.margin == "supervised" else None))
+            # Many rows are unanimous, so ties are broken at random rather than by position.
+            ranked = kept[np.lexsort((rng.permutation(len(kept)), -margin[kept]))]
+            dropped = removable(ranked, codes, np.bincount(codes[kept]))[:step]
+            if len(dropped) == 0 or number - self.best_round_ >= PATIENCE:
+                break
+            kept = np.setdiff1d(kept, dropped, assume_unique=True)
+        self.history_ = pd.DataFrame(history)
+
+    def _learner(self) -> tuple[Learner, Params]:
+        if self.estimator is None:
+            params = {"n_estimators": self.n_estimators, "max_features": 1.0}
+            return resolve_learner("forest", "auto", self.device_), params
+        bagging = BaggingClassifier(self.estimator, self.n_estimators, n_jobs=self.n_jobs)
+        return UserLearner(type(self.estimator).__name__, bagging), {}
+
+    def _features(self, raw: Array) -> Features:
+        if self._scaler is None:
+            return tree_features(raw, self._encoder.categories)
+        return Features(raw, self._scaler.transform(raw), self._encoder.categories)
+
+    def _check_parameters(self) -> None:
+        for name, known in CHOICES.items():
+            if getattr(self, name) not in known:
+                raise ValueError(f"{name}={getattr(self, name)!r} is unknown. Use one of {known}.")
+        check_count("n_estimators", self.n_estimators, 1)
+        check_count("max_rounds", self.max_rounds, 0)
+        check_fraction("drop_fraction", self.drop_fraction)
+        if self.validation_fraction is not None:
+            check_fraction("validation_fraction", self.validation_fraction)
+        if not isinstance(self.tol, Real) or not self.tol >= 0:
+            raise ValueError(f"tol={self.tol!r} is not a number of at least 0.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """cuML's trees are exported, so that the pickle loads without a GPU."""
+        state = dict(super().__getstate__())
+        if state.get("device_") == "cuda" and isinstance(state.get("_model"), LiveTrees):
+            state["_model"] = state["_model"].to_plain()
+        return state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags
+
+
+def _accuracies(right: np.ndarray, codes: np.ndarray) -> dict[str, float]:
+    sizes = np.bincount(codes)
+    recalls = np.bincount(codes, right)[sizes > 0] / sizes[sizes > 0]
+    return {"accuracy": float(right.mean()), "hardest_class": float(recalls.min())}

@@ -1,0 +1,221 @@
+"""Cleans the training labels before any classifier sees them."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.metrics import check_scoring
+from sklearn.utils import Tags, check_random_state, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from mc3_gpu._device import array_namespace, to_device, to_host
+from mc3_gpu._tables import as_table, encode_labels
+from mc3_gpu.margin._mislabels import rank_outvoted, with_labels
+from mc3_gpu.margin._rows import check_fraction, hold_out, removable
+
+logger = logging.getLogger("mc3_gpu")
+
+ACTIONS = ("remove", "relabel")
+
+
+def _inner_has(method: str) -> Callable[[Any], bool]:
+    return lambda self: hasattr(getattr(self, "estimator_", self.estimator), method)
+
+
+class MislabelFilterClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+    """Removes or relabels suspect rows, then fits `estimator` on what results.
+
+    The rows that lose their out-of-fold vote are ranked by margin, as in `find_mislabeled`. For
+    each cut, that share of them is cleaned and `estimator` is scored on validation rows. The best
+    cut, or the smallest of equals, is applied to all of X. No class is cut below five rows.
+
+    Parameters
+    ----------
+    estimator : classifier
+        It receives rows of X and y as they were given, not encoded.
+    action : {"remove", "relabel"}
+    cuts : sequence of floats from 0 to 1
+        The shares of the outvoted rows to try. A single one needs no validation.
+    validation_fraction : float
+        The share of rows held out to choose the cut, unless `fit` is given validation data.
+    scoring : str, callable or None
+        A scikit-learn scorer; accuracy by default.
+    voters, cv, device, n_jobs
+        As in `find_mislabeled`. `estimator` keeps its own device and threads.
+    random_state : int, RandomState or None
+        It also seeds `estimator`, where that has no seed of its own.
+
+    Attributes
+    ----------
+    estimator_ : classifier
+    mislabeled_ : DataFrame
+        The rows that were removed or relabelled, laid out as by `find_mislabeled`.
+    cut_ : float
+    history_ : DataFrame
+        For each cut tried: `cut`, `n_cleaned` and the validation `score`.
+    classes_ : ndarray
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        action: str = "remove",
+        cuts: Any = (0.0, 0.25, 0.5, 0.75, 1.0),
+        validation_fraction: float = 0.2,
+        scoring: Any = None,
+        voters: Any = None,
+        cv: int = 5,
+        device: str = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.action = action
+        self.cuts = cuts
+        self.validation_fraction = validation_fraction
+        self.scoring = scoring
+        self.voters = voters
+        self.cv = cv
+        self.device = device
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(
+        self, X: Any, y: Any, *, X_val: Any = None, y_val: Any = None
+    ) -> MislabelFilterClassifier:
+        """`X_val` and `y_val`, ideally with checked labels, replace the held-out rows."""
+        cuts = self._checked_cuts()
+        if (X_val is None) != (y_val is None):
+            raise ValueError("Only one of X_val and y_val was given. Pass both or neither.")
+        rng = check_random_state(self.random_state)
+        template = self._seeded_estimator(rng)
+        scorer = check_scoring(template, "accuracy" if self.scoring is None else self.scoring)
+        table = as_table(X)
+        validate_data(self, table, skip_check_array=True)
+        self.classes_, codes = encode_labels(y, table.shape[0])
+        # Polars and Arrow tables are kept, because a pipeline may expect their type.
+        given = X if hasattr(X, "schema") else table
+
+        def rank(rows: np.ndarray) -> pd.DataFrame:
+            return self._rank(_take(table, rows), codes[rows], rng)
+
+        everything = np.arange(len(codes))
+        ranked = rank(everything)
+        history = []
+        if len(cuts) > 1:
+            train, trial = everything, ranked
+            if X_val is None:
+                train, held = hold_out(codes, self.validation_fraction, rng)
+                # Ranked anew, so that the validation labels have no say in the cleaning.
+                trial, X_val, y_val = rank(train), _take(given, held), self.classes_[codes[held]]
+            scores: dict[int, float] = {}
+            for cut in cuts:
+                count = round(cut * len(trial))
+                if count not in scores:
+                    model = self._fit_cleaned(template, given, codes, train, trial[:count])
+                    scores[count] = scorer(_HostOutput(model), X_val, to_host(y_val))
+                history.append((cut, count, scores[count]))
+                logger.info("Cleaning %d rows scores %.4f.", count, scores[count])
+        self.history_ = pd.DataFrame(history, columns=["cut", "n_cleaned", "score"])
+        if history and self.history_["score"].isna().all():
+            raise ValueError(
+                "Every cut scored NaN. Choose another scoring, or validate on more rows."
+            )
+        self.cut_ = cuts[self.history_["score"].argmax()] if history else cuts[0]
+        suspects = ranked[: round(self.cut_ * len(ranked))]
+        self.mislabeled_ = with_labels(suspects, self.classes_, codes)
+        self.estimator_ = self._fit_cleaned(template, given, codes, everything, suspects)
+        return self
+
+    def predict(self, X: Any) -> Any:
+        check_is_fitted(self, "estimator_")
+        return self.estimator_.predict(X)
+
+    @available_if(_inner_has("predict_proba"))
+    def predict_proba(self, X: Any) -> Any:
+        check_is_fitted(self, "estimator_")
+        return self.estimator_.predict_proba(X)
+
+    @available_if(_inner_has("decision_function"))
+    def decision_function(self, X: Any) -> Any:
+        check_is_fitted(self, "estimator_")
+        return self.estimator_.decision_function(X)
+
+    def _rank(self, table: Any, codes: np.ndarray, rng: np.random.RandomState) -> pd.DataFrame:
+        ranked = rank_outvoted(table, codes, self.voters, self.cv, self.device, self.n_jobs, rng)
+        allowed = removable(ranked["row"].to_numpy(), codes, np.bincount(codes))
+        return ranked[ranked["row"].isin(allowed)]
+
+    def _fit_cleaned(
+        self, template: Any, X: Any, codes: np.ndarray, rows: np.ndarray, suspects: pd.DataFrame
+    ) -> Any:
+        """Fit on `rows`, among which `suspects` gives positions."""
+        labels, cleaned = codes[rows], suspects["row"].to_numpy()
+        if self.action == "relabel":
+            labels[cleaned] = suspects["winner"]
+        else:
+            rows, labels = np.delete(rows, cleaned), np.delete(labels, cleaned)
+        model = clone(template)
+        model.fit(_take(X, rows), self.classes_[labels])
+        return model
+
+    def _checked_cuts(self) -> list[float]:
+        if self.action not in ACTIONS:
+            raise ValueError(f"action={self.action!r} is unknown. Use one of {ACTIONS}.")
+        check_fraction("validation_fraction", self.validation_fraction)
+        cuts = list(self.cuts) if np.ndim(self.cuts) == 1 else []
+        if not cuts or not all(isinstance(cut, Real) and 0 <= float(cut) <= 1 for cut in cuts):
+            raise ValueError(
+                f"cuts={self.cuts!r} is not a list of shares from 0 to 1, as in [0, 0.5, 1]."
+            )
+        return sorted({float(cut) for cut in cuts})
+
+    def _seeded_estimator(self, rng: np.random.RandomState) -> Any:
+        """One seed serves every cut, so that their scores differ only by the cleaning."""
+        estimator = clone(self.estimator)
+        seeds = {
+            key: rng.randint(2**31 - 1)
+            for key, value in estimator.get_params().items()
+            if key.rpartition("__")[2] == "random_state" and value is None
+        }
+        return estimator.set_params(**seeds)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if hasattr(self.estimator, "__sklearn_tags__"):
+            tags.input_tags = get_tags(self.estimator).input_tags
+        return tags
+
+
+class _HostOutput:
+    """A fitted classifier whose predictions reach scikit-learn's scorers as NumPy arrays."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def __getattr__(self, name: str) -> Any:
+        attribute = getattr(self._model, name)
+        if name not in ("predict", "predict_proba", "decision_function"):
+            return attribute
+
+        def on_host(X: Any) -> np.ndarray:
+            return to_host(attribute(X))
+
+        on_host.__name__ = name  # Scorers tell the methods apart by it.
+        return on_host
+
+
+def _take(X: Any, rows: np.ndarray) -> Any:
+    if len(rows) == X.shape[0]:
+        return X
+    if hasattr(X, "take") and not hasattr(X, "dtype"):
+        return X.take(rows)
+    return X[to_device(rows, array_namespace(X))]

@@ -1,0 +1,184 @@
+"""Finds wrong labels by their out-of-fold margin."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import effective_n_jobs
+from sklearn.utils import check_random_state
+
+from mc3_gpu._device import Array, namespace, row_chunks, to_device, to_host
+from mc3_gpu._learners.base import Fold, Job, Learner, Params, subsample
+from mc3_gpu._learners.catalogue import resolve_learner
+from mc3_gpu._learners.features import Features
+from mc3_gpu._learners.sklearn_engine import UserLearner
+from mc3_gpu._tables import TableEncoder, as_table, encode_labels
+from mc3_gpu._tables.scaling import Scaler
+from mc3_gpu.margin._measures import margins
+from mc3_gpu.margin._noise import NoiseModel
+from mc3_gpu.margin._rows import check_count, check_informative, device_for, fit_folds
+
+# Each setting is a voter. Large leaves and neighbourhoods smooth noise; small ones keep detail.
+VOTERS: dict[str, list[Params]] = {
+    "forest": [{"min_samples_leaf": 1}, {"min_samples_leaf": 5}],
+    "knn": [{"n_neighbors": 5}, {"n_neighbors": 20}],
+    "logistic": [{}],
+}
+# Added to probabilities before taking logarithms, so that no voter has a veto.
+SMOOTHING = 0.05
+# The noise model has few parameters, and is fitted on at most this many votes.
+NOISE_MODEL_CELLS = 5_000_000
+
+
+def find_mislabeled(
+    X: Any,
+    y: Any,
+    *,
+    voters: Any = None,
+    cv: int = 5,
+    device: str = "auto",
+    n_jobs: int | None = None,
+    random_state: Any = None,
+) -> pd.DataFrame:
+    """The rows whose label is more likely wrong than right, most suspect first.
+
+    Every row is voted on by models that never saw it. The amount of noise is estimated from the
+    rows on which they are surest, so it need not be known.
+
+    Parameters
+    ----------
+    X : table of shape (n, d)
+        Any table that the classifiers take.
+    y : labels of shape (n,)
+    voters : list, optional
+        Built-in learners' names and scikit-learn-style classifiers. The default is
+        `["forest", "knn", "logistic"]`.
+    cv : int
+        The number of folds.
+    device : {"auto", "cpu", "cuda"}
+    n_jobs : int, optional
+        Threads for the voters that run on the CPU.
+    random_state : int, RandomState or None
+
+    Returns
+    -------
+    DataFrame
+        `row` (the position in X), `label`, `suggested` (the vote's winner) and `margin` (the
+        supervised margin of the pooled vote, from -1 up to 0).
+    """
+    table = as_table(X)
+    classes, codes = encode_labels(y, table.shape[0])
+    ranked = rank_outvoted(
+        table, codes, voters, cv, device, n_jobs, check_random_state(random_state)
+    )
+    return with_labels(ranked[ranked["flagged"]], classes, codes)
+
+
+def with_labels(ranked: pd.DataFrame, classes: np.ndarray, codes: np.ndarray) -> pd.DataFrame:
+    rows = ranked["row"].to_numpy()
+    return pd.DataFrame(
+        {
+            "row": rows,
+            "label": classes[codes[rows]],
+            "suggested": classes[ranked["winner"].to_numpy()],
+            "margin": ranked["margin"].to_numpy(),
+        }
+    )
+
+
+def rank_outvoted(
+    table: Any,
+    codes: np.ndarray,
+    voters: Any,
+    cv: int,
+    device: str,
+    n_jobs: int | None,
+    rng: np.random.RandomState,
+) -> pd.DataFrame:
+    """The rows whose label loses the vote, by rising margin: row, winner, margin, flagged."""
+    check_count("cv", cv, 2)
+    device = device_for(table, device)
+    panel = _resolve_voters(voters, device)
+    xp, n_classes = namespace(device), int(codes.max()) + 1
+    encoder = TableEncoder.fit(table)
+    check_informative(encoder.categories)
+    raw = encoder.transform(table, xp)
+    features = Features(raw, Scaler.fit(raw, encoder.categories).transform(raw), encoder.categories)
+    seed = rng.randint(2**31 - 1)
+    job = Job(features, codes, n_classes, seed=seed, threads=effective_n_jobs(n_jobs))
+    logits = _out_of_fold_logits(job, panel, _folds(codes, cv, rng))
+
+    cells = logits.shape[1] * logits.shape[2]
+    sample = subsample(np.arange(len(codes)), codes, NOISE_MODEL_CELLS // cells, seed)
+    model = NoiseModel.fit(to_host(logits[to_device(sample, xp)]), codes[sample])
+    parts = []
+    for rows in row_chunks(xp, len(codes), 16 * cells):
+        proba, wrong = model.judge(logits[rows], job.y[rows])
+        parts.append(
+            [to_host(a) for a in (proba.argmax(axis=1), margins(proba, job.y[rows]), wrong)]
+        )
+    winner, margin, wrong = map(np.concatenate, zip(*parts, strict=True))
+
+    # If the voters recognise no row of a class, they know too little about it to doubt any.
+    recognised = np.bincount(codes[winner == codes], minlength=n_classes) > 0
+    order = np.flatnonzero((margin < 0) & recognised[codes])
+    order = order[np.argsort(margin[order], kind="stable")]
+    return pd.DataFrame(
+        {
+            "row": order,
+            "winner": winner[order],
+            "margin": margin[order],
+            "flagged": wrong[order] > 0.5,
+        }
+    )
+
+
+def _resolve_voters(voters: Any, device: str) -> list[tuple[Learner, list[Params]]]:
+    voters = list(VOTERS) if voters is None else voters
+    if not isinstance(voters, list | tuple) or not voters:
+        raise ValueError(
+            f"voters={voters!r} is not a list of voters. Pass names and classifiers, as in "
+            '["knn", ExtraTreesClassifier()].'
+        )
+    return [
+        (resolve_learner(voter, "auto", device), VOTERS.get(voter, [{}]))
+        if isinstance(voter, str)
+        else (
+            UserLearner(*voter if isinstance(voter, tuple) else (type(voter).__name__, voter)),
+            [{}],
+        )
+        for voter in voters
+    ]
+
+
+def _folds(codes: np.ndarray, cv: int, rng: np.random.RandomState) -> list[Fold]:
+    """Stratified folds that, unlike scikit-learn's, take classes of any size."""
+    count = min(cv, len(codes))
+    number = np.empty(len(codes), np.int64)
+    number[np.lexsort((rng.permutation(len(codes)), codes))] = np.arange(len(codes)) % count
+    return [Fold(k, np.flatnonzero(number != k), np.flatnonzero(number == k)) for k in range(count)]
+
+
+def _out_of_fold_logits(
+    job: Job, panel: list[tuple[Learner, list[Params]]], folds: list[Fold]
+) -> Array:
+    """(n, classes, voters), centred over the classes."""
+    xp, n_voters = job.xp, sum(len(grid) for _, grid in panel)
+    logits = xp.empty((n_voters, len(job.labels), job.n_classes), np.float32)
+    first = 0
+    for learner, grid in panel:
+        for batch in learner.batches(job, folds):
+            for voter, fits in enumerate(fit_folds(learner, job, batch, grid, "voters"), first):
+                for fold, fit in zip(batch, fits, strict=True):
+                    scores = fit.held_out if learner.margins else xp.log(fit.held_out + SMOOTHING)
+                    if not bool(xp.isfinite(scores).all()):
+                        raise ValueError(
+                            f"Voter {learner.name!r} gave NaN or infinity. Leave it out of voters."
+                        )
+                    logits[voter][job.index(fold.test)] = scores - scores.mean(
+                        axis=1, keepdims=True
+                    )
+        first += len(grid)
+    return logits.transpose(1, 2, 0)

@@ -1,0 +1,82 @@
+"""What the margin methods share: encoded training rows, and ways to choose among them."""
+
+from __future__ import annotations
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mc3_gpu._device import Array, resolve_device
+from mc3_gpu._learners.base import Fold, FoldFit, Job, Learner, LearnerError, Params
+from mc3_gpu._learners.features import Features
+from mc3_gpu._tables import on_device
+
+# No class is cut below this many rows: one for each fold of the usual cross-validation.
+MIN_CLASS_ROWS = 5
+
+
+def device_for(table: Any, device: str) -> str:
+    return resolve_device(device, cells=math.prod(table.shape), input_on_device=on_device(table))
+
+
+def tree_features(raw: Array, categories: tuple[int, ...]) -> Features:
+    """Features without the scaled view, which trees never read."""
+    return Features(raw, raw[:, :0], categories)
+
+
+def fit_folds(
+    learner: Learner, job: Job, folds: list[Fold], grid: list[Params], parameter: str
+) -> list[list[FoldFit]]:
+    """`learner.fit`, whose own error would point to MC3's parameters rather than `parameter`."""
+    try:
+        return learner.fit(job, folds, grid)
+    except LearnerError as error:
+        cause = error.__cause__ or error
+        raise LearnerError(
+            f"Fitting {learner.name!r} failed with {cause!r}. Correct `{parameter}`."
+        ) from cause
+
+
+def check_informative(categories: tuple[int, ...]) -> None:
+    if not categories:
+        raise ValueError(
+            "No column of X can predict anything: each is constant, empty or an identifier. "
+            "Pass columns that vary."
+        )
+
+
+def check_count(name: str, value: object, lowest: int) -> None:
+    if not isinstance(value, Integral) or value < lowest:
+        raise ValueError(f"{name}={value!r} is not a whole number of at least {lowest}.")
+
+
+def check_fraction(name: str, value: object) -> None:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise ValueError(f"{name}={value!r} is not a number between 0 and 1.")
+
+
+def place_in_class(codes: np.ndarray) -> np.ndarray:
+    """How many earlier entries have the same class."""
+    return pd.Series(codes).groupby(codes).cumcount().to_numpy()
+
+
+def removable(ranked: np.ndarray, codes: np.ndarray, class_sizes: np.ndarray) -> np.ndarray:
+    """The rows of `ranked` that can go, in that order, while every class keeps a few rows."""
+    labels = codes[ranked]
+    return ranked[place_in_class(labels) < class_sizes[labels] - MIN_CLASS_ROWS]
+
+
+def hold_out(
+    codes: np.ndarray, fraction: float, rng: np.random.RandomState
+) -> tuple[np.ndarray, np.ndarray]:
+    """Stratified training and validation rows. Every class keeps a training row."""
+    order = rng.permutation(len(codes))
+    sizes = np.bincount(codes)
+    quota = np.minimum(np.ceil(fraction * sizes - 1e-9), sizes - 1)
+    held = place_in_class(codes[order]) < quota[codes[order]]
+    if not held.any():
+        raise ValueError("Every class has one row, so none can validate. Pass more rows.")
+    return np.sort(order[~held]), np.sort(order[held])
