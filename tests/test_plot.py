@@ -72,9 +72,7 @@ def test_calibration_matches_scikit_learn_on_the_held_out_rows(ax):
     clf = fitted(BINARY, cv=TimeSeriesSplit(3), combiner="weighted")
     plot.calibration(clf, BINARY, bins=4, ax=ax)
     rows = ~np.isnan(clf.oof_proba_[:, 1])
-    curve = calibration_curve(
-        BINARY[rows], clf.oof_proba_[rows, 1], pos_label="yes", n_bins=4
-    )
+    curve = calibration_curve(BINARY[rows], clf.oof_proba_[rows, 1], pos_label="yes", n_bins=4)
     assert not rows.all()
     assert_allclose(line(ax, "this model"), curve[::-1], rtol=1e-5)
 

@@ -53,19 +53,21 @@ class Numbers:
         return _texts(codes, values.astype(bool) if self.kind == "boolean" else values)
 
 
-def cells_of(table: Table, position: int) -> Numbers | Texts:
+def cells_of(table: Table, position: int, exact: bool = False) -> Numbers | Texts:
+    """With `exact`, host integers come as text, since float64 would merge the long ones."""
     if is_frame(table):
         series = table.iloc[:, position]
-        return _from_cudf(series) if on_device(table) else _from_pandas(series)
+        return _from_cudf(series) if on_device(table) else _from_pandas(series, exact)
     if sparse.issparse(table):
         return Numbers(table[:, [position]].toarray().ravel().astype(np.float64))
     column = table[:, position]
     if is_device_array(table):
         return Numbers(column.astype(np.float64))
-    return _from_pandas(pd.Series(column, dtype=object if column.dtype.kind in "OSUT" else None))
+    dtype = object if column.dtype.kind in "OSUT" else None
+    return _from_pandas(pd.Series(column, dtype=dtype), exact)
 
 
-def _from_pandas(series: pd.Series) -> Numbers | Texts:
+def _from_pandas(series: pd.Series, exact: bool) -> Numbers | Texts:
     if isinstance(series.dtype, pd.PeriodDtype):
         series = series.dt.to_timestamp()
     kind = series.dtype.kind
@@ -76,7 +78,8 @@ def _from_pandas(series: pd.Series) -> Numbers | Texts:
     content = pd.api.types.infer_dtype(series) if series.dtype == object else None
     if content == "complex":
         raise ValueError(COMPLEX)
-    if kind in "biuf" or content in NUMERIC_OBJECTS:
+    integers = kind in "iu" or content == "integer"
+    if (kind in "biuf" or content in NUMERIC_OBJECTS) and not (exact and integers):
         boolean = kind == "b" or content == "boolean"
         values = series.to_numpy(np.float64, na_value=np.nan)
         return Numbers(values, "boolean" if boolean else "number")

@@ -13,7 +13,7 @@ import pandas as pd
 from mc3_gpu._device import Array, array_namespace, namespace, to_device
 from mc3_gpu._plain import plain
 from mc3_gpu._tables.cells import Numbers, Texts, cells_of
-from mc3_gpu._tables.dates import Date
+from mc3_gpu._tables.dates import Date, parse_dates
 from mc3_gpu._tables.inference import Column, infer_column, label
 from mc3_gpu._tables.inputs import Table, as_table, column_names, is_matrix, on_device
 from mc3_gpu._tables.matrices import infer_matrix, transform_matrix
@@ -68,7 +68,8 @@ class TableEncoder:
         start = 0
         for column, position in zip(used, positions, strict=True):
             name = label(column.position, self._name(column.position))
-            features = _features(column, cells_of(table, position), name)
+            exact = not isinstance(column.readings[0], Number | Date)
+            features = _features(column, cells_of(table, position, exact), name)
             result[:, start : start + features.shape[1]] = features
             start += features.shape[1]
         return to_device(result, xp)
@@ -133,12 +134,25 @@ def _features(column: Column, cells: Numbers | Texts, name: str) -> Array:
             raise infinity_error(name)
         unread = {text for text in cells.values[np.isnan(values)] if not is_gap(text)}
         if unread := unread.difference(column.strays):
-            warnings.warn(
-                f"Column {name} held {column.kind}s in training, but now holds text such as "
-                f"{min(unread)[:40]!r}, which is read as a gap.",
-                stacklevel=4,
-            )
+            _report_unread(column, np.array(sorted(unread), dtype=object), name)
         distinct = first.from_values(values)
     else:
         distinct = np.hstack([reading.from_texts(cells.values) for reading in column.readings])
     return to_device(distinct.astype(np.float32), array_namespace(cells.codes))[cells.codes]
+
+
+def _report_unread(column: Column, texts: np.ndarray, name: str) -> None:
+    first = column.readings[0]
+    if isinstance(first, Date):
+        # One such date shows that its neighbours, such as 01/02/2024, would be misread.
+        swapped = texts[~np.isnan(parse_dates(texts, not first.day_first))]
+        if len(swapped):
+            raise ValueError(
+                f"Column {name} is read {'day' if first.day_first else 'month'} first, but holds "
+                f"{swapped[0]!r}. Write its dates as in training, or as YYYY-MM-DD."
+            )
+    warnings.warn(
+        f"Column {name} held {column.kind}s in training, but now holds text such as "
+        f"{texts[0][:40]!r}, which is read as a gap.",
+        stacklevel=5,
+    )

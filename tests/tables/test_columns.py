@@ -47,6 +47,11 @@ def test_a_category_survives_a_change_of_dtype(asked):
         assert_array_equal(Fitted(values)(asked)[:, 0], [1, 0])
 
 
+def test_long_integer_categories_stay_apart():
+    hashes = [2**62, 2**62, 2**62 + 1, 2**62 + 1]
+    assert_array_equal(Fitted(pd.Categorical(hashes))(hashes)[:, 0], [0, 0, 1, 1])
+
+
 def test_thousands_of_categories_give_bounded_codes_and_a_frequency():
     letters = str.maketrans("0123456789", "abcdefghij")
     draws = np.random.default_rng(0).zipf(1.1, 40_000) % 3000
@@ -160,6 +165,8 @@ def test_dates_of_other_types_and_zones():
 
 def test_the_order_of_day_and_month_is_kept_from_training():
     assert_array_equal(Fitted(TIMES.strftime("%d/%m/%Y"))(["01/02/2024"])[0, 1:3], [2, 1])
+    with pytest.raises(ValueError, match="month first, but holds '13/02/2024'"):
+        Fitted(TIMES)(["01/02/2024", "13/02/2024"])
     with pytest.warns(UserWarning, match="day first or month first"):
         Fitted(["01/02/2024", "03/04/2024"])
 
