@@ -8,11 +8,13 @@ from __future__ import annotations
 import itertools
 
 import numpy as np
+from scipy.special import entr
 
 from mc3_gpu._device import Array, array_namespace, kernels, row_chunks
 
 # Beyond this many labels a table is nearly all zeros, and sorting the rows is cheaper.
 MAX_TABLE_CLASSES = 4096
+MAX_HOST_CELLS = 1 << 24
 LABEL_TILE_WORDS = 2048
 WARP = 32
 BLOCKS_PER_MULTIPROCESSOR = 8
@@ -26,18 +28,21 @@ def contingency_tables(labels: Array, n_classes: int) -> Array:
     if xp is not np:
         labels = xp.ascontiguousarray(labels, dtype=np.int32)
         return _tables_with_kernel(labels, n_classes, slice(0, n_pairs))
-    tables = np.empty((n_pairs, n_classes, n_classes), dtype=np.int64)
-    pairs = itertools.combinations(_columns(labels, n_classes), 2)
-    for table, (first, second) in zip(tables, pairs, strict=True):
-        table.ravel()[:] = np.bincount(first * n_classes + second, minlength=table.size)
-    return tables
+    tables = np.zeros((n_pairs, n_classes**2), dtype=np.int64)
+    for rows in row_chunks(np, len(labels), 8 * labels.shape[1], at_least=4 * n_classes**2):
+        pairs = itertools.combinations(_columns(labels[rows], n_classes), 2)
+        for table, (first, second) in zip(tables, pairs, strict=True):
+            table += np.bincount(first * n_classes + second, minlength=table.size)
+    return tables.reshape(n_pairs, n_classes, n_classes)
 
 
 def pair_scores(labels: Array, n_classes: int) -> tuple[Array, Array]:
     """NMI and the share of equal labels, each a symmetric float64 (M, M) with a unit diagonal."""
     xp, n_classes = array_namespace(labels), int(n_classes)
+    if xp is np and n_classes**2 <= min(4 * len(labels), MAX_HOST_CELLS // labels.shape[1] ** 2):
+        return _scores_from_tables(labels, n_classes)
     if xp is np or n_classes > MAX_TABLE_CLASSES:
-        return _scores_with_arrays(labels, n_classes)
+        return _scores_by_sorting(labels, n_classes)
     return _scores_with_kernel(xp.ascontiguousarray(labels, dtype=np.int32), n_classes)
 
 
@@ -51,30 +56,41 @@ def _columns(labels: Array, n_classes: int) -> Array:
     return labels.T.astype(dtype, order="C")
 
 
-def _scores_with_arrays(labels: Array, n_classes: int) -> tuple[Array, Array]:
+def _scores_from_tables(labels: np.ndarray, n_classes: int) -> tuple[Array, Array]:
+    n_rows, n_labellings = labels.shape
+    tables = contingency_tables(labels, n_classes)
+    joint = entr(tables / n_rows).sum(axis=(1, 2))
+    marginals = sum(entr(tables.sum(axis=axis) / n_rows).sum(axis=1) for axis in (1, 2))
+    i, j = np.triu_indices(n_labellings, 1)
+    nmi, agreement = np.eye(n_labellings), np.eye(n_labellings)
+    nmi[i, j] = nmi[j, i] = _nmi(joint, marginals)
+    agreement[i, j] = agreement[j, i] = tables.trace(axis1=1, axis2=2) / n_rows
+    return nmi, agreement
+
+
+def _scores_by_sorting(labels: Array, n_classes: int) -> tuple[Array, Array]:
     xp = array_namespace(labels)
     n_rows, n_labellings = labels.shape
-    columns = _columns(labels, n_classes)
-    entropies = [_entropy(column, n_classes) for column in columns]
+    columns = labels.T.astype(np.int64, order="C")
+    entropies = [_entropy(column) for column in columns]
     nmi, agreement = xp.eye(n_labellings), xp.eye(n_labellings)
     for i, j in itertools.combinations(range(n_labellings), 2):
-        joint = _entropy(columns[i] * n_classes + columns[j], n_classes**2)
-        total = entropies[i] + entropies[j]
-        # Two constant labellings are the same partition, as in scikit-learn.
-        nmi[i, j] = nmi[j, i] = xp.where(total > 0, 2 - 2 * joint / xp.maximum(total, 1e-300), 1.0)
+        joint = _entropy(columns[i] * n_classes + columns[j])
+        nmi[i, j] = nmi[j, i] = _nmi(joint, entropies[i] + entropies[j])
         agreement[i, j] = agreement[j, i] = xp.count_nonzero(columns[i] == columns[j]) / n_rows
-    return xp.clip(nmi, 0.0, 1.0), agreement
+    return nmi, agreement
 
 
-def _entropy(codes: Array, n_codes: int) -> Array:
+def _entropy(codes: Array) -> Array:
     xp = array_namespace(codes)
-    if xp is np and n_codes <= 4 * len(codes):
-        counts = np.bincount(codes)
-        counts = counts[counts > 0]
-    else:
-        counts = xp.unique(codes, return_counts=True)[1]
-    shares = counts / len(codes)
+    shares = xp.unique(codes, return_counts=True)[1] / len(codes)
     return -(shares * xp.log(shares)).sum()
+
+
+def _nmi(joint: Array, marginals: Array) -> Array:
+    """From H(i, j) and H(i) + H(j). Two constant labellings score 1, as in scikit-learn."""
+    xp = array_namespace(joint)
+    return xp.where(marginals > 0, xp.clip(2 - 2 * joint / xp.maximum(marginals, 1e-300), 0, 1), 1)
 
 
 def _scores_with_kernel(labels: Array, n_classes: int) -> tuple[Array, Array]:

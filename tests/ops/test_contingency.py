@@ -49,6 +49,11 @@ def test_tables_count_every_row(xp, shape):
     assert np.array_equal(on_host(contingency_tables(xp.asarray(labels), n_classes), xp), expected)
 
 
+def test_rows_beyond_one_host_chunk():
+    labels = labellings(300_000, 2, 3)
+    np.testing.assert_array_equal(contingency_tables(labels, 3)[0], confusion_matrix(*labels.T))
+
+
 def test_a_table_is_laid_out_as_a_confusion_matrix(xp):
     labels = labellings(200, 3, 4)
     tables = on_host(contingency_tables(xp.asfortranarray(xp.asarray(labels)), 4), xp)
