@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import time
+import zlib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.metrics import f1_score, log_loss, roc_auc_score
 
 from bench.datasets import Split
@@ -38,13 +40,23 @@ def measure(model: Any, split: Split) -> tuple[dict[str, float], np.ndarray]:
     return scores(split.y_test, proba) | times, proba
 
 
+def pack_hits(hits: np.ndarray) -> str:
+    """Which test rows were right, as short text: all that McNemar's test needs."""
+    return base64.b64encode(zlib.compress(np.packbits(hits).tobytes(), 9)).decode()
+
+
+def unpack_hits(text: str) -> np.ndarray:
+    """The reverse, padded with False to a multiple of 8 rows."""
+    packed = np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint8)
+    return np.unpackbits(packed).astype(bool)
+
+
 class Records:
-    """An append-only file of results, keyed by data set, fold and method."""
+    """A file of results, keyed by data set, fold and method."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        lines = path.read_text().splitlines() if path.exists() else []
-        self.rows: list[dict[str, Any]] = [json.loads(line) for line in lines]
+        self.rows = self._read()
 
     def has(self, split: Split, method: str) -> bool:
         key = (split.dataset, split.fold, method)
@@ -57,7 +69,20 @@ class Records:
         self.rows.append(row)
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("a") as file:
-            file.write(json.dumps(row) + "\n")
+            file.write(_line(row))
 
-    def frame(self) -> pd.DataFrame:
-        return pd.DataFrame(self.rows)
+    def forget(self, datasets: Collection[str], methods: Collection[str]) -> None:
+        rows = self._read()
+        self.rows = [r for r in rows if r["dataset"] not in datasets or r["method"] not in methods]
+        if len(self.rows) < len(rows):
+            draft = self.path.with_suffix(".draft")
+            draft.write_text("".join(map(_line, self.rows)))
+            draft.replace(self.path)
+
+    def _read(self) -> list[dict[str, Any]]:
+        lines = self.path.read_text().splitlines() if self.path.exists() else []
+        return [json.loads(line) for line in lines]
+
+
+def _line(row: dict[str, Any]) -> str:
+    return json.dumps(row, separators=(",", ":")) + "\n"
