@@ -12,10 +12,13 @@ from sklearn.model_selection import train_test_split
 from mc3_gpu import MC3RClassifier
 from mc3_gpu._cli.report import print_levels
 
+TRAINING_ROWS = 500  # few, so that a laptop answers soon
+
 
 def run(args: argparse.Namespace) -> int:
     X, y = load_digits(return_X_y=True)
-    X_train, X_test, y_train, y_test = train_test_split(X, y, stratify=y, random_state=0)
+    split = train_test_split(X, y, train_size=TRAINING_ROWS, stratify=y, random_state=0)
+    X_train, X_test, y_train, y_test = split
     print(
         f"Training MC3-R on {len(X_train):,} handwritten digits with {X.shape[1]} pixels each.",
         flush=True,
@@ -26,5 +29,5 @@ def run(args: argparse.Namespace) -> int:
     print_levels(clf)
     accuracy = accuracy_score(y_test, clf.predict(X_test))
     loss = log_loss(y_test, clf.predict_proba(X_test))
-    print(f"\nTest accuracy {accuracy:.4f}, log loss {loss:.4f}, on {len(X_test)} unseen rows.")
+    print(f"\nTest accuracy {accuracy:.4f}, log loss {loss:.4f}, on {len(X_test):,} unseen rows.")
     return 0
