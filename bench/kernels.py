@@ -11,8 +11,6 @@ from __future__ import annotations
 import argparse
 import itertools
 import json
-import os
-import platform
 import statistics
 import time
 import tracemalloc
@@ -27,6 +25,8 @@ import scipy.linalg
 import scipy.special
 
 from bench import plain_formulas as plain
+from bench.measuring import machine
+from bench.synthetic import SHAPES
 from mc3_gpu import ops
 from mc3_gpu._device import Array, gpu_problem, namespace, to_host
 from mc3_gpu.ops._contingency import contingency_tables, pair_scores
@@ -35,7 +35,6 @@ from mc3_gpu.ops._fwlc_problem import Problem
 from mc3_gpu.ops._meta import compute_meta_features
 
 N_LEARNERS = 7
-SHAPES = {"susy": (18, 2), "sensorless": (48, 11), "letter": (16, 26)}  # Features, classes.
 FIT_SHAPE = (20_000, 16, 26)  # Letter's rows, features and classes.
 DISTINCT_ROWS = 20_000  # Larger inputs repeat these rows.
 EXPLICIT_CHUNK_ROWS = 500
@@ -225,28 +224,14 @@ def _fit_row(cupy: Any, effort: Effort) -> dict[str, Any]:
     return row
 
 
-def _machine() -> dict[str, Any]:
-    machine = {
-        "cpu": platform.processor() or platform.machine(),
-        "cores": os.cpu_count(),
-        "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS"),
-        "numpy": np.__version__,
-    }
-    if gpu_problem() is None:
-        cupy = namespace("cuda")
-        card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
-        machine |= {"gpu": card["name"].decode(), "cupy": cupy.__version__}
-    return machine
-
-
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="smaller inputs, fewer repeats")
     parser.add_argument("--out", type=Path, metavar="DIR", help="write kernels.json here")
     options = parser.parse_args(argv)
 
-    machine = _machine()
-    print(", ".join(f"{key}: {value}" for key, value in machine.items()))
+    described = machine()
+    print(", ".join(f"{key}: {value}" for key, value in described.items()))
     if problem := gpu_problem():
         print(f"No GPU ({problem}): only the CPU columns are measured.")
     *kernels, fit = rows = run(options.quick)
@@ -255,7 +240,7 @@ def main(argv: list[str] | None = None) -> None:
     print(pd.DataFrame([fit]).to_string(index=False, float_format="{:.1f}".format))
     if options.out:
         options.out.mkdir(parents=True, exist_ok=True)
-        report = json.dumps({"machine": machine, "rows": rows}, indent=1)
+        report = json.dumps({"machine": described, "rows": rows}, indent=1)
         (options.out / "kernels.json").write_text(report + "\n")
 
 

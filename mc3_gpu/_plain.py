@@ -54,7 +54,7 @@ def moved(value: T, xp: Any) -> T:
         if isinstance(item, dict):
             return {key: move(element) for key, element in item.items()}
         if dataclasses.is_dataclass(item) and not getattr(item, "stays_on_host", False):
-            return type(item)(**move(fields_of(item)))  # type: ignore[operator, misc]
+            return type(item)(**move(fields_of(item)))  # type: ignore[misc]
         return item
 
     return move(value)

@@ -141,7 +141,7 @@ def _work(table_name: str, level_name: str, sealed: _Sealed) -> Outcome | None:
 
 def _parcel(name: str) -> Any:
     """A worker that joins while a parcel is being sent may get a task just before it."""
-    plugins = get_worker().plugins
+    plugins: dict[str, Any] = get_worker().plugins
     for _ in range(100):
         if name in plugins:
             break

@@ -35,7 +35,7 @@ def make_folds(cv: Any, job: Job, seed: int, rows: np.ndarray | None = None) -> 
     folds = []
     for number, sides in enumerate(splits):
         try:
-            train, test = (np.unique(rows[side]).astype(np.int32) for side in sides)
+            train, test = (_sorted_once(rows[side]) for side in sides)
         except (IndexError, TypeError, ValueError) as error:
             raise ValueError(
                 f"Split {number} of `cv` is not a pair of row positions below {len(rows)}: {error}"
@@ -74,6 +74,10 @@ def fold_numbers(folds: list[Fold], n_rows: int) -> np.ndarray:
     for fold in reversed(folds):
         numbers[fold.test] = fold.number
     return numbers
+
+
+def _sorted_once(rows: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.bincount(rows)).astype(np.int32)
 
 
 def _non_empty(folds: list[Fold]) -> list[Fold]:

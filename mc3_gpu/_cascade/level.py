@@ -12,7 +12,13 @@ import numpy as np
 from mc3_gpu._cascade.judge import Judge
 from mc3_gpu._cascade.metrics import accuracy, auc, log_loss
 from mc3_gpu._cascade.model import Level, Member, log_proba
-from mc3_gpu._cascade.selection import entropy_diversity, greedy, mean_over_pairs, nmi_diversity
+from mc3_gpu._cascade.selection import (
+    entropy_diversity,
+    greedy,
+    mean_over_pairs,
+    nmi_diversity,
+    useful,
+)
 from mc3_gpu._cascade.settings import Settings
 from mc3_gpu._cascade.tasks import Outcome, Stage, Task
 from mc3_gpu._cascade.threads import Runner
@@ -95,6 +101,9 @@ def fit_level(
         diversity = nmi_diversity(nmi) if by_nmi else entropy_diversity(votes, judge.truth)
         chosen = greedy([standing.auc for standing in standings], diversity, settings.alpha)
         selected = [selected[i] for i in chosen]
+    elif settings.selection == "useful":
+        weights = judge.pool([log_proba(p) for p in oof.values()], fit_bias=False).weights
+        selected = [selected[i] for i in useful(weights, [s.log_loss for s in standings])]
     pool = None
     if job.level < settings.max_levels:
         pool = judge.pool([log_proba(oof[name]) for name in selected], fit_bias=False)

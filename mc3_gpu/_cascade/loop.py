@@ -57,7 +57,8 @@ class Loop:
 
     def fit(self, folds: list[Fold]) -> Run:
         """With `n_iter` above 1, each learner takes its parameters from its best pass."""
-        n_iter = self.settings.n_iter
+        grids = [grid for e in self.settings.entries for grid in (e.first_grid, e.upper_grid)]
+        n_iter = self.settings.n_iter if max(map(len, grids)) > 1 else 1  # else nothing to choose
         runs = [self._run(0, folds, None)]
         while len(runs) < n_iter and not runs[-1].cut_short:
             runs.append(self._run(len(runs), first_folds(self.job, self.settings, len(runs)), None))
@@ -93,7 +94,8 @@ class Loop:
                     return
                 self.checkpoint.save(iteration, number, result)
             run.levels.append(result)
-            logger.info("Level %d: consensus %.4f.", number, result.consensus)
+            note = {"stage": f"level {number}"}
+            logger.info("Level %d: consensus %.4f.", number, result.consensus, extra=note)
             rows = held_out_rows(folds)
             folds = self._next_folds(job, folds, rows)
             if result.level.pool is None or not folds or self._agreed(run.levels):

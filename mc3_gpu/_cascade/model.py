@@ -121,5 +121,5 @@ def pruned(levels: list[Level], used: list[Key]) -> list[Level]:
 
 def doubt(probas: list[Array]) -> Array:
     """The chance that two learners, picked at random, differ when each draws a class."""
-    mean = sum(probas) / len(probas)
+    mean: Array = sum(probas) / len(probas)
     return array_namespace(mean).maximum(1 - (mean * mean).sum(axis=1), np.float32(0))

@@ -1,4 +1,4 @@
-"""Which learners pass their meta-features on: the paper's greedy search."""
+"""Which learners pass their meta-features on."""
 
 from __future__ import annotations
 
@@ -9,6 +9,10 @@ import numpy as np
 
 from mc3_gpu._cascade.metrics import Truth
 from mc3_gpu._device import Array, array_namespace
+
+USEFUL_SHARE = 0.04
+# With fewer voices than this, the table outweighs the meta-features and consensus falls.
+ALWAYS_USEFUL = 3
 
 Diversity = Callable[[list[int]], float]
 
@@ -35,7 +39,7 @@ def entropy_diversity(labels: Array, truth: Truth) -> Diversity:
 
 
 def greedy(quality: list[float], diversity: Diversity, alpha: float) -> list[int]:
-    """From the best learner, add whichever most raises alpha * quality + (1 - alpha) * diversity."""
+    """From the best learner on, add whichever most raises the paper's objective J."""
 
     def objective(subset: list[int]) -> float:
         return alpha * float(np.mean([quality[i] for i in subset])) + (1 - alpha) * diversity(
@@ -52,3 +56,12 @@ def greedy(quality: list[float], diversity: Diversity, alpha: float) -> list[int
         chosen.append(best)
         value = options[best]
     return sorted(chosen)
+
+
+def useful(pool_weights: list[float], losses: list[float]) -> list[int]:
+    """The best few learners, and any other with a noticeable share of the pool."""
+    least, best = (
+        USEFUL_SHARE * sum(pool_weights),
+        np.argsort(losses, kind="stable")[:ALWAYS_USEFUL],
+    )
+    return [i for i, weight in enumerate(pool_weights) if weight > least or i in best]

@@ -6,13 +6,11 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from mc3_gpu._cascade.folds import inner_folds, within
+from mc3_gpu._cascade.folds import inner_folds
 from mc3_gpu._cascade.judge import Goal, Judge
 from mc3_gpu._device import with_smaller_chunks
 from mc3_gpu._learners.adapter import failure
-from mc3_gpu._learners.base import Fold, FoldFit, Job, Learner, LearnerError, Params, subsample
+from mc3_gpu._learners.base import Fold, FoldFit, Job, Learner, LearnerError, Params, bounded
 from mc3_gpu._learners.clock import OutOfTime
 
 # Above this many rows, the grid is searched on a sample and only its best point is fitted on all.
@@ -77,7 +75,7 @@ def _tune_and_fit(stage: Stage, task: Task, job: Job, folds: list[Fold]) -> Outc
         fits = [_fit(learner, job, [f], [p])[0][0] for f, p in zip(folds, chosen, strict=True)]
         return Outcome([fits], [chosen])
     alone = len(folds) == len(stage.folds)
-    if len(grid) > 1 and alone and len(job.labels) > MAX_TUNING_ROWS and not learner.free_grid:
+    if len(grid) > 1 and len(job.labels) > MAX_TUNING_ROWS and learner.tunes_on_sample:
         grid = [_search(learner, grid, job, folds, stage.goal)]
     candidates = _fit(learner, job, folds, grid)
     if len(grid) > 1 and alone:  # choosing here frees the other models, and runs in parallel
@@ -92,15 +90,7 @@ def _search(
     """The best grid point, judged on a bounded sample of the folds' rows."""
     if not folds:
         return grid[0]
-    used = np.zeros(len(job.labels), bool)
-    for fold in folds:
-        used[fold.train] = used[fold.test] = True
-    rows = subsample(np.flatnonzero(used), job.labels, MAX_TUNING_ROWS, job.seed)
-    folds = [
-        Fold(fold.number, np.searchsorted(rows, fold.train), np.searchsorted(rows, fold.test))
-        for fold in within(folds, rows, len(used))
-    ]
-    job = job.take(rows)
+    job, folds = bounded(job, folds, MAX_TUNING_ROWS)
     return grid[_best(learner, _fit(learner, job, folds, grid), job, folds, goal)]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import warnings
 from dataclasses import replace
 
@@ -20,11 +21,14 @@ from mc3_gpu._learners.clock import Clock
 from mc3_gpu._learners.native.prior import Prior
 from mc3_gpu._tables.scaling import Scaler
 
+logger = logging.getLogger("mc3_gpu")
+
 
 def train(loop: Loop, scaler: Scaler) -> tuple[Cascade, Report]:
     job, settings = loop.job, loop.settings
     folds = first_folds(job, settings)
     _warn_of_gaps(job, settings, folds)
+    logger.info("Encoded %d columns.", scaler.width, extra={"stage": "encoding"})
     run = loop.fit(folds) if scaler.width else Run()
     if run.cut_short:
         kept = f"level {len(run.levels)}" if run.levels else "the class prior alone"
@@ -37,7 +41,9 @@ def train(loop: Loop, scaler: Scaler) -> tuple[Cascade, Report]:
         run = Loop(job, settings, runner, Checkpoint(None), Progress(0)).fit(folds)
     elif job.clock.expired and settings.combiner == "auto":
         settings = replace(settings, combiner="weighted")  # the quickest to fit
-    return with_smaller_chunks(lambda: conclude(run, job, settings, scaler))
+    cascade, report = with_smaller_chunks(lambda: conclude(run, job, settings, scaler))
+    logger.info("Out-of-fold score %.4f.", report.score, extra={"stage": "combiner"})
+    return cascade, report
 
 
 def _warn_of_gaps(job: Job, settings: Settings, folds: list[Fold]) -> None:

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Self
 import joblib
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.metrics import accuracy_score
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -74,7 +74,8 @@ class BaseMC3(ClassifierMixin, BaseEstimator):
         goal.scorer.check(weighted=weights is not None or class_weights is not None)
         seed = int(check_random_state(params["random_state"]).randint(2**31 - 1))
         cells = n_rows * table.shape[1]
-        device = resolve_device(params["device"], cells=cells, input_on_device=on_device(table))
+        wants_gpu = on_device(table) or params["engine"] == "cuml"
+        device = resolve_device(params["device"], cells=cells, input_on_device=wants_gpu)
         xp = namespace(device)
         settings = options.settings_from(params, goal, device)
         encoder = TableEncoder.fit(table)
@@ -167,9 +168,10 @@ class BaseMC3(ClassifierMixin, BaseEstimator):
         self._encoder, self._cascade, self._report, self._notes = encoder, cascade, report, notes
         self.classes_, self.device_ = classes, device
         self.n_features_in_ = encoder.n_features_in
-        vars(self).pop("feature_names_in_", None)
         if encoder.feature_names_in is not None:
             self.feature_names_in_ = np.array(encoder.feature_names_in, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         self.n_levels_, self.consensus_ = len(report.consensus), np.array(report.consensus)
         self.combiner_, self.oof_score_, self.folds_ = report.combiner, report.score, report.folds
         self.oof_proba_, self.oof_learner_proba_ = report.oof, report.learner_oof
@@ -213,8 +215,6 @@ class BaseMC3(ClassifierMixin, BaseEstimator):
         return state
 
     def __sklearn_clone__(self) -> Self:
-        from sklearn.base import clone
-
         params = self.get_params(deep=False)
         client = params.pop("client")  # shared, since a connection cannot be copied
         twin = type(self)(**clone(params, safe=False), client=client)

@@ -12,7 +12,7 @@ from mc3_gpu._device import namespace, resolve_device
 from mc3_gpu._device.probe import SMALL_TABLE_CELLS
 from mc3_gpu._plain import moved
 
-PAPER = {
+PAPER: dict[str, Any] = {
     "learners": "paper",
     "protocol": "halves",
     "tuning_cv": 3,
@@ -42,8 +42,9 @@ class MC3RClassifier(BaseMC3):
         The same folds at every level, or the paper's random halves.
     scoring : str or scorer
         Picks grid points, and the combiner under `combiner="auto"`.
-    selection : "all" or "greedy"
-        Whose meta-features the next level sees.
+    selection : "useful", "all" or "greedy"
+        Whose meta-features the next level sees: those that a pool of the level's learners gives
+        weight to, everyone's, or the paper's greedy choice.
     diversity : "entropy" or "nmi"
     alpha : float
         Greedy selection maximises alpha * mean AUC + (1 - alpha) * diversity.
@@ -93,7 +94,7 @@ class MC3RClassifier(BaseMC3):
         n_iter: int = 1,
         protocol: str = "crossfit",
         scoring: Any = "neg_log_loss",
-        selection: str = "all",
+        selection: str = "useful",
         diversity: str = "entropy",
         alpha: float = 0.5,
         consensus: str = "nmi",
@@ -116,7 +117,8 @@ class MC3RClassifier(BaseMC3):
     def from_paper(cls, **params: Any) -> Self:
         """The paper's protocol as ordinary parameter values, which `params` override."""
         # The paper's consensus is (M - 1) / 2 = 3 times ours, so its 0.02 is a third of that here.
-        return cls(**(PAPER | {"tol": 0.02 / 3, "max_levels": 10} | params))
+        stopping: dict[str, Any] = {"tol": 0.02 / 3, "max_levels": 10}
+        return cls(**(PAPER | stopping | params))
 
 
 class MC3SClassifier(BaseMC3):
@@ -138,7 +140,7 @@ class MC3SClassifier(BaseMC3):
         n_iter: int = 1,
         protocol: str = "crossfit",
         scoring: Any = "neg_log_loss",
-        selection: str = "all",
+        selection: str = "useful",
         diversity: str = "entropy",
         alpha: float = 0.5,
         combiner: str = "weighted",

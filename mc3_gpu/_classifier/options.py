@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,10 +19,12 @@ from mc3_gpu._learners.catalogue import ENGINES, PRESETS, resolve_learner
 from mc3_gpu._learners.parameters import built_in_grid
 from mc3_gpu._learners.sklearn_engine import UserLearner
 
+logger = logging.getLogger("mc3_gpu")
+
 MAX_LEARNERS = 64
 CHOICES = {
     "protocol": ("crossfit", "halves"),
-    "selection": ("all", "greedy"),
+    "selection": ("useful", "all", "greedy"),
     "diversity": ("entropy", "nmi"),
     "consensus": ("nmi", "binary"),
     "combiner": ("weighted", "vote", "fwlc", "fwlc_paper", "auto"),
@@ -78,6 +81,8 @@ def check(params: Params) -> None:
 def settings_from(params: Params, goal: Goal, device: str) -> Settings:
     """MC3-S has no `consensus`, `tol` or `max_levels` among its parameters."""
     cv = params["cv"]
+    if params["engine"] == "cuml" and device == "cpu":
+        logger.warning('engine="cuml" needs a GPU, so the CPU engines run. See `mc3 doctor`.')
     shared = ("tuning_cv", "n_iter", "protocol", "selection", "diversity", "alpha", "combiner")
     return Settings(
         entries=list(_entries(params["learners"], params["tune"], params["engine"], device)),

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
-import psutil
 
 # Host chunks stay near the size of the caches; device chunks are large, to keep launches few.
 HOST_CHUNK_BYTES = 4 << 20
@@ -22,14 +22,23 @@ _divisor: ContextVar[int] = ContextVar("chunk_divisor", default=1)
 
 def free_bytes(xp: Any) -> int:
     if xp is np:
-        return int(psutil.virtual_memory().available)
+        return _free_host_bytes()
     return int(xp.cuda.runtime.memGetInfo()[0] + xp.get_default_memory_pool().free_bytes())
+
+
+def _free_host_bytes() -> int:
+    try:
+        import psutil
+    except ImportError:  # a plain checkout on a GPU machine, which runs Linux
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return int(psutil.virtual_memory().available)
 
 
 def row_chunks(xp: Any, n_rows: int, bytes_per_row: int, at_least: int = 1) -> Iterator[slice]:
     """Slices covering `n_rows` rows, each needing a bounded amount of scratch memory."""
     budget = HOST_CHUNK_BYTES if xp is np else min(DEVICE_CHUNK_BYTES, free_bytes(xp) // 8)
-    step = max(1, max(at_least, budget // max(1, bytes_per_row)) // _divisor.get())
+    step = max(at_least, budget // max(1, bytes_per_row))
+    step = -(-max(1, min(step, n_rows)) // _divisor.get())
     for start in range(0, n_rows, step):
         yield slice(start, min(start + step, n_rows))
 

@@ -27,8 +27,9 @@ class LibraryLearner(Learner):
     These are NumPy arrays if `on_host`, and otherwise live where the job's features do.
     """
 
-    max_rows: int | None = None
-    """A bound on one fit's training rows, for work that is worse than linear."""
+    def max_rows(self, job: Job) -> int:
+        """A bound on one fit's training rows, for work that is worse than linear."""
+        return len(job.labels)
 
     @abstractmethod
     def build(self, params: Params, job: Job, seed: int, n_rows: int) -> Any:
@@ -65,7 +66,7 @@ class LibraryLearner(Learner):
 
     def _fit_one(self, job: Job, fold: Fold, params: Params) -> FoldFit:
         seed = job.fold_seed(fold)
-        rows = subsample(fold.train, job.labels, self.max_rows or len(fold.train), seed)
+        rows = subsample(fold.train, job.labels, self.max_rows(job), seed)
         present, labels = np.unique(job.labels[rows], return_inverse=True)
         if len(present) == 1:
             only = to_device(np.eye(1, job.n_classes, present[0], np.float32)[0], job.xp)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias
@@ -110,8 +110,8 @@ class Learner(ABC):
     view = "scaled"
     """The attribute of `Features` that it learns from."""
     takes_weights = True
-    free_grid = False
-    """Whether the whole grid costs little more than one point."""
+    tunes_on_sample = True
+    """Whether, on a large table, the grid is searched on a sample of the rows."""
     cost = 1.0
     """Rough time relative to the others, for ordering tasks and sharing a time limit."""
     defaults: Params
@@ -130,6 +130,12 @@ class Learner(ABC):
 
     def complete(self, grid: list[Params]) -> list[Params]:
         return [self.defaults | point for point in grid]
+
+    def points(self, job: Job, grid: list[Params]) -> Iterator[tuple[Job, Params]]:
+        """The grid points in turn, each with its share of a time limit."""
+        for done, params in enumerate(self.complete(grid)):
+            job.clock.check()
+            yield replace(job, clock=job.clock.share(1 / (len(grid) - done))), params
 
 
 def early_stopping_batches(folds: list[Fold]) -> list[list[Fold]]:
@@ -158,3 +164,21 @@ def subsample(rows: np.ndarray, labels: np.ndarray, limit: int, seed: int) -> np
     rest = rest[counts[labels[rest]] < 5]
     extra = [rest[labels[rest] == k][: 5 - counts[k]] for k in np.unique(labels[rest])]
     return np.sort(np.concatenate([kept, *extra]))
+
+
+def bounded(job: Job, folds: list[Fold], limit: int) -> tuple[Job, list[Fold]]:
+    """The job cut down to about `limit` of the rows that `folds` use, and the folds within it."""
+    used = np.zeros(len(job.labels), bool)
+    for fold in folds:
+        used[fold.train] = used[fold.test] = True
+    if len(used) <= limit and used.all():
+        return job, folds
+    kept = np.zeros(len(used), bool)
+    kept[subsample(np.flatnonzero(used), job.labels, limit, job.seed)] = True
+    for fold in folds:
+        kept[fold.train[0]] = kept[fold.test[0]] = True  # so that no side is left empty
+    place = np.cumsum(kept) - 1
+    cut = [
+        Fold(f.number, place[f.train[kept[f.train]]], place[f.test[kept[f.test]]]) for f in folds
+    ]
+    return job.take(np.flatnonzero(kept)), cut

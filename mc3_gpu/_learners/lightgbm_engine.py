@@ -13,21 +13,24 @@ from mc3_gpu._learners.base import (
     Fold,
     FoldFit,
     Job,
-    Learner,
     Model,
     Params,
-    early_stopping_batches,
+)
+from mc3_gpu._learners.boosting import (
+    MANY_LEAVES,
+    MAX_LEAF_VALUE,
+    MIN_CURVATURE,
+    ONE_AGAINST_REST,
+    ROUNDS_PER_CHECK,
+    BoostedTrees,
+    boosting_stopper,
+    max_bins,
 )
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import FromStart, both_classes
-from mc3_gpu._learners.parameters import DEFAULTS
-from mc3_gpu._learners.stopping import EarlyStopping
 from mc3_gpu._learners.trees import LiveTrees
 
 logger = logging.getLogger("mc3_gpu")
-
-ROUNDS_PER_CHECK = 4
-EXTRA = {}
 
 
 @functools.cache
@@ -51,21 +54,13 @@ class LightGbmTrees(LiveTrees):
         return treelite.frontend.from_lightgbm(self.fitted)
 
 
-class Boosting(Learner):
-    name = "boosting"
+class Boosting(BoostedTrees):
     engine = "lightgbm"
     on_host = True
-    margins = True
-    view = "raw"
-    cost = 10.0
-    defaults = DEFAULTS["boosting"]
-
-    def batches(self, job: Job, folds: list[Fold]) -> list[list[Fold]]:
-        return early_stopping_batches(folds)
 
     def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
         binned = _binned(job)
-        return [_boost(job, binned, folds, params) for params in self.complete(grid)]
+        return [_boost(part, binned, folds, params) for part, params in self.points(job, grid)]
 
 
 def _binned(job: Job) -> Any:
@@ -76,7 +71,7 @@ def _binned(job: Job) -> Any:
     if start is not None and job.n_classes == 2:
         start = start[:, 1] - start[:, 0]
     options = {"verbosity": -1, "feature_pre_filter": False, "num_threads": job.threads}
-    options["max_bin"] = EXTRA.get("max_bin", 255 if start is None else 31)
+    options["max_bin"] = max_bins(job) - 1
     options["min_data_in_bin"] = 1
     return lightgbm.Dataset(
         features.raw,
@@ -93,32 +88,35 @@ def _options(job: Job, params: Params, seed: int) -> Params:
         "objective": "binary" if job.n_classes == 2 else "multiclass",
         "num_class": 1 if job.n_classes == 2 else job.n_classes,
         "learning_rate": params["learning_rate"],
-        "num_leaves": params["max_leaf_nodes"],
+        "num_leaves": params["max_leaf_nodes"] or MANY_LEAVES,
         "max_depth": params["max_depth"] or -1,
         "min_data_in_leaf": params["min_samples_leaf"],
         "lambda_l2": params["l2_regularization"],
         "feature_fraction_bynode": params["max_features"],
+        "min_sum_hessian_in_leaf": MIN_CURVATURE,
+        "max_delta_step": MAX_LEAF_VALUE,
+        "max_cat_to_onehot": ONE_AGAINST_REST,
         "metric": "None",
         "seed": seed,
         "num_threads": job.threads,
         "deterministic": True,
         "force_col_wise": True,
         "verbosity": -1,
-    } | EXTRA
+    }
 
 
 def _boost(job: Job, binned: Any, folds: list[Fold], params: Params) -> list[FoldFit]:
     """Grow the folds' boosters side by side, until their pooled held-out loss stops falling."""
     import lightgbm
 
-    job.clock.check()
     boosters = []
     for fold in folds:
         train = binned.subset(np.sort(fold.train))
         booster = lightgbm.Booster(_options(job, params, job.fold_seed(fold)), train)
         boosters.append(booster.add_valid(binned.subset(fold.test), "held out"))
     tests = np.concatenate([fold.test for fold in folds])
-    stopping = EarlyStopping(job.labels[tests], None if job.weights is None else job.weights[tests])
+    weights = None if job.weights is None else job.weights[tests]
+    stopping = boosting_stopper(job.labels[tests], weights, job.n_classes)
     for done in range(0, params["max_iter"], ROUNDS_PER_CHECK):
         for booster in boosters:
             for _ in range(min(ROUNDS_PER_CHECK, params["max_iter"] - done)):

@@ -14,7 +14,12 @@ from mc3_gpu._plain import plain
 
 # Search costs rows x references, so the references are bounded.
 MAX_REFERENCE_ROWS = 32_768
+MAX_UPPER_REFERENCE_ROWS = 8_192
 FAR = 1e30
+
+
+def max_references(job: Job) -> int:
+    return MAX_REFERENCE_ROWS if job.level == 1 else MAX_UPPER_REFERENCE_ROWS
 
 
 @plain("neighbours")

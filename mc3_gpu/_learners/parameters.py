@@ -33,14 +33,14 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     },
     "mlp": {
         "hidden_layer_sizes": (128, 128),
-        "alpha": 0.01,
-        "learning_rate_init": 3e-3,
+        "alpha": 0.15,
+        "learning_rate_init": 6e-3,
         "max_iter": 200,
     },
-    "kernel": {"gamma": 1.0, "alpha": 0.1, "n_components": 1024},
+    "kernel": {"gamma": 1.0, "C": 30.0, "n_components": 400},
 }
 
-GRIDS: dict[str, dict[str, list[Any]]] = {
+GRIDS: dict[str, Any] = {
     "logistic": {"C": [0.01, 0.1, 1.0, 10.0]},
     "svm": {"C": [0.001, 0.01, 0.1, 1.0]},
     "sgd": {"alpha": [1e-4, 1e-3, 1e-2]},
@@ -49,16 +49,30 @@ GRIDS: dict[str, dict[str, list[Any]]] = {
     "kde_bayes": {"bandwidth": [0.5, 1.0, 2.0]},
     "lda": {"shrinkage": [1e-4, 1e-2, 0.2]},
     "tree": {"min_samples_leaf": [5, 40]},
-    "kernel": {"gamma": [0.3, 1.0, 3.0], "alpha": [0.01, 0.1, 1.0]},
+    "kernel": {"C": [3.0, 100.0]},
+    "boosting": [
+        {"max_leaf_nodes": [8], "learning_rate": [0.1], "max_features": [0.5]},
+        {"max_leaf_nodes": [31], "learning_rate": [0.06], "max_features": [0.3]},
+    ],
 }
 
 # Above level 1 the meta-features carry most of the signal, so small, smooth models do best.
-UPPER_GRIDS: dict[str, dict[str, list[Any]]] = {
-    "logistic": {"C": [0.01, 0.1]},
-    "knn": {"n_neighbors": [30, 60]},
+# They are also the safe ones. A flexible model can tell which fold's model made a row's
+# meta-features, and so learn about the held-out labels; a search would favour just that.
+UPPER_GRIDS: dict[str, Any] = {
+    "logistic": {"C": [0.02]},
+    "svm": {"C": [0.003]},
+    "sgd": {"alpha": [0.01]},
+    "lda": {"shrinkage": [0.5]},
+    "knn": {"n_neighbors": [60]},
+    "tree": {"min_samples_leaf": [10, 40], "max_depth": [12]},
+    "forest": {"n_estimators": [25], "min_samples_leaf": [5]},
+    "kernel": {"C": [3.0], "gamma": [0.3], "n_components": [128]},
+    "mlp": {"hidden_layer_sizes": [(64,)], "learning_rate_init": [1e-3]},
+    "boosting": {"max_leaf_nodes": [8], "min_samples_leaf": [40], "learning_rate": [0.05]},
 }
 
 
-def built_in_grid(name: str, level: int) -> dict[str, list[Any]]:
+def built_in_grid(name: str, level: int) -> Any:
     grid = GRIDS.get(name, {})
     return grid if level == 1 else UPPER_GRIDS.get(name, grid)

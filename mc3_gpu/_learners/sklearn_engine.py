@@ -22,7 +22,7 @@ from mc3_gpu._learners.adapter import LibraryLearner
 from mc3_gpu._learners.base import Job, Model, Params
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import Gaussian, Linear, UserEstimator, library_output
-from mc3_gpu._learners.neighbours import MAX_REFERENCE_ROWS, Neighbours
+from mc3_gpu._learners.neighbours import Neighbours, max_references
 from mc3_gpu._learners.parameters import DEFAULTS, MAX_TREE_ROWS
 from mc3_gpu._learners.trees import LiveTrees
 
@@ -103,7 +103,9 @@ class Knn(ScikitLearner):
     name = "knn"
     estimator_class = KNeighborsClassifier
     takes_weights = False
-    max_rows = MAX_REFERENCE_ROWS
+
+    def max_rows(self, job: Job) -> int:
+        return max_references(job)
 
     def accepts(self, names: Collection[str]) -> bool:
         return set(names) <= set(self.defaults)  # all that the saved form can express
@@ -132,7 +134,6 @@ class ScikitTrees(LiveTrees):
 
 class TreeLearner(ScikitLearner):
     view = "filled"
-    max_rows: int | None = MAX_TREE_ROWS
 
     def export(self, estimator: Any, job: Job, rows: np.ndarray, y: Array) -> Model:
         return ScikitTrees(estimator, self.view, self.margins)
@@ -142,6 +143,9 @@ class Forest(TreeLearner):
     name = "forest"
     estimator_class = RandomForestClassifier
     cost = 5.0
+
+    def max_rows(self, job: Job) -> int:
+        return MAX_TREE_ROWS
 
     def train(self, estimator: Any, X: Array, y: Array, weights: Array | None, job: Job) -> None:
         super().train(estimator.set_params(n_jobs=job.threads), X, y, weights, job)
@@ -165,12 +169,10 @@ class HistogramBoosting(TreeLearner):
     name = "boosting"
     estimator_class = HistGradientBoostingClassifier
     margins = True
-    max_rows = None
     cost = 10.0
 
     def __init__(self) -> None:
-        self.defaults = {"max_iter": 100, "max_leaf_nodes": 15, "l2_regularization": 1.0}
-        self.defaults["early_stopping"] = False
+        self.defaults = DEFAULTS["boosting"] | {"max_iter": 100, "early_stopping": False}
 
 
 class UserLearner(LibraryLearner):

@@ -19,13 +19,15 @@ class EarlyStopping:
     overconfidence is no reason to stop.
     """
 
-    def __init__(self, y: Array, weights: Array | None, patience: int = 3) -> None:
+    def __init__(
+        self, y: Array, weights: Array | None, patience: int = 4, min_gain: float = MIN_GAIN
+    ) -> None:
         xp = array_namespace(y)
         self._truth = (y, xp.arange(len(y)))
         weights = xp.ones(len(y), np.float32) if weights is None else weights
         self._weights = weights / xp.maximum(weights.sum(), 1e-30)
         self._scales = xp.asarray(TEMPERATURES, dtype=np.float32)[:, None, None]
-        self._patience = patience
+        self._patience, self._min_gain = patience, min_gain
         self._checks = self._last_gain = 0
         self._best = self._last_gain_loss = math.inf
 
@@ -38,7 +40,7 @@ class EarlyStopping:
         losses -= self._scales[:, 0] * by_class[self._truth]
         loss = float((losses @ self._weights).min())
         self._checks += 1
-        if loss < self._last_gain_loss * (1 - MIN_GAIN) - 1e-5:
+        if loss < self._last_gain_loss * (1 - self._min_gain) - 1e-5:
             self._last_gain, self._last_gain_loss = self._checks, loss
         improved = loss < self._best or self._checks == 1
         self._best = min(self._best, loss)

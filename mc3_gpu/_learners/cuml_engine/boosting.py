@@ -13,21 +13,23 @@ from mc3_gpu._learners.base import (
     Fold,
     FoldFit,
     Job,
-    Learner,
     Model,
     Params,
-    early_stopping_batches,
+)
+from mc3_gpu._learners.boosting import (
+    MANY_LEAVES,
+    MAX_LEAF_VALUE,
+    ONE_AGAINST_REST,
+    ROUNDS_PER_CHECK,
+    BoostedTrees,
+    boosting_stopper,
+    max_bins,
 )
 from mc3_gpu._learners.cuml_engine.library import Absent, make_room
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import FromStart, both_classes
-from mc3_gpu._learners.parameters import DEFAULTS
-from mc3_gpu._learners.stopping import EarlyStopping
 from mc3_gpu._learners.trees import LiveTrees
 
-ROUNDS_PER_CHECK = 4
-# Stands for no limit: on a GPU, XGBoost needs one on leaves or on depth.
-MANY_LEAVES = 4096
 # XGBoost bounds a leaf's summed curvature, not its rows. A row counts for this much.
 CURVATURE_PER_ROW = 0.02
 
@@ -60,21 +62,13 @@ class XGBoostTrees(LiveTrees):
         return treelite.frontend.from_xgboost(self.fitted)
 
 
-class Boosting(Learner):
-    name = "boosting"
+class Boosting(BoostedTrees):
     engine = "xgboost"
-    margins = True
-    view = "raw"
-    cost = 10.0
-    defaults = DEFAULTS["boosting"]
-
-    def batches(self, job: Job, folds: list[Fold]) -> list[list[Fold]]:
-        return early_stopping_batches(folds)
 
     def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
         make_room()
         binned = [_binned(job, fold) for fold in folds]
-        return [_boost(job, folds, binned, params) for params in self.complete(grid)]
+        return [_boost(part, folds, binned, params) for part, params in self.points(job, grid)]
 
 
 class _Run:
@@ -107,12 +101,11 @@ class _Run:
 
 def _boost(job: Job, folds: list[Fold], binned: list[Any], params: Params) -> list[FoldFit]:
     """Grow the folds' boosters side by side, until their pooled held-out loss stops falling."""
-    job.clock.check()
     if params["max_iter"] < 1:
         raise ValueError(f"max_iter={params['max_iter']!r} must be at least 1")
     runs = [_Run(job, fold, data, params) for fold, data in zip(folds, binned, strict=True)]
     tests = job.index(np.concatenate([fold.test for fold in folds]))
-    stopping = EarlyStopping(job.y[tests], job.w[tests])
+    stopping = boosting_stopper(job.y[tests], job.w[tests], job.n_classes)
     for first in range(0, params["max_iter"], ROUNDS_PER_CHECK):
         last = int(min(first + ROUNDS_PER_CHECK, params["max_iter"]))
         logits = [run.grow(first, last) for run in runs]
@@ -138,10 +131,6 @@ def _start(job: Job, rows: Array) -> Array | None:
     return start[:, 1] - start[:, 0] if job.n_classes == 2 else start
 
 
-def _max_bin(job: Job) -> int:
-    return 256 if job.features.start is None else 32
-
-
 def _binned(job: Job, fold: Fold) -> Any:
     import xgboost
 
@@ -159,7 +148,7 @@ def _binned(job: Job, fold: Fold) -> Any:
         base_margin=_start(job, rows),
         feature_types=kinds,
         enable_categorical=True,
-        max_bin=_max_bin(job),
+        max_bin=max_bins(job),
     )
 
 
@@ -171,12 +160,14 @@ def _options(job: Job, fold: Fold, params: Params) -> Params:
     return objective | {
         "device": "cuda",
         "tree_method": "hist",
-        "max_bin": _max_bin(job),
+        "max_bin": max_bins(job),
         "grow_policy": "lossguide",
         "learning_rate": params["learning_rate"],
         "max_leaves": params["max_leaf_nodes"] or MANY_LEAVES,
         "max_depth": params["max_depth"] or 0,
         "min_child_weight": params["min_samples_leaf"] * CURVATURE_PER_ROW,
+        "max_delta_step": MAX_LEAF_VALUE,
+        "max_cat_to_onehot": ONE_AGAINST_REST,
         "reg_lambda": params["l2_regularization"],
         "colsample_bynode": params["max_features"],
         "seed": job.fold_seed(fold),

@@ -35,13 +35,15 @@ class CumlTrees(LiveTrees):
 class Forest(CumlLearner):
     name = "forest"
     view = "filled"
-    max_rows = MAX_TREE_ROWS
     cost = 5.0
     fixed: ClassVar[Params] = {}
 
     def __init__(self) -> None:
         super().__init__()
         self.takes_weights = cuml_version() >= (26, 8)
+
+    def max_rows(self, job: Job) -> int:
+        return MAX_TREE_ROWS
 
     def build(self, params: Params, job: Job, seed: int, n_rows: int) -> Any:
         params = self.fixed | params

@@ -5,39 +5,17 @@ from __future__ import annotations
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, row_chunks
-from mc3_gpu._learners.base import Fold, FoldFit, Job, Learner, Params, subsample
 from mc3_gpu._learners.cuml_engine.library import cuml_class, using_cuml
-from mc3_gpu._learners.neighbours import MAX_REFERENCE_ROWS, Neighbours
-from mc3_gpu._learners.parameters import DEFAULTS
+from mc3_gpu._learners.native import knn
 
 
-class Knn(Learner):
+class Knn(knn.Knn):
     """The vote is ours, so sample weights count, though cuML's classifier takes none."""
 
-    name = "knn"
     engine = "cuml"
-    cost = 2.0
-    free_grid = True
-    defaults = DEFAULTS["knn"]
 
-    def batches(self, job: Job, folds: list[Fold]) -> list[list[Fold]]:
-        return [[fold] for fold in folds]
-
-    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
-        fits: list[list[FoldFit]] = [[] for _ in grid]
-        for fold in folds:
-            job.clock.check()
-            rows = subsample(fold.train, job.labels, MAX_REFERENCE_ROWS, job.fold_seed(fold))
-            labels = job.y[job.index(rows)]
-            models = [
-                Neighbours.over(job, rows, labels, job.n_classes, p["n_neighbors"], p["weights"])
-                for p in self.complete(grid)
-            ]
-            queries = job.features.scaled[job.index(fold.test)]
-            found = search(queries, models[0].references(), max(model.k for model in models))
-            for point, model in zip(fits, models, strict=True):
-                point.append(FoldFit(model, model.vote(*found)))
-        return fits
+    def search(self, queries: Array, references: Array, k: int) -> tuple[Array, Array]:
+        return search(queries, references, k)
 
 
 def search(queries: Array, references: Array, k: int) -> tuple[Array, Array]:

@@ -25,7 +25,7 @@ def _log_prior(counts: Array) -> Array:
 
 class NaiveBayes(NativeLearner):
     name = "naive_bayes"
-    free_grid = True
+    tunes_on_sample = False  # the whole grid costs little more than one point
     cost = 0.5
 
     def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
@@ -37,11 +37,12 @@ class NaiveBayes(NativeLearner):
             return share.sum(axis=1), share @ x, share @ (x * x)
 
         sums = fold_sums(job, folds, statistics, 16 * (X.shape[1] + job.n_classes))
-        models = [[self._model(*s, p["var_smoothing"]) for s in sums] for p in self.complete(grid)]
+        models = [[self._model(s, p["var_smoothing"]) for s in sums] for p in self.complete(grid)]
         return evaluate(job, folds, models)
 
     @staticmethod
-    def _model(counts: Array, first: Array, second: Array, smoothing: float) -> Gaussian:
+    def _model(sums: list[Array], smoothing: float) -> Gaussian:
+        counts, first, second = sums
         xp = array_namespace(counts)
         sizes, total = xp.maximum(counts, TINY)[:, None], counts.sum()
         mean = first / sizes
@@ -52,7 +53,7 @@ class NaiveBayes(NativeLearner):
 
 class Lda(NativeLearner):
     name = "lda"
-    free_grid = True
+    tunes_on_sample = False  # the whole grid costs little more than one point
     cost = 0.5
 
     def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
@@ -65,11 +66,12 @@ class Lda(NativeLearner):
             return share.sum(axis=1), share @ x, rooted.T @ rooted
 
         sums = fold_sums(job, folds, statistics, 12 * (X.shape[1] + job.n_classes))
-        models = [[self._model(*s, p["shrinkage"]) for s in sums] for p in self.complete(grid)]
+        models = [[self._model(s, p["shrinkage"]) for s in sums] for p in self.complete(grid)]
         return evaluate(job, folds, models)
 
     @staticmethod
-    def _model(counts: Array, first: Array, second: Array, shrinkage: float | None) -> Linear:
+    def _model(sums: list[Array], shrinkage: float | None) -> Linear:
+        counts, first, second = sums
         xp = array_namespace(counts)
         d, shrinkage = len(second), float(shrinkage or 0)
         mean = first / xp.maximum(counts, TINY)[:, None]

@@ -1,16 +1,21 @@
-"""Ridge classification on Nyström features of an RBF kernel."""
+"""Logistic regression on Nyström features of an RBF kernel."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, row_chunks
-from mc3_gpu._learners.base import Fold, FoldFit, Job, Params
+from mc3_gpu._learners.base import Fold, FoldFit, Job, Params, bounded, evaluate
 from mc3_gpu._learners.features import Features
-from mc3_gpu._learners.native.shared import NativeLearner, fold_sums, membership, one_hot
+from mc3_gpu._learners.models import both_classes
+from mc3_gpu._learners.native.linear import Logistic
+from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._plain import plain
+
+# The features of all training rows are held at once, so the rows are bounded.
+MAX_KERNEL_ROWS = 50_000
 
 
 def rbf(X: Array, landmarks: Array, gamma: float) -> Array:
@@ -18,28 +23,26 @@ def rbf(X: Array, landmarks: Array, gamma: float) -> Array:
     out = X @ (landmarks.T * (2 * gamma))
     out -= gamma * (X * X).sum(axis=1, keepdims=True)
     out -= gamma * (landmarks * landmarks).sum(axis=1)
-    # The floor keeps denormal numbers, which are slow on a CPU, out of the Gram matrix.
+    # The floor keeps denormal numbers, which are slow on a CPU, out of later products.
     return xp.exp(xp.maximum(out, -30.0, out=out), out=out)
 
 
 @plain("kernel")
 @dataclass(eq=False)
 class KernelModel:
+    """`coef` is (landmarks, l), or (landmarks, 1) for two classes."""
+
     landmarks: Array
     gamma: float
     coef: Array
     intercept: Array
 
     def predict(self, features: Features) -> Array:
-        return _scores(features.scaled, self.landmarks, self.gamma, self.coef) + self.intercept
-
-
-def _scores(X: Array, landmarks: Array, gamma: float, coef: Array) -> Array:
-    xp = array_namespace(X)
-    out = xp.empty((len(X), coef.shape[1]), np.float32)
-    for rows in row_chunks(xp, len(X), 8 * len(landmarks), at_least=256):
-        out[rows] = rbf(X[rows], landmarks, gamma) @ coef
-    return out
+        xp = features.xp
+        out = xp.empty((len(features), len(self.intercept)), np.float32)
+        for rows in row_chunks(xp, len(features), 8 * len(self.landmarks)):
+            out[rows] = rbf(features.scaled[rows], self.landmarks, self.gamma) @ self.coef
+        return both_classes(out + self.intercept)
 
 
 class Kernel(NativeLearner):
@@ -47,47 +50,37 @@ class Kernel(NativeLearner):
 
     name = "kernel"
     margins = True
-    cost = 5.0
+    cost = 20.0
 
     def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
         grid = self.complete(grid)
-        fits: dict[int, list[FoldFit]] = {}
+        sample, sample_folds = bounded(job, folds, MAX_KERNEL_ROWS)
+        models: dict[int, list[KernelModel]] = {}
         kernels = [(point["gamma"], point["n_components"]) for point in grid]
         for kernel in dict.fromkeys(kernels):
+            job.clock.check()
             positions = [i for i, other in enumerate(kernels) if other == kernel]
-            alphas = [grid[i]["alpha"] for i in positions]
-            fits.update(zip(positions, _fit(job, folds, *kernel, alphas), strict=True))
-        return [fits[i] for i in range(len(grid))]
+            fitted = _fit(sample, sample_folds, *kernel, [grid[i] for i in positions])
+            models.update(zip(positions, fitted, strict=True))
+        return evaluate(job, folds, [models[i] for i in range(len(grid))])
 
 
 def _fit(
-    job: Job, folds: list[Fold], gamma: float, n_landmarks: int, alphas: list[float]
-) -> list[list[FoldFit]]:
+    job: Job, folds: list[Fold], gamma: float, n_landmarks: int, grid: list[Params]
+) -> list[list[KernelModel]]:
     xp, X = job.xp, job.features.scaled
-    rows = np.flatnonzero(membership(job, folds).any(axis=0))
-    landmarks = X[job.index(job.rng().choice(rows, min(n_landmarks, len(rows)), replace=False))]
-    gamma = gamma / max(float(landmarks.var(axis=0).sum()), 1e-6)
-
-    def statistics(rows: Array) -> tuple[Array, ...]:
-        root = xp.sqrt(job.w[rows])[:, None]
-        phi, target = rbf(X[rows], landmarks, gamma) * root, one_hot(job, rows) * root
-        return phi.T @ phi, phi.T @ target, phi.T @ root, (target * root).sum(axis=0)
-
-    sums = fold_sums(job, folds, statistics, 8 * len(landmarks))
-    norm = rbf(landmarks, landmarks, gamma).astype(np.float64)
-    fits: list[list[FoldFit]] = [[] for _ in alphas]
-    for fold, (gram, moments, column_sums, counts) in zip(folds, sums, strict=True):
-        prior = counts / counts.sum()
-        # The floor covers the rounding of the float32 products, and repeated landmarks.
-        gram += (2e-7 * xp.trace(gram) / len(gram) ** 0.5 + 1e-9) * xp.eye(len(gram))
-        coefs = [
-            xp.linalg.solve(gram + alpha * norm, moments - column_sums * prior).astype(np.float32)
-            for alpha in alphas
-        ]
-        prior = prior.astype(np.float32)
-        scores = _scores(X[job.index(fold.test)], landmarks, gamma, xp.concatenate(coefs, axis=1))
-        scores = scores.reshape(len(scores), len(alphas), -1)
-        for position, coef in enumerate(coefs):
-            model = KernelModel(landmarks, gamma, coef, prior)
-            fits[position].append(FoldFit(model, scores[:, position] + prior))
-    return fits
+    landmarks = X[job.index(job.rng().choice(len(X), min(n_landmarks, len(X)), replace=False))]
+    gamma = gamma / max(float(landmarks.var(axis=0).sum()), 1e-3)
+    spectrum, basis = xp.linalg.eigh(rbf(landmarks, landmarks, gamma).astype(np.float64))
+    # Directions this flat hold only rounding, or repeated landmarks.
+    rank = int((spectrum > 1e-6 * spectrum[-1]).sum())
+    whiten = (basis[:, -rank:] / xp.sqrt(spectrum[-rank:])).astype(np.float32)
+    mapped = xp.empty((len(X), rank), np.float32)
+    for rows in row_chunks(xp, len(X), 12 * len(landmarks)):
+        mapped[rows] = rbf(X[rows], landmarks, gamma) @ whiten
+    linear = replace(job, features=Features(mapped, mapped, (0,) * rank))
+    solution = Logistic().solve(linear, folds, grid).reshape(len(grid), len(folds), -1, rank + 1)
+    return [
+        [KernelModel(landmarks, gamma, whiten @ x[:, :-1].T, x[:, -1].copy()) for x in point]
+        for point in solution
+    ]

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from mc3_gpu._device import Array
 from mc3_gpu._learners.base import Fold, FoldFit, Job, Params, subsample
 from mc3_gpu._learners.native.shared import NativeLearner
-from mc3_gpu._learners.neighbours import MAX_REFERENCE_ROWS, Neighbours, nearest
+from mc3_gpu._learners.neighbours import MAX_REFERENCE_ROWS, Neighbours, max_references, nearest
 
 
 class Knn(NativeLearner):
     name = "knn"
     cost = 2.0
-    free_grid = True
+    tunes_on_sample = False  # the whole grid costs little more than one point
+
+    def search(self, queries: Array, references: Array, k: int) -> tuple[Array, Array]:
+        return nearest(queries, references, k)
 
     def batches(self, job: Job, folds: list[Fold]) -> list[list[Fold]]:
         large = len(job.labels) > MAX_REFERENCE_ROWS
@@ -20,14 +24,14 @@ class Knn(NativeLearner):
         fits: list[list[FoldFit]] = [[] for _ in grid]
         for fold in folds:
             job.clock.check()
-            rows = subsample(fold.train, job.labels, MAX_REFERENCE_ROWS, job.fold_seed(fold))
+            rows = subsample(fold.train, job.labels, max_references(job), job.fold_seed(fold))
             labels = job.y[job.index(rows)]
             models = [
                 Neighbours.over(job, rows, labels, job.n_classes, p["n_neighbors"], p["weights"])
                 for p in self.complete(grid)
             ]
             queries = job.features.scaled[job.index(fold.test)]
-            found = nearest(queries, models[0].references(), max(model.k for model in models))
+            found = self.search(queries, models[0].references(), max(model.k for model in models))
             for point, model in zip(fits, models, strict=True):
                 point.append(FoldFit(model, model.vote(*found)))
         return fits

@@ -12,7 +12,7 @@ from mc3_gpu._learners.clock import Clock
 HISTORY = 10
 MAX_STEPS = 400
 STEPS_PER_CHECK = 4
-TOLERANCE = 2e-5
+TOLERANCE = 1e-5
 
 
 class Problems(Protocol):

@@ -29,6 +29,8 @@ class _Batch:
     A problem's variables are (k, d + 1), the intercepts last.
     """
 
+    penalised_intercept = False
+
     def __init__(self, job: Job, folds: list[Fold], n_points: int) -> None:
         self.job = job
         self.X = job.features.scaled
@@ -54,7 +56,8 @@ class _Batch:
 
     def shrinkage(self, x: Array, penalty: Array) -> Array:
         pull = x.reshape(self.shape) * penalty[:, None, None]
-        pull[:, :, -1] = 0
+        if not self.penalised_intercept:
+            pull[:, :, -1] = 0
         return pull.reshape(x.shape)
 
 
@@ -136,6 +139,7 @@ class Svm(_LinearLearner):
 
     def solve(self, job: Job, folds: list[Fold], grid: list[Params]) -> Array:
         problems = _Convex(job, folds, _positive(grid, "C"), losses.squared_hinge, 2.0)
+        problems.penalised_intercept = True  # as in scikit-learn's LinearSVC
         return minimise(problems, problems.zeros(), job.clock)
 
 

@@ -19,32 +19,58 @@ from mc3_gpu._plain import plain
 BATCH_ROWS = (128, 2048)
 STEPS_PER_CHECK = (16, 128)
 MAX_CHECK_ROWS = 20_000
-EXTRA = {}
+# GELU as x * sigmoid(1.7 x). Saved networks depend on it.
+GELU_SLOPE = 1.7
+MAX_RAMPS = 8
+RAMP_COLUMNS = 256
+MIN_RAMP_WIDTH = 0.4
+AVERAGED_PART = 1 / 6
 
 
 @plain("network")
 @dataclass(eq=False)
 class Network:
-    """Dense layers with ReLU between them. While training, a leading axis counts the folds."""
+    """Dense layers with GELU between them. While training, a leading axis counts the folds.
 
+    The numeric columns also enter through short ramps, centred on `knots` (ramps, columns).
+    They let a small network bend sharply at a threshold, as a tree does.
+    """
+
+    knots: Array
+    slopes: Array
     weights: list[Array]
     biases: list[Array]
 
-    def activations(self, X: Array) -> list[Array]:
-        """The input, each hidden layer, and the logits."""
+    def forward(self, X: Array) -> tuple[list[Array], list[Array]]:
+        """The input, each hidden layer and the logits; and the hidden layers' gates."""
         xp = array_namespace(X)
-        layers = [X]
+        layers, gates = [self._with_ramps(X)], []
         for weight, bias in zip(self.weights, self.biases, strict=True):
             out = layers[-1] @ weight
             out += bias
-            layers.append(out if weight is self.weights[-1] else xp.maximum(out, 0.0, out=out))
-        return layers
+            if weight is not self.weights[-1]:
+                gate = xp.tanh(out * (GELU_SLOPE / 2))
+                gate *= 0.5
+                gate += 0.5
+                out *= gate
+                gates.append(gate)
+            layers.append(out)
+        return layers, gates
+
+    def _with_ramps(self, X: Array) -> Array:
+        if not self.knots.size:
+            return X
+        xp = array_namespace(X)
+        ramps = X[..., None, : self.knots.shape[1]] - self.knots
+        ramps *= self.slopes
+        xp.clip(ramps, -0.5, 0.5, out=ramps)
+        return xp.concatenate([X, ramps.reshape(*X.shape[:-1], -1)], axis=-1)
 
     def predict(self, features: Features) -> Array:
         xp = features.xp
         out = xp.empty((len(features), self.weights[-1].shape[1]), np.float32)
-        for rows in row_chunks(xp, len(features), 8 * sum(w.shape[1] for w in self.weights)):
-            out[rows] = self.activations(features.scaled[rows])[-1]
+        for rows in row_chunks(xp, len(features), 12 * sum(len(w) for w in self.weights)):
+            out[rows] = self.forward(features.scaled[rows])[0][-1]
         return out
 
 
@@ -59,7 +85,19 @@ class Mlp(NativeLearner):
         return early_stopping_batches(folds) if job.xp is np else [folds]
 
     def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
-        return [_Training(job, folds, params).run() for params in self.complete(grid)]
+        return [_Training(part, folds, params).run() for part, params in self.points(job, grid)]
+
+
+def _ramps(job: Job) -> tuple[Array, Array]:
+    """Knots and slopes of ramps that tile each numeric column's quantiles."""
+    xp, features = job.xp, job.features
+    columns = features.table_categories.count(0)
+    count = min(MAX_RAMPS, RAMP_COLUMNS // max(1, columns)) if features.meta is None else 0
+    sample = xp.sort(features.table_scaled[:: max(1, len(features) // 10_000), :columns], axis=0)
+    places = np.linspace(0.01, 0.99, count + 1) * (len(sample) - 1)
+    edges = sample[job.index(places.astype(np.int64))]
+    widths = xp.maximum(2 * (edges[1:] - edges[:-1]), MIN_RAMP_WIDTH)  # neighbours overlap
+    return (edges[1:] + edges[:-1]) / 2, 1 / widths
 
 
 class _Training:
@@ -69,23 +107,23 @@ class _Training:
     def __init__(self, job: Job, folds: list[Fold], params: Params) -> None:
         self.job, self.folds, self.params = job, folds, params
         hidden = np.atleast_1d(params["hidden_layer_sizes"]).tolist()
-        self.shapes = list(
-            itertools.pairwise([job.features.scaled.shape[1], *hidden, job.n_classes])
-        )
+        self.ramps = _ramps(job)
+        width = job.features.scaled.shape[1] + self.ramps[0].size
+        self.shapes = list(itertools.pairwise([width, *hidden, job.n_classes]))
         self.rngs = [job.rng(fold.number) for fold in folds]
         self.flat = job.index(self._initial())
         self.gradient = job.xp.zeros_like(self.flat)
-        self.network, self.slopes = self._layers(self.flat), self._layers(self.gradient)
+        self.network, self.partials = self._layers(self.flat), self._layers(self.gradient)
         self.one_hot = job.xp.eye(job.n_classes, dtype=np.float32)
         n_train = max(len(fold.train) for fold in folds)
-        self.batch_rows = min(n_train, int(np.clip(n_train // EXTRA.get("div", 64), *BATCH_ROWS)))
+        self.batch_rows = min(n_train, int(np.clip(n_train // 64, *BATCH_ROWS)))
         self.steps = int(np.clip(n_train // self.batch_rows, *STEPS_PER_CHECK))
 
     def _initial(self) -> np.ndarray:
-        parts = []
+        parts: list[np.ndarray] = []
         for inputs, outputs in self.shapes:
             last = len(parts) == 2 * len(self.shapes) - 2
-            scale = 0.0 if last else (EXTRA.get("init", 1) / inputs) ** 0.5
+            scale = 0.0 if last else (1 / inputs) ** 0.5
             parts.append(scale * np.stack([r.standard_normal(inputs * outputs) for r in self.rngs]))
             parts.append(np.stack([(not last) * r.uniform(-0.5, 0.5, outputs) for r in self.rngs]))
         if self.job.features.start is None:
@@ -96,7 +134,7 @@ class _Training:
 
     def _layers(self, flat: Array) -> Network:
         """Views into `flat`."""
-        network, used = Network([], []), 0
+        network, used = Network(*self.ramps, [], []), 0
         for inputs, outputs in self.shapes:
             for arrays, height in ((network.weights, inputs), (network.biases, 1)):
                 size = len(self.folds) * height * outputs
@@ -107,24 +145,32 @@ class _Training:
     def _models(self, flat: Array) -> list[Model]:
         layers = self._layers(flat)
         networks: list[Model] = [
-            Network([w[i].copy() for w in layers.weights], [b[i].copy() for b in layers.biases])
+            Network(
+                *self.ramps,
+                [w[i].copy() for w in layers.weights],
+                [b[i].copy() for b in layers.biases],
+            )
             for i in range(len(self.folds))
         ]
         return networks if self.job.features.start is None else [FromStart(n) for n in networks]
 
     def _backpropagate(self, rows: Array) -> None:
         job, xp = self.job, self.job.xp
-        *inputs, logits = self.network.activations(job.features.scaled[rows])
+        (*inputs, logits), gates = self.network.forward(job.features.scaled[rows])
         if job.features.start is not None:
             logits += job.features.start[rows]
         delta = softmax(logits) - self.one_hot[job.y[rows]]
         delta *= (job.w[rows] / self.batch_rows)[:, :, None]
         for layer in reversed(range(len(inputs))):
-            xp.matmul(inputs[layer].transpose(0, 2, 1), delta, out=self.slopes.weights[layer])
-            delta.sum(axis=1, keepdims=True, out=self.slopes.biases[layer])
+            xp.matmul(inputs[layer].transpose(0, 2, 1), delta, out=self.partials.weights[layer])
+            delta.sum(axis=1, keepdims=True, out=self.partials.biases[layer])
             if layer:
                 delta = delta @ self.network.weights[layer].transpose(0, 2, 1)
-                delta *= inputs[layer] > 0
+                slope = 1 - gates[layer - 1]
+                slope *= inputs[layer]
+                slope *= GELU_SLOPE
+                slope += gates[layer - 1]
+                delta *= slope
 
     def _draw(self) -> Array:
         """(steps, folds, batch rows): the training rows until the next check."""
@@ -132,18 +178,19 @@ class _Training:
         draws = []
         for fold, rng in zip(self.folds, self.rngs, strict=True):
             passes = -(-count // len(fold.train))
-            rows = rng.choice(np.tile(fold.train, passes), count, replace=False)
+            pool = np.tile(fold.train, passes) if passes > 1 else fold.train
+            # Few of many rows rarely repeat, and drawing them freely spares a shuffle of all.
+            rows = rng.choice(pool, count, replace=len(pool) > 2 * count)
             draws.append(rows.reshape(self.steps, -1))
         return self.job.index(np.stack(draws, axis=1))
 
     def run(self) -> list[FoldFit]:
         job, xp = self.job, self.job.xp
-        job.clock.check()
         rate, optimiser = self.params["learning_rate_init"], Adam(self.flat)
         checked = [job.index(f.test[:: -(-len(f.test) // MAX_CHECK_ROWS)]) for f in self.folds]
         held_out = [job.features.take(rows) for rows in checked]
         every = xp.concatenate(checked)
-        stopping = EarlyStopping(job.y[every], job.w[every], patience=EXTRA.get("patience", 4))
+        stopping = EarlyStopping(job.y[every], job.w[every])
         average = self.flat.copy()
         for check in range(self.params["max_iter"]):
             for step, rows in enumerate(self._draw()):
@@ -152,7 +199,7 @@ class _Training:
                 if step % 4 == 3:
                     self.flat *= 1 - 4 * rate * self.params["alpha"]
                     seen = (check * self.steps + step + 1) / 4
-                    average += (self.flat - average) * min(1.0, EXTRA.get("avg", 6) / seen)
+                    average += (self.flat - average) * min(1.0, 1 / (AVERAGED_PART * seen))
             models = self._models(average)
             logits = [m.predict(part) for m, part in zip(models, held_out, strict=True)]
             if stopping.improved(xp.concatenate(logits)):

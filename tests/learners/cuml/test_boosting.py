@@ -45,7 +45,7 @@ def test_live_and_saved_trees_repeat_the_held_out_output(cupy, xgboost, n_classe
     X[::7, 0] = X[::11, 5] = np.nan
     start = rng.normal(size=(400, n_classes)) if with_start else None
     device, host = (job_of(xp, X, y, 1.0 + y, (0,) * 5 + (10,), start) for xp in (cupy, np))
-    fit = first_fit(Boosting(), device, max_iter=18)
+    fit = first_fit(Boosting(), device, max_iter=30)
     expected = softmax(fit.held_out.get())
     assert np.mean(expected.argmax(axis=1) == y[200:]) > 0.8
     live = fit.model.predict(device.features.take(slice(200, None)))

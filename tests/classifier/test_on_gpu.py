@@ -1,0 +1,131 @@
+"""Whole fits with device="cuda": on a card if there is one, and otherwise on the stand-in."""
+
+import gc
+import logging
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.metrics import log_loss
+from sklearn.model_selection import TimeSeriesSplit
+
+from mc3_gpu import MC3RClassifier, MC3SClassifier, load
+from mc3_gpu._device import gpu_problem, memory
+from mc3_gpu._learners import native
+from tests.helpers import QUICK, blobs
+
+NATIVE = [cls.name for cls in native.LEARNERS]
+ON_GPU = {"device": "cuda", "engine": "native", "cv": 3, "random_state": 0}
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_every_native_learner_matches_the_cpu(cupy, n_classes):
+    X, y = blobs(300, n_classes)
+    X[::9, 1] = np.nan
+    model = MC3RClassifier(NATIVE, max_levels=1, combiner="vote", **ON_GPU)
+    on_gpu = model.fit(X, y, 1.0 + y).leaderboard()
+    assert (on_gpu["device"] == "cuda").all()
+    on_cpu = model.set_params(device="cpu").fit(X, y, 1.0 + y).leaderboard()
+    np.testing.assert_allclose(on_gpu["log_loss"], on_cpu["log_loss"], rtol=0.03)
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"combiner": "auto", "class_weight": "balanced"},
+        {
+            "combiner": "fwlc_paper",
+            "selection": "greedy",
+            "diversity": "nmi",
+            "scoring": "f1_macro",
+        },
+        {"protocol": "halves", "tuning_cv": 2, "selection": "greedy"},
+        {"cv": TimeSeriesSplit(3), "learners": ["lda", "tree", "boosting", "mlp"]},
+    ],
+)
+def test_device_input_gets_device_output(cupy, params):
+    X, y = blobs(300)
+    model = MC3SClassifier(**({"learners": QUICK} | ON_GPU | params))
+    X_gpu = cupy.asarray(X)
+    model.fit(X_gpu, cupy.asarray(y + 5))
+    outputs = [model.predict(X_gpu), model.disagreement(X_gpu), model.oof_proba_]
+    assert all(
+        isinstance(a, cupy.ndarray) for a in [*outputs, *model.learner_proba(X_gpu).values()]
+    )
+    assert np.array_equal(outputs[0].get(), model.predict(X))
+    if params.get("combiner") != "fwlc_paper":
+        on_cpu = MC3SClassifier(**(model.get_params() | {"device": "cpu"})).fit(X, y)
+        expected = log_loss(y, on_cpu.predict_proba(X))
+        assert log_loss(y, model.predict_proba(X)) == pytest.approx(expected, rel=0.1)
+
+
+@pytest.mark.parametrize(("extra", "returns"), [([], False), (["tree"], True)])
+def test_rows_return_to_the_host_only_for_a_learner_that_runs_there(standin, extra, returns):
+    X, y = blobs(450)
+    X = standin.asarray(X)
+    model = MC3RClassifier(NATIVE + extra, tol=0, selection="greedy", **ON_GPU)
+    standin.counters.reset()
+    model.fit(X, y).predict_proba(X)
+    longest = max(max(shape, default=1) for shape in standin.counters.downloads)
+    assert (longest >= 450 // 3) == returns
+    assert model.n_levels_ == 3
+    assert len(standin.counters.launches) >= 2
+
+
+def test_the_table_is_uploaded_once(standin):
+    X, y = blobs(450)
+    MC3SClassifier(QUICK, **ON_GPU).fit(X, y)
+    assert sum(shape[:1] == (450,) and len(shape) == 2 for shape in standin.counters.uploads) == 1
+
+
+def test_train_on_a_gpu_and_serve_on_either_device(cupy, tmp_path):
+    X, y = blobs(200)
+    model = MC3SClassifier(NATIVE, combiner="fwlc", tune=False, **ON_GPU).fit(X, y)
+    model.save(tmp_path / "model.mc3")
+    copies = [load(tmp_path / "model.mc3", device) for device in ("cpu", "cuda")]
+    assert [copy.device_ for copy in copies] == ["cpu", "cuda"]
+    for copy in [*copies, pickle.loads(pickle.dumps(model))]:
+        np.testing.assert_allclose(copy.predict_proba(X), model.predict_proba(X), atol=1e-4)
+
+
+def test_auto_uses_the_gpu_for_large_tables_only(cupy):
+    model = MC3RClassifier(["lda"], max_levels=1)
+    assert model.fit(*blobs(150)).device_ == "cpu"
+    assert model.fit(*blobs(15_000)).device_ == "cuda"
+
+
+def test_auto_falls_back_from_a_broken_gpu_and_says_why(standin, monkeypatch, caplog):
+    def broken(*_):
+        raise RuntimeError("no kernel image")
+
+    monkeypatch.setattr(standin, "arange", broken)
+    gpu_problem.cache_clear()
+    X, y = blobs(15_000)
+    with caplog.at_level(logging.WARNING, "mc3_gpu"):
+        assert MC3RClassifier(["lda"], max_levels=1).fit(X, y).device_ == "cpu"
+    assert "no kernel image" in caplog.text
+    with pytest.raises(RuntimeError, match=r"no kernel image.*nvidia-smi"):
+        MC3RClassifier(device="cuda").fit(X, y)
+
+
+def test_running_out_of_memory_retries_with_smaller_chunks(standin, monkeypatch, caplog):
+    X, y = blobs(3000)
+    model = MC3RClassifier(["knn"], tune=False, max_levels=1, **ON_GPU)
+    expected = model.fit(X, y).oof_proba_
+    # As if another program took the memory after the chunks were sized.
+    monkeypatch.setattr(memory, "free_bytes", lambda xp: 1 << 40)
+    standin.counters.memory_limit = 5 << 20
+    np.testing.assert_allclose(model.fit(X, y).oof_proba_, expected, atol=1e-5)
+    assert "retrying with chunks" in caplog.text
+
+
+def test_thirty_fits_leak_nothing(standin):
+    X, y = blobs(90)
+    model = MC3SClassifier(["lda", "knn"], tune=False, **ON_GPU)
+    gc.collect()
+    gc.disable()  # memory must come back at once, not when a cycle is next collected
+    try:
+        held = [model.fit(X, y) and standin.counters.live_bytes for _ in range(30)]
+    finally:
+        gc.enable()
+    assert held[-1] == held[0]

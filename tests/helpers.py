@@ -1,0 +1,80 @@
+"""Small tables and probing learners, shared by the classifier's tests."""
+
+import time
+from typing import ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.datasets import make_classification
+from sklearn.linear_model import LogisticRegression
+
+QUICK = ["logistic", "lda", "knn"]
+
+
+def base_table(n=60):
+    X = np.random.default_rng(0).normal(size=(n, 4))
+    y = np.arange(n) % 3
+    X[:, 0] += y
+    return X, y
+
+
+def blobs(n=400, n_classes=3, seed=0):
+    return make_classification(
+        n, 8, n_informative=5, n_classes=n_classes, class_sep=1.3, random_state=seed
+    )
+
+
+class Spy(ClassifierMixin, BaseEstimator):
+    """Records the rows of each fit, and of the first prediction after it.
+
+    Column 0 of the table must rise with the row number; `rows_of` undoes the scaling.
+    """
+
+    calls: ClassVar[list] = []
+
+    def __init__(self, C=1.0):
+        self.C = C
+
+    def fit(self, X, y, sample_weight=None):
+        self.model_ = LogisticRegression(C=self.C).fit(X, y, sample_weight)
+        self.classes_ = self.model_.classes_
+        self.call_ = {"train": X[:, 0].copy(), "weights": sample_weight, "width": X.shape[1]}
+        Spy.calls.append(self.call_)
+        return self
+
+    def predict_proba(self, X):
+        self.call_.setdefault("test", X[:, 0].copy())
+        return self.model_.predict_proba(X)
+
+
+def spied(model, X, y, **fit_params):
+    """The spy's calls during a fit, with `train` and `test` as row numbers."""
+    Spy.calls.clear()
+    model.fit(np.column_stack([np.arange(len(y)), X]), y, **fit_params)
+    marks = np.unique(np.concatenate([c[side] for c in Spy.calls for side in ("train", "test")]))
+    assert len(marks) == len(y)
+    return [
+        call | {side: np.searchsorted(marks, call[side]) for side in ("train", "test")}
+        for call in Spy.calls
+    ]
+
+
+class Faulty(ClassifierMixin, BaseEstimator):
+    """Logistic regression that sleeps, and misbehaves on tables wider than `beyond` columns."""
+
+    def __init__(self, fault=None, beyond=0, sleep=0.0):
+        self.fault = fault
+        self.beyond = beyond
+        self.sleep = sleep
+
+    def fit(self, X, y):
+        time.sleep(self.sleep)
+        if X.shape[1] > self.beyond and isinstance(self.fault, type):
+            raise self.fault("planted")
+        self.model_ = LogisticRegression().fit(X, y)
+        self.classes_ = self.model_.classes_
+        return self
+
+    def predict_proba(self, X):
+        faulty = self.fault == "nan" and X.shape[1] > self.beyond
+        return self.model_.predict_proba(X) * (np.nan if faulty else 1)

@@ -1,0 +1,144 @@
+"""The native learners against scikit-learn, and the models that every engine reduces to."""
+
+import numpy as np
+import pytest
+from scipy.stats import gaussian_kde
+from sklearn.datasets import make_circles
+from sklearn.metrics import log_loss
+from sklearn.model_selection import ShuffleSplit, StratifiedKFold, TimeSeriesSplit
+from sklearn.neighbors import NearestNeighbors
+
+from mc3_gpu import MC3RClassifier
+from mc3_gpu._learners import lightgbm_engine
+from mc3_gpu._learners.base import Fold, Job, subsample
+from mc3_gpu._learners.catalogue import resolve_learner
+from mc3_gpu._learners.features import Features
+from mc3_gpu._learners.native.mlp import _Training
+from mc3_gpu._learners.neighbours import nearest
+from tests.helpers import blobs
+
+
+def job_for(X, y, weights=None, cv=None):
+    X = X.astype(np.float32)
+    job = Job(Features(X, X, (0,) * X.shape[1]), y.astype(np.int32), y.max() + 1, weights)
+    splits = (cv or StratifiedKFold(3)).split(X, y)
+    return job, [Fold(i, np.sort(a), np.sort(b)) for i, (a, b) in enumerate(splits)]
+
+
+def assert_same_as_scikit_learn(name, grid, job, folds, atol):
+    ours, theirs = (
+        resolve_learner(name, engine, "cpu").fit(job, folds, grid)
+        for engine in ("native", "sklearn")
+    )
+    for our_fits, their_fits in zip(ours, theirs, strict=True):
+        for fold, our, their in zip(folds, our_fits, their_fits, strict=True):
+            np.testing.assert_allclose(our.held_out, their.held_out, atol=atol)
+            for fit in (our, their):
+                again = fit.model.predict(job.features.take(fold.test))
+                np.testing.assert_allclose(again, fit.held_out, atol=1e-4)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize(
+    ("name", "grid", "weighted", "atol"),
+    [
+        ("logistic", [{"C": 0.01}, {"C": 10.0}], True, 0.01),
+        ("svm", [{"C": 0.01}, {"C": 1.0}], True, 0.03),
+        ("naive_bayes", [{}], True, 1e-4),
+        ("naive_bayes", [{"var_smoothing": 0.1}], False, 1e-4),
+        ("lda", [{"shrinkage": 1e-3}, {"shrinkage": 0.5}], False, 1e-3),
+        ("knn", [{"n_neighbors": 3}, {"n_neighbors": 20, "weights": "distance"}], False, 1e-4),
+    ],
+)
+def test_the_same_model_gives_the_same_output(name, grid, weighted, atol, n_classes):
+    X, y = blobs(600, n_classes)
+    weights = np.random.default_rng(0).uniform(0.5, 1.5, 600).astype(np.float32)
+    assert_same_as_scikit_learn(name, grid, *job_for(X, y, weights if weighted else None), atol)
+
+
+@pytest.mark.parametrize("cv", [TimeSeriesSplit(3), ShuffleSplit(6, test_size=0.4, random_state=0)])
+def test_shared_statistics_follow_any_folds(cv):
+    assert_same_as_scikit_learn("naive_bayes", [{}], *job_for(*blobs(), cv=cv), 1e-4)
+
+
+@pytest.mark.parametrize(("name", "slack"), [("logistic", 0.01), ("svm", 0.01), ("sgd", 0.05)])
+def test_out_of_fold_log_loss_at_both_levels(name, slack):
+    X, y = blobs(900, 4)
+    ours, theirs = (
+        MC3RClassifier([name, "knn"], engine=engine, max_levels=2, random_state=0)
+        .fit(X, y)
+        .leaderboard()
+        for engine in ("native", "sklearn")
+    )
+    assert set(ours["engine"]) == {"native"}
+    assert set(theirs["engine"]) == {"sklearn"}
+    assert (ours["log_loss"] < (1 + slack) * theirs["log_loss"]).all()
+
+
+def test_kde_bayes_is_a_product_of_kernel_densities():
+    rng = np.random.default_rng(0)
+    y = np.arange(1200) % 2
+    X = rng.normal(size=(1200, 2)) + np.outer(y * rng.choice([-2, 2], 1200), [1, 0])
+    job, folds = job_for(X, y)
+    train, test = folds[0].train, folds[0].test
+    odds = np.ones((len(test), 2))
+    for k, j in np.ndindex(2, 2):
+        odds[:, k] *= gaussian_kde(X[train][y[train] == k, j], "silverman")(X[test, j])
+    ours = resolve_learner("kde_bayes", "auto", "cpu").fit(job, folds, [{}])[0][0].held_out
+    assert np.abs(ours - odds / odds.sum(axis=1, keepdims=True)).mean() < 0.02
+
+
+@pytest.mark.parametrize(("n", "k"), [(1, 1), (7, 7), (501, 1), (3001, 40)])
+def test_nearest_is_exact(n, k):
+    rng = np.random.default_rng(n)
+    references, queries = (rng.normal(size=(m, 5)).astype(np.float32) for m in (n, 200))
+    expected, _ = NearestNeighbors(n_neighbors=k).fit(references).kneighbors(queries)
+    distances, positions = nearest(queries, references, k)
+    np.testing.assert_allclose(distances, expected, atol=1e-4)
+    found = np.linalg.norm(references[positions] - queries[:, None], axis=2)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["mlp", "kernel", "boosting", "forest"])
+def test_a_curved_boundary_is_learnt(name):
+    X, y = make_circles(1200, noise=0.12, factor=0.5, random_state=0)
+    model = MC3RClassifier([name], max_levels=1, random_state=0).fit(X[:600], y[:600])
+    assert log_loss(y[600:], model.predict_proba(X[600:])) < 0.15
+
+
+def test_backpropagation_matches_finite_differences():
+    job, folds = job_for(*blobs(60))
+    training = _Training(job, folds[:1], resolve_learner("mlp", "auto", "cpu").defaults)
+    rng = np.random.default_rng(0)
+    training.flat += rng.normal(scale=0.05, size=len(training.flat))
+    rows = folds[0].train[None]
+    training._backpropagate(rows)
+    direction = training.gradient * rng.uniform(0, 2, len(training.flat)).astype(np.float32)
+    direction /= np.linalg.norm(direction)
+
+    def loss(step):
+        (model,) = training._models(training.flat + step * direction)
+        odds = np.exp(model.predict(job.features.take(rows[0])).astype(np.float64))
+        return log_loss(job.labels[rows[0]], odds / odds.sum(axis=1, keepdims=True))
+
+    slope = (loss(1e-3) - loss(-1e-3)) / 2e-3
+    assert slope == pytest.approx(training.gradient @ direction, rel=0.02)
+
+
+def test_boosting_falls_back_to_scikit_learn(monkeypatch):
+    monkeypatch.setattr(lightgbm_engine, "available", lambda: False)
+    model = MC3RClassifier(["boosting"], cv=2, max_levels=2).fit(*blobs())
+    assert set(model.leaderboard()["engine"]) == {"sklearn"}
+    assert model.leaderboard()["accuracy"].min() > 0.7
+
+
+def test_a_parameter_that_native_lacks_goes_to_the_next_engine():
+    assert resolve_learner("logistic", "auto", "cpu", ["C"]).engine == "native"
+    assert resolve_learner("logistic", "auto", "cpu", ["fit_intercept"]).engine == "sklearn"
+
+
+def test_a_bounded_sample_keeps_rare_classes():
+    labels = np.r_[np.zeros(10_000, int), 1, 2, 2]
+    rows = subsample(np.arange(len(labels)), labels, 100, seed=0)
+    assert np.bincount(labels[rows]).tolist()[1:] == [1, 2]
+    assert len(rows) <= 103

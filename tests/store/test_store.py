@@ -1,0 +1,146 @@
+"""Model files."""
+
+import json
+import os
+import pickle
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import f1_score, make_scorer
+from sklearn.model_selection import GroupKFold, RepeatedStratifiedKFold, TimeSeriesSplit
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from mc3_gpu import MC3RClassifier, MC3SClassifier, load
+from mc3_gpu._learners import lightgbm_engine
+from mc3_gpu._learners.catalogue import NAMES
+from tests.helpers import QUICK, base_table, blobs
+from tests.store.make_fixture import table
+
+# CI adds a folder of models that other versions of scikit-learn and NumPy have just written.
+FOLDERS = [Path(__file__).parent / "fixtures", *filter(None, [os.environ.get("MC3_MORE_MODELS")])]
+FIXTURES = [path for folder in FOLDERS for path in sorted(Path(folder).glob("*.mc3"))]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.mc3"
+
+
+def test_there_are_fixtures_in_every_folder():
+    assert {path.parent for path in FIXTURES} == set(map(Path, FOLDERS))
+
+
+@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.stem)
+def test_released_files_open_whole(fixture):
+    model = load(fixture)
+    X, _ = table()
+    np.testing.assert_allclose(
+        model.predict_proba(X), np.load(fixture.with_suffix(".npy")), atol=1e-5
+    )
+    assert model.leaderboard()["level"].max() == model.n_levels_
+    assert model.oof_proba_.shape == (len(X), 4)
+
+
+@pytest.mark.parametrize(
+    ("engine", "n_classes"), [("native", 2), ("native", 3), ("sklearn", 2), ("sklearn", 3)]
+)
+def test_built_in_learners_round_trip_without_pickle(engine, n_classes, path, monkeypatch):
+    if engine == "sklearn":
+        monkeypatch.setattr(lightgbm_engine, "available", lambda: False)
+    X, y = table(150)
+    y = np.where(y == "c", "abc"[n_classes - 1], y)
+    model = MC3SClassifier(list(NAMES), tune=False, cv=2, engine=engine, combiner="vote")
+    model.fit(X, y).save(path)
+    monkeypatch.setattr(pickle, "loads", None)
+    copy = load(path)
+    new = table(200)[0].assign(colour=["red", None, "pink", "blue"] * 50)
+    for key, proba in model.learner_proba(new).items():
+        np.testing.assert_allclose(copy.learner_proba(new)[key], proba, atol=1e-5, err_msg=str(key))
+    assert type(copy) is MC3SClassifier
+    assert copy.get_params() == model.get_params() | {"device": "cpu"}
+    assert np.array_equal(copy.oof_proba_, model.oof_proba_)
+    pd.testing.assert_frame_equal(copy.leaderboard(), model.leaderboard())
+    pd.testing.assert_frame_equal(copy.columns(), model.columns())
+    copy.save(path)
+    assert np.array_equal(load(path).predict(new), model.predict(new))
+
+
+@pytest.mark.parametrize(
+    "cv", [GroupKFold(3), TimeSeriesSplit(2, gap=1), RepeatedStratifiedKFold(n_repeats=2)]
+)
+def test_splitters_and_scorers_need_no_trust(cv, path):
+    groups = np.arange(60) // 6 if isinstance(cv, GroupKFold) else None
+    model = MC3RClassifier(["lda"], cv=cv, scoring=make_scorer(f1_score, average="macro"))
+    model.set_params(random_state=np.random.RandomState(0)).fit(*base_table(), groups=groups).save(
+        path
+    )
+    assert repr(load(path).cv) == repr(cv)
+
+
+def test_a_users_learner_loads_only_when_trusted(path):
+    X, y = base_table()
+    model = MC3SClassifier(["lda", ("own", GaussianNB())]).fit(X, y)
+    model.save(path)
+    with pytest.raises(ValueError, match=r"GaussianNB.*trusted=True"):
+        load(path)
+    assert np.array_equal(load(path, trusted=True).predict_proba(X), model.predict_proba(X))
+    rewrite(path, pickled=[])
+    with pytest.raises(ValueError, match="damaged"):
+        load(path)
+
+
+def test_a_failed_save_leaves_the_old_file(path):
+    MC3SClassifier(QUICK).fit(*base_table()).save(path)
+    before = path.read_bytes()
+    own = make_pipeline(FunctionTransformer(lambda X: X), GaussianNB())
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        MC3SClassifier([("own", own)]).fit(*base_table()).save(path)
+    assert list(path.parent.iterdir()) == [path]
+    assert path.read_bytes() == before
+
+
+def test_reference_rows_are_stored_once(path):
+    X, y = blobs(500)
+    MC3RClassifier(["knn"], tol=0, combiner="vote").fit(X, y).save(path)
+    with zipfile.ZipFile(path) as archive:
+        shapes = [np.load(archive.open(n)).shape for n in archive.namelist() if n.endswith(".npy")]
+    assert shapes.count((500, 8)) == 1
+    assert shapes.count((500, 7)) == 2
+
+
+def rewrite(path, **changes):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    members["manifest.json"] = json.dumps(json.loads(members["manifest.json"]) | changes)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+
+
+def flip_bytes(path):
+    data = bytearray(path.read_bytes())
+    data[100:400] = bytes(300)
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-100]), "cut short"),
+        (flip_bytes, "damaged"),
+        (lambda path: path.write_bytes(b""), "not an mc3_gpu model"),
+        (lambda path: path.write_bytes(pickle.dumps([1])), "not an mc3_gpu model"),
+        (lambda path: zipfile.ZipFile(path, "w").close(), "not an mc3_gpu model"),
+        (lambda path: rewrite(path, version=99), "version 99.*Upgrade"),
+    ],
+)
+def test_a_bad_file_is_explained(spoil, message, path):
+    MC3SClassifier(["lda"]).fit(*base_table()).save(path)
+    spoil(path)
+    with pytest.raises(ValueError, match=message):
+        load(path)
