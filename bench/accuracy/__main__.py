@@ -13,12 +13,8 @@ from bench.accuracy.runner import Plan
 BENCH = Path(__file__).parents[1]
 ALL_ROWS = 10_000_000
 QUICK = {"rows": 20_000, "folds": 4, "test_rows": 2_500, "train_rows": ALL_ROWS, "repeats": 1}
-PARTS = {
-    "peers": QUICK,
-    "table1": QUICK,
-    "table2": QUICK | {"train_rows": 1_500, "test_rows": 1_000},
-    "studies": QUICK | {"train_rows": 1_500, "test_rows": 1_000},
-}
+SWEEP = QUICK | {"test_rows": 1_000, "train_rows": 2_000}
+PARTS = {"peers": QUICK, "table1": QUICK, "table2": SWEEP, "studies": SWEEP}
 FULL = dict.fromkeys(QUICK, ALL_ROWS) | {"folds": 10, "repeats": 20}
 
 

@@ -17,9 +17,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
 from bench.accuracy import models
+from bench.accuracy.models import LEARNERS
 from bench.accuracy.sklearn_peers import scaled
-
-LEARNERS = ("tree", "kde_bayes", "knn", "logistic", "svm", "lda", "sgd")
 
 
 class FirstLevel:

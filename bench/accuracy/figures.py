@@ -41,13 +41,15 @@ def studies(tables: dict[str, pd.DataFrame], path: Path) -> None:
 def _curves(axes: Axes, table: pd.DataFrame, label: str = "hard-label AUC") -> None:
     axes.plot(table.index, table.to_numpy(), marker=".")
     axes.legend(table.columns, fontsize=8, ncols=2)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 5, 10]))
     axes.set_ylabel(label)
 
 
 def _consensus(axes: Axes, table: pd.DataFrame) -> None:
     axes.set_prop_cycle(color=[*colormaps["Paired"].colors[:10], "black"])
     _curves(axes, table, "mean NMI of pairs of learners")
+    axes.set_ylim(0, 1)
+    axes.legend(table.columns, fontsize=8, ncols=3, loc="lower center")
 
 
 def _bars(axes: Axes, table: pd.DataFrame) -> None:
@@ -57,7 +59,7 @@ def _bars(axes: Axes, table: pd.DataFrame) -> None:
 
 
 def _gains(axes: Axes, table: pd.DataFrame) -> None:
-    _grid(axes, table, "{:z.0f}", cmap="RdBu", vmin=-25, vmax=25)
+    _grid(axes, table, "{:z.0f}", cmap="RdBu", vmin=-25, vmax=25, alpha=0.7)
 
 
 def _grid(axes: Axes, table: pd.DataFrame, pattern: str, **colours: str | float) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+LEARNERS = ("tree", "kde_bayes", "knn", "logistic", "svm", "lda", "sgd")
 COMMON = {"device": "cpu", "n_jobs": 1, "random_state": 0}
 
 
@@ -14,7 +15,11 @@ def default(variant: str, **params: Any) -> Any:
 
 
 def paper(variant: str, **params: Any) -> Any:
-    return _estimator(variant).from_paper(**COMMON | params)
+    """The paper searches its grids at every level, where `tune=True` narrows them above level 1."""
+    from mc3_gpu._learners.parameters import GRIDS
+
+    grids = {name: GRIDS[name] for name in params.get("learners", LEARNERS)}
+    return _estimator(variant).from_paper(**{"tune": grids} | COMMON | params)
 
 
 def _estimator(variant: str) -> Any:

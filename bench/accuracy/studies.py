@@ -15,7 +15,8 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.model_selection import cross_val_score
 
 from bench.accuracy import figures, models, report, table1
-from bench.accuracy.baselines import BASELINES, LEARNERS
+from bench.accuracy.baselines import BASELINES
+from bench.accuracy.models import LEARNERS
 from bench.accuracy.runner import Method, Plan, run, tested, thinned
 from bench.accuracy.sklearn_peers import scaled
 from bench.accuracy.statistics import by_set
@@ -88,9 +89,7 @@ def _table1_records(plan: Plan, chosen: Collection[str]) -> pd.DataFrame:
     """These belong to Table 1, so they are completed here but never dropped."""
     needs = {"consensus": ["paper_r"], "gains": ["paper_r", *LEARNERS]}
     methods = [method for study in chosen for method in needs.get(study, [])]
-    plan = replace(
-        plan.only(table1.TABLE_1.index), methods=methods, redo=False, train_rows=plan.rows
-    )
+    plan = replace(plan.only(table1.TABLE_1.index), methods=methods, redo=False)
     return run(plan, "scores", plan.splits(), table1.METHODS)
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bench.accuracy import figures, models, report
-from bench.accuracy.baselines import BASELINES, LEARNERS
+from bench.accuracy.baselines import BASELINES
+from bench.accuracy.models import LEARNERS
 from bench.accuracy.peers import DEFAULTS
 from bench.accuracy.published import TABLE_1
 from bench.accuracy.runner import Plan, run, tested

@@ -98,7 +98,7 @@ def test_mcnemar_from_packed_folds_is_the_binomial_tail() -> None:
 
 
 def test_overhead_divides_by_the_members_alone() -> None:
-    seconds = dict.fromkeys(baselines.LEARNERS, 2.0) | {"paper_r": 42.0, "forest": 10.0}
+    seconds = dict.fromkeys(models.LEARNERS, 2.0) | {"paper_r": 42.0, "forest": 10.0}
     frame = pd.DataFrame({"dataset": "d", "method": list(seconds), "cpu_seconds": seconds.values()})
     ratios = table1.overhead(frame)["over its learners run alone"].dropna()
     assert ratios.to_dict() == pytest.approx({"paper_r": 3.0, "forest": 5.0})
