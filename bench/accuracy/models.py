@@ -15,11 +15,7 @@ def default(variant: str, **params: Any) -> Any:
 
 
 def paper(variant: str, **params: Any) -> Any:
-    """The paper searches its grids at every level, where `tune=True` narrows them above level 1."""
-    from mc3_gpu._learners.parameters import GRIDS
-
-    grids = {name: GRIDS[name] for name in params.get("learners", LEARNERS)}
-    return _estimator(variant).from_paper(**{"tune": grids} | COMMON | params)
+    return _estimator(variant).from_paper(**COMMON | params)
 
 
 def _estimator(variant: str) -> Any:

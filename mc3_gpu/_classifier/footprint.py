@@ -11,6 +11,8 @@ from mc3_gpu._device import free_bytes
 from mc3_gpu._tables.scaling import MAX_INDICATORS
 
 GIB = 2**30
+# Mostly the network's first layer, for each fold, with its gradient and averages.
+MODEL_VALUES_PER_COLUMN = 6000
 
 
 def estimate_bytes(
@@ -26,10 +28,7 @@ def estimate_bytes(
     if settings.max_levels > 1:
         # The meta-features, both views that hold them, and one fold's copy.
         per_row += 4 * learners * (2 * n_classes + 1) + raw + 2 * scaled
-    squares = 0
-    if any(entry.learner.name == "lda" for entry in settings.entries):
-        squares = 20 * scaled**2
-    return 4 * (n_rows * per_row + squares)
+    return 4 * (n_rows * per_row + scaled * MODEL_VALUES_PER_COLUMN)
 
 
 def check_fits(

@@ -85,7 +85,7 @@ def settings_from(params: Params, goal: Goal, device: str) -> Settings:
         logger.warning('engine="cuml" needs a GPU, so the CPU engines run. See `mc3 doctor`.')
     shared = ("tuning_cv", "n_iter", "protocol", "selection", "diversity", "alpha", "combiner")
     return Settings(
-        entries=list(_entries(params["learners"], params["tune"], params["engine"], device)),
+        entries=list(_entries(params, device)),
         goal=goal,
         cv=cv if _splitter(cv) else list(cv),
         consensus=params.get("consensus", "nmi"),
@@ -115,8 +115,10 @@ def _named(learners: Any) -> dict[str, Any]:
     return named
 
 
-def _entries(learners: Any, tune: Any, engine: str, device: str) -> Iterator[Entry]:
-    named = _named(learners)
+def _entries(params: Params, device: str) -> Iterator[Entry]:
+    named, tune, engine = _named(params["learners"]), params["tune"], params["engine"]
+    # The paper searches the whole grid at every level.
+    levels = (1, 1) if params["protocol"] == "halves" else (1, 2)
     given = tune if isinstance(tune, Mapping) else {}
     if strangers := [name for name in given if name not in named]:
         raise ValueError(f"`tune` names {strangers}, but the learners are {list(named)}.")
@@ -127,7 +129,7 @@ def _entries(learners: Any, tune: Any, engine: str, device: str) -> Iterator[Ent
         if estimator is None:
             learner = resolve_learner(name, engine, device, keys)
             if tune is True:
-                first, upper = (_points(name, built_in_grid(name, level)) for level in (1, 2))
+                first, upper = (_points(name, built_in_grid(name, level)) for level in levels)
         else:
             learner = UserLearner(name, estimator)
             if not learner.accepts(keys):

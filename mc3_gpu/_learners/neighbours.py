@@ -93,7 +93,9 @@ def nearest(queries: Array, references: Array, k: int) -> tuple[Array, Array]:
     members = n_groups * xp.arange(size)[:, None]
     distances = xp.empty((len(queries), k), np.float32)
     positions = xp.empty((len(queries), k), np.int32)
-    for rows in row_chunks(xp, len(queries), 5 * n + 8 * k * d, at_least=64):
+    for rows in row_chunks(
+        xp, len(queries), 5 * n + 8 * k * d, at_least=max(1, min(64, 8192 // d))
+    ):
         part = queries[rows]
         m = len(part)
         scores = xp.concatenate([part, xp.ones((m, 1), np.float32)], axis=1) @ table

@@ -56,6 +56,13 @@ def test_the_same_model_gives_the_same_output(name, grid, weighted, atol, n_clas
     assert_same_as_scikit_learn(name, grid, *job_for(X, y, weights if weighted else None), atol)
 
 
+def test_lda_on_a_wide_table_works_in_the_span_of_its_rows(monkeypatch):
+    monkeypatch.setattr("mc3_gpu._learners.native.lda.MAX_DIMENSIONS", 60)
+    y = np.arange(60) % 3
+    X = np.random.default_rng(0).normal(size=(60, 150)) + 0.2 * y[:, None]
+    assert_same_as_scikit_learn("lda", [{"shrinkage": 0.5}], *job_for(X, y), 1e-3)
+
+
 @pytest.mark.parametrize("cv", [TimeSeriesSplit(3), ShuffleSplit(6, test_size=0.4, random_state=0)])
 def test_shared_statistics_follow_any_folds(cv):
     assert_same_as_scikit_learn("naive_bayes", [{}], *job_for(*blobs(), cv=cv), 1e-4)

@@ -1,8 +1,9 @@
 """Learners written once for NumPy and CuPy, sharing work across folds and grid points."""
 
-from mc3_gpu._learners.native.bayes import KdeBayes, Lda, NaiveBayes
+from mc3_gpu._learners.native.bayes import KdeBayes, NaiveBayes
 from mc3_gpu._learners.native.kernel import Kernel
 from mc3_gpu._learners.native.knn import Knn
+from mc3_gpu._learners.native.lda import Lda
 from mc3_gpu._learners.native.linear import Logistic, Sgd, Svm
 from mc3_gpu._learners.native.mlp import Mlp
 

@@ -1,4 +1,4 @@
-"""Learners that are functions of per-fold sums: naive Bayes, its kernel-density form, and LDA."""
+"""Naive Bayes, with Gaussian or kernel densities, from per-fold sums."""
 
 from __future__ import annotations
 
@@ -9,18 +9,11 @@ import numpy as np
 from mc3_gpu._device import Array, array_namespace, row_chunks
 from mc3_gpu._learners.base import Fold, FoldFit, Job, Params, evaluate
 from mc3_gpu._learners.features import Features
-from mc3_gpu._learners.models import Gaussian, Linear, softmax
-from mc3_gpu._learners.native.shared import NativeLearner, fold_sums, one_hot
+from mc3_gpu._learners.models import Gaussian, softmax
+from mc3_gpu._learners.native.shared import TINY, NativeLearner, fold_sums, log_shares, one_hot
 from mc3_gpu._plain import plain
 
 BINS = 64
-TINY = 1e-12
-
-
-def _log_prior(counts: Array) -> Array:
-    """A class without rows gets a prior that no likelihood can make up for."""
-    xp = array_namespace(counts)
-    return xp.where(counts > 0, xp.log(xp.maximum(counts, TINY) / counts.sum()), -1e30)
 
 
 class NaiveBayes(NativeLearner):
@@ -48,41 +41,7 @@ class NaiveBayes(NativeLearner):
         mean = first / sizes
         overall = second.sum(axis=0) / total - (first.sum(axis=0) / total) ** 2
         variance = xp.maximum(second / sizes - mean * mean, 0) + smoothing * overall.max()
-        return Gaussian(mean, xp.maximum(variance, TINY), _log_prior(counts))
-
-
-class Lda(NativeLearner):
-    name = "lda"
-    tunes_on_sample = False  # the whole grid costs little more than one point
-    cost = 0.5
-
-    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
-        X = job.features.scaled
-
-        def statistics(rows: Array) -> tuple[Array, ...]:
-            x, weights = X[rows], job.w[rows][:, None]
-            share = (one_hot(job, rows) * weights).T
-            rooted = x * job.xp.sqrt(weights)
-            return share.sum(axis=1), share @ x, rooted.T @ rooted
-
-        sums = fold_sums(job, folds, statistics, 12 * (X.shape[1] + job.n_classes))
-        models = [[self._model(s, p["shrinkage"]) for s in sums] for p in self.complete(grid)]
-        return evaluate(job, folds, models)
-
-    @staticmethod
-    def _model(sums: list[Array], shrinkage: float | None) -> Linear:
-        counts, first, second = sums
-        xp = array_namespace(counts)
-        d, shrinkage = len(second), float(shrinkage or 0)
-        mean = first / xp.maximum(counts, TINY)[:, None]
-        covariance = (second - first.T @ mean) / counts.sum()
-        # The floor covers the rounding of the float32 products, and collinear columns.
-        floor = 1e-6 * xp.trace(second) / (d * counts.sum()) + TINY
-        ridge = xp.maximum(shrinkage * xp.trace(covariance) / d, floor)
-        centre = first.sum(axis=0) / counts.sum()
-        coef = xp.linalg.solve((1 - shrinkage) * covariance + ridge * xp.eye(d), (mean - centre).T)
-        intercept = _log_prior(counts) - (coef.T * (mean + centre)).sum(axis=1) / 2
-        return Linear(coef.T.astype(np.float32), intercept.astype(np.float32), True)
+        return Gaussian(mean, xp.maximum(variance, TINY), log_shares(counts))
 
 
 @plain("binned_density")
@@ -147,4 +106,4 @@ class KdeBayes(NativeLearner):
         kernel /= kernel.sum(axis=1, keepdims=True)
         density = (kernel @ counts.astype(np.float32) + 1 / BINS) / (sizes + 1)
         log_density = xp.log(density).reshape(-1, len(sizes))
-        return log_density.astype(np.float32), _log_prior(sizes).astype(np.float32)
+        return log_density.astype(np.float32), log_shares(sizes).astype(np.float32)

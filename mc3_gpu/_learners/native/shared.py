@@ -6,9 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mc3_gpu._device import Array, row_chunks
+from mc3_gpu._device import Array, array_namespace, row_chunks
 from mc3_gpu._learners.base import Fold, Job, Learner
 from mc3_gpu._learners.parameters import DEFAULTS
+
+TINY = 1e-12
 
 
 class NativeLearner(Learner):
@@ -16,6 +18,12 @@ class NativeLearner(Learner):
 
     def __init__(self) -> None:
         self.defaults = DEFAULTS[self.name]
+
+
+def log_shares(counts: Array) -> Array:
+    """A class without rows gets a prior that no likelihood can make up for."""
+    xp = array_namespace(counts)
+    return xp.where(counts > 0, xp.log(xp.maximum(counts, TINY) / counts.sum()), -1e30)
 
 
 def membership(job: Job, folds: list[Fold]) -> np.ndarray:
