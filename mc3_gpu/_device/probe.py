@@ -48,7 +48,12 @@ def resolve_device(requested: str, *, cells: int, input_on_device: bool = False)
             f'device="cuda" needs a working NVIDIA GPU, but {problem}. Check the driver with '
             'nvidia-smi and install the extra cuda12 or cuda13, or pass device="cpu".'
         )
+    _say_once(problem)
+    return "cpu"
+
+
+@functools.cache
+def _say_once(problem: str) -> None:
     # Someone who installed CuPy expects the GPU; on a machine without it this is no news.
     level = logging.INFO if problem.endswith("(No module named 'cupy')") else logging.WARNING
     logger.log(level, "Running on the CPU: %s.", problem)
-    return "cpu"

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from mc3_gpu._device import Array
-from mc3_gpu._learners.base import Fold, Job, Learner, early_stopping_batches
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from mc3_gpu._learners.base import Fold, FoldFit, Job, Learner, Params, early_stopping_batches
 from mc3_gpu._learners.parameters import DEFAULTS
 from mc3_gpu._learners.stopping import MIN_GAIN, EarlyStopping
 
@@ -14,6 +18,9 @@ MIN_CURVATURE = 0.2
 MAX_LEAF_VALUE = 10.0  # a rare class's first steps would be huge
 # Categories split one against the rest: splits into two sets overfit, even with smoothing.
 ONE_AGAINST_REST = 256
+CLEARLY_BEHIND = 1.03
+
+Boost = Callable[[Job, Params, EarlyStopping], list[FoldFit]]
 
 
 class BoostedTrees(Learner):
@@ -27,12 +34,39 @@ class BoostedTrees(Learner):
     def batches(self, job: Job, folds: list[Fold]) -> list[list[Fold]]:
         return early_stopping_batches(folds)
 
+    def race(
+        self, job: Job, folds: list[Fold], grid: list[Params], boost: Boost
+    ) -> list[list[FoldFit]]:
+        """Boost each grid point in turn, giving up on one that trails the best so far.
+
+        Each has as many rounds to catch up as the best took, or more if its steps are smaller.
+        """
+        rows = np.concatenate([fold.test for fold in folds])
+        y, weights = job.labels[rows], None if job.weights is None else job.weights[rows]
+        if not self.on_host:
+            y, weights = job.y[job.index(rows)], job.w[job.index(rows)]
+        # A round grows a tree for each class, so it has to earn more the more classes there are.
+        min_gain = min(MIN_GAIN * job.n_classes / 2, 0.02)
+        fits, (checks, rate, loss) = [], (0, 0.0, math.inf)
+        for part, params in self.points(job, grid):
+            bar = (checks * max(1.0, rate / params["learning_rate"]), loss * CLEARLY_BEHIND)
+            stopping = EarlyStopping(y, weights, min_gain=min_gain, bar=bar)
+            fits.append(boost(part, params, stopping))
+            if stopping.best < loss:
+                checks, rate, loss = stopping.checks, params["learning_rate"], stopping.best
+        return fits
+
 
 def max_bins(job: Job) -> int:
-    """Small corrections to the level below need few bins."""
-    return 256 if job.features.start is None else 32
+    """Few rows cannot place a threshold finely, and small corrections to a level need not."""
+    if job.features.start is not None:
+        return 32
+    return int(np.clip(math.isqrt(len(job.labels)), 64, 256))
 
 
-def boosting_stopper(y: Array, weights: Array | None, n_classes: int) -> EarlyStopping:
-    """A round grows a tree for each class, so it has to earn more the more classes there are."""
-    return EarlyStopping(y, weights, min_gain=min(MIN_GAIN * n_classes / 2, 0.02))
+def column_share(params: Params) -> float:
+    """`max_features` is drawn in two equal steps, for each tree and then for each split.
+
+    Only the first saves time, since a tree builds histograms for all the columns it has.
+    """
+    return math.sqrt(params["max_features"])

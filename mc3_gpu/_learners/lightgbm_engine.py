@@ -23,11 +23,12 @@ from mc3_gpu._learners.boosting import (
     ONE_AGAINST_REST,
     ROUNDS_PER_CHECK,
     BoostedTrees,
-    boosting_stopper,
+    column_share,
     max_bins,
 )
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import FromStart, both_classes
+from mc3_gpu._learners.stopping import EarlyStopping
 from mc3_gpu._learners.trees import LiveTrees
 
 logger = logging.getLogger("mc3_gpu")
@@ -59,8 +60,7 @@ class Boosting(BoostedTrees):
     on_host = True
 
     def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
-        binned = _binned(job)
-        return [_boost(part, binned, folds, params) for part, params in self.points(job, grid)]
+        return self.race(job, folds, grid, functools.partial(_boost, _binned(job), folds))
 
 
 def _binned(job: Job) -> Any:
@@ -92,7 +92,8 @@ def _options(job: Job, params: Params, seed: int) -> Params:
         "max_depth": params["max_depth"] or -1,
         "min_data_in_leaf": params["min_samples_leaf"],
         "lambda_l2": params["l2_regularization"],
-        "feature_fraction_bynode": params["max_features"],
+        "feature_fraction": column_share(params),
+        "feature_fraction_bynode": column_share(params),
         "min_sum_hessian_in_leaf": MIN_CURVATURE,
         "max_delta_step": MAX_LEAF_VALUE,
         "max_cat_to_onehot": ONE_AGAINST_REST,
@@ -105,7 +106,9 @@ def _options(job: Job, params: Params, seed: int) -> Params:
     }
 
 
-def _boost(job: Job, binned: Any, folds: list[Fold], params: Params) -> list[FoldFit]:
+def _boost(
+    binned: Any, folds: list[Fold], job: Job, params: Params, stopping: EarlyStopping
+) -> list[FoldFit]:
     """Grow the folds' boosters side by side, until their pooled held-out loss stops falling."""
     import lightgbm
 
@@ -114,9 +117,6 @@ def _boost(job: Job, binned: Any, folds: list[Fold], params: Params) -> list[Fol
         train = binned.subset(np.sort(fold.train))
         booster = lightgbm.Booster(_options(job, params, job.fold_seed(fold)), train)
         boosters.append(booster.add_valid(binned.subset(fold.test), "held out"))
-    tests = np.concatenate([fold.test for fold in folds])
-    weights = None if job.weights is None else job.weights[tests]
-    stopping = boosting_stopper(job.labels[tests], weights, job.n_classes)
     for done in range(0, params["max_iter"], ROUNDS_PER_CHECK):
         for booster in boosters:
             for _ in range(min(ROUNDS_PER_CHECK, params["max_iter"] - done)):

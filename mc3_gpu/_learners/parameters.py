@@ -28,7 +28,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "max_leaf_nodes": 31,
         "max_depth": None,
         "min_samples_leaf": 10,
-        "l2_regularization": 1.0,
+        "l2_regularization": 0.3,
         "max_features": 0.5,
     },
     "mlp": {
@@ -51,8 +51,9 @@ GRIDS: dict[str, Any] = {
     "tree": {"min_samples_leaf": [5, 40]},
     "kernel": {"C": [3.0, 100.0]},
     "boosting": [
-        {"max_leaf_nodes": [8], "learning_rate": [0.1], "max_features": [0.5]},
+        # The large trees go first: where they win, the small ones would take many more rounds.
         {"max_leaf_nodes": [31], "learning_rate": [0.06], "max_features": [0.3]},
+        {"max_leaf_nodes": [8], "learning_rate": [0.1], "max_features": [0.5]},
     ],
 }
 
@@ -69,7 +70,12 @@ UPPER_GRIDS: dict[str, Any] = {
     "forest": {"n_estimators": [25], "min_samples_leaf": [5]},
     "kernel": {"C": [3.0], "gamma": [0.3], "n_components": [128]},
     "mlp": {"hidden_layer_sizes": [(64,)], "learning_rate_init": [1e-3]},
-    "boosting": {"max_leaf_nodes": [8], "min_samples_leaf": [40], "learning_rate": [0.05]},
+    "boosting": {
+        "max_leaf_nodes": [8],
+        "min_samples_leaf": [40],
+        "learning_rate": [0.05],
+        "l2_regularization": [1.0],
+    },
 }
 
 

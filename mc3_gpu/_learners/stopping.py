@@ -16,20 +16,26 @@ class EarlyStopping:
     """Stops after `patience` checks, or a fifth of all checks so far, without a clear gain.
 
     The loss is the least over a few temperatures. Margins are calibrated later, so mere
-    overconfidence is no reason to stop.
+    overconfidence is no reason to stop. A `bar` of (checks, loss) also stops a run that is still
+    above that loss after so many checks.
     """
 
     def __init__(
-        self, y: Array, weights: Array | None, patience: int = 4, min_gain: float = MIN_GAIN
+        self,
+        y: Array,
+        weights: Array | None,
+        patience: int = 4,
+        min_gain: float = MIN_GAIN,
+        bar: tuple[float, float] = (0, math.inf),
     ) -> None:
         xp = array_namespace(y)
         self._truth = (y, xp.arange(len(y)))
         weights = xp.ones(len(y), np.float32) if weights is None else weights
         self._weights = weights / xp.maximum(weights.sum(), 1e-30)
         self._scales = xp.asarray(TEMPERATURES, dtype=np.float32)[:, None, None]
-        self._patience, self._min_gain = patience, min_gain
-        self._checks = self._last_gain = 0
-        self._best = self._last_gain_loss = math.inf
+        self._patience, self._min_gain, self._bar = patience, min_gain, bar
+        self.checks = self._last_gain = 0
+        self.best = self._last_gain_loss = math.inf
 
     def improved(self, logits: Array) -> bool:
         """Record a check of (n, l) logits, and say whether it is the best so far."""
@@ -39,13 +45,15 @@ class EarlyStopping:
         losses = xp.log(xp.exp(self._scales * by_class).sum(axis=1))
         losses -= self._scales[:, 0] * by_class[self._truth]
         loss = float((losses @ self._weights).min())
-        self._checks += 1
+        self.checks += 1
         if loss < self._last_gain_loss * (1 - self._min_gain) - 1e-5:
-            self._last_gain, self._last_gain_loss = self._checks, loss
-        improved = loss < self._best or self._checks == 1
-        self._best = min(self._best, loss)
+            self._last_gain, self._last_gain_loss = self.checks, loss
+        improved = loss < self.best or self.checks == 1
+        self.best = min(self.best, loss)
         return improved
 
     @property
     def done(self) -> bool:
-        return self._checks - self._last_gain >= max(self._patience, self._checks // 5)
+        if self.checks >= self._bar[0] and self.best > self._bar[1]:
+            return True
+        return self.checks - self._last_gain >= max(self._patience, self.checks // 5)

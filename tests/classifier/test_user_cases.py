@@ -107,7 +107,7 @@ def test_weights_reach_every_fit_and_score():
     model = MC3SClassifier(learners)
     with pytest.warns(UserWarning, match=r"take no sample_weight.*\['near'\]") as caught:
         calls = spied(model, X, y, sample_weight=weights)
-    assert len(caught) == 1
+    assert [warning.category for warning in caught].count(UserWarning) == 1
     for call in calls:
         np.testing.assert_allclose(call["weights"], weights[call["train"]], rtol=1e-6)
     expected = -log_loss(y, model.oof_proba_, sample_weight=weights)
@@ -118,7 +118,9 @@ def test_weights_reach_every_fit_and_score():
 def test_every_learner_follows_the_weights(name):
     X, y = base_table(300)
     weights = np.where(y == 1, 8.0, 1.0)
-    model = MC3RClassifier([name], tune=False, max_levels=1, cv=2, random_state=0)
+    # A leaf of one row has nothing to weigh.
+    tune = name == "forest" and {name: {"min_samples_leaf": [5]}}
+    model = MC3RClassifier([name], tune=tune, max_levels=1, cv=2, random_state=0)
     plain = model.fit(X, y).oof_learner_proba_[1, name][:, 1].mean()
     assert model.fit(X, y, weights).oof_learner_proba_[1, name][:, 1].mean() > plain
 

@@ -22,12 +22,13 @@ from mc3_gpu._learners.boosting import (
     ONE_AGAINST_REST,
     ROUNDS_PER_CHECK,
     BoostedTrees,
-    boosting_stopper,
+    column_share,
     max_bins,
 )
 from mc3_gpu._learners.cuml_engine.library import Absent, make_room
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import FromStart, both_classes
+from mc3_gpu._learners.stopping import EarlyStopping
 from mc3_gpu._learners.trees import LiveTrees
 
 # XGBoost bounds a leaf's summed curvature, not its rows. A row counts for this much.
@@ -68,7 +69,7 @@ class Boosting(BoostedTrees):
     def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
         make_room()
         binned = [_binned(job, fold) for fold in folds]
-        return [_boost(part, folds, binned, params) for part, params in self.points(job, grid)]
+        return self.race(job, folds, grid, functools.partial(_boost, binned, folds))
 
 
 class _Run:
@@ -99,13 +100,13 @@ class _Run:
         return both_classes(self.scores)
 
 
-def _boost(job: Job, folds: list[Fold], binned: list[Any], params: Params) -> list[FoldFit]:
+def _boost(
+    binned: list[Any], folds: list[Fold], job: Job, params: Params, stopping: EarlyStopping
+) -> list[FoldFit]:
     """Grow the folds' boosters side by side, until their pooled held-out loss stops falling."""
     if params["max_iter"] < 1:
         raise ValueError(f"max_iter={params['max_iter']!r} must be at least 1")
     runs = [_Run(job, fold, data, params) for fold, data in zip(folds, binned, strict=True)]
-    tests = job.index(np.concatenate([fold.test for fold in folds]))
-    stopping = boosting_stopper(job.y[tests], job.w[tests], job.n_classes)
     for first in range(0, params["max_iter"], ROUNDS_PER_CHECK):
         last = int(min(first + ROUNDS_PER_CHECK, params["max_iter"]))
         logits = [run.grow(first, last) for run in runs]
@@ -169,7 +170,8 @@ def _options(job: Job, fold: Fold, params: Params) -> Params:
         "max_delta_step": MAX_LEAF_VALUE,
         "max_cat_to_onehot": ONE_AGAINST_REST,
         "reg_lambda": params["l2_regularization"],
-        "colsample_bynode": params["max_features"],
+        "colsample_bytree": column_share(params),
+        "colsample_bynode": column_share(params),
         "seed": job.fold_seed(fold),
         "nthread": job.threads,
     }

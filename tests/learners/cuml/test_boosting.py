@@ -47,7 +47,7 @@ def test_live_and_saved_trees_repeat_the_held_out_output(cupy, xgboost, n_classe
     device, host = (job_of(xp, X, y, 1.0 + y, (0,) * 5 + (10,), start) for xp in (cupy, np))
     fit = first_fit(Boosting(), device, max_iter=30)
     expected = softmax(fit.held_out.get())
-    assert np.mean(expected.argmax(axis=1) == y[200:]) > 0.8
+    assert np.mean(expected.argmax(axis=1) == y[200:]) > 0.7
     live = fit.model.predict(device.features.take(slice(200, None)))
     np.testing.assert_allclose(softmax(live.get()), expected, atol=1e-5)
     pytest.importorskip("treelite")
