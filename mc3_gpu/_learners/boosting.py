@@ -18,7 +18,7 @@ MIN_CURVATURE = 0.2
 MAX_LEAF_VALUE = 10.0  # a rare class's first steps would be huge
 # Categories split one against the rest: splits into two sets overfit, even with smoothing.
 ONE_AGAINST_REST = 256
-CLEARLY_BEHIND = 1.03
+CLEARLY_BEHIND = 1.01
 
 Boost = Callable[[Job, Params, EarlyStopping], list[FoldFit]]
 

@@ -13,6 +13,7 @@ HISTORY = 10
 MAX_STEPS = 400
 STEPS_PER_CHECK = 4
 TOLERANCE = 1e-5
+MIN_GAIN = 5e-6  # in nats; nearly separable classes would otherwise run to the last step
 
 
 class Problems(Protocol):
@@ -49,7 +50,7 @@ def minimise(problems: Problems, x: Array, clock: Clock) -> Array:
         if count % STEPS_PER_CHECK:
             continue
         result[active] = x
-        gaining = checked_loss - loss > TOLERANCE * loss + 1e-7
+        gaining = checked_loss - loss > TOLERANCE * loss + MIN_GAIN
         backing_off = (step < 0.1) & (step > 1e-4)
         unsolved = np.flatnonzero(to_host(gaining | backing_off))
         if len(unsolved) == 0 or clock.hurry:
