@@ -19,6 +19,8 @@ MAX_LEAF_VALUE = 10.0  # a rare class's first steps would be huge
 # Categories split one against the rest: splits into two sets overfit, even with smoothing.
 ONE_AGAINST_REST = 256
 CLEARLY_BEHIND = 1.01
+# Both the trees of a round and the meta-features grow with the classes, so a tree sees a sample.
+MAX_META_COLUMNS = 64
 
 Boost = Callable[[Job, Params, EarlyStopping], list[FoldFit]]
 
@@ -59,14 +61,24 @@ class BoostedTrees(Learner):
 
 def max_bins(job: Job) -> int:
     """Few rows cannot place a threshold finely, and small corrections to a level need not."""
-    if job.features.start is not None:
-        return 32
-    return int(np.clip(math.isqrt(len(job.labels)), 64, 256))
+    n = len(job.labels)
+    bins = np.clip(math.isqrt(n), 64, 256) if job.features.start is None else 32
+    return int(min(bins, max(16, n // 3)))
 
 
-def column_share(params: Params) -> float:
-    """`max_features` is drawn in two equal steps, for each tree and then for each split.
+def max_leaves(job: Job, params: Params) -> int:
+    """Histograms are set aside for every leaf, so allow no more than the rows can fill."""
+    fillable = max(2, len(job.labels) // max(1, params["min_samples_leaf"]))
+    return min(params["max_leaf_nodes"] or MANY_LEAVES, fillable)
+
+
+def column_shares(job: Job, params: Params) -> tuple[float, float]:
+    """`max_features`, drawn in two equal steps: for each tree, and then for each split.
 
     Only the first saves time, since a tree builds histograms for all the columns it has.
     """
-    return math.sqrt(params["max_features"])
+    share = math.sqrt(params["max_features"])
+    if job.features.meta is None:
+        return share, share
+    most = job.features.table_raw.shape[1] + MAX_META_COLUMNS
+    return share * min(1.0, most / job.features.raw.shape[1]), share

@@ -17,14 +17,14 @@ from mc3_gpu._learners.base import (
     Params,
 )
 from mc3_gpu._learners.boosting import (
-    MANY_LEAVES,
     MAX_LEAF_VALUE,
     MIN_CURVATURE,
     ONE_AGAINST_REST,
     ROUNDS_PER_CHECK,
     BoostedTrees,
-    column_share,
+    column_shares,
     max_bins,
+    max_leaves,
 )
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import FromStart, both_classes
@@ -84,16 +84,17 @@ def _binned(job: Job) -> Any:
 
 
 def _options(job: Job, params: Params, seed: int) -> Params:
+    by_tree, by_split = column_shares(job, params)
     return {
         "objective": "binary" if job.n_classes == 2 else "multiclass",
         "num_class": 1 if job.n_classes == 2 else job.n_classes,
         "learning_rate": params["learning_rate"],
-        "num_leaves": params["max_leaf_nodes"] or MANY_LEAVES,
+        "num_leaves": max_leaves(job, params),
         "max_depth": params["max_depth"] or -1,
         "min_data_in_leaf": params["min_samples_leaf"],
         "lambda_l2": params["l2_regularization"],
-        "feature_fraction": column_share(params),
-        "feature_fraction_bynode": column_share(params),
+        "feature_fraction": by_tree,
+        "feature_fraction_bynode": by_split,
         "min_sum_hessian_in_leaf": MIN_CURVATURE,
         "max_delta_step": MAX_LEAF_VALUE,
         "max_cat_to_onehot": ONE_AGAINST_REST,

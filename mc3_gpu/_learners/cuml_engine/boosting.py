@@ -17,13 +17,13 @@ from mc3_gpu._learners.base import (
     Params,
 )
 from mc3_gpu._learners.boosting import (
-    MANY_LEAVES,
     MAX_LEAF_VALUE,
     ONE_AGAINST_REST,
     ROUNDS_PER_CHECK,
     BoostedTrees,
-    column_share,
+    column_shares,
     max_bins,
+    max_leaves,
 )
 from mc3_gpu._learners.cuml_engine.library import Absent, make_room
 from mc3_gpu._learners.features import Features
@@ -158,20 +158,21 @@ def _options(job: Job, fold: Fold, params: Params) -> Params:
     objective: Params = {"objective": "multi:softprob", "num_class": job.n_classes, "base_score": 0}
     if job.n_classes == 2:
         objective = {"objective": "binary:logistic", "base_score": _base_rate(job, fold)}
+    by_tree, by_split = column_shares(job, params)
     return objective | {
         "device": "cuda",
         "tree_method": "hist",
         "max_bin": max_bins(job),
         "grow_policy": "lossguide",
         "learning_rate": params["learning_rate"],
-        "max_leaves": params["max_leaf_nodes"] or MANY_LEAVES,
+        "max_leaves": max_leaves(job, params),
         "max_depth": params["max_depth"] or 0,
         "min_child_weight": params["min_samples_leaf"] * CURVATURE_PER_ROW,
         "max_delta_step": MAX_LEAF_VALUE,
         "max_cat_to_onehot": ONE_AGAINST_REST,
         "reg_lambda": params["l2_regularization"],
-        "colsample_bytree": column_share(params),
-        "colsample_bynode": column_share(params),
+        "colsample_bytree": by_tree,
+        "colsample_bynode": by_split,
         "seed": job.fold_seed(fold),
         "nthread": job.threads,
     }
