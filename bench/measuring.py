@@ -6,7 +6,7 @@ import logging
 import multiprocessing
 import os
 import platform
-import resource
+import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -39,6 +39,7 @@ class _Stages(logging.Handler):
 def timed_fit(model: Any, X: Any, y: np.ndarray, X_test: Any, y_test: np.ndarray) -> dict[str, Any]:
     """Host results come back from `fit` and `predict_proba`, so both wait for the device."""
     logger, stages = logging.getLogger("mc3_gpu"), _Stages()
+    level = logger.level
     logger.setLevel(logging.INFO)
     logger.addHandler(stages)
     wall, cpu = time.perf_counter(), time.process_time()
@@ -46,12 +47,13 @@ def timed_fit(model: Any, X: Any, y: np.ndarray, X_test: Any, y_test: np.ndarray
         model.fit(X, y)
     finally:
         logger.removeHandler(stages)
+        logger.setLevel(level)
     row: dict[str, Any] = {"fit_s": time.perf_counter() - wall, "cpu_s": time.process_time() - cpu}
     wall = time.perf_counter()
     proba = np.asarray(model.predict_proba(X_test))
     row["predict_s"] = time.perf_counter() - wall
     row["log_loss"] = float(-np.log(proba[np.arange(len(y_test)), y_test].clip(1e-7)).mean())
-    row["host_gib"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / GIB
+    row["host_gib"] = _peak_bytes() / GIB
     if getattr(model, "device_", None) == "cuda":
         row["pool_gib"] = namespace("cuda").get_default_memory_pool().total_bytes() / GIB
     if hasattr(model, "leaderboard"):
@@ -61,6 +63,13 @@ def timed_fit(model: Any, X: Any, y: np.ndarray, X_test: Any, y_test: np.ndarray
             "learners": model.leaderboard()[columns].to_dict("records"),
         }
     return row
+
+
+def _peak_bytes() -> float:
+    """NaN outside Linux. `getrusage` would count the parent process's peak too."""
+    status = Path("/proc/self/status")
+    found = re.search(r"VmHWM:\s*(\d+) kB", status.read_text() if status.exists() else "")
+    return int(found[1]) * 1024 if found else np.nan
 
 
 def in_fresh_process(function: Callable[..., Any], *args: Any) -> Any:

@@ -21,6 +21,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
+from mc3_gpu._learners.cuml_engine.library import cuml_class
 from mc3_gpu._learners.parameters import GRIDS
 
 SEARCHED = {"logistic": "neg_log_loss", "svm": "accuracy", "knn": "neg_log_loss"}
@@ -47,14 +48,14 @@ class OnCuml(ClassifierMixin, BaseEstimator):
         self.name, self.C, self.n_neighbors = name, C, n_neighbors
 
     def fit(self, X: np.ndarray, y: np.ndarray) -> OnCuml:
-        import cuml
-
+        module, name, params = {
+            "logistic": ("linear_model", "LogisticRegression", {"C": self.C}),
+            "knn": ("neighbors", "KNeighborsClassifier", {"n_neighbors": self.n_neighbors}),
+            "forest": ("ensemble", "RandomForestClassifier", {"max_depth": 16, "random_state": 0}),
+        }[self.name]
         self.classes_, codes = np.unique(y, return_inverse=True)
-        self.model_ = {
-            "logistic": lambda: cuml.LogisticRegression(C=self.C),
-            "knn": lambda: cuml.KNeighborsClassifier(n_neighbors=self.n_neighbors),
-            "forest": lambda: cuml.RandomForestClassifier(max_depth=16, random_state=0),
-        }[self.name]().fit(X.astype(np.float32), codes.astype(np.int32))
+        self.model_ = cuml_class(module, name)(**params)
+        self.model_.fit(X.astype(np.float32), codes.astype(np.int32))
         return self
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
