@@ -59,7 +59,7 @@ def one_level(split: Split) -> dict[str, Any]:
 def _calibrated(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
     """One scale and a bias for each class, as ours has; not charged to scikit-learn's time."""
     if scores.ndim == 1:
-        return LogisticRegression().fit(scores[:, None], y).predict_proba(scores[:, None])
+        return LogisticRegression(C=1e9).fit(scores[:, None], y).predict_proba(scores[:, None])
 
     def logs(x: np.ndarray) -> np.ndarray:
         return log_softmax(x[0] * scores + x[1:], axis=1)
