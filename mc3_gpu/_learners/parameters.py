@@ -17,7 +17,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "lda": {"shrinkage": 1e-4},
     "tree": {"max_depth": None, "min_samples_leaf": 5},
     "forest": {
-        "n_estimators": 50,
+        "n_estimators": 32,
         "max_depth": None,
         "max_features": "sqrt",
         "min_samples_leaf": 1,
@@ -66,8 +66,8 @@ UPPER_GRIDS: dict[str, Any] = {
     "sgd": {"alpha": [0.01]},
     "lda": {"shrinkage": [0.5]},
     "knn": {"n_neighbors": [60]},
-    "tree": {"min_samples_leaf": [10, 40], "max_depth": [12]},
-    "forest": {"n_estimators": [25], "min_samples_leaf": [5]},
+    "tree": {"min_samples_leaf": [20], "max_depth": [12]},
+    "forest": {"n_estimators": [16], "min_samples_leaf": [20], "max_depth": [16]},
     "kernel": {"C": [3.0], "gamma": [0.3], "n_components": [128]},
     "mlp": {"hidden_layer_sizes": [(64,)], "learning_rate_init": [1e-3]},
     "boosting": {
