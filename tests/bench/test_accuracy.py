@@ -16,6 +16,8 @@ import pytest
 from sklearn.datasets import make_blobs
 from sklearn.metrics import balanced_accuracy_score
 
+pytest.importorskip("matplotlib")
+
 from bench.accuracy import __main__ as cli
 from bench.accuracy import baselines, models, openml, peers, sklearn_peers, studies, table1, table2
 from bench.accuracy.runner import Plan, run, thinned

@@ -86,11 +86,21 @@ def test_prediction_is_lazy(client):
     frame = pd.DataFrame(X, columns=list("abcdefgh")).assign(text=np.where(y, "u", "v"))
     model.fit(frame, labels)
     lazy = dd.from_pandas(frame, npartitions=4)
-    lazy, frame = (
-        lazy.map_partitions(lambda part: part[part.index >= 100]),
-        frame[100:],
-    )  # leaves an empty partition
+    lazy = lazy.map_partitions(lambda part: part[part.index >= 100])  # leaves an empty partition
+    frame = frame[100:]
     proba = model.predict_proba(lazy).compute()
     assert proba.index.equals(frame.index)
     np.testing.assert_allclose(proba[["a", "b", "c"]], model.predict_proba(frame), atol=1e-5)
     assert model.predict(lazy).compute().tolist() == model.predict(frame).tolist()
+
+
+def test_workers_with_a_gpu(cupy):
+    """The workers are threads here, so that they see the stand-in."""
+    X, y = blobs(200)
+    local = MC3SClassifier(["logistic", "knn"], engine="native", device="cuda", random_state=0)
+    options = {"processes": False, "threads_per_worker": 1, "dashboard_address": None}
+    with distributed.Client(n_workers=2, host="127.0.0.1", protocol="tcp", **options) as client:
+        remote = clone(local).set_params(client=client).fit(cupy.asarray(X), y)
+    assert set(remote.leaderboard()["device"]) == {"cuda"}
+    assert isinstance(remote.oof_proba_, cupy.ndarray)
+    np.testing.assert_allclose(remote.predict_proba(X), local.fit(X, y).predict_proba(X), atol=1e-4)

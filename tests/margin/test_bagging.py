@@ -113,6 +113,7 @@ def check_on_gpu(cupy, monkeypatch, engine):
     assert len(fitted.kept_rows_) == 360
     assert np.mean(fitted.predict(resident).get() == Y) > 0.95
     assert_array_equal(fitted.predict(X), fitted.predict(resident).get())
+    pytest.importorskip("treelite")
     expected, saved = fitted.predict_proba(X), pickle.dumps(fitted)
     assert b"cuml" not in saved
     monkeypatch.setattr("mc3_gpu.margin._bagging.gpu_problem", lambda: "no GPU")
