@@ -89,7 +89,8 @@ def _table1_records(plan: Plan, chosen: Collection[str]) -> pd.DataFrame:
     """These belong to Table 1, so they are completed here but never dropped."""
     needs = {"consensus": ["paper_r"], "gains": ["paper_r", *LEARNERS]}
     methods = [method for study in chosen for method in needs.get(study, [])]
-    plan = replace(plan.only(table1.TABLE_1.index), methods=methods, redo=False)
+    plan = plan.only(table1.TABLE_1.index)
+    plan = replace(plan, methods=methods, redo=False, train_rows=plan.rows)
     return run(plan, "scores", plan.splits(), table1.METHODS)
 
 

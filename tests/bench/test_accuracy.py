@@ -19,7 +19,17 @@ from sklearn.metrics import balanced_accuracy_score
 pytest.importorskip("matplotlib")
 
 from bench.accuracy import __main__ as cli
-from bench.accuracy import baselines, models, openml, peers, sklearn_peers, studies, table1, table2
+from bench.accuracy import (
+    baselines,
+    held_out,
+    models,
+    openml,
+    peers,
+    sklearn_peers,
+    studies,
+    table1,
+    table2,
+)
 from bench.accuracy.runner import Plan, run, thinned
 from bench.accuracy.statistics import by_set, composite, geometric_ratio, mcnemar, pooled_hits
 from bench.datasets import Split, read_table, splits
@@ -239,3 +249,11 @@ def test_openml_is_asked_once_and_kept_apart(
     assert list(X.select_dtypes(exclude="number")) == list(X) == ["admission_type_id", "race"]
     assert list(y[:3]) == [1, 1, 0]
     assert len(list((tmp_path / "openml").glob("scores*.jsonl"))) == 1
+
+
+def test_held_out_tables_are_written_with_a_target(tmp_path):
+    (tmp_path / "churn.csv").write_text("customerID,plan,total,Churn\na,x,1.5,Yes\nb,y, ,No\n")
+    held_out.main([str(tmp_path / "out"), str(tmp_path / "churn.csv")])
+    X, y = read_table(tmp_path / "out" / "telco.parquet")
+    assert (X.dtypes.astype(str).tolist(), y.tolist()) == (["category", "float64"], [1, 0])
+    assert read_table(tmp_path / "out" / "wine.parquet")[0].shape == (178, 13)
