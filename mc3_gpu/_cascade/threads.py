@@ -15,6 +15,7 @@ from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
 from mc3_gpu._cascade.tasks import Outcome, Stage, Task, run_task
+from mc3_gpu._learners.base import Learner
 
 
 class Runner(Protocol):
@@ -84,6 +85,33 @@ def starting_order(stage: Stage, tasks: list[Task]) -> list[int]:
     return sorted(range(len(tasks)), key=lambda i: sign * tasks[i].learner.cost)
 
 
+class _Queue:
+    """Hands out tasks in order, but first those of a learner that no other thread is running.
+
+    A learner that makes many small NumPy calls would queue for the GIL behind its own twin, and
+    runs freely beside one that stays in compiled code.
+    """
+
+    def __init__(self, tasks: list[Task], positions: list[int], workers: int) -> None:
+        shares = time_shares([tasks[i] for i in positions], workers)
+        self._waiting = [(tasks[i].learner, i, s) for i, s in zip(positions, shares, strict=True)]
+        self._running: list[Learner] = []
+        self._lock = threading.Lock()
+
+    def drain(self, work: Callable[[int, float], None]) -> None:
+        """Call `work` with a task's position and its share of the time, until none is left."""
+        while True:
+            with self._lock:
+                if not self._waiting:
+                    return
+                busy = [learner in self._running for learner, _, _ in self._waiting]
+                learner, position, share = self._waiting.pop(int(np.argmin(busy)))
+                self._running.append(learner)
+            work(position, share)
+            with self._lock:
+                self._running.remove(learner)
+
+
 class ThreadRunner:
     """Host learners run in a pool, while the calling thread drives those on the device."""
 
@@ -115,16 +143,13 @@ class ThreadRunner:
                 stage.job.clock.cancel()
             advance(tasks[position].cost)
 
-        def with_shares(positions: list[int], workers: int) -> Iterator[tuple[int, float]]:
-            return zip(positions, time_shares([tasks[i] for i in positions], workers), strict=True)
-
         for i in pooled:  # now, so that no two threads build the same large array
             getattr(stage.job.features.on_host, tasks[i].learner.view)
         with ThreadPoolExecutor(workers, thread_name_prefix="mc3") as pool:
             try:
-                futures = [pool.submit(work, *item) for item in with_shares(pooled, workers)]
-                for item in with_shares(direct, 1):
-                    work(*item)
+                queue = _Queue(tasks, pooled, workers)
+                futures = [pool.submit(queue.drain, work) for _ in pooled[:workers]]
+                _Queue(tasks, direct, 1).drain(work)
                 for future in futures:
                     future.result()
             except KeyboardInterrupt:
