@@ -77,7 +77,7 @@ class BaseMC3(ClassifierMixin, BaseEstimator):
         wants_gpu = on_device(table) or params["engine"] == "cuml"
         device = resolve_device(params["device"], cells=cells, input_on_device=wants_gpu)
         xp = namespace(device)
-        settings = options.settings_from(params, goal, device)
+        settings = options.settings_from(params, goal, device, n_rows)
         encoder = TableEncoder.fit(table)
         footprint.check_fits(n_rows, encoder.categories, len(classes), settings, xp)
 

@@ -78,14 +78,14 @@ def check(params: Params) -> None:
         )
 
 
-def settings_from(params: Params, goal: Goal, device: str) -> Settings:
+def settings_from(params: Params, goal: Goal, device: str, n_rows: int) -> Settings:
     """MC3-S has no `consensus`, `tol` or `max_levels` among its parameters."""
     cv = params["cv"]
     if params["engine"] == "cuml" and device == "cpu":
         logger.warning('engine="cuml" needs a GPU, so the CPU engines run. See `mc3 doctor`.')
     shared = ("tuning_cv", "n_iter", "protocol", "selection", "diversity", "alpha", "combiner")
     return Settings(
-        entries=list(_entries(params, device)),
+        entries=list(_entries(params, device, n_rows)),
         goal=goal,
         cv=cv if _splitter(cv) else list(cv),
         consensus=params.get("consensus", "nmi"),
@@ -115,7 +115,7 @@ def _named(learners: Any) -> dict[str, Any]:
     return named
 
 
-def _entries(params: Params, device: str) -> Iterator[Entry]:
+def _entries(params: Params, device: str, n_rows: int) -> Iterator[Entry]:
     named, tune, engine = _named(params["learners"]), params["tune"], params["engine"]
     # The paper searches the whole grid at every level.
     levels = (1, 1) if params["protocol"] == "halves" else (1, 2)
@@ -129,7 +129,7 @@ def _entries(params: Params, device: str) -> Iterator[Entry]:
         if estimator is None:
             learner = resolve_learner(name, engine, device, keys)
             if tune is True:
-                first, upper = (_points(name, built_in_grid(name, level)) for level in levels)
+                first, upper = (_points(name, built_in_grid(name, k, n_rows)) for k in levels)
         else:
             learner = UserLearner(name, estimator)
             if not learner.accepts(keys):

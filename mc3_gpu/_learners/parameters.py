@@ -79,6 +79,14 @@ UPPER_GRIDS: dict[str, Any] = {
 }
 
 
-def built_in_grid(name: str, level: int) -> Any:
+# Boosting needs more rounds the more rows there are, and cannot be tuned on a sample, which would
+# favour small trees. So beyond these rows it is not searched, and takes larger trees and steps.
+MAX_BOOSTING_SEARCH_ROWS = 100_000
+UNSEARCHED_BOOSTING = {"max_leaf_nodes": [63], "learning_rate": [0.1], "max_features": [0.3]}
+
+
+def built_in_grid(name: str, level: int, n_rows: int) -> Any:
     grid = GRIDS.get(name, {})
+    if name == "boosting" and n_rows > MAX_BOOSTING_SEARCH_ROWS:
+        grid = UNSEARCHED_BOOSTING
     return grid if level == 1 else UPPER_GRIDS.get(name, grid)

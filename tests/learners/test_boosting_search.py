@@ -1,9 +1,11 @@
-"""Grid points of boosting that trail the best so far are given up."""
+"""What boosting leaves out of its search."""
 
 import numpy as np
 import pytest
 
+from mc3_gpu import MC3RClassifier
 from mc3_gpu._learners.lightgbm_engine import Boosting
+from tests.helpers import blobs
 from tests.learners.cuml.jobs import halves, job_of
 
 LARGE = {"max_leaf_nodes": 31, "learning_rate": 0.3, "max_features": 1.0}
@@ -28,3 +30,15 @@ def test_a_trailing_point_stops_early(rounds):
 def test_smaller_steps_get_more_rounds(rounds):
     slow = LARGE | {"learning_rate": 0.03}
     assert rounds(LARGE, slow) == rounds(slow) > 4 * rounds(LARGE)
+
+
+def test_a_large_table_is_not_searched_unless_the_grid_is_the_users(monkeypatch):
+    monkeypatch.setattr("mc3_gpu._learners.parameters.MAX_BOOSTING_SEARCH_ROWS", 200)
+
+    def leaves(n_rows, tune=True):
+        model = MC3RClassifier(["boosting"], tune=tune, cv=2, max_levels=1, random_state=0)
+        return model.fit(*blobs(n_rows)).leaderboard()["params"][0]["max_leaf_nodes"]
+
+    assert leaves(200) in (8, 31)
+    assert leaves(201) == 63
+    assert leaves(201, {"boosting": {"max_leaf_nodes": [4, 5]}}) in (4, 5)
