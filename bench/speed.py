@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from joblib.externals.loky import get_reusable_executor
 from sklearn.model_selection import train_test_split
 
 from bench import kernels
@@ -67,7 +68,12 @@ def measure(case: Case) -> dict[str, Any]:
     if method.startswith("MC3"):
         build(method, device).set_params(cv=2, tune=False).fit(*generate("susy", 200))
     described = {"data": Path(source).stem, "rows": len(y), "method": method, "device": device}
-    return described | timed_fit(build(method, device), X, y, X_test, y_test)
+    row = described | timed_fit(build(method, device), X, y, X_test, y_test)
+    if method == "stacking sklearn":
+        # This process could not end while its idle workers live, and does not count their use.
+        get_reusable_executor(reuse=True).shutdown()
+        del row["cpu_s"], row["host_gib"]
+    return row
 
 
 def cases(sizes: dict[str, int], large: bool) -> Iterator[Case]:
