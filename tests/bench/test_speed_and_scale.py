@@ -79,7 +79,7 @@ def test_both_sides_of_one_level_fit_the_same_models(table):
     row = sharing.one_level(next(sharing.splits(table, 400, 4, 1)))
     for name in ("logistic", "svm"):
         assert row[f"{name}_loss_ratio"] == pytest.approx(1, abs=0.02)
-    assert 0.8 < row["knn_loss_ratio"] < 1.01  # ours smooths the votes
+    assert 0.8 < row["knn_loss_ratio"] < 1.01  # the two searches may pick different k
 
 
 def test_lifting_a_bound_changes_the_model(monkeypatch):
