@@ -34,6 +34,7 @@ def test_a_class_missing_from_a_fold(engine):
     y[y == 1] = 0
     y[0] = 1
     model = MC3SClassifier(list(NAMES), engine=engine, combiner="vote", tune=False, cv=3)
+    model.set_params(random_state=0)  # on 60 rows, some folds leave a learner without any signal
     with pytest.warns(UserWarning, match="no training rows of class 1") as caught:
         model.fit(X, y)
     assert (
