@@ -3,6 +3,7 @@
 import contextlib
 import functools
 
+import numpy as np
 import pytest
 
 from mc3_gpu._device import gpu_problem, namespace
@@ -17,6 +18,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"cupy", "checked_cupy"} & set(getattr(item, "fixturenames", ())):
             item.add_marker(pytest.mark.gpu)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    """`random_state=None` draws from NumPy's global generator, so this makes such fits repeat."""
+    np.random.seed(0)
 
 
 @pytest.fixture
