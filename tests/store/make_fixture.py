@@ -35,6 +35,7 @@ def table(n=90):
             "flag": np.where(i % 11, np.array(i % 4 == y, object), None),
             "seat": [f"{'ABC'[k % 3]}/{k * 7 % 50}/{'PS'[k % 2]}" for k in i],
             "remark": [f"{['good', 'poor', 'fair'][k * k % 3]} service on visit {k}" for k in i],
+            "shop": pd.Categorical([f"shop {k * k % 71}" for k in i]),
         }
     )
     return frame, np.array(["a", "b", "c"])[y]
@@ -47,6 +48,8 @@ def write(folder):
         "vote": MC3SClassifier(list(NAMES), tune=SMALL, cv=2, combiner="vote"),
         "weighted": MC3RClassifier(["lda"], cv=KFold(2), class_weight={"a": 2}),
         "fwlc": MC3RClassifier(["logistic", "knn"], cv=2, max_levels=1, combiner="fwlc"),
+        "constant": MC3RClassifier(["lda"], time_limit=1e-9),
+        "frequency": MC3RClassifier(["logistic"], cv=2, max_levels=1),
     }
     for name, model in models.items():
         path = Path(folder) / f"v{VERSION}-{name}.mc3"
