@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mc3_gpu._cascade.calibration import Pool
-from mc3_gpu._cascade.metrics import FLOOR
 from mc3_gpu._cascade.model import Key
+from mc3_gpu._crossfit.calibration import Pool
+from mc3_gpu._crossfit.metrics import FLOOR
 from mc3_gpu._device import Array, array_namespace, row_chunks
 from mc3_gpu._plain import plain
 from mc3_gpu.ops._fwlc import fwlc_scores

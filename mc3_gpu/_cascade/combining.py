@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mc3_gpu._cascade.calibration import Pool, fit_pool, thinned
 from mc3_gpu._cascade.combiners import Fwlc, Vote, Weighted, fwlc_features, link_inputs
 from mc3_gpu._cascade.judge import Judge, log_prior
-from mc3_gpu._cascade.metrics import FLOOR
 from mc3_gpu._cascade.model import Combiner, Key
+from mc3_gpu._crossfit.calibration import Pool, fit_pool, thinned
+from mc3_gpu._crossfit.metrics import FLOOR
 from mc3_gpu._device import Array, row_chunks, to_host
 from mc3_gpu._learners.base import Fold
 from mc3_gpu.ops._fwlc import fwlc_scores, fwlc_solve

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mc3_gpu._cascade.calibration import Pool, fit_pool, thinned
-from mc3_gpu._cascade.metrics import Scorer, Truth
 from mc3_gpu._cascade.model import reweighted
+from mc3_gpu._crossfit.calibration import Pool, fit_pool, thinned
+from mc3_gpu._crossfit.metrics import Scorer, Truth
 from mc3_gpu._device import Array, array_namespace, to_device
-from mc3_gpu._learners.base import Fold, Job
+from mc3_gpu._learners.base import Fold, TrainingSet
 
 
 @dataclass(frozen=True)
@@ -20,13 +20,13 @@ class Goal:
     scorer: Scorer
     class_weights: np.ndarray | None
 
-    def weights(self, job: Job) -> np.ndarray | None:
+    def weights(self, job: TrainingSet) -> np.ndarray | None:
         if self.class_weights is None:
             return job.weights
         by_class = self.class_weights[job.labels]
         return by_class if job.weights is None else by_class * job.weights
 
-    def truth(self, job: Job, rows: np.ndarray) -> Truth:
+    def truth(self, job: TrainingSet, rows: np.ndarray) -> Truth:
         weights = self.weights(job)
         return Truth(job.labels[rows], None if weights is None else weights[rows], job.xp)
 
@@ -44,7 +44,7 @@ def log_prior(labels: np.ndarray, weights: np.ndarray | None, n_classes: int) ->
 class Judge:
     """Works on `rows`, those that `folds` hold out; arrays have a line for each."""
 
-    def __init__(self, job: Job, folds: list[Fold], goal: Goal) -> None:
+    def __init__(self, job: TrainingSet, folds: list[Fold], goal: Goal) -> None:
         self.job, self.goal = job, goal
         self.rows = held_out_rows(folds)
         self.truth = goal.truth(job, self.rows)

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._cascade.judge import Judge
-from mc3_gpu._cascade.metrics import accuracy, auc, log_loss
 from mc3_gpu._cascade.model import Level, Member, log_proba
 from mc3_gpu._cascade.selection import (
     entropy_diversity,
@@ -20,10 +19,11 @@ from mc3_gpu._cascade.selection import (
     useful,
 )
 from mc3_gpu._cascade.settings import Settings
-from mc3_gpu._cascade.tasks import Outcome, Stage, Task
-from mc3_gpu._cascade.threads import Runner
+from mc3_gpu._crossfit.metrics import accuracy, auc, log_loss
+from mc3_gpu._crossfit.tasks import Outcome, Stage, Task
 from mc3_gpu._device import Array, to_host
 from mc3_gpu._learners.base import Learner, Params
+from mc3_gpu._running.threads import Runner
 from mc3_gpu.ops._contingency import pair_scores
 
 
@@ -105,7 +105,7 @@ def fit_level(
         weights = judge.pool([log_proba(p) for p in oof.values()], fit_bias=False).weights
         selected = [selected[i] for i in useful(weights, [s.log_loss for s in standings])]
     pool = None
-    if job.level < settings.max_levels:
+    if job.features.level < settings.max_levels:
         pool = judge.pool([log_proba(oof[name]) for name in selected], fit_bias=False)
     consensus = mean_over_pairs(nmi if settings.consensus == "nmi" else agreement)
     return LevelResult(Level(members, selected, pool), standings, oof, consensus)

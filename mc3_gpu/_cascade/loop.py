@@ -7,16 +7,17 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from mc3_gpu._cascade.checkpoint import Checkpoint
-from mc3_gpu._cascade.folds import in_time_order, make_folds, within
 from mc3_gpu._cascade.judge import held_out_rows, spread_out
 from mc3_gpu._cascade.level import LevelResult, fit_level
 from mc3_gpu._cascade.model import features_above
-from mc3_gpu._cascade.progress import Progress
 from mc3_gpu._cascade.settings import Settings
-from mc3_gpu._cascade.tasks import Stage
-from mc3_gpu._cascade.threads import Runner
-from mc3_gpu._learners.base import Fold, Job, Params
+from mc3_gpu._crossfit.folds import in_time_order, make_folds, within
+from mc3_gpu._crossfit.tasks import Stage
+from mc3_gpu._learners.base import Fold, Params, TrainingSet
+from mc3_gpu._learners.budget import Budget
+from mc3_gpu._running.checkpoint import Checkpoint
+from mc3_gpu._running.progress import Progress
+from mc3_gpu._running.threads import Runner
 
 logger = logging.getLogger("mc3_gpu")
 
@@ -33,7 +34,7 @@ class Run:
     cut_short: str | None = None
 
 
-def first_folds(job: Job, settings: Settings, iteration: int = 0) -> list[Fold]:
+def first_folds(job: TrainingSet, settings: Settings, iteration: int = 0) -> list[Fold]:
     seed = _seed(job, iteration, 0)
     if settings.protocol == "crossfit":
         folds = make_folds(settings.cv, job, seed)
@@ -49,11 +50,12 @@ def first_folds(job: Job, settings: Settings, iteration: int = 0) -> list[Fold]:
 
 @dataclass
 class Loop:
-    job: Job
+    job: TrainingSet
     settings: Settings
     runner: Runner
     checkpoint: Checkpoint
     progress: Progress
+    budget: Budget
 
     def fit(self, folds: list[Fold]) -> Run:
         """With `n_iter` above 1, each learner takes its parameters from its best pass."""
@@ -82,11 +84,13 @@ class Loop:
         settings, n = self.settings, len(self.job.labels)
         job = replace(self.job, ordered=settings.protocol == "crossfit" and in_time_order(folds))
         for number in range(1, settings.max_levels + 1):
-            job = replace(job, level=number, seed=_seed(self.job, iteration, number))
+            job = replace(job, seed=_seed(self.job, iteration, number))
             run.folds.append(folds)
             result = self.checkpoint.load(iteration, number, job.xp)
             if result is None:
-                result = self._level(Stage(job, folds, settings.goal, settings.tuning_cv), pinned)
+                result = self._level(
+                    Stage(job, folds, settings.goal, settings.tuning_cv, self.budget), pinned
+                )
                 if result is None or len(result.standings) < len(settings.entries):
                     run.cut_short = "The time limit was reached"
                     if result is not None and number == 1:
@@ -108,7 +112,7 @@ class Loop:
             job = replace(job, features=features_above(job.features, probas, result.level.pool))
 
     def _level(self, stage: Stage, pinned: Pinned | None) -> LevelResult | None:
-        number, grids = stage.job.level, []
+        number, grids = stage.job.features.level, []
         for entry in self.settings.entries:
             grid = entry.first_grid if number == 1 else entry.upper_grid
             if pinned is not None:
@@ -117,7 +121,7 @@ class Loop:
         with self.progress.level(number) as advance:
             return fit_level(stage, grids, self.settings, self.runner, advance)
 
-    def _next_folds(self, job: Job, folds: list[Fold], rows: np.ndarray) -> list[Fold]:
+    def _next_folds(self, job: TrainingSet, folds: list[Fold], rows: np.ndarray) -> list[Fold]:
         if self.settings.protocol == "crossfit":
             return within(folds, rows, len(job.labels))
         count = self.settings.cv if self.settings.tol is None else 2
@@ -129,7 +133,7 @@ class Loop:
         return abs(levels[-1].consensus - levels[-2].consensus) < self.settings.tol
 
 
-def _seed(job: Job, iteration: int, level: int) -> int:
+def _seed(job: TrainingSet, iteration: int, level: int) -> int:
     return int(job.rng(iteration, level).integers(2**31 - 1))
 
 

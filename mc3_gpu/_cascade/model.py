@@ -7,12 +7,12 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from mc3_gpu._cascade.calibration import Pool
+from mc3_gpu._crossfit.calibration import Pool
 from mc3_gpu._device import Array, array_namespace
 from mc3_gpu._learners.base import LearnerError, Model
 from mc3_gpu._learners.features import PROBABILITY_FLOOR, Features
 from mc3_gpu._plain import plain
-from mc3_gpu._tables.scaling import Scaler
+from mc3_gpu._views.scaling import Scaler
 from mc3_gpu.ops._meta import compute_meta_features
 
 Key: TypeAlias = tuple[int, str]
@@ -45,7 +45,9 @@ def log_proba(proba: Array) -> Array:
 
 def features_above(below: Features, probas: list[Array], pool: Pool) -> Features:
     meta = compute_meta_features(below.xp.stack(probas, axis=1))
-    return replace(below, meta=meta, start=pool.logits([log_proba(p) for p in probas]))
+    return replace(
+        below, meta=meta, start=pool.logits([log_proba(p) for p in probas]), level=below.level + 1
+    )
 
 
 @plain("member")

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._cascade.combining import Combining
-from mc3_gpu._cascade.folds import fold_numbers
 from mc3_gpu._cascade.judge import Judge, held_out_rows, spread_out
 from mc3_gpu._cascade.loop import Run
 from mc3_gpu._cascade.model import Cascade, Key, pruned
 from mc3_gpu._cascade.settings import Settings
+from mc3_gpu._crossfit.folds import fold_numbers
 from mc3_gpu._device import Array
-from mc3_gpu._learners.base import Job
+from mc3_gpu._learners.base import TrainingSet
 from mc3_gpu._plain import plain
-from mc3_gpu._tables.scaling import Scaler
+from mc3_gpu._views.scaling import Scaler
 
 
 @plain("report")
@@ -33,7 +33,9 @@ class Report:
     learner_oof: dict[Key, Array]
 
 
-def conclude(run: Run, job: Job, settings: Settings, scaler: Scaler) -> tuple[Cascade, Report]:
+def conclude(
+    run: Run, job: TrainingSet, settings: Settings, scaler: Scaler
+) -> tuple[Cascade, Report]:
     n, depth = len(job.labels), len(run.levels)
     folds = run.folds[0 if settings.protocol == "crossfit" else depth - 1]
     judge = Judge(job, folds, settings.goal)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mc3_gpu._cascade.metrics import Truth
+from mc3_gpu._crossfit.metrics import Truth
 from mc3_gpu._device import Array, array_namespace
 
 USEFUL_SHARE = 0.04

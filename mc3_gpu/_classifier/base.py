@@ -2,52 +2,29 @@
 
 from __future__ import annotations
 
-import math
 import os
-import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
-import joblib
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.metrics import accuracy_score
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from mc3_gpu import _store
-from mc3_gpu._cascade.checkpoint import Checkpoint
-from mc3_gpu._cascade.judge import Goal
-from mc3_gpu._cascade.loop import Loop
-from mc3_gpu._cascade.metrics import Scorer
-from mc3_gpu._cascade.model import Cascade, Key, doubt, table_features
-from mc3_gpu._cascade.progress import Progress
+from mc3_gpu._cascade.model import Cascade, Key, doubt
 from mc3_gpu._cascade.result import Report
-from mc3_gpu._cascade.threads import Runner, ThreadRunner, limited, thread_budget
-from mc3_gpu._cascade.training import train
-from mc3_gpu._classifier import footprint, lazy, options, rows, saved
+from mc3_gpu._classifier import fitting, lazy, rows, saved
+from mc3_gpu._classifier.predicting import run_in_chunks
 from mc3_gpu._device import (
     Array,
     namespace,
-    resolve_device,
-    row_chunks,
     to_device,
     to_host,
-    with_smaller_chunks,
 )
-from mc3_gpu._learners.base import Job
-from mc3_gpu._learners.clock import Clock
-from mc3_gpu._plain import moved
-from mc3_gpu._tables import TableEncoder, as_table, decode_labels, encode_labels, on_device
-from mc3_gpu._tables.scaling import Scaler
-from mc3_gpu._version import __version__
-
-# These change how a fit runs but not what it finds, so a checkpoint ignores them.
-RUN_TIME_PARAMETERS = ("n_jobs", "client", "verbose", "time_limit", "checkpoint")
+from mc3_gpu._tables import TableEncoder, as_table, decode_labels, on_device
 
 
 class BaseMC3(ClassifierMixin, BaseEstimator):
@@ -59,51 +36,10 @@ class BaseMC3(ClassifierMixin, BaseEstimator):
 
         `y`, `sample_weight` and `groups` have one value a row. No group is split across folds.
         """
-        params = self.get_params(deep=False)
-        options.check(params)
-        clock = Clock(time.time() + (params["time_limit"] or math.inf))
-        if lazy.is_lazy(X):
-            raise TypeError("fit needs the table in memory. Call .compute() on X and y first.")
-        table = as_table(X)
-        n_rows = table.shape[0]
-        classes, labels = encode_labels(y, n_rows)
-        weights, weight_scale = rows.sample_weights(sample_weight, n_rows)
-        groups = rows.group_codes(groups, n_rows)
-        class_weights = rows.class_weights(params["class_weight"], classes, labels, weights)
-        goal = Goal(Scorer(params["scoring"], classes), class_weights)
-        goal.scorer.check(weighted=weights is not None or class_weights is not None)
-        seed = int(check_random_state(params["random_state"]).randint(2**31 - 1))
-        cells = n_rows * table.shape[1]
-        wants_gpu = on_device(table) or params["engine"] == "cuml"
-        device = resolve_device(params["device"], cells=cells, input_on_device=wants_gpu)
-        xp = namespace(device)
-        settings = options.settings_from(params, goal, device, n_rows)
-        encoder = TableEncoder.fit(table)
-        footprint.check_fits(n_rows, encoder.categories, len(classes), settings, xp)
-
-        raw = encoder.transform(table, xp)
-        checkpoint = Checkpoint(params["checkpoint"])
-        if checkpoint.folder is not None:
-            data = (
-                to_host(raw),
-                encoder.categories,
-                classes,
-                labels,
-                weights,
-                weight_scale,
-                groups,
-            )
-            seed = checkpoint.claim(_fingerprint(params | {"cv": settings.cv}, data), seed)
-        with limited(1), self._runner(params["client"], device) as runner:
-            scaler = Scaler.fit(raw, encoder.categories)
-            features = with_smaller_chunks(lambda: table_features(raw, encoder.categories, scaler))
-            job = Job(features, labels, len(classes), weights, weight_scale, groups)
-            job = replace(job, seed=seed, clock=clock)
-            loop = Loop(job, settings, runner, checkpoint, Progress(params["verbose"]))
-            cascade, report = train(loop, scaler)
-        if not on_device(table) or xp is np:
-            report = moved(report, np)
-        return self._adopt(classes, encoder, cascade, report, device, notes={})
+        fitted = fitting.fit(self.get_params(deep=False), X, y, sample_weight, groups)
+        return self._adopt(
+            fitted.classes, fitted.encoder, fitted.cascade, fitted.report, fitted.device, notes={}
+        )
 
     def predict(self, X: Any) -> Any:
         """The most probable class of each row, as the labels were given to `fit`."""
@@ -177,37 +113,16 @@ class BaseMC3(ClassifierMixin, BaseEstimator):
         self.oof_proba_, self.oof_learner_proba_ = report.oof, report.learner_oof
         return self
 
-    def _runner(self, client: Any, device: str) -> AbstractContextManager[Runner]:
-        if client is None:
-            return nullcontext(ThreadRunner(thread_budget(self.n_jobs)))
-        from mc3_gpu._cascade.dask_runner import DaskRunner
-
-        return DaskRunner(client, device)
-
     def _run(self, X: Any, keep: Callable[[Array, dict[Key, Array]], list[Array]]) -> list[Array]:
         """Run the cascade in chunks of rows, and join what `keep` takes from each."""
         check_is_fitted(self)
         table, xp = as_table(X), namespace(self.device_)
         raw = self._encoder.transform(table, xp, type(self).__name__)
-        row_bytes = 16 * self._cascade.scaler.width + 64 * len(self._cascade.keys) * len(
-            self.classes_
-        )
-
-        def run(part: slice) -> list[Array]:
-            with limited(1):
-                return keep(*self._cascade.run(raw[part]))
-
-        def run_all() -> list[list[Array]]:
-            parts = list(row_chunks(xp, len(raw), row_bytes, at_least=2048))
-            threads = min(len(parts), thread_budget(self.n_jobs)) if xp is np else 1
-            if threads == 1:
-                return [run(part) for part in parts]
-            with ThreadPoolExecutor(threads) as pool:
-                return list(pool.map(run, parts))
-
         out = namespace("cuda") if on_device(table) else np
-        chunks = with_smaller_chunks(run_all)
-        return [to_device(xp.concatenate(pieces), out) for pieces in zip(*chunks, strict=True)]
+        return [
+            to_device(part, out)
+            for part in run_in_chunks(self._cascade, raw, len(self.classes_), keep, self.n_jobs)
+        ]
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
@@ -230,10 +145,3 @@ class BaseMC3(ClassifierMixin, BaseEstimator):
         inputs = tags.input_tags
         inputs.allow_nan = inputs.sparse = inputs.string = inputs.categorical = True
         return tags
-
-
-def _fingerprint(params: dict[str, Any], data: tuple[Any, ...]) -> dict[str, str]:
-    relevant = {name: value for name, value in params.items() if name not in RUN_TIME_PARAMETERS}
-    if not isinstance(relevant["random_state"], int):
-        relevant["random_state"] = None  # a generator moves on; the checkpoint has the seed
-    return {"data": joblib.hash(data), "parameters": joblib.hash(relevant), "version": __version__}

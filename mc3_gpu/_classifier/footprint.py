@@ -8,7 +8,7 @@ import numpy as np
 
 from mc3_gpu._cascade.settings import Settings
 from mc3_gpu._device import free_bytes
-from mc3_gpu._tables.scaling import MAX_INDICATORS
+from mc3_gpu._views.scaling import MAX_INDICATORS
 
 GIB = 2**30
 # Mostly the network's first layer, for each fold, with its gradient and averages.

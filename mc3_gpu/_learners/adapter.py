@@ -11,35 +11,44 @@ from mc3_gpu._device import Array, to_device
 from mc3_gpu._learners.base import (
     Fold,
     FoldFit,
-    Job,
     Learner,
     LearnerError,
     Model,
     Params,
+    TrainingSet,
     subsample,
 )
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Constant, SomeClasses, library_output
 
 
 class LibraryLearner(Learner):
     """Estimators get float32 rows and int32 labels 0..k-1, with k >= 2 classes all present.
 
-    These are NumPy arrays if `on_host`, and otherwise live where the job's features do.
+    These are NumPy arrays if `on_host`, and otherwise live where the features do.
     """
 
-    def max_rows(self, job: Job) -> int:
+    def max_rows(self, data: TrainingSet) -> int:
         """A bound on one fit's training rows, for work that is worse than linear."""
-        return len(job.labels)
+        return len(data.labels)
 
     @abstractmethod
-    def build(self, params: Params, job: Job, seed: int, n_rows: int) -> Any:
+    def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
         """An unfitted estimator. `params` has scikit-learn's names, defaults included."""
 
     @abstractmethod
-    def export(self, estimator: Any, job: Job, rows: np.ndarray, y: Array) -> Model:
+    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         """What to keep of an estimator fitted on `rows`, with arrays where the features are."""
 
-    def train(self, estimator: Any, X: Array, y: Array, weights: Array | None, job: Job) -> None:
+    def train(
+        self,
+        estimator: Any,
+        X: Array,
+        y: Array,
+        weights: Array | None,
+        data: TrainingSet,
+        budget: Budget,
+    ) -> None:
         if weights is None:
             estimator.fit(X, y)
         else:
@@ -48,52 +57,54 @@ class LibraryLearner(Learner):
     def output(self, estimator: Any, X: Array) -> Array:
         return library_output(estimator, X, self.margins)
 
-    def batches(self, job: Job, folds: list[Fold]) -> list[list[Fold]]:
+    def batches(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
         return [[fold] for fold in folds]
 
-    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
+    def fit(
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
+    ) -> list[list[FoldFit]]:
         fits: list[list[FoldFit]] = [[] for _ in grid]
         for fold in folds:
             for point, params in zip(fits, self.complete(grid), strict=True):
-                job.clock.check()
+                budget.check()
                 try:
-                    point.append(self._fit_one(job, fold, params))
+                    point.append(self._fit_one(data, fold, params, budget))
                 except MemoryError:
                     raise
                 except Exception as error:
-                    raise failure(self.name, job, [fold], error) from error
+                    raise failure(self.name, data, [fold], error) from error
         return fits
 
-    def _fit_one(self, job: Job, fold: Fold, params: Params) -> FoldFit:
-        seed = job.fold_seed(fold)
-        rows = subsample(fold.train, job.labels, self.max_rows(job), seed)
-        present, labels = np.unique(job.labels[rows], return_inverse=True)
+    def _fit_one(self, data: TrainingSet, fold: Fold, params: Params, budget: Budget) -> FoldFit:
+        seed = data.fold_seed(fold)
+        rows = subsample(fold.train, data.labels, self.max_rows(data), seed)
+        present, labels = np.unique(data.labels[rows], return_inverse=True)
         if len(present) == 1:
-            only = to_device(np.eye(1, job.n_classes, present[0], np.float32)[0], job.xp)
-            return FoldFit(Constant(only), job.xp.tile(only, (len(fold.test), 1)))
-        xp = np if self.on_host else job.xp
-        X = getattr(job.features.on_host if self.on_host else job.features, self.view)
+            only = to_device(np.eye(1, data.n_classes, present[0], np.float32)[0], data.xp)
+            return FoldFit(Constant(only), data.xp.tile(only, (len(fold.test), 1)))
+        xp = np if self.on_host else data.xp
+        X = getattr(data.features.on_host if self.on_host else data.features, self.view)
         y = to_device(labels.astype(np.int32), xp)
         weights = None
-        if job.weights is not None and self.takes_weights:
-            weights = to_device(job.weights[rows], xp)
-        estimator = self.build(params, job, seed, len(rows))
-        self.train(estimator, X[to_device(rows, xp)], y, weights, job)
-        held_out = to_device(self.output(estimator, X[to_device(fold.test, xp)]), job.xp)
+        if data.weights is not None and self.takes_weights:
+            weights = to_device(data.weights[rows], xp)
+        estimator = self.build(params, data, seed, len(rows))
+        self.train(estimator, X[to_device(rows, xp)], y, weights, data, budget)
+        held_out = to_device(self.output(estimator, X[to_device(fold.test, xp)]), data.xp)
         if held_out.shape != (len(fold.test), len(present)):
             raise ValueError(f"its output has shape {held_out.shape}, not a column for each class")
-        model = self.export(estimator, job, rows, y)
-        if len(present) == job.n_classes:
+        model = self.export(estimator, data, rows, y)
+        if len(present) == data.n_classes:
             return FoldFit(model, held_out)
-        partial = SomeClasses(model, present.tolist(), job.n_classes, self.margins)
+        partial = SomeClasses(model, present.tolist(), data.n_classes, self.margins)
         return FoldFit(partial, partial.widen(held_out))
 
 
-def failure(name: str, job: Job, folds: list[Fold], cause: object) -> LearnerError:
+def failure(name: str, data: TrainingSet, folds: list[Fold], cause: object) -> LearnerError:
     numbers = ", ".join(str(fold.number) for fold in folds)
     if isinstance(cause, Exception):
         cause = f"{type(cause).__name__}: {cause}"
     return LearnerError(
-        f"Learner {name!r} failed at level {job.level}, fold {numbers}: {cause}. "
+        f"Learner {name!r} failed at level {data.features.level}, fold {numbers}: {cause}. "
         "Correct its parameters, or leave it out of `learners`."
     )

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from mc3_gpu._device import Array, to_device
-from mc3_gpu._learners.clock import Clock
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.features import Features
 
 Params: TypeAlias = dict[str, Any]
@@ -35,8 +35,8 @@ class Fold:
 
 
 @dataclass(eq=False)
-class Job:
-    """One level's data. Labels, weights and groups are host arrays."""
+class TrainingSet:
+    """Rows to learn from. Labels, weights and groups are host arrays."""
 
     features: Features
     labels: np.ndarray
@@ -47,10 +47,7 @@ class Job:
     groups: np.ndarray | None = None
     ordered: bool = False
     """Whether the rows are in time order, which inner splits must respect."""
-    level: int = 1
     seed: int = 0
-    threads: int = 1
-    clock: Clock = field(default_factory=Clock)
 
     @property
     def xp(self) -> Any:
@@ -77,7 +74,7 @@ class Job:
     def fold_seed(self, fold: Fold) -> int:
         return int(self.rng(fold.number).integers(2**31 - 1))
 
-    def take(self, rows: np.ndarray) -> Job:
+    def take(self, rows: np.ndarray) -> TrainingSet:
         return replace(
             self,
             features=self.features.take(self.index(rows)),
@@ -98,7 +95,7 @@ class Model(Protocol):
 class FoldFit:
     model: Model
     held_out: Array
-    """The model's output on the fold's test rows, where the job's features are."""
+    """The model's output on the fold's test rows, where the features are."""
 
 
 class Learner(ABC):
@@ -120,22 +117,24 @@ class Learner(ABC):
         """Whether a grid may set all these parameters."""
         return set(names) <= set(self.defaults)
 
-    def batches(self, job: Job, folds: list[Fold]) -> list[list[Fold]]:
+    def batches(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
         """The folds, split into tasks. This must not depend on the number of workers."""
         return [folds]
 
     @abstractmethod
-    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
+    def fit(
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
+    ) -> list[list[FoldFit]]:
         """Fit every grid point on every fold; the result is indexed [point][fold]."""
 
     def complete(self, grid: list[Params]) -> list[Params]:
         return [self.defaults | point for point in grid]
 
-    def points(self, job: Job, grid: list[Params]) -> Iterator[tuple[Job, Params]]:
+    def points(self, grid: list[Params], budget: Budget) -> Iterator[tuple[Params, Budget]]:
         """The grid points in turn, each with its share of a time limit."""
         for done, params in enumerate(self.complete(grid)):
-            job.clock.check()
-            yield replace(job, clock=job.clock.share(1 / (len(grid) - done))), params
+            budget.check()
+            yield params, budget.share(1 / (len(grid) - done))
 
 
 def early_stopping_batches(folds: list[Fold]) -> list[list[Fold]]:
@@ -144,11 +143,11 @@ def early_stopping_batches(folds: list[Fold]) -> list[list[Fold]]:
     return [folds[first::count] for first in range(count)]
 
 
-def evaluate(job: Job, folds: list[Fold], models: list[list[Any]]) -> list[list[FoldFit]]:
+def evaluate(data: TrainingSet, folds: list[Fold], models: list[list[Any]]) -> list[list[FoldFit]]:
     """Run models, indexed [point][fold], on their folds' test rows."""
     fits: list[list[FoldFit]] = [[] for _ in models]
     for position, fold in enumerate(folds):
-        held_out = job.features.take(job.index(fold.test))
+        held_out = data.features.take(data.index(fold.test))
         for point, row in zip(fits, models, strict=True):
             point.append(FoldFit(row[position], row[position].predict(held_out)))
     return fits
@@ -166,19 +165,19 @@ def subsample(rows: np.ndarray, labels: np.ndarray, limit: int, seed: int) -> np
     return np.sort(np.concatenate([kept, *extra]))
 
 
-def bounded(job: Job, folds: list[Fold], limit: int) -> tuple[Job, list[Fold]]:
-    """The job cut down to about `limit` of the rows that `folds` use, and the folds within it."""
-    used = np.zeros(len(job.labels), bool)
+def bounded(data: TrainingSet, folds: list[Fold], limit: int) -> tuple[TrainingSet, list[Fold]]:
+    """The data cut down to about `limit` of the rows that `folds` use, and the folds within it."""
+    used = np.zeros(len(data.labels), bool)
     for fold in folds:
         used[fold.train] = used[fold.test] = True
     if len(used) <= limit and used.all():
-        return job, folds
+        return data, folds
     kept = np.zeros(len(used), bool)
-    kept[subsample(np.flatnonzero(used), job.labels, limit, job.seed)] = True
+    kept[subsample(np.flatnonzero(used), data.labels, limit, data.seed)] = True
     for fold in folds:
         kept[fold.train[0]] = kept[fold.test[0]] = True  # so that no side is left empty
     place = np.cumsum(kept) - 1
     cut = [
         Fold(f.number, place[f.train[kept[f.train]]], place[f.test[kept[f.test]]]) for f in folds
     ]
-    return job.take(np.flatnonzero(kept)), cut
+    return data.take(np.flatnonzero(kept)), cut

@@ -7,7 +7,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mc3_gpu._learners.base import Fold, FoldFit, Job, Learner, Params, early_stopping_batches
+from mc3_gpu._learners.base import (
+    Fold,
+    FoldFit,
+    Learner,
+    Params,
+    TrainingSet,
+    early_stopping_batches,
+)
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.parameters import DEFAULTS
 from mc3_gpu._learners.stopping import MIN_GAIN, EarlyStopping
 
@@ -22,7 +30,7 @@ CLEARLY_BEHIND = 1.01
 # Both the trees of a round and the meta-features grow with the classes, so a tree sees a sample.
 MAX_META_COLUMNS = 64
 
-Boost = Callable[[Job, Params, EarlyStopping], list[FoldFit]]
+Boost = Callable[[Params, EarlyStopping, Budget], list[FoldFit]]
 
 
 class BoostedTrees(Learner):
@@ -33,52 +41,52 @@ class BoostedTrees(Learner):
     tunes_on_sample = False  # the best tree size grows with the rows
     defaults = DEFAULTS["boosting"]
 
-    def batches(self, job: Job, folds: list[Fold]) -> list[list[Fold]]:
+    def batches(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
         return early_stopping_batches(folds)
 
     def race(
-        self, job: Job, folds: list[Fold], grid: list[Params], boost: Boost
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget, boost: Boost
     ) -> list[list[FoldFit]]:
         """Boost each grid point in turn, giving up on one that trails the best so far.
 
         Each has as many rounds to catch up as the best took, or more if its steps are smaller.
         """
         rows = np.concatenate([fold.test for fold in folds])
-        y, weights = job.labels[rows], None if job.weights is None else job.weights[rows]
+        y, weights = data.labels[rows], None if data.weights is None else data.weights[rows]
         if not self.on_host:
-            y, weights = job.y[job.index(rows)], job.w[job.index(rows)]
+            y, weights = data.y[data.index(rows)], data.w[data.index(rows)]
         # A round grows a tree for each class, so it has to earn more the more classes there are.
-        min_gain = min(MIN_GAIN * job.n_classes / 2, 0.02)
+        min_gain = min(MIN_GAIN * data.n_classes / 2, 0.02)
         fits, (checks, rate, loss) = [], (0, 0.0, math.inf)
-        for part, params in self.points(job, grid):
+        for params, share in self.points(grid, budget):
             bar = (checks * max(1.0, rate / params["learning_rate"]), loss * CLEARLY_BEHIND)
             stopping = EarlyStopping(y, weights, min_gain=min_gain, bar=bar)
-            fits.append(boost(part, params, stopping))
+            fits.append(boost(params, stopping, share))
             if stopping.best < loss:
                 checks, rate, loss = stopping.checks, params["learning_rate"], stopping.best
         return fits
 
 
-def max_bins(job: Job) -> int:
+def max_bins(data: TrainingSet) -> int:
     """Few rows cannot place a threshold finely, and small corrections to a level need not."""
-    n = len(job.labels)
-    bins = np.clip(math.isqrt(n), 64, 256) if job.features.start is None else 32
+    n = len(data.labels)
+    bins = np.clip(math.isqrt(n), 64, 256) if data.features.start is None else 32
     return int(min(bins, max(16, n // 3)))
 
 
-def max_leaves(job: Job, params: Params) -> int:
+def max_leaves(data: TrainingSet, params: Params) -> int:
     """Histograms are set aside for every leaf, so allow no more than the rows can fill."""
-    fillable = max(2, len(job.labels) // max(1, params["min_samples_leaf"]))
+    fillable = max(2, len(data.labels) // max(1, params["min_samples_leaf"]))
     return min(params["max_leaf_nodes"] or MANY_LEAVES, fillable)
 
 
-def column_shares(job: Job, params: Params) -> tuple[float, float]:
+def column_shares(data: TrainingSet, params: Params) -> tuple[float, float]:
     """`max_features`, drawn in two equal steps: for each tree, and then for each split.
 
     Only the first saves time, since a tree builds histograms for all the columns it has.
     """
     share = math.sqrt(params["max_features"])
-    if job.features.meta is None:
+    if data.features.meta is None:
         return share, share
-    most = job.features.table_raw.shape[1] + MAX_META_COLUMNS
-    return share * min(1.0, most / job.features.raw.shape[1]), share
+    most = data.features.table_raw.shape[1] + MAX_META_COLUMNS
+    return share * min(1.0, most / data.features.raw.shape[1]), share

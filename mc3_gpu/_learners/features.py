@@ -29,6 +29,7 @@ class Features:
     """(n, m(2l+1)), from the level below's selected learners."""
     start: Array | None = None
     """(n, l) logits pooled from the same learners, which iterative learners go on from."""
+    level: int = 1
 
     def __len__(self) -> int:
         return len(self.table_raw)

@@ -12,9 +12,9 @@ from mc3_gpu._device import Array, to_device
 from mc3_gpu._learners.base import (
     Fold,
     FoldFit,
-    Job,
     Model,
     Params,
+    TrainingSet,
 )
 from mc3_gpu._learners.boosting import (
     MAX_LEAF_VALUE,
@@ -26,6 +26,7 @@ from mc3_gpu._learners.boosting import (
     max_bins,
     max_leaves,
 )
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import FromStart, both_classes
 from mc3_gpu._learners.stopping import EarlyStopping
@@ -59,37 +60,41 @@ class Boosting(BoostedTrees):
     engine = "lightgbm"
     on_host = True
 
-    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
-        return self.race(job, folds, grid, functools.partial(_boost, _binned(job), folds))
+    def fit(
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
+    ) -> list[list[FoldFit]]:
+        return self.race(
+            data, folds, grid, budget, functools.partial(_boost, _binned(data, budget), folds, data)
+        )
 
 
-def _binned(job: Job) -> Any:
+def _binned(data: TrainingSet, budget: Budget) -> Any:
     import lightgbm
 
-    features = job.features.on_host
+    features = data.features.on_host
     start = features.start
-    if start is not None and job.n_classes == 2:
+    if start is not None and data.n_classes == 2:
         start = start[:, 1] - start[:, 0]
-    options = {"verbosity": -1, "feature_pre_filter": False, "num_threads": job.threads}
-    options["max_bin"] = max_bins(job) - 1
+    options = {"verbosity": -1, "feature_pre_filter": False, "num_threads": budget.threads}
+    options["max_bin"] = max_bins(data) - 1
     options["min_data_in_bin"] = 1
     return lightgbm.Dataset(
         features.raw,
-        job.labels,
-        weight=job.weights,
+        data.labels,
+        weight=data.weights,
         init_score=start,
         categorical_feature=[i for i, count in enumerate(features.table_categories) if count > 2],
         params=options,
     ).construct()
 
 
-def _options(job: Job, params: Params, seed: int) -> Params:
-    by_tree, by_split = column_shares(job, params)
+def _options(data: TrainingSet, params: Params, seed: int, budget: Budget) -> Params:
+    by_tree, by_split = column_shares(data, params)
     return {
-        "objective": "binary" if job.n_classes == 2 else "multiclass",
-        "num_class": 1 if job.n_classes == 2 else job.n_classes,
+        "objective": "binary" if data.n_classes == 2 else "multiclass",
+        "num_class": 1 if data.n_classes == 2 else data.n_classes,
         "learning_rate": params["learning_rate"],
-        "num_leaves": max_leaves(job, params),
+        "num_leaves": max_leaves(data, params),
         "max_depth": params["max_depth"] or -1,
         "min_data_in_leaf": params["min_samples_leaf"],
         "lambda_l2": params["l2_regularization"],
@@ -100,7 +105,7 @@ def _options(job: Job, params: Params, seed: int) -> Params:
         "max_cat_to_onehot": ONE_AGAINST_REST,
         "metric": "None",
         "seed": seed,
-        "num_threads": job.threads,
+        "num_threads": budget.threads,
         "deterministic": True,
         "force_col_wise": True,
         "verbosity": -1,
@@ -108,7 +113,12 @@ def _options(job: Job, params: Params, seed: int) -> Params:
 
 
 def _boost(
-    binned: Any, folds: list[Fold], job: Job, params: Params, stopping: EarlyStopping
+    binned: Any,
+    folds: list[Fold],
+    data: TrainingSet,
+    params: Params,
+    stopping: EarlyStopping,
+    budget: Budget,
 ) -> list[FoldFit]:
     """Grow the folds' boosters side by side, until their pooled held-out loss stops falling."""
     import lightgbm
@@ -116,7 +126,7 @@ def _boost(
     boosters = []
     for fold in folds:
         train = binned.subset(np.sort(fold.train))
-        booster = lightgbm.Booster(_options(job, params, job.fold_seed(fold)), train)
+        booster = lightgbm.Booster(_options(data, params, data.fold_seed(fold), budget), train)
         boosters.append(booster.add_valid(binned.subset(fold.test), "held out"))
     for done in range(0, params["max_iter"], ROUNDS_PER_CHECK):
         for booster in boosters:
@@ -125,15 +135,15 @@ def _boost(
         logits = [_held_out_logits(booster) for booster in boosters]
         if stopping.improved(np.concatenate(logits)):
             best = [(b.current_iteration(), z) for b, z in zip(boosters, logits, strict=True)]
-        if stopping.done or job.clock.hurry:
+        if stopping.done or budget.hurry:
             break
     fits = []
     for booster, (rounds, held_out) in zip(boosters, best, strict=True):
         kept = lightgbm.Booster(model_str=booster.model_to_string(num_iteration=rounds))
         model: Model = LightGbmTrees(kept, "raw", margins=True)
-        if job.features.start is not None:
+        if data.features.start is not None:
             model = FromStart(model)
-        fits.append(FoldFit(model, to_device(held_out, job.xp)))
+        fits.append(FoldFit(model, to_device(held_out, data.xp)))
     return fits
 
 

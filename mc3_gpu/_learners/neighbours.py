@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, row_chunks
-from mc3_gpu._learners.base import Job
+from mc3_gpu._learners.base import TrainingSet
 from mc3_gpu._learners.features import Features
 from mc3_gpu._plain import plain
 
@@ -18,8 +18,8 @@ MAX_UPPER_REFERENCE_ROWS = 8_192
 FAR = 1e30
 
 
-def max_references(job: Job) -> int:
-    return MAX_REFERENCE_ROWS if job.level == 1 else MAX_UPPER_REFERENCE_ROWS
+def max_references(data: TrainingSet) -> int:
+    return MAX_REFERENCE_ROWS if data.features.level == 1 else MAX_UPPER_REFERENCE_ROWS
 
 
 @plain("neighbours")
@@ -40,17 +40,23 @@ class Neighbours:
 
     @classmethod
     def over(
-        cls, job: Job, rows: np.ndarray, labels: Array, n_classes: int, k: int, weighting: str
+        cls,
+        data: TrainingSet,
+        rows: np.ndarray,
+        labels: Array,
+        n_classes: int,
+        k: int,
+        weighting: str,
     ) -> Neighbours:
         if weighting not in ("uniform", "distance"):
             raise ValueError(f'weights={weighting!r} is neither "uniform" nor "distance"')
-        features, index = job.features, job.index(rows)
+        features, index = data.features, data.index(rows)
         blocks = [features.table_scaled]
         if features.meta is not None:
             blocks.append(features.scaled[:, features.table_scaled.shape[1] :])
-        weights = job.w[index]
+        weights = data.w[index]
         if len(features) > 4 * len(rows):  # sharing would keep far more rows than are used
-            blocks, index = [block[index] for block in blocks], job.xp.arange(len(rows))
+            blocks, index = [block[index] for block in blocks], data.xp.arange(len(rows))
         k = min(k, len(rows))
         return cls(blocks, index, labels, weights, n_classes, k, weighting == "distance")
 

@@ -19,7 +19,8 @@ from sklearn.utils.validation import has_fit_parameter
 
 from mc3_gpu._device import Array, to_device
 from mc3_gpu._learners.adapter import LibraryLearner
-from mc3_gpu._learners.base import Job, Model, Params
+from mc3_gpu._learners.base import Model, Params, TrainingSet
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import Gaussian, Linear, UserEstimator, library_output
 from mc3_gpu._learners.neighbours import Neighbours, max_references
@@ -39,16 +40,16 @@ class ScikitLearner(LibraryLearner):
     def accepts(self, names: Collection[str]) -> bool:
         return set(names) <= set(self.estimator_class().get_params())
 
-    def build(self, params: Params, job: Job, seed: int, n_rows: int) -> Any:
+    def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
         estimator = self.estimator_class(**(self.fixed | params))
         return _seeded(estimator, seed)
 
 
 class LinearLearner(ScikitLearner):
-    def export(self, estimator: Any, job: Job, rows: np.ndarray, y: Array) -> Model:
+    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         coef = np.asarray(estimator.coef_, np.float32)
         intercept = np.zeros(len(coef), np.float32) + np.asarray(estimator.intercept_, np.float32)
-        return Linear(to_device(coef, job.xp), to_device(intercept, job.xp), not self.margins)
+        return Linear(to_device(coef, data.xp), to_device(intercept, data.xp), not self.margins)
 
 
 class Logistic(LinearLearner):
@@ -75,7 +76,7 @@ class Lda(LinearLearner):
     takes_weights = False
     fixed: ClassVar[Params] = {"solver": "lsqr"}
 
-    def build(self, params: Params, job: Job, seed: int, n_rows: int) -> Any:
+    def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
         return _SmallSampleLda(**(self.fixed | params))
 
 
@@ -90,13 +91,21 @@ class NaiveBayes(ScikitLearner):
     name = "naive_bayes"
     estimator_class = GaussianNB
 
-    def train(self, estimator: Any, X: Array, y: Array, weights: Array | None, job: Job) -> None:
-        super().train(estimator, X.astype(np.float64), y, weights, job)
+    def train(
+        self,
+        estimator: Any,
+        X: Array,
+        y: Array,
+        weights: Array | None,
+        data: TrainingSet,
+        budget: Budget,
+    ) -> None:
+        super().train(estimator, X.astype(np.float64), y, weights, data, budget)
         estimator.var_ = np.maximum(estimator.var_, 1e-12)  # zero if every column is constant
 
-    def export(self, estimator: Any, job: Job, rows: np.ndarray, y: Array) -> Model:
+    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         arrays = (estimator.theta_, estimator.var_, np.log(estimator.class_prior_))
-        return Gaussian(*(to_device(np.asarray(a, np.float64), job.xp) for a in arrays))
+        return Gaussian(*(to_device(np.asarray(a, np.float64), data.xp) for a in arrays))
 
 
 class Knn(ScikitLearner):
@@ -104,20 +113,20 @@ class Knn(ScikitLearner):
     estimator_class = KNeighborsClassifier
     takes_weights = False
 
-    def max_rows(self, job: Job) -> int:
-        return max_references(job)
+    def max_rows(self, data: TrainingSet) -> int:
+        return max_references(data)
 
     def accepts(self, names: Collection[str]) -> bool:
         return set(names) <= set(self.defaults)  # all that the saved form can express
 
-    def build(self, params: Params, job: Job, seed: int, n_rows: int) -> Any:
+    def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
         return KNeighborsClassifier(min(params["n_neighbors"], n_rows), weights=params["weights"])
 
-    def export(self, estimator: Any, job: Job, rows: np.ndarray, y: Array) -> Model:
-        labels, n_classes = to_device(y, job.xp), len(estimator.classes_)
+    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+        labels, n_classes = to_device(y, data.xp), len(estimator.classes_)
         k, weighting = estimator.n_neighbors, estimator.weights
-        model = Neighbours.over(job, rows, labels, n_classes, k, weighting)
-        model.weights = job.xp.ones_like(model.weights)
+        model = Neighbours.over(data, rows, labels, n_classes, k, weighting)
+        model.weights = data.xp.ones_like(model.weights)
         return model
 
 
@@ -135,7 +144,7 @@ class ScikitTrees(LiveTrees):
 class TreeLearner(ScikitLearner):
     view = "filled"
 
-    def export(self, estimator: Any, job: Job, rows: np.ndarray, y: Array) -> Model:
+    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         return ScikitTrees(estimator, self.view, self.margins)
 
 
@@ -144,11 +153,19 @@ class Forest(TreeLearner):
     estimator_class = RandomForestClassifier
     cost = 5.0
 
-    def max_rows(self, job: Job) -> int:
+    def max_rows(self, data: TrainingSet) -> int:
         return MAX_TREE_ROWS
 
-    def train(self, estimator: Any, X: Array, y: Array, weights: Array | None, job: Job) -> None:
-        super().train(estimator.set_params(n_jobs=job.threads), X, y, weights, job)
+    def train(
+        self,
+        estimator: Any,
+        X: Array,
+        y: Array,
+        weights: Array | None,
+        data: TrainingSet,
+        budget: Budget,
+    ) -> None:
+        super().train(estimator.set_params(n_jobs=budget.threads), X, y, weights, data, budget)
         estimator.set_params(n_jobs=1)  # threads would add the trees up in varying order
 
 
@@ -200,25 +217,29 @@ class UserLearner(LibraryLearner):
     def accepts(self, names: Collection[str]) -> bool:
         return set(names) <= set(_params(self.estimator))
 
-    def build(self, params: Params, job: Job, seed: int, n_rows: int) -> Any:
-        known = _params(self.estimator)
-        if not known:
+    def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
+        if not _params(self.estimator):
             return copy.deepcopy(self.estimator)
-        threads = {
-            key: job.threads
-            for key, value in known.items()
-            if key.rpartition("__")[2] == "n_jobs" and value not in (None, 1)
-        }
-        estimator = clone(self.estimator).set_params(**clone(params, safe=False), **threads)
-        return _seeded(estimator, seed)
+        return _seeded(clone(self.estimator).set_params(**clone(params, safe=False)), seed)
 
-    def train(self, estimator: Any, X: Array, y: Array, weights: Array | None, job: Job) -> None:
+    def train(
+        self,
+        estimator: Any,
+        X: Array,
+        y: Array,
+        weights: Array | None,
+        data: TrainingSet,
+        budget: Budget,
+    ) -> None:
+        for key, value in _params(estimator).items():
+            if key.rpartition("__")[2] == "n_jobs" and value not in (None, 1):
+                estimator.set_params(**{key: budget.threads})
         if weights is None or self._weight_keyword is None:
             estimator.fit(X, y)
         else:
-            estimator.fit(X, y, **{self._weight_keyword: weights * job.weight_scale})
+            estimator.fit(X, y, **{self._weight_keyword: weights * data.weight_scale})
 
-    def export(self, estimator: Any, job: Job, rows: np.ndarray, y: Array) -> Model:
+    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         return UserEstimator(estimator, self.margins)
 
 

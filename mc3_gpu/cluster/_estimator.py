@@ -13,7 +13,7 @@ from sklearn.utils.validation import validate_data
 
 from mc3_gpu._device import Array, namespace, resolve_device, to_host
 from mc3_gpu._tables import TableEncoder, as_table, on_device
-from mc3_gpu._tables.scaling import Scaler
+from mc3_gpu._views.scaling import Scaler
 from mc3_gpu.cluster._consensus import check_settings, combine
 from mc3_gpu.cluster._kmeans import base_clustering
 from mc3_gpu.cluster._members import read_members

@@ -8,20 +8,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from joblib import effective_n_jobs
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.ensemble import BaggingClassifier
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mc3_gpu._device import Array, gpu_problem, namespace, to_device, to_host
-from mc3_gpu._learners.base import Fold, Job, Learner, Params
+from mc3_gpu._learners.base import Fold, Learner, Params, TrainingSet
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.sklearn_engine import UserLearner
 from mc3_gpu._learners.trees import LiveTrees
 from mc3_gpu._tables import TableEncoder, as_table, decode_labels, encode_labels, on_device
-from mc3_gpu._tables.scaling import Scaler
+from mc3_gpu._views.scaling import Scaler
 from mc3_gpu.margin._measures import margins
 from mc3_gpu.margin._rows import (
     check_count,
@@ -123,9 +122,9 @@ class MarginBaggingClassifier(ClassifierMixin, BaseEstimator):
         raw = self._encoder.transform(table, namespace(self.device_))
         self._scaler = None if self.estimator is None else Scaler.fit(raw, categories)
         self._n_voters = self.n_estimators
-        seed, threads = rng.randint(2**31 - 1), effective_n_jobs(self.n_jobs)
-        job = Job(self._features(raw), codes, len(self.classes_), seed=seed, threads=threads)
-        self._run_rounds(job, rng)
+        seed = rng.randint(2**31 - 1)
+        data = TrainingSet(self._features(raw), codes, len(self.classes_), seed=seed)
+        self._run_rounds(data, rng)
         return self
 
     def predict_proba(self, X: Any) -> Array:
@@ -141,9 +140,9 @@ class MarginBaggingClassifier(ClassifierMixin, BaseEstimator):
         winners = self.predict_proba(X).argmax(axis=1)
         return decode_labels(self.classes_, winners)
 
-    def _run_rounds(self, job: Job, rng: np.random.RandomState) -> None:
+    def _run_rounds(self, data: TrainingSet, rng: np.random.RandomState) -> None:
         learner, params = self._learner()
-        codes, everything = job.labels, np.arange(len(job.labels))
+        codes, everything = data.labels, np.arange(len(data.labels))
         kept = judged = everything
         if self.validation_fraction is not None:
             kept, judged = hold_out(codes, self.validation_fraction, rng)
@@ -151,9 +150,9 @@ class MarginBaggingClassifier(ClassifierMixin, BaseEstimator):
         history, best = [], 0.0
         for number in range(self.max_rounds + 1):
             [[fit]] = fit_folds(
-                learner, job, [Fold(number, kept, everything)], [params], "estimator"
+                learner, data, [Fold(number, kept, everything)], [params], "estimator", self.n_jobs
             )
-            right = to_host(fit.held_out.argmax(axis=1) == job.y)
+            right = to_host(fit.held_out.argmax(axis=1) == data.y)
             scores = _accuracies(right[judged], codes[judged])
             score = scores[self.criterion]
             history.append({"round": number, "n_rows": len(kept), **scores, "score": score})
@@ -161,7 +160,7 @@ class MarginBaggingClassifier(ClassifierMixin, BaseEstimator):
             best = max(best, score)
             if score >= best - self.tol:
                 self._model, self.kept_rows_, self.best_round_ = fit.model, kept, number
-            margin = to_host(margins(fit.held_out, job.y if self.margin == "supervised" else None))
+            margin = to_host(margins(fit.held_out, data.y if self.margin == "supervised" else None))
             # Many rows are unanimous, so ties are broken at random rather than by position.
             ranked = kept[np.lexsort((rng.permutation(len(kept)), -margin[kept]))]
             dropped = removable(ranked, codes, np.bincount(codes[kept]))[:step]

@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from joblib import effective_n_jobs
 from sklearn.utils import check_random_state
 
 from mc3_gpu._device import Array, namespace, row_chunks, to_device, to_host
-from mc3_gpu._learners.base import Fold, Job, Learner, Params, subsample
+from mc3_gpu._learners.base import Fold, Learner, Params, TrainingSet, subsample
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.sklearn_engine import UserLearner
 from mc3_gpu._tables import TableEncoder, as_table, encode_labels
-from mc3_gpu._tables.scaling import Scaler
+from mc3_gpu._views.scaling import Scaler
 from mc3_gpu.margin._measures import margins
 from mc3_gpu.margin._noise import NoiseModel
 from mc3_gpu.margin._rows import check_count, check_informative, device_for, fit_folds
@@ -107,17 +106,17 @@ def rank_outvoted(
     raw = encoder.transform(table, xp)
     features = Features(raw, Scaler.fit(raw, encoder.categories).transform(raw), encoder.categories)
     seed = rng.randint(2**31 - 1)
-    job = Job(features, codes, n_classes, seed=seed, threads=effective_n_jobs(n_jobs))
-    logits = _out_of_fold_logits(job, panel, _folds(codes, cv, rng))
+    data = TrainingSet(features, codes, n_classes, seed=seed)
+    logits = _out_of_fold_logits(data, panel, _folds(codes, cv, rng), n_jobs)
 
     cells = logits.shape[1] * logits.shape[2]
     sample = subsample(np.arange(len(codes)), codes, NOISE_MODEL_CELLS // cells, seed)
     model = NoiseModel.fit(to_host(logits[to_device(sample, xp)]), codes[sample])
     parts = []
     for rows in row_chunks(xp, len(codes), 16 * cells):
-        proba, wrong = model.judge(logits[rows], job.y[rows])
+        proba, wrong = model.judge(logits[rows], data.y[rows])
         parts.append(
-            [to_host(a) for a in (proba.argmax(axis=1), margins(proba, job.y[rows]), wrong)]
+            [to_host(a) for a in (proba.argmax(axis=1), margins(proba, data.y[rows]), wrong)]
         )
     winner, margin, wrong = map(np.concatenate, zip(*parts, strict=True))
 
@@ -162,22 +161,27 @@ def _folds(codes: np.ndarray, cv: int, rng: np.random.RandomState) -> list[Fold]
 
 
 def _out_of_fold_logits(
-    job: Job, panel: list[tuple[Learner, list[Params]]], folds: list[Fold]
+    data: TrainingSet,
+    panel: list[tuple[Learner, list[Params]]],
+    folds: list[Fold],
+    n_jobs: int | None,
 ) -> Array:
     """(n, classes, voters), centred over the classes."""
-    xp, n_voters = job.xp, sum(len(grid) for _, grid in panel)
-    logits = xp.empty((n_voters, len(job.labels), job.n_classes), np.float32)
+    xp, n_voters = data.xp, sum(len(grid) for _, grid in panel)
+    logits = xp.empty((n_voters, len(data.labels), data.n_classes), np.float32)
     first = 0
     for learner, grid in panel:
-        for batch in learner.batches(job, folds):
-            for voter, fits in enumerate(fit_folds(learner, job, batch, grid, "voters"), first):
+        for batch in learner.batches(data, folds):
+            for voter, fits in enumerate(
+                fit_folds(learner, data, batch, grid, "voters", n_jobs), first
+            ):
                 for fold, fit in zip(batch, fits, strict=True):
                     scores = fit.held_out if learner.margins else xp.log(fit.held_out + SMOOTHING)
                     if not bool(xp.isfinite(scores).all()):
                         raise ValueError(
                             f"Voter {learner.name!r} gave NaN or infinity. Leave it out of voters."
                         )
-                    logits[voter][job.index(fold.test)] = scores - scores.mean(
+                    logits[voter][data.index(fold.test)] = scores - scores.mean(
                         axis=1, keepdims=True
                     )
         first += len(grid)

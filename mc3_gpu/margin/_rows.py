@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from joblib import effective_n_jobs
 
 from mc3_gpu._device import Array, resolve_device
-from mc3_gpu._learners.base import Fold, FoldFit, Job, Learner, LearnerError, Params
+from mc3_gpu._learners.base import Fold, FoldFit, Learner, LearnerError, Params, TrainingSet
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.features import Features
 from mc3_gpu._tables import on_device
 
@@ -28,11 +30,16 @@ def tree_features(raw: Array, categories: tuple[int, ...]) -> Features:
 
 
 def fit_folds(
-    learner: Learner, job: Job, folds: list[Fold], grid: list[Params], parameter: str
+    learner: Learner,
+    data: TrainingSet,
+    folds: list[Fold],
+    grid: list[Params],
+    parameter: str,
+    n_jobs: int | None,
 ) -> list[list[FoldFit]]:
     """`learner.fit`, whose own error would point to MC3's parameters rather than `parameter`."""
     try:
-        return learner.fit(job, folds, grid)
+        return learner.fit(data, folds, grid, Budget(threads=effective_n_jobs(n_jobs)))
     except LearnerError as error:
         cause = error.__cause__ or error
         raise LearnerError(

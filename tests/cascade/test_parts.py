@@ -8,8 +8,9 @@ from sklearn import metrics as reference
 from sklearn.linear_model import LogisticRegression
 
 from mc3_gpu import MC3RClassifier
-from mc3_gpu._cascade import metrics, selection
-from mc3_gpu._cascade.calibration import fit_pool
+from mc3_gpu._cascade import selection
+from mc3_gpu._crossfit import metrics
+from mc3_gpu._crossfit.calibration import fit_pool
 from tests.helpers import Spy, base_table, spied
 
 
@@ -72,7 +73,7 @@ def test_scores_that_point_the_wrong_way_get_no_weight():
 
 
 def test_large_tables_are_tuned_on_a_sample(monkeypatch):
-    monkeypatch.setattr("mc3_gpu._cascade.tasks.MAX_TUNING_ROWS", 90)
+    monkeypatch.setattr("mc3_gpu._crossfit.tasks.MAX_TUNING_ROWS", 90)
     grid = {"logistic": {"C": [1e-6, 1.0]}}
     learners = ["logistic", ("spy", Spy())]
     model = MC3RClassifier(learners, tune=grid | {"spy": {"C": [1e-6, 1.0]}}, cv=3, max_levels=1)

@@ -238,7 +238,7 @@ def test_progress_shows_only_on_request_and_in_a_terminal(terminal, verbose, mon
     stream.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", stream)
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
-    monkeypatch.setattr("mc3_gpu._cascade.progress.QUIET_SECONDS", 0)
+    monkeypatch.setattr("mc3_gpu._running.progress.QUIET_SECONDS", 0)
     with warnings.catch_warnings(action="error"):
         MC3SClassifier(QUICK, verbose=verbose).fit(*base_table())
     assert ("Level 2 100%" in stream.getvalue()) == bool(terminal and verbose)

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from mc3_gpu import MC3RClassifier
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.lightgbm_engine import Boosting
 from tests.helpers import blobs
-from tests.learners.cuml.jobs import halves, job_of
+from tests.learners.cuml.samples import halves, training_set
 
 LARGE = {"max_leaf_nodes": 31, "learning_rate": 0.3, "max_features": 1.0}
 
@@ -14,10 +15,14 @@ LARGE = {"max_leaf_nodes": 31, "learning_rate": 0.3, "max_features": 1.0}
 @pytest.fixture
 def rounds():
     X = np.random.default_rng(0).normal(size=(2000, 4)).astype(np.float32)
-    job = job_of(np, X, (X[:, 0] * X[:, 1] + X[:, 2] ** 2 > 0.5).astype(np.int32))
+    data = training_set(np, X, (X[:, 0] * X[:, 1] + X[:, 2] ** 2 > 0.5).astype(np.int32))
 
     def of_last(*grid):
-        return Boosting().fit(job, halves(len(X)), list(grid))[-1][0].model.fitted.num_trees()
+        return (
+            Boosting()
+            .fit(data, halves(len(X)), list(grid), Budget())[-1][0]
+            .model.fitted.num_trees()
+        )
 
     return of_last
 

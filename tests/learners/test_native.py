@@ -10,7 +10,8 @@ from sklearn.neighbors import NearestNeighbors
 
 from mc3_gpu import MC3RClassifier
 from mc3_gpu._learners import lightgbm_engine
-from mc3_gpu._learners.base import Fold, Job, subsample
+from mc3_gpu._learners.base import Fold, TrainingSet, subsample
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.native.mlp import _Training
@@ -20,21 +21,21 @@ from tests.helpers import blobs
 
 def job_for(X, y, weights=None, cv=None):
     X = X.astype(np.float32)
-    job = Job(Features(X, X, (0,) * X.shape[1]), y.astype(np.int32), y.max() + 1, weights)
+    data = TrainingSet(Features(X, X, (0,) * X.shape[1]), y.astype(np.int32), y.max() + 1, weights)
     splits = (cv or StratifiedKFold(3)).split(X, y)
-    return job, [Fold(i, np.sort(a), np.sort(b)) for i, (a, b) in enumerate(splits)]
+    return data, [Fold(i, np.sort(a), np.sort(b)) for i, (a, b) in enumerate(splits)]
 
 
-def assert_same_as_scikit_learn(name, grid, job, folds, atol):
+def assert_same_as_scikit_learn(name, grid, data, folds, atol):
     ours, theirs = (
-        resolve_learner(name, engine, "cpu").fit(job, folds, grid)
+        resolve_learner(name, engine, "cpu").fit(data, folds, grid, Budget())
         for engine in ("native", "sklearn")
     )
     for our_fits, their_fits in zip(ours, theirs, strict=True):
         for fold, our, their in zip(folds, our_fits, their_fits, strict=True):
             np.testing.assert_allclose(our.held_out, their.held_out, atol=atol)
             for fit in (our, their):
-                again = fit.model.predict(job.features.take(fold.test))
+                again = fit.model.predict(data.features.take(fold.test))
                 np.testing.assert_allclose(again, fit.held_out, atol=1e-4)
 
 
@@ -86,12 +87,14 @@ def test_kde_bayes_is_a_product_of_kernel_densities():
     rng = np.random.default_rng(0)
     y = np.arange(1200) % 2
     X = rng.normal(size=(1200, 2)) + np.outer(y * rng.choice([-2, 2], 1200), [1, 0])
-    job, folds = job_for(X, y)
+    data, folds = job_for(X, y)
     train, test = folds[0].train, folds[0].test
     odds = np.ones((len(test), 2))
     for k, j in np.ndindex(2, 2):
         odds[:, k] *= gaussian_kde(X[train][y[train] == k, j], "silverman")(X[test, j])
-    ours = resolve_learner("kde_bayes", "auto", "cpu").fit(job, folds, [{}])[0][0].held_out
+    ours = (
+        resolve_learner("kde_bayes", "auto", "cpu").fit(data, folds, [{}], Budget())[0][0].held_out
+    )
     assert np.abs(ours - odds / odds.sum(axis=1, keepdims=True)).mean() < 0.02
 
 
@@ -114,8 +117,8 @@ def test_a_curved_boundary_is_learnt(name):
 
 
 def test_backpropagation_matches_finite_differences():
-    job, folds = job_for(*blobs(60))
-    training = _Training(job, folds[:1], resolve_learner("mlp", "auto", "cpu").defaults)
+    data, folds = job_for(*blobs(60))
+    training = _Training(data, folds[:1], resolve_learner("mlp", "auto", "cpu").defaults)
     rng = np.random.default_rng(0)
     training.flat += rng.normal(scale=0.05, size=len(training.flat))
     rows = folds[0].train[None]
@@ -125,8 +128,8 @@ def test_backpropagation_matches_finite_differences():
 
     def loss(step):
         (model,) = training._models(training.flat + step * direction)
-        odds = np.exp(model.predict(job.features.take(rows[0])).astype(np.float64))
-        return log_loss(job.labels[rows[0]], odds / odds.sum(axis=1, keepdims=True))
+        odds = np.exp(model.predict(data.features.take(rows[0])).astype(np.float64))
+        return log_loss(data.labels[rows[0]], odds / odds.sum(axis=1, keepdims=True))
 
     slope = (loss(1e-3) - loss(-1e-3)) / 2e-3
     assert slope == pytest.approx(training.gradient @ direction, rel=0.02)

@@ -9,7 +9,8 @@ import numpy as np
 
 from mc3_gpu._device import Array
 from mc3_gpu._learners.adapter import LibraryLearner
-from mc3_gpu._learners.base import Fold, FoldFit, Job, Model, Params
+from mc3_gpu._learners.base import Fold, FoldFit, Model, Params, TrainingSet
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.cuml_engine.library import using_cuml
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.parameters import DEFAULTS
@@ -23,9 +24,11 @@ class CumlLearner(LibraryLearner):
     def __init__(self) -> None:
         self.defaults = DEFAULTS[self.name]
 
-    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
+    def fit(
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
+    ) -> list[list[FoldFit]]:
         with using_cuml():
-            return super().fit(job, folds, [python_scalars(point) for point in grid])
+            return super().fit(data, folds, [python_scalars(point) for point in grid], budget)
 
 
 class ArrayLearner(CumlLearner):
@@ -38,7 +41,7 @@ class ArrayLearner(CumlLearner):
     def output(self, estimator: Any, X: Array) -> Array:
         return self.reduce(estimator).predict(Features(X, X, ()))
 
-    def export(self, estimator: Any, job: Job, rows: np.ndarray, y: Array) -> Model:
+    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         return self.reduce(estimator)
 
 

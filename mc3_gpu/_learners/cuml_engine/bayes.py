@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._device import array_namespace
-from mc3_gpu._learners.base import Job, Model, Params
+from mc3_gpu._learners.base import Model, Params, TrainingSet
 from mc3_gpu._learners.cuml_engine.base import ArrayLearner
 from mc3_gpu._learners.cuml_engine.library import cuml_class
 from mc3_gpu._learners.models import Gaussian
@@ -16,7 +16,7 @@ from mc3_gpu._learners.models import Gaussian
 class NaiveBayes(ArrayLearner):
     name = "naive_bayes"
 
-    def build(self, params: Params, job: Job, seed: int, n_rows: int) -> Any:
+    def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
         return cuml_class("naive_bayes", "GaussianNB")(var_smoothing=params["var_smoothing"])
 
     def reduce(self, estimator: Any) -> Model:

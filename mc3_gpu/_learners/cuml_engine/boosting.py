@@ -12,9 +12,9 @@ from mc3_gpu._device import Array, gpu_problem, namespace, to_device
 from mc3_gpu._learners.base import (
     Fold,
     FoldFit,
-    Job,
     Model,
     Params,
+    TrainingSet,
 )
 from mc3_gpu._learners.boosting import (
     MAX_LEAF_VALUE,
@@ -25,6 +25,7 @@ from mc3_gpu._learners.boosting import (
     max_bins,
     max_leaves,
 )
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.cuml_engine.library import Absent, make_room
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import FromStart, both_classes
@@ -66,23 +67,27 @@ class XGBoostTrees(LiveTrees):
 class Boosting(BoostedTrees):
     engine = "xgboost"
 
-    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
+    def fit(
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
+    ) -> list[list[FoldFit]]:
         make_room()
-        binned = [_binned(job, fold) for fold in folds]
-        return self.race(job, folds, grid, functools.partial(_boost, binned, folds))
+        binned = [_binned(data, fold) for fold in folds]
+        return self.race(data, folds, grid, budget, functools.partial(_boost, binned, folds, data))
 
 
 class _Run:
     """One fold's booster, and its scores on the held-out rows."""
 
-    def __init__(self, job: Job, fold: Fold, binned: Any, params: Params) -> None:
+    def __init__(
+        self, data: TrainingSet, fold: Fold, binned: Any, params: Params, budget: Budget
+    ) -> None:
         import xgboost
 
-        test = job.index(fold.test)
+        test = data.index(fold.test)
         self.binned = binned
-        self.booster = xgboost.Booster(_options(job, fold, params), [binned])
-        self.held_out = job.features.raw[test]
-        self.scores = _start(job, test)
+        self.booster = xgboost.Booster(_options(data, fold, params, budget), [binned])
+        self.held_out = data.features.raw[test]
+        self.scores = _start(data, test)
 
     def grow(self, first: int, last: int) -> Array:
         """Add rounds `first` to `last`, and give the held-out logits."""
@@ -101,71 +106,80 @@ class _Run:
 
 
 def _boost(
-    binned: list[Any], folds: list[Fold], job: Job, params: Params, stopping: EarlyStopping
+    binned: list[Any],
+    folds: list[Fold],
+    data: TrainingSet,
+    params: Params,
+    stopping: EarlyStopping,
+    budget: Budget,
 ) -> list[FoldFit]:
     """Grow the folds' boosters side by side, until their pooled held-out loss stops falling."""
     if params["max_iter"] < 1:
         raise ValueError(f"max_iter={params['max_iter']!r} must be at least 1")
-    runs = [_Run(job, fold, data, params) for fold, data in zip(folds, binned, strict=True)]
+    runs = [_Run(data, fold, own, params, budget) for fold, own in zip(folds, binned, strict=True)]
     for first in range(0, params["max_iter"], ROUNDS_PER_CHECK):
         last = int(min(first + ROUNDS_PER_CHECK, params["max_iter"]))
         logits = [run.grow(first, last) for run in runs]
-        if stopping.improved(job.xp.concatenate(logits)):
+        if stopping.improved(data.xp.concatenate(logits)):
             rounds, best = last, logits
-        if stopping.done or job.clock.hurry:
+        if stopping.done or budget.hurry:
             break
     fits = []
     for run, held_out in zip(runs, best, strict=True):
         # A slice is a new booster, free of the training data and its device buffers.
         model: Model = XGBoostTrees(run.booster[:rounds], "raw", margins=True)
-        if job.features.start is not None:
+        if data.features.start is not None:
             model = FromStart(model)
         fits.append(FoldFit(model, held_out))
     return fits
 
 
-def _start(job: Job, rows: Array) -> Array | None:
+def _start(data: TrainingSet, rows: Array) -> Array | None:
     """The level below's logits as XGBoost takes them: one column for two classes."""
-    if job.features.start is None:
+    if data.features.start is None:
         return None
-    start = job.features.start[rows]
-    return start[:, 1] - start[:, 0] if job.n_classes == 2 else start
+    start = data.features.start[rows]
+    return start[:, 1] - start[:, 0] if data.n_classes == 2 else start
 
 
-def _binned(job: Job, fold: Fold) -> Any:
+def _binned(data: TrainingSet, fold: Fold) -> Any:
     import xgboost
 
-    rows = job.index(fold.train)
-    X = job.features.raw[rows]
+    rows = data.index(fold.train)
+    X = data.features.raw[rows]
     kinds = ["q"] * X.shape[1]
-    for column, count in enumerate(job.features.table_categories):
+    for column, count in enumerate(data.features.table_categories):
         # A column with no value in this fold has no categories to split on.
-        if count > 2 and not bool(job.xp.isnan(X[:, column]).all()):
+        if count > 2 and not bool(data.xp.isnan(X[:, column]).all()):
             kinds[column] = "c"
     return xgboost.QuantileDMatrix(
         X,
-        label=job.y[rows].astype(np.float32),
-        weight=None if job.weights is None else job.w[rows],
-        base_margin=_start(job, rows),
+        label=data.y[rows].astype(np.float32),
+        weight=None if data.weights is None else data.w[rows],
+        base_margin=_start(data, rows),
         feature_types=kinds,
         enable_categorical=True,
-        max_bin=max_bins(job),
+        max_bin=max_bins(data),
     )
 
 
-def _options(job: Job, fold: Fold, params: Params) -> Params:
+def _options(data: TrainingSet, fold: Fold, params: Params, budget: Budget) -> Params:
     # Left to itself XGBoost estimates an intercept, differently from one release to the next.
-    objective: Params = {"objective": "multi:softprob", "num_class": job.n_classes, "base_score": 0}
-    if job.n_classes == 2:
-        objective = {"objective": "binary:logistic", "base_score": _base_rate(job, fold)}
-    by_tree, by_split = column_shares(job, params)
+    objective: Params = {
+        "objective": "multi:softprob",
+        "num_class": data.n_classes,
+        "base_score": 0,
+    }
+    if data.n_classes == 2:
+        objective = {"objective": "binary:logistic", "base_score": _base_rate(data, fold)}
+    by_tree, by_split = column_shares(data, params)
     return objective | {
         "device": "cuda",
         "tree_method": "hist",
-        "max_bin": max_bins(job),
+        "max_bin": max_bins(data),
         "grow_policy": "lossguide",
         "learning_rate": params["learning_rate"],
-        "max_leaves": max_leaves(job, params),
+        "max_leaves": max_leaves(data, params),
         "max_depth": params["max_depth"] or 0,
         "min_child_weight": params["min_samples_leaf"] * CURVATURE_PER_ROW,
         "max_delta_step": MAX_LEAF_VALUE,
@@ -173,16 +187,16 @@ def _options(job: Job, fold: Fold, params: Params) -> Params:
         "reg_lambda": params["l2_regularization"],
         "colsample_bytree": by_tree,
         "colsample_bynode": by_split,
-        "seed": job.fold_seed(fold),
-        "nthread": job.threads,
+        "seed": data.fold_seed(fold),
+        "nthread": budget.threads,
     }
 
 
-def _base_rate(job: Job, fold: Fold) -> float:
-    if job.features.start is not None:
+def _base_rate(data: TrainingSet, fold: Fold) -> float:
+    if data.features.start is not None:
         return 0.5  # a logit of zero, so that the trees add to the level below and nothing else
-    weights = np.ones(len(fold.train)) if job.weights is None else job.weights[fold.train]
-    return float((weights @ job.labels[fold.train] + 0.5) / (weights.sum() + 1))
+    weights = np.ones(len(fold.train)) if data.weights is None else data.weights[fold.train]
+    return float((weights @ data.labels[fold.train] + 0.5) / (weights.sum() + 1))
 
 
 def _require_gpu(booster: Any) -> None:

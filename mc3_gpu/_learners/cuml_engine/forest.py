@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mc3_gpu._device import Array, namespace, to_device
-from mc3_gpu._learners.base import Job, Model, Params
+from mc3_gpu._learners.base import Model, Params, TrainingSet
 from mc3_gpu._learners.cuml_engine.base import CumlLearner
 from mc3_gpu._learners.cuml_engine.library import cuml_class, cuml_version, using_cuml
 from mc3_gpu._learners.features import Features
@@ -42,22 +42,22 @@ class Forest(CumlLearner):
         super().__init__()
         self.takes_weights = cuml_version() >= (26, 8)
 
-    def max_rows(self, job: Job) -> int:
+    def max_rows(self, data: TrainingSet) -> int:
         return MAX_TREE_ROWS
 
-    def build(self, params: Params, job: Job, seed: int, n_rows: int) -> Any:
+    def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
         params = self.fixed | params
         if params["max_depth"] is None:
             params["max_depth"] = FULL_DEPTH
         if isinstance(params["max_features"], int):
-            params["max_features"] = min(params["max_features"], job.features.raw.shape[1])
+            params["max_features"] = min(params["max_features"], data.features.raw.shape[1])
         n_bins = min(MAX_BINS, n_rows)
         if cuml_version() < (26, 10):  # a node's histogram must fit into shared memory
-            n_bins = min(n_bins, SHARED_BYTES // (4 * (job.n_classes + 1)))
+            n_bins = min(n_bins, SHARED_BYTES // (4 * (data.n_classes + 1)))
         forest = cuml_class("ensemble", "RandomForestClassifier")
         return forest(**params, n_bins=n_bins, random_state=seed)
 
-    def export(self, estimator: Any, job: Job, rows: np.ndarray, y: Array) -> Model:
+    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         return CumlTrees(estimator, self.view, self.margins)
 
 

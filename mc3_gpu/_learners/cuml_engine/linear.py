@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace
-from mc3_gpu._learners.base import Job, Model, Params
+from mc3_gpu._learners.base import Model, Params, TrainingSet
 from mc3_gpu._learners.cuml_engine.base import ArrayLearner
 from mc3_gpu._learners.cuml_engine.library import cuml_class
 from mc3_gpu._learners.models import Linear
@@ -26,7 +26,7 @@ class LinearLearner(ArrayLearner):
 class Logistic(LinearLearner):
     name = "logistic"
 
-    def build(self, params: Params, job: Job, seed: int, n_rows: int) -> Any:
+    def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
         return cuml_class("linear_model", "LogisticRegression")(C=_positive(params, "C"))
 
 
@@ -34,7 +34,7 @@ class Svm(LinearLearner):
     name = "svm"
     margins = True
 
-    def build(self, params: Params, job: Job, seed: int, n_rows: int) -> Any:
+    def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
         return cuml_class("svm", "LinearSVC")(C=_positive(params, "C"))
 
 
@@ -44,7 +44,7 @@ class Sgd(LinearLearner):
     takes_weights = False
     cost = 3.0
 
-    def build(self, params: Params, job: Job, seed: int, n_rows: int) -> Any:
+    def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
         return OneAgainstRestSgd(_positive(params, "alpha"), seed)
 
 

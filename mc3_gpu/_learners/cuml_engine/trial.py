@@ -13,7 +13,8 @@ import numpy as np
 
 from mc3_gpu._device import Array, is_device_array, namespace, to_device, to_host
 from mc3_gpu._learners import sklearn_engine
-from mc3_gpu._learners.base import Fold, Job, Learner, Model, Params
+from mc3_gpu._learners.base import Fold, Learner, Model, Params, TrainingSet
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import softmax
 from mc3_gpu._learners.trees import LiveTrees
@@ -46,10 +47,10 @@ def trial_problem(learner: Learner) -> str | None:
 
 def _compare(learner: Learner, twin: Learner, n_classes: int) -> str | None:
     weighted = n_classes == 3 and learner.takes_weights and twin.takes_weights
-    host, device = (_job(xp, n_classes, weighted) for xp in (np, namespace("cuda")))
+    host, device = (_training_set(xp, n_classes, weighted) for xp in (np, namespace("cuda")))
     grid = [QUICK.get(learner.name, {})]
-    [[fit]] = learner.fit(device, [FOLD], grid)
-    [[reference]] = twin.fit(host, [FOLD], grid)
+    [[fit]] = learner.fit(device, [FOLD], grid, Budget())
+    [[reference]] = twin.fit(host, [FOLD], grid, Budget())
     if not is_device_array(fit.held_out):
         return "its output left the GPU"
     ours, expected = _proba(learner, fit.held_out), _proba(twin, reference.held_out)
@@ -69,7 +70,7 @@ def _compare(learner: Learner, twin: Learner, n_classes: int) -> str | None:
     return None
 
 
-def _job(xp: Any, n_classes: int, weighted: bool) -> Job:
+def _training_set(xp: Any, n_classes: int, weighted: bool) -> TrainingSet:
     """Classes that barely overlap, off the origin, and a last column of category codes."""
     rng = np.random.default_rng(0)
     labels = (np.arange(360) % n_classes).astype(np.int32)
@@ -77,7 +78,7 @@ def _job(xp: Any, n_classes: int, weighted: bool) -> Job:
     table[:, -1] = rng.integers(3, size=360)
     X = to_device(table.astype(np.float32), xp)
     weights = ((1 + labels) / 2).astype(np.float32) if weighted else None
-    return Job(Features(X, X, (0, 0, 0, 0, 3)), labels, n_classes, weights)
+    return TrainingSet(Features(X, X, (0, 0, 0, 0, 3)), labels, n_classes, weights)
 
 
 def _proba(learner: Learner, output: Array) -> np.ndarray:

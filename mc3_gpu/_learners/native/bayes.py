@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, row_chunks
-from mc3_gpu._learners.base import Fold, FoldFit, Job, Params, evaluate
+from mc3_gpu._learners.base import Fold, FoldFit, Params, TrainingSet, evaluate
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import Gaussian, softmax
 from mc3_gpu._learners.native.shared import TINY, NativeLearner, fold_sums, log_shares, one_hot
@@ -21,17 +22,19 @@ class NaiveBayes(NativeLearner):
     tunes_on_sample = False  # the whole grid costs little more than one point
     cost = 0.5
 
-    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
-        X = job.features.scaled
+    def fit(
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
+    ) -> list[list[FoldFit]]:
+        X = data.features.scaled
 
         def statistics(rows: Array) -> tuple[Array, ...]:
             x = X[rows].astype(np.float64)
-            share = (one_hot(job, rows) * job.w[rows][:, None]).T.astype(np.float64)
+            share = (one_hot(data, rows) * data.w[rows][:, None]).T.astype(np.float64)
             return share.sum(axis=1), share @ x, share @ (x * x)
 
-        sums = fold_sums(job, folds, statistics, 16 * (X.shape[1] + job.n_classes))
+        sums = fold_sums(data, folds, statistics, 16 * (X.shape[1] + data.n_classes), budget)
         models = [[self._model(s, p["var_smoothing"]) for s in sums] for p in self.complete(grid)]
-        return evaluate(job, folds, models)
+        return evaluate(data, folds, models)
 
     @staticmethod
     def _model(sums: list[Array], smoothing: float) -> Gaussian:
@@ -74,24 +77,26 @@ class KdeBayes(NativeLearner):
 
     name = "kde_bayes"
 
-    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
-        xp, X = job.xp, job.features.scaled
-        d, n_classes = X.shape[1], job.n_classes
+    def fit(
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
+    ) -> list[list[FoldFit]]:
+        xp, X = data.xp, data.features.scaled
+        d, n_classes = X.shape[1], data.n_classes
         low = X.min(axis=0)
         width = xp.maximum(X.max(axis=0) - low, 1e-6) / BINS
 
         def statistics(rows: Array) -> tuple[Array, ...]:
-            cells = _cells(X[rows], low, width, BINS) * n_classes + job.y[rows][:, None]
-            weights = xp.repeat(job.w[rows], d)
+            cells = _cells(X[rows], low, width, BINS) * n_classes + data.y[rows][:, None]
+            weights = xp.repeat(data.w[rows], d)
             counts = xp.bincount(cells.ravel(), weights, minlength=d * BINS * n_classes)
             return (counts.reshape(d, BINS, n_classes),)
 
-        sums = fold_sums(job, folds, statistics, 32 * d)
+        sums = fold_sums(data, folds, statistics, 32 * d, budget)
         models = [
             [BinnedDensity(low, width, *self._smooth(counts, p["bandwidth"])) for (counts,) in sums]
             for p in self.complete(grid)
         ]
-        return evaluate(job, folds, models)
+        return evaluate(data, folds, models)
 
     @staticmethod
     def _smooth(counts: Array, factor: float) -> tuple[Array, Array]:

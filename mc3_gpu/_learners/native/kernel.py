@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, row_chunks
-from mc3_gpu._learners.base import Fold, FoldFit, Job, Params, bounded, evaluate
+from mc3_gpu._learners.base import Fold, FoldFit, Params, TrainingSet, bounded, evaluate
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import both_classes
 from mc3_gpu._learners.native.linear import Logistic
@@ -52,24 +53,31 @@ class Kernel(NativeLearner):
     margins = True
     cost = 20.0
 
-    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
+    def fit(
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
+    ) -> list[list[FoldFit]]:
         grid = self.complete(grid)
-        sample, sample_folds = bounded(job, folds, MAX_KERNEL_ROWS)
+        sample, sample_folds = bounded(data, folds, MAX_KERNEL_ROWS)
         models: dict[int, list[KernelModel]] = {}
         kernels = [(point["gamma"], point["n_components"]) for point in grid]
         for kernel in dict.fromkeys(kernels):
-            job.clock.check()
+            budget.check()
             positions = [i for i, other in enumerate(kernels) if other == kernel]
-            fitted = _fit(sample, sample_folds, *kernel, [grid[i] for i in positions])
+            fitted = _fit(sample, sample_folds, *kernel, [grid[i] for i in positions], budget)
             models.update(zip(positions, fitted, strict=True))
-        return evaluate(job, folds, [models[i] for i in range(len(grid))])
+        return evaluate(data, folds, [models[i] for i in range(len(grid))])
 
 
 def _fit(
-    job: Job, folds: list[Fold], gamma: float, n_landmarks: int, grid: list[Params]
+    data: TrainingSet,
+    folds: list[Fold],
+    gamma: float,
+    n_landmarks: int,
+    grid: list[Params],
+    budget: Budget,
 ) -> list[list[KernelModel]]:
-    xp, X = job.xp, job.features.scaled
-    landmarks = X[job.index(job.rng().choice(len(X), min(n_landmarks, len(X)), replace=False))]
+    xp, X = data.xp, data.features.scaled
+    landmarks = X[data.index(data.rng().choice(len(X), min(n_landmarks, len(X)), replace=False))]
     gamma = gamma / max(float(landmarks.var(axis=0).sum()), 1e-3)
     spectrum, basis = xp.linalg.eigh(rbf(landmarks, landmarks, gamma).astype(np.float64))
     # Directions this flat hold only rounding, or repeated landmarks.
@@ -78,8 +86,10 @@ def _fit(
     mapped = xp.empty((len(X), rank), np.float32)
     for rows in row_chunks(xp, len(X), 12 * len(landmarks)):
         mapped[rows] = rbf(X[rows], landmarks, gamma) @ whiten
-    linear = replace(job, features=Features(mapped, mapped, (0,) * rank))
-    solution = Logistic().solve(linear, folds, grid).reshape(len(grid), len(folds), -1, rank + 1)
+    linear = replace(data, features=Features(mapped, mapped, (0,) * rank))
+    solution = (
+        Logistic().solve(linear, folds, grid, budget).reshape(len(grid), len(folds), -1, rank + 1)
+    )
     return [
         [KernelModel(landmarks, gamma, whiten @ x[:, :-1].T, x[:, -1].copy()) for x in point]
         for point in solution

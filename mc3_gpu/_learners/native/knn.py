@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from mc3_gpu._device import Array
-from mc3_gpu._learners.base import Fold, FoldFit, Job, Params, subsample
+from mc3_gpu._learners.base import Fold, FoldFit, Params, TrainingSet, subsample
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._learners.neighbours import MAX_REFERENCE_ROWS, Neighbours, max_references, nearest
 
@@ -16,21 +17,23 @@ class Knn(NativeLearner):
     def search(self, queries: Array, references: Array, k: int) -> tuple[Array, Array]:
         return nearest(queries, references, k)
 
-    def batches(self, job: Job, folds: list[Fold]) -> list[list[Fold]]:
-        large = len(job.labels) > MAX_REFERENCE_ROWS
+    def batches(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
+        large = len(data.labels) > MAX_REFERENCE_ROWS
         return [[fold] for fold in folds] if large else [folds]
 
-    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
+    def fit(
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
+    ) -> list[list[FoldFit]]:
         fits: list[list[FoldFit]] = [[] for _ in grid]
         for fold in folds:
-            job.clock.check()
-            rows = subsample(fold.train, job.labels, max_references(job), job.fold_seed(fold))
-            labels = job.y[job.index(rows)]
+            budget.check()
+            rows = subsample(fold.train, data.labels, max_references(data), data.fold_seed(fold))
+            labels = data.y[data.index(rows)]
             models = [
-                Neighbours.over(job, rows, labels, job.n_classes, p["n_neighbors"], p["weights"])
+                Neighbours.over(data, rows, labels, data.n_classes, p["n_neighbors"], p["weights"])
                 for p in self.complete(grid)
             ]
-            queries = job.features.scaled[job.index(fold.test)]
+            queries = data.features.scaled[data.index(fold.test)]
             found = self.search(queries, models[0].references(), max(model.k for model in models))
             for point, model in zip(fits, models, strict=True):
                 point.append(FoldFit(model, model.vote(*found)))

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
-from mc3_gpu._learners.clock import Clock
+from mc3_gpu._learners.budget import Budget
 
 HISTORY = 10
 MAX_STEPS = 400
@@ -27,7 +27,7 @@ class Problems(Protocol):
         """Drop all problems but these."""
 
 
-def minimise(problems: Problems, x: Array, clock: Clock) -> Array:
+def minimise(problems: Problems, x: Array, budget: Budget) -> Array:
     """The minimisers (b, p), starting from `x`.
 
     There is no inner line search: a problem whose step fails stays put and retries a shorter one
@@ -53,7 +53,7 @@ def minimise(problems: Problems, x: Array, clock: Clock) -> Array:
         gaining = checked_loss - loss > TOLERANCE * loss + MIN_GAIN
         backing_off = (step < 0.1) & (step > 1e-4)
         unsolved = np.flatnonzero(to_host(gaining | backing_off))
-        if len(unsolved) == 0 or clock.hurry:
+        if len(unsolved) == 0 or budget.hurry:
             break
         if len(unsolved) < len(x):
             kept = to_device(unsolved, xp)

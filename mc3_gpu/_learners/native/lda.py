@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace
-from mc3_gpu._learners.base import Fold, FoldFit, Job, Params, evaluate
+from mc3_gpu._learners.base import Fold, FoldFit, Params, TrainingSet, evaluate
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Linear
 from mc3_gpu._learners.native.shared import TINY, NativeLearner, fold_sums, log_shares, one_hot
 
@@ -19,30 +20,32 @@ class Lda(NativeLearner):
     cost = 0.5
     tunes_on_sample = False  # the whole grid costs little more than one point
 
-    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
-        X = job.features.scaled
-        basis = _row_span(job) if X.shape[1] > MAX_DIMENSIONS else None
+    def fit(
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
+    ) -> list[list[FoldFit]]:
+        X = data.features.scaled
+        basis = _row_span(data) if X.shape[1] > MAX_DIMENSIONS else None
 
         def statistics(rows: Array) -> tuple[Array, ...]:
-            x, weights = X[rows] if basis is None else X[rows] @ basis, job.w[rows][:, None]
-            share = (one_hot(job, rows) * weights).T
-            rooted = x * job.xp.sqrt(weights)
+            x, weights = X[rows] if basis is None else X[rows] @ basis, data.w[rows][:, None]
+            share = (one_hot(data, rows) * weights).T
+            rooted = x * data.xp.sqrt(weights)
             return share.sum(axis=1), share @ x, rooted.T @ rooted
 
         def model(sums: list[Array], shrinkage: float | None) -> Linear:
             coef, intercept = _solve(sums, float(shrinkage or 0), X.shape[1])
             return Linear(coef if basis is None else coef @ basis.T, intercept, True)
 
-        by_fold = fold_sums(job, folds, statistics, 12 * (X.shape[1] + job.n_classes))
+        by_fold = fold_sums(data, folds, statistics, 12 * (X.shape[1] + data.n_classes), budget)
         models = [[model(sums, p["shrinkage"]) for sums in by_fold] for p in self.complete(grid)]
-        return evaluate(job, folds, models)
+        return evaluate(data, folds, models)
 
 
-def _row_span(job: Job) -> Array:
+def _row_span(data: TrainingSet) -> Array:
     """An orthonormal basis (d, at most MAX_DIMENSIONS) of a sample of rows."""
-    n = len(job.labels)
-    rows = job.rng().choice(n, min(n, MAX_DIMENSIONS), replace=False)
-    return job.xp.linalg.qr(job.features.scaled[job.index(rows)].T)[0]
+    n = len(data.labels)
+    rows = data.rng().choice(n, min(n, MAX_DIMENSIONS), replace=False)
+    return data.xp.linalg.qr(data.features.scaled[data.index(rows)].T)[0]
 
 
 def _solve(sums: list[Array], shrinkage: float, width: int) -> tuple[Array, Array]:

@@ -8,7 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from mc3_gpu._device import Array, row_chunks
-from mc3_gpu._learners.base import Fold, FoldFit, Job, Params, evaluate
+from mc3_gpu._learners.base import Fold, FoldFit, Params, TrainingSet, evaluate
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Linear
 from mc3_gpu._learners.native import losses
 from mc3_gpu._learners.native.adam import Adam
@@ -31,22 +32,24 @@ class _Batch:
 
     penalised_intercept = False
 
-    def __init__(self, job: Job, folds: list[Fold], n_points: int) -> None:
-        self.job = job
-        self.X = job.features.scaled
-        self.k = 1 if job.n_classes == 2 else job.n_classes
-        self.row_weights = job.index(membership(job, folds)) * job.w
+    def __init__(self, data: TrainingSet, folds: list[Fold], n_points: int) -> None:
+        self.data = data
+        self.X = data.features.scaled
+        self.k = 1 if data.n_classes == 2 else data.n_classes
+        self.row_weights = data.index(membership(data, folds)) * data.w
         self.totals = self.row_weights.sum(axis=1, dtype=np.float64)
         self.row_weights /= self.totals.astype(np.float32)[:, None]
-        self.fold = job.index(np.tile(np.arange(len(folds)), n_points))
+        self.fold = data.index(np.tile(np.arange(len(folds)), n_points))
         self.shape = (-1, self.k, self.X.shape[1] + 1)
 
     def zeros(self) -> Array:
-        return self.job.xp.zeros((len(self.fold), self.k * self.shape[2]), np.float32)
+        return self.data.xp.zeros((len(self.fold), self.k * self.shape[2]), np.float32)
 
     def design(self, rows: Array | slice) -> Array:
         part = self.X[rows]
-        return self.job.xp.concatenate([part, self.job.xp.ones((len(part), 1), np.float32)], axis=1)
+        return self.data.xp.concatenate(
+            [part, self.data.xp.ones((len(part), 1), np.float32)], axis=1
+        )
 
     def scores(self, x: Array, design: Array) -> Array:
         return (x.reshape(-1, self.shape[2]) @ design.T).reshape(len(x), self.k, -1)
@@ -63,12 +66,17 @@ class _Batch:
 
 class _Convex(_Batch):
     def __init__(
-        self, job: Job, folds: list[Fold], strengths: list[float], loss: Loss, curvature: float
+        self,
+        data: TrainingSet,
+        folds: list[Fold],
+        strengths: list[float],
+        loss: Loss,
+        curvature: float,
     ) -> None:
-        super().__init__(job, folds, len(strengths))
-        xp = job.xp
+        super().__init__(data, folds, len(strengths))
+        xp = data.xp
         self.loss = loss
-        C = job.index(np.repeat(strengths, len(folds)).astype(np.float64))
+        C = data.index(np.repeat(strengths, len(folds)).astype(np.float64))
         self.penalty = (1 / (C * self.totals[self.fold])).astype(np.float32)
         stride = max(1, len(self.X) // max(20_000, 10 * self.shape[2]))
         sample = self.design(slice(None, None, stride))
@@ -85,9 +93,9 @@ class _Convex(_Batch):
         gradient = self.shrinkage(x, self.penalty)
         loss = (gradient * x).sum(axis=1, dtype=np.float64) / 2
         scratch = 16 * len(x) * (self.k + 2) + 4 * self.shape[2]
-        for rows in row_chunks(self.job.xp, len(self.X), scratch, at_least=256):
+        for rows in row_chunks(self.data.xp, len(self.X), scratch, at_least=256):
             design, weights = self.design(rows), self.row_weights[:, rows][self.fold]
-            target = losses.targets(self.job.y[rows], self.job.n_classes)
+            target = losses.targets(self.data.y[rows], self.data.n_classes)
             row_losses, slopes = self.loss(self.scores(x, design), target)
             loss += (row_losses * weights).sum(axis=1)
             slopes *= weights[:, None, :]
@@ -110,26 +118,32 @@ class _Convex(_Batch):
 
 class _LinearLearner(NativeLearner):
     @abstractmethod
-    def solve(self, job: Job, folds: list[Fold], grid: list[Params]) -> Array: ...
+    def solve(
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
+    ) -> Array: ...
 
-    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
-        solution = self.solve(job, folds, self.complete(grid))
-        solution = solution.reshape(len(grid), len(folds), -1, job.features.scaled.shape[1] + 1)
+    def fit(
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
+    ) -> list[list[FoldFit]]:
+        solution = self.solve(data, folds, self.complete(grid), budget)
+        solution = solution.reshape(len(grid), len(folds), -1, data.features.scaled.shape[1] + 1)
         models = [
             [Linear(x[:, :-1].copy(), x[:, -1].copy(), not self.margins) for x in point]
             for point in solution
         ]
-        return evaluate(job, folds, models)
+        return evaluate(data, folds, models)
 
 
 class Logistic(_LinearLearner):
     name = "logistic"
     cost = 2.0
 
-    def solve(self, job: Job, folds: list[Fold], grid: list[Params]) -> Array:
-        curvature = 0.5 / job.n_classes
-        problems = _Convex(job, folds, _positive(grid, "C"), losses.cross_entropy, curvature)
-        return minimise(problems, problems.zeros(), job.clock)
+    def solve(
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
+    ) -> Array:
+        curvature = 0.5 / data.n_classes
+        problems = _Convex(data, folds, _positive(grid, "C"), losses.cross_entropy, curvature)
+        return minimise(problems, problems.zeros(), budget)
 
 
 class Svm(_LinearLearner):
@@ -137,10 +151,12 @@ class Svm(_LinearLearner):
     margins = True
     cost = 2.0
 
-    def solve(self, job: Job, folds: list[Fold], grid: list[Params]) -> Array:
-        problems = _Convex(job, folds, _positive(grid, "C"), losses.squared_hinge, 2.0)
+    def solve(
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
+    ) -> Array:
+        problems = _Convex(data, folds, _positive(grid, "C"), losses.squared_hinge, 2.0)
         problems.penalised_intercept = True  # as in scikit-learn's LinearSVC
-        return minimise(problems, problems.zeros(), job.clock)
+        return minimise(problems, problems.zeros(), budget)
 
 
 class Sgd(_LinearLearner):
@@ -149,25 +165,27 @@ class Sgd(_LinearLearner):
     name = "sgd"
     margins = True
 
-    def solve(self, job: Job, folds: list[Fold], grid: list[Params]) -> Array:
-        batch = _Batch(job, folds, len(grid))
-        penalty = job.index(np.repeat(_positive(grid, "alpha"), len(folds)).astype(np.float32))
+    def solve(
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
+    ) -> Array:
+        batch = _Batch(data, folds, len(grid))
+        penalty = data.index(np.repeat(_positive(grid, "alpha"), len(folds)).astype(np.float32))
         n = len(batch.X)
         steps = int(np.clip(5 * n // SGD_BATCH_ROWS, *SGD_STEPS))
         size = min(n, max(SGD_BATCH_ROWS, n // steps))
-        draws = job.index(job.rng().integers(n, size=(steps, size), dtype=np.int32))
+        draws = data.index(data.rng().integers(n, size=(steps, size), dtype=np.int32))
         x = batch.zeros()
         optimiser = Adam(x)
         rate = 0.5 / batch.shape[2] ** 0.5
         for step in range(steps):
             rows = draws[step]
             design = batch.design(rows)
-            target = losses.targets(job.y[rows], job.n_classes)
+            target = losses.targets(data.y[rows], data.n_classes)
             slopes = losses.hinge_gradient(batch.scores(x, design), target)
             slopes *= (batch.row_weights[:, rows][batch.fold] * (n / size))[:, None, :]
             gradient = batch.gradient(slopes, design) + batch.shrinkage(x, penalty)
             optimiser.step(gradient, rate * (1 - step / steps))
-            if job.clock.hurry:
+            if budget.hurry:
                 break
         return x
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, row_chunks
-from mc3_gpu._learners.base import Fold, FoldFit, Job, Model, Params, early_stopping_batches
+from mc3_gpu._learners.base import Fold, FoldFit, Model, Params, TrainingSet, early_stopping_batches
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import FromStart, softmax
 from mc3_gpu._learners.native.adam import Adam
@@ -81,21 +82,25 @@ class Mlp(NativeLearner):
     margins = True
     cost = 8.0
 
-    def batches(self, job: Job, folds: list[Fold]) -> list[list[Fold]]:
-        return early_stopping_batches(folds) if job.xp is np else [folds]
+    def batches(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
+        return early_stopping_batches(folds) if data.xp is np else [folds]
 
-    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
-        return [_Training(part, folds, params).run() for part, params in self.points(job, grid)]
+    def fit(
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
+    ) -> list[list[FoldFit]]:
+        return [
+            _Training(data, folds, params).run(share) for params, share in self.points(grid, budget)
+        ]
 
 
-def _ramps(job: Job) -> tuple[Array, Array]:
+def _ramps(data: TrainingSet) -> tuple[Array, Array]:
     """Knots and slopes of ramps that tile each numeric column's quantiles."""
-    xp, features = job.xp, job.features
+    xp, features = data.xp, data.features
     columns = features.table_categories.count(0)
     count = min(MAX_RAMPS, RAMP_COLUMNS // max(1, columns)) if features.meta is None else 0
     sample = xp.sort(features.table_scaled[:: max(1, len(features) // 10_000), :columns], axis=0)
     places = np.linspace(0.01, 0.99, count + 1) * (len(sample) - 1)
-    edges = sample[job.index(places.astype(np.int64))]
+    edges = sample[data.index(places.astype(np.int64))]
     widths = xp.maximum(2 * (edges[1:] - edges[:-1]), MIN_RAMP_WIDTH)  # neighbours overlap
     return (edges[1:] + edges[:-1]) / 2, 1 / widths
 
@@ -104,17 +109,17 @@ class _Training:
     """Adam at a constant rate. What is checked and kept is a moving average of the weights,
     which does the work of a decaying rate without fixing the length of the run in advance."""
 
-    def __init__(self, job: Job, folds: list[Fold], params: Params) -> None:
-        self.job, self.folds, self.params = job, folds, params
+    def __init__(self, data: TrainingSet, folds: list[Fold], params: Params) -> None:
+        self.data, self.folds, self.params = data, folds, params
         hidden = np.atleast_1d(params["hidden_layer_sizes"]).tolist()
-        self.ramps = _ramps(job)
-        width = job.features.scaled.shape[1] + self.ramps[0].size
-        self.shapes = list(itertools.pairwise([width, *hidden, job.n_classes]))
-        self.rngs = [job.rng(fold.number) for fold in folds]
-        self.flat = job.index(self._initial())
-        self.gradient = job.xp.zeros_like(self.flat)
+        self.ramps = _ramps(data)
+        width = data.features.scaled.shape[1] + self.ramps[0].size
+        self.shapes = list(itertools.pairwise([width, *hidden, data.n_classes]))
+        self.rngs = [data.rng(fold.number) for fold in folds]
+        self.flat = data.index(self._initial())
+        self.gradient = data.xp.zeros_like(self.flat)
         self.network, self.partials = self._layers(self.flat), self._layers(self.gradient)
-        self.one_hot = job.xp.eye(job.n_classes, dtype=np.float32)
+        self.one_hot = data.xp.eye(data.n_classes, dtype=np.float32)
         n_train = max(len(fold.train) for fold in folds)
         self.batch_rows = min(n_train, int(np.clip(n_train // 64, *BATCH_ROWS)))
         self.steps = int(np.clip(n_train // self.batch_rows, *STEPS_PER_CHECK))
@@ -126,9 +131,9 @@ class _Training:
             scale = 0.0 if last else (1 / inputs) ** 0.5
             parts.append(scale * np.stack([r.standard_normal(inputs * outputs) for r in self.rngs]))
             parts.append(np.stack([(not last) * r.uniform(-0.5, 0.5, outputs) for r in self.rngs]))
-        if self.job.features.start is None:
+        if self.data.features.start is None:
             for bias, fold in zip(parts[-1], self.folds, strict=True):
-                counts = np.bincount(self.job.labels[fold.train], minlength=len(bias)) + 0.5
+                counts = np.bincount(self.data.labels[fold.train], minlength=len(bias)) + 0.5
                 bias += np.log(counts / counts.max())
         return np.concatenate([part.ravel() for part in parts]).astype(np.float32)
 
@@ -152,15 +157,15 @@ class _Training:
             )
             for i in range(len(self.folds))
         ]
-        return networks if self.job.features.start is None else [FromStart(n) for n in networks]
+        return networks if self.data.features.start is None else [FromStart(n) for n in networks]
 
     def _backpropagate(self, rows: Array) -> None:
-        job, xp = self.job, self.job.xp
-        (*inputs, logits), gates = self.network.forward(job.features.scaled[rows])
-        if job.features.start is not None:
-            logits += job.features.start[rows]
-        delta = softmax(logits) - self.one_hot[job.y[rows]]
-        delta *= (job.w[rows] / self.batch_rows)[:, :, None]
+        data, xp = self.data, self.data.xp
+        (*inputs, logits), gates = self.network.forward(data.features.scaled[rows])
+        if data.features.start is not None:
+            logits += data.features.start[rows]
+        delta = softmax(logits) - self.one_hot[data.y[rows]]
+        delta *= (data.w[rows] / self.batch_rows)[:, :, None]
         for layer in reversed(range(len(inputs))):
             xp.matmul(inputs[layer].transpose(0, 2, 1), delta, out=self.partials.weights[layer])
             delta.sum(axis=1, keepdims=True, out=self.partials.biases[layer])
@@ -182,15 +187,15 @@ class _Training:
             # Few of many rows rarely repeat, and drawing them freely spares a shuffle of all.
             rows = rng.choice(pool, count, replace=len(pool) > 2 * count)
             draws.append(rows.reshape(self.steps, -1))
-        return self.job.index(np.stack(draws, axis=1))
+        return self.data.index(np.stack(draws, axis=1))
 
-    def run(self) -> list[FoldFit]:
-        job, xp = self.job, self.job.xp
+    def run(self, budget: Budget) -> list[FoldFit]:
+        data, xp = self.data, self.data.xp
         rate, optimiser = self.params["learning_rate_init"], Adam(self.flat)
-        checked = [job.index(f.test[:: -(-len(f.test) // MAX_CHECK_ROWS)]) for f in self.folds]
-        held_out = [job.features.take(rows) for rows in checked]
+        checked = [data.index(f.test[:: -(-len(f.test) // MAX_CHECK_ROWS)]) for f in self.folds]
+        held_out = [data.features.take(rows) for rows in checked]
         every = xp.concatenate(checked)
-        stopping = EarlyStopping(job.y[every], job.w[every])
+        stopping = EarlyStopping(data.y[every], data.w[every])
         average = self.flat.copy()
         for check in range(self.params["max_iter"]):
             for step, rows in enumerate(self._draw()):
@@ -204,9 +209,9 @@ class _Training:
             logits = [m.predict(part) for m, part in zip(models, held_out, strict=True)]
             if stopping.improved(xp.concatenate(logits)):
                 best = models
-            if stopping.done or job.clock.hurry:
+            if stopping.done or budget.hurry:
                 break
         return [
-            FoldFit(model, model.predict(job.features.take(job.index(fold.test))))
+            FoldFit(model, model.predict(data.features.take(data.index(fold.test))))
             for model, fold in zip(best, self.folds, strict=True)
         ]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from mc3_gpu._learners.base import Fold, FoldFit, Job, Learner, Params, evaluate
+from mc3_gpu._learners.base import Fold, FoldFit, Learner, Params, TrainingSet, evaluate
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Constant
 
 
@@ -12,7 +13,9 @@ class Prior(Learner):
     name = "prior"
     engine = "native"
 
-    def fit(self, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
-        counts = np.bincount(job.labels, job.weights, minlength=job.n_classes)
-        model = Constant(job.index((counts / counts.sum()).astype(np.float32)))
-        return evaluate(job, folds, [[model] * len(folds)])
+    def fit(
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
+    ) -> list[list[FoldFit]]:
+        counts = np.bincount(data.labels, data.weights, minlength=data.n_classes)
+        model = Constant(data.index((counts / counts.sum()).astype(np.float32)))
+        return evaluate(data, folds, [[model] * len(folds)])

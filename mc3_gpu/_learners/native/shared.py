@@ -7,7 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, row_chunks
-from mc3_gpu._learners.base import Fold, Job, Learner
+from mc3_gpu._learners.base import Fold, Learner, TrainingSet
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.parameters import DEFAULTS
 
 TINY = 1e-12
@@ -26,31 +27,32 @@ def log_shares(counts: Array) -> Array:
     return xp.where(counts > 0, xp.log(xp.maximum(counts, TINY) / counts.sum()), -1e30)
 
 
-def membership(job: Job, folds: list[Fold]) -> np.ndarray:
+def membership(data: TrainingSet, folds: list[Fold]) -> np.ndarray:
     """(folds, n): whether a fold trains on a row."""
-    member = np.zeros((len(folds), len(job.labels)), bool)
+    member = np.zeros((len(folds), len(data.labels)), bool)
     for line, fold in zip(member, folds, strict=True):
         line[fold.train] = True
     return member
 
 
-def one_hot(job: Job, rows: Array | slice) -> Array:
-    return (job.y[rows][:, None] == job.xp.arange(job.n_classes)).astype(np.float32)
+def one_hot(data: TrainingSet, rows: Array | slice) -> Array:
+    return (data.y[rows][:, None] == data.xp.arange(data.n_classes)).astype(np.float32)
 
 
 def fold_sums(
-    job: Job,
+    data: TrainingSet,
     folds: list[Fold],
     statistics: Callable[[Array], tuple[Array, ...]],
     bytes_per_row: int,
+    budget: Budget,
 ) -> list[list[Array]]:
     """For each fold, `statistics(rows)` summed over its training rows, in float64."""
     totals: list[list[Array]] = [[] for _ in folds]
-    for rows, users in _cells(job, folds):
-        index = job.index(rows)
+    for rows, users in _cells(data, folds):
+        index = data.index(rows)
         cell: list[Array] = []
-        for part in row_chunks(job.xp, len(rows), bytes_per_row, at_least=2048):
-            job.clock.check()
+        for part in row_chunks(data.xp, len(rows), bytes_per_row, at_least=2048):
+            budget.check()
             _accumulate(cell, statistics(index[part]))
         for position in users:
             _accumulate(totals[position], cell)
@@ -65,13 +67,13 @@ def _accumulate(totals: list[Array], values: list[Array] | tuple[Array, ...]) ->
         total += value
 
 
-def _cells(job: Job, folds: list[Fold]) -> list[tuple[np.ndarray, list[int]]]:
+def _cells(data: TrainingSet, folds: list[Fold]) -> list[tuple[np.ndarray, list[int]]]:
     """Sets of rows that the same folds train on, with those folds' positions.
 
     k-fold has k cells. Overlapping random splits have too many, so there each fold is its own.
     """
     if len(folds) < 63:
-        signature = np.zeros(len(job.labels), np.int64)
+        signature = np.zeros(len(data.labels), np.int64)
         for position, fold in enumerate(folds):
             signature[fold.train] |= 1 << position
         kinds = [int(kind) for kind in np.unique(signature) if kind]

@@ -1,18 +1,17 @@
 """Boosting with XGBoost."""
 
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from sklearn.metrics import log_loss
 
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
-from mc3_gpu._learners.clock import Clock
 from mc3_gpu._learners.cuml_engine import Absent, learner_problem
 from mc3_gpu._learners.cuml_engine.boosting import ROUNDS_PER_CHECK, Boosting
 from mc3_gpu._learners.models import FromStart, softmax
-from tests.learners.cuml.jobs import first_fit, halves, job_of, table
+from tests.learners.cuml.samples import first_fit, halves, table, training_set
 
 pytestmark = pytest.mark.filterwarnings(r"error:(?s).*are not used")
 
@@ -44,7 +43,7 @@ def test_live_and_saved_trees_repeat_the_held_out_output(cupy, xgboost, n_classe
     X[300:310, 5] = 9  # a category that training never sees
     X[::7, 0] = X[::11, 5] = np.nan
     start = rng.normal(size=(400, n_classes)) if with_start else None
-    device, host = (job_of(xp, X, y, 1.0 + y, (0,) * 5 + (10,), start) for xp in (cupy, np))
+    device, host = (training_set(xp, X, y, 1.0 + y, (0,) * 5 + (10,), start) for xp in (cupy, np))
     fit = first_fit(Boosting(), device, max_iter=30)
     expected = softmax(fit.held_out.get())
     assert np.mean(expected.argmax(axis=1) == y[200:]) > 0.7
@@ -59,7 +58,7 @@ def test_live_and_saved_trees_repeat_the_held_out_output(cupy, xgboost, n_classe
 def test_a_category_column_that_is_empty_in_the_fold(cupy, xgboost):
     X, y = table(shift=3)
     X[:150, 5], X[150:, 5] = np.nan, 1
-    fit = first_fit(Boosting(), job_of(cupy, X, y, categories=(0,) * 5 + (4,)), max_iter=8)
+    fit = first_fit(Boosting(), training_set(cupy, X, y, categories=(0,) * 5 + (4,)), max_iter=8)
     assert np.mean(fit.held_out.get().argmax(axis=1) == y[150:]) > 0.8
 
 
@@ -67,23 +66,23 @@ def test_a_category_column_that_is_empty_in_the_fold(cupy, xgboost):
 def test_it_goes_on_from_the_level_below(cupy, xgboost, n_classes):
     X, y = table(300, n_classes, shift=0)
     start = 6 * np.eye(n_classes)[y]
-    fit = first_fit(Boosting(), job_of(cupy, X, y, start=start), max_iter=8)
+    fit = first_fit(Boosting(), training_set(cupy, X, y, start=start), max_iter=8)
     assert log_loss(y[150:], softmax(fit.held_out.get())) < 0.01
 
 
 def test_noise_stops_all_folds_early_and_together(cupy, xgboost):
-    [fits] = Boosting().fit(job_of(cupy, *table(shift=0)), halves(300), [{}])
+    [fits] = Boosting().fit(training_set(cupy, *table(shift=0)), halves(300), [{}], Budget())
     [rounds] = {fit.model.fitted.num_boosted_rounds() for fit in fits}
     assert rounds <= 3 * ROUNDS_PER_CHECK
 
 
 def test_a_hurried_fit_returns_what_it_has(cupy, xgboost):
-    job = replace(job_of(cupy, *table()), clock=Clock(soft_deadline=0))
-    fit = first_fit(Boosting(), job, max_leaf_nodes=None)
+    data = training_set(cupy, *table())
+    fit = first_fit(Boosting(), data, Budget(soft_deadline=0), max_leaf_nodes=None)
     assert fit.model.fitted.num_boosted_rounds() == ROUNDS_PER_CHECK
 
 
 def test_only_scalars_return_to_the_host(standin, xgboost_standin):
-    job = job_of(standin, *table())
-    first_fit(Boosting(), job, max_iter=8).model.predict(job.features)
+    data = training_set(standin, *table())
+    first_fit(Boosting(), data, max_iter=8).model.predict(data.features)
     assert set(standin.counters.downloads) == {()}

@@ -13,16 +13,16 @@ from mc3_gpu._learners import cuml_engine
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.cuml_engine import Absent, cuml_problem, find, kmeans_labels, library
 from tests.gpu_support import cuml_estimators, cuml_standin
-from tests.learners.cuml.jobs import CUML_NAMES, first_fit, job_of, table
+from tests.learners.cuml.samples import CUML_NAMES, first_fit, table, training_set
 
 
 def test_every_learner_passes_its_trial_and_pickles(cupy, cuml):
-    job = job_of(cupy, *table())
+    data = training_set(cupy, *table())
     for name in CUML_NAMES:
         assert cuml_engine.learner_problem(name) is None
         learner = pickle.loads(pickle.dumps(resolve_learner(name, "cuml", "cuda")))
         assert (learner.name, learner.engine, learner.on_host) == (name, "cuml", False)
-        assert first_fit(learner, job).held_out.shape == (150, 3)
+        assert first_fit(learner, data).held_out.shape == (150, 3)
 
 
 def test_sgd_runs_only_when_asked_and_lda_never(cuml):
@@ -123,7 +123,7 @@ def test_a_large_idle_pool_is_released_for_cuml(
 ):
     pool = mock.Mock(free_bytes=lambda: pooled)
     monkeypatch.setattr(standin, "get_default_memory_pool", lambda: pool)
-    first_fit(cuml_engine.Logistic(), job_of(standin, *table()))
+    first_fit(cuml_engine.Logistic(), training_set(standin, *table()))
     assert pool.free_all_blocks.called == released
 
 

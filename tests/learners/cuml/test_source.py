@@ -8,7 +8,7 @@ from mc3_gpu._learners import cuml_engine
 from tests.gpu_support import cuml_estimators
 from tests.gpu_support.cuml_source import VARIABLE, Source, find_wheel
 from tests.gpu_support.cuml_standin import VERSIONS, Call, Use
-from tests.learners.cuml.jobs import first_fit, job_of, table
+from tests.learners.cuml.samples import first_fit, table, training_set
 
 FOREST = ("cuml.ensemble", "RandomForestClassifier")
 LOGISTIC = ("cuml.linear_model", "LogisticRegression")
@@ -22,7 +22,7 @@ def test_every_use_is_in_the_source(standin, cuml_standin):
     X, y = table()
     for name, cls in cuml_engine.LEARNERS.items():
         if cls.engine == "cuml":  # The trial predicts and saves; this adds the real defaults.
-            first_fit(cuml_engine.find(name, asked=True), job_of(standin, X, y, 1.0 + y))
+            first_fit(cuml_engine.find(name, asked=True), training_set(standin, X, y, 1.0 + y))
     uses = cuml_standin.uses
     fitted = {use.name for use in uses if use.member == "fit"}
     assert fitted == {cls.__name__ for some in cuml_estimators.BY_MODULE.values() for cls in some}

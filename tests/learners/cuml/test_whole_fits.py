@@ -6,7 +6,7 @@ import pytest
 
 from mc3_gpu import MC3RClassifier, MC3SClassifier, load
 from tests.gpu_support.cuml_standin import imported_as
-from tests.learners.cuml.jobs import CUML_NAMES, table
+from tests.learners.cuml.samples import CUML_NAMES, table
 
 QUICK = {"forest": {"n_estimators": [5]}, "knn": {"n_neighbors": [5, 15]}, "svm": {"C": [0.1, 1]}}
 ON_CUML = {"device": "cuda", "engine": "cuml", "cv": 2, "selection": "all", "random_state": 0}

@@ -14,7 +14,7 @@ import numpy as np
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
-from mc3_gpu._cascade.tasks import Outcome, Stage, Task, run_task
+from mc3_gpu._crossfit.tasks import Outcome, Stage, Task, run_task
 from mc3_gpu._learners.base import Learner
 
 
@@ -81,7 +81,7 @@ def time_shares(tasks: list[Task], workers: int) -> list[float]:
 
 def starting_order(stage: Stage, tasks: list[Task]) -> list[int]:
     """Slow learners first, to keep the workers busy; under a time limit, quick ones first."""
-    sign = 1 if np.isfinite(stage.job.clock.deadline) else -1
+    sign = 1 if np.isfinite(stage.budget.deadline) else -1
     return sorted(range(len(tasks)), key=lambda i: sign * tasks[i].learner.cost)
 
 
@@ -140,7 +140,7 @@ class ThreadRunner:
                     outcomes[position] = run_task(stage, tasks[position], share, inner)
             except BaseException as error:
                 errors.append(error)
-                stage.job.clock.cancel()
+                stage.budget.cancel()
             advance(tasks[position].cost)
 
         for i in pooled:  # now, so that no two threads build the same large array
@@ -153,7 +153,7 @@ class ThreadRunner:
                 for future in futures:
                     future.result()
             except KeyboardInterrupt:
-                stage.job.clock.cancel()
+                stage.budget.cancel()
                 raise
         if errors:
             raise errors[0]

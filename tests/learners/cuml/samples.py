@@ -1,9 +1,10 @@
-"""Small jobs for the GPU libraries' learners."""
+"""Small training sets for the GPU libraries' learners."""
 
 import numpy as np
 
 from mc3_gpu._device import to_device, to_host
-from mc3_gpu._learners.base import Fold, Job
+from mc3_gpu._learners.base import Fold, TrainingSet
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import softmax
 
@@ -17,12 +18,12 @@ def table(n_rows=300, n_classes=3, shift=2.0):
     return X.astype(np.float32), y
 
 
-def job_of(xp, X, y, weights=None, categories=None, start=None, seed=0):
+def training_set(xp, X, y, weights=None, categories=None, start=None, seed=0):
     raw, scaled = to_device(X, xp), to_device(np.nan_to_num(X), xp)
     start = None if start is None else to_device(start.astype(np.float32), xp)
     features = Features(raw, scaled, categories or (0,) * X.shape[1], start=start)
     weights = None if weights is None else (weights / weights.mean()).astype(np.float32)
-    return Job(features, y, int(y.max()) + 1, weights, seed=seed)
+    return TrainingSet(features, y, int(y.max()) + 1, weights, seed=seed)
 
 
 def halves(n_rows):
@@ -30,9 +31,9 @@ def halves(n_rows):
     return [Fold(0, first, second), Fold(1, second, first)]
 
 
-def first_fit(learner, job, **params):
+def first_fit(learner, data, budget=None, **params):
     """Trained on the first half of the rows, and held out from the second."""
-    [[fit]] = learner.fit(job, halves(len(job.labels))[:1], [params])
+    [[fit]] = learner.fit(data, halves(len(data.labels))[:1], [params], budget or Budget())
     return fit
 
 

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from distributed import WorkerPlugin, as_completed, get_worker
 
-from mc3_gpu._cascade.tasks import Outcome, Stage, Task, run_task
-from mc3_gpu._cascade.threads import limited, starting_order, time_shares
+from mc3_gpu._crossfit.tasks import Outcome, Stage, Task, run_task
 from mc3_gpu._device import namespace
-from mc3_gpu._learners.base import Fold, Job
-from mc3_gpu._learners.clock import Clock
+from mc3_gpu._learners.base import Fold, TrainingSet
+from mc3_gpu._learners.budget import Budget
 from mc3_gpu._plain import moved
+from mc3_gpu._running.threads import limited, starting_order, time_shares
 
 
 class _Parcel(WorkerPlugin):
@@ -39,7 +39,7 @@ class _Table:
 
     stays_on_host = True
 
-    job: Job
+    job: TrainingSet
     folds: list[Fold]
 
 
@@ -49,6 +49,7 @@ class _Level:
 
     meta: Any
     start: Any
+    number: int
     details: _Details
     stage: Stage | None = field(default=None, init=False)
 
@@ -88,13 +89,14 @@ class DaskRunner:
             bare = _Table(replace(job, features=None), stage.folds)  # type: ignore[arg-type]
             self._table = self._send("table", (table, bare))
         details = _Details(
-            {"level": job.level, "seed": job.seed, "ordered": job.ordered},
+            {"seed": job.seed, "ordered": job.ordered},
             None if stage.folds is self._folds else stage.folds,
             stage.goal,
             stage.tuning_cv,
         )
         level = self._send(
-            "level", moved(_Level(job.features.meta, job.features.start, details), np)
+            "level",
+            moved(_Level(job.features.meta, job.features.start, job.features.level, details), np),
         )
         order = starting_order(stage, tasks)
         workers = max(1, sum(self.client.nthreads().values()))
@@ -104,7 +106,7 @@ class DaskRunner:
         try:
             for rank, (i, share) in enumerate(zip(order, shares, strict=True)):
                 key = f"{tasks[i].learner.name}-{uuid.uuid4().hex}"
-                arguments = (self._table, level, _Sealed(tasks[i], job.clock.deadline, share))
+                arguments = (self._table, level, _Sealed(tasks[i], stage.budget.deadline, share))
                 futures[self.client.submit(_work, *arguments, key=key, priority=-rank)] = i
             for future in as_completed(futures, loop=self.client.loop):
                 outcomes[futures[future]] = moved(future.result(), job.xp)
@@ -132,9 +134,15 @@ def _work(table_name: str, level_name: str, sealed: _Sealed) -> Outcome | None:
     level = _parcel(level_name)
     if level.stage is None:
         details = level.details
-        features = replace(features, meta=level.meta, start=level.start)
-        job = replace(table.job, features=features, clock=Clock(sealed.deadline), **details.job)
-        level.stage = Stage(job, details.folds or table.folds, details.goal, details.tuning_cv)
+        features = replace(features, meta=level.meta, start=level.start, level=level.number)
+        job = replace(table.job, features=features, **details.job)
+        level.stage = Stage(
+            job,
+            details.folds or table.folds,
+            details.goal,
+            details.tuning_cv,
+            Budget(sealed.deadline),
+        )
     with limited(1):
         return moved(run_task(level.stage, sealed.task, sealed.share, 1), np)
 

@@ -1,4 +1,4 @@
-"""A fit's deadline, and its cancellation."""
+"""What a fit may spend: threads, and time up to a deadline."""
 
 from __future__ import annotations
 
@@ -17,11 +17,12 @@ class _Flag:
 
 
 @dataclass(frozen=True)
-class Clock:
+class Budget:
     """Times are seconds since the epoch, so that they mean the same on a Dask worker."""
 
     deadline: float = math.inf
     soft_deadline: float = math.inf
+    threads: int = 1
     _cancelled: _Flag = field(default_factory=_Flag)
 
     def cancel(self) -> None:
@@ -40,8 +41,8 @@ class Clock:
         if self.expired:
             raise OutOfTime
 
-    def share(self, fraction: float) -> Clock:
-        """A clock that says to hurry once `fraction` of the remaining time is spent."""
+    def share(self, fraction: float) -> Budget:
+        """A budget that says to hurry once `fraction` of the remaining time is spent."""
         now = time.time()
         end = min(self.deadline, self.soft_deadline)
         return replace(self, soft_deadline=now + (end - now) * min(1.0, fraction))

@@ -2,7 +2,7 @@ import numpy as np
 from scipy import stats
 from sklearn.preprocessing import StandardScaler
 
-from mc3_gpu._tables.scaling import MAX_INDICATORS, Scaler
+from mc3_gpu._views.scaling import MAX_INDICATORS, Scaler
 
 
 def scaled(raw, categories):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, TimeSeriesSplit
 
-from mc3_gpu._learners.base import Fold, Job
+from mc3_gpu._learners.base import Fold, TrainingSet
 
 # StratifiedGroupKFold loops over groups in Python. With this many, chance balances them as well.
 MAX_BALANCED_GROUPS = 500
@@ -18,7 +18,7 @@ MAX_BALANCED_GROUPS = 500
 Splits = Iterable[tuple[Any, Any]]
 
 
-def make_folds(cv: Any, job: Job, seed: int, rows: np.ndarray | None = None) -> list[Fold]:
+def make_folds(cv: Any, job: TrainingSet, seed: int, rows: np.ndarray | None = None) -> list[Fold]:
     """Folds of `rows` (by default, all) from a count, a splitter or a list of splits."""
     rows = np.arange(len(job.labels)) if rows is None else rows
     labels, groups = job.labels[rows], None if job.groups is None else job.groups[rows]
@@ -47,7 +47,7 @@ def make_folds(cv: Any, job: Job, seed: int, rows: np.ndarray | None = None) -> 
     return _non_empty(folds)
 
 
-def inner_folds(cv: Any, job: Job, outer: Fold) -> list[Fold]:
+def inner_folds(cv: Any, job: TrainingSet, outer: Fold) -> list[Fold]:
     """Folds within `outer`'s training rows, which keep to time order if `outer` does."""
     if isinstance(cv, Integral) and job.ordered and len(outer.train) > 2:
         cv = TimeSeriesSplit(min(int(cv), len(outer.train) - 1))

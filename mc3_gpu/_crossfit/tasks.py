@@ -6,12 +6,20 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mc3_gpu._cascade.folds import inner_folds
 from mc3_gpu._cascade.judge import Goal, Judge
+from mc3_gpu._crossfit.folds import inner_folds
 from mc3_gpu._device import with_smaller_chunks
 from mc3_gpu._learners.adapter import failure
-from mc3_gpu._learners.base import Fold, FoldFit, Job, Learner, LearnerError, Params, bounded
-from mc3_gpu._learners.clock import OutOfTime
+from mc3_gpu._learners.base import (
+    Fold,
+    FoldFit,
+    Learner,
+    LearnerError,
+    Params,
+    TrainingSet,
+    bounded,
+)
+from mc3_gpu._learners.budget import Budget, OutOfTime
 
 # Above this many rows, the grid is searched on a sample and only its best point is fitted on all.
 MAX_TUNING_ROWS = 30_000
@@ -21,10 +29,11 @@ MAX_TUNING_ROWS = 30_000
 class Stage:
     """What the tasks of one level share."""
 
-    job: Job
+    job: TrainingSet
     folds: list[Fold]
     goal: Goal
     tuning_cv: Any
+    budget: Budget
 
 
 @dataclass(frozen=True)
@@ -49,11 +58,12 @@ class Outcome:
 
 def run_task(stage: Stage, task: Task, time_share: float, threads: int) -> Outcome | None:
     """None if time ran out."""
-    job = replace(stage.job, clock=stage.job.clock.share(time_share), threads=threads)
+    job = stage.job
+    stage = replace(stage, budget=replace(stage.budget.share(time_share), threads=threads))
     folds = [fold for fold in stage.folds if fold.number in task.fold_numbers]
     started = time.perf_counter()
     try:
-        job.clock.check()
+        stage.budget.check()
         outcome = with_smaller_chunks(lambda: _tune_and_fit(stage, task, job, folds))
     except OutOfTime:
         return None
@@ -65,44 +75,53 @@ def run_task(stage: Stage, task: Task, time_share: float, threads: int) -> Outco
     return outcome
 
 
-def _tune_and_fit(stage: Stage, task: Task, job: Job, folds: list[Fold]) -> Outcome:
+def _tune_and_fit(stage: Stage, task: Task, job: TrainingSet, folds: list[Fold]) -> Outcome:
     learner, grid = task.learner, task.grid
     if len(grid) > 1 and stage.tuning_cv is not None:
         chosen = [
-            _search(learner, grid, job, inner_folds(stage.tuning_cv, job, fold), stage.goal)
+            _search(learner, grid, job, inner_folds(stage.tuning_cv, job, fold), stage)
             for fold in folds
         ]
-        fits = [_fit(learner, job, [f], [p])[0][0] for f, p in zip(folds, chosen, strict=True)]
+        fits = [
+            _fit(learner, stage.budget, job, [f], [p])[0][0]
+            for f, p in zip(folds, chosen, strict=True)
+        ]
         return Outcome([fits], [chosen])
     alone = len(folds) == len(stage.folds)
     if len(grid) > 1 and len(job.labels) > MAX_TUNING_ROWS and learner.tunes_on_sample:
-        grid = [_search(learner, grid, job, folds, stage.goal)]
-    candidates = _fit(learner, job, folds, grid)
+        grid = [_search(learner, grid, job, folds, stage)]
+    candidates = _fit(learner, stage.budget, job, folds, grid)
     if len(grid) > 1 and alone:  # choosing here frees the other models, and runs in parallel
-        best = _best(learner, candidates, job, folds, stage.goal)
+        best = _best(learner, candidates, job, folds, stage)
         candidates, grid = [candidates[best]], [grid[best]]
     return Outcome(candidates, [[params] * len(folds) for params in grid])
 
 
 def _search(
-    learner: Learner, grid: list[Params], job: Job, folds: list[Fold], goal: Goal
+    learner: Learner, grid: list[Params], job: TrainingSet, folds: list[Fold], stage: Stage
 ) -> Params:
     """The best grid point, judged on a bounded sample of the folds' rows."""
     if not folds:
         return grid[0]
     job, folds = bounded(job, folds, MAX_TUNING_ROWS)
-    return grid[_best(learner, _fit(learner, job, folds, grid), job, folds, goal)]
+    return grid[_best(learner, _fit(learner, stage.budget, job, folds, grid), job, folds, stage)]
 
 
 def _best(
-    learner: Learner, candidates: list[list[FoldFit]], job: Job, folds: list[Fold], goal: Goal
+    learner: Learner,
+    candidates: list[list[FoldFit]],
+    job: TrainingSet,
+    folds: list[Fold],
+    stage: Stage,
 ) -> int:
     outputs = [[fit.held_out for fit in fits] for fits in candidates]
-    return Judge(job, folds, goal).best(outputs, learner.margins)
+    return Judge(job, folds, stage.goal).best(outputs, learner.margins)
 
 
-def _fit(learner: Learner, job: Job, folds: list[Fold], grid: list[Params]) -> list[list[FoldFit]]:
-    candidates = learner.fit(job, folds, grid)
+def _fit(
+    learner: Learner, budget: Budget, job: TrainingSet, folds: list[Fold], grid: list[Params]
+) -> list[list[FoldFit]]:
+    candidates = learner.fit(job, folds, grid, budget)
     xp = job.xp
     for position, fold in enumerate(folds):
         finite = xp.stack([xp.isfinite(fits[position].held_out).all() for fits in candidates])

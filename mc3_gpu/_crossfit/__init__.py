@@ -1,0 +1,1 @@
+"""Cross-fitting: folds, tuning, and out-of-fold probabilities with their scores."""

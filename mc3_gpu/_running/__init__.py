@@ -1,0 +1,1 @@
+"""Running a fit: threads, Dask, checkpoints and progress."""

@@ -1,0 +1,1 @@
+"""Views: what each learner sees of the typed columns."""
