@@ -2,28 +2,113 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import signal
+import stat
+import threading
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once the block ends without an error."""
-    target = Path(path).resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: its folder does not exist. Create it first.")
-    if target.is_dir():
-        raise IsADirectoryError(f"Cannot write {path}: it is a folder. Name a file.")
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.part")
+    """A file that takes the place of `path` once the block ends without an error.
+
+    Standard output, a pipe or a device cannot be replaced, and is written to as it is.
+    """
+    path = Path(path)
+    check_writable(path)
     try:
-        with draft.open("wb") as file:
+        descriptor = _descriptor(path)
+        if descriptor is not None or _is_special(path):
+            with open(path if descriptor is None else os.dup(descriptor), "wb") as stream:
+                yield stream
+        else:
+            with _draft_of(path.resolve()) as draft:
+                yield draft
+    except OSError as error:
+        if error.errno and (not error.filename or str(error.filename).endswith(".part")):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
+
+
+def check_writable(path: Path) -> None:
+    """Raise the error that writing `path` would meet, so that no long work comes before it."""
+    if path.is_dir():
+        raise IsADirectoryError(f"Cannot write {path}: it is a folder. Name a file.")
+    if _descriptor(path) is not None:
+        return
+    if path.exists() and not os.access(path, os.W_OK):
+        raise PermissionError(errno.EACCES, "The file is read-only", str(path))
+    if _is_special(path):
+        return
+    folder = path.resolve().parent
+    if not folder.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: its folder does not exist. Create it first.")
+    if not os.access(folder, os.W_OK):
+        raise PermissionError(errno.EACCES, "Its folder is not writable", str(path))
+
+
+def _is_special(path: Path) -> bool:
+    return path.exists() and not path.is_file()
+
+
+def _descriptor(path: Path) -> int | None:
+    """The open file that a path such as /dev/stdout stands for. Opening it anew would empty it."""
+    while path.exists():
+        if path.parent.resolve() == Path("/dev/fd").resolve():
+            return int(path.name)
+        if not path.is_symlink():
+            break
+        path = path.parent / path.readlink()
+    return None
+
+
+@contextmanager
+def _draft_of(target: Path) -> Iterator[BinaryIO]:
+    draft = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:8]}.part")
+    with _removed_at_the_end(draft):
+        with draft.open("xb") as file:
+            if target.exists():
+                _copy_access(target.stat(), draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)
+
+
+def _copy_access(old: os.stat_result, draft: Path) -> None:
+    # Only root may give a file away, and some file systems keep no owner or mode.
+    for owner in ((-1, old.st_gid), (old.st_uid, -1)):
+        with suppress(OSError, AttributeError):
+            os.chown(draft, *owner)
+    with suppress(OSError):
+        draft.chmod(stat.S_IMODE(old.st_mode))
+
+
+@contextmanager
+def _removed_at_the_end(draft: Path) -> Iterator[None]:
+    """Also when a signal ends the process, which runs no `finally`."""
+
+    def end(number: int, _: object) -> None:
+        draft.unlink(missing_ok=True)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        raise SystemExit(128 + number)  # a container's first process outlives that signal
+
+    may_listen = threading.current_thread() is threading.main_thread()
+    taken = [n for n in _ENDING_SIGNALS if may_listen and signal.getsignal(n) == signal.SIG_DFL]
+    try:
+        for number in taken:
+            signal.signal(number, end)
+        yield
     finally:
         draft.unlink(missing_ok=True)
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,6 +41,11 @@ def as_table(X: Any) -> Table:
     """`X` as a validated two-dimensional table, copied only where its type requires it."""
     table = _converted(X)
     shape = tuple(table.shape)
+    if isinstance(X, pd.Series) and len(shape) == 1:
+        raise ValueError(
+            "Expected a 2D table, got a Series. Reshape your data with X.to_frame() if it is one "
+            "column, or X.to_frame().T if it is one row."
+        )
     if len(shape) == 1:
         raise ValueError(
             f"Expected a 2D table, got 1D input of shape {shape}. Reshape your data with "
@@ -69,14 +74,29 @@ def _converted(X: Any) -> Table:
         raise TypeError("X is a Polars LazyFrame. Pass X.collect().")
     if comes_from(X, "polars") or comes_from(X, "pyarrow"):
         return X.to_pandas()
+    if isinstance(X, pd.Series) and _is_row(X):
+        return _one_row(X.index, X.tolist())
     if isinstance(X, Mapping):
-        return pd.DataFrame(X)
+        is_row = X and not any(map(pd.api.types.is_list_like, X.values()))
+        return _one_row(X, list(X.values())) if is_row else pd.DataFrame(X)
     if isinstance(X, list | tuple):
         return _from_rows(X)
     if isinstance(X, np.ma.MaskedArray):
         return np.ma.filled(X.astype(np.float64 if X.dtype.kind in "biuf" else object), np.nan)
     array = np.asarray(X)
     return pd.DataFrame(array) if array.dtype.names else array
+
+
+def _is_row(series: pd.Series) -> bool:
+    """A column has a name and one type. A row has names for an index, and lacks one of those."""
+    return series.index.inferred_type == "string" and (
+        not isinstance(series.name, str) or pd.api.types.infer_dtype(series).startswith("mixed")
+    )
+
+
+def _one_row(names: Iterable[Any], cells: list[Any]) -> pd.DataFrame:
+    row = np.fromiter(cells, object, len(cells))[None]
+    return pd.DataFrame(row, columns=pd.Index(list(names), dtype=object), dtype=object)
 
 
 def _from_rows(rows: list | tuple) -> Table:

@@ -90,6 +90,18 @@ def test_a_row_does_not_depend_on_the_others():
     assert_array_equal(np.vstack(alone), encoder.transform(frame)[:15])
 
 
+@pytest.mark.parametrize("index", [range(120), [f"row {i}" for i in range(120)]])
+def test_one_row_may_be_a_dict_or_a_series(index):
+    frame = messy().set_axis(index)
+    encoder = TableEncoder.fit(frame)
+    for position in range(10):
+        row, expected = frame.iloc[position], encoder.transform(frame)[[position]]
+        assert_array_equal(encoder.transform(row), expected)
+        assert_array_equal(encoder.transform(row.to_dict()), expected)
+    with pytest.raises(ValueError, match=r"to_frame\(\)"):
+        encoder.transform(frame["size"])
+
+
 def test_the_order_of_the_training_rows_does_not_matter():
     frame = messy()
     shuffled = TableEncoder.fit(frame.sample(frac=1, random_state=0))
