@@ -13,6 +13,8 @@ from mc3_gpu._device.arrays import namespace
 COMPILE_OPTIONS = ("--std=c++17",)
 THREADS = 256
 """Threads in a block. Every kernel is written for this number."""
+RESIDENT_BLOCKS = 8
+"""Blocks that a multiprocessor of a recent card runs at once."""
 SHARED_BYTES = 48 << 10
 """Shared memory that every supported card gives a block without being asked for more."""
 
@@ -42,6 +44,23 @@ def launch(source: str, name: str, blocks: int, *args: Any, shared: int = 0) -> 
 def typed_name(name: str, dtype: Any) -> str:
     """The entry point of a kernel that exists in both precisions."""
     return f"{name}_f{8 * np.dtype(dtype).itemsize}"
+
+
+def blocks_for(n_items: int) -> int:
+    """Blocks for a kernel whose threads stride over `n_items`: at most what the device holds."""
+    return min(-(-n_items // THREADS), RESIDENT_BLOCKS * multiprocessors())
+
+
+def dense(dtypes: str, *arrays: Any) -> list[Any]:
+    """A kernel's inputs, contiguous and of `dtypes` such as "f4 i8"; copied only if they are not.
+
+    None becomes an empty array, for an input that the kernel is told not to read.
+    """
+    xp = namespace("cuda")
+    return [
+        xp.empty(0, dtype) if array is None else xp.ascontiguousarray(array, dtype)
+        for dtype, array in zip(dtypes.split(), arrays, strict=True)
+    ]
 
 
 def multiprocessors() -> int:

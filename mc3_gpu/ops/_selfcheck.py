@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
+from mc3_gpu.ops import _network
+from mc3_gpu.ops._adam import Adam
 from mc3_gpu.ops._contingency import contingency_tables, pair_scores
 from mc3_gpu.ops._fwlc import fwlc_scores, fwlc_solve
 from mc3_gpu.ops._fwlc_problem import Problem
@@ -35,7 +37,7 @@ def _cases() -> Iterator[Case]:
         labels = rng.integers(n_classes, size=(n_rows, n_learners), dtype=np.int32)
         yield "contingency_private", contingency_tables, (labels, n_classes)
         yield "contingency_global", contingency_tables, (labels, CLASSES_BEYOND_SHARED_MEMORY)
-        yield "pair_scores", _stacked_scores, (labels, n_classes)
+        yield "pair_scores", _joined(pair_scores), (labels, n_classes)
         for dtype in (np.float32, np.float64):
             proba = rng.dirichlet(np.full(n_classes, 0.3), labels.shape).astype(dtype)
             features = rng.normal(size=(n_rows, n_features)).astype(dtype)
@@ -44,10 +46,38 @@ def _cases() -> Iterator[Case]:
             yield "fwlc_expand", _gram, (proba, features, labels[:, 0])
             yield "fwlc_solve", _solution, (proba, features, labels[:, 0])
             yield "fwlc_scores", fwlc_scores, (proba, features, v)
+    yield from _network_cases(rng)
 
 
-def _stacked_scores(labels: Array, n_classes: int) -> Array:
-    return array_namespace(labels).stack(pair_scores(labels, n_classes))
+def _network_cases(rng: np.random.Generator) -> Iterator[Case]:
+    def normal(*shape: int) -> np.ndarray:
+        return rng.standard_normal(shape, np.float32)
+
+    rows, labels = rng.integers(50, size=(2, 35)), rng.integers(3, size=50, dtype=np.int32)
+    yield "network_inputs", _network.input_layer, (normal(50, 5), rows, *normal(2, 4, 3))
+    yield "network_gelu", _joined(_network.gelu_layer), (normal(2, 33, 9), normal(2, 9, 35))
+    backward = normal(2, 35, 3), normal(2, 3, 34), normal(2, 34, 35), normal(2, 33, 35)
+    yield "network_gelu_gradient", _network.gelu_gradient, backward
+    for start in (None, normal(50, 3)):
+        loss = 4 * normal(2, 3, 35), rows, start, labels, normal(50)
+        yield "network_softmax_gradient", _network.softmax_gradient, loss
+    for order in (None, rng.permutation(300)):
+        yield "adam", _adam_steps, (normal(300), normal(3, 300), order)
+
+
+def _adam_steps(parameters: Array, gradients: Array, order: Array | None) -> Array:
+    optimiser = Adam(parameters, order)
+    for gradient, blend in zip(gradients, (0.5, 0.0, 0.25), strict=True):
+        optimiser.step(gradient, 0.1, 1 - blend / 2, blend)
+    return parameters + optimiser.average
+
+
+def _joined(function: Callable[..., tuple[Array, ...]]) -> Callable[..., Array]:
+    def joined(*args: Any) -> Array:
+        results = function(*args)
+        return array_namespace(results[0]).concatenate([result.ravel() for result in results])
+
+    return joined
 
 
 def _gram(proba: Array, features: Array, y: Array) -> Array:
@@ -59,10 +89,13 @@ def _solution(proba: Array, features: Array, y: Array) -> Array:
 
 
 def _compare(xp: Any, function: Callable[..., Array], args: tuple[Any, ...]) -> str | None:
-    expected = function(*args)
+    def run(xp: Any) -> np.ndarray:  # on copies, since some operations overwrite their input
+        copies = [to_device(a.copy(), xp) if isinstance(a, np.ndarray) else a for a in args]
+        return to_host(function(*copies))
+
+    expected = run(np)
     try:
-        moved = [to_device(arg, xp) if isinstance(arg, np.ndarray) else arg for arg in args]
-        actual = to_host(function(*moved))
+        actual = run(xp)
     except Exception as error:  # A report on a broken installation must not crash with it.
         return f"failed with {type(error).__name__}: {error}"
     if actual.shape != expected.shape:

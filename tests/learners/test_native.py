@@ -1,5 +1,7 @@
 """The native learners against scikit-learn, and the models that every engine reduces to."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import gaussian_kde
@@ -16,6 +18,7 @@ from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.native.mlp import _Training
 from mc3_gpu._learners.neighbours import nearest
+from mc3_gpu._plain import moved
 from tests.helpers import blobs
 
 
@@ -116,9 +119,11 @@ def test_a_curved_boundary_is_learnt(name):
     assert log_loss(y[600:], model.predict_proba(X[600:])) < 0.15
 
 
-def test_backpropagation_matches_finite_differences():
+@pytest.mark.parametrize("hidden", [(), (40,), (128, 128), (9, 33, 5)])
+def test_backpropagation_matches_finite_differences(hidden):
     data, folds = job_for(*blobs(60))
-    training = _Training(data, folds[:1], resolve_learner("mlp", "auto", "cpu").defaults)
+    params = resolve_learner("mlp", "auto", "cpu").defaults | {"hidden_layer_sizes": hidden}
+    training = _Training(data, folds[:1], params)
     rng = np.random.default_rng(0)
     training.flat += rng.normal(scale=0.05, size=len(training.flat))
     rows = folds[0].train[None]
@@ -133,6 +138,21 @@ def test_backpropagation_matches_finite_differences():
 
     slope = (loss(1e-3) - loss(-1e-3)) / 2e-3
     assert slope == pytest.approx(training.gradient @ direction, rel=0.02)
+
+
+@pytest.mark.parametrize(("hidden", "n_classes", "upper"), [((33,), 2, True), ((9, 40), 5, False)])
+def test_the_network_takes_the_same_steps_on_a_gpu(cupy, hidden, n_classes, upper):
+    X, y = blobs(200, n_classes)
+    rng = np.random.default_rng(0)
+    data, folds = job_for(X, y, rng.uniform(0.5, 1.5, 200).astype(np.float32))
+    if upper:
+        data.features.start = rng.standard_normal((200, n_classes), np.float32)
+    learner = resolve_learner("mlp", "native", "cpu")
+    grid = [{"hidden_layer_sizes": hidden, "max_iter": 2}]
+    on_gpu = replace(data, features=moved(data.features, cupy))
+    (expected,), (actual,) = (learner.fit(d, folds, grid, Budget()) for d in (data, on_gpu))
+    for theirs, ours in zip(expected, actual, strict=True):
+        np.testing.assert_allclose(ours.held_out.get(), theirs.held_out, atol=2e-3)
 
 
 def test_boosting_falls_back_to_scikit_learn(monkeypatch):

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from mc3_gpu._device import kernels
+from mc3_gpu.ops import _selfcheck
 from mc3_gpu.ops._selfcheck import check_kernels
 from tests.gpu_support.emulator.build import entry_points
 from tests.gpu_support.standin import installed
@@ -48,6 +49,8 @@ def test_removing_any_barrier_is_caught(source, position, tmp_path, monkeypatch)
     code = (tmp_path / source).read_text()
     (tmp_path / source).write_text(code[:position] + code[position + len(BARRIER) :])
     monkeypatch.setattr(kernels, "source_directory", lambda: tmp_path)
+    cases = [case for case in _selfcheck._cases() if case[0].startswith(source[:-3])]
+    monkeypatch.setattr(_selfcheck, "_cases", lambda: cases)
     with installed(checked=True) as cupy:
         problems = " ".join(filter(None, check_kernels(cupy).values()))
     assert re.search("race in shared|uninitialised shared", problems)

@@ -12,9 +12,9 @@ from mc3_gpu._learners.base import Fold, FoldFit, Params, TrainingSet, evaluate
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Linear
 from mc3_gpu._learners.native import losses
-from mc3_gpu._learners.native.adam import Adam
 from mc3_gpu._learners.native.lbfgs import minimise
 from mc3_gpu._learners.native.shared import NativeLearner, membership
+from mc3_gpu.ops._adam import Adam
 
 Loss = Callable[[Array, Array], tuple[Array, Array]]
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,27 +13,31 @@ from mc3_gpu._device import Array, array_namespace, row_chunks
 from mc3_gpu._learners.base import Fold, FoldFit, Model, Params, TrainingSet, early_stopping_batches
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.features import Features
-from mc3_gpu._learners.models import FromStart, softmax
-from mc3_gpu._learners.native.adam import Adam
+from mc3_gpu._learners.models import FromStart
 from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._learners.stopping import EarlyStopping
 from mc3_gpu._plain import plain
+from mc3_gpu.ops._adam import Adam
+from mc3_gpu.ops._network import gelu_gradient, gelu_layer, input_layer, softmax_gradient
+
+Inputs = Callable[[Array], Array]
+"""From rows (folds, rows) to the first layer (folds, inputs + 1, rows)."""
 
 BATCH_ROWS = (128, 2048)
 STEPS_PER_CHECK = (16, 128)
 MAX_CHECK_ROWS = 20_000
-# GELU as x * sigmoid(1.7 x). Saved networks depend on it.
-GELU_SLOPE = 1.7
 MAX_RAMPS = 8
 RAMP_COLUMNS = 256
 MIN_RAMP_WIDTH = 0.4
+MAX_TABULATED_VALUES = 16_000_000
 AVERAGED_PART = 1 / 6
+STEPS_PER_AVERAGE = 4  # and per decay
 
 
 @plain("network")
 @dataclass(eq=False)
 class Network:
-    """Dense layers with GELU between them. While training, a leading axis counts the folds.
+    """Dense layers with GELU between them.
 
     The numeric columns also enter through short ramps, centred on `knots` (ramps, columns).
     They let a small network bend sharply at a threshold, as a tree does.
@@ -42,36 +48,52 @@ class Network:
     weights: list[Array]
     biases: list[Array]
 
-    def forward(self, X: Array) -> tuple[list[Array], list[Array]]:
-        """The input, each hidden layer and the logits; and the hidden layers' gates."""
-        xp = array_namespace(X)
-        layers, gates = [self._with_ramps(X)], []
-        for weight, bias in zip(self.weights, self.biases, strict=True):
-            out = layers[-1] @ weight
-            out += bias
-            if weight is not self.weights[-1]:
-                gate = xp.tanh(out * (GELU_SLOPE / 2))
-                gate *= 0.5
-                gate += 0.5
-                out *= gate
-                gates.append(gate)
-            layers.append(out)
-        return layers, gates
-
-    def _with_ramps(self, X: Array) -> Array:
-        if not self.knots.size:
-            return X
-        xp = array_namespace(X)
-        ramps = X[..., None, : self.knots.shape[1]] - self.knots
-        ramps *= self.slopes
-        xp.clip(ramps, -0.5, 0.5, out=ramps)
-        return xp.concatenate([X, ramps.reshape(*X.shape[:-1], -1)], axis=-1)
-
     def predict(self, features: Features) -> Array:
         xp = features.xp
-        out = xp.empty((len(features), self.weights[-1].shape[1]), np.float32)
-        for rows in row_chunks(xp, len(features), 12 * sum(len(w) for w in self.weights)):
-            out[rows] = self.forward(features.scaled[rows])[0][-1]
+        matrices = [
+            xp.concatenate([weight.T, bias.T], axis=1)[None]
+            for weight, bias in zip(self.weights, self.biases, strict=True)
+        ]
+        inputs = _inputs(features, self.knots, self.slopes)
+        return _Stack(inputs, matrices).logits(xp.arange(len(features))[None])[0]
+
+
+def _inputs(features: Features, knots: Array, slopes: Array) -> Inputs:
+    X = features.scaled if features.xp is np else features.xp.ascontiguousarray(features.scaled)
+    return lambda rows: input_layer(X, rows, knots, slopes)
+
+
+def _tabulated(inputs: Inputs, n_rows: int, width: int) -> Inputs:
+    """On the host, looking a row's inputs up is quicker than working them out at every step."""
+    table = np.empty((n_rows, width), np.float32)
+    for part in row_chunks(np, n_rows, 16 * width):
+        table[part] = inputs(np.arange(part.start, part.stop)[None])[0].T
+    return lambda rows: table[rows].mT
+
+
+@dataclass(eq=False)
+class _Stack:
+    """One network for each fold. Its `matrices` are (folds, outputs, inputs + 1), biases last."""
+
+    inputs: Inputs
+    matrices: list[Array]
+
+    def forward(self, rows: Array) -> tuple[list[Array], list[Array], Array]:
+        """The input and hidden layers, the hidden layers' gates, and logits (folds, l, rows)."""
+        layers, gates = [self.inputs(rows)], []
+        for matrix in self.matrices[:-1]:
+            layer, gate = gelu_layer(matrix, layers[-1])
+            layers.append(layer)
+            gates.append(gate)
+        return layers, gates, self.matrices[-1] @ layers[-1]
+
+    def logits(self, rows: Array) -> Array:
+        """(folds, rows, l), for each fold's own `rows`."""
+        xp = array_namespace(rows)
+        out = xp.empty((*rows.shape, self.matrices[-1].shape[1]), np.float32)
+        scratch = 12 * len(rows) * sum(matrix.shape[2] for matrix in self.matrices)
+        for part in row_chunks(xp, rows.shape[1], scratch, at_least=64):
+            out[:, part] = self.forward(rows[:, part])[2].mT
         return out
 
 
@@ -105,6 +127,29 @@ def _ramps(data: TrainingSet) -> tuple[Array, Array]:
     return (edges[1:] + edges[:-1]) / 2, 1 / widths
 
 
+def _split(flat: Array, shapes: list[tuple[int, int, int]]) -> list[Array]:
+    """Views into `flat`."""
+    ends = itertools.accumulate(map(math.prod, shapes))
+    return [flat[e - math.prod(s) : e].reshape(s) for e, s in zip(ends, shapes, strict=True)]
+
+
+class _HeldOut:
+    """The `rows` that early stopping looks at: some of each fold's test rows, fold after fold."""
+
+    def __init__(self, data: TrainingSet, folds: list[Fold]) -> None:
+        checked = [fold.test[:: -(-len(fold.test) // MAX_CHECK_ROWS)] for fold in folds]
+        lengths = np.array([len(rows) for rows in checked])
+        padded = np.stack([np.resize(rows, lengths.max()) for rows in checked], dtype=np.int64)
+        self._padded = data.index(padded)
+        self._real = data.index(np.flatnonzero(np.arange(lengths.max()) < lengths[:, None]))
+        self.rows = data.index(np.concatenate(checked))
+        self._start = None if data.features.start is None else data.features.start[self.rows]
+
+    def logits(self, stack: _Stack) -> Array:
+        logits = stack.logits(self._padded).reshape(self._padded.size, -1)[self._real]
+        return logits if self._start is None else logits + self._start
+
+
 class _Training:
     """Adam at a constant rate. What is checked and kept is a moving average of the weights,
     which does the work of a decaying rate without fixing the length of the run in advance."""
@@ -114,68 +159,63 @@ class _Training:
         hidden = np.atleast_1d(params["hidden_layer_sizes"]).tolist()
         self.ramps = _ramps(data)
         width = data.features.scaled.shape[1] + self.ramps[0].size
-        self.shapes = list(itertools.pairwise([width, *hidden, data.n_classes]))
+        self.inputs = _inputs(data.features, *self.ramps)
+        if data.xp is np and len(data.features) * width <= MAX_TABULATED_VALUES:
+            self.inputs = _tabulated(self.inputs, len(data.features), width + 1)
+        sizes = itertools.pairwise([width, *hidden, data.n_classes])
+        self.shapes = [(len(folds), outputs, inputs + 1) for inputs, outputs in sizes]
         self.rngs = [data.rng(fold.number) for fold in folds]
         self.flat = data.index(self._initial())
+        self.stack = self._stack(self.flat)
         self.gradient = data.xp.zeros_like(self.flat)
-        self.network, self.partials = self._layers(self.flat), self._layers(self.gradient)
-        self.one_hot = data.xp.eye(data.n_classes, dtype=np.float32)
+        # A GPU gets each matrix's gradient transposed, since CuPy copies a transposed operand.
+        # There, parameter i has its gradient at `order[i]`.
+        transposed = [(n, inputs, outputs) for n, outputs, inputs in self.shapes]
+        if data.xp is np:
+            self.partials, self.order = [m.mT for m in _split(self.gradient, self.shapes)], None
+        else:
+            places = _split(np.arange(len(self.flat)), transposed)
+            self.partials = _split(self.gradient, transposed)
+            self.order = data.index(np.concatenate([place.mT.ravel() for place in places]))
         n_train = max(len(fold.train) for fold in folds)
         self.batch_rows = min(n_train, int(np.clip(n_train // 64, *BATCH_ROWS)))
         self.steps = int(np.clip(n_train // self.batch_rows, *STEPS_PER_CHECK))
 
     def _initial(self) -> np.ndarray:
-        parts: list[np.ndarray] = []
-        for inputs, outputs in self.shapes:
-            last = len(parts) == 2 * len(self.shapes) - 2
-            scale = 0.0 if last else (1 / inputs) ** 0.5
-            parts.append(scale * np.stack([r.standard_normal(inputs * outputs) for r in self.rngs]))
-            parts.append(np.stack([(not last) * r.uniform(-0.5, 0.5, outputs) for r in self.rngs]))
-        if self.data.features.start is None:
-            for bias, fold in zip(parts[-1], self.folds, strict=True):
-                counts = np.bincount(self.data.labels[fold.train], minlength=len(bias)) + 0.5
-                bias += np.log(counts / counts.max())
-        return np.concatenate([part.ravel() for part in parts]).astype(np.float32)
+        flat = np.zeros(sum(map(math.prod, self.shapes)), np.float32)
+        matrices = _split(flat, self.shapes)
+        for position, (fold, rng) in enumerate(zip(self.folds, self.rngs, strict=True)):
+            *hidden, last = (matrix[position].T for matrix in matrices)
+            for matrix in hidden:
+                matrix[:-1] = rng.standard_normal(matrix[:-1].shape) / (len(matrix) - 1) ** 0.5
+                matrix[-1] = rng.uniform(-0.5, 0.5, matrix.shape[1])
+            if self.data.features.start is None:
+                counts = np.bincount(self.data.labels[fold.train], minlength=last.shape[1]) + 0.5
+                last[-1] = np.log(counts / counts.max())
+        return flat
 
-    def _layers(self, flat: Array) -> Network:
-        """Views into `flat`."""
-        network, used = Network(*self.ramps, [], []), 0
-        for inputs, outputs in self.shapes:
-            for arrays, height in ((network.weights, inputs), (network.biases, 1)):
-                size = len(self.folds) * height * outputs
-                arrays.append(flat[used : used + size].reshape(-1, height, outputs))
-                used += size
-        return network
+    def _stack(self, flat: Array) -> _Stack:
+        return _Stack(self.inputs, _split(flat, self.shapes))
 
     def _models(self, flat: Array) -> list[Model]:
-        layers = self._layers(flat)
         networks: list[Model] = [
             Network(
                 *self.ramps,
-                [w[i].copy() for w in layers.weights],
-                [b[i].copy() for b in layers.biases],
+                [matrix[:, :-1].T.copy() for matrix in matrices],
+                [matrix[:, -1:].T.copy() for matrix in matrices],
             )
-            for i in range(len(self.folds))
+            for matrices in zip(*_split(flat, self.shapes), strict=True)
         ]
         return networks if self.data.features.start is None else [FromStart(n) for n in networks]
 
     def _backpropagate(self, rows: Array) -> None:
-        data, xp = self.data, self.data.xp
-        (*inputs, logits), gates = self.network.forward(data.features.scaled[rows])
-        if data.features.start is not None:
-            logits += data.features.start[rows]
-        delta = softmax(logits) - self.one_hot[data.y[rows]]
-        delta *= (data.w[rows] / self.batch_rows)[:, :, None]
-        for layer in reversed(range(len(inputs))):
-            xp.matmul(inputs[layer].transpose(0, 2, 1), delta, out=self.partials.weights[layer])
-            delta.sum(axis=1, keepdims=True, out=self.partials.biases[layer])
-            if layer:
-                delta = delta @ self.network.weights[layer].transpose(0, 2, 1)
-                slope = 1 - gates[layer - 1]
-                slope *= inputs[layer]
-                slope *= GELU_SLOPE
-                slope += gates[layer - 1]
-                delta *= slope
+        data = self.data
+        layers, gates, logits = self.stack.forward(rows)
+        delta = softmax_gradient(logits, rows, data.features.start, data.y, data.w)
+        for at in reversed(range(len(layers))):
+            data.xp.matmul(layers[at], delta, out=self.partials[at])
+            if at:
+                delta = gelu_gradient(delta, self.stack.matrices[at], layers[at], gates[at - 1])
 
     def _draw(self) -> Array:
         """(steps, folds, batch rows): the training rows until the next check."""
@@ -187,31 +227,26 @@ class _Training:
             # Few of many rows rarely repeat, and drawing them freely spares a shuffle of all.
             rows = rng.choice(pool, count, replace=len(pool) > 2 * count)
             draws.append(rows.reshape(self.steps, -1))
-        return self.data.index(np.stack(draws, axis=1))
+        return self.data.index(np.stack(draws, axis=1, dtype=np.int64))
 
     def run(self, budget: Budget) -> list[FoldFit]:
-        data, xp = self.data, self.data.xp
-        rate, optimiser = self.params["learning_rate_init"], Adam(self.flat)
-        checked = [data.index(f.test[:: -(-len(f.test) // MAX_CHECK_ROWS)]) for f in self.folds]
-        held_out = [data.features.take(rows) for rows in checked]
-        every = xp.concatenate(checked)
-        stopping = EarlyStopping(data.y[every], data.w[every])
-        average = self.flat.copy()
+        data, rate = self.data, self.params["learning_rate_init"]
+        optimiser, held_out = Adam(self.flat, self.order), _HeldOut(data, self.folds)
+        stopping = EarlyStopping(data.y[held_out.rows], data.w[held_out.rows])
+        kept = 1 - STEPS_PER_AVERAGE * rate * self.params["alpha"]
         for check in range(self.params["max_iter"]):
-            for step, rows in enumerate(self._draw()):
+            for step, rows in enumerate(self._draw(), 1):
                 self._backpropagate(rows)
-                optimiser.step(self.gradient, rate)
-                if step % 4 == 3:
-                    self.flat *= 1 - 4 * rate * self.params["alpha"]
-                    seen = (check * self.steps + step + 1) / 4
-                    average += (self.flat - average) * min(1.0, 1 / (AVERAGED_PART * seen))
-            models = self._models(average)
-            logits = [m.predict(part) for m, part in zip(models, held_out, strict=True)]
-            if stopping.improved(xp.concatenate(logits)):
-                best = models
+                if step % STEPS_PER_AVERAGE:
+                    optimiser.step(self.gradient, rate)
+                    continue
+                seen = (check * self.steps + step) / STEPS_PER_AVERAGE
+                optimiser.step(self.gradient, rate, kept, min(1.0, 1 / (AVERAGED_PART * seen)))
+            if stopping.improved(held_out.logits(self._stack(optimiser.average))):
+                best = optimiser.average.copy()
             if stopping.done or budget.hurry:
                 break
         return [
             FoldFit(model, model.predict(data.features.take(data.index(fold.test))))
-            for model, fold in zip(best, self.folds, strict=True)
+            for model, fold in zip(self._models(best), self.folds, strict=True)
         ]

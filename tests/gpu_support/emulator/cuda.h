@@ -15,6 +15,9 @@
 #define gridDim emu::grid_size()
 #define UNCHECKED __attribute__((no_sanitize("thread"), noinline))
 
+inline float expf(float x) { return __builtin_expf(x); }
+inline float logf(float x) { return __builtin_logf(x); }
+inline float sqrtf(float x) { return __builtin_sqrtf(x); }
 inline float log2f(float x) { return __builtin_log2f(x); }
 inline double log2(double x) { return __builtin_log2(x); }
 inline double log(double x) { return __builtin_log(x); }
