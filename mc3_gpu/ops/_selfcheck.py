@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
-from mc3_gpu.ops import _network
+from mc3_gpu.ops import _neighbours, _network
 from mc3_gpu.ops._adam import Adam
 from mc3_gpu.ops._contingency import contingency_tables, pair_scores
 from mc3_gpu.ops._fwlc import fwlc_scores, fwlc_solve
 from mc3_gpu.ops._fwlc_problem import Problem
+from mc3_gpu.ops._lbfgs import HISTORY, Descent
+from mc3_gpu.ops._linear_loss import Loss, linear_loss
 from mc3_gpu.ops._meta import compute_meta_features
 
 # Rows, learners, classes and features: several blocks of each kernel, and no multiple of a tile.
@@ -46,10 +49,10 @@ def _cases() -> Iterator[Case]:
             yield "fwlc_expand", _gram, (proba, features, labels[:, 0])
             yield "fwlc_solve", _solution, (proba, features, labels[:, 0])
             yield "fwlc_scores", fwlc_scores, (proba, features, v)
-    yield from _network_cases(rng)
+    yield from _learner_cases(rng)
 
 
-def _network_cases(rng: np.random.Generator) -> Iterator[Case]:
+def _learner_cases(rng: np.random.Generator) -> Iterator[Case]:
     def normal(*shape: int) -> np.ndarray:
         return rng.standard_normal(shape, np.float32)
 
@@ -59,10 +62,36 @@ def _network_cases(rng: np.random.Generator) -> Iterator[Case]:
     backward = normal(2, 35, 3), normal(2, 3, 34), normal(2, 34, 35), normal(2, 33, 35)
     yield "network_gelu_gradient", _network.gelu_gradient, backward
     for start in (None, normal(50, 3)):
-        loss = 4 * normal(2, 3, 35), rows, start, labels, normal(50)
-        yield "network_softmax_gradient", _network.softmax_gradient, loss
+        batch = 4 * normal(2, 3, 35), rows, start, labels, normal(50)
+        yield "network_softmax_gradient", _network.softmax_gradient, batch
     for order in (None, rng.permutation(300)):
         yield "adam", _adam_steps, (normal(300), normal(3, 300), order)
+    for loss, k in itertools.product(Loss, (1, 3)):
+        problems = 2 * normal(3, k, 50), labels % max(k, 2), normal(2, 50), np.array([1, 0, 1])
+        yield "linear_loss", _loss_and_gradient, (loss, *problems)
+    yield "lbfgs", _descent, (normal(2, 270), 0.1 + 3 * normal(2, 270) ** 2)
+    queries, references = normal(35, 35), normal(100, 35)
+    yield "neighbours_search", _joined(_neighbours.nearest), (queries, references, 3)
+    yield "neighbours_measure", _joined(_neighbours.ranked), (queries, references, rows.T)
+    for by_distance in (False, True):
+        ballots = normal(2, 35) ** 2, rows, labels, normal(50) ** 2, 3, 9, by_distance
+        yield "neighbours_vote", _neighbours.vote, ballots
+
+
+def _loss_and_gradient(loss: Loss, scores: Array, *rest: Array) -> Array:
+    return linear_loss(loss, scores, *rest)[:, None, None] / scores.shape[2] + scores
+
+
+def _descent(x: Array, curvatures: Array) -> Array:
+    """Down a bowl steep enough for the first move to fail, until the history has wrapped round."""
+
+    def bowl(x: Array) -> tuple[Array, Array]:
+        return (curvatures * x * x).sum(axis=1, dtype=np.float64) / 2, curvatures * x
+
+    descent = Descent(x, *bowl(x))
+    for _ in range(HISTORY + 1):
+        descent.advance(*bowl(descent.x + descent.move))
+    return descent.x
 
 
 def _adam_steps(parameters: Array, gradients: Array, order: Array | None) -> Array:

@@ -8,7 +8,6 @@ from scipy.stats import gaussian_kde
 from sklearn.datasets import make_circles
 from sklearn.metrics import log_loss
 from sklearn.model_selection import ShuffleSplit, StratifiedKFold, TimeSeriesSplit
-from sklearn.neighbors import NearestNeighbors
 
 from mc3_gpu import MC3RClassifier
 from mc3_gpu._learners import lightgbm_engine
@@ -17,7 +16,6 @@ from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.native.mlp import _Training
-from mc3_gpu._learners.neighbours import nearest
 from mc3_gpu._plain import moved
 from tests.helpers import blobs
 
@@ -99,17 +97,6 @@ def test_kde_bayes_is_a_product_of_kernel_densities():
         resolve_learner("kde_bayes", "auto", "cpu").fit(data, folds, [{}], Budget())[0][0].held_out
     )
     assert np.abs(ours - odds / odds.sum(axis=1, keepdims=True)).mean() < 0.02
-
-
-@pytest.mark.parametrize(("n", "k"), [(1, 1), (7, 7), (501, 1), (3001, 40)])
-def test_nearest_is_exact(n, k):
-    rng = np.random.default_rng(n)
-    references, queries = (rng.normal(size=(m, 5)).astype(np.float32) for m in (n, 200))
-    expected, _ = NearestNeighbors(n_neighbors=k).fit(references).kneighbors(queries)
-    distances, positions = nearest(queries, references, k)
-    np.testing.assert_allclose(distances, expected, atol=1e-4)
-    found = np.linalg.norm(references[positions] - queries[:, None], axis=2)
-    np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["mlp", "kernel", "boosting", "forest"])

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from mc3_gpu._device import Array, array_namespace, row_chunks
+from mc3_gpu._device import Array
 from mc3_gpu._learners.cuml_engine.library import cuml_class, using_cuml
 from mc3_gpu._learners.native import knn
+from mc3_gpu.ops._neighbours import ranked
 
 
 class Knn(knn.Knn):
@@ -20,7 +19,6 @@ class Knn(knn.Knn):
 
 def search(queries: Array, references: Array, k: int) -> tuple[Array, Array]:
     """Euclidean distances and positions of each query's `k` nearest references, nearest first."""
-    xp = array_namespace(queries)
     with using_cuml():
         # "auto" would take a ball cover for two or three columns, which limits k.
         index = cuml_class("neighbors", "NearestNeighbors")(n_neighbors=int(k), algorithm="brute")
@@ -28,9 +26,4 @@ def search(queries: Array, references: Array, k: int) -> tuple[Array, Array]:
         positions = index.kneighbors(queries, return_distance=False)
     # cuML loses small distances to rounding, and distance weights need them. Its own remedy,
     # two_pass_precision, measures against the queries rather than the references.
-    distances = xp.empty(positions.shape, np.float32)
-    for rows in row_chunks(xp, len(queries), 8 * k * queries.shape[1]):
-        gaps = references[positions[rows]] - queries[rows][:, None, :]
-        distances[rows] = xp.sqrt(xp.einsum("qkd,qkd->qk", gaps, gaps))
-    order = xp.arange(len(queries))[:, None], xp.argsort(distances, axis=1)
-    return distances[order], positions[order]
+    return ranked(queries, references, positions)

@@ -6,7 +6,8 @@ from mc3_gpu._device import Array
 from mc3_gpu._learners.base import Fold, FoldFit, Params, TrainingSet, subsample
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.native.shared import NativeLearner
-from mc3_gpu._learners.neighbours import MAX_REFERENCE_ROWS, Neighbours, max_references, nearest
+from mc3_gpu._learners.neighbours import MAX_REFERENCE_ROWS, Neighbours, max_references
+from mc3_gpu.ops._neighbours import nearest
 
 
 class Knn(NativeLearner):
@@ -36,5 +37,5 @@ class Knn(NativeLearner):
             queries = data.features.scaled[data.index(fold.test)]
             found = self.search(queries, models[0].references(), max(model.k for model in models))
             for point, model in zip(fits, models, strict=True):
-                point.append(FoldFit(model, model.vote(*found)))
+                point.append(FoldFit(model, model.vote(found)))
         return fits

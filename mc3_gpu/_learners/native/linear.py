@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable
 
 import numpy as np
 
@@ -11,15 +10,15 @@ from mc3_gpu._device import Array, row_chunks
 from mc3_gpu._learners.base import Fold, FoldFit, Params, TrainingSet, evaluate
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Linear
-from mc3_gpu._learners.native import losses
 from mc3_gpu._learners.native.lbfgs import minimise
 from mc3_gpu._learners.native.shared import NativeLearner, membership
 from mc3_gpu.ops._adam import Adam
-
-Loss = Callable[[Array, Array], tuple[Array, Array]]
+from mc3_gpu.ops._linear_loss import Loss, linear_loss
 
 # Whitening costs the cube of the width. Wider tables are preconditioned by the diagonal alone.
 MAX_WHITENED_COLUMNS = 1500
+# Up to this size, a copy of the table with its column of ones is kept between steps.
+MAX_KEPT_VALUES = 25_000_000
 SGD_BATCH_ROWS = 128
 SGD_STEPS = (200, 1000)
 
@@ -30,8 +29,6 @@ class _Batch:
     A problem's variables are (k, d + 1), the intercepts last.
     """
 
-    penalised_intercept = False
-
     def __init__(self, data: TrainingSet, folds: list[Fold], n_points: int) -> None:
         self.data = data
         self.X = data.features.scaled
@@ -41,43 +38,47 @@ class _Batch:
         self.row_weights /= self.totals.astype(np.float32)[:, None]
         self.fold = data.index(np.tile(np.arange(len(folds)), n_points))
         self.shape = (-1, self.k, self.X.shape[1] + 1)
+        self._design = None
+        if self.X.size <= MAX_KEPT_VALUES:
+            self._design = self.design(slice(None))
 
     def zeros(self) -> Array:
         return self.data.xp.zeros((len(self.fold), self.k * self.shape[2]), np.float32)
 
     def design(self, rows: Array | slice) -> Array:
-        part = self.X[rows]
-        return self.data.xp.concatenate(
-            [part, self.data.xp.ones((len(part), 1), np.float32)], axis=1
+        if self._design is not None:
+            return self._design[rows]
+        xp, part = self.data.xp, self.X[rows]
+        return xp.concatenate([part, xp.ones((len(part), 1), np.float32)], axis=1)
+
+    def loss_over(self, rows: Array | slice, loss: Loss, x: Array) -> tuple[Array, Array]:
+        """These rows' part of the mean losses (b,), and its gradients (b, k, d + 1)."""
+        design = self.design(rows)
+        scores = x.reshape(-1, self.shape[2]) @ design.T
+        by_problem = scores.reshape(len(x), self.k, -1)
+        sums = linear_loss(
+            loss, by_problem, self.data.y[rows], self.row_weights[:, rows], self.fold
         )
+        return sums, (scores @ design).reshape(self.shape)
 
-    def scores(self, x: Array, design: Array) -> Array:
-        return (x.reshape(-1, self.shape[2]) @ design.T).reshape(len(x), self.k, -1)
-
-    def gradient(self, slopes: Array, design: Array) -> Array:
-        return (slopes.reshape(-1, len(design)) @ design).reshape(len(slopes), -1)
-
-    def shrinkage(self, x: Array, penalty: Array) -> Array:
-        pull = x.reshape(self.shape) * penalty[:, None, None]
-        if not self.penalised_intercept:
-            pull[:, :, -1] = 0
-        return pull.reshape(x.shape)
+    def penalties(self, strengths: Array, on_intercept: bool = False) -> Array:
+        """(b, 1, d + 1): each variable's penalty, from each problem's."""
+        penalised = np.arange(self.shape[2]) < self.X.shape[1] + on_intercept
+        return strengths.astype(np.float32)[:, None, None] * self.data.index(penalised)
 
 
 class _Convex(_Batch):
+    """Solved in whitened variables, in which the Hessian is close to the identity."""
+
     def __init__(
-        self,
-        data: TrainingSet,
-        folds: list[Fold],
-        strengths: list[float],
-        loss: Loss,
-        curvature: float,
+        self, data: TrainingSet, folds: list[Fold], strengths: list[float], loss: Loss
     ) -> None:
         super().__init__(data, folds, len(strengths))
         xp = data.xp
         self.loss = loss
         C = data.index(np.repeat(strengths, len(folds)).astype(np.float64))
-        self.penalty = (1 / (C * self.totals[self.fold])).astype(np.float32)
+        # scikit-learn's LinearSVC penalises the intercept too.
+        self.penalty = self.penalties(1 / (C * self.totals[self.fold]), loss == Loss.SQUARED_HINGE)
         stride = max(1, len(self.X) // max(20_000, 10 * self.shape[2]))
         sample = self.design(slice(None, None, stride))
         self.basis = None
@@ -87,33 +88,37 @@ class _Convex(_Batch):
         else:
             spectrum = (sample * sample).mean(axis=0)
         spectrum = xp.maximum(spectrum, 1e-5).astype(np.float32)
-        self.inverse = 1 / (curvature * spectrum + self.penalty[:, None])
+        curvature = 2.0 if loss == Loss.SQUARED_HINGE else 0.5 / data.n_classes
+        self.scale = 1 / xp.sqrt(curvature * spectrum + self.penalty[:, :, :1])
 
-    def evaluate(self, x: Array) -> tuple[Array, Array]:
-        gradient = self.shrinkage(x, self.penalty)
-        loss = (gradient * x).sum(axis=1, dtype=np.float64) / 2
-        scratch = 16 * len(x) * (self.k + 2) + 4 * self.shape[2]
+    def solve(self, budget: Budget) -> Array:
+        scale = self.scale  # of all problems, before any is retired
+        return self._unwhitened(minimise(self, self.zeros(), budget), scale)
+
+    def _unwhitened(self, z: Array, scale: Array) -> Array:
+        x = z.reshape(self.shape) * scale
+        if self.basis is None:
+            return x
+        return (x.reshape(-1, self.shape[2]) @ self.basis.T).reshape(self.shape)
+
+    def evaluate(self, z: Array) -> tuple[Array, Array]:
+        x = self._unwhitened(z, self.scale)
+        gradient = x * self.penalty
+        loss = (gradient * x).sum(axis=(1, 2), dtype=np.float64) / 2
+        # The kernel works in place, where NumPy needs a few arrays the size of the scores.
+        scratch = (16 if self.data.xp is np else 4) * len(x) * (self.k + 2) + 4 * self.shape[2]
         for rows in row_chunks(self.data.xp, len(self.X), scratch, at_least=256):
-            design, weights = self.design(rows), self.row_weights[:, rows][self.fold]
-            target = losses.targets(self.data.y[rows], self.data.n_classes)
-            row_losses, slopes = self.loss(self.scores(x, design), target)
-            loss += (row_losses * weights).sum(axis=1)
-            slopes *= weights[:, None, :]
-            gradient += self.gradient(slopes, design)
-        return loss, gradient
-
-    def precondition(self, vectors: Array) -> Array:
-        lines = vectors.reshape(-1, self.shape[2])
+            sums, slopes = self.loss_over(rows, self.loss, x)
+            loss += sums
+            gradient += slopes
         if self.basis is not None:
-            lines = lines @ self.basis
-        lines = (lines.reshape(self.shape) * self.inverse[:, None, :]).reshape(lines.shape)
-        if self.basis is not None:
-            lines = lines @ self.basis.T
-        return lines.reshape(vectors.shape)
+            gradient = (gradient.reshape(-1, self.shape[2]) @ self.basis).reshape(self.shape)
+        gradient *= self.scale
+        return loss, gradient.reshape(z.shape)
 
     def keep(self, positions: Array) -> None:
         self.fold, self.penalty = self.fold[positions], self.penalty[positions]
-        self.inverse = self.inverse[positions]
+        self.scale = self.scale[positions]
 
 
 class _LinearLearner(NativeLearner):
@@ -141,9 +146,7 @@ class Logistic(_LinearLearner):
     def solve(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> Array:
-        curvature = 0.5 / data.n_classes
-        problems = _Convex(data, folds, _positive(grid, "C"), losses.cross_entropy, curvature)
-        return minimise(problems, problems.zeros(), budget)
+        return _Convex(data, folds, _positive(grid, "C"), Loss.CROSS_ENTROPY).solve(budget)
 
 
 class Svm(_LinearLearner):
@@ -154,9 +157,7 @@ class Svm(_LinearLearner):
     def solve(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> Array:
-        problems = _Convex(data, folds, _positive(grid, "C"), losses.squared_hinge, 2.0)
-        problems.penalised_intercept = True  # as in scikit-learn's LinearSVC
-        return minimise(problems, problems.zeros(), budget)
+        return _Convex(data, folds, _positive(grid, "C"), Loss.SQUARED_HINGE).solve(budget)
 
 
 class Sgd(_LinearLearner):
@@ -169,21 +170,18 @@ class Sgd(_LinearLearner):
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> Array:
         batch = _Batch(data, folds, len(grid))
-        penalty = data.index(np.repeat(_positive(grid, "alpha"), len(folds)).astype(np.float32))
+        penalty = batch.penalties(data.index(np.repeat(_positive(grid, "alpha"), len(folds))))
         n = len(batch.X)
         steps = int(np.clip(5 * n // SGD_BATCH_ROWS, *SGD_STEPS))
         size = min(n, max(SGD_BATCH_ROWS, n // steps))
         draws = data.index(data.rng().integers(n, size=(steps, size), dtype=np.int32))
-        x = batch.zeros()
+        batch.row_weights *= n / size
+        x = batch.zeros().reshape(batch.shape)
         optimiser = Adam(x)
         rate = 0.5 / batch.shape[2] ** 0.5
         for step in range(steps):
-            rows = draws[step]
-            design = batch.design(rows)
-            target = losses.targets(data.y[rows], data.n_classes)
-            slopes = losses.hinge_gradient(batch.scores(x, design), target)
-            slopes *= (batch.row_weights[:, rows][batch.fold] * (n / size))[:, None, :]
-            gradient = batch.gradient(slopes, design) + batch.shrinkage(x, penalty)
+            _, gradient = batch.loss_over(draws[step], Loss.HINGE, x)
+            gradient += x * penalty
             optimiser.step(gradient, rate * (1 - step / steps))
             if budget.hurry:
                 break

@@ -1,0 +1,122 @@
+"""Exact nearest neighbours by Euclidean distance, and their vote."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mc3_gpu._device import Array, array_namespace, kernels, row_chunks
+
+FAR = 1e30
+CLOSEST = 1e-6
+# A part of the references is worth a block of its own if it holds this many for each neighbour.
+REFERENCES_PER_NEIGHBOUR = 16
+
+
+def nearest(queries: Array, references: Array, k: int) -> tuple[Array, Array]:
+    """Distances and positions (queries, k) of each query's nearest references, nearest first."""
+    xp = array_namespace(queries)
+    distances = xp.empty((len(queries), k), np.float32)
+    positions = xp.empty((len(queries), k), np.int32)
+    search = _search_with_arrays if xp is np else _search_with_kernels
+    search(queries, references, distances, positions)
+    return distances, positions
+
+
+def ranked(queries: Array, references: Array, positions: Array) -> tuple[Array, Array]:
+    """Like `nearest`, for neighbours found by a search that loses small distances to rounding."""
+    xp = array_namespace(queries)
+    if xp is np:
+        gaps = references[positions]
+        gaps -= queries[:, None, :]
+        squares = np.einsum("qkd,qkd->qk", gaps, gaps)
+    else:
+        squares = xp.empty(positions.shape, np.float32)
+        arrays = kernels.dense("f4 f4 i4", queries, references, positions)
+        sizes = np.int64(len(queries)), np.int32(queries.shape[1]), np.int32(positions.shape[1])
+        _launch("measure", _blocks(positions.size), *arrays, squares, *sizes)
+    order = xp.arange(len(queries))[:, None], xp.argsort(squares, axis=1)
+    return xp.sqrt(squares[order]), positions[order]
+
+
+def vote(
+    distances: Array,
+    positions: Array,
+    labels: Array,
+    weights: Array,
+    n_classes: int,
+    k: int,
+    by_distance: bool,
+) -> Array:
+    """Each class's share of the weights of the first `k` neighbours that `nearest` found."""
+    xp, n = array_namespace(distances), len(distances)
+    if xp is not np:
+        shares = xp.empty((n, n_classes), np.float32)
+        arrays = kernels.dense("f4 i4 i4 f4", distances, positions, labels, weights)
+        sizes = np.int64(n), *map(np.int32, (positions.shape[1], k, n_classes))
+        _launch("vote", _blocks(n), *arrays, shares, *sizes, np.float32(CLOSEST * by_distance))
+        return shares
+    votes = weights[positions[:, :k]]
+    if by_distance:
+        votes = votes / np.maximum(distances[:, :k], CLOSEST)
+    cells = labels[positions[:, :k]] + n_classes * np.arange(n)[:, None]
+    totals = np.bincount(cells.ravel(), votes.ravel(), n * n_classes).reshape(n, n_classes)
+    return (totals / totals.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def _search_with_arrays(
+    queries: np.ndarray, references: np.ndarray, distances: np.ndarray, positions: np.ndarray
+) -> None:
+    """References are dealt into groups. The k nearest lie in the k groups with the smallest minima,
+    so only those groups are sorted. That is exact, and much cheaper than partitioning every row."""
+    (n, d), k = references.shape, positions.shape[1]
+    size = max(1, int(math.sqrt(n / k) / 1.5))
+    n_groups = -(-n // size)
+    # One product gives |r|^2 - 2 q.r, which orders references as their distances do.
+    table = np.zeros((d + 1, size * n_groups), np.float32)
+    table[:d, :n] = -2 * references.T
+    table[d, :n] = (references * references).sum(axis=1)
+    table[d, n:] = FAR
+    members = n_groups * np.arange(size)[:, None]
+    at_least = max(1, min(64, 8192 // d))
+    for rows in row_chunks(np, len(queries), 5 * n + 8 * k * d, at_least):
+        part = queries[rows]
+        m = len(part)
+        scores = np.concatenate([part, np.ones((m, 1), np.float32)], axis=1) @ table
+        groups = _smallest(scores.reshape(m, size, n_groups).min(axis=1), k)
+        candidates = (groups[:, None, :] + members).reshape(m, -1)
+        line = np.arange(m)[:, None]
+        near = scores.ravel()[candidates + line * table.shape[1]]
+        found = candidates[line, _smallest(near, k)]
+        distances[rows], positions[rows] = ranked(part, references, found)
+
+
+def _smallest(values: np.ndarray, k: int) -> np.ndarray:
+    return np.argpartition(values, k - 1, axis=1)[:, :k]
+
+
+def _search_with_kernels(
+    queries: Array, references: Array, distances: Array, positions: Array
+) -> None:
+    xp = array_namespace(queries)
+    (n, d), k = references.shape, positions.shape[1]
+    (references,) = kernels.dense("f4", references)
+    most_parts = max(1, n // (REFERENCES_PER_NEIGHBOUR * k))
+    for rows in row_chunks(xp, len(queries), 8 * k + 4 * d):
+        m = rows.stop - rows.start
+        parts = min(most_parts, max(1, 2 * kernels.multiprocessors() // _blocks(m)))
+        heaps = xp.empty((parts, k, m), np.float32), xp.empty((parts, k, m), np.int32)
+        (by_column,) = kernels.dense("f4", queries[rows].T)
+        sizes = np.int64(m), *map(np.int32, (n, d, k, parts))
+        _launch("search", parts * _blocks(m), by_column, references, *heaps, *sizes)
+        sizes = np.int64(m), np.int32(k), np.int32(parts)
+        _launch("sort", _blocks(m), *heaps, distances[rows], positions[rows], *sizes)
+
+
+def _blocks(n_threads: int) -> int:
+    return -(-n_threads // kernels.THREADS)
+
+
+def _launch(name: str, blocks: int, *args: Array) -> None:
+    kernels.launch("neighbours", f"neighbours_{name}", blocks, *args)
