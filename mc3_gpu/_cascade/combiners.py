@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mc3_gpu._cascade.model import Key
+from mc3_gpu._crossfit.blending import evidence
 from mc3_gpu._crossfit.calibration import Pool
-from mc3_gpu._crossfit.metrics import FLOOR
 from mc3_gpu._device import Array, array_namespace, row_chunks
 from mc3_gpu._plain import plain
 from mc3_gpu.ops._fwlc import fwlc_scores
@@ -45,12 +45,9 @@ class Weighted:
     shares: list[float]
     temperature: Pool
 
-    def evidence(self, probas: dict[Key, Array]) -> Array:
-        blend = sum(w * probas[key] for key, w in zip(self.inputs, self.shares, strict=True))
-        return array_namespace(blend).log(blend + FLOOR) - self.temperature.bias
-
     def predict(self, probas: dict[Key, Array], table: Array) -> Array:
-        return self.temperature.proba([self.evidence(probas)])
+        parts = [probas[key] for key in self.inputs]
+        return self.temperature.proba([evidence(parts, self.shares, self.temperature.bias)])
 
 
 @plain("fwlc")

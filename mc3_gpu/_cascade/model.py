@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from mc3_gpu._crossfit.calibration import Pool
-from mc3_gpu._device import Array, array_namespace
+from mc3_gpu._crossfit.held_out import reweighted
+from mc3_gpu._device import Array, array_namespace, to_host
 from mc3_gpu._learners.base import LearnerError, Model
-from mc3_gpu._learners.features import PROBABILITY_FLOOR, Features
+from mc3_gpu._learners.features import PROBABILITY_FLOOR, Features, TypedColumns
 from mc3_gpu._plain import plain
 from mc3_gpu._views.scaling import Scaler
+from mc3_gpu._views.table import table_features
+from mc3_gpu._views.typed import TypedReader
 from mc3_gpu.ops._meta import compute_meta_features
 
 Key: TypeAlias = tuple[int, str]
@@ -31,23 +34,19 @@ class Combiner(Protocol):
         """(n, l) probabilities, from the learners' and the scaled table."""
 
 
-def reweighted(proba: Array, class_weights: Array | None) -> Array:
-    """Probabilities as they would be if each class were `class_weights` times as common."""
-    if class_weights is None:
-        return proba
-    out = proba * class_weights + 1e-30 * class_weights
-    return out / out.sum(axis=1, keepdims=True)
-
-
 def log_proba(proba: Array) -> Array:
     return array_namespace(proba).log(proba + PROBABILITY_FLOOR)
 
 
-def features_above(below: Features, probas: list[Array], pool: Pool) -> Features:
+def features_above(below: Features, names: list[str], probas: list[Array], pool: Pool) -> Features:
+    """The table with the meta-features of the members `names`."""
     meta = compute_meta_features(below.xp.stack(probas, axis=1))
-    return replace(
-        below, meta=meta, start=pool.logits([log_proba(p) for p in probas]), level=below.level + 1
-    )
+    columns: tuple[str, ...] = ()
+    if below.typed is not None and below.typed.frame is not None:
+        classes = range(probas[0].shape[1])
+        kinds = [*(f"proba_{k}" for k in classes), *(f"confident_{k}" for k in classes), "entropy"]
+        columns = tuple(f"mc3_{name}_{kind}" for name in names for kind in kinds)
+    return below.above(meta, pool.logits([log_proba(p) for p in probas]), below.level + 1, columns)
 
 
 @plain("member")
@@ -81,44 +80,58 @@ class Cascade:
     class_weights: Array | None
     levels: list[Level]
     combiner: Combiner
+    reader: TypedReader | None = None
 
     @property
     def keys(self) -> list[Key]:
         return [(i, m.name) for i, level in enumerate(self.levels, 1) for m in level.members]
 
-    def run(self, raw: Array) -> tuple[Array, dict[Key, Array]]:
-        """The combined probabilities, and each member's."""
-        features = table_features(raw, self.categories, self.scaler)
-        xp = features.xp
+    @property
+    def feeding(self) -> list[Key]:
+        """The members that feed a level which the combiner draws on, or one below that."""
+        depth = max(number for number, _ in self.combiner.inputs)
+        return [
+            (i, name)
+            for i, level in enumerate(self.levels[: depth - 1], 1)
+            for name in level.selected
+        ]
+
+    @property
+    def used(self) -> list[Key]:
+        """The members that a prediction needs."""
+        needed = {*self.combiner.inputs, *self.feeding}
+        return [key for key in self.keys if key in needed]
+
+    def run(
+        self, raw: Array, typed: TypedColumns | None, keys: list[Key]
+    ) -> tuple[Array, dict[Key, Array]]:
+        """The combined probabilities, and those of `keys`, which are `used` or all."""
+        features = table_features(raw, self.categories, self.scaler, typed)
         probas: dict[Key, Array] = {}
-        for number, level in enumerate(self.levels, 1):
+        for number, level in enumerate(self.levels[: keys[-1][0]], 1):
             for member in level.members:
-                proba = probas[number, member.name] = member.predict(features)
-                if not bool(xp.isfinite(proba).all()):
-                    raise LearnerError(
-                        f"Learner {member.name!r} at level {number} gave NaN or infinity for "
-                        "these rows. Refit without it."
-                    )
-            if level.pool is not None:
+                if (number, member.name) in keys:
+                    probas[number, member.name] = member.predict(features)
+            if level.pool is not None and number < keys[-1][0]:
                 selected = [probas[number, name] for name in level.selected]
-                features = features_above(features, selected, level.pool)
+                _check_finite(
+                    dict(zip([(number, name) for name in level.selected], selected, strict=True))
+                )
+                features = features_above(features, level.selected, selected, level.pool)
+        _check_finite(probas)
         probas = {key: reweighted(p, self.class_weights) for key, p in probas.items()}
         return self.combiner.predict(probas, features.table_scaled), probas
 
 
-def table_features(raw: Array, categories: tuple[int, ...], scaler: Scaler) -> Features:
-    return Features(raw, scaler.transform(raw), categories)
-
-
-def pruned(levels: list[Level], used: list[Key]) -> list[Level]:
-    """Only the members in `used`, and those that feed them."""
-    depth = max(number for number, _ in used)
-    kept = []
-    for number, level in enumerate(levels[:depth], 1):
-        feeding = level.selected if number < depth else []
-        members = [m for m in level.members if m.name in feeding or (number, m.name) in used]
-        kept.append(Level(members, feeding, level.pool if feeding else None))
-    return kept
+def _check_finite(probas: dict[Key, Array]) -> None:
+    xp = array_namespace(next(iter(probas.values())))
+    sums = to_host(xp.stack([proba.sum() for proba in probas.values()]))
+    for (number, name), total in zip(probas, sums, strict=True):
+        if not np.isfinite(total):
+            raise LearnerError(
+                f"Learner {name!r} at level {number} gave NaN or infinity for these rows. "
+                "Refit without it."
+            )
 
 
 def doubt(probas: list[Array]) -> Array:

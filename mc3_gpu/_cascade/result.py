@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._cascade.combining import Combining
-from mc3_gpu._cascade.judge import Judge, held_out_rows, spread_out
-from mc3_gpu._cascade.loop import Run
-from mc3_gpu._cascade.model import Cascade, Key, pruned
-from mc3_gpu._cascade.settings import Settings
+from mc3_gpu._cascade.level import FittedLevel
+from mc3_gpu._cascade.model import Cascade, Key
 from mc3_gpu._crossfit.folds import fold_numbers
+from mc3_gpu._crossfit.held_out import HeldOut
 from mc3_gpu._device import Array
-from mc3_gpu._learners.base import TrainingSet
 from mc3_gpu._plain import plain
 from mc3_gpu._views.scaling import Scaler
 
@@ -34,59 +32,62 @@ class Report:
 
 
 def conclude(
-    run: Run, job: TrainingSet, settings: Settings, scaler: Scaler
+    levels: list[FittedLevel], held: HeldOut, combiner_name: str, scaler: Scaler
 ) -> tuple[Cascade, Report]:
-    n, depth = len(job.labels), len(run.levels)
-    folds = run.folds[0 if settings.protocol == "crossfit" else depth - 1]
-    judge = Judge(job, folds, settings.goal)
+    """`held` has the rows that the combiner is fitted and scored on."""
+    data, xp = held.data, held.data.xp
     reported: dict[Key, Array] = {}
     inputs: dict[Key, Array] = {}
-    for number, result in enumerate(run.levels, 1):
-        rows = held_out_rows(run.folds[number - 1])
-        for name, proba in result.oof.items():
-            key = (number, name)
-            inputs[key] = reported[key] = spread_out(judge.reweighted(proba), rows, n, np.nan)
-            if len(rows) < n:
+    for number, level in enumerate(levels, 1):
+        for member in level.members:
+            key = (number, member.name)
+            proba = reported[key] = level.held.spread_out(held.reweighted(member.oof), np.nan)
+            if len(held.rows) < len(data.labels):
+                proba = proba[data.index(held.rows)]
+            if len(level.held.rows) < len(held.rows):
                 # In time order, each level holds out fewer rows. The rest keep the value below.
-                below = inputs.get((number - 1, name), np.float32(1 / job.n_classes))
-                inputs[key] = job.xp.where(job.xp.isnan(reported[key]), below, reported[key])
-    combined = Combining(judge, folds, inputs).fit(settings.combiner)
-    combiner = combined.combiner
-    class_weights = settings.goal.class_weights
+                proba = xp.where(xp.isnan(proba), inputs[number - 1, member.name], proba)
+            inputs[key] = proba
+    counting = [key for key in inputs if levels[key[0] - 1].helps]
+    combined = Combining(held, inputs, counting).fit(combiner_name)
+    class_weights = held.objective.class_weights
     cascade = Cascade(
         scaler,
-        job.features.table_categories,
-        None if class_weights is None else job.index(class_weights),
-        pruned([result.level for result in run.levels], combiner.inputs),
-        combiner,
+        data.features.table_categories,
+        None if class_weights is None else data.index(class_weights),
+        [level.as_model(top=level is levels[-1]) for level in levels],
+        combined.combiner,
     )
     report = Report(
-        leaderboard=_leaderboard(run, dict(zip(combiner.inputs, combiner.shares, strict=True))),
-        consensus=[result.consensus for result in run.levels],
+        leaderboard=_leaderboard(levels, cascade),
+        consensus=[level.consensus for level in levels],
         combiner=combined.name,
         score=combined.score,
-        folds=fold_numbers(folds, n),
-        oof=spread_out(combined.oof, judge.rows, n, np.nan),
-        learner_oof={key: reported[key] for key in cascade.keys},
+        folds=fold_numbers(held.folds, len(data.labels)),
+        oof=held.spread_out(combined.oof, np.nan),
+        learner_oof=reported,
     )
     return cascade, report
 
 
-def _leaderboard(run: Run, shares: dict[Key, float]) -> list[dict[str, Any]]:
-    return [
-        {
-            "level": number,
-            "learner": standing.learner,
-            "engine": standing.engine,
-            "device": standing.device,
-            "params": standing.params,
-            "selected": standing.learner in result.level.selected,
-            "weight": shares.get((number, standing.learner), 0.0),
-            "auc": standing.auc,
-            "log_loss": standing.log_loss,
-            "accuracy": standing.accuracy,
-            "seconds": standing.seconds,
-        }
-        for number, result in enumerate(run.levels, 1)
-        for standing in result.standings
-    ]
+def _leaderboard(levels: list[FittedLevel], cascade: Cascade) -> list[dict[str, Any]]:
+    shares = dict(zip(cascade.combiner.inputs, cascade.combiner.shares, strict=True))
+    feeding, lines = cascade.feeding, []
+    for number, level in enumerate(levels, 1):
+        for standing in level.standings:
+            key = (number, standing["learner"])
+            roles = ["combined"] * (key in shares)
+            if key[1] in cascade.levels[number - 1].selected:
+                roles.append(f"feeds level {number + 1}" + " (unused)" * (key not in feeding))
+            idle = "screened out" if standing["screened_out"] else "unused"
+            lines.append(
+                {
+                    "level": number,
+                    **{name: standing[name] for name in ("learner", "engine", "device", "params")},
+                    "selected": bool(roles),
+                    "weight": shares.get(key, 0.0),
+                    **{name: standing[name] for name in ("auc", "log_loss", "accuracy", "seconds")},
+                    "role": ", ".join(roles) or idle,
+                }
+            )
+    return lines

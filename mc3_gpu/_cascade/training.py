@@ -1,4 +1,4 @@
-"""A whole fit, from an encoded table to a cascade."""
+"""A whole fit: one pass through the levels or the paper's several, and then the combiner."""
 
 from __future__ import annotations
 
@@ -8,54 +8,103 @@ from dataclasses import replace
 
 import numpy as np
 
-from mc3_gpu._cascade.loop import Loop, Run, first_folds
+from mc3_gpu._cascade.level import FittedLevel
+from mc3_gpu._cascade.levels import fit_levels
 from mc3_gpu._cascade.model import Cascade
+from mc3_gpu._cascade.plan import Plan
+from mc3_gpu._cascade.protocols import protocol_for
 from mc3_gpu._cascade.result import Report, conclude
-from mc3_gpu._cascade.settings import Entry, Settings
+from mc3_gpu._crossfit.folds import Splitting
+from mc3_gpu._crossfit.inputs import Inputs
 from mc3_gpu._device import with_smaller_chunks
-from mc3_gpu._learners.base import Fold, TrainingSet
-from mc3_gpu._learners.budget import Budget
+from mc3_gpu._learners.base import TrainingSet
+from mc3_gpu._learners.candidates import Candidate
 from mc3_gpu._learners.native.prior import Prior
-from mc3_gpu._running.checkpoint import Checkpoint
-from mc3_gpu._running.progress import Progress
-from mc3_gpu._running.threads import Runner, ThreadRunner
+from mc3_gpu._running.fitter import CrossFitter
+from mc3_gpu._running.threads import ThreadRunner
 from mc3_gpu._views.scaling import Scaler
 
 logger = logging.getLogger("mc3_gpu")
 
 
-def train(loop: Loop, scaler: Scaler) -> tuple[Cascade, Report]:
-    job, settings = loop.job, loop.settings
-    folds = first_folds(job, settings)
-    _warn_of_gaps(job, settings, folds)
+def train(
+    data: TrainingSet, scaler: Scaler, plan: Plan, splitting: Splitting, fitter: CrossFitter
+) -> tuple[Cascade, Report]:
+    protocol = protocol_for(plan, splitting, data)
+    first = protocol.first_inputs()
+    _warn_of_gaps(first, plan)
     logger.info("Encoded %d columns.", scaler.width, extra={"stage": "encoding"})
-    run = loop.fit(folds) if scaler.width else Run()
-    if run.cut_short:
-        kept = f"level {len(run.levels)}" if run.levels else "the class prior alone"
-        _warn(f"{run.cut_short}, so the model ends with {kept}.")
-    if not run.levels:
-        entries = [Entry(Prior(), [{}], [{}])]
-        settings = replace(settings, entries=entries, max_levels=1, n_iter=1, combiner="weighted")
-        runner: Runner = ThreadRunner(1)
-        run = Loop(job, settings, runner, Checkpoint(None), Progress(0), Budget()).fit(folds)
-    elif loop.budget.expired and settings.combiner == "auto":
-        settings = replace(settings, combiner="weighted")  # the quickest to fit
-    cascade, report = with_smaller_chunks(lambda: conclude(run, job, settings, scaler))
+    searched = any(len(c.grid) > 1 for candidates in plan.by_level for c in candidates)
+    n_iter = plan.n_iter if searched else 1
+    passes: list[list[FittedLevel]] = []
+    trouble = None
+    # With several passes, a last one gives each learner the parameters of its best.
+    for iteration in range(n_iter + (n_iter > 1) if scaler.width else 0):
+        fitter.iteration = protocol.iteration = iteration
+        inputs = first if iteration in (0, n_iter) else protocol.first_inputs()
+        this_plan = _pinned(plan, passes) if iteration == n_iter else plan
+        passes.append([])
+        try:
+            for level in fit_levels(inputs, this_plan, protocol, fitter):
+                passes[-1].append(level)
+        except KeyboardInterrupt:
+            if not passes[0]:
+                raise
+            trouble = "The fit was interrupted"
+        if fitter.late and not trouble:
+            trouble = f"The time limit was reached before {sorted(set(fitter.late))} finished"
+        if trouble:
+            break
+    levels = passes[0 if trouble else -1] if passes else []
+    if trouble:
+        end = f"level {len(levels)}" if levels else "the class prior alone"
+        _warn(f"{trouble}, so the model ends with {end}.")
+    if not levels:
+        plan = replace(
+            plan, by_level=[[Candidate("prior", Prior(), [{}])]], max_levels=1, combiner="weighted"
+        )
+        levels = list(fit_levels(first, plan, protocol, CrossFitter(ThreadRunner(1))))
+    elif fitter.budget.expired and plan.combiner == "auto":
+        plan = replace(plan, combiner="weighted")  # the quickest to fit
+    judged = levels[-1 if protocol.follows_paper else 0].held
+    cascade, report = with_smaller_chunks(lambda: conclude(levels, judged, plan.combiner, scaler))
     logger.info("Out-of-fold score %.4f.", report.score, extra={"stage": "combiner"})
     return cascade, report
 
 
-def _warn_of_gaps(job: TrainingSet, settings: Settings, folds: list[Fold]) -> None:
-    seen = [np.bincount(job.labels[fold.train], minlength=job.n_classes) for fold in folds]
-    missing = settings.goal.scorer.classes[np.min(seen, axis=0) == 0].tolist()
-    if missing:
+def _pinned(plan: Plan, passes: list[list[FittedLevel]]) -> Plan:
+    """Each candidate with the parameters, level by level, of the pass in which it ended best."""
+    best: dict[str, tuple[float, list[dict]]] = {}
+    for levels in passes:
+        for name in (member.name for member in levels[0].members):
+            own = [(level.held, m) for level in levels for m in level.members if m.name == name]
+            score = own[-1][0].score(own[-1][1].oof)
+            if name not in best or score > best[name][0]:
+                best[name] = score, [member.params for _, member in own]
+
+    def pinned(candidate: Candidate, number: int) -> Candidate:
+        points = best[candidate.name][1][number - 1 : number] if candidate.name in best else []
+        return replace(candidate, grid=points or candidate.grid)
+
+    numbers = range(1, plan.max_levels + 1)
+    return replace(plan, by_level=[[pinned(c, n) for c in plan.candidates(n)] for n in numbers])
+
+
+def _warn_of_gaps(inputs: Inputs, plan: Plan) -> None:
+    data = inputs.data
+    counts = np.bincount(data.labels, minlength=data.n_classes)
+    absent = np.zeros(data.n_classes, bool)
+    for fold in inputs.folds:
+        if counts.min() <= len(data.labels) - len(fold.train):  # else none can be left out whole
+            absent |= np.bincount(data.labels[fold.train], minlength=data.n_classes) == 0
+    if missing := plan.objective.scorer.classes[absent].tolist():
         names = ", ".join(map(repr, missing[:10])) + (", ..." if len(missing) > 10 else "")
         _warn(
             f"Some folds have no training rows of class {names}, so its probabilities will be "
             "poor. Add rows of it, or merge it with another class."
         )
-    unweighted = [e.learner.name for e in settings.entries if not e.learner.takes_weights]
-    if job.weights is not None and unweighted:
+    unweighted = [c.name for c in plan.candidates(1) if not c.learner.takes_weights]
+    if data.weights is not None and unweighted:
         _warn(
             f"These learners take no sample_weight and are fitted without it: {unweighted}. "
             "Their scores and the combiner are still weighted."
@@ -63,4 +112,4 @@ def _warn_of_gaps(job: TrainingSet, settings: Settings, folds: list[Fold]) -> No
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, UserWarning, stacklevel=4)
+    warnings.warn(message, UserWarning, stacklevel=5)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -16,8 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 from mc3_gpu import _store
 from mc3_gpu._cascade.model import Cascade, Key, doubt
 from mc3_gpu._cascade.result import Report
-from mc3_gpu._classifier import fitting, lazy, rows, saved
-from mc3_gpu._classifier.predicting import run_in_chunks
+from mc3_gpu._classifier import fitting, lazy, options, rows, saved
+from mc3_gpu._classifier.predicting import Keep, Predictor
 from mc3_gpu._device import (
     Array,
     namespace,
@@ -29,6 +28,7 @@ from mc3_gpu._tables import TableEncoder, as_table, decode_labels, on_device
 
 class BaseMC3(ClassifierMixin, BaseEstimator):
     _variant: ClassVar[str]
+    cv: Any
     n_jobs: int | None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -36,6 +36,7 @@ class BaseMC3(ClassifierMixin, BaseEstimator):
 
         `y`, `sample_weight` and `groups` have one value a row. No group is split across folds.
         """
+        self.cv = options.reusable(self.cv)
         fitted = fitting.fit(self.get_params(deep=False), X, y, sample_weight, groups)
         return self._adopt(
             fitted.classes, fitted.encoder, fitted.cascade, fitted.report, fitted.device, notes={}
@@ -56,14 +57,14 @@ class BaseMC3(ClassifierMixin, BaseEstimator):
         return self._run(X, lambda combined, _: [combined])[0]
 
     def learner_proba(self, X: Any) -> dict[Key, Array]:
-        """Each kept learner's (n, l) probabilities, by (level, name)."""
-        parts = self._run(X, lambda _, probas: list(probas.values()))
+        """Each learner's (n, l) probabilities, by (level, name)."""
+        parts = self._run(X, lambda _, probas: list(probas.values()), every=True)
         return dict(zip(self._cascade.keys, parts, strict=True))
 
     def disagreement(self, X: Any) -> Array:
         """A doubt score for each row, from 0 (all learners are sure of one class) to below 1.
 
-        It is the chance that two kept learners, picked at random, name different classes when
+        It is the chance that two learners in use, picked at random, name different classes when
         each draws one from its probabilities.
         """
         return self._run(X, lambda _, probas: [doubt(list(probas.values()))])[0]
@@ -113,23 +114,21 @@ class BaseMC3(ClassifierMixin, BaseEstimator):
         self.oof_proba_, self.oof_learner_proba_ = report.oof, report.learner_oof
         return self
 
-    def _run(self, X: Any, keep: Callable[[Array, dict[Key, Array]], list[Array]]) -> list[Array]:
-        """Run the cascade in chunks of rows, and join what `keep` takes from each."""
+    def _run(self, X: Any, keep: Keep, every: bool = False) -> list[Array]:
         check_is_fitted(self)
-        table, xp = as_table(X), namespace(self.device_)
-        raw = self._encoder.transform(table, xp, type(self).__name__)
+        table, fitted = as_table(X), (self._encoder, self._cascade, len(self.classes_))
+        predictor = Predictor(*fitted, self.device_, self.n_jobs, type(self).__name__)
         out = namespace("cuda") if on_device(table) else np
-        return [
-            to_device(part, out)
-            for part in run_in_chunks(self._cascade, raw, len(self.classes_), keep, self.n_jobs)
-        ]
+        return [to_device(part, out) for part in predictor.run(table, keep, every)]
 
     def __getstate__(self) -> dict[str, Any]:
+        self.cv = options.reusable(self.cv)
         state = dict(super().__getstate__())
         state["client"] = None  # a connection cannot be pickled
         return state
 
     def __sklearn_clone__(self) -> Self:
+        self.cv = options.reusable(self.cv)
         params = self.get_params(deep=False)
         client = params.pop("client")  # shared, since a connection cannot be copied
         twin = type(self)(**clone(params, safe=False), client=client)

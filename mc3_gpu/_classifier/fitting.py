@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
+import pickle
 import time
+import warnings
+from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,28 +15,33 @@ import joblib
 import numpy as np
 from sklearn.utils import check_random_state
 
-from mc3_gpu._cascade.judge import Goal
-from mc3_gpu._cascade.loop import Loop
-from mc3_gpu._cascade.model import Cascade, table_features
+from mc3_gpu._cascade.model import Cascade
+from mc3_gpu._cascade.plan import Plan
 from mc3_gpu._cascade.result import Report
 from mc3_gpu._cascade.training import train
-from mc3_gpu._classifier import footprint, lazy, options, rows
+from mc3_gpu._classifier import footprint, options, rows
+from mc3_gpu._classifier.predicting import Predictor
+from mc3_gpu._classifier.training_rows import TrainingRows
+from mc3_gpu._crossfit.copies import originals
+from mc3_gpu._crossfit.folds import Splitting
+from mc3_gpu._crossfit.held_out import Objective
 from mc3_gpu._crossfit.metrics import Scorer
-from mc3_gpu._device import (
-    namespace,
-    resolve_device,
-    to_host,
-    with_smaller_chunks,
-)
-from mc3_gpu._learners.base import TrainingSet
+from mc3_gpu._device import Array, array_namespace, namespace, resolve_device, to_device, to_host
+from mc3_gpu._learners.base import Params, TrainingSet
 from mc3_gpu._learners.budget import Budget
+from mc3_gpu._learners.presets import Shape
 from mc3_gpu._plain import moved
 from mc3_gpu._running.checkpoint import Checkpoint
+from mc3_gpu._running.fitter import CrossFitter
 from mc3_gpu._running.progress import Progress
-from mc3_gpu._running.threads import Runner, ThreadRunner, limited, thread_budget
-from mc3_gpu._tables import TableEncoder, as_table, encode_labels, on_device
+from mc3_gpu._running.schedule import Runner
+from mc3_gpu._running.threads import ThreadRunner, limited, thread_budget
+from mc3_gpu._tables import TableEncoder, on_device
+from mc3_gpu._tables.subsets import take_rows
 from mc3_gpu._version import __version__
-from mc3_gpu._views.scaling import Scaler
+from mc3_gpu._views.derived import OnView
+from mc3_gpu._views.table import Encoded, sources
+from mc3_gpu._views.typed import TypedReader, has_tokens
 
 # These change how a fit runs but not what it finds, so a checkpoint ignores them.
 RUN_TIME_PARAMETERS = ("n_jobs", "client", "verbose", "time_limit", "checkpoint")
@@ -51,54 +59,105 @@ class Fitted:
     device: str
 
 
-def fit(params: dict[str, Any], X: Any, y: Any, sample_weight: Any, groups: Any) -> Fitted:
+def fit(params: Params, X: Any, y: Any, sample_weight: Any, groups: Any) -> Fitted:
     options.check(params)
-    clock = Budget(time.time() + (params["time_limit"] or math.inf))
-    if lazy.is_lazy(X):
-        raise TypeError("fit needs the table in memory. Call .compute() on X and y first.")
-    table = as_table(X)
-    n_rows = table.shape[0]
-    classes, labels = encode_labels(y, n_rows)
-    weights, weight_scale = rows.sample_weights(sample_weight, n_rows)
-    groups = rows.group_codes(groups, n_rows)
-    class_weights = rows.class_weights(params["class_weight"], classes, labels, weights)
-    goal = Goal(Scorer(params["scoring"], classes), class_weights)
-    goal.scorer.check(weighted=weights is not None or class_weights is not None)
-    seed = int(check_random_state(params["random_state"]).randint(2**31 - 1))
-    cells = n_rows * table.shape[1]
+    budget = Budget(time.time() + (params["time_limit"] or math.inf))
+    given = TrainingRows.of(X, y, sample_weight, groups)
+    table, n_classes, objective = given.table, len(given.classes), _objective(params, given)
     wants_gpu = on_device(table) or params["engine"] == "cuml"
+    cells = math.prod(table.shape)
     device = resolve_device(params["device"], cells=cells, input_on_device=wants_gpu)
     xp = namespace(device)
-    settings = options.settings_from(params, goal, device, n_rows)
-    encoder = TableEncoder.fit(table)
-    footprint.check_fits(n_rows, encoder.categories, len(classes), settings, xp)
 
-    raw = encoder.transform(table, xp)
-    checkpoint = Checkpoint(params["checkpoint"])
-    if checkpoint.folder is not None:
-        data = (
-            to_host(raw),
-            encoder.categories,
-            classes,
-            labels,
-            weights,
-            weight_scale,
-            groups,
-        )
-        seed = checkpoint.claim(_fingerprint(params | {"cv": settings.cv}, data), seed)
+    encoder = TableEncoder.fit(table)
+    shape = Shape(table.shape[0], len(encoder.categories), n_classes, has_tokens(encoder))
+    seed = int(check_random_state(params["random_state"]).randint(2**31 - 1))
+    plan = options.plan_from(params, objective, device, shape, seed)
+    footprint.check_fits(shape, encoder.categories, plan, xp)
     with limited(1), _runner(params, device) as runner:
-        scaler = Scaler.fit(raw, encoder.categories)
-        features = with_smaller_chunks(lambda: table_features(raw, encoder.categories, scaler))
-        job = TrainingSet(features, labels, len(classes), weights, weight_scale, groups)
-        job = replace(job, seed=seed)
-        loop = Loop(job, settings, runner, checkpoint, Progress(params["verbose"]), clock)
-        cascade, report = train(loop, scaler)
+        encoded = Encoded.of(table, xp, encoder)
+        reader, typed = TypedReader.fit(table, encoder, plan.forms)
+        features = replace(encoded.features, typed=typed)
+        data = TrainingSet(
+            features, given.labels, n_classes, given.weights, given.weight_scale, given.groups
+        )
+        checkpoint = Checkpoint(params["checkpoint"])
+        if checkpoint.folder is not None:
+            seed = checkpoint.claim(_fingerprint(params, data, given), seed)
+            plan = options.plan_from(params, objective, device, shape, seed)
+        data.seed, splitting = seed, _keeping_copies_together(given.splitting, data, plan)
+        fitter = CrossFitter(runner, budget, checkpoint, Progress(params["verbose"]))
+        cascade, report = train(data, encoded.scaler, plan, splitting, fitter)
+    cascade.reader = reader
+    _note_derived(report, cascade, sources(encoder, reader.named))
+    if splitting.used is not None:
+        predictor = Predictor(encoder, cascade, n_classes, device, params["n_jobs"])
+        report = _with_weightless_rows(report, predictor, splitting)
     if not on_device(table) or xp is np:
         report = moved(report, np)
-    return Fitted(classes, labels, weights, encoder, cascade, report, device)
+    weights, _ = rows.sample_weights(sample_weight, len(splitting.labels))
+    return Fitted(given.classes, splitting.labels, weights, encoder, cascade, report, device)
 
 
-def _runner(params: dict[str, Any], device: str) -> AbstractContextManager[Runner]:
+def _objective(params: Params, given: TrainingRows) -> Objective:
+    classes, weights = given.classes, given.weights
+    class_weights = rows.class_weights(params["class_weight"], classes, given.labels, weights)
+    scorer = Scorer(params["scoring"], classes)
+    scorer.check(weighted=weights is not None or class_weights is not None)
+    return Objective(scorer, class_weights)
+
+
+def _keeping_copies_together(splitting: Splitting, data: TrainingSet, plan: Plan) -> Splitting:
+    """Also makes each row with its copies one of `data`'s groups, for the learners' own splits."""
+    typed = data.features.typed
+    if data.groups is not None or plan.protocol != "crossfit" or typed is None:
+        return splitting
+    data.groups = originals(data.features.table_raw, data.labels, typed.names)
+    if data.groups is None:
+        return splitting
+    copies = int((data.groups != np.arange(len(data.labels))).sum())
+    warnings.warn(
+        f"{copies:,} rows look like copies of others, as after oversampling, so each stays in one "
+        "fold with its original. `class_weight` does the same job without copies.",
+        stacklevel=4,
+    )
+    return replace(splitting, originals=data.groups)
+
+
+def _note_derived(report: Report, cascade: Cascade, names: list[str]) -> None:
+    """Add to the leaderboard what each member's folds derived, the commonest first."""
+    members = {member.name: member for member in cascade.levels[0].members}
+    for line in report.leaderboard:
+        member = members.get(line["learner"]) if line["level"] == 1 else None
+        views = [m.view for m in member.models if isinstance(m, OnView)] if member else []
+        found = Counter(text for view in views for text in view.describe(names))
+        line["derived"] = ", ".join(text for text, _ in found.most_common())
+
+
+def _with_weightless_rows(report: Report, predictor: Predictor, splitting: Splitting) -> Report:
+    """No model saw the rows of weight 0, so their predictions serve as out-of-fold values."""
+    used, n_rows = splitting.used, len(splitting.labels)
+    assert used is not None
+    rest = np.setdiff1d(np.arange(n_rows), used)
+    combined, *members = predictor.run(
+        take_rows(splitting.table, rest), lambda p, probas: [p, *probas.values()], every=True
+    )
+    order = np.argsort(np.r_[used, rest])
+
+    def joined(own: Array, other: Array) -> Array:
+        xp = array_namespace(own)
+        return xp.concatenate([own, to_device(other, xp)])[to_device(order, xp)]
+
+    pairs = zip(report.learner_oof.items(), members, strict=True)
+    return replace(
+        report,
+        folds=joined(report.folds, np.full(len(rest), -1, np.int32)),
+        oof=joined(report.oof, combined),
+        learner_oof={key: joined(own, other) for (key, own), other in pairs},
+    )
+
+
+def _runner(params: Params, device: str) -> AbstractContextManager[Runner]:
     if params["client"] is None:
         return nullcontext(ThreadRunner(thread_budget(params["n_jobs"])))
     from mc3_gpu._running.dask_runner import DaskRunner
@@ -106,8 +165,23 @@ def _runner(params: dict[str, Any], device: str) -> AbstractContextManager[Runne
     return DaskRunner(params["client"], device)
 
 
-def _fingerprint(params: dict[str, Any], data: tuple[Any, ...]) -> dict[str, str]:
+def _fingerprint(params: Params, data: TrainingSet, given: TrainingRows) -> dict[str, str]:
     relevant = {name: value for name, value in params.items() if name not in RUN_TIME_PARAMETERS}
     if not isinstance(relevant["random_state"], int):
         relevant["random_state"] = None  # a generator moves on; the checkpoint has the seed
-    return {"data": joblib.hash(data), "parameters": joblib.hash(relevant), "version": __version__}
+    hashes = {}
+    for name, value in relevant.items():
+        try:
+            hashes[name] = joblib.hash(value)
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            raise TypeError(
+                f"A checkpoint cannot record `{name}`, since it cannot be pickled. Define lambdas "
+                "and local functions at the top of a module, or leave out `checkpoint`."
+            ) from error
+    features, typed = data.features, data.features.typed
+    assert typed is not None
+    table = (to_host(features.table_raw), features.table_categories, typed.names, typed.tokens)
+    per_row = (data.labels, data.weights, data.weight_scale, data.groups, given.splitting.used)
+    frame = None if typed.frame is None else typed.frame.to_csv()
+    content = joblib.hash((table, frame, given.classes, per_row))
+    return {"data": content, "parameters": joblib.hash(hashes), "version": __version__}

@@ -6,35 +6,38 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._cascade.settings import Settings
+from mc3_gpu._cascade.plan import Plan
 from mc3_gpu._device import free_bytes
+from mc3_gpu._learners.presets import Shape
 from mc3_gpu._views.scaling import MAX_INDICATORS
 
 GIB = 2**30
-# Mostly the network's first layer, for each fold, with its gradient and averages.
-MODEL_VALUES_PER_COLUMN = 6000
+# For each column: the network's first layer, for each fold, with its gradient and averages...
+NETWORK_VALUES = 6000
+# ...and for each class and grid point too: a linear model's weights and the optimiser's history.
+LINEAR_VALUES = 150
 
 
-def estimate_bytes(
-    n_rows: int, categories: tuple[int, ...], n_classes: int, settings: Settings
-) -> int:
+def estimate_bytes(shape: Shape, categories: tuple[int, ...], plan: Plan) -> int:
     """Scratch space is left out, since chunks shrink to fit what remains."""
-    raw = len(categories)
+    raw, n_classes = len(categories), shape.n_classes
     scaled = sum(min(count, MAX_INDICATORS) or 1 for count in categories)
-    learners = len(settings.entries)
+    first, upper = plan.candidates(1), len(plan.candidates(2))
     per_row = raw + scaled + 16  # and labels, weights, folds
     # Out-of-fold probabilities of every level, and one more level's worth while it is tuned.
-    per_row += (settings.max_levels + 1) * learners * n_classes
-    if settings.max_levels > 1:
-        # The meta-features, both views that hold them, and one fold's copy.
-        per_row += 4 * learners * (2 * n_classes + 1) + raw + 2 * scaled
-    return 4 * (n_rows * per_row + scaled * MODEL_VALUES_PER_COLUMN)
+    per_row += (2 * len(first) + (plan.max_levels - 1) * upper) * n_classes
+    # One level's own copy of both views with the meta-features, or a fold's with derived columns.
+    if plan.max_levels > 1 or "derived" in plan.forms:
+        per_row += raw + 2 * scaled
+    if plan.max_levels > 1:
+        per_row += 4 * upper * (2 * n_classes + 1)
+    points = max(len(c.grid) if c.learner.engine == "native" else 1 for c in first)
+    linear = LINEAR_VALUES * points * (n_classes if n_classes > 2 else 1)
+    return 4 * (shape.n_rows * per_row + scaled * max(NETWORK_VALUES, linear))
 
 
-def check_fits(
-    n_rows: int, categories: tuple[int, ...], n_classes: int, settings: Settings, xp: Any
-) -> None:
-    needed, free = estimate_bytes(n_rows, categories, n_classes, settings), free_bytes(xp)
+def check_fits(shape: Shape, categories: tuple[int, ...], plan: Plan, xp: Any) -> None:
+    needed, free = estimate_bytes(shape, categories, plan), free_bytes(xp)
     if needed > free:
         place, other = ("host", "") if xp is np else ("GPU", ' or device="cpu"')
         raise MemoryError(

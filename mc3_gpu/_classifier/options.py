@@ -1,4 +1,4 @@
-"""Checks a classifier's parameters, and resolves its learners and grids."""
+"""Checks a classifier's parameters, and makes a plan of them."""
 
 from __future__ import annotations
 
@@ -9,19 +9,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral, Real
 from typing import Any
 
-from sklearn.model_selection import ParameterGrid
-
-from mc3_gpu._cascade.judge import Goal
-from mc3_gpu._cascade.settings import Entry, Settings
+from mc3_gpu._cascade.plan import Plan
+from mc3_gpu._classifier.candidates import candidates_from
+from mc3_gpu._crossfit.held_out import Objective
 from mc3_gpu._device.probe import DEVICES
-from mc3_gpu._learners.base import Learner, Params
-from mc3_gpu._learners.catalogue import ENGINES, PRESETS, resolve_learner
-from mc3_gpu._learners.parameters import built_in_grid
-from mc3_gpu._learners.sklearn_engine import UserLearner
+from mc3_gpu._learners.base import Params
+from mc3_gpu._learners.catalogue import ENGINES
+from mc3_gpu._learners.presets import Shape
 
 logger = logging.getLogger("mc3_gpu")
 
-MAX_LEARNERS = 64
 CHOICES = {
     "protocol": ("crossfit", "halves"),
     "selection": ("useful", "all", "greedy"),
@@ -78,70 +75,22 @@ def check(params: Params) -> None:
         )
 
 
-def settings_from(params: Params, goal: Goal, device: str, n_rows: int) -> Settings:
+def plan_from(params: Params, objective: Objective, device: str, shape: Shape, seed: int) -> Plan:
     """MC3-S has no `consensus`, `tol` or `max_levels` among its parameters."""
-    cv = params["cv"]
     if params["engine"] == "cuml" and device == "cpu":
         logger.warning('engine="cuml" needs a GPU, so the CPU engines run. See `mc3 doctor`.')
-    shared = ("tuning_cv", "n_iter", "protocol", "selection", "diversity", "alpha", "combiner")
-    return Settings(
-        entries=list(_entries(params, device, n_rows)),
-        goal=goal,
-        cv=cv if _splitter(cv) else list(cv),
+    shared = ("cv", "tuning_cv", "n_iter", "protocol", "selection", "diversity", "alpha")
+    return Plan(
+        by_level=candidates_from(params, device, shape, seed),
+        objective=objective,
         consensus=params.get("consensus", "nmi"),
         tol=params.get("tol"),
         max_levels=params.get("max_levels", 2),
+        combiner=params["combiner"],
         **{name: params[name] for name in shared},
     )
 
 
-def _named(learners: Any) -> dict[str, Any]:
-    """Each learner's name, with the user's classifier or None."""
-    if isinstance(learners, str) and learners in PRESETS:
-        learners = PRESETS[learners]
-    if not isinstance(learners, list | tuple) or not 1 <= len(learners) <= MAX_LEARNERS:
-        raise ValueError(
-            f"learners={learners!r} is not valid. Use one of {tuple(PRESETS)}, or a list of 1 to "
-            f"{MAX_LEARNERS} names and (name, classifier) pairs."
-        )
-    named: dict[str, Any] = {}
-    for item in learners:
-        pair = (item, None) if isinstance(item, str) else item
-        if not (isinstance(pair, list | tuple) and len(pair) == 2 and isinstance(pair[0], str)):
-            raise ValueError(f"{item!r} in `learners` needs a name. Pass (name, classifier).")
-        if pair[0] in named:
-            raise ValueError(f"`learners` has {pair[0]!r} twice. Give each a name of its own.")
-        named[pair[0]] = pair[1]
-    return named
-
-
-def _entries(params: Params, device: str, n_rows: int) -> Iterator[Entry]:
-    named, tune, engine = _named(params["learners"]), params["tune"], params["engine"]
-    # The paper searches the whole grid at every level.
-    levels = (1, 1) if params["protocol"] == "halves" else (1, 2)
-    given = tune if isinstance(tune, Mapping) else {}
-    if strangers := [name for name in given if name not in named]:
-        raise ValueError(f"`tune` names {strangers}, but the learners are {list(named)}.")
-    for name, estimator in named.items():
-        first = upper = _points(name, given.get(name, {}))
-        keys = {key for point in first for key in point}
-        learner: Learner
-        if estimator is None:
-            learner = resolve_learner(name, engine, device, keys)
-            if tune is True:
-                first, upper = (_points(name, built_in_grid(name, k, n_rows)) for k in levels)
-        else:
-            learner = UserLearner(name, estimator)
-            if not learner.accepts(keys):
-                raise ValueError(
-                    f"`tune` sets {sorted(keys)} for {name!r}, which does not take them all. "
-                    "Use names from its get_params()."
-                )
-        yield Entry(learner, first, upper)
-
-
-def _points(name: str, grid: Any) -> list[Params]:
-    try:
-        return list(ParameterGrid(grid)) or [{}]
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"The grid for {name!r} in `tune` is not valid: {error}") from error
+def reusable(cv: Any) -> Any:
+    """`cv`, or a list of its splits if going through them would use them up."""
+    return list(cv) if isinstance(cv, Iterator) else cv

@@ -4,40 +4,53 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from mc3_gpu._cascade.model import Cascade, Key
-from mc3_gpu._device import (
-    Array,
-    array_namespace,
-    row_chunks,
-    with_smaller_chunks,
-)
+from mc3_gpu._device import Array, namespace, row_chunks, with_smaller_chunks
 from mc3_gpu._running.threads import limited, thread_budget
+from mc3_gpu._tables import TableEncoder
+
+Keep: TypeAlias = Callable[[Array, dict[Key, Array]], list[Array]]
+"""Picks what is wanted from a chunk's combined probabilities and its members'."""
 
 
-def run_in_chunks(
-    cascade: Cascade,
-    raw: Array,
-    n_classes: int,
-    keep: Callable[[Array, dict[Key, Array]], list[Array]],
-    n_jobs: int | None,
-) -> list[Array]:
-    """What `keep` takes from each chunk's probabilities, joined."""
-    xp = array_namespace(raw)
-    row_bytes = 16 * cascade.scaler.width + 64 * len(cascade.keys) * n_classes
+@dataclass(frozen=True)
+class Predictor:
+    encoder: TableEncoder
+    cascade: Cascade
+    n_classes: int
+    device: str
+    n_jobs: int | None
+    owner: str = "the model"
+    """Its name in messages."""
 
-    def run(part: slice) -> list[Array]:
-        with limited(1):
-            return keep(*cascade.run(raw[part]))
+    def run(self, table: Any, keep: Keep, every: bool = False) -> list[Array]:
+        """What `keep` takes from each chunk, joined. With `every`, unused members run too."""
+        raw = self.encoder.transform(table, namespace(self.device), self.owner)
+        return self.run_encoded(table, raw, keep, every)
 
-    def run_all() -> list[list[Array]]:
-        parts = list(row_chunks(xp, len(raw), row_bytes, at_least=2048))
-        threads = min(len(parts), thread_budget(n_jobs)) if xp is np else 1
-        if threads == 1:
-            return [run(part) for part in parts]
-        with ThreadPoolExecutor(threads) as pool:
-            return list(pool.map(run, parts))
+    def run_encoded(self, table: Any, raw: Array, keep: Keep, every: bool = False) -> list[Array]:
+        """The same, where the caller has the encoder's output `raw` already."""
+        cascade, xp = self.cascade, namespace(self.device)
+        keys = cascade.keys if every else cascade.used
+        row_bytes = 16 * cascade.scaler.width + 64 * len(keys) * self.n_classes
+        typed = None if cascade.reader is None else cascade.reader.reading(table, self.encoder)
 
-    return [xp.concatenate(pieces) for pieces in zip(*with_smaller_chunks(run_all), strict=True)]
+        def run(part: slice) -> list[Array]:
+            with limited(1):
+                return keep(*cascade.run(raw[part], typed and typed(part), keys))
+
+        def run_all() -> list[list[Array]]:
+            parts = list(row_chunks(xp, len(raw), row_bytes, at_least=2048))
+            threads = min(len(parts), thread_budget(self.n_jobs)) if xp is np else 1
+            if threads == 1:
+                return [run(part) for part in parts]
+            with ThreadPoolExecutor(threads) as pool:
+                return list(pool.map(run, parts))
+
+        pieces = zip(*with_smaller_chunks(run_all), strict=True)
+        return [xp.concatenate(piece) for piece in pieces]

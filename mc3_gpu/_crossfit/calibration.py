@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 
+from mc3_gpu._crossfit.held_out import HeldOut, log_prior
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
 from mc3_gpu._learners.models import softmax
 from mc3_gpu._plain import plain
@@ -82,3 +83,24 @@ def fit_pool(
     x = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
     bias = base + to_device((stretch * x[count:]).astype(np.float32), xp)
     return Pool((x[:count] / scale).tolist(), bias)
+
+
+def pooled(held: HeldOut, scores: list[Array], fit_bias: bool) -> Pool:
+    """The pool of out-of-fold `scores`, for the classes as they are, without class weights."""
+    data = held.data
+    places = thinned(np.arange(len(held.rows)), len(scores) * data.n_classes)
+    rows, index = data.index(held.rows[places]), data.index(places)
+    base = np.zeros(data.n_classes, np.float32)
+    if fit_bias:
+        base = log_prior(data.labels, data.weights, data.n_classes)
+    sample = [part[index] for part in scores]
+    return fit_pool(sample, data.y[rows], data.w[rows], data.index(base), fit_bias=fit_bias)
+
+
+def calibrated(held: HeldOut, outputs: list[Array], margins: bool) -> tuple[Array, Pool | None]:
+    """The folds' outputs as out-of-fold probabilities, and the map that margins took to them."""
+    values = held.gather(outputs)
+    if not margins:
+        return values, None
+    calibration = pooled(held, [values], fit_bias=True)
+    return calibration.proba([values]), calibration

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, TimeSeriesSplit
 
-from mc3_gpu._learners.base import Fold, TrainingSet
+from mc3_gpu._learners.adapter import rows_of
+from mc3_gpu._learners.base import Fold
 
 # StratifiedGroupKFold loops over groups in Python. With this many, chance balances them as well.
 MAX_BALANCED_GROUPS = 500
@@ -18,40 +20,100 @@ MAX_BALANCED_GROUPS = 500
 Splits = Iterable[tuple[Any, Any]]
 
 
-def make_folds(cv: Any, job: TrainingSet, seed: int, rows: np.ndarray | None = None) -> list[Fold]:
-    """Folds of `rows` (by default, all) from a count, a splitter or a list of splits."""
-    rows = np.arange(len(job.labels)) if rows is None else rows
-    labels, groups = job.labels[rows], None if job.groups is None else job.groups[rows]
-    splits: Splits
-    if isinstance(cv, Integral):
-        splits = _dealt(int(cv), labels, groups, seed)
-    elif hasattr(cv, "split"):
-        splitter = copy.deepcopy(cv)
-        if getattr(splitter, "random_state", 0) is None and getattr(splitter, "shuffle", True):
-            splitter.random_state = seed
-        splits = splitter.split(np.empty((len(rows), 1), np.int8), labels, groups)
-    else:
-        splits = cv
-    folds = []
-    for number, sides in enumerate(splits):
-        try:
-            train, test = (_sorted_once(rows[side]) for side in sides)
-        except (IndexError, TypeError, ValueError) as error:
-            raise ValueError(
-                f"Split {number} of `cv` is not a pair of row positions below {len(rows)}: {error}"
-            ) from error
-        _check_apart(number, train, test, job.groups)
-        if job.weights is not None:
-            train = train[job.weights[train] > 0]
-        folds.append(Fold(number, train, test))
-    return _non_empty(folds)
+@dataclass(frozen=True, eq=False)
+class Splitting:
+    """The user's rows, as a splitter expects to see them.
+
+    Folds number only the rows in `used`, which leaves out those of weight 0.
+    """
+
+    table: Any
+    labels: np.ndarray
+    groups: np.ndarray | None = None
+    used: np.ndarray | None = None
+    originals: np.ndarray | None = None
+    """For each used row, the one that it is a copy of. It goes where that one goes."""
+
+    def folds(self, cv: Any, seed: int, rows: np.ndarray | None = None) -> list[Fold]:
+        """Folds of `rows` (by default, all) from a count, a splitter or a list of splits."""
+        n = len(self.labels if self.used is None else self.used)
+        if isinstance(cv, Integral):
+            splits = self._dealt(
+                int(cv), seed, np.arange(n, dtype=np.int32) if rows is None else rows
+            )
+        else:
+            splits = self._asked(cv, seed, rows)
+        folds = [Fold(number, *sides) for number, sides in enumerate(splits)]
+        if self.originals is not None:
+            folds = [
+                Fold(f.number, self._with_copies(f.train), self._with_copies(f.test)) for f in folds
+            ]
+        return _non_empty(folds)
+
+    def inner_folds(self, cv: Any, seed: int, outer: Fold, ordered: bool) -> list[Fold]:
+        """Folds within `outer`'s training rows, which keep to time order if `outer` does."""
+        if isinstance(cv, Integral) and ordered and len(outer.train) > 2:
+            cv = TimeSeriesSplit(min(int(cv), len(outer.train) - 1))
+        return self.folds(cv, seed, outer.train)
+
+    def _given(self, rows: np.ndarray) -> np.ndarray:
+        return rows if self.used is None else self.used[rows]
+
+    def _with_copies(self, rows: np.ndarray) -> np.ndarray:
+        assert self.originals is not None
+        return np.flatnonzero(_mask(rows, len(self.originals))[self.originals]).astype(np.int32)
+
+    def _dealt(self, count: int, seed: int, rows: np.ndarray) -> Splits:
+        if self.originals is not None:
+            rows = rows[self.originals[rows] == rows]
+        given = self._given(rows)
+        groups = None if self.groups is None else self.groups[given]
+        numbers = stratified(count, self.labels[given], groups, seed)
+        return [(rows[numbers != k], rows[numbers == k]) for k in range(numbers.max() + 1)]
+
+    def _asked(self, cv: Any, seed: int, rows: np.ndarray | None) -> Splits:
+        given = np.arange(len(self.labels)) if rows is None else self._given(rows)
+        if hasattr(cv, "split"):
+            splitter = copy.deepcopy(cv)
+            if getattr(splitter, "random_state", 0) is None and getattr(splitter, "shuffle", True):
+                splitter.random_state = seed
+            table = self.table if rows is None else rows_of(self.table, given)
+            groups = None if self.groups is None else self.groups[given]
+            cv = splitter.split(table, self.labels[given], groups)
+        for number, sides in enumerate(cv):
+            try:
+                train, test = (_mask(given[side], len(self.labels)) for side in sides)
+            except (IndexError, TypeError, ValueError) as error:
+                raise ValueError(
+                    f"Split {number} of `cv` is not a pair of row positions below "
+                    f"{len(given)}: {error}"
+                ) from error
+            _check_apart(number, train, test, self.groups)
+            if self.used is not None:
+                train, test = train[self.used], test[self.used]
+            yield np.flatnonzero(train).astype(np.int32), np.flatnonzero(test).astype(np.int32)
 
 
-def inner_folds(cv: Any, job: TrainingSet, outer: Fold) -> list[Fold]:
-    """Folds within `outer`'s training rows, which keep to time order if `outer` does."""
-    if isinstance(cv, Integral) and job.ordered and len(outer.train) > 2:
-        cv = TimeSeriesSplit(min(int(cv), len(outer.train) - 1))
-    return make_folds(cv, job, job.fold_seed(outer), outer.train)
+def stratified(count: int, labels: np.ndarray, groups: np.ndarray | None, seed: int) -> np.ndarray:
+    """Each row's fold number. Classes may have any size; few rows or groups get fewer folds."""
+    rng, numbers = (
+        np.random.default_rng(seed),
+        np.empty(len(labels), np.int16 if count < 2**15 else np.int32),
+    )
+    if groups is None:
+        order = rng.permutation(len(labels))
+        order = order[np.argsort(labels.astype(np.int16)[order], kind="stable")]
+        numbers[order] = np.arange(len(labels)) % count
+        return numbers
+    names, groups = np.unique(groups, return_inverse=True)
+    groups, sizes = rng.permutation(len(names))[groups], np.bincount(labels)
+    if not count < len(names) <= MAX_BALANCED_GROUPS or sizes.max() < count:
+        return groups % count
+    # Classes too rare to stratify join the largest, so that the splitter does not warn.
+    strata = np.where(sizes[labels] < count, sizes.argmax(), labels)
+    for number, (_, test) in enumerate(StratifiedGroupKFold(count).split(strata, strata, groups)):
+        numbers[test] = number
+    return numbers
 
 
 def in_time_order(folds: list[Fold]) -> bool:
@@ -62,8 +124,7 @@ def within(folds: list[Fold], rows: np.ndarray, n_rows: int) -> list[Fold]:
     """The folds cut down to `rows`."""
     if len(rows) == n_rows:
         return folds
-    usable = np.zeros(n_rows, bool)
-    usable[rows] = True
+    usable = _mask(rows, n_rows)
     cut = [Fold(f.number, f.train[usable[f.train]], f.test[usable[f.test]]) for f in folds]
     return _non_empty(cut)
 
@@ -76,8 +137,10 @@ def fold_numbers(folds: list[Fold], n_rows: int) -> np.ndarray:
     return numbers
 
 
-def _sorted_once(rows: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(np.bincount(rows)).astype(np.int32)
+def _mask(rows: np.ndarray, n_rows: int) -> np.ndarray:
+    mask = np.zeros(n_rows, bool)
+    mask[rows] = True
+    return mask
 
 
 def _non_empty(folds: list[Fold]) -> list[Fold]:
@@ -85,32 +148,10 @@ def _non_empty(folds: list[Fold]) -> list[Fold]:
 
 
 def _check_apart(number: int, train: np.ndarray, test: np.ndarray, groups: Any) -> None:
-    if np.isin(test, train).any():
+    if (train & test).any():
         raise ValueError(f"Split {number} of `cv` trains on rows that it holds out. Separate them.")
     if groups is not None and np.isin(groups[test], groups[train]).any():
         raise ValueError(
             f"Split {number} of `cv` has a group on both sides. Pass a number of folds or a group "
             "splitter such as GroupKFold, or leave out `groups`."
         )
-
-
-def _dealt(count: int, labels: np.ndarray, groups: np.ndarray | None, seed: int) -> Splits:
-    """Stratified folds, fewer than `count` where there are too few rows or groups."""
-    rng = np.random.default_rng(seed)
-    if groups is None:
-        order = rng.permutation(len(labels))
-        order = order[np.argsort(labels[order], kind="stable")]
-        assigned = np.empty(len(labels), np.int64)
-        assigned[order] = np.arange(len(labels)) % count
-    else:
-        names, groups = np.unique(groups, return_inverse=True)
-        groups = rng.permutation(len(names))[groups]
-        if count < len(names) <= MAX_BALANCED_GROUPS and np.bincount(labels).max() >= count:
-            # Classes too rare to stratify join the largest, so that the splitter does not warn.
-            sizes = np.bincount(labels)
-            strata = np.where(sizes[labels] < count, sizes.argmax(), labels)
-            return StratifiedGroupKFold(count).split(strata, strata, groups)
-        assigned = groups % count
-    return [
-        (np.flatnonzero(assigned != k), np.flatnonzero(assigned == k)) for k in np.unique(assigned)
-    ]

@@ -1,130 +1,110 @@
-"""A task: one learner, tuned and fitted on some of a level's folds."""
+"""A task: one candidate, tuned and fitted on some of a level's folds."""
 
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
-from mc3_gpu._cascade.judge import Goal, Judge
-from mc3_gpu._crossfit.folds import inner_folds
-from mc3_gpu._device import with_smaller_chunks
+from mc3_gpu._crossfit.calibration import Pool, calibrated
+from mc3_gpu._crossfit.held_out import HeldOut
+from mc3_gpu._crossfit.inputs import Inputs
+from mc3_gpu._device import Array, to_host
 from mc3_gpu._learners.adapter import failure
-from mc3_gpu._learners.base import (
-    Fold,
-    FoldFit,
-    Learner,
-    LearnerError,
-    Params,
-    TrainingSet,
-    bounded,
-)
+from mc3_gpu._learners.base import Fold, FoldFit, LearnerError, Params, TrainingSet, bounded
 from mc3_gpu._learners.budget import Budget, OutOfTime
+from mc3_gpu._learners.candidates import Candidate
+from mc3_gpu._views.derived import OnView
 
 # Above this many rows, the grid is searched on a sample and only its best point is fitted on all.
 MAX_TUNING_ROWS = 30_000
 
 
-@dataclass(frozen=True)
-class Stage:
-    """What the tasks of one level share."""
-
-    job: TrainingSet
-    folds: list[Fold]
-    goal: Goal
-    tuning_cv: Any
-    budget: Budget
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Task:
-    learner: Learner
-    grid: list[Params]
+    candidate: Candidate
     fold_numbers: list[int]
 
     @property
     def cost(self) -> float:
-        return self.learner.cost * len(self.fold_numbers)
+        return self.candidate.learner.cost * len(self.fold_numbers)
 
 
 @dataclass
 class Outcome:
-    """`fits` and `params` are indexed [candidate][fold]."""
+    """`fits` and `params` are indexed [grid point][fold]."""
 
+    fold_numbers: list[int]
     fits: list[list[FoldFit]]
     params: list[list[Params]]
-    seconds: float = 0.0
+    seconds: float
+    hurried: bool
 
 
-def run_task(stage: Stage, task: Task, time_share: float, threads: int) -> Outcome | None:
+def run_task(inputs: Inputs, task: Task, budget: Budget) -> Outcome | None:
     """None if time ran out."""
-    job = stage.job
-    stage = replace(stage, budget=replace(stage.budget.share(time_share), threads=threads))
-    folds = [fold for fold in stage.folds if fold.number in task.fold_numbers]
-    started = time.perf_counter()
+    candidate, grid, started = task.candidate, task.candidate.grid, time.perf_counter()
+    folds = [fold for fold in inputs.folds if fold.number in task.fold_numbers]
     try:
-        stage.budget.check()
-        outcome = with_smaller_chunks(lambda: _tune_and_fit(stage, task, job, folds))
+        budget.check()
+        data, folds, views = inputs.of(candidate, folds)
+        if len(grid) > 1 and inputs.tuning_folds is not None:
+            fits: list[list[FoldFit]] = [[]]
+            params: list[list[Params]] = [[]]
+            for fold in folds:
+                point = _search(candidate, inputs, data, inputs.tuning_folds[fold.number], budget)
+                fits[0] += _fit(candidate, data, [fold], [point], budget)[0]
+                params[0].append(point)
+        else:
+            large = len(inputs.data.labels) > MAX_TUNING_ROWS
+            if len(grid) > 1 and large and candidate.learner.tunes_on_sample:
+                grid = [_search(candidate, inputs, data, folds, budget)]
+            fits = _fit(candidate, data, folds, grid, budget)
+            params = [[point] * len(folds) for point in grid]
     except OutOfTime:
         return None
-    except (LearnerError, MemoryError):
+    except MemoryError:
         raise
     except Exception as error:
-        raise failure(task.learner.name, job, folds, error) from error
-    outcome.seconds = time.perf_counter() - started
-    return outcome
+        cause = error.__cause__ if isinstance(error, LearnerError) and error.__cause__ else error
+        raise failure(candidate.name, inputs.data, folds, cause) from cause
+    for line in fits if views else []:
+        for fit, view in zip(line, views, strict=True):
+            fit.model = OnView(view, fit.model)
+    numbers = [fold.number for fold in folds]
+    return Outcome(numbers, fits, params, time.perf_counter() - started, budget.hurry)
 
 
-def _tune_and_fit(stage: Stage, task: Task, job: TrainingSet, folds: list[Fold]) -> Outcome:
-    learner, grid = task.learner, task.grid
-    if len(grid) > 1 and stage.tuning_cv is not None:
-        chosen = [
-            _search(learner, grid, job, inner_folds(stage.tuning_cv, job, fold), stage)
-            for fold in folds
-        ]
-        fits = [
-            _fit(learner, stage.budget, job, [f], [p])[0][0]
-            for f, p in zip(folds, chosen, strict=True)
-        ]
-        return Outcome([fits], [chosen])
-    alone = len(folds) == len(stage.folds)
-    if len(grid) > 1 and len(job.labels) > MAX_TUNING_ROWS and learner.tunes_on_sample:
-        grid = [_search(learner, grid, job, folds, stage)]
-    candidates = _fit(learner, stage.budget, job, folds, grid)
-    if len(grid) > 1 and alone:  # choosing here frees the other models, and runs in parallel
-        best = _best(learner, candidates, job, folds, stage)
-        candidates, grid = [candidates[best]], [grid[best]]
-    return Outcome(candidates, [[params] * len(folds) for params in grid])
+def best_point(
+    held: HeldOut, fits: list[list[FoldFit]], margins: bool
+) -> tuple[int, Array, Pool | None]:
+    """The first of the best grid points, with its out-of-fold probabilities and calibration."""
+    best, best_score = None, -float("inf")
+    for position, line in enumerate(fits):
+        proba, calibration = calibrated(held, [fit.held_out for fit in line], margins)
+        score = held.score(proba) if len(fits) > 1 else 0.0
+        if best is None or score > best_score:
+            best, best_score = (position, proba, calibration), max(best_score, score)
+    assert best is not None
+    return best
 
 
 def _search(
-    learner: Learner, grid: list[Params], job: TrainingSet, folds: list[Fold], stage: Stage
+    candidate: Candidate, inputs: Inputs, data: TrainingSet, folds: list[Fold], budget: Budget
 ) -> Params:
     """The best grid point, judged on a bounded sample of the folds' rows."""
     if not folds:
-        return grid[0]
-    job, folds = bounded(job, folds, MAX_TUNING_ROWS)
-    return grid[_best(learner, _fit(learner, stage.budget, job, folds, grid), job, folds, stage)]
-
-
-def _best(
-    learner: Learner,
-    candidates: list[list[FoldFit]],
-    job: TrainingSet,
-    folds: list[Fold],
-    stage: Stage,
-) -> int:
-    outputs = [[fit.held_out for fit in fits] for fits in candidates]
-    return Judge(job, folds, stage.goal).best(outputs, learner.margins)
+        return candidate.grid[0]
+    data, folds = bounded(data, folds, MAX_TUNING_ROWS)
+    fits = _fit(candidate, data, folds, candidate.grid, budget)
+    held = HeldOut(data, folds, inputs.objective)
+    return candidate.grid[best_point(held, fits, candidate.learner.margins)[0]]
 
 
 def _fit(
-    learner: Learner, budget: Budget, job: TrainingSet, folds: list[Fold], grid: list[Params]
+    candidate: Candidate, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
 ) -> list[list[FoldFit]]:
-    candidates = learner.fit(job, folds, grid, budget)
-    xp = job.xp
-    for position, fold in enumerate(folds):
-        finite = xp.stack([xp.isfinite(fits[position].held_out).all() for fits in candidates])
-        if not bool(finite.all()):
-            raise failure(learner.name, job, [fold], "its output holds NaN or infinity")
-    return candidates
+    fits, xp = candidate.learner.fit(data, folds, grid, budget), data.xp
+    finite = xp.stack([xp.isfinite(fit.held_out).all() for line in fits for fit in line])
+    if not to_host(finite).all():
+        raise ValueError("its output holds NaN or infinity")
+    return fits

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,16 @@ from mc3_gpu._learners.base import (
 )
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Constant, SomeClasses, library_output
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What one estimator is fitted on. `rows` are its positions in the training set."""
+
+    X: Any
+    y: Array
+    weights: Array | None
+    rows: np.ndarray
 
 
 class LibraryLearner(Learner):
@@ -40,19 +51,11 @@ class LibraryLearner(Learner):
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         """What to keep of an estimator fitted on `rows`, with arrays where the features are."""
 
-    def train(
-        self,
-        estimator: Any,
-        X: Array,
-        y: Array,
-        weights: Array | None,
-        data: TrainingSet,
-        budget: Budget,
-    ) -> None:
-        if weights is None:
-            estimator.fit(X, y)
+    def train(self, estimator: Any, sample: Sample, data: TrainingSet, budget: Budget) -> None:
+        if sample.weights is None:
+            estimator.fit(sample.X, sample.y)
         else:
-            estimator.fit(X, y, sample_weight=weights)
+            estimator.fit(sample.X, sample.y, sample_weight=sample.weights)
 
     def output(self, estimator: Any, X: Array) -> Array:
         return library_output(estimator, X, self.margins)
@@ -89,8 +92,10 @@ class LibraryLearner(Learner):
         if data.weights is not None and self.takes_weights:
             weights = to_device(data.weights[rows], xp)
         estimator = self.build(params, data, seed, len(rows))
-        self.train(estimator, X[to_device(rows, xp)], y, weights, data, budget)
-        held_out = to_device(self.output(estimator, X[to_device(fold.test, xp)]), data.xp)
+        self.train(
+            estimator, Sample(rows_of(X, to_device(rows, xp)), y, weights, rows), data, budget
+        )
+        held_out = to_device(self.output(estimator, rows_of(X, to_device(fold.test, xp))), data.xp)
         if held_out.shape != (len(fold.test), len(present)):
             raise ValueError(f"its output has shape {held_out.shape}, not a column for each class")
         model = self.export(estimator, data, rows, y)
@@ -98,6 +103,10 @@ class LibraryLearner(Learner):
             return FoldFit(model, held_out)
         partial = SomeClasses(model, present.tolist(), data.n_classes, self.margins)
         return FoldFit(partial, partial.widen(held_out))
+
+
+def rows_of(X: Any, rows: Array) -> Any:
+    return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
 
 
 def failure(name: str, data: TrainingSet, folds: list[Fold], cause: object) -> LearnerError:

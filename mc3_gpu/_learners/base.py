@@ -74,6 +74,12 @@ class TrainingSet:
     def fold_seed(self, fold: Fold) -> int:
         return int(self.rng(fold.number).integers(2**31 - 1))
 
+    def seeing(self, features: Features) -> TrainingSet:
+        """The same rows under other features, without moving their labels again."""
+        other = replace(self, features=features)
+        other.y, other.w = self.y, self.w
+        return other
+
     def take(self, rows: np.ndarray) -> TrainingSet:
         return replace(
             self,
@@ -105,8 +111,10 @@ class Learner(ABC):
     margins = False
     """Whether the output is scores to calibrate, rather than probabilities."""
     view = "scaled"
-    """The attribute of `Features` that it learns from."""
+    """The form of `Features` that it learns from, by attribute name."""
     takes_weights = True
+    stops_early = False
+    """Whether it watches its held-out rows, so that small folds had better train together."""
     tunes_on_sample = True
     """Whether, on a large table, the grid is searched on a sample of the rows."""
     cost = 1.0

@@ -36,6 +36,7 @@ Boost = Callable[[Params, EarlyStopping, Budget], list[FoldFit]]
 class BoostedTrees(Learner):
     name = "boosting"
     margins = True
+    stops_early = True
     view = "raw"
     cost = 10.0
     tunes_on_sample = False  # the best tree size grows with the rows

@@ -37,6 +37,10 @@ class Budget:
         """Whether an iterative learner should stop and return what it has."""
         return self.expired or time.time() >= self.soft_deadline
 
+    @property
+    def left(self) -> float:
+        return self.deadline - time.time()
+
     def check(self) -> None:
         if self.expired:
             raise OutOfTime

@@ -10,10 +10,6 @@ from mc3_gpu._learners.parameters import DEFAULTS
 
 ENGINES = ("auto", "cuml", "native", "sklearn")
 NAMES = tuple(DEFAULTS)
-PRESETS = {
-    "default": ("logistic", "lda", "knn", "kernel", "mlp", "boosting"),
-    "paper": ("tree", "kde_bayes", "knn", "logistic", "svm", "lda", "sgd"),
-}
 
 
 def resolve_learner(

@@ -2,24 +2,59 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 
 from mc3_gpu._device import Array, array_namespace, to_host
 
 # Stands for a gap where a tree cannot take NaN: below every value, so one split isolates it.
 GAP = -1e30
 PROBABILITY_FLOOR = 1e-4
+ARRAYS = ("table_raw", "table_scaled", "meta", "start")
+# One penalty serves all of a sparse model's inputs, and a column of unit scale outweighs a token.
+DENSE_BESIDE_TOKENS = 0.25
+
+
+@dataclass(eq=False)
+class TypedColumns:
+    """What a matrix of floats cannot hold of the table. It lives on the host.
+
+    A part is None if the table has nothing of the kind, or no learner asks for it.
+    """
+
+    stays_on_host = True
+
+    names: np.ndarray | None = None
+    """(n, c) codes of the columns with many categories, one code for every value in training."""
+    tokens: Any = None
+    """A CSR matrix: TF-IDF of the text columns, and an indicator for each code in `names`."""
+    frame: Any = None
+    """The table as the user gave it, as a pandas DataFrame."""
+    meta_names: tuple[str, ...] = ()
+    """What to call the meta-features when they join `frame`."""
+    fitted_views: dict[Any, Any] = field(default_factory=dict, init=False)
+    """Views already fitted on some of these rows, for other candidates to reuse."""
+
+    def take(self, rows: np.ndarray | slice) -> TypedColumns:
+        return TypedColumns(
+            None if self.names is None else self.names[rows],
+            None if self.tokens is None else self.tokens[rows],
+            None if self.frame is None else self.frame.iloc[rows],
+            self.meta_names,
+        )
 
 
 @dataclass(eq=False)
 class Features:
-    """The table and the level below's meta-features, in float32. Views are built on first use.
+    """The table and the level below's meta-features, in float32. Each form is built on first use.
 
-    Saved models depend on these views, so changing one needs a new file format version.
+    Saved models depend on these forms, so changing one needs a new file format version.
     """
 
     table_raw: Array
@@ -30,6 +65,7 @@ class Features:
     start: Array | None = None
     """(n, l) logits pooled from the same learners, which iterative learners go on from."""
     level: int = 1
+    typed: TypedColumns | None = None
 
     def __len__(self) -> int:
         return len(self.table_raw)
@@ -63,6 +99,25 @@ class Features:
             block[...] = xp.log(block + PROBABILITY_FLOOR) / 3 + 1
         return out
 
+    @cached_property
+    def sparse(self) -> Any:
+        """`scaled` beside the tokens, as a CSR matrix on the host: for a linear model."""
+        assert self.typed is not None
+        dense = sparse.csr_matrix(self.on_host.scaled * np.float32(DENSE_BESIDE_TOKENS))
+        tokens = [] if self.typed.tokens is None else [self.typed.tokens]
+        return sparse.hstack([dense, *tokens], format="csr")
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The user's own frame, and the meta-features under their names."""
+        assert self.typed is not None
+        frame = self.typed.frame.reset_index(drop=True)
+        if self.meta is None:
+            return frame
+        return pd.concat(
+            [frame, pd.DataFrame(to_host(self.meta), columns=self.typed.meta_names)], axis=1
+        )
+
     @property
     def on_host(self) -> Features:
         return self if self.xp is np else self._host_copy
@@ -71,10 +126,27 @@ class Features:
     def _host_copy(self) -> Features:
         return self._map(to_host)
 
+    def above(self, meta: Array, start: Array, level: int, names: tuple[str, ...]) -> Features:
+        """The same table at another level."""
+        typed = copy.copy(self.typed)  # which goes on sharing its fitted views
+        if typed is not None:
+            typed.meta_names = names
+        return replace(self, meta=meta, start=start, level=level, typed=typed)
+
     def take(self, rows: Array | slice) -> Features:
-        return self._map(lambda array: array[rows])
+        taken = self._map(lambda array: array[rows])
+        if self.typed is not None:
+            taken.typed = self.typed.take(rows if isinstance(rows, slice) else to_host(rows))
+        return taken
+
+    @staticmethod
+    def stacked(blocks: list[Features]) -> Features:
+        """The blocks' rows, one below the other."""
+        first = blocks[0]
+        names = [name for name in ARRAYS if getattr(first, name) is not None]
+        joined = {name: first.xp.concatenate([getattr(b, name) for b in blocks]) for name in names}
+        return replace(first, **joined, typed=None)
 
     def _map(self, function: Any) -> Features:
-        names = ("table_raw", "table_scaled", "meta", "start")
-        arrays = {name: getattr(self, name) for name in names}
+        arrays = {name: getattr(self, name) for name in ARRAYS}
         return replace(self, **{k: function(v) for k, v in arrays.items() if v is not None})

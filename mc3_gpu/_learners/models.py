@@ -53,6 +53,20 @@ class Linear:
         return softmax(scores) if self.probabilities else scores
 
 
+@plain("sparse_linear")
+@dataclass(eq=False)
+class SparseLinear:
+    """Margins from the sparse view. `coef` is (d, l), or (d, 1) for two classes."""
+
+    stays_on_host = True
+
+    coef: np.ndarray
+    intercept: np.ndarray
+
+    def predict(self, features: Features) -> Array:
+        return to_device(both_classes(features.sparse @ self.coef + self.intercept), features.xp)
+
+
 @plain("gaussian")
 @dataclass(eq=False)
 class Gaussian:
@@ -116,9 +130,10 @@ class UserEstimator:
 
     estimator: Any
     margins: bool
+    view: str = "scaled"
 
     def predict(self, features: Features) -> Array:
-        output = library_output(self.estimator, features.on_host.scaled, self.margins)
+        output = library_output(self.estimator, getattr(features.on_host, self.view), self.margins)
         return to_device(output, features.xp)
 
 

@@ -9,6 +9,7 @@ MAX_TREE_ROWS = 100_000
 
 DEFAULTS: dict[str, dict[str, Any]] = {
     "logistic": {"C": 1.0},
+    "sparse": {"C": 3.0},
     "svm": {"C": 1.0},
     "sgd": {"alpha": 1e-4},
     "knn": {"n_neighbors": 15, "weights": "uniform"},
@@ -30,6 +31,9 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "min_samples_leaf": 10,
         "l2_regularization": 0.3,
         "max_features": 0.5,
+        "subsample": 1.0,
+        "reg_alpha": 0.0,
+        "extra_trees": False,
     },
     "mlp": {
         "hidden_layer_sizes": (128, 128),
@@ -42,6 +46,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 
 GRIDS: dict[str, Any] = {
     "logistic": {"C": [0.01, 0.1, 1.0, 10.0]},
+    "sparse": {"C": [0.5, 3.0]},
     "svm": {"C": [0.001, 0.01, 0.1, 1.0]},
     "sgd": {"alpha": [1e-4, 1e-3, 1e-2]},
     "knn": {"n_neighbors": [5, 15, 30, 60]},
@@ -58,10 +63,9 @@ GRIDS: dict[str, Any] = {
 }
 
 # Above level 1 the meta-features carry most of the signal, so small, smooth models do best.
-# They are also the safe ones. A flexible model can tell which fold's model made a row's
-# meta-features, and so learn about the held-out labels; a search would favour just that.
 UPPER_GRIDS: dict[str, Any] = {
     "logistic": {"C": [0.02]},
+    "sparse": {"C": [0.3]},
     "svm": {"C": [0.003]},
     "sgd": {"alpha": [0.01]},
     "lda": {"shrinkage": [0.5]},
@@ -85,8 +89,7 @@ MAX_BOOSTING_SEARCH_ROWS = 100_000
 UNSEARCHED_BOOSTING = {"max_leaf_nodes": [63], "learning_rate": [0.1], "max_features": [0.3]}
 
 
-def built_in_grid(name: str, level: int, n_rows: int) -> Any:
-    grid = GRIDS.get(name, {})
+def built_in_grid(name: str, n_rows: int) -> Any:
     if name == "boosting" and n_rows > MAX_BOOSTING_SEARCH_ROWS:
-        grid = UNSEARCHED_BOOSTING
-    return grid if level == 1 else UPPER_GRIDS.get(name, grid)
+        return UNSEARCHED_BOOSTING
+    return GRIDS.get(name, {})

@@ -1,28 +1,25 @@
-"""The built-in learners on scikit-learn, and a user's own classifiers."""
+"""The built-in learners on scikit-learn."""
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import Pipeline
 from sklearn.svm import LinearSVC
-from sklearn.utils.validation import has_fit_parameter
 
 from mc3_gpu._device import Array, to_device
-from mc3_gpu._learners.adapter import LibraryLearner
+from mc3_gpu._learners.adapter import LibraryLearner, Sample
 from mc3_gpu._learners.base import Model, Params, TrainingSet
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.features import Features
-from mc3_gpu._learners.models import Gaussian, Linear, UserEstimator, library_output
+from mc3_gpu._learners.models import Gaussian, Linear, SparseLinear, library_output
 from mc3_gpu._learners.neighbours import Neighbours, max_references
 from mc3_gpu._learners.parameters import DEFAULTS, MAX_TREE_ROWS
 from mc3_gpu._learners.trees import LiveTrees
@@ -42,7 +39,9 @@ class ScikitLearner(LibraryLearner):
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
         estimator = self.estimator_class(**(self.fixed | params))
-        return _seeded(estimator, seed)
+        if estimator.get_params().get("random_state", 0) is None:
+            estimator.set_params(random_state=seed)
+        return estimator
 
 
 class LinearLearner(ScikitLearner):
@@ -56,6 +55,21 @@ class Logistic(LinearLearner):
     name = "logistic"
     estimator_class = LogisticRegression
     fixed: ClassVar[Params] = {"max_iter": 1000}
+
+
+class SparseLogistic(ScikitLearner):
+    """Logistic regression that also sees every word and every category."""
+
+    name = "sparse"
+    view = "sparse"
+    estimator_class = LogisticRegression
+    margins = True
+    cost = 4.0
+    fixed: ClassVar[Params] = {"solver": "newton-cg", "tol": 1e-3}
+
+    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+        coef = np.ascontiguousarray(estimator.coef_.T, np.float32)
+        return SparseLinear(coef, estimator.intercept_.astype(np.float32))
 
 
 class Svm(LinearLearner):
@@ -91,16 +105,8 @@ class NaiveBayes(ScikitLearner):
     name = "naive_bayes"
     estimator_class = GaussianNB
 
-    def train(
-        self,
-        estimator: Any,
-        X: Array,
-        y: Array,
-        weights: Array | None,
-        data: TrainingSet,
-        budget: Budget,
-    ) -> None:
-        super().train(estimator, X.astype(np.float64), y, weights, data, budget)
+    def train(self, estimator: Any, sample: Sample, data: TrainingSet, budget: Budget) -> None:
+        super().train(estimator, replace(sample, X=sample.X.astype(np.float64)), data, budget)
         estimator.var_ = np.maximum(estimator.var_, 1e-12)  # zero if every column is constant
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
@@ -156,16 +162,8 @@ class Forest(TreeLearner):
     def max_rows(self, data: TrainingSet) -> int:
         return MAX_TREE_ROWS
 
-    def train(
-        self,
-        estimator: Any,
-        X: Array,
-        y: Array,
-        weights: Array | None,
-        data: TrainingSet,
-        budget: Budget,
-    ) -> None:
-        super().train(estimator.set_params(n_jobs=budget.threads), X, y, weights, data, budget)
+    def train(self, estimator: Any, sample: Sample, data: TrainingSet, budget: Budget) -> None:
+        super().train(estimator.set_params(n_jobs=budget.threads), sample, data, budget)
         estimator.set_params(n_jobs=1)  # threads would add the trees up in varying order
 
 
@@ -187,79 +185,28 @@ class HistogramBoosting(TreeLearner):
     estimator_class = HistGradientBoostingClassifier
     margins = True
     cost = 10.0
+    lacking = ("subsample", "reg_alpha", "extra_trees")
 
     def __init__(self) -> None:
         self.defaults = DEFAULTS["boosting"] | {"max_iter": 100, "early_stopping": False}
 
-
-class UserLearner(LibraryLearner):
-    engine = "user"
-    on_host = True
-    cost = 5.0
-
-    def __init__(self, name: str, estimator: Any) -> None:
-        if isinstance(estimator, type) or not hasattr(estimator, "fit"):
-            raise TypeError(
-                f"Learner {name!r} is {estimator!r}. Pass a classifier instance, with `fit`."
-            )
-        self.margins = not hasattr(estimator, "predict_proba")
-        if self.margins and not hasattr(estimator, "decision_function"):
-            raise TypeError(
-                f"Learner {name!r} has neither predict_proba nor decision_function, and MC3 needs "
-                "more than labels. Use a classifier that has one of them."
-            )
-        self.name = name
-        self.estimator = estimator
-        self.defaults = {}
-        self._weight_keyword = _weight_keyword(estimator)
-        self.takes_weights = self._weight_keyword is not None
-
     def accepts(self, names: Collection[str]) -> bool:
-        return set(names) <= set(_params(self.estimator))
+        return super().accepts(set(names) - set(self.lacking))
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
-        if not _params(self.estimator):
-            return copy.deepcopy(self.estimator)
-        return _seeded(clone(self.estimator).set_params(**clone(params, safe=False)), seed)
-
-    def train(
-        self,
-        estimator: Any,
-        X: Array,
-        y: Array,
-        weights: Array | None,
-        data: TrainingSet,
-        budget: Budget,
-    ) -> None:
-        for key, value in _params(estimator).items():
-            if key.rpartition("__")[2] == "n_jobs" and value not in (None, 1):
-                estimator.set_params(**{key: budget.threads})
-        if weights is None or self._weight_keyword is None:
-            estimator.fit(X, y)
-        else:
-            estimator.fit(X, y, **{self._weight_keyword: weights * data.weight_scale})
-
-    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
-        return UserEstimator(estimator, self.margins)
+        known = {name: value for name, value in params.items() if name not in self.lacking}
+        return super().build(known, data, seed, n_rows)
 
 
-def _params(estimator: Any) -> Params:
-    return estimator.get_params() if hasattr(estimator, "get_params") else {}
-
-
-def _seeded(estimator: Any, seed: int) -> Any:
-    for key, value in _params(estimator).items():
-        if key.rpartition("__")[2] == "random_state" and value is None:
-            estimator.set_params(**{key: seed})
-    return estimator
-
-
-def _weight_keyword(estimator: Any) -> str | None:
-    if isinstance(estimator, Pipeline):
-        name, last = estimator.steps[-1]
-        inner = _weight_keyword(last)
-        return inner and f"{name}__{inner}"
-    return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
-
-
-LEARNERS = (Logistic, Svm, Sgd, Lda, NaiveBayes, Knn, Forest, Tree, HistogramBoosting)
+LEARNERS = (
+    Logistic,
+    SparseLogistic,
+    Svm,
+    Sgd,
+    Lda,
+    NaiveBayes,
+    Knn,
+    Forest,
+    Tree,
+    HistogramBoosting,
+)

@@ -1,26 +1,29 @@
-"""A folder of finished levels, from which a killed fit resumes.
+"""A folder of finished candidates, from which a killed fit resumes.
 
-Levels are pickled, so that any learner resumes exactly. Unlike a model file, a checkpoint is
+They are pickled, so that any learner resumes exactly. Unlike a model file, a checkpoint is
 therefore good only for the version that wrote it, and only from a source that you trust.
 """
 
 from __future__ import annotations
 
+import hashlib
 import json
 import logging
 import pickle
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mc3_gpu._atomic import replacing
-from mc3_gpu._cascade.level import LevelResult
+from mc3_gpu._crossfit.members import CrossFitted
 from mc3_gpu._plain import moved
 
 logger = logging.getLogger("mc3_gpu")
 
 INDEX = "checkpoint.json"
+SEAL_BYTES = 32
 
 
 class Checkpoint:
@@ -28,47 +31,61 @@ class Checkpoint:
 
     def __init__(self, folder: Any) -> None:
         self.folder = None if folder is None else Path(folder)
+        self._owner = b""
 
     def claim(self, fingerprint: dict[str, str], seed: int) -> int:
         """Bind the folder to this fit, and return the seed that the fit began with."""
-        if self.folder is None:
-            return seed
+        assert self.folder is not None
         index = self.folder / INDEX
-        if not index.exists():
-            if any(self.folder.glob("pass-*-level-*.pkl")):
-                raise ValueError(self._refusal("fit"))
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with replacing(index) as file:
-                file.write(json.dumps({"fingerprint": fingerprint, "seed": seed}).encode())
-            return seed
+        if not index.exists() and any(self.folder.glob("pass-*.pkl")):
+            raise ValueError(self._refusal("fit"))
+        self.folder.mkdir(parents=True, exist_ok=True)
         try:
-            found = json.loads(index.read_bytes())
-            differing = [k for k, value in fingerprint.items() if found["fingerprint"][k] != value]
-        except (ValueError, KeyError, TypeError) as error:
-            raise ValueError(self._refusal("program, or is damaged")) from error
-        if differing:
-            raise ValueError(self._refusal(f"fit (other {' and '.join(differing)})"))
-        return int(found["seed"])
+            with index.open("x") as file:  # of two fits that start together, one gets here
+                json.dump({"fingerprint": fingerprint, "seed": seed}, file)
+        except FileExistsError:
+            try:
+                found = json.loads(index.read_bytes())
+                differing = [k for k, v in fingerprint.items() if found["fingerprint"][k] != v]
+                seed = int(found["seed"])
+            except (ValueError, KeyError, TypeError) as error:
+                raise ValueError(self._refusal("program, or is damaged")) from error
+            if differing:
+                raise ValueError(self._refusal(f"fit (other {' and '.join(differing)})")) from None
+        self._owner = json.dumps([fingerprint, seed]).encode()
+        return seed
 
-    def load(self, iteration: int, level: int, xp: Any) -> LevelResult | None:
-        path = self._path(iteration, level)
+    def load(self, step: str, name: str, xp: Any) -> CrossFitted | None:
+        path = self._path(step, name)
         if path is None or not path.exists():
             return None
-        try:
-            result = pickle.loads(path.read_bytes())
-        except (pickle.UnpicklingError, EOFError) as error:
-            raise ValueError(f"{path} is damaged. Delete it to refit that level.") from error
-        logger.info("Level %d: taken from the checkpoint.", level)
-        return moved(result, xp)
+        content = path.read_bytes()
+        if content[:SEAL_BYTES] != self._seal(path, content[SEAL_BYTES:]):
+            logger.warning("%s is damaged or from another fit, so %r is fitted again.", path, name)
+            return None
+        logger.info("%s: %r is taken from the checkpoint.", step, name)
+        return moved(pickle.loads(content[SEAL_BYTES:]), xp)
 
-    def save(self, iteration: int, level: int, result: LevelResult) -> None:
-        path = self._path(iteration, level)
+    def save(self, step: str, member: CrossFitted) -> None:
+        path = self._path(step, member.name)
         if path is not None:
+            content = pickle.dumps(moved(member, np), pickle.HIGHEST_PROTOCOL)
             with replacing(path) as file:
-                pickle.dump(moved(result, np), file, pickle.HIGHEST_PROTOCOL)
+                file.write(self._seal(path, content))
+                file.write(content)
 
-    def _path(self, iteration: int, level: int) -> Path | None:
-        return self.folder and self.folder / f"pass-{iteration}-level-{level}.pkl"
+    def _seal(self, path: Path, content: bytes) -> bytes:
+        """A digest of the content, of its place in the fit, and of the fit itself."""
+        digest = hashlib.sha256(self._owner + path.name.encode())
+        digest.update(content)
+        return digest.digest()
+
+    def _path(self, step: str, name: str) -> Path | None:
+        readable = re.sub(r"[^a-z0-9]+", "-", f"{step} {name[:40]}".lower())
+        return (
+            self.folder
+            and self.folder / f"{readable}-{hashlib.sha256(name.encode()).hexdigest()[:8]}.pkl"
+        )
 
     def _refusal(self, origin: str) -> str:
         return (

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import time
 import uuid
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from distributed import WorkerPlugin, as_completed, get_worker
 
-from mc3_gpu._crossfit.tasks import Outcome, Stage, Task, run_task
-from mc3_gpu._device import namespace
-from mc3_gpu._learners.base import Fold, TrainingSet
+from mc3_gpu._crossfit.inputs import Inputs
+from mc3_gpu._crossfit.tasks import Outcome, Task, run_task
+from mc3_gpu._device import namespace, with_smaller_chunks
+from mc3_gpu._learners.base import Fold
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._plain import moved
-from mc3_gpu._running.threads import limited, starting_order, time_shares
+from mc3_gpu._running.schedule import Finished, starting_order, time_shares
+from mc3_gpu._running.threads import limited
 
 
 class _Parcel(WorkerPlugin):
@@ -34,34 +36,21 @@ class _Parcel(WorkerPlugin):
 
 
 @dataclass
-class _Table:
-    """What every level shares: the job at level 1."""
-
+class _OnHost:
     stays_on_host = True
 
-    job: TrainingSet
-    folds: list[Fold]
+    value: Any
 
 
 @dataclass
 class _Level:
-    """What changes with the level. `stage` is put together on the worker, once."""
+    """What changes from one run to the next. `inputs` is put together on the worker, once."""
 
     meta: Any
     start: Any
-    number: int
-    details: _Details
-    stage: Stage | None = field(default=None, init=False)
-
-
-@dataclass
-class _Details:
-    stays_on_host = True
-
-    job: dict[str, Any]
-    folds: list[Fold] | None
-    goal: Any
-    tuning_cv: Any
+    nested: Any
+    details: _OnHost
+    inputs: Inputs | None = field(default=None, init=False)
 
 
 class DaskRunner:
@@ -79,42 +68,35 @@ class DaskRunner:
         if self._table is not None:
             self.client.unregister_worker_plugin(self._table)
 
-    def run(
-        self, stage: Stage, tasks: list[Task], advance: Callable[[float], Any]
-    ) -> list[Outcome | None]:
-        job = stage.job
+    def run(self, inputs: Inputs, tasks: list[Task], budget: Budget, finished: Finished) -> None:
+        data, features = inputs.data, inputs.data.features
         if self._table is None:
-            table = replace(job.features, meta=None, start=None).on_host
-            self._folds = stage.folds
-            bare = _Table(replace(job, features=None), stage.folds)  # type: ignore[arg-type]
-            self._table = self._send("table", (table, bare))
-        details = _Details(
-            {"seed": job.seed, "ordered": job.ordered},
-            None if stage.folds is self._folds else stage.folds,
-            stage.goal,
-            stage.tuning_cv,
-        )
-        level = self._send(
-            "level",
-            moved(_Level(job.features.meta, job.features.start, job.features.level, details), np),
-        )
-        order = starting_order(stage, tasks)
-        workers = max(1, sum(self.client.nthreads().values()))
-        shares = time_shares([tasks[i] for i in order], workers)
+            self._folds = inputs.folds
+            bare = replace(data, features=None)  # type: ignore[arg-type]
+            table = replace(features, meta=None, start=None).on_host
+            self._table = self._send("table", (table, _OnHost((bare, inputs.folds))))
+        details = {
+            "folds": None if inputs.folds is self._folds else inputs.folds,
+            "level": features.level,
+            "meta_names": features.typed.meta_names if features.typed else (),
+            "rows": {"seed": data.seed, "ordered": data.ordered},
+            "rest": (inputs.objective, inputs.tuning_folds),
+        }
+        changes = _Level(features.meta, features.start, inputs.nested, _OnHost(details))
+        level, tasks = self._send("level", moved(changes, np)), starting_order(tasks, budget)
+        shares = time_shares(tasks, max(1, sum(self.client.nthreads().values())))
         futures = {}
-        outcomes: list[Outcome | None] = [None] * len(tasks)
         try:
-            for rank, (i, share) in enumerate(zip(order, shares, strict=True)):
-                key = f"{tasks[i].learner.name}-{uuid.uuid4().hex}"
-                arguments = (self._table, level, _Sealed(tasks[i], stage.budget.deadline, share))
-                futures[self.client.submit(_work, *arguments, key=key, priority=-rank)] = i
+            for rank, (task, share) in enumerate(zip(tasks, shares, strict=True)):
+                key = f"{task.candidate.name}-{uuid.uuid4().hex}"
+                arguments = (self._table, level, _Sealed(task, budget.deadline, share))
+                futures[self.client.submit(_work, *arguments, key=key, priority=-rank)] = task
             for future in as_completed(futures, loop=self.client.loop):
-                outcomes[futures[future]] = moved(future.result(), job.xp)
-                advance(tasks[futures[future]].cost)
+                if (outcome := future.result()) is not None:
+                    finished(futures[future], moved(outcome, data.xp))
         finally:
             self.client.cancel(list(futures))
             self.client.unregister_worker_plugin(level)
-        return outcomes
 
     def _send(self, kind: str, content: Any) -> str:
         name = f"mc3-{kind}-{uuid.uuid4().hex}"
@@ -130,21 +112,19 @@ class _Sealed:
 
 
 def _work(table_name: str, level_name: str, sealed: _Sealed) -> Outcome | None:
-    features, table = _parcel(table_name)
     level = _parcel(level_name)
-    if level.stage is None:
-        details = level.details
-        features = replace(features, meta=level.meta, start=level.start, level=level.number)
-        job = replace(table.job, features=features, **details.job)
-        level.stage = Stage(
-            job,
-            details.folds or table.folds,
-            details.goal,
-            details.tuning_cv,
-            Budget(sealed.deadline),
+    if level.inputs is None:
+        features, rest = _parcel(table_name)
+        (data, folds), details = rest.value, level.details.value
+        features = features.above(level.meta, level.start, details["level"], details["meta_names"])
+        data = replace(data, features=features, **details["rows"])
+        objective, tuning_folds = details["rest"]
+        level.inputs = Inputs(
+            data, details["folds"] or folds, objective, tuning_folds, level.nested
         )
+    budget = Budget(sealed.deadline).share(sealed.share)
     with limited(1):
-        return moved(run_task(level.stage, sealed.task, sealed.share, 1), np)
+        return moved(with_smaller_chunks(partial(run_task, level.inputs, sealed.task, budget)), np)
 
 
 def _parcel(name: str) -> Any:

@@ -16,7 +16,7 @@ class Progress:
         self.shown = bool(verbose) and (terminal or "ipykernel" in sys.modules)
 
     @contextmanager
-    def level(self, number: int) -> Iterator[Callable[[float], Any]]:
+    def bar(self, title: str) -> Iterator[Callable[[float], Any]]:
         """Gives a function that moves the bar on by a part of 1."""
         if not self.shown:
             yield lambda _: None
@@ -24,5 +24,5 @@ class Progress:
         from tqdm import tqdm
 
         layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}"
-        with tqdm(desc=f"Level {number}", total=1, bar_format=layout, delay=QUIET_SECONDS) as bar:
+        with tqdm(desc=title, total=1, bar_format=layout, delay=QUIET_SECONDS) as bar:
             yield lambda part: bar.update(min(part, 1 - bar.n))

@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, Protocol
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
-from mc3_gpu._crossfit.tasks import Outcome, Stage, Task, run_task
-from mc3_gpu._learners.base import Learner
-
-
-class Runner(Protocol):
-    def run(
-        self, stage: Stage, tasks: list[Task], advance: Callable[[float], Any]
-    ) -> list[Outcome | None]:
-        """The tasks' outcomes, in order. `advance` is told each finished task's cost."""
+from mc3_gpu._crossfit.inputs import Inputs
+from mc3_gpu._crossfit.tasks import Task, run_task
+from mc3_gpu._device import with_smaller_chunks
+from mc3_gpu._learners.budget import Budget
+from mc3_gpu._running.schedule import Finished, Queue, starting_order
 
 
 def thread_budget(n_jobs: int | None) -> int:
@@ -34,7 +30,7 @@ def thread_budget(n_jobs: int | None) -> int:
     return max(1, cores + 1 + n_jobs)
 
 
-@functools.cache
+@cache
 def _pools() -> ThreadpoolController:
     return ThreadpoolController()
 
@@ -73,88 +69,48 @@ def limited(threads: int) -> Iterator[None]:
         yield
 
 
-def time_shares(tasks: list[Task], workers: int) -> list[float]:
-    """For tasks that start in this order, each one's part of the time left when it starts."""
-    remaining = np.cumsum([task.cost for task in reversed(tasks)])[::-1]
-    return [0.8 * min(1, workers * t.cost / left) for t, left in zip(tasks, remaining, strict=True)]
-
-
-def starting_order(stage: Stage, tasks: list[Task]) -> list[int]:
-    """Slow learners first, to keep the workers busy; under a time limit, quick ones first."""
-    sign = 1 if np.isfinite(stage.budget.deadline) else -1
-    return sorted(range(len(tasks)), key=lambda i: sign * tasks[i].learner.cost)
-
-
-class _Queue:
-    """Hands out tasks in order, but first those of a learner that no other thread is running.
-
-    A learner that makes many small NumPy calls would queue for the GIL behind its own twin, and
-    runs freely beside one that stays in compiled code.
-    """
-
-    def __init__(self, tasks: list[Task], positions: list[int], workers: int) -> None:
-        shares = time_shares([tasks[i] for i in positions], workers)
-        self._waiting = [(tasks[i].learner, i, s) for i, s in zip(positions, shares, strict=True)]
-        self._running: list[Learner] = []
-        self._lock = threading.Lock()
-
-    def drain(self, work: Callable[[int, float], None]) -> None:
-        """Call `work` with a task's position and its share of the time, until none is left."""
-        while True:
-            with self._lock:
-                if not self._waiting:
-                    return
-                busy = [learner in self._running for learner, _, _ in self._waiting]
-                learner, position, share = self._waiting.pop(int(np.argmin(busy)))
-                self._running.append(learner)
-            work(position, share)
-            with self._lock:
-                self._running.remove(learner)
-
-
 class ThreadRunner:
     """Host learners run in a pool, while the calling thread drives those on the device."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
 
-    def run(
-        self, stage: Stage, tasks: list[Task], advance: Callable[[float], Any]
-    ) -> list[Outcome | None]:
-        order = starting_order(stage, tasks)
-        on_gpu = stage.job.xp is not np
-        pooled = [i for i in order if tasks[i].learner.on_host or not on_gpu]
+    def run(self, inputs: Inputs, tasks: list[Task], budget: Budget, finished: Finished) -> None:
+        on_gpu, tasks = inputs.data.xp is not np, starting_order(tasks, budget)
+        pooled = [task for task in tasks if task.candidate.learner.on_host or not on_gpu]
         if self.threads == 1 and not on_gpu:
             pooled = []
-        direct = [i for i in order if i not in pooled]
+        direct = [task for task in tasks if task not in pooled]
         workers = max(1, min(self.threads, len(pooled)))
         # Threads that the pool cannot fill go to the learners that can use them.
-        threaded = sum(tasks[i].learner.on_host for i in pooled)
+        threaded = sum(task.candidate.learner.on_host for task in pooled)
         inner = 1 + (self.threads - workers) // max(1, threaded)
-        outcomes: list[Outcome | None] = [None] * len(tasks)
         errors: list[BaseException] = []
 
-        def work(position: int, share: float) -> None:
+        def drain(queue: Queue) -> None:
             try:
                 with limited(inner):
-                    outcomes[position] = run_task(stage, tasks[position], share, inner)
+                    for task, share in queue:
+                        own = replace(share, threads=inner)
+                        outcome = with_smaller_chunks(partial(run_task, inputs, task, own))
+                        if outcome is not None:
+                            finished(task, outcome)
             except BaseException as error:
                 errors.append(error)
-                stage.budget.cancel()
-            advance(tasks[position].cost)
+                budget.cancel()
 
-        for i in pooled:  # now, so that no two threads build the same large array
-            getattr(stage.job.features.on_host, tasks[i].learner.view)
+        for task in pooled:  # now, so that no two threads build the same large array
+            if not inputs.nested:
+                getattr(inputs.shared(task.candidate).features.on_host, task.candidate.learner.view)
         with ThreadPoolExecutor(workers, thread_name_prefix="mc3") as pool:
             try:
-                queue = _Queue(tasks, pooled, workers)
-                futures = [pool.submit(queue.drain, work) for _ in pooled[:workers]]
-                _Queue(tasks, direct, 1).drain(work)
+                queue = Queue(pooled, workers, budget)
+                futures = [pool.submit(drain, queue) for _ in pooled[:workers]]
+                drain(Queue(direct, 1, budget))
                 for future in futures:
                     future.result()
             except KeyboardInterrupt:
-                stage.budget.cancel()
+                budget.cancel()
                 raise
         if errors:
             raise errors[0]
-        return outcomes

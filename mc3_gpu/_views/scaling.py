@@ -17,6 +17,9 @@ MAX_INDICATORS = 32
 STRENGTHS = (1e-3, 1.0, 3.0, 10.0, 30.0, 100.0)
 KURTOSIS_LIMIT = 5.0
 SOFT_LIMIT = 12.0
+# A value is wild if it lies this many times further from the median than all but this share do.
+WILD_FACTOR = 10.0
+WILD_SHARE = 0.02
 
 
 @plain("scaler")
@@ -52,21 +55,18 @@ class Scaler:
         if len(raw) > n_sample:
             rows = np.sort(np.random.default_rng(0).choice(len(raw), n_sample, replace=False))
             raw = raw[to_device(rows, xp)]
-        sample = raw[:, to_device(numeric, xp)].astype(np.float64)
-        gaps = xp.isnan(sample)
-        middle = xp.maximum((~gaps).sum(axis=0) - 1, 0) // 2
-        median = xp.sort(sample, axis=0)[middle, xp.arange(len(numeric))]
-        median = xp.where(xp.isnan(median), 0.0, median)
-        centred = xp.where(gaps, 0.0, sample - median)
-        gain = _tail_gain(centred)
-        squashed = xp.arcsinh(centred * gain)
+        parts = [
+            _statistics(raw[:, to_device(block, xp)])
+            for block in np.array_split(numeric, 1 + len(raw) * len(numeric) // SAMPLE_CELLS)
+        ]
+        median, gain, mean, spread, gappy = map(xp.concatenate, zip(*parts, strict=True))
         return cls(
             numeric=to_device(numeric, xp),
             median=median,
             gain=gain,
-            mean=squashed.mean(axis=0),
-            spread=_spread(squashed),
-            gappy=to_device(numeric[to_host(gaps.any(axis=0))], xp),
+            mean=mean,
+            spread=spread,
+            gappy=to_device(numeric[to_host(gappy)], xp),
             indicator_columns=to_device(np.ascontiguousarray(columns), xp),
             indicator_codes=to_device(codes.astype(np.float32), xp),
         )
@@ -76,11 +76,12 @@ class Scaler:
         out = xp.empty((len(raw), self.width), np.float32)
         flags = len(self.numeric)
         indicators = flags + len(self.gappy)
+        mean, spread = self.mean.astype(np.float32), self.spread.astype(np.float32)
         for rows in row_chunks(xp, len(raw), 32 * self.width):
             part = raw[rows]
-            centred = part[:, self.numeric] - self.median
-            centred = xp.where(xp.isnan(centred), 0.0, centred)
-            z = (xp.arcsinh(centred * self.gain) - self.mean) / self.spread
+            numbers = part if flags == raw.shape[1] else part[:, self.numeric]
+            z = xp.clip((numbers - self.median) * self.gain, -1e30, 1e30).astype(np.float32)
+            z = (xp.arcsinh(xp.where(xp.isnan(z), np.float32(0), z)) - mean) / spread
             # Close to z up to 6, and bounded, so that no outlier dominates a distance.
             out[rows, :flags] = z / xp.sqrt(xp.sqrt(1 + xp.square(xp.square(z / SOFT_LIMIT))))
             out[rows, flags:indicators] = xp.isnan(part[:, self.gappy])
@@ -88,18 +89,47 @@ class Scaler:
         return out
 
 
-def _spread(values: Array) -> Array:
-    spread = values.std(axis=0)
-    return array_namespace(values).where(spread > 0, spread, 1.0)
+def _statistics(sample: Array) -> tuple[Array, ...]:
+    """Each column's median, gain, mean and spread after the gain, and whether it has gaps."""
+    xp = array_namespace(sample)
+    ordered = xp.sort(xp.ascontiguousarray(sample.T), axis=1)
+    lines, present = xp.arange(len(ordered)), (~xp.isnan(ordered)).sum(axis=1)
+    median = ordered[lines, xp.maximum(present - 1, 0) // 2].astype(np.float64)
+    median = xp.where(xp.isnan(median), 0.0, median)
+    # Gaps and the median itself are 0 once centred, and add nothing to any sum. In a sparse
+    # table that is nearly all, so only the two ends of each sorted line are kept.
+    middle = median.astype(np.float32)[:, None]
+    below, above = (ordered < middle).sum(axis=1), (ordered > middle).sum(axis=1)
+    low, high = (int(to_host(count).max(initial=1)) for count in (below, above))
+    top = xp.maximum(present[:, None] - 1 - xp.arange(high), 0)
+    ends = [ordered[:, :low] - median[:, None], ordered[lines[:, None], top] - median[:, None]]
+    ends = [
+        xp.where(ends[0] < 0, ends[0], 0.0),
+        xp.where(xp.arange(high) < above[:, None], ends[1], 0.0),
+    ]
+    centred, n = xp.concatenate(ends, axis=1), len(sample)
 
-
-def _tail_gain(centred: Array) -> Array:
-    xp = array_namespace(centred)
-    unit = 1 / _spread(centred)
+    # A few wild values must not set the unit, or the others would all look alike.
+    sizes, outer = xp.sort(xp.abs(centred), axis=1), ((below + above) * WILD_SHARE).astype(np.int64)
+    usual = sizes[lines, xp.maximum(low + high - 1 - xp.maximum(outer, below + above > 4), 0)]
+    bound = WILD_FACTOR * usual[:, None]
+    tame = xp.where(xp.abs(centred) > bound, xp.sign(centred) * usual[:, None], centred)
+    unit = 1 / _moments(tame, n)[1]
     gain = unit * STRENGTHS[-1]
+    standard = (tame * unit[:, None]).astype(np.float32)
     for strength in reversed(STRENGTHS[:-1]):
-        values = xp.arcsinh(centred * (unit * strength))
-        z = (values - values.mean(axis=0)) / _spread(values)
-        kurtosis = xp.square(xp.square(z)).mean(axis=0)
+        kurtosis = _moments(xp.arcsinh(standard * np.float32(strength)), n)[2]
         gain = xp.where(kurtosis <= KURTOSIS_LIMIT, unit * strength, gain)
-    return gain
+    mean, spread, _ = _moments(xp.arcsinh(tame * gain[:, None]), n)
+    return median, gain, mean, spread, present < n
+
+
+def _moments(values: Array, n: int) -> tuple[Array, Array, Array]:
+    """Mean, spread (1 if there is none) and kurtosis of each line, filled up to `n` with zeros."""
+    xp, zeros = array_namespace(values), n - values.shape[1]
+    mean = values.sum(axis=1) / n
+    squares = xp.square(values - mean[:, None])
+    variance = (squares.sum(axis=1) + zeros * mean**2) / n
+    variance = xp.where(variance > 0, variance, 1.0)
+    fourth = (xp.square(squares).sum(axis=1) + zeros * mean**4) / n
+    return mean, xp.sqrt(variance), fourth / variance**2

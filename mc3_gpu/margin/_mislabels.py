@@ -12,7 +12,7 @@ from mc3_gpu._device import Array, namespace, row_chunks, to_device, to_host
 from mc3_gpu._learners.base import Fold, Learner, Params, TrainingSet, subsample
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.features import Features
-from mc3_gpu._learners.sklearn_engine import UserLearner
+from mc3_gpu._learners.user import UserLearner
 from mc3_gpu._tables import TableEncoder, as_table, encode_labels
 from mc3_gpu._views.scaling import Scaler
 from mc3_gpu.margin._measures import margins

@@ -1,4 +1,4 @@
-"""A killed fit resumes from its last finished level."""
+"""A killed fit resumes from its finished candidates."""
 
 import os
 import signal
@@ -35,7 +35,7 @@ def test_resumes_after_sigkill(tmp_path):
     assert killed.returncode == -signal.SIGKILL
     Spy.calls.clear()
     resumed = fitted(tmp_path)
-    assert len(Spy.calls) == 2 * 3  # level 1 was not fitted again
+    assert min(call["width"] for call in Spy.calls) > 8  # level 1 was not fitted again
     X, _ = blobs(200, seed=1)
     assert np.array_equal(resumed.predict_proba(X), fitted(None).predict_proba(X))
 
@@ -43,7 +43,7 @@ def test_resumes_after_sigkill(tmp_path):
 def test_an_unseeded_fit_resumes_on_the_same_folds(tmp_path):
     model = MC3RClassifier(QUICK, checkpoint=tmp_path / "new" / "folder")
     first = model.fit(*blobs(200)).oof_proba_
-    (tmp_path / "new" / "folder" / "pass-0-level-2.pkl").unlink()
+    next((tmp_path / "new" / "folder").glob("pass-0-level-1-knn-*.pkl")).unlink()
     assert np.array_equal(model.set_params(n_jobs=1).fit(*blobs(200)).oof_proba_, first)
 
 

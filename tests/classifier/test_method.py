@@ -34,7 +34,8 @@ def test_learners_improve_and_agree_with_depth():
 
 @pytest.mark.parametrize("tol", [0.005, 0.05, 1.0])
 def test_the_loop_stops_at_the_first_small_change(tol):
-    model = MC3RClassifier(QUICK, tol=tol, max_levels=6, random_state=0).fit(*blobs(200))
+    model = MC3RClassifier.from_paper(learners=QUICK, tol=tol, max_levels=6, random_state=0)
+    model.fit(*blobs(200))
     changes = np.abs(np.diff(model.consensus_))
     assert (changes[:-1] >= tol).all()
     assert changes[-1] < tol or model.n_levels_ == 6
@@ -74,8 +75,9 @@ def test_upper_levels_see_the_table_and_the_selected_meta_features():
     X, y = base_table(90)
     model = MC3RClassifier([("spy", Spy()), "lda", "knn"], selection="greedy", cv=3, tol=0)
     widths = [call["width"] for call in spied(model.set_params(n_jobs=1), X, y)]
-    selected = model.leaderboard().groupby("level")["selected"].sum()
-    assert widths[::3] == [5, 5 + selected[1] * 7, 5 + selected[2] * 7]
+    board = model.leaderboard()
+    feeding = board[board["role"].str.contains("feeds")].groupby("level").size()
+    assert set(widths) == {5, 5 + feeding[1] * 7, 5 + feeding[2] * 7}
 
 
 def test_algorithm_1_draws_new_halves_and_tunes_inside_them():
@@ -152,13 +154,15 @@ def test_auto_takes_the_best_cross_validated_combiner():
     assert model.combiner_ == max(scores, key=scores.get)
 
 
-def test_weights_are_convex_and_unused_models_are_dropped():
+def test_weights_are_convex_and_unused_members_are_kept_for_blending():
     model = MC3SClassifier([*QUICK, "naive_bayes", "tree"], random_state=0).fit(*blobs())
     board = model.leaderboard()
     assert board["weight"].sum() == pytest.approx(1)
     idle = board[(board["level"] == 2) & (board["weight"] == 0)]["learner"]
     assert len(idle) > 0
-    assert not {(2, name) for name in idle} & set(model.oof_learner_proba_)
+    assert not board[board["weight"] > 0]["selected"].eq(False).any()
+    every = list(zip(board["level"], board["learner"], strict=True))
+    assert list(model.oof_learner_proba_) == list(model.learner_proba(blobs()[0])) == every
 
 
 @pytest.mark.parametrize("scoring", ["f1", make_scorer(f1_score, pos_label="yes")])

@@ -214,7 +214,7 @@ def test_a_time_limit_keeps_what_has_finished(limit, learners, kept, monkeypatch
     with pytest.warns(UserWarning, match="time limit was reached"):
         model.fit(X, y)
     assert Ticking.now <= limit + 0.2
-    assert sorted(model.leaderboard()["learner"]) == kept
+    assert sorted(set(model.leaderboard()["learner"])) == kept
     assert is_distribution(model.predict_proba(X))
 
 

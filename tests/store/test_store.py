@@ -106,7 +106,7 @@ def test_a_failed_save_leaves_the_old_file(path):
 
 def test_reference_rows_are_stored_once(path):
     X, y = blobs(500)
-    MC3RClassifier(["knn"], tol=0, combiner="vote").fit(X, y).save(path)
+    MC3RClassifier(["knn"], tol=0, combiner="vote", protocol="halves").fit(X, y).save(path)
     with zipfile.ZipFile(path) as archive:
         shapes = [np.load(archive.open(n)).shape for n in archive.namelist() if n.endswith(".npy")]
     assert shapes.count((500, 8)) == 1

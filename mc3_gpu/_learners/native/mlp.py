@@ -102,6 +102,7 @@ class Mlp(NativeLearner):
 
     name = "mlp"
     margins = True
+    stops_early = True
     cost = 8.0
 
     def batches(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:

@@ -1,0 +1,86 @@
+"""Which rows each level trains on and holds out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from mc3_gpu._cascade.plan import Plan
+from mc3_gpu._crossfit.folds import Splitting, in_time_order, within
+from mc3_gpu._crossfit.inputs import Inputs
+from mc3_gpu._learners.base import Fold, TrainingSet
+from mc3_gpu._learners.features import Features
+
+
+@dataclass
+class SameFolds:
+    """The default protocol: every level is cross-fitted on the folds of `cv`."""
+
+    plan: Plan
+    splitting: Splitting
+    data: TrainingSet
+    iteration: int = 0
+
+    follows_paper = False
+    """Whether levels count as the paper has it: all of them, unchecked."""
+
+    def first_folds(self, seed: int) -> list[Fold]:
+        return self.splitting.folds(self.plan.cv, seed)
+
+    def next_folds(self, below: Inputs) -> list[Fold]:
+        return within(below.folds, below.held.rows, len(self.data.labels))
+
+    def first_inputs(self) -> Inputs:
+        folds = self.first_folds(self._seed(0))
+        if not folds:
+            raise ValueError(
+                "No fold has rows on both sides. Cross-fitting needs at least two groups, and two "
+                "rows of positive weight; check `groups`, `sample_weight` and `cv`."
+            )
+        ordered = not self.follows_paper and in_time_order(folds)
+        return self._inputs(self.data.features, folds, ordered)
+
+    def next_inputs(self, below: Inputs, features: Features) -> Inputs | None:
+        folds = self.next_folds(below)
+        return self._inputs(features, folds, below.data.ordered) if folds else None
+
+    def _inputs(self, features: Features, folds: list[Fold], ordered: bool) -> Inputs:
+        data = self.data.seeing(features)
+        data.seed, data.ordered = self._seed(features.level), ordered
+        inputs = Inputs(data, folds, self.plan.objective)
+        if self.plan.tuning_cv is None:
+            return inputs
+        cv, inner = self.plan.tuning_cv, self.splitting.inner_folds
+        tuning = {fold.number: inner(cv, data.fold_seed(fold), fold, ordered) for fold in folds}
+        return replace(inputs, tuning_folds=tuning)
+
+    def _seed(self, level: int) -> int:
+        return int(self.data.rng(self.iteration, level).integers(2**31 - 1))
+
+
+class NewHalves(SameFolds):
+    """The paper's Algorithm 1: two halves, drawn anew at each level, predict each other."""
+
+    follows_paper = True
+
+    def first_folds(self, seed: int) -> list[Fold]:
+        return self.splitting.folds(2, seed)
+
+    def next_folds(self, below: Inputs) -> list[Fold]:
+        return self.splitting.folds(2, below.data.seed, below.held.rows)
+
+
+class HalfEach(SameFolds):
+    """The paper's Algorithm 2: level 1 learns on one half, and level 2 on the other."""
+
+    follows_paper = True
+
+    def first_folds(self, seed: int) -> list[Fold]:
+        return self.splitting.folds(2, seed)[:1]
+
+    def next_folds(self, below: Inputs) -> list[Fold]:
+        return self.splitting.folds(self.plan.cv, below.data.seed, below.held.rows)
+
+
+def protocol_for(plan: Plan, splitting: Splitting, data: TrainingSet) -> SameFolds:
+    halves = HalfEach if plan.tol is None else NewHalves
+    return (SameFolds if plan.protocol == "crossfit" else halves)(plan, splitting, data)

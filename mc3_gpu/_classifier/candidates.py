@@ -1,0 +1,113 @@
+"""From `learners` and `tune` to each level's candidates."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from sklearn.model_selection import ParameterGrid, ParameterSampler
+
+from mc3_gpu._learners.base import Learner, Params
+from mc3_gpu._learners.candidates import Candidate
+from mc3_gpu._learners.catalogue import resolve_learner
+from mc3_gpu._learners.presets import PRESETS, Recipe, Shape, built_in
+from mc3_gpu._learners.user import FORMS, UserLearner
+
+MAX_LEARNERS = 64
+MAX_GRID_POINTS = 10_000
+DRAWS = 10
+"""How many points are drawn from a grid that holds a distribution."""
+
+
+def candidates_from(params: Params, device: str, shape: Shape, seed: int) -> list[list[Candidate]]:
+    """Those of level 1, and those of the levels above."""
+    recipes, tune = _recipes(params["learners"], shape), params["tune"]
+    given = tune if isinstance(tune, Mapping) else {}
+    # A grid may be for a member that only some tables call for.
+    with_tokens = Shape(shape.n_rows, shape.n_columns, shape.n_classes, has_tokens=True)
+    known = [*recipes, *(_recipes(params["learners"], with_tokens) if given else ())]
+    if strangers := [name for name in given if name not in known]:
+        raise ValueError(f"`tune` names {strangers}, but the learners are {list(recipes)}.")
+    as_paper = params["protocol"] == "halves"
+    # A vote or FWLC needs every member, so none is screened out, and all go on.
+    blended = params["combiner"] == "weighted" and not as_paper
+    first, upper = [], []
+    for name, recipe in recipes.items():
+        grids = [given.get(name, {})] * 2
+        if tune is True:
+            own = not as_paper and recipe.upper_grid is not None
+            grids = [recipe.grid, recipe.upper_grid if own else recipe.grid]
+        low, high = ([recipe.fixed | p for p in _points(name, grid, seed)] for grid in grids)
+        learner = _learner(recipe, params["engine"], device, {k for p in low + high for k in p})
+        derived, auditions = recipe.derived and not as_paper, recipe.auditions and blended
+        first.append(Candidate(name, learner, low, derived, auditions, recipe.optional))
+        if recipe.upper_grid is not None or not (blended or recipe.optional):
+            upper.append(Candidate(name, learner, high))
+    return [first, upper]
+
+
+def _recipes(learners: Any, shape: Shape) -> dict[str, Recipe]:
+    if isinstance(learners, str) and learners in PRESETS:
+        learners = [learners]
+    if not isinstance(learners, list | tuple) or not 1 <= len(learners) <= MAX_LEARNERS:
+        raise ValueError(
+            f"learners={learners!r} is not valid. Use one of {tuple(PRESETS)}, or a list of 1 to "
+            f"{MAX_LEARNERS} names and (name, classifier) pairs."
+        )
+    own = [item for item in learners if not (isinstance(item, str) and item in PRESETS)]
+    named: dict[str, Recipe] = {}
+    for recipe in (_recipe(item, shape) for item in own):
+        if recipe.name in named:
+            raise ValueError(f"`learners` has {recipe.name!r} twice. Give each a name of its own.")
+        named[recipe.name] = recipe
+    # A learner of the user's takes the place of a preset's member of the same name.
+    return {recipe.name: recipe for recipe in _members(learners, shape)} | named
+
+
+def _members(learners: Any, shape: Shape) -> Iterator[Recipe]:
+    for item in learners:
+        if isinstance(item, str) and item in PRESETS:
+            yield from PRESETS[item](shape)
+
+
+def _recipe(item: Any, shape: Shape) -> Recipe:
+    if isinstance(item, str):
+        return built_in(item, item, shape)
+    if not (isinstance(item, list | tuple) and len(item) in (2, 3) and isinstance(item[0], str)):
+        raise ValueError(f"{item!r} in `learners` needs a name. Pass (name, classifier).")
+    name, learner, *view = item
+    if view and not (isinstance(view[0], str) and view[0] in FORMS):
+        raise ValueError(f"The view {view[0]!r} of {name!r} is unknown. Use one of {tuple(FORMS)}.")
+    if learner is not None and not isinstance(learner, str):
+        return Recipe(name, learner, view=view[0] if view else "scaled")
+    if view:
+        raise ValueError(
+            f"{name!r} is the built-in {learner!r}, which has a view of its own. Leave out "
+            f"{view[0]!r}, or pass a classifier."
+        )
+    return built_in(name, learner or name, shape)
+
+
+def _learner(recipe: Recipe, engine: str, device: str, keys: set[str]) -> Learner:
+    if isinstance(recipe.learner, str):
+        return resolve_learner(recipe.learner, engine, device, keys)
+    learner = UserLearner(recipe.name, recipe.learner, recipe.view)
+    if not learner.accepts(keys):
+        raise ValueError(
+            f"`tune` sets {sorted(keys)} for {recipe.name!r}, which does not take them all. "
+            "Use names from its get_params()."
+        )
+    return learner
+
+
+def _points(name: str, grid: Any, seed: int) -> list[Params]:
+    try:
+        parts = [grid] if isinstance(grid, Mapping) else list(grid)
+        if any(hasattr(values, "rvs") for part in parts for values in dict(part).values()):
+            return list(ParameterSampler(parts, DRAWS, random_state=seed))
+        points = ParameterGrid(parts)
+        if len(points) > MAX_GRID_POINTS:
+            raise ValueError(f"it has over {MAX_GRID_POINTS:,} points. Draw from distributions.")
+        return list(points) or [{}]
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"The grid for {name!r} in `tune` is not valid: {error}") from error

@@ -1,0 +1,64 @@
+"""The arguments of `fit`, checked, and cut down to the rows that count."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mc3_gpu._classifier import lazy, rows
+from mc3_gpu._crossfit.folds import Splitting
+from mc3_gpu._tables import as_table, encode_labels
+from mc3_gpu._tables.subsets import take_rows
+
+
+@dataclass
+class TrainingRows:
+    """Rows of weight 0 are left out of all but `splitting`, so that they cannot shape the model."""
+
+    table: Any
+    classes: np.ndarray
+    labels: np.ndarray
+    """Positions in `classes`."""
+    weights: np.ndarray | None
+    weight_scale: float
+    groups: np.ndarray | None
+    splitting: Splitting
+
+    @classmethod
+    def of(cls, X: Any, y: Any, sample_weight: Any, groups: Any) -> TrainingRows:
+        if lazy.is_lazy(X):
+            raise TypeError("fit needs the table in memory. Call .compute() on X and y first.")
+        table = as_table(X)
+        n_rows = table.shape[0]
+        classes, labels = encode_labels(y, n_rows)
+        weights, scale = rows.sample_weights(sample_weight, n_rows)
+        codes = rows.group_codes(groups, n_rows)
+        check_order(X, y=y, sample_weight=sample_weight, groups=groups)
+        if weights is None or weights.all():
+            return cls(
+                table, classes, labels, weights, scale, codes, Splitting(table, labels, codes)
+            )
+        used = np.flatnonzero(weights)
+        weights, scale = rows.sample_weights(rows.on_host(sample_weight)[used], len(used))
+        splitting = Splitting(table, labels, codes, used)
+        codes = None if codes is None else np.unique(codes[used], return_inverse=True)[1]
+        return cls(take_rows(table, used), classes, labels[used], weights, scale, codes, splitting)
+
+
+def check_order(X: Any, **others: Any) -> None:
+    """Rows are paired by position, as in scikit-learn. Warn if their index says otherwise."""
+    if not isinstance(X, pd.DataFrame):
+        return
+    for name, values in others.items():
+        index = values.index if isinstance(values, pd.Series | pd.DataFrame) else X.index
+        if not index.equals(X.index) and index.is_unique and index.isin(X.index).all():
+            warnings.warn(
+                f"X and {name} have the same index in different orders, but rows are paired by "
+                f"position. If the index is right, pass {name}.loc[X.index]; if the order is, "
+                f"pass {name}.to_numpy().",
+                stacklevel=5,
+            )

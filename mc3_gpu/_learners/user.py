@@ -1,0 +1,148 @@
+"""A user's own classifier as a learner."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
+
+from mc3_gpu._device import Array
+from mc3_gpu._learners.adapter import LibraryLearner, Sample, rows_of
+from mc3_gpu._learners.base import Model, Params, TrainingSet
+from mc3_gpu._learners.budget import Budget
+from mc3_gpu._learners.models import UserEstimator
+
+FORMS = {"scaled": "scaled", "codes": "raw", "table": "table"}
+"""The views that users can name, and the form of `Features` behind each."""
+# How XGBoost, LightGBM and CatBoost are told to stop early.
+STOPPING_PARAMETERS = (
+    *("early_stopping_rounds", "early_stopping_round", "early_stopping", "n_iter_no_change"),
+    *("od_wait", "od_type", "use_best_model"),
+)
+VALIDATION_SHARE = 0.15
+
+
+class UserLearner(LibraryLearner):
+    engine = "user"
+    on_host = True
+    cost = 5.0
+
+    def __init__(self, name: str, estimator: Any, view: str = "scaled") -> None:
+        if isinstance(estimator, type) or not hasattr(estimator, "fit"):
+            raise TypeError(
+                f"Learner {name!r} is {estimator!r}. Pass a classifier instance, with `fit`."
+            )
+        self.margins = not hasattr(estimator, "predict_proba")
+        if self.margins and not hasattr(estimator, "decision_function"):
+            raise TypeError(
+                f"Learner {name!r} has neither predict_proba nor decision_function, and MC3 needs "
+                "more than labels. Use a classifier that has one of them."
+            )
+        self.name, self.estimator, self.view = name, estimator, FORMS[view]
+        self.defaults = {}
+        self.takes_weights = has_fit_parameter(_last_step(estimator)[1], "sample_weight")
+
+    def accepts(self, names: Collection[str]) -> bool:
+        return set(names) <= set(_params(self.estimator))
+
+    def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
+        try:
+            estimator = clone(self.estimator)
+        except (TypeError, RuntimeError):  # no get_params, or, as in CatBoost, one that copies
+            estimator = copy.deepcopy(self.estimator)
+        if params:
+            estimator.set_params(**clone(params, safe=False))
+        known = _params(estimator)
+        for key, value in known.items():
+            owner, _, name = key.rpartition("__")
+            own_seed = known.get(f"{owner}__random_seed".removeprefix("__"))
+            if name == "random_state" and value is None and own_seed is None:
+                estimator.set_params(**{key: seed})
+            elif name == "allow_writing_files" and value is None:  # folds would share one folder
+                estimator.set_params(**{key: False})
+        return estimator
+
+    def train(self, estimator: Any, sample: Sample, data: TrainingSet, budget: Budget) -> None:
+        for key, value in _params(estimator).items():
+            name = key.rpartition("__")[2]
+            takes_all = name == "thread_count" and value is None
+            if takes_all or (name in ("n_jobs", "thread_count") and value not in (None, 1)):
+                estimator.set_params(**{key: budget.threads})
+        prefix, last = _last_step(estimator)
+        X, y, options = sample.X, sample.y, {}
+        weights = None if sample.weights is None else sample.weights * data.weight_scale
+        if _stops_early(last):
+            held = _validation_rows(sample, data)
+            kept, watched = np.flatnonzero(~held), np.flatnonzero(held)
+            if len(watched) == 0:  # too few rows to spare any
+                watched = kept
+            X, X_watched, y, y_watched = rows_of(X, kept), rows_of(X, watched), y[kept], y[watched]
+            weights = None if weights is None else weights[kept]
+            while isinstance(estimator, Pipeline):  # which would not transform the watched rows
+                if len(estimator) > 1:
+                    head = estimator[:-1]
+                    X, X_watched = head.fit_transform(X, y), head.transform(X_watched)
+                    estimator.steps[:-1] = head.steps
+                estimator, prefix = estimator[-1], ""
+            options = _watching(last, X_watched, y_watched)
+        if weights is not None:
+            options[f"{prefix}sample_weight"] = weights
+        estimator.fit(X, y, **options)
+
+    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+        return UserEstimator(estimator, self.margins, self.view)
+
+
+def _params(estimator: Any) -> Params:
+    """Every parameter. CatBoost lists only those that were set, so the rest are looked up."""
+    if not hasattr(estimator, "get_params"):
+        return {}
+    found = estimator.get_params()
+    for prefix, part in [("", estimator), *((f"{key}__", value) for key, value in found.items())]:
+        if type(part).__module__.startswith("catboost"):
+            names = inspect.signature(type(part)).parameters
+            found = {prefix + name: None for name in names} | found
+    return found
+
+
+def _last_step(estimator: Any) -> tuple[str, Any]:
+    """The classifier at the end of any pipelines, and the prefix of its parameters."""
+    prefix = ""
+    while isinstance(estimator, Pipeline):
+        name, estimator = estimator.steps[-1]
+        prefix += f"{name}__"
+    return prefix, estimator
+
+
+def _stops_early(estimator: Any) -> bool:
+    params = _params(estimator)
+    callbacks = [type(callback).__name__ for callback in params.get("callbacks") or ()]
+    asked = any(params.get(name) for name in STOPPING_PARAMETERS) or "EarlyStopping" in callbacks
+    return asked and has_fit_parameter(estimator, "eval_set")
+
+
+def _validation_rows(sample: Sample, data: TrainingSet) -> np.ndarray:
+    """A mask: the latest rows or random whole groups. Every class keeps a row to train on."""
+    n = len(sample.rows)
+    if data.ordered:
+        held = np.arange(n) >= (1 - VALIDATION_SHARE) * n
+        units = np.arange(n)
+    else:
+        units = np.arange(n) if data.groups is None else data.groups[sample.rows]
+        names, units = np.unique(units, return_inverse=True)
+        held = data.rng(n).permutation(len(names))[units] < max(1, VALIDATION_SHARE * len(names))
+    lost = np.bincount(sample.y[~held], minlength=sample.y.max() + 1) == 0
+    return held & ~np.isin(units, units[lost[sample.y]])
+
+
+def _watching(estimator: Any, X: Any, y: np.ndarray) -> Params:
+    if has_fit_parameter(estimator, "eval_X"):  # LightGBM's newer spelling
+        return {"eval_X": X, "eval_y": y}
+    quiet = {"verbose": False} if has_fit_parameter(estimator, "verbose") else {}
+    return {"eval_set": [(X, y)], **quiet}

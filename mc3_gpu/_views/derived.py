@@ -1,0 +1,161 @@
+"""The view that uses labels: encodings of categories, and ratios and differences of numbers.
+
+It is fitted on a fold's training rows alone, and puts its columns before the table's.
+"""
+
+from __future__ import annotations
+
+import threading
+import zlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mc3_gpu._device import Array, array_namespace, to_device, to_host
+from mc3_gpu._learners.base import Fold, Model, TrainingSet, subsample
+from mc3_gpu._learners.features import Features
+from mc3_gpu._plain import plain
+from mc3_gpu._views import search
+from mc3_gpu._views.encodings import INNER_FOLDS, Encoding, keys_of
+from mc3_gpu._views.scaling import MAX_INDICATORS
+
+QUANTILES = 129
+# Candidates that start together wait for one search, rather than each repeating it.
+_LOCKS = [threading.Lock() for _ in range(64)]
+
+
+@plain("formula")
+@dataclass(eq=False)
+class Formula:
+    """The ratio or difference of two columns, as its rank among the training rows."""
+
+    operation: str
+    columns: tuple[int, int]
+    knots: Array
+    ranks: Array
+
+    def transform(self, raw: Array) -> Array:
+        values = search.combined(self.operation, *(raw[:, c] for c in self.columns))
+        return (
+            array_namespace(raw).interp(values, self.knots, self.ranks).astype(np.float32)[:, None]
+        )
+
+
+@plain("derived_view")
+@dataclass(eq=False)
+class Derived:
+    """Columns are numbered as in the encoded table, followed by those of `TypedColumns.names`."""
+
+    formulas: list[Formula]
+    encodings: list[Encoding]
+    width: int
+    """Columns of zeros fill it up to this, so that folds can train side by side."""
+
+    def describe(self, sources: list[str]) -> list[str]:
+        """What was derived, given the name of the user's column behind each column."""
+        signs = {"difference": " - ", "ratio": " / "}
+        formulas = [signs[f.operation].join(sources[c] for c in f.columns) for f in self.formulas]
+        return formulas + [" & ".join(sources[c] for c in e.columns) for e in self.encodings]
+
+    def transform(self, features: Features) -> Features:
+        encoded = [e.transform(_keys(features, e.columns)) for e in self.encodings]
+        return self.joined(features, encoded)
+
+    def joined(self, features: Features, encoded: list[Array]) -> Features:
+        xp = features.xp
+        blocks = [formula.transform(features.table_raw) for formula in self.formulas] + encoded
+        spare = self.width - sum(block.shape[1] for block in blocks)
+        extra = xp.concatenate([*blocks, xp.zeros((len(features), spare), np.float32)], axis=1)
+        # Trees split many categories better by their encodings than one against the rest.
+        categories = [0 if count > MAX_INDICATORS else count for count in features.table_categories]
+        return replace(
+            features,
+            table_raw=xp.concatenate([extra, features.table_raw], axis=1),
+            table_scaled=xp.concatenate(
+                [xp.where(xp.isnan(extra), np.float32(0), extra), features.table_scaled], axis=1
+            ),
+            table_categories=(0,) * self.width + tuple(categories),
+            typed=None,
+        )
+
+
+@plain("on_view")
+@dataclass(eq=False)
+class OnView:
+    """A model, with the view that was fitted on its fold."""
+
+    view: Derived
+    model: Model
+
+    def predict(self, features: Features) -> Array:
+        return self.model.predict(self.view.transform(features))
+
+
+def fit_view(data: TrainingSet, fold: Fold) -> tuple[Derived, list[Array]]:
+    """The view, and every row's encodings. No row's encodings depend on its own label."""
+    features, xp = data.features, data.xp
+    seed = zlib.crc32(np.ascontiguousarray(fold.train).data)
+    labels, found = _searched(data, fold, seed)
+    if not found.formulas and not found.groups:
+        return Derived([], [], 0), []
+    train = data.index(fold.train)
+    sample = to_host(features.table_raw[train[:: max(1, len(train) // search.MAX_ROWS)]])
+    formulas = [_formula(operation, pair, sample, xp) for operation, pair in found.formulas]
+    encodings, encoded = [], []
+    if found.groups:
+        targets = data.index(search.targets(labels[fold.train], labels.max() + 1))
+        units = fold.train if data.groups is None else data.groups[fold.train]
+        parts = np.random.default_rng(seed).integers(INNER_FOLDS, size=units.max() + 1)[units]
+        parts, weights = data.index(parts), data.w[train]
+    for group in found.groups:
+        keys = _keys(features, group)
+        encoding, own = Encoding.fit(group, keys[train], targets, weights, parts)
+        values = encoding.transform(keys)
+        values[train] = own
+        encodings.append(encoding)
+        encoded.append(values)
+    return Derived(formulas, encodings, len(formulas) + sum(e.shape[1] for e in encoded)), encoded
+
+
+def _searched(data: TrainingSet, fold: Fold, seed: int) -> tuple[np.ndarray, search.Findings]:
+    """Coarse labels, and what is worth deriving by a sample of the fold's training rows."""
+    typed = data.features.typed
+    assert typed is not None
+    labels = search.coarse_labels(data.labels, fold.train)
+    key = (seed, len(fold.train))
+    with _LOCKS[seed % len(_LOCKS)]:
+        if key not in typed.fitted_views:
+            rows = subsample(fold.train, labels, search.MAX_ROWS, seed)
+            rows = np.random.default_rng(seed).permutation(rows)
+            if data.groups is not None:  # copies of a row would pass for a pattern
+                table = to_host(data.features.table_raw[data.index(rows)])
+                keys = keys_of([data.groups[rows].astype(np.float32), *table.T])
+                rows = rows[np.sort(np.unique(keys, return_index=True)[1])]
+            raw = to_host(data.features.table_raw[data.index(rows)])
+            names = (
+                np.empty((len(rows), 0), np.float32) if typed.names is None else typed.names[rows]
+            )
+            categories = data.features.table_categories
+            typed.fitted_views[key] = search.find(raw, categories, names, labels[rows])
+    return labels, typed.fitted_views[key]
+
+
+def _keys(features: Features, group: tuple[int, ...]) -> Array:
+    raw, columns = features.table_raw, []
+    for column in group:
+        if column < raw.shape[1]:
+            columns.append(raw[:, column])
+        else:
+            assert features.typed is not None and features.typed.names is not None
+            columns.append(to_device(features.typed.names[:, column - raw.shape[1]], features.xp))
+    return keys_of(columns)
+
+
+def _formula(operation: str, pair: tuple[int, int], sample: np.ndarray, xp: Any) -> Formula:
+    values = search.combined(operation, sample[:, pair[0]], sample[:, pair[1]])
+    values = np.sort(np.r_[values[~np.isnan(values)], 0.0])
+    knots = np.unique(values[np.linspace(0, len(values) - 1, QUANTILES).astype(int)])
+    middle = (np.searchsorted(values, knots) + np.searchsorted(values, knots, "right")) / 2
+    ranks = (middle / len(values) - 0.5) * 12**0.5
+    return Formula(operation, pair, to_device(knots, xp), to_device(ranks, xp))

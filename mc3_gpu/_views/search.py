@@ -1,0 +1,213 @@
+"""Finds the derived columns that explain what a quick boosted model misses.
+
+It runs on the host, on a bounded sample of rows in random order.
+"""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from mc3_gpu._device import Array, array_namespace
+from mc3_gpu._learners.base import Fold, TrainingSet
+from mc3_gpu._learners.budget import Budget
+from mc3_gpu._learners.catalogue import resolve_learner
+from mc3_gpu._learners.features import Features
+from mc3_gpu._learners.models import softmax
+from mc3_gpu._views.scaling import MAX_INDICATORS
+
+MAX_ROWS = 12_000
+MIN_ROWS = 200
+MAX_CLASSES = 4
+MAX_COLUMNS = 128
+"""Of a wider table, only those that tell most about the label by themselves are searched."""
+QUICK_MODEL = {
+    "max_iter": 24,
+    "learning_rate": 0.25,
+    "max_leaf_nodes": 8,
+    "max_features": 1.0,
+    "min_samples_leaf": 20,
+}
+BINS = 12
+SCREENED_CELLS = 4_000_000
+SHORTLIST = 60
+MAX_FORMULAS = 12
+MAX_KEY_COLUMNS = 24
+MAX_GROUPS = 16
+MAX_ENCODED_NAMES = 64
+# The chance that a search through pure noise finds something.
+FALSE_ALARMS = 0.05
+
+
+@dataclass
+class Findings:
+    formulas: list[tuple[str, tuple[int, int]]]
+    groups: list[tuple[int, ...]]
+    """Columns to encode, alone or together."""
+
+
+def combined(operation: str, first: Array, second: Array) -> Array:
+    """In float64, so that neither overflows. Saved models depend on it."""
+    first = first.astype(np.float64)
+    if operation == "difference":
+        return first - second
+    return first / array_namespace(second).where(second == 0, np.float32(1e-20), second)
+
+
+def coarse_labels(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The labels, with all but the commonest few classes among `rows` merged."""
+    counts = np.bincount(labels[rows], minlength=labels.max() + 1)
+    if len(counts) <= MAX_CLASSES:
+        return labels
+    ranks = np.argsort(np.argsort(-counts, kind="stable"))
+    return np.minimum(ranks, MAX_CLASSES - 1).astype(np.int32)[labels]
+
+
+def targets(labels: np.ndarray, n_classes: int) -> np.ndarray:
+    """(t, n) of 0 and 1: a line for each class, or one for two classes."""
+    return (labels == np.arange(int(n_classes == 2), n_classes)[:, None]).astype(np.float32)
+
+
+def find(
+    raw: np.ndarray, categories: tuple[int, ...], names: np.ndarray, labels: np.ndarray
+) -> Findings:
+    """Columns are numbered as in `raw`, followed by those of `names`."""
+    width = raw.shape[1]
+    alone: list[tuple[int, ...]] = [
+        (width + i,) for i in range(min(names.shape[1], MAX_ENCODED_NAMES))
+    ]
+    present, labels = np.unique(labels, return_inverse=True)
+    if len(labels) < MIN_ROWS or len(present) < 2:
+        return Findings([], alone)
+    truth = targets(labels, len(present))
+    rows = max(MIN_ROWS, SCREENED_CELLS // width)
+    strength = _binned_scores(raw[:rows].T, (truth - truth.mean(axis=1, keepdims=True))[:, :rows])
+    best = np.argsort(-strength, kind="stable")[:MAX_COLUMNS].tolist()
+    kinds = tuple(categories[c] if categories[c] <= MAX_INDICATORS else 0 for c in best)
+    errors = truth - _quick_fit(np.ascontiguousarray(raw[:, best]), kinds, labels.astype(np.int32))
+
+    codes = {c: _codes(raw[:, c]) for c in best if categories[c] <= MAX_INDICATORS}
+    numeric = [c for c in best if categories[c] == 0 and codes[c].max() > 1]
+    # Numbers whose values repeat may be names in disguise.
+    keyed = {c: _codes(names[:, c - width]) for (c,) in alone}
+    keyed |= {c: v for c, v in codes.items() if categories[c] or 3 * v.max() < len(v)}
+    groups = _groups(dict(itertools.islice(keyed.items(), MAX_KEY_COLUMNS)), alone, errors)
+    return Findings(_formulas(raw, numeric, errors), groups)
+
+
+def _quick_fit(raw: np.ndarray, categories: tuple[int, ...], labels: np.ndarray) -> np.ndarray:
+    """(t, n) probabilities of a model too small to learn its rows by heart."""
+    data = TrainingSet(Features(raw, raw[:, :0], categories), labels, int(labels.max()) + 1)
+    rows = np.arange(len(raw))
+    learner = resolve_learner("boosting", "auto", "cpu")
+    [[fit]] = learner.fit(data, [Fold(0, rows, rows)], [QUICK_MODEL], Budget())
+    return softmax(fit.held_out).T[int(data.n_classes == 2) :]
+
+
+def _codes(values: np.ndarray) -> np.ndarray:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _bins(values: np.ndarray) -> np.ndarray:
+    """(m, BINS, n // BINS): for each line of `values`, the rows in each of its quantiles."""
+    usable = values.shape[1] // BINS * BINS
+    return np.argsort(values[:, :usable].astype(np.float32), axis=1).reshape(len(values), BINS, -1)
+
+
+def _binned_scores(values: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    return _chi_square(_bins(values), errors)
+
+
+def _chi_square(bins: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """How far the errors' means differ between the bins of each line."""
+    total = np.zeros(len(bins))
+    for line in errors:
+        binned = line[bins]
+        sums, squares = binned.sum(axis=2), np.einsum("mbr,mbr->mb", binned, binned)
+        # The floor keeps a bin of tiny errors, all of one sign, from counting.
+        total += (
+            sums * sums / (0.5 * squares + 0.5 * squares.mean(axis=1, keepdims=True) + 1e-9)
+        ).sum(axis=1)
+    return total
+
+
+def _formulas(
+    raw: np.ndarray, numeric: list[int], errors: np.ndarray
+) -> list[tuple[str, tuple[int, int]]]:
+    if len(numeric) < 2:
+        return []
+    columns = np.ascontiguousarray(raw.T)
+    pairs = _likeliest_pairs(columns, numeric)
+    options = [(operation, pair) for pair in pairs for operation in ("difference", "ratio")]
+    threshold = stats.chi2.isf(FALSE_ALARMS / len(options), BINS * len(errors))
+
+    def bins(some: list[tuple[str, tuple[int, int]]], rows: int) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return _bins(np.array([combined(op, *columns[list(pair), :rows]) for op, pair in some]))
+
+    if len(options) > SHORTLIST:
+        rows = SCREENED_CELLS // len(options)
+        blocks = [options[first : first + SHORTLIST] for first in range(0, len(options), SHORTLIST)]
+        scores = np.concatenate([_chi_square(bins(block, rows), errors) for block in blocks])
+        options = [options[i] for i in np.argsort(-scores, kind="stable")[:SHORTLIST]]
+    binned, errors = bins(options, len(raw)), errors.copy()
+    chosen: list[tuple[str, tuple[int, int]]] = []
+    while len(chosen) < MAX_FORMULAS:
+        scores = _chi_square(binned, errors)
+        best = int(scores.argmax())
+        if scores[best] < threshold:
+            break
+        chosen.append(options[best])
+        for line in errors:  # so that the next one has to explain something else
+            line[binned[best]] -= line[binned[best]].mean(axis=1, keepdims=True)
+    return chosen
+
+
+def _likeliest_pairs(columns: np.ndarray, numeric: list[int]) -> list[tuple[int, int]]:
+    """All pairs, or those of the strongest columns and of the columns most alike.
+
+    What parts two nearly equal columns is just what trees cannot see.
+    """
+    most = SCREENED_CELLS // (2 * min(columns.shape[1], 3_000))
+    first, second = np.triu_indices(len(numeric), 1)
+    if len(first) > most:
+        ranks = np.argsort(np.argsort(columns[numeric, :1000], axis=1), axis=1)
+        alike = np.argsort(np.argsort(-np.abs(np.corrcoef(ranks))[first, second]))
+        strong = np.argsort(np.argsort(second, kind="stable"))
+        kept = np.argsort(np.minimum(alike, strong), kind="stable")[:most]
+        first, second = first[kept], second[kept]
+    return [(numeric[a], numeric[b]) for a, b in zip(first, second, strict=True)]
+
+
+def _groups(
+    codes: dict[int, np.ndarray], alone: list[tuple[int, ...]], errors: np.ndarray
+) -> list[tuple[int, ...]]:
+    """`alone`, and the columns and pairs whose rows, where they share a value, err alike."""
+    options: dict[tuple[int, ...], np.ndarray] = {}
+    for column, values in codes.items():
+        if (column,) not in alone and values.max() >= MAX_INDICATORS:
+            options[column,] = values
+    for (a, first), (b, second) in itertools.combinations(codes.items(), 2):
+        cells = (first.max() + 1) * (second.max() + 1)
+        if cells > MAX_INDICATORS:  # trees find smaller tables by themselves
+            pair = first * (second.max() + 1) + second
+            options[a, b] = pair if cells < len(pair) else _codes(pair)
+    threshold = stats.norm.isf(FALSE_ALARMS / max(1, len(options))) + 1  # the statistic is skewed
+    scores = {group: _agreement(values, errors) for group, values in options.items()}
+    best = sorted(scores, key=scores.__getitem__, reverse=True)[:MAX_GROUPS]
+    return alone + [group for group in best if scores[group] > threshold]
+
+
+def _agreement(codes: np.ndarray, errors: np.ndarray) -> float:
+    """The sum of products of errors that share a code, in standard deviations of pure noise."""
+    share = 1 / (np.bincount(codes) + 10.0)
+    total = variance = 0.0
+    for line in errors:
+        squared = line * line
+        sums, squares = np.bincount(codes, line), np.bincount(codes, squared)
+        total += share @ (sums * sums - squares)
+        variance += 2 * share**2 @ (squares * squares - np.bincount(codes, squared * squared))
+    return float(total / np.sqrt(max(variance, 0) + 1e-9))

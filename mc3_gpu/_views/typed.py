@@ -1,0 +1,132 @@
+"""Reads what the encoded matrix leaves out: every category, whole texts, and the frame itself."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mc3_gpu._device import to_host
+from mc3_gpu._learners.features import TypedColumns
+from mc3_gpu._plain import plain
+from mc3_gpu._tables import TableEncoder
+from mc3_gpu._tables.cells import Numbers, Texts, cells_of
+from mc3_gpu._tables.inference import Column
+from mc3_gpu._tables.spelling import category_key
+from mc3_gpu._tables.words import Category, Frequency
+from mc3_gpu._views.frames import like_training, own_frame
+from mc3_gpu._views.scaling import MAX_INDICATORS
+from mc3_gpu._views.text import TfIdf
+
+# Codes are held as float32, which counts exactly up to here.
+MAX_NAMES = 2**24
+
+
+def has_many_names(column: Column) -> bool:
+    """Whether the column has more categories than the scaled view has indicators for."""
+    return any(
+        isinstance(reading, Frequency)
+        or (isinstance(reading, Category) and reading.categories[0] > MAX_INDICATORS)
+        for reading in column.readings
+    )
+
+
+def has_tokens(encoder: TableEncoder) -> bool:
+    return any(column.kind == "text" or has_many_names(column) for column in encoder.used)
+
+
+@plain("typed_reader")
+@dataclass(eq=False)
+class TypedReader:
+    """Columns go by their position in the training table."""
+
+    stays_on_host = True
+
+    named: list[int]
+    names: list[list[str]]
+    worded: list[int]
+    tf_idf: list[TfIdf]
+    tokens: bool
+    template: Any
+    """The training frame without its rows, if a learner takes the table as it is."""
+    _codes: list[dict[str, int]] | None = field(default=None, init=False, repr=False)
+
+    @classmethod
+    def fit(
+        cls, table: Any, encoder: TableEncoder, forms: Collection[str]
+    ) -> tuple[TypedReader, TypedColumns]:
+        """A reader for learners that take `forms` or "derived" columns, and its first reading."""
+        reader, blocks = cls([], [], [], [], "sparse" in forms, None), []
+        named = []
+        for column in encoder.used if reader.tokens or "derived" in forms else []:
+            if has_many_names(column):
+                named.append(_texts(table, column.position))
+                keys = {category_key(text) for text in named[-1].values if text is not None}
+                reader.named.append(column.position)
+                reader.names.append(sorted(keys)[:MAX_NAMES])
+            if column.kind == "text" and reader.tokens:
+                cells = _texts(table, column.position)
+                model, block = TfIdf.fit(cells.values, cells.counts().to_numpy())
+                reader.worded.append(column.position)
+                reader.tf_idf.append(model)
+                blocks.append(block[to_host(cells.codes)])
+        frame = own_frame(table) if "table" in forms else None
+        reader.template = None if frame is None else frame.iloc[:0].copy()
+        return reader, reader._assembled(named, blocks, frame)
+
+    def reading(self, table: Any, encoder: TableEncoder) -> Callable[[slice], TypedColumns]:
+        """A function that reads some rows of `table`, so that long texts come a chunk at a time."""
+        cells = {}
+        if self.named or self.worded:
+            with warnings.catch_warnings():  # the encoder has given them
+                warnings.simplefilter("ignore")
+                places = encoder._positions_in(table, "the model")
+            found = dict(zip((column.position for column in encoder.used), places, strict=True))
+            cells = {p: _texts(table, found[p]) for p in {*self.named, *self.worded}}
+        frame = None if self.template is None else like_training(own_frame(table), self.template)
+
+        def read(rows: slice) -> TypedColumns:
+            part = {position: _within(column, rows) for position, column in cells.items()}
+            blocks = [
+                model.transform(part[position].values)[part[position].codes]
+                for position, model in zip(self.worded, self.tf_idf, strict=True)
+            ]
+            own = None if frame is None else frame.iloc[rows]
+            return self._assembled([part[position] for position in self.named], blocks, own)
+
+        return read
+
+    def _assembled(self, named: list[Texts], blocks: list[Any], frame: Any) -> TypedColumns:
+        if self._codes is None:
+            self._codes = [{name: code for code, name in enumerate(names)} for names in self.names]
+        columns = []
+        for cells, codes in zip(named, self._codes, strict=True):
+            # After the names from training come a code for gaps, and one for new names.
+            distinct = [
+                len(codes) if text is None else codes.get(category_key(text), len(codes) + 1)
+                for text in cells.values
+            ]
+            column = np.array(distinct)[to_host(cells.codes)]
+            columns.append(column.astype(np.float32))
+            if self.tokens:
+                entries = (np.ones(len(column), np.float32), column, np.arange(len(column) + 1))
+                blocks = [*blocks, sparse.csr_matrix(entries, (len(column), len(codes) + 2))]
+        return TypedColumns(
+            np.column_stack(columns) if columns else None,
+            sparse.hstack(blocks, format="csr") if blocks else None,
+            frame,
+        )
+
+
+def _within(cells: Texts, rows: slice) -> Texts:
+    present, codes = np.unique(to_host(cells.codes)[rows], return_inverse=True)
+    return Texts(codes, cells.values[np.append(present, -1)])
+
+
+def _texts(table: Any, position: int) -> Texts:
+    cells = cells_of(table, position, exact=True)
+    return cells.as_texts() if isinstance(cells, Numbers) else cells
