@@ -14,7 +14,7 @@ dependencies:
   - cupy>=14.0.1,!=14.1.0
   - py-xgboost>=2.1
   - joblib>=1.3
-  - lightgbm>=4.3
+  - lightgbm>=4.4
   - matplotlib-base>=3.8
   - numpy>=2.0
   - pandas>=2.2

@@ -3,9 +3,11 @@
 There is no current device: an array's namespace (`xp`, NumPy or CuPy) says where work runs.
 """
 
+from mc3_gpu._device.allocator import pooled
 from mc3_gpu._device.arrays import (
     Array,
     array_namespace,
+    bin_sums,
     is_device_array,
     namespace,
     to_device,
@@ -17,10 +19,12 @@ from mc3_gpu._device.probe import gpu_problem, resolve_device
 __all__ = [
     "Array",
     "array_namespace",
+    "bin_sums",
     "free_bytes",
     "gpu_problem",
     "is_device_array",
     "namespace",
+    "pooled",
     "resolve_device",
     "row_chunks",
     "to_device",

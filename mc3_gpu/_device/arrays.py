@@ -33,3 +33,17 @@ def to_host(array: Any) -> np.ndarray:
 def to_device(array: Any, xp: Any) -> Array:
     """`array` in the namespace `xp`, copied only if it lives elsewhere."""
     return to_host(array) if xp is np else xp.asarray(array)
+
+
+def bin_sums(bins: Array, size: int, weights: Array | None = None) -> Array:
+    """`bincount` for bins known to lie below `size`: int64 counts, or float64 sums of weights.
+
+    CuPy's own waits twice to check its input, and before 14.2 overruns on millions of bins.
+    """
+    xp = array_namespace(bins)
+    if xp is np:
+        return np.bincount(bins, weights, size)
+    # CuPy 14.0 cannot add to signed 64-bit integers.
+    sums = xp.zeros(size, np.uint64 if weights is None else np.float64)
+    xp.add.at(sums, bins, 1 if weights is None else weights)
+    return sums.view(np.int64) if weights is None else sums

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
+
+from mc3_gpu._device.allocator import user_manages_memory
+from mc3_gpu._device.host_memory import free_host_bytes
 
 # Host chunks stay near the size of the caches; device chunks are large, to keep launches few.
 HOST_CHUNK_BYTES = 4 << 20
@@ -22,16 +24,11 @@ _divisor: ContextVar[int] = ContextVar("chunk_divisor", default=1)
 
 def free_bytes(xp: Any) -> int:
     if xp is np:
-        return _free_host_bytes()
-    return int(xp.cuda.runtime.memGetInfo()[0] + xp.get_default_memory_pool().free_bytes())
-
-
-def _free_host_bytes() -> int:
-    try:
-        import psutil
-    except ImportError:  # a plain checkout on a GPU machine, which runs Linux
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return int(psutil.virtual_memory().available)
+        return free_host_bytes()
+    free, total = xp.cuda.runtime.memGetInfo()
+    if user_manages_memory():
+        return int(total)  # RMM does not say how much of a pool is in use
+    return int(free + xp.get_default_memory_pool().free_bytes())
 
 
 def row_chunks(xp: Any, n_rows: int, bytes_per_row: int, at_least: int = 1) -> Iterator[slice]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mc3_gpu._device import Array, array_namespace, is_device_array, to_host
+from mc3_gpu._device import Array, array_namespace, bin_sums, is_device_array, to_host
 from mc3_gpu._tables.inputs import COMPLEX, Table, is_frame, on_device
 from mc3_gpu._tables.spelling import as_text
 
@@ -30,8 +30,7 @@ class Texts:
 
     def counts(self) -> pd.Series:
         """The number of rows for each value, with gaps under None."""
-        xp = array_namespace(self.codes)
-        counts = to_host(xp.bincount(self.codes, minlength=len(self.values)))
+        counts = to_host(bin_sums(self.codes, len(self.values)))
         return pd.Series(counts, index=pd.Index(self.values, dtype=object))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
-from mc3_gpu._device import Array, array_namespace, is_device_array, row_chunks, to_device
+from mc3_gpu._device import Array, array_namespace, bin_sums, is_device_array, row_chunks, to_device
 
 MAX_ITER = 100
 
@@ -55,6 +55,6 @@ def lloyd(X: Array, centres: Array) -> Array:
             sums += (labels[rows] == numbers).astype(X.dtype) @ X[rows]
         if bool((labels == previous).all()):
             break
-        counts = xp.bincount(labels, minlength=len(centres))[:, None]
+        counts = bin_sums(labels, len(centres))[:, None]
         centres = xp.where(counts > 0, sums / xp.maximum(counts, 1), centres).astype(X.dtype)
     return labels

@@ -7,7 +7,7 @@ from numbers import Real
 import numpy as np
 from scipy import sparse
 
-from mc3_gpu._device import Array, row_chunks, to_device, to_host
+from mc3_gpu._device import Array, bin_sums, row_chunks, to_device, to_host
 from mc3_gpu.cluster._members import Members
 from mc3_gpu.ops._contingency import contingency_tables
 
@@ -34,7 +34,7 @@ def overlaps(members: Members, row_weights: Array | None = None) -> sparse.csr_a
         for rows in row_chunks(xp, members.n_rows, 24 * n_members**2):
             ids = members.ids[rows]
             cells = (ids[:, :, None] * size + ids[:, None, :]).ravel()
-            total += xp.bincount(cells, xp.repeat(weights[rows], n_members**2), size**2)
+            total += bin_sums(cells, size**2, xp.repeat(weights[rows], n_members**2))
         return sparse.csr_array(to_host(total).reshape(size, size)[:-1, :-1])
     total = sparse.csr_array((size, size))
     for rows in row_chunks(np, members.n_rows, 16 * n_members, at_least=4 * size):
@@ -67,7 +67,7 @@ def _counted_overlaps(members: Members) -> sparse.csr_array:
 def cluster_sizes(members: Members) -> np.ndarray:
     xp, size = members.xp, members.n_clusters + 1
     counts = sum(
-        xp.bincount(members.ids[rows].ravel(), minlength=size)
+        bin_sums(members.ids[rows].ravel(), size)
         for rows in row_chunks(xp, members.n_rows, 8 * members.n_members, at_least=size)
     )
     return to_host(counts)[:-1]
@@ -108,7 +108,7 @@ def row_reliability(members: Members, eci: np.ndarray, labels: np.ndarray) -> np
     def cells(rows: slice) -> Array:
         return members.ids[rows].astype(np.int64) * n_labels + final[rows, None]
 
-    counts = sum(xp.bincount(cells(rows).ravel(), minlength=size) for rows in chunks)
+    counts = sum(bin_sums(cells(rows).ravel(), size) for rows in chunks)
     shared = to_host(counts).reshape(-1, n_labels)[:-1]
     support = members.padded(eci[:, None] * (shared / shared.sum(axis=1, keepdims=True))).ravel()
     weight = members.padded(eci)

@@ -19,7 +19,15 @@ from sklearn.ensemble import (
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mc3_gpu._device import Array, array_namespace, namespace, resolve_device, to_device, to_host
+from mc3_gpu._device import (
+    Array,
+    array_namespace,
+    bin_sums,
+    namespace,
+    resolve_device,
+    to_device,
+    to_host,
+)
 from mc3_gpu._tables import on_device
 
 KINDS = ("auto", "labels", "scores")
@@ -129,7 +137,7 @@ def _count_labels(labels: Array, classes: np.ndarray | None) -> Tally:
     column[real] = positions(seen[real], classes, "votes")
     n_rows, width = len(labels), len(classes) + 1
     cells = to_device(column, xp)[codes].reshape(labels.shape) + xp.arange(n_rows)[:, None] * width
-    counts = xp.bincount(cells.ravel(), minlength=n_rows * width).reshape(n_rows, width)
+    counts = bin_sums(cells.ravel(), n_rows * width).reshape(n_rows, width)
     return Tally(counts[:, :-1].astype(np.float64), classes, labels.shape[1], open_ended)
 
 

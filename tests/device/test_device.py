@@ -47,3 +47,12 @@ def test_chunks_cover_the_rows_within_the_free_memory(standin):
     chunks = list(_device.row_chunks(standin, 5000, 1000))
     assert [row for chunk in chunks for row in range(5000)[chunk]] == list(range(5000))
     assert max(chunk.stop - chunk.start for chunk in chunks) * 1000 < 1 << 20
+
+
+@pytest.mark.parametrize("weights", [None, np.arange(4, dtype=np.float32)])
+def test_bin_sums_are_bincount_without_its_limit_or_waits(standin, weights):
+    bins, size = np.array([3, 9_999_999, 3, 0], np.int32), 10**7 + 1
+    moved = None if weights is None else standin.asarray(weights)
+    sums = _device.bin_sums(standin.asarray(bins), size, moved)
+    assert standin.counters.syncs == 0
+    np.testing.assert_array_equal(sums.get(), np.bincount(bins, weights, size), strict=True)

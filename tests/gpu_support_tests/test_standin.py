@@ -120,6 +120,33 @@ def test_transfers_waits_and_operations_are_counted(standin):
     assert (counters.downloads, counters.syncs) == ([(), (4,)], 3)
 
 
+@pytest.mark.parametrize(
+    ("call", "launches", "waits"),
+    [
+        (lambda xp, a: xp.bincount(a.ravel()), 5, 2),
+        (lambda xp, a: a.argpartition(1), 9, 2),
+        (lambda xp, a: xp.concatenate([a, a, a]), 3, 0),
+        (lambda xp, a: a[a, a], 4, 0),
+        (lambda xp, a: a @ a.mT, 2, 0),
+        (lambda xp, a: a[0] @ a[0].T, 1, 0),
+    ],
+)
+def test_hidden_launches_and_waits_are_counted(standin, call, launches, waits):
+    call(standin, standin.asarray(np.zeros((2, 3, 3), int)))
+    assert (standin.counters.operations.total(), standin.counters.syncs) == (launches, waits)
+
+
+def test_calls_that_are_ruinous_on_a_card_are_refused(standin):
+    rows = standin.ones((5, 3))
+    with pytest.raises(TypeError, match="dot products"):
+        standin.einsum("rd,rd->r", rows, rows)
+    with pytest.raises(TypeError, match="dot products"):
+        rows[:, None] @ rows[:, :, None]
+    with pytest.raises(OverflowError, match="bins"):
+        standin.bincount(standin.arange(3), minlength=10**7)
+    assert standin.einsum("rd,sd->rs", rows, rows).shape == (5, 5)
+
+
 def test_memory_is_counted_and_limited(standin):
     counters = standin.counters
     counters.memory_limit = 2000

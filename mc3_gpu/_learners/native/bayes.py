@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mc3_gpu._device import Array, array_namespace, row_chunks
+from mc3_gpu._device import Array, array_namespace, bin_sums, row_chunks
 from mc3_gpu._learners.base import Fold, FoldFit, Params, TrainingSet, evaluate
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.features import Features
@@ -88,7 +88,7 @@ class KdeBayes(NativeLearner):
         def statistics(rows: Array) -> tuple[Array, ...]:
             cells = _cells(X[rows], low, width, BINS) * n_classes + data.y[rows][:, None]
             weights = xp.repeat(data.w[rows], d)
-            counts = xp.bincount(cells.ravel(), weights, minlength=d * BINS * n_classes)
+            counts = bin_sums(cells.ravel(), d * BINS * n_classes, weights)
             return (counts.reshape(d, BINS, n_classes),)
 
         sums = fold_sums(data, folds, statistics, 32 * d, budget)

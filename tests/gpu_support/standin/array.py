@@ -7,7 +7,7 @@ import types
 
 import numpy as np
 
-from tests.gpu_support.standin import api
+from tests.gpu_support.standin import api, costs
 from tests.gpu_support.standin.counters import current
 
 SCALARS = (bool, int, float, complex, np.bool_, np.number)
@@ -15,11 +15,6 @@ SCALARS = (bool, int, float, complex, np.bool_, np.number)
 ARRAY_PARAMETERS = {"a", "b", "x", "y", "x1", "x2", "v", "m", "arr", "ary", "array", "ar"}
 ARRAY_PARAMETERS |= {"condition", "weights", "element", "test_elements", "a_min", "a_max"}
 HOST_PARAMETERS = {"shape", "newshape", "axis", "N", "k", "kth", "minlength", "reps", "repeats"}
-# Their results' sizes or their input checks depend on the data, so the host waits.
-SYNCHRONISING = {"argwhere", "bincount", "compress", "extract", "flatnonzero", "histogram"}
-SYNCHRONISING |= {"nonzero", "setdiff1d", "intersect1d", "union1d", "trim_zeros", "unique"}
-SYNCHRONISING |= {"unique_all", "unique_counts", "unique_inverse", "unique_values"}
-SYNCHRONISING |= {"eigh", "eigvalsh", "lstsq", "pinv", "svd"}
 ALLOCATING = {"empty", "empty_like"}
 
 
@@ -86,12 +81,13 @@ class ndarray:
         result = self._host[key]
         if isinstance(result, np.generic):
             result = self._host[(*key, ...)]  # CuPy's single elements are 0-d views.
-        return wrap(result, "getitem")
+        return wrap(result, "getitem", key)
 
     def __setitem__(self, key, value):
-        current().count_operation("setitem")
+        key = _index(key, waits=not isinstance(value, SCALARS))
+        _count("setitem", key)
         with np.errstate(all="ignore"):
-            self._host[_index(key, waits=not isinstance(value, SCALARS))] = operand(value)
+            self._host[key] = operand(value)
 
     def __len__(self):
         return len(self._host)
@@ -124,22 +120,26 @@ class ndarray:
         return upload, (self.get(),)
 
 
-def wrap(result, name=None):
+def wrap(result, name=None, args=()):
     """NumPy's result as CuPy would give it. Operation `name` is counted unless it made a view."""
     if isinstance(result, tuple | list):
-        items = [wrap(item, None if at else name) for at, item in enumerate(result)]
+        items = [wrap(item, None if at else name, args) for at, item in enumerate(result)]
         return result._make(items) if hasattr(result, "_make") else type(result)(items)
     if result is None:
-        current().count_operation(name)
+        _count(name, args)
         return None
     host = np.asarray(result)
     if host.dtype.kind not in "biufc":
         raise ValueError(f"Unsupported dtype {host.dtype}")
     if current().track(host) and name and name not in ALLOCATING:
-        current().count_operation(name)
+        _count(name, args)
     array = object.__new__(ndarray)
     array._host = host
     return array
+
+
+def _count(name, args):
+    current().count_operation(name, costs.launches(name, args))
 
 
 def upload(host):
@@ -177,8 +177,7 @@ def call(name, function, parameters, args, kwargs):
             items = value if isinstance(value, tuple | list) else [value]
             if any(isinstance(item, ndarray) for item in items):
                 raise TypeError(f"{name}: `{parameter}` must be on the host, not a device array.")
-    if name in SYNCHRONISING or (name == "where" and len(args) == 1):
-        current().count_sync()
+    current().count_sync(costs.waits(name, args))
     with np.errstate(all="ignore"):
         result = function(*unwrap(args), **{key: unwrap(value) for key, value in kwargs.items()})
     return finish(name, result, args, kwargs.get("out"))
@@ -186,11 +185,15 @@ def call(name, function, parameters, args, kwargs):
 
 def finish(name, result, args, out):
     if isinstance(out, ndarray):
-        current().count_operation(name)
+        _count(name, _opened(args))
         return out
     if args and isinstance(args[0], ndarray) and result is args[0]._host:
         return args[0]
-    return wrap(result, name)
+    return wrap(result, name, _opened(args))
+
+
+def _opened(args):
+    return [arg._host if isinstance(arg, ndarray) else arg for arg in args]
 
 
 def stable_sort(function):
@@ -221,7 +224,7 @@ def _operator(function, name, reflected=False, in_place=False):
         operands = [self._host, *map(operand, others)]
         with np.errstate(all="ignore"):
             result = function(*(reversed(operands) if reflected else operands))
-        return finish(name, result, (), self if in_place else None)
+        return finish(name, result, operands, self if in_place else None)
 
     return method
 

@@ -22,7 +22,7 @@ class Counters:
 
     uploads, downloads   the shape of each transfer; reading a scalar is a download of shape ()
     syncs                how often the host waited for the device
-    operations           array operations by name, each at least one launch on a card
+    operations           launches that CuPy would make for array operations, by name (see `costs`)
     launches             launches of the project's own kernels, by name
     live_bytes           memory that arrays hold now; `peak_bytes` is its highest value
     memory_limit         the card's size, which may be set: allocations beyond it raise
@@ -51,13 +51,13 @@ class Counters:
             self.downloads.append(shape)
             self.syncs += 1
 
-    def count_sync(self):
+    def count_sync(self, times=1):
         with self._lock:
-            self.syncs += 1
+            self.syncs += times
 
-    def count_operation(self, name):
+    def count_operation(self, name, launches=1):
         with self._lock:
-            self.operations[name] += 1
+            self.operations[name] += launches
 
     def count_launch(self, name):
         with self._lock:

@@ -70,6 +70,9 @@ class Event(_Waitable):
 class MemoryPool:
     """Caches nothing: freed memory goes straight back to the card."""
 
+    def malloc(self, size):
+        raise NotImplementedError("The stand-in's arrays live in NumPy's memory.")
+
     def used_bytes(self):
         return current().live_bytes
 
@@ -118,6 +121,7 @@ def module(name, contents):
 
 
 def cuda_module():
+    allocators = [MemoryPool().malloc]
     runtime = {
         "CUDARuntimeError": CUDARuntimeError,
         "deviceSynchronize": lambda: current().count_sync(),
@@ -133,6 +137,8 @@ def cuda_module():
         "Event": Event,
         "MemoryPool": MemoryPool,
         "Stream": Stream,
+        "get_allocator": lambda: allocators[-1],
+        "set_allocator": allocators.append,
         "get_current_stream": lambda: Stream.null,
         "get_elapsed_time": lambda start, end: 1000 * (end.seconds - start.seconds),
         "is_available": lambda: True,

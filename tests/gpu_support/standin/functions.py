@@ -5,7 +5,7 @@ import types
 
 import numpy as np
 
-from tests.gpu_support.standin import api
+from tests.gpu_support.standin import api, costs
 from tests.gpu_support.standin.array import (
     call,
     finish,
@@ -32,7 +32,7 @@ UFUNC_METHODS = {
     "reduceat": {"add"},
     "at": {"add", "subtract", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor"},
 }
-ATOMIC_DTYPES = {"int32", "int64", "uint32", "uint64", "float16", "float32", "float64"}
+ATOMIC_DTYPES = {"int32", "uint32", "uint64", "float16", "float32", "float64"}  # int64 from 14.1
 
 
 class ufunc:
@@ -52,7 +52,7 @@ class ufunc:
             out = args[-1]
         with np.errstate(all="ignore"):
             result = self._function(*map(operand, args), **kwargs)
-        return finish(self.__name__, result, (), out)
+        return finish(self.__name__, result, args, out)
 
     def outer(self, first, second):
         return wrap(self._function.outer(operand(first), operand(second)), self.__name__)
@@ -158,6 +158,8 @@ def _poisoned(allocate):
 def _bincount(x, weights=None, minlength=None):
     if x.size == 0:
         raise ValueError("bincount takes the maximum of its input, which must not be empty")
+    if weights is None and max(x.max() + 1, minlength or 0) > costs.MAX_BINS:
+        raise OverflowError("With this many bins, bincount writes out of bounds. Use add.at.")
     return np.bincount(x, weights, minlength or 0)
 
 

@@ -109,12 +109,10 @@ def test_importing_cuml_leaves_cupys_allocator_alone(standin, monkeypatch, tmp_p
         "import cupy\ncupy.cuda.set_allocator('rmm')\n__version__ = '26.10.00'"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    allocators = ["pool"]
-    monkeypatch.setattr(standin.cuda, "get_allocator", lambda: allocators[-1], raising=False)
-    monkeypatch.setattr(standin.cuda, "set_allocator", allocators.append, raising=False)
+    before = standin.cuda.get_allocator()
     monkeypatch.delitem(sys.modules, "cuml")
     assert library.cuml_version() == (26, 10)
-    assert allocators == ["pool", "rmm", "pool"]
+    assert standin.cuda.get_allocator() is before
 
 
 @pytest.mark.parametrize(("pooled", "released"), [(1 << 20, False), (1 << 40, True)])

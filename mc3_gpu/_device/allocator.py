@@ -1,0 +1,63 @@
+"""Who allocates CuPy's arrays.
+
+Importing cuDF or cuML hands that to RMM, for the whole process. RMM has no pool unless the user
+set one up, so every temporary array would come from the driver, and wait for it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+from typing import Any
+
+from mc3_gpu._device.arrays import namespace
+
+
+def _rmm_resource() -> Any:
+    """RMM's source of memory if CuPy allocates through RMM, and otherwise None."""
+    bridge = sys.modules.get("rmm.allocators.cupy")
+    if bridge is None or namespace("cuda").cuda.get_allocator() is not bridge.rmm_cupy_allocator:
+        return None
+    return sys.modules["rmm"].mr.get_current_device_resource()
+
+
+def _is_unpooled(resource: Any) -> bool:
+    return type(resource).__name__ == "CudaMemoryResource"
+
+
+def user_manages_memory() -> bool:
+    """Whether arrays come from an RMM pool or the like, whose free part the driver cannot see."""
+    resource = _rmm_resource()
+    return resource is not None and not _is_unpooled(resource)
+
+
+class _Pooled(contextlib.ContextDecorator):
+    """While any thread is inside, CuPy's own pool replaces an RMM that has none."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._displaced: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            # Without a driver RMM raises, and inside the user's `using_allocator` CuPy does.
+            with contextlib.suppress(RuntimeError, ValueError):
+                if _is_unpooled(_rmm_resource()):
+                    xp = namespace("cuda")
+                    displaced = xp.cuda.get_allocator()
+                    xp.cuda.set_allocator(xp.get_default_memory_pool().malloc)
+                    self._displaced = displaced
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0 and self._displaced is not None:
+                xp, displaced, self._displaced = namespace("cuda"), self._displaced, None
+                xp.cuda.set_allocator(displaced)
+                xp.get_default_memory_pool().free_all_blocks()  # RMM could not use them
+
+
+pooled = _Pooled()
