@@ -35,7 +35,7 @@ class Predictor:
 
     def run_encoded(self, table: Any, raw: Array, keep: Keep, every: bool = False) -> list[Array]:
         """The same, where the caller has the encoder's output `raw` already."""
-        cascade, xp = self.cascade, namespace(self.device)
+        cascade, xp, raw = self.cascade, namespace(self.device), self.encoder.filled(raw)
         keys = cascade.keys if every else cascade.used
         row_bytes = 16 * cascade.scaler.width + 64 * len(keys) * self.n_classes
         typed = None if cascade.reader is None else cascade.reader.reading(table, self.encoder)

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Sequence
 
 from mc3_gpu._cli.arguments import build_parser
+from mc3_gpu._cli.report import printable
 
 # What bad input raises. Their messages stand alone; any other error is named by its type too.
 EXPLAINED = (ValueError, RuntimeError, MemoryError, ImportError, OSError)
@@ -51,4 +52,4 @@ def _explain(error: Exception) -> str:
 
 
 def _report(level: str, message: object) -> None:
-    print(f"mc3: {level}: {' '.join(str(message).splitlines())}", file=sys.stderr)
+    print(f"mc3: {level}: {printable(str(message))}", file=sys.stderr)

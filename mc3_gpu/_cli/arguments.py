@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import codecs
+import functools
 from pathlib import Path
 from typing import NoReturn
 
@@ -11,6 +12,7 @@ from mc3_gpu._device.probe import DEVICES
 from mc3_gpu._version import __version__
 
 DECIMAL_MARKS = {"point": ".", "comma": ","}
+TABLE = "CSV, TSV (also compressed) or Parquet"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,40 +29,62 @@ def build_parser() -> argparse.ArgumentParser:
         # Abbreviations would stop working whenever an option is added.
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
+    def model_command(name: str, summary: str) -> argparse.ArgumentParser:
+        """A command that reads a table for a saved model, with `serving`."""
+        each = command(name, summary)
+        add = each.add_argument
+        add("model", type=Path, metavar="MODEL", help="a file from mc3 fit")
+        add("data", type=Path, metavar="DATA", help=TABLE)
+        add("--trust", action="store_true", help="open a model with pickled parts, which run code")
+        _add_table_options(each)
+        return each
+
     fit = command("fit", "Train on a table file and save the model.")
     add = fit.add_argument
-    add("train", type=Path, metavar="TRAIN", help="CSV, TSV (also compressed) or Parquet")
+    add_list = functools.partial(add, nargs="+", action="extend", default=[])
+    add("train", type=Path, metavar="TRAIN", help=TABLE)
     add("--target", required=True, metavar="COL", help="the column to predict")
     add("--id", metavar="COL", help="a column to copy to the predictions, not a feature")
     add("--model", type=Path, default=Path("model.mc3"), metavar="OUT", help="default: %(default)s")
     add("--groups", metavar="COL", help="rows with one value here stay in one fold")
+    add("--weight", metavar="COL", help="each row's weight, not a feature")
+    add_list("--drop", metavar="COL", help="columns to leave out")
+    add_list("--categorical", metavar="COL", help="columns whose values are names, not numbers")
+    add_list("--learners", metavar="NAME", help="built-in learners, such as boosting,logistic")
+    add("--cv", type=int, metavar="K", help="the number of folds; default: 5")
     add("--scoring", metavar="NAME", help="a scikit-learn scorer name; default: neg_log_loss")
     add("--oof", type=Path, metavar="FILE", help="write the out-of-fold probabilities here")
     add("--seed", type=int, default=0, metavar="N", help="default: %(default)s")
     add("--time-limit", type=float, metavar="S", help="seconds; keeps the best finished model")
     add("--scheduler", metavar="ADDRESS", help="train on this Dask cluster")
+    _add_table_options(fit)
 
-    predict = command("predict", "Write a saved model's predictions as a CSV file.")
+    predict = model_command("predict", "Write a saved model's predictions as a CSV file.")
     add = predict.add_argument
-    add("model", type=Path, metavar="MODEL", help="a file from mc3 fit")
-    add("data", type=Path, metavar="DATA", help="CSV, TSV (also compressed) or Parquet")
     add("--out", type=Path, required=True, metavar="FILE", help="the CSV file to write")
     add("--proba", action="store_true", help="write probabilities, not classes")
     add("--like", type=Path, metavar="SAMPLE", help="follow this sample submission's columns")
 
     demo = command("demo", "Train and test on handwritten digits that ship with scikit-learn.")
-    doctor = command("doctor", "Show the device, the libraries and where each learner would run.")
+    _add_device(demo)
+    command("doctor", "Show the device, the libraries and where each learner would run.")
 
-    for each in (fit, predict, demo):
-        each.add_argument("--device", choices=DEVICES, default="auto", help="default: %(default)s")
-    for each in (fit, predict):
-        add = each.add_argument
-        add("--encoding", type=_encoding, metavar="NAME", help="of the table; default: detected")
-        add("--decimal", choices=DECIMAL_MARKS, help="the table's decimal mark; default: detected")
-        add("--no-escape", action="store_true", help="write formula-like text unchanged")
-    for each in (fit, predict, demo, doctor):
+    for each in commands.choices.values():
         each.add_argument("--traceback", action="store_true", help="show where an error arose")
     return parser
+
+
+def _add_device(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--device", choices=DEVICES, default="auto", help="default: %(default)s")
+
+
+def _add_table_options(command: argparse.ArgumentParser) -> None:
+    _add_device(command)
+    add = command.add_argument
+    add("--n-jobs", type=int, metavar="N", help="threads; default: one for each core")
+    add("--encoding", type=_encoding, metavar="NAME", help="of the table; default: detected")
+    add("--decimal", choices=DECIMAL_MARKS, help="the table's decimal mark; default: detected")
+    add("--no-escape", action="store_true", help="write formula-like text unchanged")
 
 
 def _encoding(name: str) -> str:

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import signal
+import threading
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,44 +15,49 @@ import pandas as pd
 
 from mc3_gpu import MC3RClassifier
 from mc3_gpu._cli.arguments import DECIMAL_MARKS
+from mc3_gpu._cli.files import TableFile, open_table
+from mc3_gpu._cli.files.columns import as_frame, for_training, verbatim
+from mc3_gpu._cli.files.layout import Hints
+from mc3_gpu._cli.names import find_name, find_names
+from mc3_gpu._cli.output import check_output, write_csv
 from mc3_gpu._cli.report import print_columns, print_levels
 from mc3_gpu._cli.target import labelled_rows, read_labels
-from mc3_gpu._tables.files import open_table
-from mc3_gpu._tables.names import find_name
-from mc3_gpu._tables.output import check_writable, write_csv
-from mc3_gpu._tables.spelling import GAPS
+from mc3_gpu._tables.spelling import GAPS, as_text, parse_numbers
 
+ROLES = ("target", "id", "groups", "weight")
 CONNECT_SECONDS = 10
 
 
 def run(args: argparse.Namespace) -> int:
-    check_writable(args.model, [args.train])
+    check_output(args.model, [args.train])
     if args.oof:
-        check_writable(args.oof, [args.train, args.model])
-    frame, roles = _read(args)
-    labelled = labelled_rows(frame[roles["target"]])
-    rows = frame if labelled.all() else frame[labelled]
+        check_output(args.oof, [args.train, args.model])
+    asked = {role: name for role in ROLES if (name := vars(args)[role]) is not None}
+    hints = Hints(asked.values(), args.encoding, DECIMAL_MARKS.get(args.decimal))
+    file = open_table(args.train, hints)
+    roles = {role: find_name(name, file.names, args.train) for role, name in asked.items()}
+    X, given = _read(file, roles, args)
+    labelled = labelled_rows(given[roles["target"]])
+    X, rows = (X, given) if labelled.all() else (X[labelled], given[labelled])
     y, spelled = read_labels(rows[roles["target"]])
-    X = rows.drop(columns=list(roles.values()))
-    if X.shape[1] == 0:
-        raise ValueError(f"{args.train} has no feature columns. Check its separator and header.")
     groups = _group_codes(rows[roles["groups"]]) if "groups" in roles else None
+    weights = _weights(rows[roles["weight"]], file.decimal) if "weight" in roles else None
 
-    clf = MC3RClassifier(
-        time_limit=args.time_limit, device=args.device, random_state=args.seed, verbose=1
-    )
-    if args.scoring:
-        clf.set_params(scoring=args.scoring)
+    clf = _classifier(args)
     print(f"Read {len(X):,} rows, {X.shape[1]} features and {len(spelled)} classes.", flush=True)
-    with _connect(args.scheduler) as client:
-        clf.set_params(client=client).fit(X, y, groups=groups)
+    with _connect(args.scheduler) as client, _ended_by_ctrl_c():
+        clf.set_params(client=client).fit(X, y, sample_weight=weights, groups=groups)
     clf.set_params(client=None, verbose=0)
 
     labels = [spelled[value] for value in clf.classes_.tolist()]
     clf._notes.update(target=roles["target"], id=roles.get("id"), labels=labels)
+    if file.decimal:
+        clf._notes.update(decimal=file.decimal, separator=file.separator)
+    if file.decimal == ",":
+        clf._encoder.expect_decimal(",")
     clf.save(args.model)
     if args.oof:
-        write_csv(args.oof, [_out_of_fold(clf, frame, labelled)], not args.no_escape)
+        write_csv(args.oof, [_out_of_fold(clf, given, labelled)], not args.no_escape)
 
     print_columns(clf.columns())
     print_levels(clf)
@@ -57,15 +66,72 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _read(args: argparse.Namespace) -> tuple[pd.DataFrame, dict[str, str]]:
-    """The table, and the names that it has for the target, id and groups columns."""
-    asked = {role: vars(args)[role] for role in ("target", "id", "groups")}
-    asked = {role: name for role, name in asked.items() if name is not None}
-    file = open_table(args.train, asked.values(), args.encoding, DECIMAL_MARKS.get(args.decimal))
-    roles = {role: find_name(name, file.names, args.train) for role, name in asked.items()}
-    if list(roles.values()).count(roles["target"]) > 1:
-        raise ValueError(f"The target {roles['target']!r} cannot also be --id or --groups.")
-    return file.read(verbatim=set(roles.values())), roles
+def _classifier(args: argparse.Namespace) -> Any:
+    options = {name: vars(args)[name] for name in ("scoring", "cv", "n_jobs", "time_limit")}
+    if learners := [name.strip() for names in args.learners for name in names.split(",")]:
+        options["learners"] = learners[0] if learners in (["default"], ["paper"]) else learners
+    options = {name: value for name, value in options.items() if value is not None}
+    return MC3RClassifier(device=args.device, random_state=args.seed, verbose=1, **options)
+
+
+def _read(
+    file: TableFile, roles: dict[str, str], args: argparse.Namespace
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The features, and the columns that have `roles`, as they are written."""
+    dropped = find_names(args.drop, file.names, file.path)
+    categorical = find_names(args.categorical, file.names, file.path)
+    if [*roles.values(), *dropped].count(roles["target"]) > 1:
+        raise ValueError(
+            f"The target {roles['target']!r} cannot also be --id, --groups, --weight or --drop."
+        )
+    columns = file.read()
+    given = pd.DataFrame({name: verbatim(columns[name]) for name in roles.values()})
+    for name in [*given, *dropped]:
+        columns.pop(name, None)
+    if not columns:
+        raise ValueError(f"{file.path} has no feature columns. Check its separator and header.")
+    if file.separator:
+        for name, column in columns.items():
+            columns[name] = for_training(column, file.decimal, name in categorical)
+    X = as_frame(columns)
+    for name in categorical.intersection(columns):
+        X[name] = X[name].astype("category")
+    return X, given
+
+
+def _weights(texts: pd.Series, decimal: str | None) -> np.ndarray:
+    weights = parse_numbers(map(as_text, texts), decimal or ".")
+    if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
+        raise ValueError(
+            f"The weight {texts.name!r} is {texts[bad].iloc[0][:40]!r} in row "
+            f"{texts.index[bad][0] + 1}. Give every row a number from 0."
+        )
+    return weights
+
+
+@contextlib.contextmanager
+def _ended_by_ctrl_c() -> Iterator[None]:
+    """`fit` answers Ctrl-C with the levels that it has. They must not replace a whole model."""
+    if (
+        threading.current_thread() is not threading.main_thread()
+        or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+    ):
+        yield
+        return
+    pressed = []
+
+    def press(*_: object) -> None:
+        pressed.append(True)
+        warnings.simplefilter("ignore")  # `fit` would say that it keeps them
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, press)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    if pressed:
+        raise KeyboardInterrupt
 
 
 def _group_codes(texts: pd.Series) -> np.ndarray:
@@ -93,12 +159,15 @@ def _connect(address: str | None) -> contextlib.AbstractContextManager[Any]:
 
 
 def _out_of_fold(clf: Any, frame: pd.DataFrame, labelled: np.ndarray) -> pd.DataFrame:
-    """A row for each row of the file: its id, its label and the probability of each class."""
+    """A row for each row of the file: its id and label, each class's probability, and its fold."""
     target, id_name, labels = (clf._notes[key] for key in ("target", "id", "labels"))
     proba = np.full((len(frame), len(labels)), np.nan)
     proba[labelled] = clf.oof_proba_
     given = frame[[id_name, target] if id_name else [target]]
-    return given.join(pd.DataFrame(proba, columns=[f"{target}_{label}" for label in labels]))
+    folds = np.full(len(frame), np.nan)
+    folds[labelled] = np.where(clf.folds_ < 0, np.nan, clf.folds_)
+    table = given.join(pd.DataFrame(proba, columns=[f"{target}_{label}" for label in labels]))
+    return table.assign(**{"mc3_fold" if "fold" in table else "fold": folds})
 
 
 def _print_scores(clf: Any, y: np.ndarray) -> None:

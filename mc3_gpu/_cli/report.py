@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 MAX_COLUMNS_SHOWN = 60
+MAX_NAME_WIDTH = 60
 LEADERBOARD = [
     *("level", "learner", "engine", "device", "selected"),
     *("weight", "auc", "log_loss", "accuracy", "seconds"),
@@ -19,10 +20,10 @@ def print_columns(columns: pd.DataFrame) -> None:
     if len(columns) > MAX_COLUMNS_SHOWN:
         plain = (columns["kind"] == "number") & (columns["detail"] == "")
         shown = columns.loc[plain.sort_values(kind="stable").index[:MAX_COLUMNS_SHOWN]]
-    width = max(len(str(name)) for name in shown["column"])
+    width = min(MAX_NAME_WIDTH, max(len(str(name)) for name in shown["column"]))
     print("\nColumns")
     for name, kind, detail in shown.itertuples(index=False):
-        print(f"  {name!s:{width}}  {kind:10}  {_printable(detail)}".rstrip())
+        print(printable(f"  {name!s:{width}}  {kind:10}  {detail}").rstrip())
     if len(rest := columns.drop(index=shown.index)):
         kinds = ", ".join(f"{n} {kind}" for kind, n in rest["kind"].value_counts().items())
         print(f"  and {len(rest)} more: {kinds}")
@@ -38,6 +39,6 @@ def print_levels(clf: Any) -> None:
     print(table.to_string(index=False, float_format="{:.4f}".format, formatters=seconds))
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """A file's text must not reach the terminal as control codes."""
     return "".join(char if char.isprintable() else " " for char in text)

@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mc3_gpu._tables.files import open_table
-from mc3_gpu._tables.names import find_name, listed, match_name
+from mc3_gpu._cli.files import open_table
+from mc3_gpu._cli.files.columns import verbatim
+from mc3_gpu._cli.files.layout import Hints
+from mc3_gpu._cli.names import find_name, listed, match_name
 from mc3_gpu._tables.spelling import category_key, parse_numbers
 
 
@@ -26,15 +28,18 @@ class Submission:
     probabilities: dict[str, int] = field(default_factory=dict)
     sample_rows: int | None = None
 
-    def rows(self, chunk: pd.DataFrame, start: int, proba: np.ndarray) -> pd.DataFrame:
-        """The output for `chunk`, whose first row is row `start` of the data."""
+    def rows(self, chunk: pd.DataFrame, start: int, answers: np.ndarray) -> pd.DataFrame:
+        """The output for `chunk`, whose first row is row `start` of the data.
+
+        `answers` are probabilities if any are wanted, and else positions in `labels`.
+        """
         columns = {name: chunk[source].to_numpy() for name, source in self.copied.items()}
-        columns |= {name: proba[:, k] for name, k in self.probabilities.items()}
+        columns |= {name: answers[:, k] for name, k in self.probabilities.items()}
         for name, values in self.given.items():
             columns[name] = values[start : start + len(chunk)]
             if len(columns[name]) < len(chunk):
                 self.check_length(start + len(chunk))
-        predicted = np.array(self.labels, dtype=object)[proba.argmax(axis=1)]
+        predicted = None if self.probabilities else np.array(self.labels, dtype=object)[answers]
         return pd.DataFrame({name: columns.get(name, predicted) for name in self.header})
 
     def check_length(self, n_rows: int) -> None:
@@ -62,8 +67,8 @@ def submission_like(
     path: Path, labels: list[str], target: str, data_names: list[str], proba: bool
 ) -> Submission:
     """The columns of the sample submission at `path`."""
-    file = open_table(path, [target, *data_names], decimal=".")
-    sample = file.read(verbatim=file.names)
+    file = open_table(path, Hints([target, *data_names], decimal="."))
+    sample = pd.DataFrame({name: verbatim(column) for name, column in file.read().items()})
     header = [name for name in sample if not name.startswith("Unnamed: ")]
     result = Submission(labels, header, sample_rows=len(sample))
     result.probabilities = _class_columns(header, labels)

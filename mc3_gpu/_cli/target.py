@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mc3_gpu._tables.layout import is_number
-from mc3_gpu._tables.names import listed
-from mc3_gpu._tables.spelling import BOOLEANS, GAPS, parse_number
+from mc3_gpu._cli.names import listed
+from mc3_gpu._tables.spelling import BOOLEANS, GAPS, is_number, parse_number
 
 # More distinct fractions than this are measurements, not grades such as 0.5 and 1.5.
 MAX_FRACTIONAL_CLASSES = 20

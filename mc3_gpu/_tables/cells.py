@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -21,12 +22,15 @@ class Texts:
     """Text as its distinct values and an index into them for each row.
 
     `values` is a host array of objects that ends with None, at which the gaps point. `codes` stays
-    on the table's device. `categorical` says that the user declared the values to be categories.
+    on the table's device. `given` has the same values as the table holds them. `categorical` says
+    that the user declared them to be categories, and `order` lists those if they are ordered.
     """
 
     codes: Array
     values: np.ndarray
+    given: Sequence[Any] = ()
     categorical: bool = False
+    order: Sequence[Any] = ()
 
     def counts(self) -> pd.Series:
         """The number of rows for each value, with gaps under None."""
@@ -36,10 +40,14 @@ class Texts:
 
 @dataclass
 class Numbers:
-    """float64 values on the table's device, NaN for gaps. Times are UTC seconds since 1970."""
+    """float64 values on the table's device, NaN for gaps.
+
+    Durations are seconds, and times are seconds since 1970: in UTC if they have a `zone`.
+    """
 
     values: Array
-    kind: Literal["number", "boolean", "time"] = "number"
+    kind: Literal["number", "boolean", "time", "duration"] = "number"
+    zone: str = ""
 
     def as_texts(self) -> Texts:
         xp = array_namespace(self.values)
@@ -47,13 +55,25 @@ class Numbers:
         distinct = xp.unique(self.values[~gaps])
         codes = xp.where(gaps, len(distinct), xp.searchsorted(distinct, self.values))
         values: Any = to_host(distinct)
-        if self.kind == "time":
-            values = pd.to_datetime(values, unit="s")
+        if self.kind in ("time", "duration"):
+            ticks = np.round(values * 1e6).astype("M8[us]" if self.kind == "time" else "m8[us]")
+            values = pd.Index(ticks)
         return _texts(codes, values.astype(bool) if self.kind == "boolean" else values)
 
 
 def cells_of(table: Table, position: int, exact: bool = False) -> Numbers | Texts:
-    """With `exact`, host integers come as text, since float64 would merge the long ones."""
+    """With `exact`, host integers come as text, since float64 would merge the long ones, and
+    arrays as NumPy prints them, which is how a category knows them."""
+    if isinstance(table, pd.DataFrame) and len(table) == 1:
+        # Taking a column costs pandas ten times as much as taking a cell.
+        cell = table.iat[0, position]
+        if isinstance(cell, bool | np.bool_):
+            return Numbers(np.array([cell], np.float64), "boolean")
+        integer = pd.api.types.is_integer(cell) and abs(int(cell)) < 2**64
+        if isinstance(cell, str) or (exact and integer):
+            return Texts(np.zeros(1, np.intp), np.array([as_text(cell), None], object), [cell])
+        if integer or isinstance(cell, float | np.floating):
+            return Numbers(np.array([cell], np.float64))
     if is_frame(table):
         series = table.iloc[:, position]
         return _from_cudf(series) if on_device(table) else _from_pandas(series, exact)
@@ -71,22 +91,31 @@ def _from_pandas(series: pd.Series, exact: bool) -> Numbers | Texts:
         series = series.dt.to_timestamp()
     kind = series.dtype.kind
     if kind == "M":
-        return Numbers(epoch_seconds(pd.to_datetime(series, utc=True)), "time")
+        times = pd.DatetimeIndex(series)
+        return Numbers(epoch_seconds(times), "time", _zone_name(times.tz))
     if kind == "m":
-        return Numbers(series.dt.total_seconds().to_numpy(np.float64, na_value=np.nan))
+        return Numbers(pd.TimedeltaIndex(series).total_seconds().to_numpy(), "duration")
     content = pd.api.types.infer_dtype(series) if series.dtype == object else None
     if content == "complex":
         raise ValueError(COMPLEX)
     integers = kind in "iu" or content == "integer"
     if (kind in "biuf" or content in NUMERIC_OBJECTS) and not (exact and integers):
         boolean = kind == "b" or content == "boolean"
-        values = series.to_numpy(np.float64, na_value=np.nan)
+        try:
+            values = series.to_numpy(np.float64, na_value=np.nan)
+        except OverflowError:  # a Python integer beyond float64, which is refused as infinite
+            values = np.full(len(series), np.inf)
         return Numbers(values, "boolean" if boolean else "number")
     try:
         codes, distinct = pd.factorize(series)
     except (TypeError, NotImplementedError):  # lists and dicts cannot be hashed
-        codes, distinct = pd.factorize(series.astype(object).map(str, na_action="ignore"))
-    return _texts(codes, distinct.tolist(), series.dtype.name == "category")
+        spell = str if exact else _in_full
+        codes, distinct = pd.factorize(series.astype(object).map(spell, na_action="ignore"))
+    return _texts(codes, distinct.tolist(), series.dtype)
+
+
+def _in_full(cell: Any) -> str:
+    return str(cell.tolist() if isinstance(cell, np.ndarray) else cell)
 
 
 def _from_cudf(series: Any) -> Numbers | Texts:
@@ -95,22 +124,37 @@ def _from_cudf(series: Any) -> Numbers | Texts:
         values = series.astype("float64").to_cupy(na_value=np.nan)
         return Numbers(values, "boolean" if kind == "b" else "number")
     if kind in "Mm":
-        if getattr(series.dtype, "tz", None) is not None:
+        if zone := _zone_name(getattr(series.dtype, "tz", None)):
             series = series.dt.tz_convert(None)
         ticks = series.astype("datetime64[us]" if kind == "M" else "timedelta64[us]")
         values = ticks.astype("int64").astype("float64").to_cupy(na_value=np.nan) / 1e6
-        return Numbers(values, "time" if kind == "M" else "number")
+        return Numbers(values, "time" if kind == "M" else "duration", zone)
     codes, distinct = series.factorize()
     codes = codes.astype(np.int32)  # cuDF's smallest type may have no room for the gaps' code
-    return _texts(codes, distinct.to_pandas().tolist(), series.dtype.name == "category")
+    return _texts(codes, distinct.to_pandas().tolist(), series.dtype)
 
 
-def _texts(codes: Array, distinct: Any, categorical: bool = False) -> Texts:
-    values = np.array([*map(as_text, distinct), None], dtype=object)
-    return Texts(array_namespace(codes).where(codes < 0, len(distinct), codes), values, categorical)
+def _texts(codes: Array, distinct: Any, dtype: Any = None) -> Texts:
+    codes = array_namespace(codes).where(codes < 0, len(distinct), codes)
+    texts = Texts(codes, np.array([*map(as_text, distinct), None], dtype=object), distinct)
+    if dtype is not None and dtype.name == "category":
+        texts.categorical = True
+        if dtype.ordered:
+            order = dtype.categories
+            texts.order = (order.to_pandas() if on_device(order) else order).tolist()
+    return texts
 
 
-def epoch_seconds(times: pd.Series) -> np.ndarray:
-    """Times with a zone as float64 seconds since 1970, NaN for gaps."""
-    ticks = times.dt.tz_convert(None).to_numpy("datetime64[us]")
+def _zone_name(zone: Any) -> str:
+    """A name that pandas knows on any machine, or else the zone's offset."""
+    if zone is None:
+        return ""
+    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
+        return name
+    return pd.Timestamp("2020-01-01", tz=zone).isoformat()[19:25]
+
+
+def epoch_seconds(times: pd.DatetimeIndex) -> np.ndarray:
+    """float64 seconds since 1970, NaN for gaps."""
+    ticks = (times.tz_convert(None) if times.tz else times).to_numpy("datetime64[us]")
     return np.where(np.isnat(ticks), np.nan, ticks.astype(np.int64) / 1e6)

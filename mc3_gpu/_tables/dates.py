@@ -3,45 +3,124 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from mc3_gpu._device import Array, array_namespace
+from mc3_gpu._device import Array, array_namespace, to_device, to_host
 from mc3_gpu._plain import plain
 from mc3_gpu._tables.cells import epoch_seconds
 
 DAY = 86_400
+AS_ISO = "To settle it, write the dates as YYYY-MM-DD."
 
-_ISO = re.compile(r"[12]\d{3}-\d\d(-\d\d([T ]\d\d:\d\d.*)?)?")
-_WRITTEN = re.compile(
-    r"(?P<day>\d{1,4}([-/.])\d\d?\2\d{1,4}|\d\d?\.?[- ][A-Za-z]{3,9}[- ]\d{2,4}"
-    r"|[A-Za-z]{3,9}\.? \d\d?,? \d{4})(,? (?P<clock>\d\d?:\d\d.*))?"
+# What counts as a date. pandas alone would also take "may", "12" and "today".
+_DATE = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}[.,]? )?"
+    r"(?P<day>\d{1,4}(?P<mark>[-/.])\d\d?(?P=mark)\d{1,4}|[12]\d{3}-\d\d|\d\d/(?:19|20)\d\d"
+    r"|\d\d?(?:\.|st|nd|rd|th)?[- ][a-z]{3,9}[- ]\d{2,4}|\d{4}年\d\d?月\d\d?日"
+    r"|[a-z]{3,9}\.? (?:\d\d?(?:st|nd|rd|th)?,? )?\d{4})"
+    r"(?:(?:,? |T)(?P<clock>\d\d?:\d\d(?::\d\d(?:\.\d{1,18})?)?(?: ?[ap]\.?m\.?)?)"
+    r" ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?)?",
+    re.IGNORECASE | re.ASCII,
 )
-_DAYS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
-_CLOCK = re.compile(
-    r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?(?: ?([ap])\.?m\.?)?"
-    r" ?(?:z|utc|gmt|([+-])(\d\d):?(\d\d))?",
-    re.IGNORECASE,
+_EITHER_ORDER = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d+)")
+_BETWEEN = re.compile(r"(?:[-/., 年月日]|(?<=\d)(?:st|nd|rd|th))+", re.IGNORECASE)
+_DAYS = (
+    *("%Y %m %d", "%m %d %Y", "%m %d %y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"),
+    *("%d %b %y", "%Y %m", "%m %Y", "%b %Y", "%B %Y"),
 )
+_UTC = ("UTC", "Etc/UTC", "+00:00")
 
 
 @plain("date_column")
 @dataclass
 class Date:
-    """The calendar `parts` of a time. The trend is in days since `origin`, in epoch seconds."""
+    """The calendar `parts` of a time. The trend is in days since `origin`, in epoch seconds.
+
+    `day_first` is the order that training showed for dates with one of `marks` between day and
+    month. `zone` is that of training's times: "" if they had none, None if the model does not say.
+    """
 
     origin: float
     parts: list[str]
     day_first: bool = False
+    marks: str = "-/."
+    zone: str | None = None
 
     @property
     def categories(self) -> tuple[int, ...]:
         return tuple(7 if part == "weekday" else 0 for part in self.parts)
 
-    def parse(self, texts: np.ndarray) -> np.ndarray:
-        return parse_dates(texts, self.day_first)
+    def parse(self, texts: Collection[str | None], name: str | None = None) -> np.ndarray:
+        """Seconds since 1970, NaN for other text. With the column's `name`, doubts are reported."""
+        seconds = np.full(len(texts), np.nan)
+        found = [(row, *match) for row, text in enumerate(texts) if (match := _split(text))]
+        if not found:
+            return seconds
+        rows, days, clocks, zones = (np.array(part, object) for part in zip(*found, strict=True))
+        # Days and times of day repeat far more than their combinations, so each is parsed once.
+        codes, distinct = pd.factorize(days)
+        times = self._midnights(distinct, name)[codes]
+        if (timed := clocks != "").any():
+            codes, distinct = pd.factorize(clocks[timed])
+            on_day_0 = [f"1970-01-01 {clock}" for clock in distinct]
+            times[timed] += _seconds(on_day_0, "mixed")[codes]
+        for zone in set(zones):
+            times[zones == zone] = self.placed(times[zones == zone], zone, name)
+        seconds[rows.astype(int)] = times
+        return seconds
+
+    def placed(self, seconds: Array, zone: str, name: str | None) -> Array:
+        """Times from `zone` as UTC. Those that lack a zone are taken to be in that of training."""
+        if self.zone is None or bool(zone) == bool(self.zone) or (zone or self.zone) in _UTC:
+            return seconds
+        if name:
+            had, taken = ("no time zone", "UTC") if zone else ("a time zone", self.zone)
+            warnings.warn(
+                f"Column {name} had {had} in training, and now has times with"
+                f"{'' if zone else 'out'} one, which are read in {taken}. If that is wrong, "
+                "convert them with .dt.tz_localize.",
+                stacklevel=2,
+            )
+        if zone:
+            return seconds
+        on_the_wall = pd.to_datetime(np.round(to_host(seconds) * 1e6).astype("datetime64[us]"))
+        first_of_two = np.ones(len(on_the_wall), bool)
+        times = on_the_wall.tz_localize(self.zone, first_of_two, "shift_forward")
+        return to_device(epoch_seconds(times), array_namespace(seconds))
+
+    def _midnights(self, days: np.ndarray, name: str | None) -> np.ndarray:
+        month_first, guessed = days.copy(), None
+        for row, day in enumerate(days):
+            if (match := _EITHER_ORDER.fullmatch(day)) is None:
+                continue
+            first, mark, second, year = match.groups()
+            day_first = self.day_first or (mark == "." and mark not in self.marks)
+            month, of_month = map(int, (second, first) if day_first else (first, second))
+            month_first[row] = f"{month} {of_month} {year}"
+            order = "day first" if day_first else "month first"
+            # One such date shows that its neighbours, such as 01/02/2024, would be misread.
+            if name and 1 <= of_month <= 12 < month <= 31:
+                raise ValueError(f"Column {name} is read {order}, but holds {day!r}. {AS_ISO}")
+            if mark not in self.marks and month != of_month <= 12:
+                guessed = guessed or f"{day!r}, which is read {order}"
+        if name and guessed:
+            warnings.warn(
+                f"Column {name} holds dates such as {guessed}: training did not show their order. "
+                + AS_ISO,
+                stacklevel=2,
+            )
+        spaced = np.array([_BETWEEN.sub(" ", day).strip() for day in month_first], dtype=object)
+        seconds = np.full(len(days), np.nan)
+        for form in _DAYS:
+            if (unread := np.isnan(seconds)).any():
+                seconds[unread] = _seconds(spaced[unread], form)
+        return seconds
 
     def from_values(self, seconds: Array) -> Array:
         parts = calendar(seconds, self.origin)
@@ -54,7 +133,21 @@ class Date:
         return ", ".join(self.parts) + ("; day first" if self.day_first else "")
 
 
-def fit_date(seconds: Array) -> Date:
+def date_spelling(texts: Iterable[str | None]) -> tuple[Date, str | None]:
+    """The order and the zone of `texts`, and a text that shows the order to be a guess."""
+    found = [match for text in texts if (match := _split(text))]
+    days = np.array(sorted({day for day, _, _ in found if _EITHER_ORDER.fullmatch(day)}), object)
+    marks = "".join(sorted({day.lstrip("0123456789")[0] for day in days}))
+    zone = Counter(zone for _, _, zone in found).most_common(1)[0][0]
+    month_first, day_first = (Date(0, [], first, marks, zone) for first in (False, True))
+    by_month, by_day = month_first.parse(days), day_first.parse(days)
+    if lead := np.isnan(by_month).sum() - np.isnan(by_day).sum():
+        return day_first if lead > 0 else month_first, None
+    doubtful = days[np.abs(by_month - by_day) > 0]
+    return day_first if "." in marks else month_first, next(iter(doubtful), None)
+
+
+def fit_date(seconds: Array, spelling: Date) -> Date:
     """The trend, and the calendar parts that vary. `seconds` holds at least one time."""
     known = seconds[~array_namespace(seconds).isnan(seconds)]
     origin = float(known.min())
@@ -63,7 +156,7 @@ def fit_date(seconds: Array) -> Date:
         for name, values in calendar(known, origin).items()
         if name == "trend" or bool(values.min() < values.max())
     ]
-    return Date(origin, parts)
+    return replace(spelling, origin=origin, parts=parts)
 
 
 def calendar(seconds: Array, origin: float) -> dict[str, Array]:
@@ -86,48 +179,15 @@ def calendar(seconds: Array, origin: float) -> dict[str, Array]:
     return {name: xp.where(gaps, np.nan, part.astype(np.float64)) for name, part in parts.items()}
 
 
-def looks_like_date(text: str) -> bool:
-    return bool(_ISO.fullmatch(text) or _WRITTEN.fullmatch(text))
+def _split(text: str | None) -> tuple[str, str, str] | None:
+    """A date's day, its time of day with an offset, and its own offset or ""."""
+    if (match := _DATE.fullmatch(text or "")) is None:
+        return None
+    if zone := match["zone"] or "":
+        zone = "+00:00" if zone.isalpha() else f"{zone[:3]}:{zone[3:].lstrip(':') or '00'}"
+    return match["day"], f"{match['clock']} {zone or '+00:00'}" if match["clock"] else "", zone
 
 
-def parse_dates(texts: np.ndarray, day_first: bool) -> np.ndarray:
-    """Seconds since 1970 for each text, NaN where it is no date."""
-    seconds = np.full(len(texts), np.nan)
-    iso = [row for row, text in enumerate(texts) if text and _ISO.fullmatch(text)]
-    seconds[iso] = _parsed_as(texts[iso], "ISO8601")
-    # Days and times of day repeat far more than their combinations, so each is parsed once.
-    rows, days, clocks = [], [], []
-    for row in np.flatnonzero(np.isnan(seconds)):
-        if match := _WRITTEN.fullmatch(texts[row] or ""):
-            rows.append(row)
-            days.append(match["day"])
-            clocks.append(match["clock"] or "0:00")
-    day_codes, distinct_days = pd.factorize(np.array(days, dtype=object))
-    clock_codes, distinct_clocks = pd.factorize(np.array(clocks, dtype=object))
-    since_midnight = np.array([_parse_clock(clock) for clock in distinct_clocks])
-    seconds[rows] = _parse_days(distinct_days, day_first)[day_codes] + since_midnight[clock_codes]
-    return seconds
-
-
-def _parse_days(texts: np.ndarray, day_first: bool) -> np.ndarray:
-    spaced = np.array([re.sub(r"[-/., ]+", " ", text) for text in texts], dtype=object)
-    order = "%d %m" if day_first else "%m %d"
-    seconds = np.full(len(texts), np.nan)
-    for form in (f"{order} %Y", f"{order} %y", *_DAYS):
-        if (left := np.isnan(seconds)).any():
-            seconds[left] = _parsed_as(spaced[left], form)
-    return seconds
-
-
-def _parse_clock(text: str) -> float:
-    if (match := _CLOCK.fullmatch(text)) is None:
-        return np.nan
-    hour, minute, second, half, sign, zone_hours, zone_minutes = match.groups()
-    hours = int(hour) % 12 + 12 * (half.lower() == "p") if half else int(hour)
-    offset = int(sign + zone_hours) * 60 + int(sign + zone_minutes) if sign else 0
-    return (hours * 60 + int(minute) - offset) * 60 + float(second or 0)
-
-
-def _parsed_as(texts: np.ndarray, form: str) -> np.ndarray:
-    series = pd.Series(texts, dtype=object)
-    return epoch_seconds(pd.to_datetime(series, format=form, errors="coerce", utc=True))
+def _seconds(texts: Iterable[str], form: str) -> np.ndarray:
+    index = pd.Index(texts, dtype=object)
+    return epoch_seconds(pd.to_datetime(index, format=form, errors="coerce", utc=True))

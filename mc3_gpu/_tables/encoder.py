@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import itertools
 import warnings
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -10,25 +11,31 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from mc3_gpu._device import Array, array_namespace, namespace, to_device
+from mc3_gpu._device import Array, array_namespace, namespace, to_device, to_host
 from mc3_gpu._plain import plain
-from mc3_gpu._tables.cells import Numbers, Texts, cells_of
-from mc3_gpu._tables.dates import Date, parse_dates
-from mc3_gpu._tables.inference import Column, infer_column, label
+from mc3_gpu._tables.cells import cells_of
+from mc3_gpu._tables.columns import Column, label
+from mc3_gpu._tables.inference import infer_column
 from mc3_gpu._tables.inputs import Table, as_table, column_names, is_matrix, on_device
 from mc3_gpu._tables.matrices import infer_matrix, transform_matrix
-from mc3_gpu._tables.numeric import Number, infinity_error
-from mc3_gpu._tables.spelling import is_gap
+from mc3_gpu._tables.numeric import Number, sample_of
+
+# From this many columns of numbers, taking them from a frame together is the quicker way.
+MANY_NUMBERS = 16
 
 
 @plain("table_encoder")
 @dataclass
 class TableEncoder:
-    """How each column is read. An input column that `columns` does not list was constant."""
+    """How each column is read. An input column that `columns` does not list was constant.
+
+    `usual` has what `filled` puts into each output column's gaps, or NaN to leave them.
+    """
 
     n_features_in: int
     feature_names_in: list[str] | None
     columns: list[Column]
+    usual: np.ndarray | None = None
 
     stays_on_host: ClassVar[bool] = True
 
@@ -53,6 +60,17 @@ class TableEncoder:
     def used(self) -> list[Column]:
         return [column for column in self.columns if column.readings]
 
+    @property
+    def bare_numbers(self) -> list[Number]:
+        """The readings of the columns of numbers that have no unit."""
+        firsts = (column.readings[0] for column in self.used)
+        return [r for r in firsts if isinstance(r, Number) and not r.unit and not r.prefix]
+
+    def expect_decimal(self, mark: str) -> None:
+        """Read numbers that come as text with `mark`, which a whole file has shown to have."""
+        for number in self.bare_numbers:
+            number.decimal = mark
+
     def transform(self, X: Any, xp: Any = np, owner: str = "TableEncoder") -> Array:
         """`X` as a C-contiguous float32 array (n, d) in the namespace `xp`, with NaN for gaps.
 
@@ -60,19 +78,42 @@ class TableEncoder:
         """
         table = as_table(X)
         used, positions = self.used, self._positions_in(table, owner)
-        numbers = [c.readings[0] for c in used if isinstance(c.readings[0], Number)]
-        if used and is_matrix(table) and len(numbers) == len(used):
-            return to_device(transform_matrix(table, positions, numbers), xp)
+        names = [label(column.position, self._name(column.position)) for column in used]
+        together = _plain_numbers(table, used, positions)
+        if together:
+            numbers = list(together.values())
+            where, called = [positions[i] for i in together], [names[i] for i in together]
+            block = transform_matrix(table, where, numbers, called)
+            if len(together) == len(used):
+                return to_device(block, xp)
         home = namespace("cuda" if on_device(table) else "cpu")
-        result = home.empty((table.shape[0], len(self.categories)), dtype=np.float32)
-        start = 0
-        for column, position in zip(used, positions, strict=True):
-            name = label(column.position, self._name(column.position))
-            exact = not isinstance(column.readings[0], Number | Date)
-            features = _features(column, cells_of(table, position, exact), name)
-            result[:, start : start + features.shape[1]] = features
-            start += features.shape[1]
+        starts = [0, *itertools.accumulate(len(column.categories) for column in used)]
+        result = home.empty((table.shape[0], starts[-1]), dtype=np.float32)
+        if together:
+            result[:, home.asarray([starts[i] for i in together])] = block
+        for i, column in enumerate(used):
+            if i not in together:
+                result[:, starts[i] : starts[i + 1]] = column.features(
+                    table, positions[i], names[i]
+                )
         return to_device(result, xp)
+
+    def note_usual(self, raw: Array) -> None:
+        """Remember the medians of the numbers that have no gap in `raw`, the encoded training rows.
+
+        No learner has seen a gap there, and LightGBM would read one as 0.
+        """
+        xp = array_namespace(raw)
+        sample = xp.sort(sample_of(raw), axis=0)
+        whole = ~np.isnan(to_host(raw.max(axis=0))) & (np.array(self.categories) == 0)
+        self.usual = np.where(whole, to_host(sample[len(sample) // 2]), np.float32(np.nan))
+
+    def filled(self, raw: Array) -> Array:
+        """What `transform` gave, with the usual value for each gap that training did not have."""
+        xp = array_namespace(raw)
+        if self.usual is None or not bool((gaps := xp.isnan(raw)).any()):
+            return raw
+        return xp.where(gaps, to_device(self.usual, xp), raw)
 
     def describe(self) -> pd.DataFrame:
         """A row for each input column: `column`, `kind` and `detail`."""
@@ -112,47 +153,19 @@ class TableEncoder:
 
 def _missing_columns(missing: list[str], others: list[str], owner: str) -> str:
     listed = ", ".join(map(repr, missing[:10])) + (", ..." if len(missing) > 10 else "")
-    close = difflib.get_close_matches(missing[0], others, n=1)
+    close = difflib.get_close_matches(missing[0][:100], others, n=1)
     remedy = (
         f"Is {close[0]!r} meant to be {missing[0]!r}?" if close else "Add them, as NaN if unknown."
     )
     return f"X is missing columns that {owner} was fitted on: {listed}. {remedy}"
 
 
-def _features(column: Column, cells: Numbers | Texts, name: str) -> Array:
-    """The output columns (n, width) for one input column, on the device of `cells`."""
-    first = column.readings[0]
-    if isinstance(cells, Numbers):
-        if bool(array_namespace(cells.values).isinf(cells.values).any()):
-            raise infinity_error(name)
-        if isinstance(first, Number | Date) and (cells.kind == "time") == isinstance(first, Date):
-            return first.from_values(cells.values)
-        cells = cells.as_texts()
-    if isinstance(first, Number | Date):
-        values = first.parse(cells.values)
-        if np.isinf(values).any():
-            raise infinity_error(name)
-        unread = {text for text in cells.values[np.isnan(values)] if not is_gap(text)}
-        if unread := unread.difference(column.strays):
-            _report_unread(column, np.array(sorted(unread), dtype=object), name)
-        distinct = first.from_values(values)
-    else:
-        distinct = np.hstack([reading.from_texts(cells.values) for reading in column.readings])
-    return to_device(distinct.astype(np.float32), array_namespace(cells.codes))[cells.codes]
-
-
-def _report_unread(column: Column, texts: np.ndarray, name: str) -> None:
-    first = column.readings[0]
-    if isinstance(first, Date):
-        # One such date shows that its neighbours, such as 01/02/2024, would be misread.
-        swapped = texts[~np.isnan(parse_dates(texts, not first.day_first))]
-        if len(swapped):
-            raise ValueError(
-                f"Column {name} is read {'day' if first.day_first else 'month'} first, but holds "
-                f"{swapped[0]!r}. Write its dates as in training, or as YYYY-MM-DD."
-            )
-    warnings.warn(
-        f"Column {name} held {column.kind}s in training, but now holds text such as "
-        f"{texts[0][:40]!r}, which is read as a gap.",
-        stacklevel=5,
-    )
+def _plain_numbers(table: Table, used: list[Column], positions: list[int]) -> dict[int, Number]:
+    """The readings, by their place in `used`, that can be applied to `table` all at once."""
+    numbers = {i: c.readings[0] for i, c in enumerate(used) if isinstance(c.readings[0], Number)}
+    if is_matrix(table):
+        return numbers
+    if len(numbers) < MANY_NUMBERS or not isinstance(table, pd.DataFrame):
+        return {}
+    dtypes = table.dtypes.tolist()
+    return {i: number for i, number in numbers.items() if dtypes[positions[i]].kind in "biuf"}

@@ -5,21 +5,29 @@ from __future__ import annotations
 import re
 import warnings
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from dataclasses import replace
 
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, to_device
-from mc3_gpu._plain import plain
 from mc3_gpu._tables.cells import Numbers, Texts
-from mc3_gpu._tables.dates import Date, fit_date, looks_like_date, parse_dates
+from mc3_gpu._tables.columns import Column, Reading, label
+from mc3_gpu._tables.dates import AS_ISO, Date, date_spelling, fit_date
+from mc3_gpu._tables.lists import Vector, are_lists, list_readings
 from mc3_gpu._tables.numeric import Extent, Number, fit_numbers, infinity_error, sample_of
-from mc3_gpu._tables.parts import Part, common_shape, part_of
-from mc3_gpu._tables.spelling import BOOLEANS, is_gap, parse_numbers
-from mc3_gpu._tables.words import MAX_CODES, Category, Frequency, Words, keyed
-
-Reading: TypeAlias = Number | Date | Category | Frequency | Words | Part
+from mc3_gpu._tables.parts import Part, common_shape, part_of, units_of
+from mc3_gpu._tables.spelling import BOOLEANS, category_key, decimal_evidence, is_gap
+from mc3_gpu._tables.words import (
+    MAX_CODES,
+    Category,
+    Frequency,
+    Rank,
+    Words,
+    keyed,
+    share_a_vocabulary,
+    unspaced_length,
+    words_of,
+)
 
 FEW_VALUES = 32
 PROBED_VALUES = 500
@@ -30,68 +38,77 @@ MAX_REMEMBERED_STRAYS = 1000
 SHARE_WITH_A_UNIT = 0.8
 # Above this share of distinct values among the rows, a value says nothing about other rows.
 NEARLY_UNIQUE = 0.95
+# Values with this many rows each, and fewer words than this, are names.
+ROWS_FOR_A_NAME = 2
+WORDS_IN_A_SENTENCE = 5
 
-_UNIT = re.compile(r"\d ?([^\d\s.,][^\d]{0,15})$")
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?(row)?id|index|unnamed: 0)|.*[a-z0-9](Id|ID)")
-
-
-@plain("table_column")
-@dataclass
-class Column:
-    """How the input column at `position` is read. Without readings, it is dropped.
-
-    `strays` are the texts among its numbers or dates that training read as gaps.
-    """
-
-    position: int
-    kind: str
-    readings: list[Reading] = field(default_factory=list)
-    strays: list[str] = field(default_factory=list)
-
-    @property
-    def categories(self) -> tuple[int, ...]:
-        return tuple(codes for reading in self.readings for codes in reading.categories)
-
-    def describe(self) -> str:
-        notes = [reading.describe() for reading in self.readings] or ["dropped"]
-        if self.strays:
-            notes.append(f"text such as {self.strays[0][:20]!r} is a gap")
-        return "; ".join(filter(None, notes))
+_ID_NAME = re.compile(
+    r"(?i:(.*[\W_])?(row|uu|gu)?id|index|idx|row[ ._]?(names?|no|num|number)|unnamed: 0(\.\d)?"
+    r"|\.\.\.1)|.*[a-z0-9](Id|ID)"
+)
+_COUNTER_NAME = re.compile(r"(?i).*id|#|row|serial|(s[lr]?[ ._]{0,2})?n[or]\.?|level_0")
 
 
 def infer_column(cells: Numbers | Texts, position: int, name: str | None) -> Column:
     if isinstance(cells, Numbers):
-        return _numeric_column(cells, position, name)
+        spelling = Number(duration=cells.kind == "duration")
+        date = Date(0, [], marks="", zone=cells.zone)
+        return _numeric_column(cells, date if cells.kind == "time" else spelling, position, name)
+    column = Column(position, "empty", literals=_literals(cells) if cells.categorical else [])
     counts: Counter[str] = Counter()
-    for text, count in cells.counts().items():
+    for text, count in zip(column.texts(cells), cells.counts(), strict=True):
         if text is not None:
             counts[text] += count
     if not counts:
-        return Column(position, "empty")
-    if not cells.categorical and (column := _parsed_column(cells, counts, position, name)):
         return column
+    if not cells.categorical and (parsed := _parsed_column(cells, counts, position, name)):
+        return parsed
     if len(counts) == 1 and counts.total() == len(cells.codes):
         return Column(position, "constant")
-    return Column(position, *_text_readings(counts))
+    column.kind, column.readings = _text_readings(counts)
+    if len(cells.order) > 2:
+        keys = [category_key(text) for text in map(column.text, cells.order) if text]
+        column.kind = "category"
+        column.readings = [*_category_readings(counts), Rank(Category([*dict.fromkeys(keys)]))]
+    if not column.readings and not _ID_NAME.fullmatch(name or ""):
+        warnings.warn(
+            f"Column {label(position, name)} is left out, because its values, such as "
+            f"{min(counts)[:40]!r}, differ in nearly every row and share no part. If it is no "
+            "identifier, turn it into numbers or categories.",
+            stacklevel=2,
+        )
+    return column
 
 
-def label(position: int, name: str | None) -> str:
-    """A column as messages name it."""
-    return str(position) if name is None else repr(name)
+def _literals(cells: Texts) -> list[str]:
+    """The declared categories that reading would merge with another, or with the gaps."""
+    alike: dict[str, set[str]] = {"": {""} if cells.counts().iloc[-1] else set()}
+    for value, text in zip(cells.given, cells.values, strict=False):
+        written = value.strip() if isinstance(value, str) else text or ""
+        alike.setdefault(category_key(text or ""), set()).add(written)
+    return sorted(text for key, texts in alike.items() if len(texts) > 1 for text in texts - {key})
 
 
-def _numeric_column(cells: Numbers, position: int, name: str | None) -> Column:
+def _numeric_column(
+    cells: Numbers, spelling: Number | Date, position: int, name: str | None
+) -> Column:
     values = cells.values[:, None]
     extent = Extent.of([values])
     if extent.infinite[0]:
         raise infinity_error(label(position, name))
     if not extent.varies[0]:
         return Column(position, "empty" if extent.empty[0] else "constant")
-    if cells.kind == "time":
-        return Column(position, "date", [fit_date(cells.values)])
+    if isinstance(spelling, Date):
+        return Column(position, "date", [fit_date(cells.values, spelling)])
     if _is_row_id(cells.values, name):
         return Column(position, "identifier")
-    return Column(position, cells.kind, [*fit_numbers(sample_of(values), extent)])
+    kind = "boolean" if cells.kind == "boolean" else "number"
+    return Column(position, kind, [_scaled(spelling, values, extent)])
+
+
+def _scaled(spelling: Number, values: Array, extent: Extent) -> Number:
+    fitted = fit_numbers(sample_of(values), extent)[0]
+    return replace(spelling, shift=fitted.shift, scale=fitted.scale)
 
 
 def _is_row_id(values: Array, name: str | None) -> bool:
@@ -99,7 +116,7 @@ def _is_row_id(values: Array, name: str | None) -> bool:
     if name is None or len(values) <= FEW_VALUES:
         return False
     if not _ID_NAME.fullmatch(name):  # "passengerid" counts up; "paid" does not
-        return name.lower().endswith("id") and bool((values[1:] - values[:-1] == 1).all())
+        return bool(_COUNTER_NAME.fullmatch(name) and (values[1:] - values[:-1] == 1).all())
     xp = array_namespace(values)
     return bool((values == xp.floor(values)).all()) and len(xp.unique(values)) == len(values)
 
@@ -110,62 +127,46 @@ def _parsed_column(
     """The column as numbers or dates, if that is what its text spells."""
     texts = [text for text in counts if not is_gap(text)]
     probe = _probe(texts)
-    spelling = _number_spelling(probe)
-    dates, day_first, ambiguous = False, False, False
-    if 2 * _parsed(spelling.parse(probe)) > len(probe):
-        values = spelling.parse(cells.values)
-    elif 2 * sum(map(looks_like_date, probe)) > len(probe):
-        dates = True
-        values, day_first, ambiguous = _dates_in_likelier_order(cells.values)
-    else:
-        return None
+    spelling: Number | Date = _number_spelling(probe)
+    doubtful = None
+    if 2 * _read_by(spelling, probe) <= len(probe):
+        if 2 * max(_read_by(Date(0, [], first), probe) for first in (False, True)) <= len(probe):
+            return None
+        spelling, doubtful = date_spelling(texts)
 
+    values = spelling.parse(cells.values)
     strays = sorted({text for text in cells.values[np.isnan(values)] if not is_gap(text)})
     rare = sum(counts[text] for text in strays) <= STRAY_SHARE * counts.total()
     if not rare and (len(texts) <= FEW_VALUES or len(strays) > STRAY_VALUES):
         return None
-    if ambiguous:
+    if doubtful and isinstance(spelling, Date):
         warnings.warn(
-            f"The dates in column {label(position, name)}, such as {probe[0]!r}, can be read day "
-            f"first or month first, and were read {'day' if day_first else 'month'} first. "
-            "To settle it, write them as YYYY-MM-DD.",
+            f"The dates in column {label(position, name)}, such as {doubtful!r}, can be read day "
+            f"first or month first, and were read {'day' if spelling.day_first else 'month'} "
+            f"first. {AS_ISO}",
             stacklevel=2,
         )
     numbers = Numbers(to_device(values, array_namespace(cells.codes))[cells.codes])
-    if dates:
-        numbers.kind = "time"
-    elif all(text.lower() in BOOLEANS for text in texts):
+    if all(text.lower() in BOOLEANS for text in texts):
         numbers.kind = "boolean"
-    column = _numeric_column(numbers, position, name)
-    for reading in column.readings:
-        if isinstance(reading, Number):
-            reading.decimal, reading.unit = spelling.decimal, spelling.unit
-        elif isinstance(reading, Date):
-            reading.day_first = day_first
+    column = _numeric_column(numbers, spelling, position, name)
     column.strays = strays[:MAX_REMEMBERED_STRAYS]
     return column
 
 
 def _number_spelling(texts: list[str]) -> Number:
     """The decimal mark and the unit, as in "12,5 kg", under which most texts are numbers."""
-    units = Counter(match[1] for text in texts if (match := _UNIT.search(text)))
-    common = [unit for unit, count in units.items() if count > SHARE_WITH_A_UNIT * len(texts)]
-    spellings = [Number(decimal=mark, unit=unit) for unit in ["", *common] for mark in ".,"]
-    return max(spellings, key=lambda spelling: _parsed(spelling.parse(texts)))
+    spellings = [Number()]
+    for (before, after), count in units_of(texts).most_common(1):
+        if count > SHARE_WITH_A_UNIT * len(texts) and (not before or len(texts) > FEW_VALUES):
+            spellings.append(Number(unit=after, prefix=before))
+    best = max([*spellings, Number(duration=True)], key=lambda number: _read_by(number, texts))
+    points, commas, _ = decimal_evidence(best.bare(texts))
+    return replace(best, decimal="," if commas > points else ".")
 
 
-def _dates_in_likelier_order(texts: np.ndarray) -> tuple[np.ndarray, bool, bool]:
-    """The times, whether the day comes first, and whether that is only a guess."""
-    by_month, by_day = parse_dates(texts, False), parse_dates(texts, True)
-    if _parsed(by_month) != _parsed(by_day) or np.array_equal(by_month, by_day, equal_nan=True):
-        day_first, ambiguous = _parsed(by_day) > _parsed(by_month), False
-    else:
-        day_first, ambiguous = any("." in text[:3] for text in texts if text), True
-    return by_day if day_first else by_month, day_first, ambiguous
-
-
-def _parsed(values: np.ndarray) -> int:
-    return int((~np.isnan(values)).sum())
+def _read_by(spelling: Number | Date, texts: list[str]) -> int:
+    return int((~np.isnan(spelling.parse(texts))).sum())
 
 
 def _probe(texts: list[str]) -> list[str]:
@@ -173,21 +174,33 @@ def _probe(texts: list[str]) -> list[str]:
 
 
 def _text_readings(counts: Counter[str]) -> tuple[str, list[Reading]]:
-    unique = len(counts) > NEARLY_UNIQUE * counts.total()
-    whole: list[Reading] = [*_category_readings(counts)]
+    probe = _probe(list(counts))
+    repeating = ROWS_FOR_A_NAME * len(counts) <= counts.total()
+    # A list has many spellings, so it is never read as a whole.
+    whole: list[Reading] = [] if are_lists(probe) else [*_category_readings(counts)]
     if len(counts) <= FEW_VALUES and whole:
         return "category", whole
-    probe = _probe(list(counts))
+    if parts := _amount_readings(counts, probe):
+        return "code", whole + parts
+    if items := list_readings(counts, probe):
+        return "list" if isinstance(items[-1], Vector) else "tags", [*whole, *items]
+
     spaces = np.mean([text.count(" ") for text in probe])
+    words = 1 + spaces + np.mean([unspaced_length(text) // 3 for text in probe])
+    phrases = words >= 1.5 and share_a_vocabulary([words_of(text) for text in probe])
     coded = 2 * sum(bool(re.search(r"\d", text)) for text in probe) > len(probe)
-    shape = common_shape(probe) if coded or spaces < 0.5 else None
-    if shape is not None and spaces < 2:
-        parts = _part_readings(counts, *shape, unique)
-        if parts:
-            return "code", whole + parts
-    elif spaces >= 0.5 and (len(counts) >= MAX_CODES or 2 * len(counts) > counts.total()):
-        return "text", [*whole, Words.fit(counts)]
-    return ("category", whole) if whole else ("identifier", [])
+    shape = common_shape(probe) if words < (3 if coded else 1.5) and not phrases else None
+    if shape is not None and (parts := _part_readings(counts, *shape)):
+        return "code", whole + parts
+    if shape is None and words >= 1.5:
+        if phrases or words >= WORDS_IN_A_SENTENCE or not repeating:
+            return "text", [*whole, Words.fit(counts)]
+        if len(counts) >= MAX_CODES:  # more names than codes: their words may tell more
+            return "category", [*whole, Words.fit(counts)]
+    if whole:
+        return "category", whole
+    shared = Words.fit(counts)  # as in paths and addresses
+    return ("text", [shared]) if shared.words else ("identifier", [])
 
 
 def _category_readings(counts: Counter[str]) -> list[Category | Frequency]:
@@ -201,20 +214,44 @@ def _category_readings(counts: Counter[str]) -> list[Category | Frequency]:
     return readings
 
 
-def _part_readings(counts: Counter[str], split: str, size: int, unique: bool) -> list[Reading]:
+def _amount_readings(counts: Counter[str], probe: list[str]) -> list[Reading]:
+    """Amounts in several units, such as "2.5 kg" and "300 g": the number, and the unit."""
+    units = units_of(probe)
+    if not 1 < len(units) <= FEW_VALUES or units.total() <= SHARE_WITH_A_UNIT * len(probe):
+        return []
+    if 2 * units["", ""] > units.total():  # codes such as "250.01", a few of them with letters
+        return []
+    amounts = list(_parts(counts, "amount", 0))
+    return [
+        Part("amount", 0, _part_number(amounts, _number_spelling(_probe(amounts)))),
+        Part("amount", 1, Category.fit(_parts(counts, "amount", 1))),
+    ]
+
+
+def _part_readings(counts: Counter[str], split: str, size: int) -> list[Reading]:
+    unique = len(counts) > NEARLY_UNIQUE * counts.total()
     readings: list[Reading] = []
     for index in range(size):
-        parts: Counter[str] = Counter()
-        for text, count in counts.items():
-            if (part := part_of(text, split, index)) is not None:
-                parts[part] += count
+        parts = _parts(counts, split, index)
         # Of an identifier, only a part that many rows share can mean anything.
         if len(parts) < 2 or (unique and len(parts) > min(MAX_CODES, counts.total() / 10)):
             continue
         digits = [part for part in parts if part.isdecimal() and len(part) < 16]
         if sum(parts[part] for part in digits) >= (1 - STRAY_SHARE) * parts.total():
-            values = parse_numbers(digits)[:, None]
-            readings.append(Part(split, index, fit_numbers(values, Extent.of([values]))[0]))
+            readings.append(Part(split, index, _part_number(digits, Number())))
         else:
             readings += [Part(split, index, reading) for reading in _category_readings(parts)]
     return readings
+
+
+def _parts(counts: Counter[str], split: str, index: int) -> Counter[str]:
+    parts: Counter[str] = Counter()
+    for text, count in counts.items():
+        if (part := part_of(text, split, index)) is not None:
+            parts[part] += count
+    return parts
+
+
+def _part_number(texts: list[str], spelling: Number) -> Number:
+    values = spelling.parse(texts)[:, None]
+    return _scaled(spelling, values, Extent.of([values]))

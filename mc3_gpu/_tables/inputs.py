@@ -59,7 +59,7 @@ def as_table(X: Any) -> Table:
             raise ValueError(
                 f"Found a table with 0 {unit}(s) (shape={shape}) while a minimum of 1 is required."
             )
-    dtypes = table.dtypes if is_frame(table) else [table.dtype]
+    dtypes = table.dtypes.tolist() if is_frame(table) else [table.dtype]
     if any(getattr(dtype, "kind", "O") == "c" for dtype in dtypes):
         raise ValueError(COMPLEX)
     return table.tocsr() if sparse.issparse(table) else table
@@ -114,7 +114,8 @@ def column_names(table: Table) -> list[str] | None:
     """The column names if all are strings, which is scikit-learn's rule."""
     if not is_frame(table):
         return None
-    named = [isinstance(name, str) for name in table.columns]
+    columns = table.columns.tolist()
+    named = [isinstance(name, str) for name in columns]
     if not any(named):
         return None
     if not all(named):
@@ -122,7 +123,7 @@ def column_names(table: Table) -> list[str] | None:
             "Some column names are strings and some are not. "
             "Convert them with X.columns = X.columns.astype(str)."
         )
-    names = [str(name) for name in table.columns]
+    names = [str(name) for name in columns]
     repeated = [name for name, count in Counter(names).items() if count > 1]
     if repeated:
         raise ValueError(f"Several columns are named {repeated[0]!r}. Rename or drop them.")

@@ -1,4 +1,4 @@
-"""The fast path for dense and sparse arrays of numbers: all columns at once, in blocks of rows."""
+"""The fast path for arrays and frames of numbers: all columns at once, in blocks of rows."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from mc3_gpu._device import Array, array_namespace, free_bytes, row_chunks, to_host
-from mc3_gpu._tables.inference import Column
-from mc3_gpu._tables.inputs import Table
+from mc3_gpu._tables.columns import Column
+from mc3_gpu._tables.inputs import Table, is_frame
 from mc3_gpu._tables.numeric import (
     LARGEST,
     Extent,
@@ -21,6 +21,8 @@ from mc3_gpu._tables.numeric import (
 )
 
 SORTED_COLUMNS = 256
+# A frame may keep each column apart, and then takes time for each in every block of rows.
+FRAME_ROWS = 1024
 
 
 def infer_matrix(table: Table) -> list[Column]:
@@ -50,13 +52,16 @@ def infer_matrix(table: Table) -> list[Column]:
     ]
 
 
-def transform_matrix(table: Table, positions: list[int], numbers: list[Number]) -> Array:
+def transform_matrix(
+    table: Table, positions: list[int], numbers: list[Number], names: list[str]
+) -> Array:
     """The columns at `positions` as float32, on the device of `table`."""
     xp = array_namespace(table)
     if sparse.issparse(table):
         require_room(table.shape[0], len(positions))
-        table = table[:, positions]
     wanted = slice(None) if len(positions) == table.shape[1] else xp.asarray(positions)
+    if is_frame(table) or sparse.issparse(table):
+        table, wanted = (table.iloc if is_frame(table) else table)[:, positions], slice(None)
     as_they_are = all(number.shift == 0 and number.scale == 1 for number in numbers)
     shift = xp.asarray([number.shift for number in numbers])
     scale = xp.asarray([number.scale for number in numbers])
@@ -67,7 +72,7 @@ def transform_matrix(table: Table, positions: list[int], numbers: list[Number]) 
             block = block.astype(np.float64)
         large = bool((xp.abs(block) > LARGEST).any())
         if large and (infinite := to_host(xp.isinf(block).any(axis=0))).any():
-            raise infinity_error(str(positions[infinite.argmax()]))
+            raise infinity_error(names[infinite.argmax()])
         result[rows] = block if as_they_are and not large else rescaled(block, shift, scale)
     return result
 
@@ -84,9 +89,12 @@ def require_room(n_rows: int, n_columns: int) -> None:
 
 
 def _blocks(table: Table) -> Iterator[tuple[slice, Array]]:
-    for rows in row_chunks(array_namespace(table), table.shape[0], 24 * table.shape[1]):
-        yield rows, _dense(table[rows])
+    least = FRAME_ROWS if is_frame(table) else 1
+    for rows in row_chunks(array_namespace(table), table.shape[0], 24 * table.shape[1], least):
+        yield rows, _dense(table.iloc[rows] if is_frame(table) else table[rows])
 
 
 def _dense(block: Table) -> Array:
+    if is_frame(block):
+        return block.to_numpy(np.float64, na_value=np.nan)
     return block.toarray() if sparse.issparse(block) else block

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+import re
+import warnings
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from mc3_gpu._device import Array, array_namespace, to_host
 from mc3_gpu._plain import plain
-from mc3_gpu._tables.spelling import parse_numbers
+from mc3_gpu._tables.spelling import decimal_evidence, parse_numbers
 
 SAMPLE_ROWS = 4096
 # A column that lies this many spreads from zero keeps under four digits of its spread in float32.
@@ -19,25 +22,61 @@ ORDINARY_SIZES = (1e-12, 1e12)
 # The square of this is still finite in float32.
 LARGEST = 1e18
 
+_CLOCK = r"\d{1,5}:\d\d:\d\d(\.\d{1,9})?"
+_DURATION = re.compile(rf"-?\d{{1,5}} days?(,? \+?{_CLOCK})?|-?{_CLOCK}", re.ASCII)
+
 
 @plain("number_column")
 @dataclass
 class Number:
-    """(value - shift) / scale. Text has `decimal` as its decimal mark, and may end in `unit`."""
+    """(value - shift) / scale.
+
+    Text has `decimal` as its decimal mark, and may start with `prefix` or end in `unit`. A
+    `duration` is in seconds, and may be written as "2 days 03:00:00".
+    """
 
     shift: float = 0.0
     scale: float = 1.0
     decimal: str = "."
     unit: str = ""
+    prefix: str = ""
+    duration: bool = False
 
     @property
     def categories(self) -> tuple[int, ...]:
         return (0,)
 
-    def parse(self, texts: Iterable[str | None]) -> np.ndarray:
+    def bare(self, texts: Iterable[str | None]) -> list[str | None]:
+        """`texts` without the prefix and the unit."""
+        if self.prefix:
+            prefix = re.compile(rf"(?<![^-(]){re.escape(self.prefix)} ?")
+            texts = [text and prefix.sub("", text, count=1) for text in texts]
         if self.unit:
             texts = [text and text.removesuffix(self.unit).rstrip() for text in texts]
-        return parse_numbers(texts, self.decimal)
+        return list(texts)
+
+    def parse(self, texts: Collection[str | None], name: str | None = None) -> np.ndarray:
+        """NaN for text that is no number. With the column's `name`, doubts are reported."""
+        bare = self.bare(texts)
+        values = parse_numbers(bare, self.decimal)
+        left = {row: text for row in np.flatnonzero(np.isnan(values)) if (text := bare[row])}
+        if not left:
+            return values
+        # "1,5" needs no telling which mark it has, but casts doubt on a "1,250" beside it.
+        others = parse_numbers(left.values(), "," if self.decimal == "." else ".")
+        values[list(left)] = others
+        if name and not np.isnan(others).all() and (either := decimal_evidence(bare)[2]):
+            warnings.warn(
+                f"Column {name} has numbers with a decimal point and with a decimal comma. "
+                f"{either!r} is read with {self.decimal!r} as its decimal mark.",
+                stacklevel=2,
+            )
+        if self.duration:
+            spans = {row: text for row, text in left.items() if _DURATION.fullmatch(text)}
+            values[list(spans)] = pd.to_timedelta(
+                [*spans.values()], errors="coerce"
+            ).total_seconds()
+        return values
 
     def from_values(self, values: Array) -> Array:
         return rescaled(values, self.shift, self.scale)[:, None]
@@ -49,7 +88,8 @@ class Number:
         notes = [f"minus {self.shift:.17g}"] if self.shift else []
         notes += [f"divided by {self.scale:.3g}"] if self.scale != 1 else []
         notes += ["decimal comma"] if self.decimal == "," else []
-        notes += [f"in {self.unit}"] if self.unit else []
+        unit = "seconds" if self.duration else self.unit or self.prefix
+        notes += [f"in {unit}"] if unit else []
         return ", ".join(notes)
 
 

@@ -1,4 +1,4 @@
-"""Structured codes such as "B/0/P" or "C85", read part by part."""
+"""Structured codes such as "B/0/P" or "C85", and amounts with their units, read part by part."""
 
 from __future__ import annotations
 
@@ -10,12 +10,19 @@ import numpy as np
 
 from mc3_gpu._plain import plain
 from mc3_gpu._tables.numeric import Number
+from mc3_gpu._tables.spelling import is_number
 from mc3_gpu._tables.words import Category, Frequency
 
 MAX_PARTS = 6
 SHARE_WITH_ONE_SHAPE = 0.8
 
 _SPLITTERS = {"runs": re.compile(r"\d+|[^\W\d_]+"), "fields": re.compile(r"[^\W_]+")}
+_AMOUNT = re.compile(r"(\D{0,12}?) ?([-\u2212]?\d(?:[\d., ']{0,30}\d)?) ?([^\d.,]\D{0,15}|)")
+_CURRENCY = re.compile(
+    r"[A-Z]{0,3}[$\u00a2-\u00a5\u0e3f\u20a0-\u20c0]|(?i:kr|rs|rp|fr|rm|z\u0142)\.?"
+    "|AED|ARS|AUD|BDT|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY|KES|KRW"
+    "|MXN|MYR|NGN|NOK|NZD|PHP|PKR|PLN|RMB|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|ZAR"
+)
 
 
 @plain("part_column")
@@ -23,7 +30,8 @@ _SPLITTERS = {"runs": re.compile(r"\d+|[^\W\d_]+"), "fields": re.compile(r"[^\W_
 class Part:
     """`reading` applied to the part at `index`.
 
-    `split` is "runs" (of letters or of digits) or "fields" (whatever lies between punctuation).
+    `split` is "runs" (of letters or of digits), "fields" (whatever lies between punctuation) or
+    "amount" (a number, then its unit).
     """
 
     split: str
@@ -43,8 +51,28 @@ class Part:
 
 
 def part_of(text: str | None, split: str, index: int) -> str | None:
+    if split == "amount":
+        match = _AMOUNT.fullmatch(text or "")
+        return match and (match[1] + match[3] if index else match[2])
     parts = _SPLITTERS[split].findall(text or "")
     return parts[index] if index < len(parts) else None
+
+
+def units_of(texts: list[str]) -> Counter[tuple[str, str]]:
+    """What stands before and after the number, in the texts that are amounts.
+
+    Before a whole number, anything but a currency makes a name, such as "Shop 12".
+    """
+    amounts = [match.groups() for text in texts if (match := _AMOUNT.fullmatch(text))]
+    fractional = 2 * sum(not number.lstrip("-").isdecimal() for _, number, _ in amounts) > len(
+        texts
+    )
+    return Counter(
+        (before, after)
+        for before, number, after in amounts
+        if is_number(number)
+        and (not before or _CURRENCY.fullmatch(before) or (fractional and len(before) > 1))
+    )
 
 
 def common_shape(texts: list[str]) -> tuple[str, int] | None:

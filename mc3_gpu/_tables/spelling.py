@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -17,7 +18,7 @@ BOOLEANS = {"true": 1.0, "false": 0.0}
 
 _CURRENCY = "[$\u20ac\u00a3\u00a5\u20b9]"
 _SPACES = " \u00a0\u202f'\u2019"
-_PLAIN = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.I | re.A)
+_PLAIN = re.compile(r"[+-]?(?:(?:\d++\.?\d*+|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.I | re.A)
 _DECIMAL = re.compile(r"[+-]?\d{1,300}(\.\d*)?", re.A)
 
 
@@ -40,8 +41,19 @@ def as_text(value: object) -> str | None:
         value = value.decode(errors="replace")
     elif isinstance(value, float | np.floating) and float(value).is_integer():
         value = int(value)
-    text = unicodedata.normalize("NFKC", str(value)).strip("\0").strip()
+    text = str(value)
+    if len(text) > 1000 and not text.isascii():
+        # Normalising sorts each run of accents, in quadratic time. No script needs over 30.
+        text = re.sub(f"([{combining_marks()}]{{30}})[{combining_marks()}]+", r"\1", text)
+    text = unicodedata.normalize("NFKC", text).strip("\0").strip()
     return None if value is None or text in GAPS else text
+
+
+@functools.cache
+def combining_marks() -> str:
+    """Accents and vowel signs, for a character class: to `re`, they are no part of a word."""
+    marks = (chr(code) for code in range(0x300, 0x1F000))
+    return "".join(mark for mark in marks if unicodedata.category(mark).startswith("M"))
 
 
 def category_key(text: str) -> str:
@@ -76,5 +88,19 @@ def parse_number(text: str | None, decimal: str = ".") -> float:
     return value if signs in ("", "+") else -value
 
 
+def is_number(text: str) -> bool:
+    return any(not np.isnan(parse_number(text.strip(), mark)) for mark in ".,")
+
+
 def parse_numbers(texts: Iterable[str | None], decimal: str = ".") -> np.ndarray:
     return np.array([parse_number(text, decimal) for text in texts], dtype=np.float64)
+
+
+def decimal_evidence(texts: Collection[str | None]) -> tuple[int, int, str | None]:
+    """How many texts need a decimal point, how many a comma, and one that reads either way."""
+    marked = [text for text in texts if text and ("." in text or "," in text)]
+    by_point, by_comma = parse_numbers(marked, "."), parse_numbers(marked, ",")
+    either = (marked[row] for row in np.flatnonzero((by_point < by_comma) | (by_point > by_comma)))
+    lost_by_point, lost_by_comma = np.isnan(by_point), np.isnan(by_comma)
+    points, commas = (lost_by_comma > lost_by_point).sum(), (lost_by_point > lost_by_comma).sum()
+    return int(points), int(commas), next(either, None)

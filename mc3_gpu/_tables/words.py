@@ -1,4 +1,4 @@
-"""Readings of text: as categories, as frequencies, and as free text.
+"""Readings of text: as categories, ranks or frequencies, and as free text.
 
 Each takes distinct values (None for a gap) and gives a row of features for each.
 """
@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, cached_property
 
 import numpy as np
 
 from mc3_gpu._plain import plain
-from mc3_gpu._tables.spelling import category_key
+from mc3_gpu._tables.spelling import category_key, combining_marks
 
 MAX_CODES = 255
 # Where values outnumber the codes, one needs this many rows to earn a code; otherwise two.
@@ -22,8 +24,14 @@ MAX_WORDS = 32
 ROWS_FOR_A_WORD = 10
 SHARE_FOR_A_WORD = 0.005
 TEXTS_SEARCHED_FOR_WORDS = 50_000
+SHARE_WITH_A_COMMON_START = 0.3
 
 _WORD = re.compile(r"[^\W\d_]{2,}")
+# Thai, Lao, Tibetan, Burmese, Khmer, emoji, kana and Han put no spaces between their words.
+_UNSPACED = re.compile(
+    "[\u0e00-\u109f\u1780-\u17ff\u2600-\u27bf\u3040-\u30ff\u3400-\u9fff"
+    "\U0001f300-\U0001faff\U00020000-\U000323af]+"
+)
 _ALIASES = {"1": "true", "0": "false", "true": "1", "false": "0"}
 
 
@@ -40,7 +48,44 @@ def keyed(counts: dict[str, int]) -> Counter[str]:
 
 
 def _loosely(key: str) -> str:
-    return " ".join(key.casefold().split()).removesuffix(".")
+    return " ".join(key.casefold().split()).removesuffix(".").removesuffix(" 00:00:00")
+
+
+def words_of(text: str) -> list[str]:
+    """The words of any script. In one without spaces, every pair of characters stands for one."""
+    text = text.casefold().replace("_", " ")
+    runs = _UNSPACED.findall(text)
+    pairs = [run[at : at + 2] for run in runs for at in range(max(1, len(run) - 1))]
+    return _spaced_word(text.isascii()).findall(_UNSPACED.sub(" ", text)) + pairs
+
+
+@cache
+def _spaced_word(only_ascii: bool) -> re.Pattern[str]:
+    return re.compile(rf"[^\W\d][\w{'' if only_ascii else combining_marks()}]+")
+
+
+def unspaced_length(text: str) -> int:
+    return sum(map(len, _UNSPACED.findall(text)))
+
+
+def share_a_vocabulary(cells: list[list[str]]) -> bool:
+    """Whether what starts one cell often comes later in another: so with words, not with names."""
+    later = Counter(item for cell in cells for item in set(cell[1:]))
+    shared = sum(later[cell[0]] > (cell[0] in cell[1:]) for cell in cells if cell)
+    return shared > SHARE_WITH_A_COMMON_START * len(cells)
+
+
+def telling(counts: dict[str, int], split: Callable[[str], list[str]]) -> list[str]:
+    """The items that `split` finds in enough rows, starting with those nearest to half of them."""
+    texts = sorted(counts)[:: -(-len(counts) // TEXTS_SEARCHED_FOR_WORDS)]
+    rows: Counter[str] = Counter()
+    for text in texts:
+        rows.update(dict.fromkeys(split(text), counts[text]))
+    total = sum(counts[text] for text in texts)
+    # An item in nearly every row says as little as one in nearly none.
+    balance = {item: min(n, total - n) for item, n in rows.items()}
+    least = max(ROWS_FOR_A_WORD, SHARE_FOR_A_WORD * total)
+    return by_count({item: n for item, n in balance.items() if n >= least})
 
 
 @plain("category_column")
@@ -59,9 +104,14 @@ class Category:
     def categories(self) -> tuple[int, ...]:
         return (len(self.values) + 1,)
 
-    def from_texts(self, texts: np.ndarray) -> np.ndarray:
+    @cached_property
+    def _codes(self) -> tuple[dict[str, int], dict[str, int]]:
         exact = {value: code for code, value in enumerate(self.values)}
         loose = {_ALIASES.get(value, _loosely(value)): exact[value] for value in self.values[::-1]}
+        return exact, loose
+
+    def from_texts(self, texts: np.ndarray) -> np.ndarray:
+        exact, loose = self._codes
 
         def code(text: str) -> int:
             key = category_key(text)
@@ -72,6 +122,25 @@ class Category:
     def describe(self) -> str:
         shown = ", ".join(value[:20] for value in self.values[:3])
         return shown + (f" and {len(self.values) - 3} more" if len(self.values) > 3 else "")
+
+
+@plain("rank_column")
+@dataclass
+class Rank:
+    """A value's position in a declared `order`. Any other value is a gap."""
+
+    order: Category
+
+    @property
+    def categories(self) -> tuple[int, ...]:
+        return (0,)
+
+    def from_texts(self, texts: np.ndarray) -> np.ndarray:
+        ranks = self.order.from_texts(texts)
+        return np.where(ranks < len(self.order.values), ranks, np.nan)
+
+    def describe(self) -> str:
+        return "rank"
 
 
 @plain("frequency_column")
@@ -91,8 +160,12 @@ class Frequency:
     def categories(self) -> tuple[int, ...]:
         return (0,)
 
+    @cached_property
+    def _counts(self) -> dict[str, int]:
+        return dict(zip(self.values, self.counts.tolist(), strict=True))
+
     def from_texts(self, texts: np.ndarray) -> np.ndarray:
-        counts = dict(zip(self.values, self.counts.tolist(), strict=True))
+        counts = self._counts
         return np.log([[np.nan if t is None else counts.get(category_key(t), 1)] for t in texts])
 
     def describe(self) -> str:
@@ -102,21 +175,17 @@ class Frequency:
 @plain("text_column")
 @dataclass
 class Words:
-    """The logarithms of the length and of the word count, then whether each of `words` occurs."""
+    """The logarithms of the length and of the word count, then whether each of `words` occurs.
+
+    Without `any_script`, a word is a run of letters.
+    """
 
     words: list[str]
+    any_script: bool = False
 
     @classmethod
     def fit(cls, counts: dict[str, int]) -> Words:
-        texts = sorted(counts)[:: -(-len(counts) // TEXTS_SEARCHED_FOR_WORDS)]
-        rows: Counter[str] = Counter()
-        for text in texts:
-            rows.update(dict.fromkeys(_WORD.findall(text.casefold()), counts[text]))
-        total = sum(counts[text] for text in texts)
-        # A word in nearly every row says as little as a word in nearly none.
-        balance = {word: min(n, total - n) for word, n in rows.items()}
-        least = max(ROWS_FOR_A_WORD, SHARE_FOR_A_WORD * total)
-        return cls(by_count({w: n for w, n in balance.items() if n >= least})[:MAX_WORDS])
+        return cls(telling(counts, words_of)[:MAX_WORDS], any_script=True)
 
     @property
     def categories(self) -> tuple[int, ...]:
@@ -126,7 +195,7 @@ class Words:
         features = np.full((len(texts), len(self.categories)), np.nan, dtype=np.float32)
         for row, text in enumerate(texts):
             if text is not None:
-                found = set(_WORD.findall(text.casefold()))
+                found = set(words_of(text) if self.any_script else _WORD.findall(text.casefold()))
                 features[row] = [len(text), len(text.split()), *(w in found for w in self.words)]
         features[:, :2] = np.log(features[:, :2])
         return features

@@ -29,6 +29,7 @@ class Encoded:
     def of(cls, table: Any, xp: Any, encoder: TableEncoder | None = None) -> Encoded:
         encoder = encoder or TableEncoder.fit(table)
         raw, categories = encoder.transform(table, xp), encoder.categories
+        encoder.note_usual(raw)
         scaler = Scaler.fit(raw, categories)
         return cls(
             encoder, scaler, with_smaller_chunks(lambda: table_features(raw, categories, scaler))

@@ -14,8 +14,8 @@ from mc3_gpu._device import to_host
 from mc3_gpu._learners.features import TypedColumns
 from mc3_gpu._plain import plain
 from mc3_gpu._tables import TableEncoder
-from mc3_gpu._tables.cells import Numbers, Texts, cells_of
-from mc3_gpu._tables.inference import Column
+from mc3_gpu._tables.cells import Texts
+from mc3_gpu._tables.columns import Column
 from mc3_gpu._tables.spelling import category_key
 from mc3_gpu._tables.words import Category, Frequency
 from mc3_gpu._views.frames import like_training, own_frame
@@ -64,12 +64,12 @@ class TypedReader:
         named = []
         for column in encoder.used if reader.tokens or "derived" in forms else []:
             if has_many_names(column):
-                named.append(_texts(table, column.position))
+                named.append(column.as_texts(table, column.position))
                 keys = {category_key(text) for text in named[-1].values if text is not None}
                 reader.named.append(column.position)
                 reader.names.append(sorted(keys)[:MAX_NAMES])
             if column.kind == "text" and reader.tokens:
-                cells = _texts(table, column.position)
+                cells = column.as_texts(table, column.position)
                 model, block = TfIdf.fit(cells.values, cells.counts().to_numpy())
                 reader.worded.append(column.position)
                 reader.tf_idf.append(model)
@@ -85,8 +85,10 @@ class TypedReader:
             with warnings.catch_warnings():  # the encoder has given them
                 warnings.simplefilter("ignore")
                 places = encoder._positions_in(table, "the model")
-            found = dict(zip((column.position for column in encoder.used), places, strict=True))
-            cells = {p: _texts(table, found[p]) for p in {*self.named, *self.worded}}
+            wanted = {*self.named, *self.worded}
+            for column, place in zip(encoder.used, places, strict=True):
+                if column.position in wanted:
+                    cells[column.position] = column.as_texts(table, place)
         frame = None if self.template is None else like_training(own_frame(table), self.template)
 
         def read(rows: slice) -> TypedColumns:
@@ -125,8 +127,3 @@ class TypedReader:
 def _within(cells: Texts, rows: slice) -> Texts:
     present, codes = np.unique(to_host(cells.codes)[rows], return_inverse=True)
     return Texts(codes, cells.values[np.append(present, -1)])
-
-
-def _texts(table: Any, position: int) -> Texts:
-    cells = cells_of(table, position, exact=True)
-    return cells.as_texts() if isinstance(cells, Numbers) else cells

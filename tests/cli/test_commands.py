@@ -15,8 +15,6 @@ import mc3_gpu
 from mc3_gpu import MC3RClassifier, load
 from mc3_gpu._cli import main
 
-pytest.importorskip("pyarrow")
-
 quick = functools.partial(MC3RClassifier, learners=["logistic", "lda"], tune=False, max_levels=2)
 FIT = "fit train.csv --target Label --id RowId"
 PREDICT = "predict model.mc3 test.csv --out out.csv"
@@ -70,8 +68,9 @@ def test_fit_and_predict_give_what_python_gives(mc3):
     assert load("model.mc3").classes_.tolist() == [-1, 1]
 
     oof = pd.read_csv("oof.csv")
-    assert list(oof) == ["RowId", "Label", "Label_-1", "Label_1"]
-    assert_allclose(oof.iloc[:, 2:], clf.oof_proba_, atol=1e-6)
+    assert list(oof) == ["RowId", "Label", "Label_-1", "Label_1", "fold"]
+    assert oof["fold"].tolist() == clf.folds_.tolist()
+    assert_allclose(oof.iloc[:, 2:4], clf.oof_proba_, atol=1e-6)
     assert f"accuracy {accuracy_score(y > 0, oof['Label_1'] > 0.5):.4f}" in printed
     assert f"roc_auc {roc_auc_score(y, oof['Label_1']):.2f}"[:-1] in printed
     assert "Shelf  category" in printed and "logistic" in printed
@@ -98,7 +97,7 @@ def test_other_forms_of_the_data_and_small_chunks_give_the_same_file(mc3, monkey
     mc3(FIT)
     mc3(f"{PREDICT} --proba")
     expected = pd.read_csv("out.csv", dtype={"RowId": str})
-    monkeypatch.setattr("mc3_gpu._tables.delimited.CHUNK_CELLS", 20)
+    monkeypatch.setattr("mc3_gpu._cli.files.delimited.BATCH_CELLS", 20)
     other = table().assign(extra="x").iloc[:, ::-1].rename(columns=str.upper)
     other.to_csv("other.csv.gz", sep=";", decimal=",", index=False, encoding="utf-16")
     table().to_parquet("other.parquet")
@@ -192,7 +191,7 @@ def test_an_error_is_one_line_and_writes_nothing(mc3, line, status, message):
 def test_bad_data_leaves_the_earlier_predictions(mc3, monkeypatch):
     mc3(FIT)
     Path("out.csv").write_text("earlier")
-    monkeypatch.setattr("mc3_gpu._tables.delimited.CHUNK_CELLS", 200)
+    monkeypatch.setattr("mc3_gpu._cli.files.delimited.BATCH_CELLS", 200)
     table().assign(Width=[1] * 89 + [np.inf]).to_csv("test.csv", index=False)
     assert "'Width' contains infinity" in mc3(PREDICT, 1).err
     table().rename(columns={"Width": "Widht"}).to_csv("test.csv", index=False)

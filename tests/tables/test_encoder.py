@@ -193,7 +193,9 @@ def test_the_fitted_state_is_plain_data():
             return [leaf for item in value for leaf in leaves(item)]
         return [value.dtype.type if isinstance(value, np.ndarray) else type(value)]
 
-    assert set(leaves(TableEncoder.fit(messy()))) == {int, float, str, bool, np.int64}
+    encoder = TableEncoder.fit(messy())
+    encoder.note_usual(encoder.transform(messy()))
+    assert set(leaves(encoder)) == {int, float, str, bool, np.int64, np.float32}
 
 
 def test_any_mixture_of_cells_encodes_within_its_promises():

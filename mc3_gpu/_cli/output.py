@@ -2,36 +2,29 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
-import os
 import re
+import types
 import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import pandas as pd
 
-from mc3_gpu._atomic import replacing
-from mc3_gpu._tables.layout import is_number
+from mc3_gpu._atomic import check_writable, replacing
+from mc3_gpu._cli.report import printable
+from mc3_gpu._tables.spelling import is_number
 
 # A sign with no letter or digit after it, such as the class "+", runs nothing.
-_FORMULA = re.compile(r"\s*(=.|[-+@].*\w)", re.DOTALL)
+_FORMULA = re.compile(r"\s*([=\uff1d].|[-+@\uff0d\uff0b\uff20].*\w)", re.DOTALL)
 
 
-def check_writable(path: Path, others: Iterable[Path | None]) -> None:
+def check_output(path: Path, others: Iterable[Path | None]) -> None:
     """Refuse, before any long work, a path that cannot be written or that is one of `others`."""
     target = path.resolve()
     if any(other is not None and other.resolve() == target for other in others):
         raise ValueError(f"{path} is named twice, and would be overwritten. Name another file.")
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder. Name a file.")
-    if _is_stream(path):
-        return
-    if not target.parent.is_dir():
-        raise ValueError(f"The folder {path.parent} does not exist. Create it first.")
-    if not os.access(target.parent, os.W_OK):
-        raise ValueError(f"The folder {path.parent} is not writable. Name another.")
+    check_writable(path)
 
 
 def write_csv(path: Path, chunks: Iterable[pd.DataFrame], escape: bool = True) -> int:
@@ -48,8 +41,13 @@ def write_csv(path: Path, chunks: Iterable[pd.DataFrame], escape: bool = True) -
         return f"'{text}"
 
     n_rows = 0
-    with path.open("wb") if _is_stream(path) else replacing(path) as stream:
-        writer = csv.writer(codecs.getwriter("utf-8")(stream), lineterminator="\n")
+    with replacing(path) as stream:
+        shown = printable if stream.isatty() else str
+        # The writer quotes only the line ends that it writes, so it is given both.
+        lines = types.SimpleNamespace(
+            write=lambda line: stream.write(f"{shown(line[:-2])}\n".encode())
+        )
+        writer = csv.writer(lines, lineterminator="\r\n")
         for index, chunk in enumerate(chunks):
             if index == 0:
                 writer.writerow(map(safe, chunk.columns))
@@ -68,8 +66,3 @@ def _cells(column: pd.Series, safe: Callable[[str], str]) -> Iterable[str]:
     if column.dtype.kind == "f":
         return ("" if value != value else f"{value:.9g}" for value in column.tolist())
     return map(safe, column.tolist())
-
-
-def _is_stream(path: Path) -> bool:
-    """Whether `path` is something like /dev/stdout, which cannot be replaced."""
-    return path.exists() and not path.is_file()

@@ -28,13 +28,22 @@ def find_name(wanted: str, names: Sequence[str], where: object) -> str:
     if name is not None:
         return name
     by_key = {folded(name): name for name in names}
-    if close := difflib.get_close_matches(folded(wanted), by_key, n=1):
+    if close := difflib.get_close_matches(folded(wanted)[:100], by_key, n=1):
         hint = f"Did you mean {by_key[close[0]]!r}?"
     elif names:
         hint = f"It has {listed(names)}."
     else:
         hint = "Add it, empty if its values are unknown."
     raise ValueError(f"{where} has no column {wanted!r}. {hint}")
+
+
+def find_names(wanted: Sequence[str], names: Sequence[str], where: object) -> set[str]:
+    """As `find_name`, for texts that each hold one name, or several between commas."""
+    return {
+        find_name(name, names, where)
+        for text in wanted
+        for name in ([text] if match_name(text, names) else text.split(","))
+    }
 
 
 def listed(names: Sequence[str], most: int = 15) -> str:

@@ -8,13 +8,13 @@ import zipfile
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
-pa = pytest.importorskip("pyarrow")
-
-from mc3_gpu._tables import delimited  # noqa: E402
-from mc3_gpu._tables.files import open_table  # noqa: E402
-from mc3_gpu._tables.output import write_csv  # noqa: E402
+from mc3_gpu._cli.files import delimited, open_table
+from mc3_gpu._cli.files.columns import as_frame, for_training
+from mc3_gpu._cli.files.layout import Hints
+from mc3_gpu._cli.output import write_csv
 
 HEADER = "id,city,price,count,label\n"
 ROWS = '007,"Köln, DE",1234.5,3,a\n008,Oslo,,4,b\n009,Oslo,-0.25,5,a\n'
@@ -42,8 +42,11 @@ def read(tmp_path):
     def read(content, **options):
         path = tmp_path / "table"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        file = open_table(path, ["label"], **options)
-        frame = file.read(verbatim={"id", "label"}.intersection(file.names))
+        file = open_table(path, Hints(["label"], **options))
+        columns = file.read()
+        for name in columns.keys() - {"id", "label"} if file.separator else ():
+            columns[name] = for_training(columns[name], file.decimal, False)
+        frame = as_frame(columns)
         return frame.astype(object).where(frame.notna(), None).to_dict("list")
 
     return read
@@ -53,7 +56,7 @@ SAME = {
     "clean": CLEAN,
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
+    "utf-16, big end first": f"\ufeff{CLEAN}".encode("utf-16-be"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "blank lines": "\n" + CLEAN.replace("\n", "\n  \n\n"),
@@ -128,12 +131,19 @@ def test_options_settle_what_is_ambiguous(read):
     assert read("x,label\n1,да\n".encode("cp1251"), encoding="cp1251")["label"] == ["да"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_wrong_byte_order_is_named(read, encoding):
+    assert read(CLEAN.encode(encoding), encoding=encoding) == EXPECTED
+    with pytest.raises(ValueError, match=r"not text in utf-16.*--encoding"):
+        read(CLEAN.encode(encoding)[1:-1], encoding=encoding)
+
+
 def test_a_category_called_total_is_data(read):
     assert read("x,label\n1,part\n2,total\n")["label"] == ["part", "total"]
 
 
 def test_text_in_a_late_chunk_keeps_the_whole_column_as_written(read, monkeypatch):
-    monkeypatch.setattr(delimited, "CHUNK_CELLS", 4)
+    monkeypatch.setattr(delimited, "BATCH_CELLS", 4)
     assert read("x,label\n01,a\n1.10,b\n2,a\nB7,b\n")["x"] == ["01", "1.10", "2", "B7"]
 
 

@@ -1,0 +1,75 @@
+"""A file's Arrow columns, as the estimators take them."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mc3_gpu._cli.files.layout import LIST_OF_INTEGERS
+from mc3_gpu._tables.spelling import BOOLEANS, GAPS, parse_number
+
+BATCH_CELLS = 1_000_000
+BATCH_BYTES = 8 << 20
+
+Columns: TypeAlias = dict[str, Any]
+"""Arrow arrays by name."""
+
+_GAPS = pa.array(sorted(GAPS), pa.large_string())
+
+
+def as_frame(columns: Columns) -> pd.DataFrame:
+    # As floats, long integers would change in just those batches that have a gap.
+    return pa.table(columns).to_pandas(integer_object_nulls=True)
+
+
+def verbatim(column: Any) -> np.ndarray:
+    """As text, with "" for a gap."""
+    return np.array(["" if value is None else str(value) for value in column.to_pylist()], object)
+
+
+def as_numbers(column: Any, decimal: str) -> Any:
+    """As float64 if `column` is text of nothing but plain numbers and gaps; else as it is."""
+    if column.type != pa.large_string():
+        return column
+    plain = column
+    if decimal == ",":
+        if pc.any(pc.match_substring(column, ".")).as_py():
+            return column
+        plain = pc.replace_substring(column, ",", ".")
+    with contextlib.suppress(pa.ArrowInvalid):
+        return plain.cast(pa.float64())
+    with contextlib.suppress(pa.ArrowInvalid):
+        return pc.if_else(pc.is_in(plain, _GAPS), None, plain).cast(pa.float64())
+    return column
+
+
+def with_points(column: Any) -> Any:
+    """Text with each number that has a decimal comma written the plain way."""
+
+    def plain(text: str) -> str:
+        if text.isdecimal() or text.lower() in BOOLEANS:
+            return text
+        if text.replace(",", "", 1).removeprefix("-").isdecimal():
+            return text.replace(",", ".")
+        value = parse_number(text, ",")
+        return text if np.isnan(value) else repr(value)
+
+    encoded = column.dictionary_encode()
+    return pa.array(map(plain, encoded.dictionary.to_pylist()), column.type).take(encoded.indices)
+
+
+def for_training(column: Any, decimal: str | None, categorical: bool) -> Any:
+    """A column of a text file, with its numbers read by the file's `decimal` mark."""
+    if not categorical:
+        column = as_numbers(column, decimal or ".")
+    if decimal != "," or column.type == pa.float64():
+        return column
+    holds_lists = pc.any(pc.match_substring_regex(column, f"^({LIST_OF_INTEGERS})")).as_py()
+    if holds_lists:
+        return column
+    return with_points(column) if categorical else as_numbers(with_points(column), ".")

@@ -1,0 +1,51 @@
+"""Parquet files, whose columns keep their types."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mc3_gpu._cli.files.columns import BATCH_BYTES, BATCH_CELLS, Columns
+from mc3_gpu._cli.files.layout import check_names
+
+
+class ParquetFile:
+    """The same interface as `DelimitedFile`."""
+
+    separator = decimal = None
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._opened() as file:
+            stored = [n for n in file.schema_arrow.names if not n.startswith("__index_level_")]
+            if file.metadata.num_rows == 0:
+                raise ValueError(f"{path} has no rows.")
+        self.names = [name.strip() for name in stored]
+        check_names(self.names, path)
+        self._stored = dict(zip(self.names, stored, strict=True))
+
+    def batches(self, names: Collection[str], more_cells: int = 0) -> Iterator[Columns]:
+        stored = [self._stored[name] for name in names]
+        with self._opened() as file:
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            row_bytes = max(group.total_byte_size // max(1, group.num_rows) for group in groups)
+            n_rows = min(BATCH_CELLS // (len(names) + more_cells), BATCH_BYTES // (1 + row_bytes))
+            for batch in file.iter_batches(max(1, n_rows), columns=stored):
+                yield {name: batch[self._stored[name]] for name in names}
+
+    def read(self) -> Columns:
+        with self._opened() as file:
+            table = file.read(list(self._stored.values()))
+        return {name: table[stored] for name, stored in self._stored.items()}
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[pq.ParquetFile]:
+        try:
+            with pq.ParquetFile(self.path, buffer_size=1 << 16, pre_buffer=False) as file:
+                yield file
+        except (pa.ArrowInvalid, OSError) as error:
+            raise ValueError(f"{self.path} is cut short or damaged. Fetch it again.") from error

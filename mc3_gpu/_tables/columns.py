@@ -1,0 +1,128 @@
+"""The plan for one column, made at `fit`, and following it."""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import warnings
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mc3_gpu._device import Array, array_namespace, to_device
+from mc3_gpu._plain import plain
+from mc3_gpu._tables.cells import Numbers, Texts, cells_of
+from mc3_gpu._tables.dates import Date
+from mc3_gpu._tables.inputs import Table
+from mc3_gpu._tables.lists import Tags, Vector
+from mc3_gpu._tables.numeric import Number, infinity_error
+from mc3_gpu._tables.parts import Part
+from mc3_gpu._tables.spelling import as_text, is_gap
+from mc3_gpu._tables.words import Category, Frequency, Rank, Words
+
+Reading: TypeAlias = Number | Date | Category | Rank | Frequency | Words | Part | Tags | Vector
+
+
+@plain("table_column")
+@dataclass
+class Column:
+    """How the input column at `position` is read. Without readings, it is dropped.
+
+    `strays` are the texts among its numbers or dates that training read as gaps. `literals` are
+    declared categories, such as "3.10" or "NA", that would pass for another one or for a gap.
+    """
+
+    position: int
+    kind: str
+    readings: list[Reading] = field(default_factory=list)
+    strays: list[str] = field(default_factory=list)
+    literals: list[str] = field(default_factory=list)
+
+    @property
+    def categories(self) -> tuple[int, ...]:
+        return tuple(codes for reading in self.readings for codes in reading.categories)
+
+    def describe(self) -> str:
+        notes = [reading.describe() for reading in self.readings] or ["dropped"]
+        if self.strays:
+            notes.append(f"text such as {self.strays[0][:20]!r} is a gap")
+        return "; ".join(filter(None, notes))
+
+    def as_texts(self, table: Table, position: int) -> Texts:
+        """The column of `table` at `position`, spelled as its categories are."""
+        cells = cells_of(table, position, exact=True)
+        cells = cells.as_texts() if isinstance(cells, Numbers) else cells
+        return Texts(cells.codes, self.texts(cells))
+
+    def texts(self, cells: Texts) -> np.ndarray:
+        """`cells.values`, with the literals in quotes so that they stay apart."""
+        if not self.literals:
+            return cells.values
+        return np.array([*map(self.text, cells.given), None], dtype=object)
+
+    def text(self, value: Any) -> str | None:
+        literal = isinstance(value, str) and value.strip() in self._literals
+        return f'"{value.strip()}"' if literal else as_text(value)
+
+    @cached_property
+    def _literals(self) -> set[str]:
+        return set(self.literals)
+
+    def features(self, table: Table, position: int, name: str) -> Array:
+        """The output columns (n, width) for the column of `table` at `position`, on its device."""
+        first = self.readings[0]
+        cells = cells_of(table, position, not isinstance(first, Number | Date | Tags | Vector))
+        if isinstance(cells, Numbers):
+            if bool(array_namespace(cells.values).isinf(cells.values).any()):
+                raise infinity_error(name)
+            if isinstance(first, Date) and cells.kind == "time":
+                return first.from_values(first.placed(cells.values, cells.zone, name))
+            misfit = cells.kind == "time" or (cells.kind == "duration" and _has_unit(first))
+            if isinstance(first, Number) and not misfit:
+                return first.from_values(cells.values)
+            cells = cells.as_texts()
+        if isinstance(first, Number | Date):
+            distinct = first.from_values(self._parsed(first, cells, name))
+        else:
+            texts = self.texts(cells)
+            blocks = [reading.from_texts(texts) for reading in self.readings]
+            distinct = np.concatenate(blocks, axis=1)
+            if isinstance(last := self.readings[-1], Vector) and last.size:
+                self._report_unread(texts[np.isnan(blocks[-1]).all(axis=1)], name)
+        return to_device(distinct.astype(np.float32), array_namespace(cells.codes))[cells.codes]
+
+    def _parsed(self, reading: Number | Date, cells: Texts, name: str) -> np.ndarray:
+        texts = cells.values
+        if strays := set(self.strays):
+            texts = np.array([None if text in strays else text for text in texts], dtype=object)
+        values = reading.parse(texts, name)
+        if isinstance(reading, Number):
+            # Real numbers among the text have no decimal mark to mistake.
+            for row, value in enumerate(cells.given):
+                if isinstance(value, float | np.floating | decimal.Decimal):
+                    values[row] = value
+                elif isinstance(value, datetime.timedelta) and texts[row] and not reading.unit:
+                    values[row] = value.total_seconds()
+        if np.isinf(values).any():
+            raise infinity_error(name)
+        self._report_unread(texts[np.isnan(values)], name)
+        return values
+
+    def _report_unread(self, texts: np.ndarray, name: str) -> None:
+        if unread := [text for text in texts if not is_gap(text)]:
+            warnings.warn(
+                f"Column {name} is read as {self.kind}s, but holds text such as "
+                f"{min(unread)[:40]!r}, which is read as a gap.",
+                stacklevel=2,
+            )
+
+
+def _has_unit(reading: Reading) -> bool:
+    return isinstance(reading, Number) and bool(reading.unit)
+
+
+def label(position: int, name: str | None) -> str:
+    """A column as messages name it."""
+    return str(position) if name is None else repr(name)

@@ -1,0 +1,153 @@
+"""Cells that hold several things: tags such as "wool|silk", and numbers such as [0.3, 1.2]."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from mc3_gpu._plain import plain
+from mc3_gpu._tables.numeric import LARGEST
+from mc3_gpu._tables.spelling import category_key
+from mc3_gpu._tables.words import MAX_CODES, share_a_vocabulary, telling
+
+SHARE_OF_ONE_FORM = 0.95
+MAX_WORDS_IN_A_TAG = 3
+SEPARATORS = "|;,\u3001"
+# These also join the parts of codes, so they make tags only of words, and in varying numbers.
+JOINERS = "/+&_-"
+
+_BRACKETS = ("[]", "()", "{}")
+_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,:'"()\[\]{}]+)""")
+_NUMBER = re.compile(
+    r"(?<![\d.])(-?(?:\d++\.?+\d*+|\.\d++)(?:e[-+]?\d++)?+)(?!\.)|\b(?:nan|none|null|inf)\b",
+    re.ASCII,
+)
+_NUMPY_SCALAR = re.compile(r"np\.\w{1,10}\(")
+_LETTERS = re.compile(r"[^\W\d]+")
+
+
+@plain("tags_column")
+@dataclass
+class Tags:
+    """The number of tags in a cell, then whether each of `tags` is among them."""
+
+    separator: str
+    tags: list[str]
+
+    @classmethod
+    def fit(cls, counts: dict[str, int], separator: str) -> Tags:
+        return cls(separator, telling(counts, lambda text: _tags(text, separator))[:MAX_CODES])
+
+    @property
+    def categories(self) -> tuple[int, ...]:
+        return (0,) * (1 + len(self.tags))
+
+    def from_texts(self, texts: np.ndarray) -> np.ndarray:
+        features = np.full((len(texts), 1 + len(self.tags)), np.nan, dtype=np.float32)
+        for row, text in enumerate(texts):
+            if text is not None:
+                found = set(_tags(text, self.separator))
+                features[row] = [len(found), *map(found.__contains__, self.tags)]
+        return features
+
+    def describe(self) -> str:
+        return f"count, {len(self.tags)} frequent tags"
+
+
+@plain("vector_column")
+@dataclass
+class Vector:
+    """The `size` numbers in a cell that has `words` between them; any other cell is a gap.
+
+    Where the size varies it is 0, and a cell gives its count, mean, extremes, first and last.
+    """
+
+    size: int
+    words: str = ""
+
+    @property
+    def categories(self) -> tuple[int, ...]:
+        return (0,) * (self.size or 6)
+
+    def from_texts(self, texts: np.ndarray) -> np.ndarray:
+        features = np.full((len(texts), self.size or 6), np.nan, dtype=np.float32)
+        for row, text in enumerate(texts):
+            if text is None:
+                continue
+            numbers, words = _numbers(text)
+            if words != self.words or self.size not in (0, len(numbers)):
+                continue
+            values = np.clip(np.array([n or "nan" for n in numbers], float), -LARGEST, LARGEST)
+            if self.size:
+                features[row] = values
+            elif len(known := values[~np.isnan(values)]):
+                features[row] = len(known), known.mean(), known.min(), known.max(), *known[[0, -1]]
+            else:
+                features[row, 0] = 0
+        return features
+
+    def describe(self) -> str:
+        return f"{self.size} numbers" if self.size else "count, mean, extremes, first and last"
+
+
+def are_lists(probe: list[str]) -> bool:
+    """Whether the texts are Python's or JSON's containers, unlike "[deleted]" or "(0, 5]"."""
+    brackets = Counter(text[0] + text[-1] for text in probe).most_common(1)[0][0]
+    inside = [text[1:-1] for text in probe if text[0] + text[-1] == brackets in _BRACKETS]
+    return len(inside) >= SHARE_OF_ONE_FORM * len(probe) and any(
+        "," in text or "'" in text or _NUMBER.fullmatch(text) for text in inside
+    )
+
+
+def list_readings(counts: dict[str, int], probe: list[str]) -> list[Vector | Tags]:
+    """None, unless the cells hold several things each. `probe` is a sample of the texts."""
+    bracketed = are_lists(probe)
+    found = [_numbers(text) for text in probe]
+    enough = SHARE_OF_ONE_FORM * len(probe)
+    fractional = 2 * sum("." in "".join(filter(None, n)) for n, _ in found) > len(probe)
+    (size, words), alike = Counter((len(n), words) for n, words in found).most_common(1)[0]
+    readings: list[Vector | Tags] = []
+    intervals = all(text[0] in "([" for text in probe) and (size, words) == (2, "")
+    if alike >= enough and (size > 0 if bracketed else size > 1 and (fractional or intervals)):
+        return [Vector(size, words)]
+    if (bracketed or (fractional and size > 1)) and sum(not w for _, w in found) >= enough:
+        readings.append(Vector(0))
+        if fractional:
+            return readings
+    separator = "," if bracketed else _separator(probe)
+    return [*readings, Tags.fit(counts, separator)] if separator else readings
+
+
+def _separator(probe: list[str]) -> str | None:
+    for separator in SEPARATORS + JOINERS:
+        if 4 * sum(separator in text for text in probe) < len(probe):
+            continue
+        cells = [_tags(text, separator) for text in probe]
+        tags = [tag for cell in cells for tag in cell]
+        size, alike = Counter(map(len, cells)).most_common(1)[0]
+        varied = alike < SHARE_OF_ONE_FORM * len(cells)
+        if separator in JOINERS:
+            plausible = varied and 2 * sum(map(str.isdecimal, tags)) < len(tags)
+        else:
+            plausible = varied or size > 2  # a pair, such as "from, to", has an order
+        short = sum(len(tag.split()) for tag in tags) <= MAX_WORDS_IN_A_TAG * len(tags)
+        if plausible and short and share_a_vocabulary(cells):
+            return separator
+    return None
+
+
+def _tags(text: str, separator: str) -> list[str]:
+    if text[0] + text[-1] in _BRACKETS:
+        tags = list(map("".join, _ITEM.findall(_NUMPY_SCALAR.sub("", text))))
+    else:
+        tags = text.split(separator)
+    return [category_key(key) for tag in tags if (key := tag.strip().casefold())]
+
+
+def _numbers(text: str) -> tuple[list[str | None], str]:
+    """The numbers in `text`, with None for a gap, and the words between them."""
+    pieces = _NUMBER.split(_NUMPY_SCALAR.sub("", text).casefold())
+    return pieces[1::2], " ".join(_LETTERS.findall(" ".join(pieces[::2])))
