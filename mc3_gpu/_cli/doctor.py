@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from mc3_gpu._device import gpu_problem, namespace
-from mc3_gpu._learners import cuml_engine
+from mc3_gpu._learners import cuml_engine, native
 from mc3_gpu._learners.catalogue import NAMES, resolve_learner
+from mc3_gpu._learners.trial import trial_problem
 from mc3_gpu._version import __version__
 from mc3_gpu.ops._selfcheck import check_kernels
 
@@ -30,14 +31,15 @@ def run() -> int:
         _section('Learners, with device="auto" and engine="auto"', _learners("cpu"))
         print("No GPU checks ran. To use a GPU, see docs/gpu.md.")
         return 0
-    checks = _checks()
+    results = checks()
     _section('Learners, with device="cuda" and engine="auto"', _learners("cuda"))
-    _section("Checks against the CPU", checks)
-    failed = sum(result.startswith("FAILED") for _, result in checks)
+    _section("Checks against the CPU", results)
+    failed = sum(result.startswith("FAILED") for _, result in results)
     if failed:
         print(
-            f"Failed checks: {failed}. A learner that failed takes its next engine. If a kernel "
-            'failed, pass device="cpu". See "Troubleshooting" in docs/gpu.md.'
+            f"Failed checks: {failed}. A library's learner that failed takes its next engine. If a "
+            'kernel or a native learner failed, pass device="cpu". See "Troubleshooting" in '
+            "docs/gpu.md."
         )
     else:
         print("No check failed.")
@@ -90,9 +92,11 @@ def _learners(device: str) -> list[tuple[str, str]]:
     return rows
 
 
-def _checks() -> list[tuple[str, str]]:
+def checks() -> list[tuple[str, str]]:
+    """Every kernel and learner on the GPU, with "ok", or why it FAILED or was skipped."""
     kernels = check_kernels(namespace("cuda"))
     rows = [(f"kernel {name}", _verdict(problem)) for name, problem in kernels.items()]
+    rows += [(f"native {cls.name}", _verdict(trial_problem(cls()))) for cls in native.LEARNERS]
     for name, learner in cuml_engine.LEARNERS.items():
         problem = cuml_engine.library_problem(name)
         if isinstance(problem, cuml_engine.Absent):

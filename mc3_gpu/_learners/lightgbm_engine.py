@@ -30,6 +30,7 @@ from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import FromStart, both_classes
 from mc3_gpu._learners.stopping import EarlyStopping
+from mc3_gpu._learners.tree_arrays import TreeArrays, from_lightgbm
 from mc3_gpu._learners.trees import LiveTrees
 
 logger = logging.getLogger("mc3_gpu")
@@ -54,6 +55,9 @@ class LightGbmTrees(LiveTrees):
         import treelite
 
         return treelite.frontend.from_lightgbm(self.fitted)
+
+    def as_arrays(self) -> TreeArrays:
+        return from_lightgbm(self.fitted, self.view)
 
 
 class Boosting(BoostedTrees):

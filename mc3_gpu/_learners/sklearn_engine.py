@@ -22,6 +22,7 @@ from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import Gaussian, Linear, SparseLinear, library_output
 from mc3_gpu._learners.neighbours import Neighbours, max_references
 from mc3_gpu._learners.parameters import DEFAULTS, MAX_TREE_ROWS
+from mc3_gpu._learners.tree_arrays import TreeArrays, from_scikit_learn
 from mc3_gpu._learners.trees import LiveTrees
 
 
@@ -145,6 +146,9 @@ class ScikitTrees(LiveTrees):
         import treelite
 
         return treelite.sklearn.import_model(self.fitted)
+
+    def as_arrays(self) -> TreeArrays:
+        return from_scikit_learn(self.fitted, self.view)
 
 
 class TreeLearner(ScikitLearner):

@@ -1,7 +1,8 @@
-"""Fitted trees: the library's own predictor while in memory, Treelite's format when saved."""
+"""Fitted trees: the library's own predictor while in memory, and portable data when saved."""
 
 from __future__ import annotations
 
+import importlib.util
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from mc3_gpu._device import Array, to_device
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import both_classes
+from mc3_gpu._learners.tree_arrays import TreeArrays
 from mc3_gpu._plain import plain
 
 
@@ -58,5 +60,11 @@ class LiveTrees(ABC):
     @abstractmethod
     def as_treelite(self) -> Any: ...
 
-    def to_plain(self) -> TreeliteTrees:
+    def as_arrays(self) -> TreeArrays:
+        raise ModuleNotFoundError("Saving these trees needs Treelite. Run `pip install treelite`.")
+
+    def to_plain(self) -> TreeliteTrees | TreeArrays:
+        """Treelite predicts faster than arrays do, but a machine with CuPy alone lacks it."""
+        if importlib.util.find_spec("treelite") is None:
+            return self.as_arrays()
         return TreeliteTrees(bytes(self.as_treelite().serialize_bytes()), self.view, self.margins)

@@ -1,11 +1,14 @@
 """`mc3 doctor`."""
 
 import re
+from types import SimpleNamespace
 
 import sklearn
 
 from mc3_gpu._cli import doctor, main
+from mc3_gpu._learners import native
 from mc3_gpu._learners.catalogue import NAMES
+from mc3_gpu._learners.native.lda import Lda
 from tests.gpu_support import cuml_estimators
 
 
@@ -15,6 +18,7 @@ def has_row(report, *cells):
 
 def kernels_give(monkeypatch, problem):
     monkeypatch.setattr(doctor, "check_kernels", lambda xp: {"meta_features": problem})
+    monkeypatch.setattr(doctor, "native", SimpleNamespace(LEARNERS=[Lda]))
 
 
 def test_without_a_gpu_it_says_why_and_succeeds(monkeypatch, capsys):
@@ -32,6 +36,15 @@ def test_the_kernels_are_checked_on_the_gpu(cupy, capsys):
     assert status == 0, report
     assert has_row(report, "kernel meta_features", "ok")
     assert has_row(report, "lda", "native", "cuda")
+    assert all(has_row(report, f"native {cls.name}", "ok") for cls in native.LEARNERS)
+
+
+def test_a_native_learner_that_departs_from_the_cpu_fails(standin, monkeypatch, capsys):
+    kernels_give(monkeypatch, None)
+    solve = standin.linalg.solve
+    monkeypatch.setattr(standin.linalg, "solve", lambda a, b: solve(a, b) / 4)
+    assert doctor.run() == 1
+    assert has_row(capsys.readouterr().out, "native lda", "FAILED: in a trial fit")
 
 
 def test_every_library_learner_is_checked(cuml, xgboost, monkeypatch, capsys):

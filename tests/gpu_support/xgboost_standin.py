@@ -13,7 +13,7 @@ def installed():
         xgboost,
         Booster=Booster,
         QuantileDMatrix=QuantileDMatrix,
-        build_info=lambda: {"USE_CUDA": True},
+        build_info=lambda: {"USE_CUDA": True, "CUDA_VERSION": [12, 9]},
     )
 
 
@@ -23,7 +23,7 @@ def _opened(array):
 
 
 class QuantileDMatrix(xgboost.QuantileDMatrix):
-    def __init__(self, data, *, label, weight=None, base_margin=None, **options):
+    def __init__(self, data, *, label=None, weight=None, base_margin=None, **options):
         arrays = {"label": label, "weight": weight, "base_margin": base_margin}
         arrays = {name: _opened(array) for name, array in arrays.items()}
         super().__init__(_opened(data), **arrays, **options, nthread=1)
@@ -34,6 +34,7 @@ class Booster(xgboost.Booster):
 
     def __init__(self, params, cache):
         assert params["device"] == "cuda" and params["tree_method"] == "hist"
+        assert params["grow_policy"] == "depthwise", "it would wait after every split"
         assert params["max_leaves"] or params["max_depth"], "a GPU tree needs a bound"
         super().__init__(params | {"device": "cpu", "validate_parameters": True}, cache)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -30,10 +31,15 @@ from mc3_gpu._learners.cuml_engine.library import Absent, make_room
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import FromStart, both_classes
 from mc3_gpu._learners.stopping import EarlyStopping
+from mc3_gpu._learners.tree_arrays import TreeArrays, from_xgboost
 from mc3_gpu._learners.trees import LiveTrees
 
 # XGBoost bounds a leaf's summed curvature, not its rows. A row counts for this much.
 CURVATURE_PER_ROW = 0.02
+MAX_EDGE_ROWS = 500_000
+# XGBoost cannot draw thresholds at random. For `extra_trees`, each tree sees this share of the rows
+# and each split this share of the columns, which scatters the thresholds too.
+EXTRA_TREES_SHARE = 0.5
 
 
 @functools.cache
@@ -44,12 +50,20 @@ def xgboost_problem() -> str | None:
     try:
         import xgboost
 
-        built_for_cuda = xgboost.build_info()["USE_CUDA"]
+        build = xgboost.build_info()
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "xgboost":
             return Absent("XGBoost is not installed")
         return f"XGBoost does not start ({type(error).__name__}: {error})"
-    return None if built_for_cuda else Absent("this XGBoost was built without CUDA")
+    if not build["USE_CUDA"]:
+        return Absent("this XGBoost was built without CUDA")
+    needed = build["CUDA_VERSION"][0]
+    if needed > (supported := namespace("cuda").cuda.runtime.driverGetVersion() // 1000):
+        return (
+            f"this XGBoost needs CUDA {needed}, and the driver stops at {supported}. "
+            f"Install the extra cuda{supported}, or a newer driver"
+        )
+    return None
 
 
 class XGBoostTrees(LiveTrees):
@@ -63,16 +77,22 @@ class XGBoostTrees(LiveTrees):
 
         return treelite.frontend.from_xgboost(self.fitted)
 
+    def as_arrays(self) -> TreeArrays:
+        return from_xgboost(self.fitted, self.view)
+
 
 class Boosting(BoostedTrees):
     engine = "xgboost"
+
+    def batches(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
+        return [folds]
 
     def fit(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> list[list[FoldFit]]:
         make_room()
-        binned = [_binned(data, fold) for fold in folds]
-        return self.race(data, folds, grid, budget, functools.partial(_boost, binned, folds, data))
+        boost = functools.partial(_boost, _binned(data, folds), folds, data)
+        return self.race(data, folds, grid, budget, boost)
 
 
 class _Run:
@@ -142,25 +162,35 @@ def _start(data: TrainingSet, rows: Array) -> Array | None:
     return start[:, 1] - start[:, 0] if data.n_classes == 2 else start
 
 
-def _binned(data: TrainingSet, fold: Fold) -> Any:
+def _binned(data: TrainingSet, folds: list[Fold]) -> list[Any]:
+    """Each fold's training rows as bin numbers. The bins' edges are found once, for all folds."""
     import xgboost
 
-    rows = data.index(fold.train)
-    X = data.features.raw[rows]
-    kinds = ["q"] * X.shape[1]
-    for column, count in enumerate(data.features.table_categories):
-        # A column with no value in this fold has no categories to split on.
-        if count > 2 and not bool(data.xp.isnan(X[:, column]).all()):
-            kinds[column] = "c"
-    return xgboost.QuantileDMatrix(
-        X,
-        label=data.y[rows].astype(np.float32),
-        weight=None if data.weights is None else data.w[rows],
-        base_margin=_start(data, rows),
-        feature_types=kinds,
+    xp, raw = data.xp, data.features.raw
+    counts = np.zeros(raw.shape[1], np.float32)
+    counts[: len(data.features.table_categories)] = data.features.table_categories
+    matrix = functools.partial(
+        xgboost.QuantileDMatrix,
+        feature_types=["c" if count > 2 else "q" for count in counts],
         enable_categorical=True,
         max_bin=max_bins(data),
     )
+    sample = raw
+    if len(raw) > MAX_EDGE_ROWS:
+        sample = raw[data.index(data.rng().integers(len(raw), size=MAX_EDGE_ROWS))]
+    # XGBoost gives bins to the categories up to the highest that it sees.
+    highest = np.where(counts > 2, counts - 1, np.float32("nan"))
+    edges = matrix(xp.concatenate([sample, data.index(highest[None])]))
+    return [
+        matrix(
+            raw[rows],
+            label=data.y[rows].astype(np.float32),
+            weight=None if data.weights is None else data.w[rows],
+            base_margin=_start(data, rows),
+            ref=edges,
+        )
+        for rows in (data.index(fold.train) for fold in folds)
+    ]
 
 
 def _options(data: TrainingSet, fold: Fold, params: Params, budget: Budget) -> Params:
@@ -173,11 +203,15 @@ def _options(data: TrainingSet, fold: Fold, params: Params, budget: Budget) -> P
     if data.n_classes == 2:
         objective = {"objective": "binary:logistic", "base_score": _base_rate(data, fold)}
     by_tree, by_split = column_shares(data, params)
+    scatter = EXTRA_TREES_SHARE if params.get("extra_trees") else 1.0
+    if signs := _signs(params.get("monotonic_cst"), data.features.raw.shape[1]):
+        objective["monotone_constraints"] = signs
     return objective | {
         "device": "cuda",
         "tree_method": "hist",
         "max_bin": max_bins(data),
-        "grow_policy": "lossguide",
+        # Growing the best leaf first would make the host wait after every split.
+        "grow_policy": "depthwise",
         "learning_rate": params["learning_rate"],
         "max_leaves": max_leaves(data, params),
         "max_depth": params["max_depth"] or 0,
@@ -185,11 +219,21 @@ def _options(data: TrainingSet, fold: Fold, params: Params, budget: Budget) -> P
         "max_delta_step": MAX_LEAF_VALUE,
         "max_cat_to_onehot": ONE_AGAINST_REST,
         "reg_lambda": params["l2_regularization"],
+        "reg_alpha": params.get("reg_alpha", 0.0),
+        "subsample": params.get("subsample", 1.0) * scatter,
         "colsample_bytree": by_tree,
-        "colsample_bynode": by_split,
+        "colsample_bynode": by_split * scatter,
         "seed": data.fold_seed(fold),
         "nthread": budget.threads,
     }
+
+
+def _signs(constraints: Any, width: int) -> tuple[int, ...]:
+    """A sign for every column, from those of the first ones or by position; empty if all are 0."""
+    if not isinstance(constraints, Mapping):
+        constraints = dict(enumerate(() if constraints is None else constraints))
+    signs = tuple(int(constraints.get(column, 0)) for column in range(width))
+    return signs if any(signs) else ()
 
 
 def _base_rate(data: TrainingSet, fold: Fold) -> float:

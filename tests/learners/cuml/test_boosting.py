@@ -1,6 +1,7 @@
 """Boosting with XGBoost."""
 
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from sklearn.metrics import log_loss
 
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
-from mc3_gpu._learners.cuml_engine import Absent, learner_problem
+from mc3_gpu._learners.cuml_engine import Absent, boosting, learner_problem
 from mc3_gpu._learners.cuml_engine.boosting import ROUNDS_PER_CHECK, Boosting
 from mc3_gpu._learners.models import FromStart, softmax
 from tests.learners.cuml.samples import first_fit, halves, table, training_set
@@ -49,10 +50,49 @@ def test_live_and_saved_trees_repeat_the_held_out_output(cupy, xgboost, n_classe
     assert np.mean(expected.argmax(axis=1) == y[200:]) > 0.7
     live = fit.model.predict(device.features.take(slice(200, None)))
     np.testing.assert_allclose(softmax(live.get()), expected, atol=1e-5)
-    pytest.importorskip("treelite")
     saved = FromStart(fit.model.model.to_plain()) if with_start else fit.model.to_plain()
     on_host = saved.predict(host.features.take(slice(200, None)))
     np.testing.assert_allclose(softmax(on_host), expected, atol=1e-5)
+
+
+def test_a_build_for_a_newer_driver_says_so(xgboost_standin, monkeypatch):
+    build = {"USE_CUDA": True, "CUDA_VERSION": [13, 3]}
+    monkeypatch.setattr(xgboost_standin, "build_info", lambda: build)
+    assert "needs CUDA 13" in learner_problem("boosting")
+
+
+def test_bins_are_found_once_and_a_sample_loses_no_category(standin, xgboost_standin, monkeypatch):
+    monkeypatch.setattr(boosting, "MAX_EDGE_ROWS", 3)
+    X, _ = table(600, 2, shift=0)
+    X[:, 5] = np.arange(600) % 30
+    data = training_set(standin, X, (X[:, 5] == 29).astype(np.int32), categories=(0,) * 5 + (30,))
+    matrix = mock.Mock(wraps=xgboost_standin.QuantileDMatrix)
+    monkeypatch.setattr(xgboost_standin, "QuantileDMatrix", matrix)
+    [folds] = Boosting().batches(data, halves(600))
+    grid = [{"max_iter": 12, "max_features": 1.0, "learning_rate": rate} for rate in (0.3, 0.5)]
+    [[fit, _], _] = Boosting().fit(data, folds, grid, Budget())
+    assert ["ref" in call.kwargs for call in matrix.call_args_list] == [False, True, True]
+    assert np.array_equal(fit.held_out.get().argmax(axis=1), data.labels[300:])
+
+
+@pytest.mark.parametrize("change", [{"subsample": 0.5}, {"reg_alpha": 3.0}, {"extra_trees": True}])
+def test_each_regulariser_changes_the_trees(cupy, xgboost, change):
+    data = training_set(cupy, *table(shift=3))
+    plain, changed = (first_fit(Boosting(), data, max_iter=8, **p).held_out for p in ({}, change))
+    assert float(abs(plain - changed).max()) > 0.05
+    assert np.mean(changed.get().argmax(axis=1) == data.labels[150:]) > 0.85
+
+
+@pytest.mark.parametrize("signs", [[0, -1], {1: -1}, None])
+def test_a_monotonic_column_never_turns(cupy, xgboost, signs):
+    X, _ = table(600, 2, shift=0)
+    y = (np.abs(X[:, 1]) > 0.7).astype(np.int32)
+    fit = first_fit(Boosting(), training_set(cupy, X, y), max_iter=12, monotonic_cst=signs)
+    X[:] = 0
+    X[:, 1] = np.linspace(-2, 2, 600)
+    steps = np.diff(fit.model.predict(training_set(cupy, X, y).features).get()[:, 1])
+    assert steps.min() < 0
+    assert (steps.max() <= 0) == (signs is not None)
 
 
 def test_a_category_column_that_is_empty_in_the_fold(cupy, xgboost):

@@ -23,7 +23,6 @@ def messy_table(n_classes):
 
 
 def assert_same_without_a_gpu(model, X, path):
-    pytest.importorskip("treelite")
     expected, by_learner = model.predict_proba(X), model.learner_proba(X)
     model.save(path)
     with imported_as("cupy", None), imported_as("cuml", None), imported_as("xgboost", None):

@@ -1,4 +1,4 @@
-"""A tiny fit of a GPU learner beside its scikit-learn twin.
+"""A tiny fit of a GPU learner beside its twin: itself on the CPU, or else scikit-learn's.
 
 It catches what a version number cannot: a wheel with no kernels for this card, a missing shared
 library, or a release that lays out its results differently.
@@ -6,14 +6,13 @@ library, or a release that lays out its results differently.
 
 from __future__ import annotations
 
-import importlib.util
 from typing import Any
 
 import numpy as np
 
 from mc3_gpu._device import Array, is_device_array, namespace, to_device, to_host
 from mc3_gpu._learners import sklearn_engine
-from mc3_gpu._learners.base import Fold, Learner, Model, Params, TrainingSet
+from mc3_gpu._learners.base import Fold, Learner, Params, TrainingSet
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import softmax
@@ -23,17 +22,22 @@ FOLD = Fold(0, np.arange(240), np.arange(240, 360))
 QUICK: dict[str, Params] = {
     "forest": {"n_estimators": 10},
     "boosting": {"max_iter": 8, "learning_rate": 0.4},
+    "kernel": {"n_components": 30},
+    "mlp": {"hidden_layer_sizes": (16, 16), "max_iter": 2},
 }
 MIN_AGREEMENT = 0.8
 # Where both engines fit the same model: the mean gap between probabilities that rounding and
 # stopping rules may leave. Trees and SGD differ by their draws, so only their labels are compared.
 MAX_GAP = {"logistic": 0.005, "naive_bayes": 0.005, "knn": 0.005, "svm": 0.1}
+MAX_NATIVE_GAP = 0.005
 MAX_SAVED_GAP = 1e-4
 
 
 def trial_problem(learner: Learner) -> str | None:
     """How `learner` departs from its twin, or None. Two classes take other code than three."""
-    twin = next(cls() for cls in sklearn_engine.LEARNERS if cls.name == learner.name)
+    twin = learner
+    if learner.engine != "native":
+        twin = next(cls() for cls in sklearn_engine.LEARNERS if cls.name == learner.name)
     for n_classes in (2, 3):
         try:
             problem = _compare(learner, twin, n_classes)
@@ -58,12 +62,13 @@ def _compare(learner: Learner, twin: Learner, n_classes: int) -> str | None:
         return "its output was not one finite column for each class"
     agreement = np.mean(ours.argmax(axis=1) == expected.argmax(axis=1))
     if agreement < MIN_AGREEMENT:
-        return f"only {agreement:.0%} of its labels matched scikit-learn's"
-    if (gap := np.abs(ours - expected).mean()) > MAX_GAP.get(learner.name, 1):
-        return f"its probabilities differed from scikit-learn's by {gap:.2g} on average"
+        return f"only {agreement:.0%} of its labels matched the CPU's"
+    allowed = MAX_NATIVE_GAP if twin is learner else MAX_GAP.get(learner.name, 1)
+    if (gap := np.abs(ours - expected).mean()) > allowed:
+        return f"its probabilities differed from the CPU's by {gap:.2g} on average"
     outputs = {"fitted": fit.model.predict(device.features.take(device.index(FOLD.test)))}
-    if (saved := _saved_trees(fit.model)) is not None:
-        outputs["saved"] = saved.predict(host.features.take(FOLD.test))
+    if isinstance(fit.model, LiveTrees):
+        outputs["saved"] = fit.model.to_plain().predict(host.features.take(FOLD.test))
     for kind, output in outputs.items():
         if not np.abs(_proba(learner, output) - ours).mean() <= MAX_SAVED_GAP:
             return f"its {kind} model did not repeat its held-out probabilities"
@@ -83,10 +88,3 @@ def _training_set(xp: Any, n_classes: int, weighted: bool) -> TrainingSet:
 
 def _proba(learner: Learner, output: Array) -> np.ndarray:
     return softmax(to_host(output)) if learner.margins else to_host(output)
-
-
-def _saved_trees(model: Model) -> Model | None:
-    """XGBoost can train without Treelite; only saving needs it."""
-    if isinstance(model, LiveTrees) and importlib.util.find_spec("treelite") is not None:
-        return model.to_plain()
-    return None
