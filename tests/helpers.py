@@ -1,12 +1,16 @@
 """Small tables and probing learners, shared by the classifier's tests."""
 
+import io
 import time
 from typing import ClassVar
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
+
+from mc3_gpu import MC3RClassifier, load
 
 QUICK = ["logistic", "lda", "knn"]
 
@@ -78,3 +82,33 @@ class Faulty(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X):
         faulty = self.fault == "nan" and X.shape[1] > self.beyond
         return self.model_.predict_proba(X) * (np.nan if faulty else 1)
+
+
+def quick(learners=("logistic",), **params):
+    """One untuned level."""
+    defaults = {"tune": False, "max_levels": 1, "cv": 3, "n_jobs": 1, "random_state": 0}
+    return MC3RClassifier(list(learners), **defaults | params)
+
+
+def reloaded(model, **options):
+    model.save(stream := io.BytesIO())
+    return load(io.BytesIO(stream.getvalue()), **options)
+
+
+def customers(n=600, seed=0):
+    """A mixed table whose label depends on `contract` and `tenure` alone."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "id": [f"C{seed}-{k:05}" for k in range(n)],
+            "region": pd.Categorical(rng.choice(["north", "south", "east"], n)),
+            "contract": rng.choice(["monthly", "yearly", "biennial"], n),
+            "joined": pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.integers(900, size=n), "D"),
+            "tenure": rng.integers(1, 60, n),
+            "charge": np.where(rng.random(n) < 0.1, np.nan, rng.gamma(9, 7, n).round(2)),
+            "paperless": rng.random(n) < 0.5,
+            "country": "NL",
+        }
+    )
+    risk = 2.5 * (X["contract"] == "monthly") - X["tenure"] / 15 + rng.logistic(size=n)
+    return X, np.where(risk > 0, "left", "kept")

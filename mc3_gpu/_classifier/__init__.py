@@ -1,5 +1,5 @@
 """The estimators: parameters, validation and fitted state."""
 
-from mc3_gpu._classifier.estimators import MC3RClassifier, MC3SClassifier, load
+from mc3_gpu._classifier.estimators import MC3RClassifier, MC3SClassifier
 
-__all__ = ["MC3RClassifier", "MC3SClassifier", "load"]
+__all__ = ["MC3RClassifier", "MC3SClassifier"]

@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
-from sklearn.metrics import accuracy_score
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from mc3_gpu import _store
-from mc3_gpu._cascade.model import Cascade, Key, doubt
-from mc3_gpu._cascade.result import Report
-from mc3_gpu._classifier import fitting, lazy, options, rows, saved
+from mc3_gpu._cascade.model import Key, doubt
+from mc3_gpu._classifier import fitting, options, standings
+from mc3_gpu._classifier.answers import TableClassifier, in_memory
 from mc3_gpu._classifier.predicting import Keep, Predictor
-from mc3_gpu._device import (
-    Array,
-    namespace,
-    to_device,
-    to_host,
-)
-from mc3_gpu._tables import TableEncoder, as_table, decode_labels, on_device
+from mc3_gpu._classifier.saved import Saved
+from mc3_gpu._decisions import check_decision
+from mc3_gpu._device import Array, namespace, to_device
+from mc3_gpu._insight.survey import background_rows
+from mc3_gpu._plain import moved
+from mc3_gpu._saving import parameters
+from mc3_gpu._saving.frames import Frame
+from mc3_gpu._tables import as_table, on_device
+from mc3_gpu._tables.inputs import Table
+from mc3_gpu._tables.subsets import take_rows
 
 
-class BaseMC3(ClassifierMixin, BaseEstimator):
-    _variant: ClassVar[str]
+class BaseMC3(TableClassifier):
     cv: Any
     n_jobs: int | None
 
@@ -37,24 +36,15 @@ class BaseMC3(ClassifierMixin, BaseEstimator):
         `y`, `sample_weight` and `groups` have one value a row. No group is split across folds.
         """
         self.cv = options.reusable(self.cv)
-        fitted = fitting.fit(self.get_params(deep=False), X, y, sample_weight, groups)
-        return self._adopt(
-            fitted.classes, fitted.encoder, fitted.cascade, fitted.report, fitted.device, notes={}
-        )
-
-    def predict(self, X: Any) -> Any:
-        """The most probable class of each row, as the labels were given to `fit`."""
-        check_is_fitted(self)
-        if lazy.is_lazy(X):
-            return lazy.map_lazily(self, "predict", X)
-        return decode_labels(self.classes_, self.predict_proba(X).argmax(axis=1))
-
-    def predict_proba(self, X: Any) -> Any:
-        """(n, l) probabilities, in the order of `classes_`."""
-        check_is_fitted(self)
-        if lazy.is_lazy(X):
-            return lazy.map_lazily(self, "predict_proba", X)
-        return self._run(X, lambda combined, _: [combined])[0]
+        params = self.get_params(deep=False)
+        check_decision(decision := params.pop("decision"))
+        fitted = fitting.fit(params, X, y, sample_weight, groups)
+        rule, report = standings.decided(fitted, params, decision)
+        state = (fitted.classes, fitted.encoder, fitted.cascade, report)
+        self._adopt(Saved(self._variant, {}, *state, {}, rule, fitted.profile), fitted.device)
+        typical = background_rows(report.oof, fitted.labels, fitted.weights)
+        self._background = Frame.of(self._probe().cells(take_rows(as_table(X), typical)))
+        return self
 
     def learner_proba(self, X: Any) -> dict[Key, Array]:
         """Each learner's (n, l) probabilities, by (level, name)."""
@@ -69,63 +59,63 @@ class BaseMC3(ClassifierMixin, BaseEstimator):
         """
         return self._run(X, lambda _, probas: [doubt(list(probas.values()))])[0]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy."""
-        predicted = to_host(self.predict(X))
-        weights, _ = rows.sample_weights(sample_weight, len(predicted))
-        return float(accuracy_score(rows.on_host(y), predicted, sample_weight=weights))
+    def leaderboard(
+        self, X: Any = None, y: Any = None, *, sample_weight: Any = None
+    ) -> pd.DataFrame:
+        """A row for each level and learner, with its out-of-fold scores; `score` is `scoring`.
 
-    def leaderboard(self) -> pd.DataFrame:
-        """A row for each level and learner, with its out-of-fold scores."""
+        With test rows `X` and `y`, also its scores on those, and a last row for the whole model.
+        """
         check_is_fitted(self)
-        return pd.DataFrame(self._report.leaderboard)
+        if X is None and y is None:
+            return pd.DataFrame(self._report.leaderboard)
+        if X is None or y is None:
+            raise ValueError("Only one of X and y was given. Pass both or neither.")
+        table = in_memory(X)
+        truth = self._truth(y, sample_weight, table.shape[0])
+        scorer = self._scorer(None, truth)
+        combined, *parts = self._run(table, lambda p, probas: [p, *probas.values()], every=True)
+        probas = dict(zip(self._cascade.keys, parts, strict=True))
+        return standings.tested(self._report, combined, probas, truth, scorer, self._rule)
 
-    def columns(self) -> pd.DataFrame:
-        """How each column of the training table was read."""
-        check_is_fitted(self)
-        return self._encoder.describe()
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to one file, which `mc3_gpu.load` opens on any machine."""
-        check_is_fitted(self)
-        report = replace(self._report, leaderboard=saved.as_data(self._report.leaderboard))
-        params = saved.pack(self.get_params(deep=False))
+    def _as_saved(self) -> Saved:
+        report = replace(self._report, leaderboard=parameters.as_data(self._report.leaderboard))
+        params = parameters.pack(self.get_params(deep=False))
         state = (self.classes_, self._encoder, self._cascade, report, self._notes)
-        _store.write(path, saved.Saved(self._variant, params, *state))
+        return Saved(self._variant, params, *state, self._rule, self._profile, self._background)
 
-    def _adopt(
-        self,
-        classes: np.ndarray,
-        encoder: TableEncoder,
-        cascade: Cascade,
-        report: Report,
-        device: str,
-        notes: dict[str, Any],
-    ) -> Self:
-        self._encoder, self._cascade, self._report, self._notes = encoder, cascade, report, notes
-        self.classes_, self.device_ = classes, device
-        self.n_features_in_ = encoder.n_features_in
-        if encoder.feature_names_in is not None:
-            self.feature_names_in_ = np.array(encoder.feature_names_in, object)
-        elif hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
+    def _restore(self, saved: Saved, device: str) -> Self:
+        return self._adopt(replace(saved, cascade=moved(saved.cascade, namespace(device))), device)
+
+    def _adopt(self, state: Saved, device: str) -> Self:
+        self._set_table(state.classes, state.encoder, state.rule)
+        self._cascade, self._notes, self.device_ = state.cascade, state.notes, device
+        self._profile, self._background = state.profile, state.background
+        report = self._report = state.report
         self.n_levels_, self.consensus_ = len(report.consensus), np.array(report.consensus)
         self.combiner_, self.oof_score_, self.folds_ = report.combiner, report.score, report.folds
         self.oof_proba_, self.oof_learner_proba_ = report.oof, report.learner_oof
         return self
 
-    def _run(self, X: Any, keep: Keep, every: bool = False) -> list[Array]:
+    def _positions_read(self) -> list[int]:
+        reader = self._cascade.reader
+        if reader is not None and reader.template is not None:
+            return list(range(self.n_features_in_))
+        return super()._positions_read()
+
+    def _proba(self, table: Table, watch: bool) -> Array:
+        return self._run(table, lambda combined, _: [combined], watch=watch)[0]
+
+    def _run(self, X: Any, keep: Keep, every: bool = False, watch: bool = True) -> list[Array]:
         check_is_fitted(self)
         table, fitted = as_table(X), (self._encoder, self._cascade, len(self.classes_))
         predictor = Predictor(*fitted, self.device_, self.n_jobs, type(self).__name__)
-        out = namespace("cuda") if on_device(table) else np
-        return [to_device(part, out) for part in predictor.run(table, keep, every)]
+        parts = predictor.run_encoded(table, self._encoded(table, watch), keep, every)
+        return [to_device(part, namespace("cuda") if on_device(table) else np) for part in parts]
 
-    def __getstate__(self) -> dict[str, Any]:
+    def _pickled_state(self) -> dict[str, Any]:
         self.cv = options.reusable(self.cv)
-        state = dict(super().__getstate__())
-        state["client"] = None  # a connection cannot be pickled
-        return state
+        return super()._pickled_state() | {"client": None}  # a connection cannot be pickled
 
     def __sklearn_clone__(self) -> Self:
         self.cv = options.reusable(self.cv)
@@ -138,9 +128,3 @@ class BaseMC3(ClassifierMixin, BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_cascade")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        inputs = tags.input_tags
-        inputs.allow_nan = inputs.sparse = inputs.string = inputs.categorical = True
-        return tags

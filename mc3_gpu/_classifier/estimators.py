@@ -1,16 +1,10 @@
-"""The two variants of MC3, and loading a saved one."""
+"""The two variants of MC3."""
 
 from __future__ import annotations
 
-import os
 from typing import Any, Self
 
-from mc3_gpu import _store
-from mc3_gpu._classifier import saved
 from mc3_gpu._classifier.base import BaseMC3
-from mc3_gpu._device import namespace, resolve_device
-from mc3_gpu._device.probe import SMALL_TABLE_CELLS
-from mc3_gpu._plain import moved
 
 PAPER: dict[str, Any] = {
     "learners": "paper",
@@ -42,6 +36,8 @@ class MC3RClassifier(BaseMC3):
         The same folds at every level, or the paper's random halves.
     scoring : str or scorer
         Picks grid points, and the combiner under `combiner="auto"`.
+    decision : "argmax" or "scoring"
+        `predict` takes the most probable class, or follows a rule fitted to serve `scoring`.
     selection : "useful", "all" or "greedy"
         Whose meta-features the next level sees: those that a pool of the level's learners gives
         weight to, everyone's, or the paper's greedy choice.
@@ -72,6 +68,7 @@ class MC3RClassifier(BaseMC3):
     Attributes
     ----------
     classes_ : (l,) labels
+    threshold_ : with two classes, the probability above which the second is predicted
     n_levels_ : int
     consensus_ : (n_levels_,) values from 0 to 1
     oof_proba_ : (n, l) out-of-fold probabilities, NaN where a row was never held out
@@ -94,6 +91,7 @@ class MC3RClassifier(BaseMC3):
         n_iter: int = 1,
         protocol: str = "crossfit",
         scoring: Any = "neg_log_loss",
+        decision: str = "argmax",
         selection: str = "useful",
         diversity: str = "entropy",
         alpha: float = 0.5,
@@ -140,6 +138,7 @@ class MC3SClassifier(BaseMC3):
         n_iter: int = 1,
         protocol: str = "crossfit",
         scoring: Any = "neg_log_loss",
+        decision: str = "argmax",
         selection: str = "useful",
         diversity: str = "entropy",
         alpha: float = 0.5,
@@ -165,19 +164,3 @@ class MC3SClassifier(BaseMC3):
 def _store_arguments(arguments: dict[str, Any]) -> None:
     estimator = arguments["self"]
     vars(estimator).update({name: value for name, value in arguments.items() if name != "self"})
-
-
-def load(
-    path: str | os.PathLike[str], device: str = "cpu", trusted: bool = False
-) -> MC3RClassifier | MC3SClassifier:
-    """Open a file written by `save`, to predict on `device` ("cpu", "cuda" or "auto").
-
-    Built-in learners are plain data, so loading them runs no code. A model with a user's own
-    learner holds a pickle, and opens only with `trusted=True`.
-    """
-    resolved = resolve_device(device, cells=SMALL_TABLE_CELLS)
-    state = _store.read(path, trusted)
-    cls = MC3SClassifier if state.variant == MC3SClassifier._variant else MC3RClassifier
-    model = cls(**saved.unpack(state.params), device=device)
-    cascade = moved(state.cascade, namespace(resolved))
-    return model._adopt(state.classes, state.encoder, cascade, state.report, resolved, state.notes)

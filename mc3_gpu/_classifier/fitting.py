@@ -27,6 +27,8 @@ from mc3_gpu._crossfit.folds import Splitting
 from mc3_gpu._crossfit.held_out import Objective
 from mc3_gpu._crossfit.metrics import Scorer
 from mc3_gpu._device import Array, array_namespace, namespace, resolve_device, to_device, to_host
+from mc3_gpu._insight.drift import Profile
+from mc3_gpu._insight.survey import survey
 from mc3_gpu._learners.base import Params, TrainingSet
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.presets import Shape
@@ -57,6 +59,7 @@ class Fitted:
     cascade: Cascade
     report: Report
     device: str
+    profile: Profile
 
 
 def fit(params: Params, X: Any, y: Any, sample_weight: Any, groups: Any) -> Fitted:
@@ -76,6 +79,7 @@ def fit(params: Params, X: Any, y: Any, sample_weight: Any, groups: Any) -> Fitt
     footprint.check_fits(shape, encoder.categories, plan, xp)
     with limited(1), _runner(params, device) as runner:
         encoded = Encoded.of(table, xp, encoder)
+        profile = survey(encoder, encoded.features.table_raw, given.labels, given.classes)
         reader, typed = TypedReader.fit(table, encoder, plan.forms)
         features = replace(encoded.features, typed=typed)
         data = TrainingSet(
@@ -96,7 +100,9 @@ def fit(params: Params, X: Any, y: Any, sample_weight: Any, groups: Any) -> Fitt
     if not on_device(table) or xp is np:
         report = moved(report, np)
     weights, _ = rows.sample_weights(sample_weight, len(splitting.labels))
-    return Fitted(given.classes, splitting.labels, weights, encoder, cascade, report, device)
+    return Fitted(
+        given.classes, splitting.labels, weights, encoder, cascade, report, device, profile
+    )
 
 
 def _objective(params: Params, given: TrainingRows) -> Objective:

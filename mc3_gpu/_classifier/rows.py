@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,21 @@ def sample_weights(values: Any, n_rows: int) -> tuple[np.ndarray | None, float]:
         return None, 1.0
     weights = _amounts(_column(values, "sample_weight", n_rows), "sample_weight")
     return (weights / weights.mean()).astype(np.float32), float(weights.mean())
+
+
+def class_positions(y: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:
+    """Where a fitted model's `classes` have each of the labels `y`."""
+    labels = _column(y, "y", n_rows)
+    positions = pd.Index(classes, dtype=object).get_indexer(pd.Index(labels, dtype=object))
+    if (positions < 0).any():
+        stranger = labels[positions < 0].tolist()[0]
+        raise ValueError(f"y holds {stranger!r}, which is not in classes_. Leave those rows out.")
+    return positions
+
+
+def check_count(name: str, value: object, lowest: int) -> None:
+    if not isinstance(value, Integral) or value < lowest:
+        raise ValueError(f"{name}={value!r} is not a whole number of at least {lowest}.")
 
 
 def group_codes(values: Any, n_rows: int) -> np.ndarray | None:

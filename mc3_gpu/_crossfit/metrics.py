@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -76,31 +79,83 @@ class Scorer:
             return accuracy(proba, truth)
         if self.scoring in ("roc_auc", "roc_auc_ovr"):
             return auc(proba, truth)
-        # Named scorers take class 1 as the positive one; a user's own expects the user's labels.
-        classes = self.classes if callable(self.scoring) else np.arange(len(self.classes))
-        weights = {} if truth.weights is None else {"sample_weight": truth.weights}
-        values = to_host(proba).astype(np.float64)
-        values /= values.sum(axis=1, keepdims=True)
-        return float(
-            get_scorer(self.scoring)(_Echo(classes), values, classes[truth.labels], **weights)
-        )
+        return self._on_host(_Echo(self._labels), proba, truth)
+
+    def of_decisions(self, called: np.ndarray, truth: Truth) -> float:
+        """The score of the class positions `called`, for a scorer that `reads_labels`."""
+        return self(np.eye(len(self.classes), dtype=np.float32)[called], truth)
+
+    @cached_property
+    def reads_labels(self) -> bool:
+        """Whether the score is one of `predict`, as F1 is, rather than of `predict_proba`."""
+        if self.scoring in ("neg_log_loss", "roc_auc", "roc_auc_ovr"):
+            return False
+        echo = _Echo(self._labels)
+        self._on_host(echo, *self._trial(weighted=False))
+        return echo.asked == {"predict"}
 
     def check(self, weighted: bool) -> None:
         """Raise now, rather than after a level's work, if the scorer does not suit the target."""
-        if not callable(self.scoring) and self.scoring not in get_scorer_names():
+        if callable(self.scoring):
+            _refuse_bare_metric(self.scoring)
+        elif self.scoring not in get_scorer_names():
             raise ValueError(
                 f"scoring={self.scoring!r} is unknown. Use a name from "
                 "sklearn.metrics.get_scorer_names(), such as 'neg_log_loss' or 'roc_auc'."
             )
-        n = len(self.classes)
-        trial = Truth(np.arange(n), np.ones(n, np.float32) if weighted else None, np)
         try:
-            self((np.eye(n, dtype=np.float32) + 1) / (n + 1), trial)
+            self(*self._trial(weighted))
         except (ValueError, TypeError) as error:
             raise ValueError(
-                f"scoring={self.scoring!r} cannot score this target of {n} classes ({error}). "
-                "Use a scorer that can, such as 'f1_macro'."
+                f"scoring={self.scoring!r} cannot score this target of {len(self.classes)} classes "
+                f"({error}). Use a scorer that can, such as 'f1_macro'."
             ) from error
+
+    @cached_property
+    def _labels(self) -> np.ndarray:
+        """The user's labels, so that scores are scikit-learn's.
+
+        Where a named scorer would refuse them, as "f1" does without a label 1, their positions
+        serve, and so the second class is the positive one.
+        """
+        if callable(self.scoring):
+            return self.classes
+        if self.classes.dtype.kind in "iuf":
+            with suppress(ValueError):
+                self._on_host(_Echo(self.classes), *self._trial(weighted=False))
+                return self.classes
+        return np.arange(len(self.classes))
+
+    def _trial(self, weighted: bool) -> tuple[np.ndarray, Truth]:
+        n = len(self.classes)
+        truth = Truth(np.arange(n), np.ones(n, np.float32) if weighted else None, np)
+        return (np.eye(n, dtype=np.float32) + 1) / (n + 1), truth
+
+    def _on_host(self, echo: _Echo, proba: Array, truth: Truth) -> float:
+        weights = {} if truth.weights is None else {"sample_weight": truth.weights}
+        values = to_host(proba).astype(np.float64)
+        values /= values.sum(axis=1, keepdims=True)
+        return float(get_scorer(self.scoring)(echo, values, echo.classes_[truth.labels], **weights))
+
+
+def _refuse_bare_metric(scoring: Callable[..., float]) -> None:
+    """A scorer takes (estimator, X, y); a metric takes the labels and the predictions."""
+    try:
+        signature = inspect.signature(scoring)
+    except ValueError:  # a compiled function
+        return
+    try:
+        first = next(iter(signature.bind(None, None, None).arguments))
+        if not first.startswith(("y", "label")):
+            return
+    except TypeError:
+        pass
+    name = getattr(scoring, "__name__", "metric")
+    raise ValueError(
+        f"scoring={name} is a metric function, not a scorer. Pass "
+        f"sklearn.metrics.make_scorer({name}), with greater_is_better=False for a loss or a cost "
+        'and response_method="predict_proba" if it takes probabilities.'
+    )
 
 
 class _Echo(ClassifierMixin, BaseEstimator):
@@ -108,9 +163,12 @@ class _Echo(ClassifierMixin, BaseEstimator):
 
     def __init__(self, classes: np.ndarray) -> None:
         self.classes = self.classes_ = classes
+        self.asked: set[str] = set()
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
+        self.asked.add("predict_proba")
         return X
 
     def predict(self, X: np.ndarray) -> np.ndarray:
+        self.asked.add("predict")
         return self.classes_[X.argmax(axis=1)]

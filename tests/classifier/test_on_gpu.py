@@ -60,7 +60,11 @@ def test_device_input_gets_device_output(cupy, params):
 
 
 @pytest.mark.parametrize(("extra", "returns"), [([], False), (["tree"], True)])
-def test_rows_return_to_the_host_only_for_a_learner_that_runs_there(standin, extra, returns):
+def test_rows_return_to_the_host_only_for_a_learner_that_runs_there(
+    standin, monkeypatch, extra, returns
+):
+    monkeypatch.setattr("mc3_gpu._insight.survey.MAX_ROWS", 100)
+    monkeypatch.setattr("mc3_gpu._insight.drift.MAX_ROWS", 100)
     X, y = blobs(450)
     X = standin.asarray(X)
     model = MC3RClassifier(NATIVE + extra, tol=0, selection="greedy", **ON_GPU)

@@ -1,0 +1,183 @@
+"""What follows from a model's probabilities alone: classes, reasons and drift."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from mc3_gpu._classifier import lazy, rows
+from mc3_gpu._crossfit.metrics import Scorer, Truth
+from mc3_gpu._decisions import Rule, decide, score_under
+from mc3_gpu._device import Array, namespace, to_host
+from mc3_gpu._insight.drift import Profile
+from mc3_gpu._insight.importances import permutation_importances
+from mc3_gpu._insight.probe import Probe
+from mc3_gpu._insight.shapley import explanation
+from mc3_gpu._saving.estimator import SavableEstimator
+from mc3_gpu._saving.frames import Frame
+from mc3_gpu._tables import TableEncoder, as_table, decode_labels
+from mc3_gpu._tables.inputs import Table
+
+
+class TableClassifier(ClassifierMixin, SavableEstimator):
+    """The base of the ensembles and of a distilled model."""
+
+    scoring: Any
+    classes_: np.ndarray
+    device_: str
+    _encoder: TableEncoder
+    _rule: Rule | None
+    _profile: Profile | None
+    _background: Frame | None
+
+    def predict(self, X: Any) -> Any:
+        """The class of each row under `decision`, as the labels were given to `fit`."""
+        check_is_fitted(self)
+        if lazy.is_lazy(X):
+            return lazy.map_lazily(self, "predict", X)
+        return decode_labels(self.classes_, decide(self.predict_proba(X), self._rule))
+
+    def predict_proba(self, X: Any) -> Any:
+        """(n, l) probabilities, in the order of `classes_`."""
+        check_is_fitted(self)
+        if lazy.is_lazy(X):
+            return lazy.map_lazily(self, "predict_proba", X)
+        return self._proba(as_table(X), watch=True)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy."""
+        predicted = to_host(self.predict(X))
+        weights, _ = rows.sample_weights(sample_weight, len(predicted))
+        return float(accuracy_score(rows.on_host(y), predicted, sample_weight=weights))
+
+    def columns(self) -> pd.DataFrame:
+        """How each column of the training table was read."""
+        check_is_fitted(self)
+        return self._encoder.describe()
+
+    def importances(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        scoring: Any = None,
+        n_repeats: int = 5,
+        max_rows: int = 2000,
+        random_state: Any = 0,
+    ) -> pd.DataFrame:
+        """How much `scoring` (by default the model's) drops when each column is shuffled.
+
+        Pass rows that the model was not trained on. Each of the `n_repeats` predicts up to
+        `max_rows` of them once for each column. The result has `column`, `importance` (the mean
+        drop) and `spread` (its standard deviation), most important first.
+        """
+        rows.check_count("n_repeats", n_repeats, 1)
+        rows.check_count("max_rows", max_rows, 2)
+        table = self._checked(X)
+        truth = self._truth(y, sample_weight, table.shape[0])
+        scorer = self._scorer(scoring, truth)
+
+        def score(proba: np.ndarray, among: np.ndarray) -> float:
+            weights = None if truth.weights is None else truth.weights[among]
+            return score_under(self._rule, scorer, proba, Truth(truth.labels[among], weights, np))
+
+        rng = check_random_state(random_state)
+        return permutation_importances(
+            self._probe(), table, truth.labels, score, n_repeats, max_rows, rng
+        )
+
+    def explain(self, X: Any, *, background: Any = None) -> Any:
+        """Each column's share in each row's probabilities, as a `shap.Explanation`.
+
+        `values` (rows, columns, classes), summed over the columns and added to `base_values`, give
+        `predict_proba`. Rows are compared with those of `background`, by default 32 training rows.
+        Each row costs two predictions for each column and background row.
+        """
+        table, probe = self._checked(X), self._probe()
+        if background is not None:
+            others = probe.cells(self._checked(background))
+        elif self._background is not None:
+            others = self._background.rebuilt()
+        else:
+            raise ValueError(
+                "This model was saved without training rows to compare with. Refit it, or pass "
+                "a few dozen as background."
+            )
+        return explanation(probe, table, others, self.classes_)
+
+    def drift(self, X: Any) -> pd.DataFrame:
+        """How far each column of `X` has moved from training, the most changed first.
+
+        `distance` is the share of rows that would have to move to restore the column's histogram.
+        `gaps` and `unseen` (new categories, or values far out of range) are shares of the rows,
+        beside those of training. `finding` says what is grossly wrong, if anything.
+        """
+        check_is_fitted(self)
+        if self._profile is None:
+            raise ValueError("This model was saved without a profile of its table. Refit it.")
+        return self._profile.table(self._encoder, self._encoded(in_memory(X), watch=False))
+
+    def _proba(self, table: Table, watch: bool) -> Array:
+        """With `watch`, gross drift gives a warning."""
+        raise NotImplementedError
+
+    def _positions_read(self) -> list[int]:
+        return [column.position for column in self._encoder.used]
+
+    def _set_table(self, classes: np.ndarray, encoder: TableEncoder, rule: Rule | None) -> None:
+        self.classes_, self._encoder, self._rule = classes, encoder, rule
+        self.threshold_ = None if len(classes) > 2 else rule.threshold if rule else 0.5
+        self.n_features_in_ = encoder.n_features_in
+        if encoder.feature_names_in is not None:
+            self.feature_names_in_ = np.array(encoder.feature_names_in, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+
+    def _encoded(self, table: Table, watch: bool) -> Array:
+        raw = self._encoder.transform(table, namespace(self.device_), type(self).__name__)
+        if watch and self._profile is not None:
+            self._profile.warn(self._encoder, raw)
+        return raw
+
+    def _checked(self, X: Any) -> Table:
+        """`X` as a table, after any error or warning that predicting it would give."""
+        check_is_fitted(self)
+        table = in_memory(X)
+        self._encoded(table, watch=True)
+        return table
+
+    def _probe(self) -> Probe:
+        return Probe(lambda X: self._proba(X, watch=False), self._encoder, self._positions_read())
+
+    def _truth(self, y: Any, sample_weight: Any, n_rows: int) -> Truth:
+        weights, _ = rows.sample_weights(sample_weight, n_rows)
+        return Truth(rows.class_positions(y, self.classes_, n_rows), weights, np)
+
+    def _scorer(self, scoring: Any, truth: Truth) -> Scorer:
+        scorer = Scorer(self.scoring if scoring is None else scoring, self.classes_)
+        if isinstance(scorer.scoring, str) and not scorer.scoring.isidentifier():
+            raise ValueError(
+                f"The model's scorer, {scorer.scoring}, was saved as text only. Set it again, "
+                "with set_params(scoring=...)."
+            )
+        scorer.check(weighted=truth.weights is not None)
+        return scorer
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        inputs = tags.input_tags
+        inputs.allow_nan = inputs.sparse = inputs.string = inputs.categorical = True
+        return tags
+
+
+def in_memory(X: Any) -> Table:
+    if lazy.is_lazy(X):
+        raise TypeError("This needs the table in memory. Call .compute() on X, or on a sample.")
+    return as_table(X)

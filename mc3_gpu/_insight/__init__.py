@@ -1,0 +1,1 @@
+"""What a model makes of the user's own columns: importances, explanations, drift and leaks."""

@@ -1,0 +1,66 @@
+"""Finds columns that give the label away, as those filled in after the outcome do."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mc3_gpu._insight.drift import MAX_NAMED, first_features
+from mc3_gpu._tables import TableEncoder
+from mc3_gpu._warn import warn_user
+
+# A leak leaves at most this share of the doubt about the label that there is without it.
+DOUBT_LEFT = 0.04
+# Its gaps, or its filled cells, hold at least this share of a class.
+CLASS_COVERED = 0.5
+# Fewer rows could agree by chance.
+MIN_EVIDENCE = 20
+
+
+def warn_of_leaks(
+    encoder: TableEncoder, raw: np.ndarray, labels: np.ndarray, classes: np.ndarray
+) -> None:
+    """`raw` is a sample of the encoded training rows, and `labels` their class positions."""
+    starts = first_features(encoder)
+    found = dict.fromkeys(
+        (np.searchsorted(starts, _telling_values(raw, labels), "right") - 1).tolist(),
+        "its value alone tells the class",
+    )
+    gaps = np.isnan(raw[:, starts])
+    for state, marked in (("empty", gaps), ("filled", ~gaps)):
+        for j in np.flatnonzero(gaps.any(axis=0) & marked.any(axis=0)).tolist():
+            if (k := _class_marked(marked[:, j], labels)) is not None:
+                found[j] = f"it is {state} almost only for class {classes.tolist()[k]!r}"
+    if not found:
+        return
+    names, used = encoder.feature_names_in or range(encoder.n_features_in), encoder.used
+    told = [
+        f"Column {names[used[j].position]!r} gives the label away: {found[j]}."
+        for j in sorted(found)[:MAX_NAMED]
+    ]
+    more = f" So do {len(found) - MAX_NAMED} more." if len(found) > MAX_NAMED else ""
+    warn_user(f"{' '.join(told)}{more} Drop any column that is known only after the outcome.")
+
+
+def _telling_values(raw: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The features in whose order the label hardly ever changes from one row to the next."""
+    shares = np.bincount(labels) / len(labels)
+    by_chance, unavoidable = len(labels) * (1 - shares @ shares), np.count_nonzero(shares) - 1
+    if by_chance - unavoidable < MIN_EVIDENCE:
+        return np.array([], np.int64)
+    shuffled = np.random.default_rng(0).permutation(len(labels))  # ties must not follow the labels
+    ordered = labels[shuffled][np.argsort(raw[shuffled].T, axis=1, kind="stable")]
+    changes = (ordered[:, 1:] != ordered[:, :-1]).sum(axis=1)
+    return np.flatnonzero(changes - unavoidable <= DOUBT_LEFT * (by_chance - unavoidable))
+
+
+def _class_marked(marked: np.ndarray, labels: np.ndarray) -> int | None:
+    """The class that nearly all marked rows have, if they are much of it."""
+    counts = np.bincount(labels[marked])
+    k, size = int(counts.argmax()), counts.sum()
+    members = int((labels == k).sum())
+    share = members / len(labels)
+    pure = size - counts[k] <= DOUBT_LEFT * (1 - share) * size
+    unlikely = -counts[k] * math.log(share) >= MIN_EVIDENCE
+    return k if pure and unlikely and counts[k] >= CLASS_COVERED * members else None

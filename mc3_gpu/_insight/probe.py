@@ -1,0 +1,80 @@
+"""Asks a model about rows that are put together from the cells of other rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mc3_gpu._device import to_host
+from mc3_gpu._tables import TableEncoder
+from mc3_gpu._tables.inputs import Table, column_names, is_frame
+
+# One call of the model gets about this many cells: large batches are far cheaper than small ones.
+BATCH_CELLS = 2_000_000
+
+
+@dataclass
+class Probe:
+    """`predict` takes a table as users pass it. Only the columns at `positions` can matter."""
+
+    predict: Callable[[Any], Any]
+    encoder: TableEncoder
+    positions: list[int]
+
+    @property
+    def names(self) -> list[Any]:
+        return list(self.encoder.feature_names_in or range(self.encoder.n_features_in))
+
+    @property
+    def batch_rows(self) -> int:
+        return max(1, BATCH_CELLS // max(1, len(self.positions)))
+
+    def cells(self, table: Table) -> pd.DataFrame:
+        """The columns that matter, on the host and labelled by position. `table` is checked."""
+        if not is_frame(table):
+            part = table[:, self.positions]
+            frame = pd.DataFrame(part.toarray() if sparse.issparse(part) else to_host(part))
+        else:
+            frame = table.to_pandas() if hasattr(table, "to_pandas") else table
+            if (names := self.encoder.feature_names_in) and column_names(frame):
+                frame = frame[[names[position] for position in self.positions]]
+            else:
+                frame = frame.iloc[:, self.positions]
+        return frame.set_axis(self.positions, axis=1).reset_index(drop=True)
+
+    def proba(self, cells: pd.DataFrame, sources: np.ndarray) -> np.ndarray:
+        """(m, l) probabilities. Row i takes its cell j from row `sources[i, j]` of `cells`."""
+        parts = []
+        for start in range(0, len(sources), self.batch_rows):
+            rows = sources[start : start + self.batch_rows]
+            mixed = {p: cells[p].array.take(rows[:, j]) for j, p in enumerate(self.positions)}
+            parts.append(to_host(self.predict(self._table(pd.DataFrame(mixed, range(len(rows)))))))
+        return np.concatenate(parts)
+
+    def _table(self, cells: pd.DataFrame) -> Table:
+        width, names = self.encoder.n_features_in, self.encoder.feature_names_in
+        if names and self.positions:
+            return cells.set_axis([names[position] for position in self.positions], axis=1)
+        if len(cells) * (width - len(self.positions)) <= BATCH_CELLS or not _numeric(cells):
+            return cells.reindex(columns=range(width)).set_axis(self.names, axis=1)
+        part = sparse.csr_array(cells.to_numpy(np.float64))  # most columns play no part
+        columns = np.array(self.positions, np.int64)[part.indices]
+        return sparse.csr_array((part.data, columns, part.indptr), (len(cells), width))
+
+
+def stacked(upper: pd.DataFrame, lower: pd.DataFrame) -> pd.DataFrame:
+    """One below the other, with every cell as it was: a long integer must not become a float."""
+    pairs = zip(upper.columns, upper.dtypes, lower.dtypes, strict=True)
+    differing = {name: object for name, one, other in pairs if one != other}
+    if differing:
+        upper, lower = upper.astype(differing), lower.astype(differing)
+    return pd.concat([upper, lower], ignore_index=True)
+
+
+def _numeric(cells: pd.DataFrame) -> bool:
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in cells.dtypes)

@@ -1,0 +1,39 @@
+"""What a fit notes of its training rows. Only a bounded sample leaves the device."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mc3_gpu._device import Array, array_namespace, to_device, to_host
+from mc3_gpu._insight.drift import Profile
+from mc3_gpu._insight.leaks import warn_of_leaks
+from mc3_gpu._learners.base import subsample
+from mc3_gpu._tables import TableEncoder
+
+SAMPLE_CELLS = 1_000_000
+MIN_ROWS, MAX_ROWS = 500, 20_000
+BACKGROUND_ROWS = 32
+
+
+def survey(encoder: TableEncoder, raw: Array, labels: np.ndarray, classes: np.ndarray) -> Profile:
+    """Warns of leaks in the encoded training rows `raw`, and describes them for `drift`."""
+    rows, sample = _sample(raw, labels)
+    warn_of_leaks(encoder, sample, labels[rows], classes)
+    return Profile.fit(encoder, sample)
+
+
+def background_rows(oof: Array, labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Positions spread evenly over the predictions, so that a few rows average as all do."""
+    rows, proba = _sample(oof, labels)
+    counting = ~np.isnan(proba[:, 0]) & (True if weights is None else weights[rows] > 0)
+    if counting.any():
+        rows, proba = rows[counting], proba[counting]
+    order = rows[np.lexsort((proba.max(axis=1), proba.argmax(axis=1)))]
+    count = min(BACKGROUND_ROWS, len(order))
+    return np.sort(order[((np.arange(count) + 0.5) * len(order) / count).astype(np.int64)])
+
+
+def _sample(values: Array, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    limit = min(MAX_ROWS, max(MIN_ROWS, SAMPLE_CELLS // max(1, values.shape[1])))
+    rows = subsample(np.arange(len(labels)), labels, limit, seed=0)
+    return rows, to_host(values[to_device(rows, array_namespace(values))])

@@ -1,0 +1,1 @@
+"""What the estimators put into model files, pickles and skops files."""

@@ -1,0 +1,114 @@
+"""The base of every public estimator: `save`, and its state for pickle and for skops."""
+
+from __future__ import annotations
+
+import copyreg
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from mc3_gpu import _store
+from mc3_gpu._plain import plain
+from mc3_gpu._saving import flat, parameters
+from mc3_gpu._saving.frames import Frame
+
+FLAT = "_flattened"
+VARIANTS: dict[str, type[SavableEstimator]] = {}
+
+
+@plain("estimator")
+@dataclass(eq=False)
+class SavedEstimator:
+    """The names in `attributes` are part of the file format."""
+
+    variant: str
+    params: dict[str, Any]
+    attributes: dict[str, Any]
+
+
+class SavableEstimator(BaseEstimator):
+    _variant: ClassVar[str]
+    """The class's name in model files."""
+    _private_state: ClassVar[tuple[str, ...]] = ()
+    """What `save` keeps beside the public fitted attributes."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "_variant" in vars(cls):
+            VARIANTS[cls._variant] = cls
+            # Users name the class to skops, so its module is the public one.
+            cls.__module__ = cls.__module__.partition("._")[0]
+
+    def save(self, path: _store.File) -> None:
+        """Write the fitted model to a path or a binary file object, for `mc3_gpu.load`."""
+        check_is_fitted(self)
+        _store.write(path, self._as_saved())
+
+    def _as_saved(self) -> Any:
+        params = parameters.pack(self.get_params(deep=False))
+        kept = {k: v for k, v in vars(self).items() if k[-1] == "_" or k in self._private_state}
+        return SavedEstimator(self._variant, _stored(params), _stored(kept))
+
+    def _restore(self, saved: Any, device: str) -> Self:
+        """Take the fitted state from what `_as_saved` gave, to predict on `device`."""
+        self.__dict__.update(_restored(saved.attributes, device))
+        if "device_" in saved.attributes:
+            self.device_ = device
+        return self
+
+    def _pickled_state(self) -> dict[str, Any]:
+        return dict(super().__getstate__())
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Pickles and copies keep the libraries' own trees, which predict faster."""
+        if type(self).__getstate__ is not SavableEstimator.__getstate__:
+            return super().__reduce_ex__(protocol)
+        return copyreg.__newobj__, (type(self),), self._pickled_state()  # type: ignore[attr-defined]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What skops, and so MLflow, stores. The only classes of ours in it are estimators."""
+        state = self._pickled_state() | parameters.pack(self.get_params(deep=False))
+        if "device_" in state:
+            state["device_"] = "cpu"
+        return {name: flat.flattened(value) for name, value in state.items()} | {FLAT: True}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if FLAT in state:
+            values = {name: flat.rebuilt(value) for name, value in state.items() if name != FLAT}
+            state = parameters.unpack(values)
+        super().__setstate__(state)
+
+
+def restored(saved: Any, device: str) -> Any:
+    """The estimator whose `_as_saved` gave `saved`."""
+    params = parameters.unpack(_restored(saved.params, device))
+    return VARIANTS[saved.variant](**params, device=device)._restore(saved, device)
+
+
+def _stored(values: dict[str, Any]) -> dict[str, Any]:
+    def store(value: Any) -> Any:
+        if isinstance(value, SavableEstimator):
+            return Nested(value._as_saved())
+        return Frame.of(value) if isinstance(value, pd.DataFrame) else value
+
+    return {name: store(value) for name, value in values.items()}
+
+
+def _restored(values: dict[str, Any], device: str) -> dict[str, Any]:
+    def restore(value: Any) -> Any:
+        if isinstance(value, Nested):
+            return restored(value.saved, device)
+        return value.rebuilt() if isinstance(value, Frame) else value
+
+    return {name: restore(value) for name, value in values.items()}
+
+
+@plain("nested_estimator")
+@dataclass(eq=False)
+class Nested:
+    """One of our estimators inside another, which needs no pickle."""
+
+    saved: Any

@@ -1,0 +1,105 @@
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.inspection import permutation_importance
+
+from mc3_gpu import load
+from tests.helpers import base_table, customers, quick, reloaded
+from tests.store.make_fixture import table
+
+CAUSES = {"contract", "tenure"}
+
+
+@pytest.fixture(scope="module")
+def clf():
+    return reloaded(quick(["logistic", "boosting"]).fit(*customers()))
+
+
+@pytest.fixture
+def shap():
+    return pytest.importorskip("shap")
+
+
+def test_importances_rank_the_causes_first_and_agree_with_scikit_learn(clf):
+    X, y = customers(seed=1)
+    found = clf.importances(X[X.columns[::-1]], y, n_repeats=8).set_index("column")
+    assert set(found.index[:2]) == CAUSES and set(found.index) == set(X)
+    assert found.loc[["id", "country"]].eq(0).all(axis=None)
+    theirs = permutation_importance(clf, X, y, scoring="neg_log_loss", n_repeats=4, random_state=0)
+    np.testing.assert_allclose(found["importance"][X.columns], theirs.importances_mean, atol=0.03)
+    assert 0 < found["spread"].iloc[0] < 0.05
+
+
+def test_shares_rank_the_causes_first_and_add_up(clf, shap):
+    X, _ = customers(20, seed=1)
+    X.loc[3, ["contract", "tenure"]] = ["weekly", np.nan]
+    found = clf.explain(X)
+    assert isinstance(found, shap.Explanation) and found.values.shape == (20, 8, 2)
+    total = found.values.sum(axis=1) + found.base_values
+    np.testing.assert_allclose(total, clf.predict_proba(X), atol=1e-5)
+    assert set(X.columns[np.argsort(-np.abs(found.values).sum(axis=(0, 2)))[:2]]) == CAUSES
+    np.testing.assert_allclose(found.base_values[0], clf.oof_proba_.mean(axis=0), atol=0.03)
+    one = clf.explain(X.iloc[0].to_dict())
+    np.testing.assert_allclose(one.values[0], found.values[0], atol=1e-5)
+
+
+def test_shares_are_close_to_shapleys_formula(shap):
+    X, y = base_table(120)
+    X[:, 1] += y == 1
+    clf, row, others = quick().fit(X, y), X[:1], X[1:33]
+    orders = list(itertools.permutations(range(4)))
+    exact = np.zeros((4, 3))
+    for order in orders:
+        mixed = others.copy()
+        for column in order:
+            exact[column] -= clf.predict_proba(mixed).mean(axis=0) / len(orders)
+            mixed[:, column] = row[0, column]
+            exact[column] += clf.predict_proba(mixed).mean(axis=0) / len(orders)
+    np.testing.assert_allclose(clf.explain(row, background=others).values[0], exact, atol=0.01)
+
+
+@pytest.mark.parametrize("form", [sparse.csr_array, pd.DataFrame, np.ndarray.tolist])
+def test_tables_without_names(shap, form):
+    X, y = base_table(120)
+    X[:, 2] = 0
+    clf = quick().fit(form(X), y)
+    assert clf.importances(form(X), y)["column"][0] == 0
+    found = clf.explain(form(X[:3]))
+    total = found.values.sum(axis=1) + found.base_values
+    np.testing.assert_allclose(total, clf.predict_proba(X[:3]), atol=1e-5)
+
+
+def test_free_text_is_one_column(shap):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=300)
+    filler = [" ".join(rng.choice(list("abcdefghij"), 6)) for _ in y]
+    words = np.array(["lovely", "rotten"])[y ^ (rng.random(300) < 0.1)]
+    notes = [f"the {word} thing {rest}" for word, rest in zip(words, filler, strict=True)]
+    X = pd.DataFrame({"x": rng.normal(size=300), "note": notes})
+    clf = quick(["sparse"]).fit(X, y)
+    assert clf.importances(X, y)["column"][0] == "note"
+    shares = np.abs(clf.explain(X[:5]).values).sum(axis=(0, 2))
+    assert shares[1] > 5 * shares[0]
+
+
+def test_a_model_of_the_first_release_needs_a_background(shap):
+    clf, (X, _) = load(Path(__file__).parents[1] / "store/fixtures/v1-weighted.mc3"), table()
+    with pytest.raises(ValueError, match="background"):
+        clf.explain(X[:2])
+    with pytest.raises(ValueError, match="Refit"):
+        clf.drift(X)
+    found = clf.explain(X[:2], background=X[:8])
+    total = found.values.sum(axis=1) + found.base_values
+    np.testing.assert_allclose(total, clf.predict_proba(X[:2]), atol=1e-5)
+
+
+def test_a_scorer_that_was_saved_as_text_is_asked_for():
+    X, y = base_table()
+    clf = reloaded(quick(scoring=lambda model, X, y: 0.0).fit(X, y))
+    with pytest.raises(ValueError, match="saved as text"):
+        clf.importances(X, y)
+    assert clf.importances(X, y, scoring="accuracy")["column"][0] == 0
