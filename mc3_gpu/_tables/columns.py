@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 import decimal
-import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -19,8 +18,9 @@ from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.lists import Tags, Vector
 from mc3_gpu._tables.numeric import Number, infinity_error
 from mc3_gpu._tables.parts import Part
-from mc3_gpu._tables.spelling import as_text, is_gap
+from mc3_gpu._tables.spelling import as_text, is_gap, is_number
 from mc3_gpu._tables.words import Category, Frequency, Rank, Words
+from mc3_gpu._warn import warn_user
 
 Reading: TypeAlias = Number | Date | Category | Rank | Frequency | Words | Part | Tags | Vector
 
@@ -112,10 +112,11 @@ class Column:
 
     def _report_unread(self, texts: np.ndarray, name: str) -> None:
         if unread := [text for text in texts if not is_gap(text)]:
-            warnings.warn(
+            serial = self.kind == "date" and is_number(min(unread))
+            remedy = " If it is a spreadsheet's count of days, format it as a date." * serial
+            warn_user(
                 f"Column {name} is read as {self.kind}s, but holds text such as "
-                f"{min(unread)[:40]!r}, which is read as a gap.",
-                stacklevel=2,
+                f"{min(unread)[:40]!r}, which is read as a gap.{remedy}"
             )
 
 

@@ -10,10 +10,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
 from mc3_gpu._plain import plain
 from mc3_gpu._tables.cells import epoch_seconds
+from mc3_gpu._warn import warn_user
 
 DAY = 86_400
 AS_ISO = "To settle it, write the dates as YYYY-MM-DD."
@@ -24,8 +26,9 @@ _DATE = re.compile(
     r"(?P<day>\d{1,4}(?P<mark>[-/.])\d\d?(?P=mark)\d{1,4}|[12]\d{3}-\d\d|\d\d/(?:19|20)\d\d"
     r"|\d\d?(?:\.|st|nd|rd|th)?[- ][a-z]{3,9}[- ]\d{2,4}|\d{4}年\d\d?月\d\d?日"
     r"|[a-z]{3,9}\.? (?:\d\d?(?:st|nd|rd|th)?,? )?\d{4})"
-    r"(?:(?:,? |T)(?P<clock>\d\d?:\d\d(?::\d\d(?:\.\d{1,18})?)?(?: ?[ap]\.?m\.?)?)"
-    r" ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?)?",
+    r"(?:(?:,? |T)(?P<clock>\d\d?:\d\d(?::\d\d(?:[.,]\d{1,18})?)?(?: ?[ap]\.?m\.?)?)"
+    # A zone's name, such as CST or IST, may mean several, so that time is read as it stands.
+    r" ?(?:(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)|[a-z]{2,3}t)?)?",
     re.IGNORECASE | re.ASCII,
 )
 _EITHER_ORDER = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d+)")
@@ -34,6 +37,8 @@ _DAYS = (
     *("%Y %m %d", "%m %d %Y", "%m %d %y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"),
     *("%d %b %y", "%Y %m", "%m %Y", "%b %Y", "%B %Y"),
 )
+_HAS_YEAR = re.compile(r"(?=.{,60}$).*(19|20)\d\d")
+_UNMISTAKABLE = re.compile(r"^%Y.?%m|%[bB].*%Y|%Y.*%[bB]")
 _UTC = ("UTC", "Etc/UTC", "+00:00")
 
 
@@ -44,6 +49,7 @@ class Date:
 
     `day_first` is the order that training showed for dates with one of `marks` between day and
     month. `zone` is that of training's times: "" if they had none, None if the model does not say.
+    `form` is training's format, where it was none of the common ones.
     """
 
     origin: float
@@ -51,6 +57,7 @@ class Date:
     day_first: bool = False
     marks: str = "-/."
     zone: str | None = None
+    form: str = ""
 
     @property
     def categories(self) -> tuple[int, ...]:
@@ -59,6 +66,8 @@ class Date:
     def parse(self, texts: Collection[str | None], name: str | None = None) -> np.ndarray:
         """Seconds since 1970, NaN for other text. With the column's `name`, doubts are reported."""
         seconds = np.full(len(texts), np.nan)
+        if self.form:  # pandas reads "now" and "today" in any format
+            seconds = _seconds([t if t and not t.isalpha() else "" for t in texts], self.form)
         found = [(row, *match) for row, text in enumerate(texts) if (match := _split(text))]
         if not found:
             return seconds
@@ -81,11 +90,10 @@ class Date:
             return seconds
         if name:
             had, taken = ("no time zone", "UTC") if zone else ("a time zone", self.zone)
-            warnings.warn(
+            warn_user(
                 f"Column {name} had {had} in training, and now has times with"
                 f"{'' if zone else 'out'} one, which are read in {taken}. If that is wrong, "
-                "convert them with .dt.tz_localize.",
-                stacklevel=2,
+                "convert them with .dt.tz_localize."
             )
         if zone:
             return seconds
@@ -110,10 +118,9 @@ class Date:
             if mark not in self.marks and month != of_month <= 12:
                 guessed = guessed or f"{day!r}, which is read {order}"
         if name and guessed:
-            warnings.warn(
+            warn_user(
                 f"Column {name} holds dates such as {guessed}: training did not show their order. "
-                + AS_ISO,
-                stacklevel=2,
+                + AS_ISO
             )
         spaced = np.array([_BETWEEN.sub(" ", day).strip() for day in month_first], dtype=object)
         seconds = np.full(len(days), np.nan)
@@ -145,6 +152,14 @@ def date_spelling(texts: Iterable[str | None]) -> tuple[Date, str | None]:
         return day_first if lead > 0 else month_first, None
     doubtful = days[np.abs(by_month - by_day) > 0]
     return day_first if "." in marks else month_first, next(iter(doubtful), None)
+
+
+def other_spelling(texts: list[str]) -> Date:
+    """The format that pandas finds in the first texts, if it has a year and a plain month."""
+    with warnings.catch_warnings(action="ignore"):
+        forms = [guess_datetime_format(t) or "" for t in texts[:5] if _HAS_YEAR.match(t)]
+    form = next(filter(_UNMISTAKABLE.search, forms), "")
+    return Date(0, [], marks="", zone="UTC" if re.search("%[zZ]", form) else "", form=form)
 
 
 def fit_date(seconds: Array, spelling: Date) -> Date:
@@ -185,7 +200,8 @@ def _split(text: str | None) -> tuple[str, str, str] | None:
         return None
     if zone := match["zone"] or "":
         zone = "+00:00" if zone.isalpha() else f"{zone[:3]}:{zone[3:].lstrip(':') or '00'}"
-    return match["day"], f"{match['clock']} {zone or '+00:00'}" if match["clock"] else "", zone
+    clock = (match["clock"] or "").replace(",", ".")
+    return match["day"], clock and f"{clock} {zone or '+00:00'}", zone
 
 
 def _seconds(texts: Iterable[str], form: str) -> np.ndarray:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections import Counter
 from dataclasses import replace
 
@@ -12,10 +11,10 @@ import numpy as np
 from mc3_gpu._device import Array, array_namespace, to_device
 from mc3_gpu._tables.cells import Numbers, Texts
 from mc3_gpu._tables.columns import Column, Reading, label
-from mc3_gpu._tables.dates import AS_ISO, Date, date_spelling, fit_date
+from mc3_gpu._tables.dates import AS_ISO, Date, date_spelling, fit_date, other_spelling
 from mc3_gpu._tables.lists import Vector, are_lists, list_readings
 from mc3_gpu._tables.numeric import Extent, Number, fit_numbers, infinity_error, sample_of
-from mc3_gpu._tables.parts import Part, common_shape, part_of, units_of
+from mc3_gpu._tables.parts import BOUNDS, Part, common_shape, part_of, units_of
 from mc3_gpu._tables.spelling import BOOLEANS, category_key, decimal_evidence, is_gap
 from mc3_gpu._tables.words import (
     MAX_CODES,
@@ -28,6 +27,7 @@ from mc3_gpu._tables.words import (
     unspaced_length,
     words_of,
 )
+from mc3_gpu._warn import warn_user
 
 FEW_VALUES = 32
 PROBED_VALUES = 500
@@ -46,6 +46,7 @@ _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(row|uu|gu)?id|index|idx|row[ ._]?(names?|no|num|number)|unnamed: 0(\.\d)?"
     r"|\.\.\.1)|.*[a-z0-9](Id|ID)"
 )
+_RECORD_WITH_A_NUMBER = re.compile(r"""\{.*['"]: ?(-?\d|np\.)""", re.DOTALL)
 _COUNTER_NAME = re.compile(r"(?i).*id|#|row|serial|(s[lr]?[ ._]{0,2})?n[or]\.?|level_0")
 
 
@@ -65,17 +66,22 @@ def infer_column(cells: Numbers | Texts, position: int, name: str | None) -> Col
         return parsed
     if len(counts) == 1 and counts.total() == len(cells.codes):
         return Column(position, "constant")
-    column.kind, column.readings = _text_readings(counts)
+    identifier = bool(_ID_NAME.fullmatch(name or ""))
+    column.kind, column.readings = _text_readings(counts, identifier)
     if len(cells.order) > 2:
         keys = [category_key(text) for text in map(column.text, cells.order) if text]
         column.kind = "category"
         column.readings = [*_category_readings(counts), Rank(Category([*dict.fromkeys(keys)]))]
-    if not column.readings and not _ID_NAME.fullmatch(name or ""):
-        warnings.warn(
+    if column.kind == "tags" and _RECORD_WITH_A_NUMBER.match(max(counts)):
+        warn_user(
+            f"Column {label(position, name)} holds records, such as {max(counts)[:40]!r}, of "
+            "which only the words are read. To use its numbers, split it with pd.json_normalize."
+        )
+    if not column.readings and not identifier:
+        warn_user(
             f"Column {label(position, name)} is left out, because its values, such as "
             f"{min(counts)[:40]!r}, differ in nearly every row and share no part. If it is no "
-            "identifier, turn it into numbers or categories.",
-            stacklevel=2,
+            "identifier, turn it into numbers or categories."
         )
     return column
 
@@ -130,9 +136,10 @@ def _parsed_column(
     spelling: Number | Date = _number_spelling(probe)
     doubtful = None
     if 2 * _read_by(spelling, probe) <= len(probe):
-        if 2 * max(_read_by(Date(0, [], first), probe) for first in (False, True)) <= len(probe):
+        if 2 * max(_read_by(Date(0, [], first), probe) for first in (False, True)) > len(probe):
+            spelling, doubtful = date_spelling(texts)
+        elif 2 * _read_by(spelling := other_spelling(probe), probe) <= len(probe):
             return None
-        spelling, doubtful = date_spelling(texts)
 
     values = spelling.parse(cells.values)
     strays = sorted({text for text in cells.values[np.isnan(values)] if not is_gap(text)})
@@ -140,11 +147,10 @@ def _parsed_column(
     if not rare and (len(texts) <= FEW_VALUES or len(strays) > STRAY_VALUES):
         return None
     if doubtful and isinstance(spelling, Date):
-        warnings.warn(
+        warn_user(
             f"The dates in column {label(position, name)}, such as {doubtful!r}, can be read day "
             f"first or month first, and were read {'day' if spelling.day_first else 'month'} "
-            f"first. {AS_ISO}",
-            stacklevel=2,
+            f"first. {AS_ISO}"
         )
     numbers = Numbers(to_device(values, array_namespace(cells.codes))[cells.codes])
     if all(text.lower() in BOOLEANS for text in texts):
@@ -173,7 +179,8 @@ def _probe(texts: list[str]) -> list[str]:
     return sorted(texts)[:: max(1, len(texts) // PROBED_VALUES)]
 
 
-def _text_readings(counts: Counter[str]) -> tuple[str, list[Reading]]:
+def _text_readings(counts: Counter[str], identifier: bool) -> tuple[str, list[Reading]]:
+    """The column's kind and readings. `identifier` is whether its name is that of one."""
     probe = _probe(list(counts))
     repeating = ROWS_FOR_A_NAME * len(counts) <= counts.total()
     # A list has many spellings, so it is never read as a whole.
@@ -190,7 +197,8 @@ def _text_readings(counts: Counter[str]) -> tuple[str, list[Reading]]:
     phrases = words >= 1.5 and share_a_vocabulary([words_of(text) for text in probe])
     coded = 2 * sum(bool(re.search(r"\d", text)) for text in probe) > len(probe)
     shape = common_shape(probe) if words < (3 if coded else 1.5) and not phrases else None
-    if shape is not None and (parts := _part_readings(counts, *shape)):
+    unique = len(counts) > NEARLY_UNIQUE * counts.total() and (identifier or not _are_pairs(probe))
+    if shape is not None and (parts := _part_readings(counts, *shape, unique)):
         return "code", whole + parts
     if shape is None and words >= 1.5:
         if phrases or words >= WORDS_IN_A_SENTENCE or not repeating:
@@ -215,12 +223,13 @@ def _category_readings(counts: Counter[str]) -> list[Category | Frequency]:
 
 
 def _amount_readings(counts: Counter[str], probe: list[str]) -> list[Reading]:
-    """Amounts in several units, such as "2.5 kg" and "300 g": the number, and the unit."""
+    """Amounts in several units, such as "2.5 kg", "300 g" or "<5": the number, and the unit."""
     units = units_of(probe)
     if not 1 < len(units) <= FEW_VALUES or units.total() <= SHARE_WITH_A_UNIT * len(probe):
         return []
-    if 2 * units["", ""] > units.total():  # codes such as "250.01", a few of them with letters
-        return []
+    bounded = all(not before + after or before in BOUNDS for before, after in units)
+    if 2 * units["", ""] > units.total() and not bounded:
+        return []  # codes such as "250.01", a few of them with letters
     amounts = list(_parts(counts, "amount", 0))
     return [
         Part("amount", 0, _part_number(amounts, _number_spelling(_probe(amounts)))),
@@ -228,8 +237,16 @@ def _amount_readings(counts: Counter[str], probe: list[str]) -> list[Reading]:
     ]
 
 
-def _part_readings(counts: Counter[str], split: str, size: int) -> list[Reading]:
-    unique = len(counts) > NEARLY_UNIQUE * counts.total()
+def _are_pairs(probe: list[str]) -> bool:
+    """Two quantities, as in "120/80" or "$40K-$55K": neither is padded, nor a running number."""
+    pairs = [found for text in probe if len(found := re.findall(r"\d+", text)) == 2]
+    return len(pairs) > SHARE_WITH_A_UNIT * len(probe) and all(
+        len(set(side)) <= NEARLY_UNIQUE * len(side) and not any(re.match(r"0\d", n) for n in side)
+        for side in zip(*pairs, strict=True)
+    )
+
+
+def _part_readings(counts: Counter[str], split: str, size: int, unique: bool) -> list[Reading]:
     readings: list[Reading] = []
     for index in range(size):
         parts = _parts(counts, split, index)

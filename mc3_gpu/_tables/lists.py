@@ -17,7 +17,7 @@ SHARE_OF_ONE_FORM = 0.95
 MAX_WORDS_IN_A_TAG = 3
 SEPARATORS = "|;,\u3001"
 # These also join the parts of codes, so they make tags only of words, and in varying numbers.
-JOINERS = "/+&_-"
+JOINERS = "/+&#_-"
 
 _BRACKETS = ("[]", "()", "{}")
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,:'"()\[\]{}]+)""")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import warnings
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -14,6 +13,7 @@ import pandas as pd
 from mc3_gpu._device import Array, array_namespace, to_host
 from mc3_gpu._plain import plain
 from mc3_gpu._tables.spelling import decimal_evidence, parse_numbers
+from mc3_gpu._warn import warn_user
 
 SAMPLE_ROWS = 4096
 # A column that lies this many spreads from zero keeps under four digits of its spread in float32.
@@ -52,7 +52,8 @@ class Number:
             prefix = re.compile(rf"(?<![^-(]){re.escape(self.prefix)} ?")
             texts = [text and prefix.sub("", text, count=1) for text in texts]
         if self.unit:
-            texts = [text and text.removesuffix(self.unit).rstrip() for text in texts]
+            one = self.unit.removesuffix("s") if len(self.unit) > 3 else ""  # "1 year"
+            texts = [t and t.removesuffix(self.unit).removesuffix(one).rstrip() for t in texts]
         return list(texts)
 
     def parse(self, texts: Collection[str | None], name: str | None = None) -> np.ndarray:
@@ -66,10 +67,9 @@ class Number:
         others = parse_numbers(left.values(), "," if self.decimal == "." else ".")
         values[list(left)] = others
         if name and not np.isnan(others).all() and (either := decimal_evidence(bare)[2]):
-            warnings.warn(
+            warn_user(
                 f"Column {name} has numbers with a decimal point and with a decimal comma. "
-                f"{either!r} is read with {self.decimal!r} as its decimal mark.",
-                stacklevel=2,
+                f"{either!r} is read with {self.decimal!r} as its decimal mark."
             )
         if self.duration:
             spans = {row: text for row, text in left.items() if _DURATION.fullmatch(text)}

@@ -15,9 +15,12 @@ from mc3_gpu._tables.words import Category, Frequency
 
 MAX_PARTS = 6
 SHARE_WITH_ONE_SHAPE = 0.8
+BOUNDS = frozenset({"<", ">", "<=", ">=", "\u2264", "\u2265", "~"})
 
 _SPLITTERS = {"runs": re.compile(r"\d+|[^\W\d_]+"), "fields": re.compile(r"[^\W_]+")}
-_AMOUNT = re.compile(r"(\D{0,12}?) ?([-\u2212]?\d(?:[\d., ']{0,30}\d)?) ?([^\d.,]\D{0,15}|)")
+_AMOUNT = re.compile(
+    r"(\D{0,12}?) ?([-\u2212]?\d(?:[\d., ']{0,30}\d)?) ?([^\d.,]\D{0,15}(?:(?<=m|t)[23])?|)"
+)
 _CURRENCY = re.compile(
     r"[A-Z]{0,3}[$\u00a2-\u00a5\u0e3f\u20a0-\u20c0]|(?i:kr|rs|rp|fr|rm|z\u0142)\.?"
     "|AED|ARS|AUD|BDT|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY|KES|KRW"
@@ -61,17 +64,17 @@ def part_of(text: str | None, split: str, index: int) -> str | None:
 def units_of(texts: list[str]) -> Counter[tuple[str, str]]:
     """What stands before and after the number, in the texts that are amounts.
 
-    Before a whole number, anything but a currency makes a name, such as "Shop 12".
+    Before a whole number, anything but a currency or a bound makes a name, such as "Shop 12".
     """
     amounts = [match.groups() for text in texts if (match := _AMOUNT.fullmatch(text))]
-    fractional = 2 * sum(not number.lstrip("-").isdecimal() for _, number, _ in amounts) > len(
-        texts
-    )
+    fractions = sum(not number.lstrip("-").isdecimal() for _, number, _ in amounts)
+
+    def fits(before: str) -> bool:
+        known = not before or before in BOUNDS or _CURRENCY.fullmatch(before)
+        return bool(known) or (2 * fractions > len(texts) and len(before) > 1)
+
     return Counter(
-        (before, after)
-        for before, number, after in amounts
-        if is_number(number)
-        and (not before or _CURRENCY.fullmatch(before) or (fractional and len(before) > 1))
+        (before, after) for before, number, after in amounts if is_number(number) and fits(before)
     )
 
 
