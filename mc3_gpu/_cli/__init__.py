@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -22,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     args = build_parser().parse_args(argv)
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: _report("warning", message)
+        warnings.showwarning = functools.partial(_warn_once, set())
         warnings.simplefilter("default", UserWarning)
         try:
             command = importlib.import_module(f"mc3_gpu._cli.{args.command}")
@@ -41,6 +43,13 @@ def main(argv: Sequence[str] | None = None) -> int:
                 raise
             _report("error", _explain(error))
             return 1
+
+
+def _warn_once(said: set[str], message: object, *_: object, **__: object) -> None:
+    """Each batch of a long file would repeat a warning, with its own example or share."""
+    if (gist := re.sub(r"such as .*|\d+%", "", str(message))) not in said:
+        said.add(gist)
+        _report("warning", message)
 
 
 def _explain(error: Exception) -> str:

@@ -53,6 +53,7 @@ def build_parser() -> argparse.ArgumentParser:
     add_list("--learners", metavar="NAME", help="built-in learners, such as boosting,logistic")
     add("--cv", type=int, metavar="K", help="the number of folds; default: 5")
     add("--scoring", metavar="NAME", help="a scikit-learn scorer name; default: neg_log_loss")
+    add("--decision", choices=("argmax", "scoring"), help="scoring: fit a threshold to --scoring")
     add("--oof", type=Path, metavar="FILE", help="write the out-of-fold probabilities here")
     add("--seed", type=int, default=0, metavar="N", help="default: %(default)s")
     add("--time-limit", type=float, metavar="S", help="seconds; keeps the best finished model")

@@ -22,9 +22,11 @@ from mc3_gpu._cli.names import find_name, find_names
 from mc3_gpu._cli.output import check_output, write_csv
 from mc3_gpu._cli.report import print_columns, print_levels
 from mc3_gpu._cli.target import labelled_rows, read_labels
+from mc3_gpu._decisions import decide
 from mc3_gpu._tables.spelling import GAPS, as_text, parse_numbers
 
 ROLES = ("target", "id", "groups", "weight")
+PARAMETERS = ("scoring", "decision", "cv", "n_jobs", "time_limit")
 CONNECT_SECONDS = 10
 
 
@@ -67,9 +69,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _classifier(args: argparse.Namespace) -> Any:
-    options = {name: vars(args)[name] for name in ("scoring", "cv", "n_jobs", "time_limit")}
+    options = {name: vars(args)[name] for name in PARAMETERS}
     if learners := [name.strip() for names in args.learners for name in names.split(",")]:
-        options["learners"] = learners[0] if learners in (["default"], ["paper"]) else learners
+        options["learners"] = learners
     options = {name: value for name, value in options.items() if value is not None}
     return MC3RClassifier(device=args.device, random_state=args.seed, verbose=1, **options)
 
@@ -172,6 +174,10 @@ def _out_of_fold(clf: Any, frame: pd.DataFrame, labelled: np.ndarray) -> pd.Data
 
 def _print_scores(clf: Any, y: np.ndarray) -> None:
     held_out = ~np.isnan(clf.oof_proba_[:, 0])
-    right = clf.classes_[clf.oof_proba_[held_out].argmax(axis=1)] == y[held_out]
+    right = clf.classes_[decide(clf.oof_proba_[held_out], clf._rule)] == y[held_out]
     scores = {clf.scoring: clf.oof_score_, "accuracy": right.mean()}
     print("\nOut-of-fold " + ", ".join(f"{name} {score:.4f}" for name, score in scores.items()))
+    if clf.decision == "scoring" and clf.threshold_ is not None:
+        print(
+            f"{clf._notes['labels'][1]!r} is predicted above a probability of {clf.threshold_:.4f}."
+        )

@@ -86,6 +86,7 @@ class Data:
         mark = self.file.decimal or "."
         if chosen or (self.file.separator and mark != (notes.get("decimal") or ".")):
             self._encoder.expect_decimal(mark)
+            notes["decimal"] = mark  # for a model that is made from this one
         self._present = set(self.file.names)
         self._sources = self._feature_sources()
 

@@ -47,6 +47,7 @@ _ID_NAME = re.compile(
     r"|\.\.\.1)|.*[a-z0-9](Id|ID)"
 )
 _RECORD_WITH_A_NUMBER = re.compile(r"""\{.*['"]: ?(-?\d|np\.)""", re.DOTALL)
+_TIMESTAMP = re.compile(r"(?=.{,40}$)(?=.*(19|20)\d\d).*\d:\d\d")
 _COUNTER_NAME = re.compile(r"(?i).*id|#|row|serial|(s[lr]?[ ._]{0,2})?n[or]\.?|level_0")
 
 
@@ -72,18 +73,23 @@ def infer_column(cells: Numbers | Texts, position: int, name: str | None) -> Col
         keys = [category_key(text) for text in map(column.text, cells.order) if text]
         column.kind = "category"
         column.readings = [*_category_readings(counts), Rank(Category([*dict.fromkeys(keys)]))]
-    if column.kind == "tags" and _RECORD_WITH_A_NUMBER.match(max(counts)):
-        warn_user(
-            f"Column {label(position, name)} holds records, such as {max(counts)[:40]!r}, of "
-            "which only the words are read. To use its numbers, split it with pd.json_normalize."
-        )
-    if not column.readings and not identifier:
-        warn_user(
-            f"Column {label(position, name)} is left out, because its values, such as "
-            f"{min(counts)[:40]!r}, differ in nearly every row and share no part. If it is no "
-            "identifier, turn it into numbers or categories."
-        )
+    if loss := _loss(column.kind, example := max(counts), identifier):
+        warn_user(f"Column {label(position, name)}, with values such as {example[:40]!r}, {loss}.")
     return column
+
+
+def _loss(kind: str, example: str, identifier: bool) -> str | None:
+    """What reading a column of text as `kind` leaves unused, and the remedy."""
+    if kind == "identifier" and not identifier:
+        return (
+            "is left out: they differ in nearly every row, and share no part. If it is no "
+            "identifier, turn it into numbers or categories"
+        )
+    if kind == "tags" and _RECORD_WITH_A_NUMBER.match(example):
+        return "is read by its words alone. To use its numbers, split it with pd.json_normalize"
+    if kind in ("text", "code") and _TIMESTAMP.match(example):
+        return f"is read as {kind}. If these are times, write them as YYYY-MM-DD HH:MM:SS"
+    return None
 
 
 def _literals(cells: Texts) -> list[str]:

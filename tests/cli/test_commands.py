@@ -1,6 +1,7 @@
 """The `mc3` command, from files to files. Two quick learners stand in for the default ones."""
 
 import functools
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.metrics import accuracy_score, roc_auc_score
+from sklearn.naive_bayes import GaussianNB
 
 import mc3_gpu
 from mc3_gpu import MC3RClassifier, load
@@ -135,6 +137,89 @@ def test_groups_stay_in_one_fold_and_are_no_feature(mc3):
     clf = load("model.mc3")
     assert clf.feature_names_in_.tolist() == ["Width", "Shelf"]
     assert pd.Series(clf.folds_).groupby(groups).nunique().max() == 1
+
+
+def test_options_for_columns_and_training_give_what_python_gives(mc3):
+    frame = table().assign(Zip=np.arange(90) % 4 * 100, W=1 + np.arange(90) % 3, A=1.0, B="x")
+    frame.to_csv("train.csv", index=False)
+    options = "--drop a,B Shelf --categorical zip --weight W --cv 3 --learners lda,knn --n-jobs 1"
+    printed = mc3(f"{FIT} {options} --scoring f1 --decision scoring").out
+    clf = quick(learners=["lda", "knn"], cv=3, scoring="f1", decision="scoring", random_state=0)
+    X = frame[["Width", "Zip"]].astype({"Zip": "category"})
+    clf.fit(X, frame["Label"].astype(int), sample_weight=frame["W"])
+    model = load("model.mc3")
+    assert model.columns()[["column", "kind"]].equals(clf.columns()[["column", "kind"]])
+    assert_allclose(model.oof_proba_, clf.oof_proba_, atol=1e-6)
+    assert model.n_jobs == 1 and f"probability of {clf.threshold_:.4f}" in printed
+    mc3("predict model.mc3 train.csv --out out.csv --n-jobs 1")
+    assert read()["Label"].astype(int).tolist() == clf.predict(X).tolist()
+
+
+def test_a_pickled_learner_needs_trust(mc3):
+    frame = table()
+    clf = quick(learners=[("own", GaussianNB())]).fit(frame[["Width"]], frame["Label"])
+    clf.save("model.mc3")
+    assert "add --trust" in mc3(PREDICT, 1).err
+    mc3(f"{PREDICT} --trust")
+    assert read()["prediction"].tolist() == clf.predict(frame[["Width"]]).tolist()
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("form", ["%.3f", "%.2f"])
+def test_the_decimal_mark_is_kept_from_training(mc3, separator, form):
+    frame = table()[["RowId", "Label"]].assign(Width=np.tile([0.25, 3.5], 45) + np.arange(90) / 500)
+    frame.to_csv("train.csv", sep=separator, decimal=",", float_format=form, index=False)
+    mc3(FIT)
+    Path("test.csv").write_text(f'RowId{separator}Width\n1{separator}"1,250"\n')
+    mc3(PREDICT)
+    assert read()["Label"].tolist() == ["-1"]
+    assert load("model.mc3").predict({"Width": "1,250"}).tolist() == [-1]
+
+
+@pytest.mark.parametrize("header", [False, True])
+def test_a_file_without_a_header_keeps_its_first_row(mc3, header):
+    X, y = table()[["Shelf", "Width"]].to_numpy(), table()["Label"]
+    clf = quick().fit(X, y)
+    clf.save("model.mc3")
+    pd.DataFrame(X).to_csv("test.csv", index=False, header=header)
+    assert ("without a header" in mc3(PREDICT).err) != header
+    assert read()["prediction"].tolist() == clf.predict(X).tolist()
+
+
+def test_a_long_file_gives_each_warning_once(mc3, monkeypatch):
+    mc3(FIT)
+    monkeypatch.setattr("mc3_gpu._cli.files.delimited.BATCH_CELLS", 100)
+    table().assign(Width=[f"word {i}" for i in range(90)]).to_csv("test.csv", index=False)
+    assert mc3(PREDICT).err.count("is read as a gap") == 1
+
+
+def test_control_codes_do_not_reach_the_terminal(mc3):
+    codes = {"\x1b[2JSize": np.arange(90) % 7, "Shelf": ["\x1b]0;a\x07", "\x9bb"] * 45}
+    table(("\x1b[31ma", "b")).assign(**codes).to_csv("train.csv", index=False)
+    output = mc3(f"{FIT} --scoring f1_macro --decision scoring")
+    assert "[2JSize" in output.out
+    assert "".join((output.out + output.err).splitlines()).isprintable()
+
+
+@pytest.mark.parametrize("wide_from", [0, 2])
+def test_ctrl_c_at_any_level_leaves_the_old_model(mc3, monkeypatch, wide_from):
+    class Pressing(GaussianNB):
+        def fit(self, X, y):
+            if X.shape[1] >= wide_from:  # only upper levels have more than one column
+                signal.raise_signal(signal.SIGINT)
+            return super().fit(X, y)
+
+    learners = ["lda", ("own", Pressing())]
+    pressed = functools.partial(quick, learners=learners, n_jobs=1, selection="all")
+    monkeypatch.setattr("mc3_gpu._cli.fit.MC3RClassifier", pressed)
+    Path("model.mc3").write_text("old")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert mc3(f"{FIT} --drop Shelf", 130).err.endswith("Interrupted.\n")
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert Path("model.mc3").read_text() == "old"
 
 
 def test_rows_without_a_label_are_left_out_with_a_warning(mc3):

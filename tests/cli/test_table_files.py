@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import zipfile
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from mc3_gpu._cli.files import delimited, open_table
+from mc3_gpu._cli.files import delimited, open_table, sources
 from mc3_gpu._cli.files.columns import as_frame, for_training
 from mc3_gpu._cli.files.layout import Hints
 from mc3_gpu._cli.output import write_csv
@@ -108,6 +109,9 @@ def test_what_is_skipped_or_guessed_is_reported(read, content, warning):
         (CLEAN + "010,Oslo,3", "line 5: the row has 3 fields"),
         (CLEAN.replace("008,Oslo", "008,Oslo,NO"), "line 3: the row has 6 fields"),
         (CLEAN.replace("4,b", '4,"b'), "line 3: a quote is never closed"),
+        (CLEAN.replace("Oslo,,", '"Oslo,,').replace("Oslo,-", '"Big" town,-'), "line 3: a quote"),
+        ('{"x": 1, "label": "a"}\n' * 3, "is JSON"),
+        ("x," * 100_000 + "label\n", "100,001 columns"),
         (CLEAN.replace("count", "price"), "several columns named 'price'"),
         ("x;label\n1,234;a\n2,500;b\n", "1,234.*--decimal"),
         (SAME["gzip"][:-12], "cut short"),
@@ -138,6 +142,57 @@ def test_a_wrong_byte_order_is_named(read, encoding):
         read(CLEAN.encode(encoding)[1:-1], encoding=encoding)
 
 
+@pytest.mark.parametrize("cell", ["x" * 2000, '"' + "x\n" * 1000])
+def test_a_row_over_the_limit_is_named(read, monkeypatch, cell):
+    monkeypatch.setattr(sources, "MAX_ROW_LENGTH", 1000)
+    monkeypatch.setattr(delimited, "MAX_ROW_LENGTH", 1000)
+    with pytest.raises(ValueError, match="line 3: the row is over the limit"):
+        read(CLEAN.replace("008,Oslo", f"008,{cell}"))
+
+
+@pytest.mark.parametrize("form", ["gzip", "parquet"])
+def test_a_table_that_memory_cannot_hold_is_refused(read, monkeypatch, form):
+    monkeypatch.setattr("mc3_gpu._cli.files.columns.free_bytes", lambda xp: 100)
+    with pytest.raises(MemoryError, match="sample of its rows"):
+        read(SAME[form])
+
+
+def test_batches_of_long_texts_are_short(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BATCH_BYTES", 5000)
+    (tmp_path / "table").write_text("x,unused\n" + f"1,{'a' * 999}\n" * 20)
+    assert [len(batch["x"]) for batch in open_table(tmp_path / "table", Hints()).batches("x")] == [
+        5
+    ] * 4
+
+
+def test_quotes_that_may_have_swallowed_rows_are_reported(read):
+    with pytest.warns(UserWarning, match="lines 2 to 4"):
+        read('text,label\n"so good,a\nplain,b\n12 inch",a\nlast,b\n')
+
+
+def test_a_first_row_with_words_for_gaps_is_data(read):
+    with pytest.warns(UserWarning, match="read as data"):
+        assert read(f"{HEADER}B6,Oslo,unknown,unknown,a\n{ROWS}")["id"][0] == "B6"
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_damaged_files_give_a_table_or_a_clear_error(read):
+    rng = np.random.default_rng(0)
+    pieces = [*(bytes([code]) for code in b'",;\t|\r\n\0 .1\xff\xc3'), b"Total", b"label", b""]
+    forms = [form if isinstance(form, bytes) else form.encode() for form in SAME.values()]
+    outcomes = set()
+    for _ in range(400):
+        content = bytearray(forms[rng.integers(len(forms))])
+        for at in rng.integers(len(content), size=rng.integers(1, 6)):
+            content[at : at + rng.choice([0, 1, 9])] = pieces[rng.integers(len(pieces))]
+        try:
+            outcomes.add(len(set(map(len, read(bytes(content)).values()))))
+        except ValueError as error:
+            assert re.match(r"\S*/table\b|In column", str(error)), content
+            outcomes.add("refused")
+    assert outcomes == {1, "refused"}
+
+
 def test_a_category_called_total_is_data(read):
     assert read("x,label\n1,part\n2,total\n")["label"] == ["part", "total"]
 
@@ -148,11 +203,11 @@ def test_text_in_a_late_chunk_keeps_the_whole_column_as_written(read, monkeypatc
 
 
 def test_only_formulas_are_escaped(tmp_path):
-    safe = ["-1", "+1.5", "-", "007", "<=50K", 'a,"b"\nc']
+    safe = ["-1", "+1.5", "-", "007", "<=50K", 'a,"b"\nc', "a\r=1"]
     formulas = ["=1+1", "@SUM(A1)", "-2+3", "+cmd"]
     chunks = [pd.DataFrame({"x": safe, "p": np.nan}), pd.DataFrame({"x": formulas, "p": 0.5})]
     with pytest.warns(UserWarning, match="--no-escape"):
-        assert write_csv(tmp_path / "out", chunks) == 10
+        assert write_csv(tmp_path / "out", chunks) == 11
     assert pd.read_csv(tmp_path / "out")["x"].tolist() == safe + [f"'{text}" for text in formulas]
     write_csv(tmp_path / "out", chunks, escape=False)
     assert pd.read_csv(tmp_path / "out")["x"].tolist() == safe + formulas

@@ -93,6 +93,9 @@ class DataFrame(_Frame):
     def iloc(self):
         return _Columns(self._data)
 
+    def take(self, indices, axis=0):
+        return DataFrame(self._data.take(indices, axis))
+
 
 class _Columns:
     def __init__(self, data):

@@ -1,6 +1,7 @@
 """How each kind of column is read."""
 
 import datetime
+import json
 import uuid
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.spelling import parse_number
+from tests.helpers import quick
 
 nan = np.nan
 NOISE = np.random.default_rng(0).normal(size=200)
@@ -47,6 +49,27 @@ def test_a_category_survives_a_change_of_dtype(asked):
         assert_array_equal(Fitted(values)(asked)[:, 0], [1, 0])
 
 
+@pytest.mark.parametrize("pair", [("3.1", "3.10"), ("38", "038"), ("True", "true"), (None, "NA")])
+def test_declared_categories_stay_apart(pair):
+    column = Fitted(pd.Categorical([*["other"] * 4, *[pair[1]] * 3, *[pair[0]] * 2]))
+    assert_array_equal(column([*pair, "other"])[:, 0], [2 if pair[0] else nan, 1, 0])
+
+
+def test_ordered_categories_give_their_rank():
+    order = ["never", "rarely", "unused", "often", "always"]
+    column = Fitted(pd.Categorical(["often", "never", "always", "rarely"], order, ordered=True))
+    assert_array_equal(column([*order, "other", None])[:, -1], [0, 1, 2, 3, 4, nan, nan])
+
+
+def test_a_gap_where_training_had_none_takes_the_median():
+    X = pd.DataFrame({"whole": 1000 + np.arange(201.0), "gappy": [nan, *NOISE]})
+    clf = quick(["boosting"]).fit(X, X["whole"] < 1050)
+    asked = pd.DataFrame({"whole": [nan, 1100, 0], "gappy": nan})
+    gap, median, zero = clf.predict_proba(asked)[:, 1]
+    assert gap == median < 0.5 < zero
+    assert np.isnan(clf._encoder.filled(clf._encoder.transform(asked))[:, 1]).all()
+
+
 def test_long_integer_categories_stay_apart():
     hashes = [2**62, 2**62, 2**62 + 1, 2**62 + 1]
     assert_array_equal(Fitted(pd.Categorical(hashes))(hashes)[:, 0], [0, 0, 1, 1])
@@ -82,6 +105,14 @@ def test_booleans_with_gaps(values):
         (["$1,234.50", "(7)", "12%", "3-"], [1234.5, -7, 0.12, -3]),
         (["1,5", "1.234,5", "7"], [1.5, 1234.5, 7]),
         (["12.5 kg", "7kg", None], [12.5, 7, nan]),
+        (["1,200 m²", "85 m²", "7.5"], [1200, 85, 7.5]),
+        ([*(f"{k} years" for k in range(2, 9)), "1 year"], [*range(2, 9), 1]),
+        ([f"USD {k}.40" for k in range(40)], np.arange(40) + 0.4),
+        (
+            [f"R$ 1.{k}00,50" for k in range(10)] + [f"R$ {k}" for k in range(30)],
+            [*np.arange(10) * 100 + 1000.5, *range(30)],
+        ),
+        (["1 days 02:00:00", "0:00:30", "-1 days +23:00:00"], [93_600, 30, -3600]),
         ([*map(str, range(40)), "unknown", "unknown"], [*range(40), nan, nan]),
     ],
 )
@@ -144,6 +175,10 @@ def test_dates_give_a_trend_and_the_calendar():
         "%Y/%m/%d %H:%M",
         "%d-%b-%Y %H:%M",
         "%B %d, %Y %H:%M",
+        "%a, %d %b %Y %H:%M:%S GMT",
+        "%Y-%m-%d %H:%M:%S,000 CET",
+        "%a %b %d %H:%M:%S %Y",
+        "%Y%m%dT%H%M%S",
     ],
 )
 def test_dates_as_text_equal_real_dates(form):
@@ -156,11 +191,27 @@ def test_dates_of_other_types_and_zones():
     column = Fitted(TIMES)
     zoned = TIMES.tz_localize("UTC").tz_convert(datetime.timezone(datetime.timedelta(hours=-3.5)))
     for values in (zoned, zoned.astype(str), zoned.strftime("%d %b %Y %H:%M %z")):
-        assert_array_equal(column(values), column.result)
+        with pytest.warns(UserWarning, match="no time zone in training"):
+            assert_array_equal(column(values), column.result)
     assert_array_equal(column(TIMES.date), column(TIMES.normalize()))
     assert_array_equal(column(TIMES.to_period("D")), column(TIMES.normalize()))
     assert np.isnan(column([nan, nan])).all()
     assert_array_equal(Fitted(pd.to_timedelta([1, 2], "min")).result[:, 0], [60, 120])
+
+
+def test_times_that_lost_their_zone_are_in_that_of_training():
+    column = Fitted(TIMES.tz_localize("Asia/Tokyo"))
+    for values in (TIMES, TIMES.astype(str)):
+        with pytest.warns(UserWarning, match="read in Asia/Tokyo"):
+            assert_array_equal(column(values), column.result)
+
+
+@pytest.mark.parametrize(
+    ("text", "month_and_day"), [("02.11.2024", [11, 2]), ("02/11/2024", [2, 11])]
+)
+def test_an_order_that_training_did_not_show_is_reported(text, month_and_day):
+    with pytest.warns(UserWarning, match="training did not show their order"):
+        assert_array_equal(Fitted(TIMES)([text])[0, 1:3], month_and_day)
 
 
 def test_the_order_of_day_and_month_is_kept_from_training():
@@ -176,14 +227,29 @@ def test_the_order_of_day_and_month_is_kept_from_training():
     [
         ("PassengerId", range(200)),
         ("passengerid", range(200)),
+        ("row.names", range(1, 201)),
         ("user_id", np.argsort(NOISE) * 7),
-        ("x", [str(uuid.uuid5(uuid.NAMESPACE_OID, str(i))) for i in range(200)]),
-        ("x", [f"ID_{i:05d}" for i in range(200)]),
+        ("uuid", [str(uuid.uuid5(uuid.NAMESPACE_OID, str(i))) for i in range(200)]),
+        ("id", [f"ID_{i:05d}" for i in range(200)]),
     ],
 )
-def test_identifiers_are_dropped(name, values):
+def test_identifiers_are_dropped(name, values, recwarn):
     column = Fitted(values, name)
     assert (column.kind, column.categories) == ("identifier", ())
+    assert not recwarn
+
+
+@pytest.mark.parametrize(
+    ("values", "warning"),
+    [
+        ([f"#{hash(value) % 2**24:06x}" for value in NOISE], "is left out"),
+        ([{"size": k, "colour": "red" * (k % 3)} for k in range(200)], "json_normalize"),
+        (TIMES.strftime("%d/%b/%Y:%H:%M:%S +0100"), "If these are times"),
+    ],
+)
+def test_a_column_whose_meaning_is_lost_is_named(values, warning):
+    with pytest.warns(UserWarning, match=f"'x'.*{warning}"):
+        Fitted(values)
 
 
 @pytest.mark.parametrize(
@@ -207,6 +273,18 @@ def test_codes_are_split_into_parts():
     assert_array_equal(column(["Z/7", None])[:, -3:], [[2, 7, nan], [nan] * 3])
 
 
+@pytest.mark.parametrize("form", ["{}/{}", "${}K-${}K"])
+def test_a_pair_of_quantities_gives_both(form):
+    pairs = np.random.default_rng(0).integers(50, 200, (200, 2))
+    assert_array_equal(Fitted([form.format(*pair) for pair in pairs]).result[:, -2:], pairs)
+
+
+@pytest.mark.parametrize("forms", [("{} kg", "{} kg", "{} g"), ("{}", "{}", "<{}")])
+def test_amounts_give_their_number_and_their_unit(forms):
+    result = Fitted([forms[k % 3].format(k + 0.5) for k in range(90)]).result
+    assert_array_equal(result, [[k + 0.5, k % 3 == 2] for k in range(90)])
+
+
 def test_only_the_shared_part_of_an_identifier_is_kept():
     rows = np.arange(300)
     assert_array_equal(Fitted([f"{i // 3:04}_{i % 3:02}" for i in rows]).result.T, [rows % 3])
@@ -218,6 +296,50 @@ def test_free_text_gives_its_length_and_frequent_words():
     assert column.kind == "text"
     assert_allclose(np.exp(column.result[:, 0]), list(map(len, texts)), rtol=1e-5)
     assert_array_equal(column(["broken, not fine", "nothing known"])[:, 2:], [[1, 1, 0], [0, 0, 0]])
+
+
+@pytest.mark.parametrize(
+    ("joint", "key", "words"),
+    [
+        ("", "满意", "商店 包装 价格 颜色 快递 今天"),
+        ("", "ดี", "สินค้า ราคา ร้าน ส่ง เร็ว มาก"),
+        (" ", "अच्छा", "किताब दुकान सामान कीमत बहुत नहीं"),
+    ],
+)
+def test_text_in_any_script_gives_its_words(joint, key, words):
+    rng = np.random.default_rng(0)
+    cells = [rng.permutation([key] * (k % 2) + words.split()) for k in range(200)]
+    column = Fitted(list(map(joint.join, cells)))
+    assert column.kind == "text"
+    assert (np.arange(200) % 2).tolist() in column.result.T.tolist()
+
+
+@pytest.mark.parametrize(
+    "form", [list, tuple, np.array, json.dumps, *(s.join for s in ("|", ", ", "#"))]
+)
+def test_tags_give_their_count_and_a_flag_each(form):
+    rng, tags = np.random.default_rng(0), ["red", "dark blue", "green", "grey", "pink", "tan"]
+    cells = [rng.choice(tags, rng.integers(1, 5), replace=False).tolist() for _ in range(200)]
+    column = Fitted(list(map(form, cells)))
+    found = column.result.T.tolist()
+    assert column.kind == "tags" and list(map(len, cells)) in found
+    assert all([tag in cell for cell in cells] in found for tag in tags)
+
+
+@pytest.mark.parametrize(
+    "form", [list, tuple, np.array, lambda pair: "POINT ({} {})".format(*pair)]
+)
+def test_lists_of_one_length_give_their_numbers(form):
+    pairs = NOISE.reshape(-1, 2)
+    column = Fitted(list(map(form, pairs)))
+    assert_allclose(column.result, pairs, rtol=1e-6)
+    with pytest.warns(UserWarning, match="read as a gap"):
+        assert np.isnan(column([[1.5, 2, 3]])).all()
+
+
+def test_lists_of_any_length_are_summed_up():
+    column = Fitted([NOISE[k : k + 1 + k % 4].tolist() for k in range(100)])
+    assert_array_equal(column([[4, 1, 7, 2], []]), [[4, 3.5, 1, 7, 4, 2], [0] + [nan] * 5])
 
 
 def test_unhashable_cells_are_read_as_text():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mc3_gpu._cli.files.layout import LIST_OF_INTEGERS
+from mc3_gpu._device import free_bytes
 from mc3_gpu._tables.spelling import BOOLEANS, GAPS, parse_number
 
 BATCH_CELLS = 1_000_000
@@ -20,6 +22,15 @@ Columns: TypeAlias = dict[str, Any]
 """Arrow arrays by name."""
 
 _GAPS = pa.array(sorted(GAPS), pa.large_string())
+
+
+def check_room(path: Path, n_bytes: int) -> None:
+    """Turning columns of `n_bytes` into a frame takes about twice as much again."""
+    if 2 * n_bytes > (free := free_bytes(np)):
+        raise MemoryError(
+            f"{path} unpacks to {n_bytes >> 20:,} MiB or more, which is too much for the "
+            f"{free >> 20:,} MiB of memory that is free. Take a sample of its rows."
+        )
 
 
 def as_frame(columns: Columns) -> pd.DataFrame:

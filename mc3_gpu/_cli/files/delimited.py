@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mc3_gpu._cli.files import layout
-from mc3_gpu._cli.files.columns import BATCH_BYTES, BATCH_CELLS, Columns
+from mc3_gpu._cli.files.columns import BATCH_BYTES, BATCH_CELLS, Columns, check_room
 from mc3_gpu._cli.files.layout import Hints, Row, filled, rows_of
 from mc3_gpu._cli.files.sources import MAX_ROW_LENGTH, encoding_of, lines_of, not_text, too_long
 
@@ -85,7 +85,11 @@ class DelimitedFile:
             yield {name: cells.slice(i * n, n) for i, name in enumerate(wanted)}
 
     def read(self) -> Columns:
-        batches = list(self.batches(set(self.names)))
+        batches, n_bytes = [], 0
+        for batch in self.batches(set(self.names)):
+            batches.append(batch)
+            n_bytes += batch[self.names[0]].get_total_buffer_size()  # its columns share buffers
+            check_room(self.path, n_bytes)
         columns = {name: pa.concat_arrays([b[name] for b in batches]) for name in self.names}
         for name in self.names[self._named_width :]:  # left by a separator at the end of each line
             if pc.all(pc.equal(columns[name], "")).as_py():
@@ -122,11 +126,14 @@ class DelimitedFile:
                     self._say("rows that hold only separators are skipped.")
             elif len(row) < self._named_width or filled(row[width:]):
                 remedy = (
-                    "Complete or remove it" if len(row) < width else "Quote text that holds one"
+                    "Complete or remove it"
+                    if len(row) < width
+                    else "Quote text that holds the separator"
                 )
                 raise ValueError(
                     f"{self.path}, line {line}: the row has {len(row)} fields and the header has "
-                    f"{width}, with {self.separator!r} as the separator. {remedy}."
+                    f"{width}, with {self.separator!r} as the separator. It starts with "
+                    f"{row[0][:20]!r}. {remedy}."
                 )
             else:
                 yield (row + [""] * width)[:width]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mc3_gpu._cli.files.columns import BATCH_BYTES, BATCH_CELLS, Columns
+from mc3_gpu._cli.files.columns import BATCH_BYTES, BATCH_CELLS, Columns, check_room
 from mc3_gpu._cli.files.layout import check_names
 
 
@@ -39,6 +39,7 @@ class ParquetFile:
 
     def read(self) -> Columns:
         with self._opened() as file:
+            check_room(self.path, 4 * file.metadata.num_rows * len(self.names))
             table = file.read(list(self._stored.values()))
         return {name: table[stored] for name, stored in self._stored.items()}
 
