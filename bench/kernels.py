@@ -68,10 +68,10 @@ def run(quick: bool = False) -> list[dict[str, Any]]:
     """One row for each kernel and shape, and a last one for `fwlc_fit`."""
     effort = QUICK if quick else FULL
     cupy = None if gpu_problem() else namespace("cuda")
-    peaks = _card_peaks(cupy, effort) if cupy else {}
+    peaks = card_peaks(cupy, effort) if cupy else {}
     rows = []
     for shape, (n_features, n_classes) in SHAPES.items():
-        for case in _cases(n_features, n_classes, effort, 1 if cupy else CPU_ONLY_SHRINK):
+        for case in cases(n_features, n_classes, effort, 1 if cupy else CPU_ONLY_SHRINK):
             row = {"kernel": case.name, "shape": shape, "rows": len(case.args[0])}
             expected = case.ours(*case.args)
             _check(case.name, expected, case.formula(*case.args))
@@ -95,7 +95,7 @@ def _inputs(n_rows: int, n_features: int, n_classes: int) -> tuple[Array, Array,
     return proba, np.hstack([features, np.ones((n_rows, 1))]).astype(np.float32), y
 
 
-def _cases(n_features: int, n_classes: int, effort: Effort, shrink: int) -> Iterator[Case]:
+def cases(n_features: int, n_classes: int, effort: Effort, shrink: int) -> Iterator[Case]:
     proba, features, y = _inputs(DISTINCT_ROWS, n_features, n_classes)
     labels = proba.argmax(axis=2).astype(np.int32)
     width = features.shape[1]
@@ -142,7 +142,7 @@ def _time_on_host(
     return {f"{label}_ms": statistics.median(wall), f"{label}_cpu_ms": statistics.median(cpu)}
 
 
-def _device_ms(cupy: Any, function: Callable[..., Any], args: Any, repeats: int) -> float:
+def device_ms(cupy: Any, function: Callable[..., Any], args: Any, repeats: int) -> float:
     times = []
     for _ in range(2 + 3 * repeats):
         start, end = cupy.cuda.Event(), cupy.cuda.Event()
@@ -154,12 +154,12 @@ def _device_ms(cupy: Any, function: Callable[..., Any], args: Any, repeats: int)
     return statistics.median(times[2:])
 
 
-def _card_peaks(cupy: Any, effort: Effort) -> dict[str, float]:
+def card_peaks(cupy: Any, effort: Effort) -> dict[str, float]:
     """Bytes read plus written in a copy, and operations in a float32 product, per millisecond."""
     source = cupy.ones(effort.traffic_bytes // 8, dtype=np.float32)
-    copy_ms = _device_ms(cupy, cupy.copyto, (cupy.empty_like(source), source), effort.repeats)
+    copy_ms = device_ms(cupy, cupy.copyto, (cupy.empty_like(source), source), effort.repeats)
     matrix = cupy.ones((effort.matrix_side,) * 2, dtype=np.float32)
-    product_ms = _device_ms(cupy, cupy.matmul, (matrix, matrix), effort.repeats)
+    product_ms = device_ms(cupy, cupy.matmul, (matrix, matrix), effort.repeats)
     return {"copy": 2 * source.nbytes / copy_ms, "matrix": 2 * effort.matrix_side**3 / product_ms}
 
 
@@ -169,10 +169,10 @@ def _gpu_columns(
     args = [cupy.asarray(arg) if isinstance(arg, np.ndarray) else arg for arg in case.args]
     _check(f"{case.name} on the GPU", case.ours(*args), expected)
     _check(f"{case.name} in plain CuPy", case.formula(*args), expected)
-    kernel_ms = _device_ms(cupy, case.ours, args, repeats)
+    kernel_ms = device_ms(cupy, case.ours, args, repeats)
     return {
         "kernel_ms": kernel_ms,
-        "cupy_ms": _device_ms(cupy, case.formula, args, repeats),
+        "cupy_ms": device_ms(cupy, case.formula, args, repeats),
         "rate": case.work / kernel_ms / 1e6,
         "peak": peak / 1e6,
         "unit": "GB/s" if case.bound == "copy" else "GFLOP/s",
@@ -220,7 +220,7 @@ def _fit_row(cupy: Any, effort: Effort) -> dict[str, Any]:
     if cupy:
         on_device = [cupy.asarray(array) for array in data]
         _check("fwlc_fit on the GPU", ops.fwlc_fit(*on_device), v, tolerance=1e-2)
-        row["gpu_ms"] = _device_ms(cupy, ops.fwlc_fit, on_device, effort.repeats)
+        row["gpu_ms"] = device_ms(cupy, ops.fwlc_fit, on_device, effort.repeats)
     return row
 
 

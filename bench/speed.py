@@ -61,12 +61,16 @@ def load(source: str, rows: int) -> tuple[np.ndarray, ...]:
     return X[:rows], codes, X_test[known], np.searchsorted(classes, y_test[known])
 
 
+def warm_up(method: str, device: str) -> None:
+    build(method, device).set_params(cv=2, tune=False).fit(*generate("susy", 200))
+
+
 def measure(case: Case) -> dict[str, Any]:
     source, rows, method, device = case
     X, y, X_test, y_test = load(source, rows)
     warnings.simplefilter("ignore")
     if method.startswith("MC3"):
-        build(method, device).set_params(cv=2, tune=False).fit(*generate("susy", 200))
+        warm_up(method, device)
     described = {"data": Path(source).stem, "rows": len(y), "method": method, "device": device}
     row = described | timed_fit(build(method, device), X, y, X_test, y_test)
     if method == "stacking sklearn":

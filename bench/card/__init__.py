@@ -1,0 +1,1 @@
+"""Everything that only a card can tell, in about ten minutes."""

@@ -1,0 +1,127 @@
+"""What a GPU fit asks of the host, counted on the CuPy stand-in. No card is involved.
+
+    python -m bench.counts [--rows N] [--detail] [--against CHECKOUT]
+
+It fits the native learners on SUSY's shape, and prints the launches (array operations and our own
+kernels), the waits for the device, and the CPU seconds of the host's own work, uploads included.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import pandas as pd
+
+import mc3_gpu
+from bench.synthetic import generate
+from tests.gpu_support.standin import installed
+
+LEARNERS = ["logistic", "lda", "knn", "kernel", "mlp"]
+PACKAGE = str(Path(mc3_gpu.__file__).parent) + os.sep
+SAMPLE_SECONDS = 0.002
+
+
+def _place(frame: FrameType | None) -> tuple[str, str]:
+    """The learner at work, or else "cascade", and the package's innermost function."""
+    part, function = "cascade", ""
+    while frame is not None:
+        code, frame = frame.f_code, frame.f_back
+        if not code.co_filename.startswith(PACKAGE):
+            continue
+        folder, file = code.co_filename.removesuffix(".py").split(os.sep)[-2:]
+        if not function and folder != "_device" and code.co_name not in ("index", "<listcomp>"):
+            function = f"{file}.{code.co_name}"
+        if folder == "native" and code.co_name == "fit":
+            part = file
+    return part, function
+
+
+def _is_device_work(frame: FrameType | None) -> bool:
+    while frame is not None and not frame.f_code.co_filename.startswith(PACKAGE):
+        if "gpu_support" in frame.f_code.co_filename:
+            return frame.f_code.co_name != "upload"
+        frame = frame.f_back
+    return False
+
+
+@contextmanager
+def _sampling(seconds: Counter[Any]) -> Iterator[None]:
+    """Python handles a signal once compiled code returns, so a sample gets all the time since."""
+    last = time.process_time()
+
+    def sample(_: int, frame: FrameType | None) -> None:
+        nonlocal last
+        spent, last = time.process_time() - last, time.process_time()
+        if frame is not None and frame.f_code.co_filename == __file__:
+            return  # the counting itself
+        if not _is_device_work(frame):
+            seconds[_place(frame)] += spent
+
+    before = signal.signal(signal.SIGALRM, sample)
+    signal.setitimer(signal.ITIMER_REAL, SAMPLE_SECONDS, SAMPLE_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+
+
+def _charging(count: Callable[..., None], total: Callable[[], int], books: Counter[Any]) -> Any:
+    def charged(*args: Any) -> None:
+        before = total()
+        count(*args)
+        if total() > before:
+            books[_place(sys._getframe())] += total() - before
+
+    return charged
+
+
+def measure(n_rows: int) -> pd.DataFrame:
+    """A line for each part of the fit and function."""
+    model = mc3_gpu.MC3RClassifier(LEARNERS, device="cuda", engine="native", random_state=0)
+    X, y = generate("susy", n_rows)
+    launches, waits, seconds = Counter[Any](), Counter[Any](), Counter[Any]()
+    with installed() as cupy:
+        books = cupy.counters
+        books.count_operation = _charging(books.count_operation, books.operations.total, launches)
+        books.count_launch = _charging(books.count_launch, books.launches.total, launches)
+        books.count_sync = _charging(books.count_sync, lambda: books.syncs, waits)
+        books.count_download = _charging(books.count_download, lambda: books.syncs, waits)
+        with _sampling(seconds):
+            model.fit(X, y)
+    print(f"{n_rows:,} rows, {model.n_levels_} levels, out-of-fold score {model.oof_score_:.5f}")
+    table = pd.DataFrame({"launches": launches, "waits": waits, "host_s": seconds}).fillna(0)
+    return table.astype({"launches": int, "waits": int}).rename_axis(["part", "function"])
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument("--detail", action="store_true", help="list the costliest functions")
+    parser.add_argument("--against", metavar="CHECKOUT", help="then measure that version too")
+    args = parser.parse_args(argv)
+    table = measure(args.rows)
+    for column in table.columns if args.detail else []:
+        print(table.nlargest(20, column).round(3).to_string(), end="\n\n")
+    parts = table.groupby("part").sum()
+    total = parts.sum().to_frame("total").T.astype(parts.dtypes)
+    print(pd.concat([parts, total]).round(2).to_string(), flush=True)
+    if args.against:
+        print(f"\n{args.against}:", flush=True)
+        command = [sys.executable, __file__, "--rows", str(args.rows)]
+        subprocess.run(command, env=os.environ | {"PYTHONPATH": args.against}, check=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+"""`python -m bench.card`, at a tiny size. No time is asserted."""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from bench import kernels, speed
+from bench.card import __main__ as card
+from bench.card import bandwidth, isolation, steps
+from mc3_gpu._device import kernels as sources
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """In this process, where the stand-in is."""
+    monkeypatch.setattr(isolation, "in_own_process", lambda step, seconds: isolation.caught(step))
+
+    def run(*arguments):
+        status = card.main(["--rows", "200", "--out", str(tmp_path), *arguments])
+        found = json.loads((tmp_path / "card.json").read_text())
+        return status, found["steps"], (tmp_path / "card.md").read_text()
+
+    return run
+
+
+def test_the_whole_command(cupy, run, monkeypatch):
+    def quick(*case, build=speed.build):
+        tune = {
+            "mlp": {"max_iter": [1], "hidden_layer_sizes": [8]},
+            "kernel": {"n_components": [20]},
+        }
+        return build(*case).set_params(cv=2, max_levels=1, tune=tune)
+
+    monkeypatch.setattr(speed, "build", quick)
+    monkeypatch.setattr(speed, "warm_up", lambda method, device: None)
+    monkeypatch.setattr(steps.doctor, "check_kernels", lambda xp: {})  # tests/ops runs it
+    monkeypatch.setattr(steps, "COMPARED_ROWS", {"susy": 5000})
+    monkeypatch.setattr(steps, "cuml_problem", lambda: "cuML is not installed")
+    monkeypatch.setattr(bandwidth, "EFFORT", kernels.Effort(20_000, 1e5, 1, 32, 0))
+    monkeypatch.setattr(bandwidth, "SHAPES", {"three": (2, 3)})
+    monkeypatch.setattr(bandwidth, "REFERENCES", 100)
+    status, found, table = run()
+    assert status == 0, table
+    assert [step["kind"] for step in found[:5]] == [
+        "checks",
+        "agreement",
+        "kernels",
+        "profile",
+        "fit",
+    ]
+    assert [s["title"] for s in found if s["status"] != "ok"] == [
+        f"{method} cuml on cuda, 200 rows" for method in ("MC3-S", "stacking")
+    ]
+    timed = {line["kernel"].split("_")[0] for line in found[2]["kernels"]} | {"pair"}
+    assert {path.stem.split("_")[0] for path in sources.source_directory().glob("*.cu")} <= timed
+    for row in ("| MC3-R default | cuda | 200 |", "| adam | copy |", "| mlp | cuda |", "| susy |"):
+        assert row in table
+    assert cupy.cuda.runtime.getDeviceProperties(0)["name"].decode() in table
+
+
+def test_a_step_that_fails_is_recorded_and_the_rest_go_on(standin, run, monkeypatch, tmp_path):
+    def last():
+        return {"saved_before": len(json.loads((tmp_path / "card.json").read_text())["steps"])}
+
+    monkeypatch.setattr(steps.doctor, "checks", lambda: [("kernel adam", "FAILED: off by 1")])
+    plan = [("Checks", "checks", steps.checks), ("A", "fit", lambda: 1 / 0), ("B", "fit", last)]
+    monkeypatch.setattr(steps, "in_order", lambda sizes: [steps.Step(*step) for step in plan])
+    status, found, table = run()
+    assert (status, found[2]["status"], found[2]["saved_before"]) == (1, "ok", 2)
+    assert "- A: failed (ZeroDivisionError" in table and "kernel adam FAILED: off by 1" in table
+    status, found, _ = run("--minutes", "1e-12")
+    assert (status, {step["status"] for step in found}) == (0, {"skipped"})
+
+
+@pytest.mark.parametrize(
+    ("step", "seconds", "expected"),
+    [
+        (functools.partial(dict, answer=42), 120, {"status": "ok", "answer": 42}),
+        (functools.partial(os._exit, 9), 120, {"reason": "its process ended with status 9"}),
+        (functools.partial(time.sleep, 600), 0.1, {"status": "unfinished"}),
+    ],
+)
+def test_a_step_s_process_may_answer_die_or_hang(step, seconds, expected):
+    assert isolation.attempt(step, seconds).items() >= expected.items()
+
+
+def test_without_a_card_it_says_so(tmp_path):
+    result = subprocess.run(
+        [sys.executable, "-m", "bench.card", "--out", tmp_path / "out"],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert result.returncode == 2 and "Traceback" not in result.stdout
+    assert result.stdout.splitlines()[-1].startswith("No GPU was found: ")
+    assert not (tmp_path / "out").exists()
