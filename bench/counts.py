@@ -20,6 +20,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 from typing import Any
+from unittest import mock
 
 import pandas as pd
 
@@ -47,12 +48,33 @@ def _place(frame: FrameType | None) -> tuple[str, str]:
     return part, function
 
 
-def _is_device_work(frame: FrameType | None) -> bool:
-    while frame is not None and not frame.f_code.co_filename.startswith(PACKAGE):
-        if "gpu_support" in frame.f_code.co_filename:
-            return frame.f_code.co_name != "upload"
-        frame = frame.f_back
+def _is_host_work(frame: FrameType | None) -> bool:
+    """Neither the stand-in's work for the device, nor this file's."""
+    while frame is not None:
+        code, frame = frame.f_code, frame.f_back
+        if "gpu_support" in code.co_filename:
+            return code.co_name == "upload"
+        if code.co_filename == __file__:
+            return code.co_name == "measure"
     return False
+
+
+@contextmanager
+def _quick_search() -> Iterator[None]:
+    """The search for neighbours makes its launches, but NumPy answers: emulating it is slow."""
+    module = sys.modules.get("mc3_gpu.ops._neighbours")
+    if module is None:  # in another checkout
+        yield
+        return
+    launching = module._search_with_kernels
+
+    def search(*arrays: Any) -> None:
+        with mock.patch("tests.gpu_support.emulator.run"):
+            launching(*arrays)
+        module._search_with_arrays(*(array._host for array in arrays))
+
+    with mock.patch.object(module, "_search_with_kernels", search):
+        yield
 
 
 @contextmanager
@@ -62,10 +84,9 @@ def _sampling(seconds: Counter[Any]) -> Iterator[None]:
 
     def sample(_: int, frame: FrameType | None) -> None:
         nonlocal last
-        spent, last = time.process_time() - last, time.process_time()
-        if frame is not None and frame.f_code.co_filename == __file__:
-            return  # the counting itself
-        if not _is_device_work(frame):
+        now = time.process_time()
+        spent, last = max(0, now - last), now
+        if _is_host_work(frame):
             seconds[_place(frame)] += spent
 
     before = signal.signal(signal.SIGALRM, sample)
@@ -98,7 +119,7 @@ def measure(n_rows: int) -> pd.DataFrame:
         books.count_launch = _charging(books.count_launch, books.launches.total, launches)
         books.count_sync = _charging(books.count_sync, lambda: books.syncs, waits)
         books.count_download = _charging(books.count_download, lambda: books.syncs, waits)
-        with _sampling(seconds):
+        with _quick_search(), _sampling(seconds):
             model.fit(X, y)
     print(f"{n_rows:,} rows, {model.n_levels_} levels, out-of-fold score {model.oof_score_:.5f}")
     table = pd.DataFrame({"launches": launches, "waits": waits, "host_s": seconds}).fillna(0)

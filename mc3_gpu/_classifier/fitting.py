@@ -26,7 +26,15 @@ from mc3_gpu._crossfit.copies import originals
 from mc3_gpu._crossfit.folds import Splitting
 from mc3_gpu._crossfit.held_out import Objective
 from mc3_gpu._crossfit.metrics import Scorer
-from mc3_gpu._device import Array, array_namespace, namespace, resolve_device, to_device, to_host
+from mc3_gpu._device import (
+    Array,
+    array_namespace,
+    namespace,
+    pooled,
+    resolve_device,
+    to_device,
+    to_host,
+)
 from mc3_gpu._insight.drift import Profile
 from mc3_gpu._insight.survey import survey
 from mc3_gpu._learners.base import Params, TrainingSet
@@ -77,7 +85,7 @@ def fit(params: Params, X: Any, y: Any, sample_weight: Any, groups: Any) -> Fitt
     seed = int(check_random_state(params["random_state"]).randint(2**31 - 1))
     plan = options.plan_from(params, objective, device, shape, seed)
     footprint.check_fits(shape, encoder.categories, plan, xp)
-    with limited(1), _runner(params, device) as runner:
+    with pooled, limited(1), _runner(params, device) as runner:
         encoded = Encoded.of(table, xp, encoder)
         profile = survey(encoder, encoded.features.table_raw, given.labels, given.classes)
         reader, typed = TypedReader.fit(table, encoder, plan.forms)

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mc3_gpu._cascade.model import Cascade, Key
-from mc3_gpu._device import Array, namespace, row_chunks, with_smaller_chunks
+from mc3_gpu._device import Array, namespace, pooled, row_chunks, with_smaller_chunks
 from mc3_gpu._running.threads import limited, thread_budget
 from mc3_gpu._tables import TableEncoder
 
@@ -52,5 +52,6 @@ class Predictor:
             with ThreadPoolExecutor(threads) as pool:
                 return list(pool.map(run, parts))
 
-        pieces = zip(*with_smaller_chunks(run_all), strict=True)
+        with pooled:
+            pieces = zip(*with_smaller_chunks(run_all), strict=True)
         return [xp.concatenate(piece) for piece in pieces]

@@ -10,13 +10,15 @@ import numpy as np
 
 from mc3_gpu._crossfit.held_out import HeldOut, Objective
 from mc3_gpu._device import Array
-from mc3_gpu._learners.base import Fold, TrainingSet
+from mc3_gpu._learners.base import Fold, TrainingSet, early_stopping_batches
 from mc3_gpu._learners.candidates import Candidate
 from mc3_gpu._learners.features import Features
 from mc3_gpu._views.derived import Derived, fit_view
 
 FromBelow: TypeAlias = tuple[Array, Array]
 """The `meta` and `start` of `Features`."""
+# Folds that each need a copy of the table train side by side on a GPU only up to this size.
+MAX_STACKED_CELLS = 200_000_000
 
 
 @dataclass(eq=False)
@@ -46,6 +48,13 @@ class Inputs:
         together = candidate.learner.stops_early and self.tuning_folds is None
         if (candidate.derived or self.nested) and not together:
             return [[fold] for fold in folds]
+        cells = (
+            len(folds) * self.data.features.table_scaled.size
+            if candidate.derived or self.nested
+            else 0
+        )
+        if cells > MAX_STACKED_CELLS:
+            return early_stopping_batches(folds)
         return candidate.learner.batches(self.data, folds)
 
     def of(

@@ -32,7 +32,7 @@ def user_manages_memory() -> bool:
     return resource is not None and not _is_unpooled(resource)
 
 
-class _Pooled(contextlib.ContextDecorator):
+class _Pooled:
     """While any thread is inside, CuPy's own pool replaces an RMM that has none."""
 
     def __init__(self) -> None:

@@ -13,7 +13,7 @@ from distributed import WorkerPlugin, as_completed, get_worker
 
 from mc3_gpu._crossfit.inputs import Inputs
 from mc3_gpu._crossfit.tasks import Outcome, Task, run_task
-from mc3_gpu._device import namespace, with_smaller_chunks
+from mc3_gpu._device import namespace, pooled, with_smaller_chunks
 from mc3_gpu._learners.base import Fold
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._plain import moved
@@ -123,7 +123,7 @@ def _work(table_name: str, level_name: str, sealed: _Sealed) -> Outcome | None:
             data, details["folds"] or folds, objective, tuning_folds, level.nested
         )
     budget = Budget(sealed.deadline).share(sealed.share)
-    with limited(1):
+    with pooled, limited(1):
         return moved(with_smaller_chunks(partial(run_task, level.inputs, sealed.task, budget)), np)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mc3_gpu._device import Array, array_namespace
+from mc3_gpu._device import Array, array_namespace, bin_sums
 from mc3_gpu._plain import plain
 
 INNER_FOLDS = 5
@@ -52,7 +52,7 @@ class Encoding:
         cell, shape = place * INNER_FOLDS + parts, (len(distinct) + 1, INNER_FOLDS)
 
         def by_cell(values: Array) -> Array:
-            return xp.bincount(cell, values, minlength=shape[0] * shape[1]).reshape(shape)
+            return bin_sums(cell, shape[0] * shape[1], values).reshape(shape)
 
         sizes = by_cell(weights)
         size = sizes.sum(axis=1)
@@ -65,7 +65,7 @@ class Encoding:
             lines.append(total / (size + strength))
             others = (total[:, None] - sums) / (size[:, None] - sizes + strength)
             crossed.append(others.ravel()[cell])
-        counts = xp.bincount(place, minlength=shape[0])
+        counts = bin_sums(place, shape[0])
         lines.append(xp.log(1.0 + counts))
         crossed.append(xp.log(1.0 * counts[place]))  # a new row does not count itself either
         own = xp.stack(crossed, axis=1)

@@ -77,12 +77,13 @@ class Problem:
         flat = v.reshape(-1, n_features).astype(self.dtype)
         total = xp.zeros(flat.shape)
         n_classes = self.proba.shape[2]
-        for rows in self.chunks(n_features + 2 * n_stacked * (n_learners + n_classes)):
+        scratch = 2 * (n_learners + n_classes) + (xp is not np) * n_learners * n_classes
+        for rows in self.chunks(n_features + n_stacked * scratch):
             proba, features = self.proba[rows], self.features[rows]
-            scores = (features @ flat.T).reshape(-1, n_stacked, n_learners) @ proba
+            scores = _by_row((features @ flat.T).reshape(-1, n_stacked, n_learners), proba)
             if minus_target:
                 scores -= self.y[rows, None, None] == xp.arange(n_classes)
-            pulled = (scores @ proba.transpose(0, 2, 1)).reshape(len(features), -1)
+            pulled = _by_row(scores, proba.transpose(0, 2, 1)).reshape(len(features), -1)
             pulled *= self.weight[rows, None]
             total += pulled.T @ features
         return total.reshape(v.shape)
@@ -147,6 +148,13 @@ def no_solution_error() -> ValueError:
         "FWLC's normal equations have no finite solution. Check the probabilities and features "
         "for NaN, infinities or huge values, and standardise the features."
     )
+
+
+def _by_row(first: Array, second: Array) -> Array:
+    """`first @ second`, for a tiny pair of matrices in each row, which cuBLAS would idle on."""
+    if array_namespace(first) is np:
+        return first @ second
+    return (first[:, :, :, None] * second[:, None]).sum(axis=2)
 
 
 def _expand(proba: Array, features: Array, weight: Array) -> Array:

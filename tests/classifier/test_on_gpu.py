@@ -113,13 +113,16 @@ def test_auto_falls_back_from_a_broken_gpu_and_says_why(standin, monkeypatch, ca
 
 
 def test_running_out_of_memory_retries_with_smaller_chunks(standin, monkeypatch, caplog):
-    X, y = blobs(3000)
-    model = MC3RClassifier(["knn"], tune=False, max_levels=1, **ON_GPU)
+    X, y = blobs(15_000)
+    X = X[:, :2]
+    model = MC3RClassifier(["kernel"], tune=False, max_levels=1, **ON_GPU)
+    monkeypatch.setattr("mc3_gpu._learners.native.kernel.MAX_KERNEL_ROWS", 400)
     expected = model.fit(X, y).oof_proba_
     # As if another program took the memory after the chunks were sized.
     monkeypatch.setattr(memory, "free_bytes", lambda xp: 1 << 40)
-    standin.counters.memory_limit = 5 << 20
-    np.testing.assert_allclose(model.fit(X, y).oof_proba_, expected, atol=1e-5)
+    standin.counters.memory_limit = standin.counters.peak_bytes * 9 // 10
+    # Other chunks round the solver's float32 sums otherwise.
+    np.testing.assert_allclose(model.fit(X, y).oof_proba_, expected, atol=2e-4)
     assert "retrying with chunks" in caplog.text
 
 

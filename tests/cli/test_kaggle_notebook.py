@@ -13,7 +13,7 @@ from mc3_gpu import MC3RClassifier, load
 NOTEBOOK = Path(__file__).parents[2] / "examples" / "kaggle.ipynb"
 
 
-def test_the_notebook_writes_a_good_submission(tmp_path, monkeypatch):
+def test_the_notebook_writes_a_good_submission(tmp_path, monkeypatch, capsys):
     pyplot = pytest.importorskip("matplotlib.pyplot")
     rng = np.random.default_rng(0)
     answers = np.arange(120) % 2 == 0
@@ -28,6 +28,10 @@ def test_the_notebook_writes_a_good_submission(tmp_path, monkeypatch):
     folder.mkdir(parents=True)
     passengers.assign(Transported=answers)[:80].to_csv(folder / "train.csv", index=False)
     passengers[80:].to_csv(folder / "test.csv", index=False)
+    card = folder.parent / "source" / "bench" / "card"
+    card.mkdir(parents=True)
+    (card.parent / "__init__.py").touch()
+    (card / "__main__.py").write_text("import sys; print('card:', *sys.argv[1:])")
     monkeypatch.chdir(tmp_path)
     quick = functools.partial(MC3RClassifier, learners=["logistic", "lda"], max_levels=2)
     monkeypatch.setattr("mc3_gpu.MC3RClassifier", quick)
@@ -40,6 +44,7 @@ def test_the_notebook_writes_a_good_submission(tmp_path, monkeypatch):
     for source in others:
         exec(source, variables)
     pyplot.close("all")
+    assert f"card: --out {tmp_path}" in capsys.readouterr().out
 
     submission = pd.read_csv("submission.csv", dtype={"PassengerId": str})
     assert submission["PassengerId"].tolist() == passengers["PassengerId"][80:].tolist()

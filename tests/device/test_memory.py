@@ -6,7 +6,10 @@ import types
 import numpy as np
 import pytest
 
+from mc3_gpu import MC3RClassifier
 from mc3_gpu._device import free_bytes, host_memory, pooled
+from mc3_gpu._learners.models import Linear
+from tests.helpers import blobs
 
 MIB = 1 << 20
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="These limits are Linux's.")
@@ -83,6 +86,20 @@ def test_cupy_s_pool_replaces_an_rmm_without_one_until_the_last_user_leaves(stan
             pass
         assert isinstance(standin.cuda.get_allocator().__self__, standin.cuda.MemoryPool)
         raise KeyError
+    assert standin.cuda.get_allocator() is rmm
+
+
+def test_fit_and_predict_allocate_from_a_pool(standin, monkeypatch):
+    rmm, seen = import_cudf(standin, monkeypatch, "CudaMemoryResource"), []
+    predict = Linear.predict
+    monkeypatch.setattr(
+        Linear, "predict", lambda *a: seen.append(standin.cuda.get_allocator()) or predict(*a)
+    )
+    X, y = blobs(90)
+    model = MC3RClassifier(["lda"], max_levels=1, device="cuda").fit(X, y)
+    in_fit = len(seen)
+    model.predict(X)
+    assert 0 < in_fit < len(seen) and rmm not in seen
     assert standin.cuda.get_allocator() is rmm
 
 

@@ -28,11 +28,11 @@ def launches(name, args=()):
     if name in JOINING and len(args[0]) <= MAX_COPIED_SINGLY:
         return len(args[0])
     if name == "matmul" and max(np.ndim(arg) for arg in args[:2]) > 2:
-        _refuse_dot_products(args[0].shape[-2:-1] == args[1].shape[-1:] == (1,), args[0].size)
+        _refuse_dot_products(args[0].shape[-2:-1] == args[1].shape[-1:] == (1,), len(args[0]))
         return 1 + sum(not arg.flags.c_contiguous for arg in args[:2])  # which it copies
     if name == "einsum" and len(args) == 3:
         *inputs, output = map(set, args[0].replace("->", ",").split(","))
-        _refuse_dot_products(bool(output) and output <= set.intersection(*inputs), args[1].size)
+        _refuse_dot_products(bool(output) and output <= set.intersection(*inputs), len(args[1]))
     if name in ("getitem", "setitem"):
         n_arrays = sum(isinstance(part, np.ndarray) for part in args)
         return 1 if n_arrays < 2 else 2 + n_arrays  # which it first joins into one index
@@ -43,6 +43,6 @@ def waits(name, args):
     return COSTS.get("nonzero" if name == "where" and len(args) == 1 else name, (1, 0))[1]
 
 
-def _refuse_dot_products(batched, size):
-    if batched and size > 1:
+def _refuse_dot_products(batched, count):
+    if batched and count > 1:
         raise TypeError("CuPy makes each of these dot products a matrix product. Multiply and sum.")

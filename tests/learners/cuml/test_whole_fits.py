@@ -58,7 +58,9 @@ def test_xgboost_through_two_levels_and_a_file(xgboost, tmp_path, n_classes):
     assert_same_without_a_gpu(model, X[180:], tmp_path / "model.mc3")
 
 
-def test_no_row_of_the_table_returns_to_the_host(standin, cuml_standin, xgboost_standin):
+def test_only_a_sample_returns_to_the_host(standin, cuml_standin, xgboost_standin, monkeypatch):
+    for module in ("_views.search", "_insight.survey", "_insight.drift"):
+        monkeypatch.setattr(f"mc3_gpu.{module}.MAX_ROWS", 200)
     X, y = table(1000)
     X = standin.asarray(X)
     tune = QUICK | {"boosting": {"max_iter": [4]}}
