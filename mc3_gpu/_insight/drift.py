@@ -81,13 +81,10 @@ class Profile:
 
     def table(self, encoder: TableEncoder, raw: Array) -> pd.DataFrame:
         """A row for each input column, the most changed first."""
-        chunks = row_chunks(np, len(raw), 16 * len(self.features))
-        counts = np.zeros(self.shares.shape, np.int64)
-        for rows in chunks:
-            counts += _counts(self._values(raw[rows]), self.edges, self.fences)
+        counts = self.counts(raw)
         shares = counts / len(raw)
         measures = {
-            "distance": np.abs(shares - self.shares).sum(axis=1) / 2,
+            "distance": self.distance(counts),
             "gaps": shares[:, -1],
             "training_gaps": self.shares[:, -1],
             "unseen": shares[:, -2],
@@ -98,6 +95,17 @@ class Profile:
         findings = self._findings(encoder, counts[:, -1], counts[:, -2], len(raw))
         table["finding"] = [findings.get(position, "") for position in range(len(table))]
         return table.sort_values("distance", ascending=False, kind="stable", ignore_index=True)
+
+    def counts(self, raw: Array) -> np.ndarray:
+        """Each column's histogram of the encoded rows `raw`, laid out as `shares`."""
+        counts = np.zeros(self.shares.shape, np.int64)
+        for rows in row_chunks(np, len(raw), 16 * len(self.features)):
+            counts += _counts(self._values(raw[rows]), self.edges, self.fences)
+        return counts
+
+    def distance(self, counts: np.ndarray) -> np.ndarray:
+        """The total variation between those histograms and training's."""
+        return np.abs(counts / counts.sum(axis=1, keepdims=True) - self.shares).sum(axis=1) / 2
 
     def _values(self, raw: Array) -> np.ndarray:
         return to_host(raw[:, to_device(self.features, array_namespace(raw))])

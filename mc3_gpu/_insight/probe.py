@@ -36,16 +36,7 @@ class Probe:
 
     def cells(self, table: Table) -> pd.DataFrame:
         """The columns that matter, on the host and labelled by position. `table` is checked."""
-        if not is_frame(table):
-            part = table[:, self.positions]
-            frame = pd.DataFrame(part.toarray() if sparse.issparse(part) else to_host(part))
-        else:
-            frame = table.to_pandas() if hasattr(table, "to_pandas") else table
-            if (names := self.encoder.feature_names_in) and column_names(frame):
-                frame = frame[[names[position] for position in self.positions]]
-            else:
-                frame = frame.iloc[:, self.positions]
-        return frame.set_axis(self.positions, axis=1).reset_index(drop=True)
+        return host_cells(table, self.encoder, self.positions)
 
     def proba(self, cells: pd.DataFrame, sources: np.ndarray) -> np.ndarray:
         """(m, l) probabilities. Row i takes its cell j from row `sources[i, j]` of `cells`."""
@@ -65,6 +56,20 @@ class Probe:
         part = sparse.csr_array(cells.to_numpy(np.float64))  # most columns play no part
         columns = np.array(self.positions, np.int64)[part.indices]
         return sparse.csr_array((part.data, columns, part.indptr), (len(cells), width))
+
+
+def host_cells(table: Table, encoder: TableEncoder, positions: list[int]) -> pd.DataFrame:
+    """The columns that the training table had at `positions`, labelled by those."""
+    if not is_frame(table):
+        part = table[:, positions]
+        frame = pd.DataFrame(part.toarray() if sparse.issparse(part) else to_host(part))
+    else:
+        frame = table.to_pandas() if hasattr(table, "to_pandas") else table
+        if (names := encoder.feature_names_in) and column_names(frame):
+            frame = frame[[names[position] for position in positions]]
+        else:
+            frame = frame.iloc[:, positions]
+    return frame.set_axis(positions, axis=1).reset_index(drop=True)
 
 
 def stacked(upper: pd.DataFrame, lower: pd.DataFrame) -> pd.DataFrame:

@@ -85,13 +85,16 @@ class SavableEstimator(BaseEstimator):
 def restored(saved: Any, device: str) -> Any:
     """The estimator whose `_as_saved` gave `saved`."""
     params = parameters.unpack(_restored(saved.params, device))
-    return VARIANTS[saved.variant](**params, device=device)._restore(saved, device)
+    estimator = VARIANTS[saved.variant](**params, device=device)
+    unfitted = isinstance(saved, SavedEstimator) and not saved.attributes
+    return estimator if unfitted else estimator._restore(saved, device)
 
 
 def _stored(values: dict[str, Any]) -> dict[str, Any]:
     def store(value: Any) -> Any:
         if isinstance(value, SavableEstimator):
-            return Nested(value._as_saved())
+            fitted = hasattr(value, "classes_")
+            return Nested(value._as_saved() if fitted else SavableEstimator._as_saved(value))
         return Frame.of(value) if isinstance(value, pd.DataFrame) else value
 
     return {name: store(value) for name, value in values.items()}

@@ -7,15 +7,31 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClusterMixin
+import pandas as pd
+from sklearn.base import ClusterMixin
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mc3_gpu._device import Array, namespace, resolve_device, to_host
+from mc3_gpu._device import (
+    Array,
+    array_namespace,
+    gpu_problem,
+    namespace,
+    resolve_device,
+    to_device,
+    to_host,
+)
+from mc3_gpu._insight.probe import host_cells
+from mc3_gpu._learners.features import Features
+from mc3_gpu._plain import moved
+from mc3_gpu._saving.estimator import SavableEstimator
 from mc3_gpu._tables import TableEncoder, as_table, on_device
 from mc3_gpu._views.scaling import Scaler
+from mc3_gpu._views.table import Encoded, table_features
+from mc3_gpu.cluster._assignment import Assignment
 from mc3_gpu.cluster._consensus import check_settings, combine
-from mc3_gpu.cluster._kmeans import base_clustering
+from mc3_gpu.cluster._description import description
+from mc3_gpu.cluster._kmeans import base_centres, nearest
 from mc3_gpu.cluster._members import read_members
 from mc3_gpu.cluster._weights import row_reliability
 
@@ -23,7 +39,7 @@ from mc3_gpu.cluster._weights import row_reliability
 MAX_MEMBER_CLUSTERS = 150
 
 
-class LocallyWeightedClustering(ClusterMixin, BaseEstimator):
+class LocallyWeightedClustering(ClusterMixin, SavableEstimator):
     """The locally weighted consensus of k-means runs with random numbers of clusters.
 
     `X` may be any table that the classifiers take, with categories and gaps.
@@ -59,6 +75,9 @@ class LocallyWeightedClustering(ClusterMixin, BaseEstimator):
     device_ : str
     """
 
+    _variant = "clustering"
+    _private_state = ("_encoder", "_scaler", "_units", "_assignment")
+
     def __init__(
         self,
         n_clusters: int = 8,
@@ -93,16 +112,52 @@ class LocallyWeightedClustering(ClusterMixin, BaseEstimator):
             self.device, cells=math.prod(table.shape), input_on_device=on_device(table)
         )
         xp = namespace(device)
-        points = self._points(table, xp)
-        runs = xp.stack([base_clustering(points, k, rng.randint(2**31 - 1)) for k in sizes], axis=1)
+        encoded = Encoded.of(table, xp)
+        self._encoder, self._scaler = encoded.encoder, moved(encoded.scaler, np)
+        if not self._encoder.categories:
+            raise ValueError(
+                f"No column of X tells its rows apart (n_samples={table.shape[0]}): each is "
+                "constant, empty or an identifier. Pass columns that vary."
+            )
+        self._units = None if self.standardize else _own_units(self._encoder, self._scaler)
+        points = self._points(encoded.features)
+        centres = [base_centres(points, k, rng.randint(2**31 - 1)) for k in sizes]
+        runs = xp.stack([nearest(points, run) for run in centres], axis=1)
         members = read_members(runs, device)
         self.labels_, eci = combine(
             members, self.n_clusters, self.method, self.theta, self.max_memory_gib, rng
         )
-        self.reliability_ = row_reliability(members, eci, self.labels_)
+        self._assignment = Assignment.fit(centres, members, eci, self.labels_)
+        self.reliability_ = row_reliability(members, self._assignment.support, self.labels_)
         self.members_ = to_host(runs)
         self.device_ = device
         return self
+
+    def predict(self, X: Any) -> Array:
+        """Each row's cluster; a CuPy array if `X` is on a GPU. Training rows get `labels_`."""
+        labels = self._assigned(self._encoded(X))
+        return to_device(labels, namespace("cuda" if on_device(X) else "cpu"))
+
+    def describe(self, X: Any) -> pd.DataFrame:
+        """What sets the clusters apart among the rows of `X`: a line for each cluster and column.
+
+        `typical` is the cluster's median or commonest value, as `X` has it, and `overall` that of
+        all rows. `distance`, from 0 to 1, is the share of the cluster's rows that would have to
+        move for its histogram to be that of all rows. Each cluster's largest comes first.
+        """
+        raw = self._encoded(table := as_table(X))
+        cells = host_cells(table, self._encoder, [c.position for c in self._encoder.used])
+        return description(self._encoder, cells, to_host(raw), self._assigned(raw))
+
+    def _encoded(self, X: Any) -> Array:
+        check_is_fitted(self)
+        xp = namespace("cuda" if self.device_ == "cuda" and gpu_problem() is None else "cpu")
+        return self._encoder.transform(X, xp, type(self).__name__)
+
+    def _assigned(self, raw: Array) -> np.ndarray:
+        scaler = moved(self._scaler, array_namespace(raw))
+        features = table_features(raw, self._encoder.categories, scaler)
+        return self._assignment.predict(self._points(features))
 
     def _member_sizes(self, n_rows: int, rng: np.random.RandomState) -> list[int]:
         if not isinstance(self.n_members, Integral) or self.n_members < 1:
@@ -126,22 +181,28 @@ class LocallyWeightedClustering(ClusterMixin, BaseEstimator):
             )
         return np.minimum(rng.randint(bounds[0], bounds[1] + 1, self.n_members), n_rows).tolist()
 
-    def _points(self, table: Any, xp: Any) -> Array:
-        encoder = TableEncoder.fit(table)
-        if not encoder.categories:
-            raise ValueError(
-                f"No column of X tells its rows apart (n_samples={table.shape[0]}): each is "
-                "constant, empty or an identifier. Pass columns that vary."
-            )
-        raw = encoder.transform(table, xp)
-        scaler = Scaler.fit(raw, encoder.categories)
-        points = scaler.transform(raw)
-        if not self.standardize:
-            centred = raw[:, scaler.numeric] - scaler.median.astype(np.float32)
+    def _points(self, features: Features) -> Array:
+        points, xp = features.table_scaled, features.xp
+        if self._units is not None:
+            scaler = moved(self._scaler, xp)
+            centred = features.table_raw[:, scaler.numeric] - scaler.median.astype(np.float32)
             points[:, : len(scaler.numeric)] = xp.where(xp.isnan(centred), 0, centred)
+            points *= to_device(self._units, xp)
         return points
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
         return tags
+
+
+def _own_units(encoder: TableEncoder, scaler: Scaler) -> np.ndarray:
+    """Factors that undo the encoder's division of huge and tiny columns, as far as float32 allows.
+
+    All columns share one more factor, which changes no clustering.
+    """
+    readings = [reading for column in encoder.used for reading in column.readings]
+    scales = [getattr(reading, "scale", 1.0) for reading in readings for _ in reading.categories]
+    units = np.ones(scaler.width)
+    units[: len(scaler.numeric)] = np.array(scales)[scaler.numeric]
+    return (units / units.max()).astype(np.float32)

@@ -13,18 +13,21 @@ from mc3_gpu._device import Array, array_namespace, bin_sums, is_device_array, r
 MAX_ITER = 100
 
 
-def base_clustering(X: Array, n_clusters: int, seed: int) -> Array:
-    """Labels beside `X`. There are fewer clusters than asked if too few rows differ."""
+def base_centres(X: Array, n_clusters: int, seed: int) -> Array:
+    """Beside `X`. Some are nearest to no row if too few rows differ."""
     if not is_device_array(X):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Number of distinct clusters", ConvergenceWarning)
-            return KMeans(n_clusters, n_init=1, max_iter=MAX_ITER, random_state=seed).fit_predict(X)
+            kmeans = KMeans(n_clusters, n_init=1, max_iter=MAX_ITER, random_state=seed)
+            return kmeans.fit(X).cluster_centers_
 
     from mc3_gpu._learners.cuml_engine import cuml_problem, kmeans_labels
 
     if cuml_problem() is None:
-        return kmeans_labels(X, n_clusters, seed)
-    return lloyd(X, spread_centres(X, n_clusters, np.random.default_rng(seed)))
+        labels = kmeans_labels(X, n_clusters, seed)
+    else:
+        labels = lloyd(X, spread_centres(X, n_clusters, np.random.default_rng(seed)))
+    return _means(X, labels, X[:n_clusters])
 
 
 def spread_centres(X: Array, n_clusters: int, rng: np.random.Generator) -> Array:
@@ -41,20 +44,30 @@ def spread_centres(X: Array, n_clusters: int, rng: np.random.Generator) -> Array
 
 
 def lloyd(X: Array, centres: Array) -> Array:
-    """Lloyd's iterations until no label changes. An emptied cluster keeps its centre."""
-    xp = array_namespace(X)
-    numbers = xp.arange(len(centres))[:, None]
-    labels = xp.full(len(X), -1, dtype=np.int32)
-    for _ in range(MAX_ITER):
-        previous = labels.copy()
-        sums = xp.zeros(centres.shape)
-        half_norms = (centres * centres).sum(axis=1) / 2
-        for rows in row_chunks(xp, len(X), 16 * len(centres)):
-            labels[rows] = (X[rows] @ centres.T - half_norms).argmax(axis=1).astype(np.int32)
-            # A product, unlike atomic adds, sums in the same order on every run.
-            sums += (labels[rows] == numbers).astype(X.dtype) @ X[rows]
+    """Lloyd's iterations until no label changes."""
+    labels = nearest(X, centres)
+    for _ in range(MAX_ITER - 1):
+        centres = _means(X, labels, centres)
+        previous, labels = labels, nearest(X, centres)
         if bool((labels == previous).all()):
             break
-        counts = bin_sums(labels, len(centres))[:, None]
-        centres = xp.where(counts > 0, sums / xp.maximum(counts, 1), centres).astype(X.dtype)
     return labels
+
+
+def nearest(X: Array, centres: Array) -> Array:
+    xp = array_namespace(X)
+    labels, half_norms = xp.empty(len(X), np.int32), (centres * centres).sum(axis=1) / 2
+    for rows in row_chunks(xp, len(X), 8 * len(centres)):
+        labels[rows] = (X[rows] @ centres.T - half_norms).argmax(axis=1).astype(np.int32)
+    return labels
+
+
+def _means(X: Array, labels: Array, centres: Array) -> Array:
+    """Each cluster's mean. An empty one keeps its line of `centres`."""
+    xp = array_namespace(X)
+    numbers, sums = xp.arange(len(centres))[:, None], xp.zeros(centres.shape)
+    for rows in row_chunks(xp, len(X), 8 * len(centres)):
+        # A product, unlike atomic adds, sums in the same order on every run.
+        sums += (labels[rows] == numbers).astype(X.dtype) @ X[rows]
+    counts = bin_sums(labels, len(centres))[:, None]
+    return xp.where(counts > 0, sums / xp.maximum(counts, 1), centres).astype(X.dtype)

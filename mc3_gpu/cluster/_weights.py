@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from numbers import Real
 
 import numpy as np
@@ -95,24 +96,32 @@ def cluster_weights(members: Members, theta: float) -> np.ndarray:
     return cluster_index(uncertainty(members), members.n_members, theta)
 
 
-def row_reliability(members: Members, eci: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def support(members: Members, eci: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """(K, labels): the share of each base cluster in each consensus cluster, times its ECI."""
+    n_labels = int(labels.max()) + 1
+    size = (members.n_clusters + 1) * n_labels
+    counts = sum(bin_sums(cells.ravel(), size) for _, cells in _cells(members, labels, n_labels))
+    shared = to_host(counts).reshape(-1, n_labels)[:-1]
+    return eci[:, None] * (shared / shared.sum(axis=1, keepdims=True))
+
+
+def row_reliability(members: Members, support: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """For each row, the share of its base clusters that lies inside its consensus cluster.
 
     The mean over the row's base clusters is weighted by their ECI. Every row must be clustered.
     """
-    xp, n_labels = members.xp, int(labels.max()) + 1
-    size = (members.n_clusters + 1) * n_labels
-    final = to_device(labels.astype(np.int64), xp)
-    chunks = list(row_chunks(xp, members.n_rows, 24 * members.n_members, size // members.n_members))
-
-    def cells(rows: slice) -> Array:
-        return members.ids[rows].astype(np.int64) * n_labels + final[rows, None]
-
-    counts = sum(bin_sums(cells(rows).ravel(), size) for rows in chunks)
-    shared = to_host(counts).reshape(-1, n_labels)[:-1]
-    support = members.padded(eci[:, None] * (shared / shared.sum(axis=1, keepdims=True))).ravel()
-    weight = members.padded(eci)
+    own, eci = members.padded(support).ravel(), members.padded(support.sum(axis=1))
     parts = [
-        support[cells(rows)].sum(axis=1) / weight[members.ids[rows]].sum(axis=1) for rows in chunks
+        own[cells].sum(axis=1) / eci[ids].sum(axis=1)
+        for ids, cells in _cells(members, labels, support.shape[1])
     ]
-    return to_host(xp.concatenate(parts))
+    return to_host(members.xp.concatenate(parts))
+
+
+def _cells(members: Members, labels: np.ndarray, n_labels: int) -> Iterator[tuple[Array, Array]]:
+    """By chunks of rows: their base clusters, and the cells of a flat (K + 1, labels) table."""
+    final = to_device(labels.astype(np.int64), members.xp)
+    at_least = (members.n_clusters + 1) * n_labels // members.n_members
+    for rows in row_chunks(members.xp, members.n_rows, 24 * members.n_members, at_least):
+        ids = members.ids[rows]
+        yield ids, ids.astype(np.int64) * n_labels + final[rows, None]

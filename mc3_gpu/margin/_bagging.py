@@ -8,29 +8,29 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.ensemble import BaggingClassifier
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from mc3_gpu._classifier.rows import check_count
 from mc3_gpu._device import Array, gpu_problem, namespace, to_device, to_host
 from mc3_gpu._learners.base import Fold, Learner, Params, TrainingSet
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.trees import LiveTrees
 from mc3_gpu._learners.user import UserLearner
-from mc3_gpu._tables import TableEncoder, as_table, decode_labels, encode_labels, on_device
-from mc3_gpu._views.scaling import Scaler
+from mc3_gpu._saving.estimator import SavableEstimator
+from mc3_gpu._tables import as_table, decode_labels, encode_labels, on_device
+from mc3_gpu._views.table import Encoded, table_features
 from mc3_gpu.margin._measures import margins
 from mc3_gpu.margin._rows import (
-    check_count,
     check_fraction,
     check_informative,
     device_for,
     fit_folds,
     hold_out,
     removable,
-    tree_features,
 )
 
 logger = logging.getLogger("mc3_gpu")
@@ -40,7 +40,7 @@ CHOICES = {"margin": ("unsupervised", "supervised"), "criterion": ("accuracy", "
 PATIENCE = 3
 
 
-class MarginBaggingClassifier(ClassifierMixin, BaseEstimator):
+class MarginBaggingClassifier(ClassifierMixin, SavableEstimator):
     """Bagging that drops its highest-margin, most redundant training rows round by round.
 
     Each round fits a new ensemble on the remaining rows. The last round whose score is within
@@ -81,6 +81,9 @@ class MarginBaggingClassifier(ClassifierMixin, BaseEstimator):
     device_ : str
     """
 
+    _variant = "margin_bagging"
+    _private_state = ("_encoder", "_scaler", "_model", "_n_voters")
+
     def __init__(
         self,
         estimator: Any = None,
@@ -116,14 +119,13 @@ class MarginBaggingClassifier(ClassifierMixin, BaseEstimator):
         self.classes_, codes = encode_labels(y, table.shape[0])
         device = device_for(table, self.device)
         self.device_ = device if self.estimator is None else "cpu"
-        self._encoder = TableEncoder.fit(table)
-        categories = self._encoder.categories
-        check_informative(categories)
-        raw = self._encoder.transform(table, namespace(self.device_))
-        self._scaler = None if self.estimator is None else Scaler.fit(raw, categories)
+        encoded = Encoded.of(table, namespace(self.device_))
+        check_informative(encoded.encoder.categories)
+        self._encoder = encoded.encoder
+        self._scaler = None if self.estimator is None else encoded.scaler
         self._n_voters = self.n_estimators
         seed = rng.randint(2**31 - 1)
-        data = TrainingSet(self._features(raw), codes, len(self.classes_), seed=seed)
+        data = TrainingSet(encoded.features, codes, len(self.classes_), seed=seed)
         self._run_rounds(data, rng)
         return self
 
@@ -132,7 +134,7 @@ class MarginBaggingClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "history_")
         xp = namespace("cuda" if self.device_ == "cuda" and gpu_problem() is None else "cpu")
         raw = self._encoder.transform(X, xp, type(self).__name__)
-        votes = self._model.predict(self._features(raw)).astype(np.float64)
+        votes = self._model.predict(self._features(self._encoder.filled(raw))).astype(np.float64)
         proba = votes / votes.sum(axis=1, keepdims=True)
         return to_device(proba, namespace("cuda" if on_device(X) else "cpu"))
 
@@ -177,9 +179,9 @@ class MarginBaggingClassifier(ClassifierMixin, BaseEstimator):
         return UserLearner(type(self.estimator).__name__, bagging), {}
 
     def _features(self, raw: Array) -> Features:
-        if self._scaler is None:
-            return tree_features(raw, self._encoder.categories)
-        return Features(raw, self._scaler.transform(raw), self._encoder.categories)
+        if self._scaler is None:  # trees never read the scaled view
+            return Features(raw, raw[:, :0], self._encoder.categories)
+        return table_features(raw, self._encoder.categories, self._scaler)
 
     def _check_parameters(self) -> None:
         for name, known in CHOICES.items():
@@ -193,9 +195,9 @@ class MarginBaggingClassifier(ClassifierMixin, BaseEstimator):
         if not isinstance(self.tol, Real) or not self.tol >= 0:
             raise ValueError(f"tol={self.tol!r} is not a number of at least 0.")
 
-    def __getstate__(self) -> dict[str, Any]:
+    def _pickled_state(self) -> dict[str, Any]:
         """cuML's trees are exported, so that the pickle loads without a GPU."""
-        state = dict(super().__getstate__())
+        state = super()._pickled_state()
         if state.get("device_") == "cuda" and isinstance(state.get("_model"), LiveTrees):
             state["_model"] = state["_model"].to_plain()
         return state

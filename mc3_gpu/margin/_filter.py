@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.base import ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.metrics import check_scoring
 from sklearn.utils import Tags, check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mc3_gpu._device import array_namespace, to_device, to_host
+from mc3_gpu._device import to_host
+from mc3_gpu._saving.estimator import SavableEstimator
 from mc3_gpu._tables import as_table, encode_labels
-from mc3_gpu.margin._mislabels import rank_outvoted, with_labels
+from mc3_gpu._tables.subsets import take_rows
+from mc3_gpu.margin._mislabels import rank_outvoted, row_index, with_labels
 from mc3_gpu.margin._rows import check_fraction, hold_out, removable
 
 logger = logging.getLogger("mc3_gpu")
@@ -29,7 +31,7 @@ def _inner_has(method: str) -> Callable[[Any], bool]:
     return lambda self: hasattr(getattr(self, "estimator_", self.estimator), method)
 
 
-class MislabelFilterClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+class MislabelFilterClassifier(ClassifierMixin, MetaEstimatorMixin, SavableEstimator):
     """Removes or relabels suspect rows, then fits `estimator` on what results.
 
     The rows that lose their out-of-fold vote are ranked by margin, as in `find_mislabeled`. For
@@ -62,6 +64,8 @@ class MislabelFilterClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         For each cut tried: `cut`, `n_cleaned` and the validation `score`.
     classes_ : ndarray
     """
+
+    _variant = "mislabel_filter"
 
     def __init__(
         self,
@@ -105,7 +109,7 @@ class MislabelFilterClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         given = X if hasattr(X, "schema") else table
 
         def rank(rows: np.ndarray) -> pd.DataFrame:
-            return self._rank(_take(table, rows), codes[rows], rng)
+            return self._rank(take_rows(table, rows), codes[rows], rng)
 
         everything = np.arange(len(codes))
         ranked = rank(everything)
@@ -115,7 +119,11 @@ class MislabelFilterClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
             if X_val is None:
                 train, held = hold_out(codes, self.validation_fraction, rng)
                 # Ranked anew, so that the validation labels have no say in the cleaning.
-                trial, X_val, y_val = rank(train), _take(given, held), self.classes_[codes[held]]
+                trial, X_val, y_val = (
+                    rank(train),
+                    take_rows(given, held),
+                    self.classes_[codes[held]],
+                )
             scores: dict[int, float] = {}
             for cut in cuts:
                 count = round(cut * len(trial))
@@ -131,7 +139,7 @@ class MislabelFilterClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
             )
         self.cut_ = cuts[self.history_["score"].argmax()] if history else cuts[0]
         suspects = ranked[: round(self.cut_ * len(ranked))]
-        self.mislabeled_ = with_labels(suspects, self.classes_, codes)
+        self.mislabeled_ = with_labels(suspects, self.classes_, codes, row_index(X, y))
         self.estimator_ = self._fit_cleaned(template, given, codes, everything, suspects)
         return self
 
@@ -164,7 +172,7 @@ class MislabelFilterClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimato
         else:
             rows, labels = np.delete(rows, cleaned), np.delete(labels, cleaned)
         model = clone(template)
-        model.fit(_take(X, rows), self.classes_[labels])
+        model.fit(take_rows(X, rows), self.classes_[labels])
         return model
 
     def _checked_cuts(self) -> list[float]:
@@ -211,11 +219,3 @@ class _HostOutput:
 
         on_host.__name__ = name  # Scorers tell the methods apart by it.
         return on_host
-
-
-def _take(X: Any, rows: np.ndarray) -> Any:
-    if len(rows) == X.shape[0]:
-        return X
-    if hasattr(X, "take") and not hasattr(X, "dtype"):
-        return X.take(rows)
-    return X[to_device(rows, array_namespace(X))]

@@ -8,16 +8,17 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_random_state
 
+from mc3_gpu._classifier.rows import check_count
+from mc3_gpu._crossfit.folds import Splitting
 from mc3_gpu._device import Array, namespace, row_chunks, to_device, to_host
 from mc3_gpu._learners.base import Fold, Learner, Params, TrainingSet, subsample
 from mc3_gpu._learners.catalogue import resolve_learner
-from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.user import UserLearner
-from mc3_gpu._tables import TableEncoder, as_table, encode_labels
-from mc3_gpu._views.scaling import Scaler
+from mc3_gpu._tables import as_table, encode_labels
+from mc3_gpu._views.table import Encoded
 from mc3_gpu.margin._measures import margins
 from mc3_gpu.margin._noise import NoiseModel
-from mc3_gpu.margin._rows import check_count, check_informative, device_for, fit_folds
+from mc3_gpu.margin._rows import check_informative, device_for, fit_folds
 
 # Each setting is a voter. Large leaves and neighbourhoods smooth noise; small ones keep detail.
 VOTERS: dict[str, list[Params]] = {
@@ -65,17 +66,28 @@ def find_mislabeled(
     -------
     DataFrame
         `row` (the position in X), `label`, `suggested` (the vote's winner) and `margin` (the
-        supervised margin of the pooled vote, from -1 up to 0).
+        supervised margin of the pooled vote, from -1 up to 0). If X or y has an index,
+        these rows keep theirs.
     """
     table = as_table(X)
     classes, codes = encode_labels(y, table.shape[0])
     ranked = rank_outvoted(
         table, codes, voters, cv, device, n_jobs, check_random_state(random_state)
     )
-    return with_labels(ranked[ranked["flagged"]], classes, codes)
+    return with_labels(ranked[ranked["flagged"]], classes, codes, row_index(X, y))
 
 
-def with_labels(ranked: pd.DataFrame, classes: np.ndarray, codes: np.ndarray) -> pd.DataFrame:
+def row_index(X: Any, y: Any) -> pd.Index | None:
+    """The user's own names for the rows, if they came as a pandas or cuDF object."""
+    for values in (X, y):
+        if hasattr(values, "iloc"):
+            return values.index.to_pandas() if hasattr(values.index, "to_pandas") else values.index
+    return None
+
+
+def with_labels(
+    ranked: pd.DataFrame, classes: np.ndarray, codes: np.ndarray, index: pd.Index | None
+) -> pd.DataFrame:
     rows = ranked["row"].to_numpy()
     return pd.DataFrame(
         {
@@ -83,7 +95,8 @@ def with_labels(ranked: pd.DataFrame, classes: np.ndarray, codes: np.ndarray) ->
             "label": classes[codes[rows]],
             "suggested": classes[ranked["winner"].to_numpy()],
             "margin": ranked["margin"].to_numpy(),
-        }
+        },
+        None if index is None else index[rows],
     )
 
 
@@ -101,13 +114,11 @@ def rank_outvoted(
     device = device_for(table, device)
     panel = _resolve_voters(voters, device)
     xp, n_classes = namespace(device), int(codes.max()) + 1
-    encoder = TableEncoder.fit(table)
-    check_informative(encoder.categories)
-    raw = encoder.transform(table, xp)
-    features = Features(raw, Scaler.fit(raw, encoder.categories).transform(raw), encoder.categories)
+    encoded = Encoded.of(table, xp)
+    check_informative(encoded.encoder.categories)
     seed = rng.randint(2**31 - 1)
-    data = TrainingSet(features, codes, n_classes, seed=seed)
-    logits = _out_of_fold_logits(data, panel, _folds(codes, cv, rng), n_jobs)
+    data = TrainingSet(encoded.features, codes, n_classes, seed=seed)
+    logits = _out_of_fold_logits(data, panel, Splitting(table, codes).folds(cv, seed), n_jobs)
 
     cells = logits.shape[1] * logits.shape[2]
     sample = subsample(np.arange(len(codes)), codes, NOISE_MODEL_CELLS // cells, seed)
@@ -150,14 +161,6 @@ def _resolve_voters(voters: Any, device: str) -> list[tuple[Learner, list[Params
         )
         for voter in voters
     ]
-
-
-def _folds(codes: np.ndarray, cv: int, rng: np.random.RandomState) -> list[Fold]:
-    """Stratified folds that, unlike scikit-learn's, take classes of any size."""
-    count = min(cv, len(codes))
-    number = np.empty(len(codes), np.int64)
-    number[np.lexsort((rng.permutation(len(codes)), codes))] = np.arange(len(codes)) % count
-    return [Fold(k, np.flatnonzero(number != k), np.flatnonzero(number == k)) for k in range(count)]
 
 
 def _out_of_fold_logits(

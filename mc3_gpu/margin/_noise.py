@@ -22,6 +22,9 @@ from mc3_gpu._learners.models import softmax
 SURE_SHARE = 0.4
 FEW_ROWS = 20
 FEW_ROWS_SHARE = 0.75
+# Rows that lead by this share of those rows' lead count too. Where classes lie far apart that is
+# nearly every row, so that even a few wrong labels are among them.
+NEARLY_AS_SURE = 0.8
 # Each class's noise is drawn towards the overall rate, spread evenly, as if by this many rows.
 PRIOR_ROWS = 50
 RIDGE = 0.5
@@ -63,7 +66,7 @@ def _flips_among_surest(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         size = max(
             math.ceil(SURE_SHARE * len(rows)), min(FEW_ROWS, int(FEW_ROWS_SHARE * len(rows)))
         )
-        surest = rows[lead[rows] >= np.sort(lead[rows])[-size]]
+        surest = rows[lead[rows] >= NEARLY_AS_SURE * np.sort(lead[rows])[-size]]
         counts[k] = np.bincount(y[surest], minlength=n_classes)
     rate = (counts.sum() - counts.trace() + 0.5) / (counts.sum() + 1)
     counts += PRIOR_ROWS * np.where(np.eye(n_classes), 1 - rate, rate / (n_classes - 1))

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from joblib import effective_n_jobs
 
-from mc3_gpu._device import Array, resolve_device
+from mc3_gpu._device import resolve_device
 from mc3_gpu._learners.base import Fold, FoldFit, Learner, LearnerError, Params, TrainingSet
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.features import Features
 from mc3_gpu._tables import on_device
 
 # No class is cut below this many rows: one for each fold of the usual cross-validation.
@@ -22,11 +21,6 @@ MIN_CLASS_ROWS = 5
 
 def device_for(table: Any, device: str) -> str:
     return resolve_device(device, cells=math.prod(table.shape), input_on_device=on_device(table))
-
-
-def tree_features(raw: Array, categories: tuple[int, ...]) -> Features:
-    """Features without the scaled view, which trees never read."""
-    return Features(raw, raw[:, :0], categories)
 
 
 def fit_folds(
@@ -53,11 +47,6 @@ def check_informative(categories: tuple[int, ...]) -> None:
             "No column of X can predict anything: each is constant, empty or an identifier. "
             "Pass columns that vary."
         )
-
-
-def check_count(name: str, value: object, lowest: int) -> None:
-    if not isinstance(value, Integral) or value < lowest:
-        raise ValueError(f"{name}={value!r} is not a whole number of at least {lowest}.")
 
 
 def check_fraction(name: str, value: object) -> None:

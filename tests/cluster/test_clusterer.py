@@ -9,6 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from mc3_gpu.cluster import LocallyWeightedClustering, cluster_reliability, consensus_labels
 from mc3_gpu.cluster._kmeans import lloyd, spread_centres
+from tests.helpers import reloaded
 
 CENTRES = [[0, 0], [0, 9], [9, 0]]
 
@@ -62,6 +63,36 @@ def test_standardize_false_keeps_the_units():
         assert adjusted_rand_score(expected, model.labels_) == 1
 
 
+@pytest.mark.parametrize("unit", [1e-20, 1e14, 1e40])
+def test_own_units_of_any_size(unit):
+    rng = np.random.default_rng(0)
+    y = np.arange(200) % 2
+    X = np.column_stack([y + rng.normal(size=200) / 30, rng.normal(size=200) / 1e6]) * unit
+    model = LocallyWeightedClustering(2, n_members=5, standardize=False, random_state=0)
+    assert adjusted_rand_score(y, model.fit_predict(X)) == 1
+
+
+@pytest.mark.parametrize("method", ["lwgp", "lwea"])
+def test_new_rows_join_their_cluster_and_training_rows_keep_theirs(method):
+    X, y = make_moons(1200, noise=0.06, random_state=0)
+    model = reloaded(LocallyWeightedClustering(2, method=method, random_state=0).fit(X[:900]))
+    assert adjusted_rand_score(y[900:], model.predict(X[900:])) > 0.95
+    shapeless = np.random.default_rng(0).normal(size=(400, 5))
+    assert_array_equal(model.fit(shapeless).predict(shapeless), model.labels_)
+
+
+def test_describe_names_what_sets_a_cluster_apart():
+    rng, y = np.random.default_rng(0), np.arange(300) % 3 == 0
+    X = pd.DataFrame({"noise": rng.normal(size=300), "plan": np.where(y, "gold", "basic")})
+    X["spend"] = [f"${v:,.0f}" for v in rng.normal(np.where(y, 5000, 1000), 100)]
+    found = LocallyWeightedClustering(2, random_state=0).fit(X).describe(X)
+    gold = found[found["cluster"] == 1].set_index("column")
+    assert gold.index[-1] == "noise" and set(gold["size"]) == {100}
+    assert gold.loc["plan", ["typical", "overall"]].tolist() == ["gold", "basic"]
+    assert gold.loc["plan", "distance"] == pytest.approx(2 / 3)
+    assert gold.loc["spend", "typical"] == sorted(X["spend"][y])[49]
+
+
 @pytest.mark.parametrize(
     ("parameters", "X", "message"),
     [
@@ -103,3 +134,5 @@ def check_on_gpu(cupy):
     assert model.device_ == "cuda"
     assert adjusted_rand_score(y, model.labels_) == 1
     assert_allclose(model.reliability_, 1)
+    assert_array_equal(model.predict(cupy.asarray(X)).get(), model.labels_)
+    assert_array_equal(reloaded(model).predict(X), model.labels_)

@@ -7,10 +7,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_blobs
 from sklearn.ensemble import BaggingClassifier
 from sklearn.metrics import recall_score
+from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from mc3_gpu.margin import MarginBaggingClassifier, ensemble_margin
+from tests.helpers import customers, reloaded
 
 CENTRES = np.array([[0, 0], [4, 0], [2, 3.5]])
 X, Y = make_blobs(400, centers=CENTRES, random_state=0)
@@ -118,3 +120,12 @@ def check_on_gpu(cupy, monkeypatch, engine):
     assert b"cuml" not in saved
     monkeypatch.setattr("mc3_gpu.margin._bagging.gpu_problem", lambda: "no GPU")
     assert_allclose(pickle.loads(saved).predict_proba(X), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("estimator", [None, GaussianNB()])
+def test_saved_and_loaded(estimator):
+    X, y = customers(200)
+    clf = MarginBaggingClassifier(estimator, n_estimators=5, max_rounds=2).fit(X, y)
+    twin = reloaded(clf, trusted=estimator is not None)
+    np.testing.assert_allclose(twin.predict_proba(X), clf.predict_proba(X), atol=1e-6)
+    assert twin.history_.equals(clf.history_) and twin.n_estimators == 5

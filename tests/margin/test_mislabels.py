@@ -16,6 +16,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import mc3_gpu
 from mc3_gpu.margin import MislabelFilterClassifier, find_mislabeled
 from mc3_gpu.margin._noise import NoiseModel
+from tests.helpers import quick, reloaded
 
 CENTRES = np.array([[0, 0], [4, 0], [2, 3.5]])
 NAMES = np.array(["ant", "bee", "cat"])
@@ -51,6 +52,7 @@ def test_finds_flipped_labels_in_a_table_with_text_and_gaps():
     frame["side"] = np.where(X[:, 0] > 2, "right", "left")
     frame.loc[::50, "a"] = np.nan
     found = find_mislabeled(frame, pd.Series(NAMES[noisy], frame.index), random_state=0)
+    assert_array_equal(found.index, frame.index[found["row"]])
     assert found.columns.tolist() == ["row", "label", "suggested", "margin"]
     assert f1_score(noisy != y, flags(found)) > 0.88
     assert_array_equal(found["label"], NAMES[noisy[found["row"]]])
@@ -89,6 +91,29 @@ def test_overlap_is_not_noise_and_a_lone_flip_is():
     row = X[:, 0].argmin()
     y[row] = 1
     assert find_mislabeled(X, y, **QUICK).loc[0, ["row", "suggested"]].tolist() == [row, 0]
+
+
+def test_a_few_plain_mistakes_are_found_wherever_they_lie():
+    y, wrong, found = np.arange(240) % 3, {0, 3, 6, 9}, []
+    noisy = np.where(np.isin(np.arange(240), list(wrong)), 1, y)
+    for seed in range(10):
+        X = np.random.default_rng(seed).normal(size=(240, 3)) + 5 * np.eye(3)[y]
+        flagged = find_mislabeled(X, noisy, voters=["logistic", "lda"], random_state=0)
+        found.append(len(wrong & set(flagged["row"])))
+    assert sum(found) >= 34, found
+
+
+def test_a_filter_around_mc3_is_saved_as_plain_data():
+    X, _, noisy = noisy_blobs(0.1)
+    frame = pd.DataFrame(X, index=[f"row {k}" for k in range(600)])
+    clf = MislabelFilterClassifier(quick(), cuts=[1], **QUICK).fit(frame, NAMES[noisy])
+    twin = reloaded(clf)
+    assert_array_equal(twin.predict_proba(frame), clf.predict_proba(frame))
+    pd.testing.assert_frame_equal(twin.mislabeled_, clf.mislabeled_, check_dtype=False)
+    assert twin.mislabeled_.index[0] == f"row {clf.mislabeled_['row'].iloc[0]}"
+    assert_array_equal(twin.fit(frame, NAMES[noisy]).predict(frame), clf.predict(frame))
+    with pytest.raises(ValueError, match="trusted=True"):
+        reloaded(clf.set_params(estimator=GaussianNB()).fit(X, noisy))
 
 
 def test_votes_are_out_of_fold_and_repeatable():
