@@ -9,17 +9,31 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import precision_recall_curve
 from sklearn.utils.validation import check_is_fitted
 
+from mc3_gpu._classifier.rows import class_positions, on_host
 from mc3_gpu._device import to_host
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["agreement", "calibration", "gains", "levels"]
+__all__ = [
+    "agreement",
+    "calibration",
+    "drift",
+    "explanation",
+    "gains",
+    "importances",
+    "levels",
+    "thresholds",
+]
 
 _METRICS = {"accuracy": "accuracy", "auc": "AUC", "log_loss": "log loss"}
 _MAX_ANNOTATED_LEARNERS = 12
+_MAX_LABEL = 40
+# Users' names are drawn as they are: "$5-$10" is no formula.
+_VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def levels(clf: Any, *, metric: str = "accuracy", ax: Axes | None = None) -> Axes:
@@ -52,7 +66,9 @@ def gains(clf: Any, *, metric: str = "accuracy", ax: Axes | None = None) -> Axes
     ax.hlines(rows, first, last, color="0.75", lw=2, zorder=1)
     ax.plot(first, rows, "o", color="C0", markerfacecolor="white", label="first level")
     ax.plot(last, rows, "o", color="C0", label="last level")
-    ax.set_yticks(rows, [f"{name} ({gain:+.3f})" for name, gain in (last - first).items()])
+    ax.set_yticks(
+        rows, [f"{name} ({gain:+.3f})" for name, gain in (last - first).items()], **_VERBATIM
+    )
     ax.set(xlabel=f"Out-of-fold {_METRICS[metric]}", title="Change from first level to last")
     ax.set_ylim(-0.5, len(rows) + 0.5)  # a row of room for the legend
     ax.legend(loc="upper center", ncols=2)
@@ -85,8 +101,10 @@ def agreement(clf: Any, X: Any = None, *, level: int | None = None, ax: Axes | N
         for (row, column), share in np.ndenumerate(shares):
             colour = "white" if share > floor + 0.6 * (1 - floor) else "black"
             ax.text(column, row, f"{share:.2f}", ha="center", va="center", color=colour, size=8)
-    ax.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
-    ax.set_yticks(range(len(names)), names)
+    ax.set_xticks(
+        range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor", **_VERBATIM
+    )
+    ax.set_yticks(range(len(names)), names, **_VERBATIM)
     ax.set_title(f"Agreement at level {level}")
     return ax
 
@@ -98,13 +116,9 @@ def calibration(clf: Any, y: Any, *, X: Any = None, bins: int = 10, ax: Axes | N
     out of fold. Two classes show the probability of the second; more show that of the predicted.
     A point's area grows with its number of rows.
     """
-    check_is_fitted(clf)
     if bins < 1:
         raise ValueError(f"bins={bins!r} is not valid. Use a whole number from 1.")
-    proba = to_host(clf.oof_proba_ if X is None else clf.predict_proba(X))
-    codes = _codes(y, clf.classes_, len(proba))
-    held_out = ~np.isnan(proba[:, 0])
-    proba, codes = proba[held_out], codes[held_out]
+    proba, codes = _judged(clf, X, y)
     if proba.shape[1] == 2:
         predicted, hits, subject = proba[:, 1], codes == 1, f"class {clf.classes_[1]}"
     else:
@@ -118,24 +132,97 @@ def calibration(clf: Any, y: Any, *, X: Any = None, bins: int = 10, ax: Axes | N
     ax.plot([0, 1], [0, 1], ":", color="0.5", label="perfect calibration")
     ax.plot(points["predicted"], points["observed"], color="C0", label="this model")
     ax.scatter(points["predicted"], points["observed"], 10 + 200 * rows / rows.max(), color="C0")
-    ax.set(xlabel=f"Probability of {subject}", ylabel="Observed frequency")
+    ax.set_xlabel(f"Probability of {subject}", **_VERBATIM)
+    ax.set_ylabel("Observed frequency")
     ax.set_title("Calibration" + (", out of fold" if X is None else ""))
     ax.legend(frameon=False)
     return ax
 
 
-def _codes(y: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:
-    labels = to_host(y.to_pandas() if hasattr(y, "to_pandas") else y)
-    if labels.shape != (n_rows,):
+def thresholds(clf: Any, y: Any, *, X: Any = None, ax: Axes | None = None) -> Axes:
+    """Precision, recall and F1 of the second of two classes by threshold, and the one in use.
+
+    `y` and `X` are as in `calibration`.
+    """
+    proba, codes = _judged(clf, X, y)
+    if proba.shape[1] != 2:
+        raise ValueError(f"A threshold parts two classes, and the model has {proba.shape[1]}.")
+    precision, recall, cuts = precision_recall_curve(codes, proba[:, 1])
+    f1 = 2 * precision * recall / np.maximum(precision + recall, 1e-12)
+    ax = _axes(ax)
+    for name, values in (("precision", precision), ("recall", recall), ("F1", f1)):
+        ax.plot(cuts, values[:-1], label=name)
+    ax.axvline(clf.threshold_, color="0.5", ls=":", label=f"in use: {clf.threshold_:.2f}")
+    ax.set_xlabel(f"Threshold on the probability of class {clf.classes_[1]}", **_VERBATIM)
+    ax.set(xlim=(0, 1), title="Thresholds" + (", out of fold" if X is None else ""))
+    ax.legend(frameon=False)
+    return ax
+
+
+def importances(table: pd.DataFrame, *, top: int = 15, ax: Axes | None = None) -> Axes:
+    """The `top` lines of what `clf.importances` gave, with their spread."""
+    shown = table.head(top)
+    ax = _bars(ax, shown["column"], shown["importance"], xerr=shown["spread"])
+    ax.set(xlabel="Drop in score when the column is shuffled", title="Importances")
+    return ax
+
+
+def explanation(
+    shares: Any, row: int = 0, *, label: Any = None, top: int = 10, ax: Axes | None = None
+) -> Axes:
+    """The `top` columns that move one row's probability of `label`, from what `clf.explain` gave.
+
+    `row` is a position. `label` is by default the second of two classes, or the most probable.
+    """
+    values, base, classes = shares.values[row], shares.base_values[row], list(shares.output_names)
+    proba = base + values.sum(axis=0)
+    if label is None:
+        label = classes[1 if len(classes) == 2 else proba.argmax()]
+    if str(label) not in classes:
+        raise ValueError(f"label={label!r} is not one of the classes {classes[:20]}.")
+    k = classes.index(str(label))
+    order = np.argsort(-np.abs(values[:, k]), kind="stable")[:top]
+    names = [shares.feature_names[j] for j in order]
+    if shares.data is not None:
+        names = [
+            f"{name} = {cell}" for name, cell in zip(names, shares.data[row, order], strict=True)
+        ]
+    ax = _bars(ax, names, values[order, k], color=np.where(values[order, k] > 0, "C3", "C0"))
+    ax.set_xlabel(f"Share in the probability of class {label}", **_VERBATIM)
+    ax.set_title(f"From {base[k]:.2f} on average to {proba[k]:.2f}")
+    return ax
+
+
+def drift(table: pd.DataFrame, *, top: int = 15, ax: Axes | None = None) -> Axes:
+    """The `top` lines of what `clf.drift` gave. Columns with a finding are red."""
+    shown = table.dropna(subset="distance").head(top)
+    colours = np.where(shown["finding"] != "", "C3", "C0")
+    ax = _bars(ax, shown["column"], shown["distance"], color=colours)
+    ax.set(xlim=(0, 1), xlabel="Distance from training", title="Drift")
+    return ax
+
+
+def _bars(ax: Axes | None, names: Any, lengths: Any, **style: Any) -> Axes:
+    """The first on top."""
+    ax, places = _axes(ax), -np.arange(len(names))
+    ax.barh(places, lengths, **style)
+    texts = [" ".join(str(name).split()) for name in names]
+    texts = [t if len(t) <= _MAX_LABEL else t[: _MAX_LABEL - 3] + "..." for t in texts]
+    ax.set_yticks(places, texts, **_VERBATIM)
+    return ax
+
+
+def _judged(clf: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Probabilities and class positions: of `X`, or else of the rows that were held out."""
+    check_is_fitted(clf)
+    proba, labels = to_host(clf.oof_proba_ if X is None else clf.predict_proba(X)), on_host(y)
+    if labels.shape != (len(proba),):
         raise ValueError(
-            f"y has shape {labels.shape}, but there are {n_rows} rows. Pass the training labels, "
-            "or new labels together with X."
+            f"y has shape {labels.shape}, but there are {len(proba)} rows. Pass the training "
+            "labels, or new labels together with X."
         )
-    codes = pd.Index(classes).get_indexer(labels)
-    if (codes < 0).any():
-        stranger = labels[codes < 0].tolist()[0]
-        raise ValueError(f"y holds {stranger!r}, which is not in classes_. Leave those rows out.")
-    return codes
+    held_out = ~np.isnan(proba[:, 0])
+    return proba[held_out], class_positions(labels, clf.classes_, len(proba))[held_out]
 
 
 def _scores(clf: Any, metric: str) -> pd.DataFrame:

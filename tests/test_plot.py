@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 
@@ -7,10 +8,12 @@ from numpy.testing import assert_allclose
 from sklearn.calibration import calibration_curve
 from sklearn.datasets import make_classification
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import accuracy_score
+from sklearn.metrics import accuracy_score, recall_score
 from sklearn.model_selection import TimeSeriesSplit
+from sklearn.naive_bayes import GaussianNB
 
 from mc3_gpu import MC3SClassifier, plot
+from tests.helpers import customers, quick
 
 Figure = pytest.importorskip("matplotlib.figure").Figure
 
@@ -81,6 +84,45 @@ def test_calibration_of_many_classes_shows_confidence_against_accuracy(clf, ax):
     plot.calibration(clf, Y, X=X, bins=1, ax=ax)
     expected = [[clf.predict_proba(X).max(axis=1).mean()], [clf.score(X, Y)]]
     assert_allclose(line(ax, "this model"), expected, rtol=1e-5)
+
+
+def test_thresholds_show_recall_and_the_one_in_use(ax):
+    clf = fitted(BINARY, scoring="f1", decision="scoring")
+    cuts, recall = line(plot.thresholds(clf, BINARY, ax=ax), "recall")
+    assert recall[40] == recall_score(BINARY == "yes", clf.oof_proba_[:, 1] >= cuts[40])
+    assert ax.lines[-1].get_xdata()[0] == clf.threshold_
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda clf, X, y, ax: plot.gains(clf, ax=ax),
+        lambda clf, X, y, ax: plot.agreement(clf, ax=ax),
+        lambda clf, X, y, ax: plot.calibration(clf, y, ax=ax),
+        lambda clf, X, y, ax: plot.thresholds(clf, y, ax=ax),
+        lambda clf, X, y, ax: plot.importances(clf.importances(X, y), ax=ax),
+        lambda clf, X, y, ax: plot.drift(clf.drift(X), ax=ax),
+        lambda clf, X, y, ax: plot.explanation(clf.explain(X[:1]), ax=ax),
+    ],
+)
+def test_dollar_signs_stay_text(draw, ax):
+    from matplotlib import rc_context
+
+    name, (X, y) = "$5_$10", customers(90)
+    X, y = X.rename(columns={"tenure": name}), np.where(y == "left", name, "$")
+    draw(quick(["lda", (name, GaussianNB())]).fit(X, y), X, y, ax)
+    with rc_context({"svg.fonttype": "none"}):
+        ax.figure.savefig(svg := io.StringIO(), format="svg")
+    assert any(name in text and "</text>" in text for text in svg.getvalue().splitlines())
+
+
+def test_bars_hold_the_values_with_the_largest_on_top(clf, ax):
+    shares = clf.explain(X[:2])
+    plot.explanation(shares, 1, label=2, top=3, ax=ax)
+    bars = sorted(ax.patches, key=lambda bar: -bar.get_y())
+    expected = sorted(shares.values[1, :, 2], key=abs, reverse=True)[:3]
+    assert_allclose([bar.get_width() for bar in bars], expected)
+    assert ax.get_title().endswith(f"{clf.predict_proba(X[1:2])[0, 2]:.2f}")
 
 
 def test_new_axes_are_made_and_can_be_drawn(clf, tmp_path):

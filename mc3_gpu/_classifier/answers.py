@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
     """The base of the ensembles and of a distilled model."""
 
     scoring: Any
+    n_jobs: int | None
     classes_: np.ndarray
     device_: str
     _encoder: TableEncoder
@@ -120,9 +122,12 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         beside those of training. `finding` says what is grossly wrong, if anything.
         """
         check_is_fitted(self)
-        if self._profile is None:
+        return self._drift([in_memory(X)])
+
+    def _drift(self, batches: Iterable[Table]) -> pd.DataFrame:
+        if (profile := self._profile) is None:
             raise ValueError("This model was saved without a profile of its table. Refit it.")
-        return self._profile.table(self._encoder, self._encoded(in_memory(X), watch=False))
+        return profile.table(self._encoder, (self._encoded(X, watch=False) for X in batches))
 
     def _proba(self, table: Table, watch: bool) -> Array:
         """With `watch`, gross drift gives a warning."""

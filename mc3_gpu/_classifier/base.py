@@ -28,7 +28,6 @@ from mc3_gpu._tables.subsets import take_rows
 
 class BaseMC3(TableClassifier):
     cv: Any
-    n_jobs: int | None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit on a table of n rows as it is: text, gaps and any scale are fine.

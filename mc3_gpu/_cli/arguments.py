@@ -66,6 +66,25 @@ def build_parser() -> argparse.ArgumentParser:
     add("--proba", action="store_true", help="write probabilities, not classes")
     add("--like", type=Path, metavar="SAMPLE", help="follow this sample submission's columns")
 
+    importances = model_command("importances", "Rank the columns by what the score owes to each.")
+    add = importances.add_argument
+    add("--target", metavar="COL", help="the true classes; default: the target of training")
+    add("--scoring", metavar="NAME", help="a scikit-learn scorer name; default: the model's")
+
+    explain = model_command("explain", "Give the columns that speak most for each row's class.")
+    add = explain.add_argument
+    add("--class", dest="label", metavar="LABEL", help="explain this class, not the predicted one")
+    add("--top", type=_count, default=3, metavar="N", help="reasons a row; default: %(default)s")
+    add("--rows", type=_count, metavar="N", help="explain only the first N rows")
+
+    drift = model_command("drift", "Show how far each column has moved from training.")
+    drift.add_argument("--check", action="store_true", help="exit with 3 if a change is gross")
+
+    for each in (importances, explain, drift):
+        each.add_argument(
+            "--out", type=Path, metavar="FILE", help="write a CSV file, not the screen"
+        )
+
     demo = command("demo", "Train and test on handwritten digits that ship with scikit-learn.")
     _add_device(demo)
     command("doctor", "Show the device, the libraries and where each learner would run.")
@@ -86,6 +105,12 @@ def _add_table_options(command: argparse.ArgumentParser) -> None:
     add("--encoding", type=_encoding, metavar="NAME", help="of the table; default: detected")
     add("--decimal", choices=DECIMAL_MARKS, help="the table's decimal mark; default: detected")
     add("--no-escape", action="store_true", help="write formula-like text unchanged")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1")
+    return int(text)
 
 
 def _encoding(name: str) -> str:

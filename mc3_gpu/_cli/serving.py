@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from mc3_gpu import load
+from mc3_gpu._classifier.answers import TableClassifier
 from mc3_gpu._cli.arguments import DECIMAL_MARKS
 from mc3_gpu._cli.files import open_table
 from mc3_gpu._cli.files.columns import Columns, as_frame, as_numbers, verbatim, with_points
@@ -30,6 +31,11 @@ def open_model(args: argparse.Namespace) -> Any:
         clf = load(args.model, device=args.device, trusted=args.trust)
     except ValueError as error:
         raise ValueError(str(error).replace("load it with trusted=True", "add --trust")) from error
+    if not isinstance(clf, TableClassifier):
+        raise ValueError(
+            f"{args.model} holds a {type(clf).__name__}, which only Python can use. Open it with "
+            "mc3_gpu.load."
+        )
     if args.n_jobs is not None:
         clf.n_jobs = args.n_jobs
     return clf
@@ -88,7 +94,7 @@ class Data:
             self._encoder.expect_decimal(mark)
             notes["decimal"] = mark  # for a model that is made from this one
         self._present = set(self.file.names)
-        self._sources = self._feature_sources()
+        self.sources = self._feature_sources()
 
     def source(self, name: str) -> str:
         """The file's name for a column of training. Another column of training is never taken."""
@@ -101,7 +107,7 @@ class Data:
         """For each batch of rows: its features, and the columns `copied` as they are written."""
         encoder = self._encoder
         more_cells = len(self.labels) + len(encoder.categories) - len(encoder.used)
-        for columns in self.file.batches({*self._sources.values(), *copied}, more_cells):
+        for columns in self.file.batches({*self.sources.values(), *copied}, more_cells):
             X = self._features(columns)
             yield X, pd.DataFrame({name: verbatim(columns[name]) for name in copied}, X.index)
 
@@ -109,10 +115,10 @@ class Data:
         used = {column.position: column for column in self._encoder.used}
         read = {
             str(position): self._as_planned(columns[name], used.get(position))
-            for position, name in self._sources.items()
+            for position, name in self.sources.items()
         }
         names = self._encoder.feature_names_in or range(self._encoder.n_features_in)
-        return as_frame(read).set_axis([names[position] for position in self._sources], axis=1)
+        return as_frame(read).set_axis([names[position] for position in self.sources], axis=1)
 
     def _as_planned(self, cells: Any, column: Column | None) -> Any:
         if column is None:

@@ -7,6 +7,7 @@ text's length.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -79,10 +80,12 @@ class Profile:
             "may be poor. Check how X was made; drift(X) compares every column."
         )
 
-    def table(self, encoder: TableEncoder, raw: Array) -> pd.DataFrame:
-        """A row for each input column, the most changed first."""
-        counts = self.counts(raw)
-        shares = counts / len(raw)
+    def table(self, encoder: TableEncoder, batches: Iterable[Array]) -> pd.DataFrame:
+        """A row for each input column, the most changed first, from batches of encoded rows."""
+        counts, n_rows = np.zeros(self.shares.shape, np.int64), 0
+        for raw in batches:
+            counts, n_rows = counts + self.counts(raw), n_rows + len(raw)
+        shares = counts / n_rows
         measures = {
             "distance": self.distance(counts),
             "gaps": shares[:, -1],
@@ -92,7 +95,7 @@ class Profile:
         }
         measured = pd.DataFrame(measures, index=[column.position for column in encoder.used])
         table = encoder.describe()[["column", "kind"]].join(measured)
-        findings = self._findings(encoder, counts[:, -1], counts[:, -2], len(raw))
+        findings = self._findings(encoder, counts[:, -1], counts[:, -2], n_rows)
         table["finding"] = [findings.get(position, "") for position in range(len(table))]
         return table.sort_values("distance", ascending=False, kind="stable", ignore_index=True)
 

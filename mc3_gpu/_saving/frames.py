@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
-from pyarrow import feather
 
 from mc3_gpu._plain import plain
 
-_NO_ARROW_TYPE = (pa.ArrowException, TypeError, ValueError, OverflowError)
+# Arrow's own errors derive from these.
+_NO_ARROW_TYPE = (TypeError, ValueError, OverflowError, NotImplementedError)
 
 
 @plain("frame")
@@ -24,6 +23,9 @@ class Frame:
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> Frame:
+        import pyarrow as pa
+        from pyarrow import feather
+
         try:
             table = pa.Table.from_pandas(frame)
         except _NO_ARROW_TYPE:
@@ -38,6 +40,8 @@ class Frame:
 
 
 def _storable(values: Any) -> Any:
+    import pyarrow as pa
+
     try:
         pa.array(values, from_pandas=True)
     except _NO_ARROW_TYPE:

@@ -1,0 +1,59 @@
+"""`mc3 explain`: for each row of a table file, the columns that speak most for its class."""
+
+from __future__ import annotations
+
+import argparse
+
+import numpy as np
+import pandas as pd
+
+from mc3_gpu._cli import findings
+from mc3_gpu._cli.names import listed
+from mc3_gpu._cli.serving import Data
+from mc3_gpu._decisions import decide
+
+
+def run(args: argparse.Namespace) -> int:
+    clf = findings.start(args)
+    data = Data(clf, args)
+    if args.label is not None and args.label not in data.labels:
+        raise ValueError(f"--class {args.label!r} is unknown. Use one of {listed(data.labels)}.")
+    X, written = _first_rows(data, args.rows)
+    shares = clf.explain(X)
+    proba = shares.base_values + shares.values.sum(axis=1)
+    if args.label is None:
+        classes = decide(clf.predict_proba(X), clf._rule)
+    else:
+        classes = np.full(len(X), data.labels.index(args.label))
+
+    positions = np.array(list(data.sources))
+    values = shares.values[np.arange(len(X)), :, classes][:, positions]
+    best = np.argsort(-values, axis=1, kind="stable")[:, : args.top]
+    rows, best = np.arange(len(X)).repeat(best.shape[1]), best.ravel()
+    table = pd.DataFrame(
+        {
+            "row": rows + 1,
+            "class": np.array(data.labels, object)[classes[rows]],
+            "probability": proba[rows, classes[rows]],
+            "column": np.array(shares.feature_names, object)[positions[best]],
+            "value": written[list(data.sources.values())].to_numpy()[rows, best],
+            "share": values[rows, best],
+        }
+    )
+    if data.id in written:
+        table.insert(1, "id", written[data.id].to_numpy()[rows])
+    findings.deliver(table, args)
+    return 0
+
+
+def _first_rows(data: Data, limit: int | None) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Their features, and their cells and ids as the file has them."""
+    ids = [data.id] if data.id and data.id in data.file.names else []
+    batches, count = [], 0
+    for batch in data.batches({*data.sources.values(), *ids}):
+        batches.append(batch)
+        count += len(batch[0])
+        if limit is not None and count >= limit:
+            break
+    X, written = (pd.concat(parts, ignore_index=True) for parts in zip(*batches, strict=True))
+    return X[:limit], written[:limit]

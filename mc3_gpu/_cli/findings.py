@@ -1,0 +1,36 @@
+"""Shows a table of findings, or writes it to `--out`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import Any
+
+import pandas as pd
+
+from mc3_gpu._cli.output import check_output, write_csv
+from mc3_gpu._cli.report import MAX_NAME_WIDTH, printable
+from mc3_gpu._cli.serving import open_model
+
+
+def start(args: argparse.Namespace) -> Any:
+    """The model, once it is clear that the result can be written."""
+    if args.out:
+        check_output(args.out, [args.model, args.data])
+    return open_model(args)
+
+
+def deliver(table: pd.DataFrame, args: argparse.Namespace) -> None:
+    texts = [name for name in table if table[name].dtype.kind != "f"]
+    table = table.assign(**{name: table[name].map(str) for name in texts})
+    if args.out:
+        n_rows = write_csv(args.out, [table], not args.no_escape)
+        print(f"Wrote {n_rows:,} rows to {args.out}.", file=sys.stderr)
+        return
+    shown = table.assign(**{name: table[name].map(_shortened) for name in texts})
+    shown = shown.rename(columns=printable)
+    print(shown.to_string(index=False, float_format="{:.4f}".format, na_rep=""))
+
+
+def _shortened(text: str) -> str:
+    return printable(text if len(text) <= MAX_NAME_WIDTH else f"{text[: MAX_NAME_WIDTH - 3]}...")

@@ -1,0 +1,70 @@
+"""`mc3 importances`, `explain` and `drift`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mc3_gpu import load
+from mc3_gpu._cli import main
+from mc3_gpu.cluster import LocallyWeightedClustering
+from tests.helpers import customers, quick
+
+
+@pytest.fixture
+def mc3(tmp_path, monkeypatch, capsys):
+    """Runs a command line beside model.mc3 and test.csv."""
+    monkeypatch.chdir(tmp_path)
+    for name, (X, y) in (("train.csv", customers()), ("test.csv", customers(200, seed=1))):
+        X.assign(churn=y).rename(columns={"tenure": "=tenure"}).to_csv(name, index=False)
+
+    def run(line, status=0):
+        assert main(line.split()) == status
+        return capsys.readouterr()
+
+    run("fit train.csv --target churn --id id --learners logistic --cv 2")
+    return run
+
+
+def test_importances(mc3):
+    lines = mc3("importances model.mc3 test.csv").out.splitlines()
+    assert {line.split()[0] for line in lines[1:3]} == {"contract", "=tenure"}
+    mc3("importances model.mc3 test.csv --scoring roc_auc --out out.csv")
+    X = pd.read_csv("test.csv")
+    expected = load("model.mc3").importances(X, X.pop("churn"), scoring="roc_auc")
+    found = pd.read_csv("out.csv")
+    np.testing.assert_allclose(found["importance"], expected["importance"], atol=1e-6)
+    assert "'=tenure" in set(found["column"])
+
+
+def test_explain(mc3):
+    pytest.importorskip("shap")
+    clf, X = load("model.mc3"), pd.read_csv("test.csv")[:4]
+    mc3("explain model.mc3 test.csv --rows 4 --top 1 --class left --out out.csv --no-escape")
+    found, shares = pd.read_csv("out.csv"), clf.explain(X)
+    values = pd.DataFrame(shares.values[:, :, 1], columns=shares.feature_names)
+    values = values.drop(columns="country")
+    assert found["id"].tolist() == X["id"].tolist()
+    assert found["column"].tolist() == values.idxmax(axis=1).tolist()
+    np.testing.assert_allclose(found["share"], values.max(axis=1), atol=1e-5)
+    np.testing.assert_allclose(found["probability"], clf.predict_proba(X)[:, 1], atol=1e-5)
+    assert str(found["value"][0]) == str(X.loc[0, found["column"][0]])
+    lines = mc3("explain model.mc3 test.csv --rows 4").out.splitlines()
+    assert [line.split()[2] for line in lines[1::3]] == clf.predict(X).tolist()
+    assert "'kept', 'left'" in mc3("explain model.mc3 test.csv --class gone", 1).err
+
+
+def test_drift(mc3):
+    assert "contract" in mc3("drift model.mc3 test.csv --check").out
+    pd.read_csv("test.csv").assign(charge="").to_csv("test.csv", index=False)
+    first = mc3("drift model.mc3 test.csv --check", 3).out.splitlines()[1]
+    assert first.split()[0] == "charge" and "is empty in 100%" in first
+    assert "'charge' is empty" in mc3("predict model.mc3 test.csv --out out.csv").err
+
+
+def test_models_saved_from_python(mc3):
+    X = pd.read_csv("train.csv")
+    quick().fit(X, X.pop("churn")).save("model.mc3")
+    assert "--target" in mc3("importances model.mc3 test.csv", 1).err
+    assert "contract" in mc3("importances model.mc3 test.csv --target churn").out
+    LocallyWeightedClustering(2, n_members=2).fit(X).save("model.mc3")
+    assert "only Python" in mc3("drift model.mc3 test.csv", 1).err
