@@ -18,6 +18,7 @@ from mc3_gpu._classifier.saved import Saved
 from mc3_gpu._decisions import check_decision
 from mc3_gpu._device import Array, namespace, to_device
 from mc3_gpu._insight.survey import background_rows
+from mc3_gpu._learners.presets import ARGUMENTS
 from mc3_gpu._plain import moved
 from mc3_gpu._saving import parameters
 from mc3_gpu._saving.frames import Frame
@@ -28,6 +29,14 @@ from mc3_gpu._tables.subsets import take_rows
 
 class BaseMC3(TableClassifier):
     cv: Any
+
+    @classmethod
+    def preset(cls, name: str, **params: Any) -> Self:
+        """The preset "fast", "default" or "best" as parameter values, which `params` override."""
+        if not (isinstance(name, str) and name in ARGUMENTS):
+            raise ValueError(f"The preset {name!r} is unknown. Use one of {tuple(ARGUMENTS)}.")
+        known = cls._get_param_names()  # MC3-S has no `max_levels`
+        return cls(**{k: v for k, v in ARGUMENTS[name].items() if k in known} | params)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit on a table of n rows as it is: text, gaps and any scale are fine.

@@ -23,16 +23,15 @@ def candidates_from(params: Params, device: str, shape: Shape, seed: int) -> lis
     """Those of level 1, and those of the levels above."""
     recipes, tune = _recipes(params["learners"], shape), params["tune"]
     given = tune if isinstance(tune, Mapping) else {}
-    # A grid may be for a member that only some tables call for.
-    with_tokens = Shape(shape.n_rows, shape.n_columns, shape.n_classes, has_tokens=True)
-    known = [*recipes, *(_recipes(params["learners"], with_tokens) if given else ())]
-    if strangers := [name for name in given if name not in known]:
+    if strangers := [name for name in given if name not in recipes]:
         raise ValueError(f"`tune` names {strangers}, but the learners are {list(recipes)}.")
     as_paper = params["protocol"] == "halves"
     # A vote or FWLC needs every member, so none is screened out, and all go on.
     blended = params["combiner"] == "weighted" and not as_paper
     first, upper = [], []
     for name, recipe in recipes.items():
+        if not recipe.wanted and name not in given:
+            continue
         grids = [given.get(name, {})] * 2
         if tune is True:
             own = not as_paper and recipe.upper_grid is not None

@@ -11,11 +11,15 @@ from mc3_gpu._crossfit.held_out import HeldOut
 from mc3_gpu._crossfit.metrics import FLOOR
 from mc3_gpu._device import Array, array_namespace, to_host
 
-GREEDY_STEPS = 24
+# Rows' worth of belief in equal shares. It steadies the blend of a small table.
+PRIOR_ROWS = 2.0
+# A member with less than this share, and less than half an equal one, is not worth running.
+LEAST_SHARE = 0.03
+NEWTON_STEPS = 30
 # A floor on the inverse temperature, so that the order of the classes' scores always counts.
 LEAST_SHARPNESS = 1e-2
 # Enough to tell a gain of a few parts in a thousand.
-MAX_COMPARED_ROWS = 50_000
+MAX_ROWS = 50_000
 
 
 def evidence(probas: list[Array], shares: list[float], prior: Array) -> Array:
@@ -25,31 +29,50 @@ def evidence(probas: list[Array], shares: list[float], prior: Array) -> Array:
 
 
 def fit_blend(held: HeldOut, probas: list[Array], places: np.ndarray) -> tuple[list[float], Pool]:
-    """Shares and a temperature, fitted on the lines `places` of `probas`.
-
-    It adds, again and again, whichever member most lowers the blend's log loss.
-    """
+    """Shares and a temperature, fitted on the lines `places` of `probas`."""
     data, truth, xp = held.data, held.truth, held.data.xp
-    index = data.index(thinned(places, len(probas)))
-    y, w = truth.y[index], truth.w[index]
-    own = xp.stack([proba[index, y] for proba in probas]) + FLOOR
-    total, counts = xp.zeros(len(y), np.float32), xp.zeros(len(probas), np.float32)
-    positions = xp.arange(len(probas))
-    for _ in range(GREEDY_STEPS):
-        pick = (positions == (xp.log(total + own) @ w).argmax()).astype(np.float32)
-        total += pick @ own
-        counts += pick
-    shares = [float(count) / GREEDY_STEPS for count in to_host(counts)]
+    index = data.index(_spaced(places))
+    y = truth.y[index]
+    lines = to_host(xp.stack([*(proba[index, y] for proba in probas), truth.w[index]]))
+    own, w = lines[:-1] + np.float32(FLOOR), lines[-1] / max(lines[-1].mean(), np.float32(1e-30))
+    found = likeliest_shares(own, w)
+    kept = found >= min(LEAST_SHARE, 0.5 / len(found))
+    shares = (found * kept / found[kept].sum()).tolist()
     index = data.index(thinned(places, data.n_classes))
     scores = [evidence([proba[index] for proba in probas], shares, held.prior)]
     y, w = truth.y[index], truth.w[index]
     return shares, fit_pool(scores, y, w, held.prior, fit_bias=False, least=LEAST_SHARPNESS)
 
 
+def _spaced(places: np.ndarray) -> np.ndarray:
+    return places[np.linspace(0, len(places) - 1, min(len(places), MAX_ROWS)).astype(np.int64)]
+
+
+def likeliest_shares(own: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """The mixture of greatest posterior, from (m, n) probabilities of each row's own class.
+
+    With a price on each share equal to all the weight there is, the best shares sum to 1 by
+    themselves. The prior keeps them positive, so Newton's method needs no constraints.
+    """
+    m, root = len(own), np.sqrt(w)
+    pull, shares = PRIOR_ROWS / m, np.full(m, 1 / m)
+    price = w.sum(dtype=np.float64) + PRIOR_ROWS
+    for _ in range(NEWTON_STEPS):
+        parts = own * (root / (shares.astype(np.float32) @ own))
+        slope = parts @ root + pull / shares - price
+        # A share that is pushed down meets the prior's wall sooner than its curvature here tells.
+        wall = np.maximum(pull / shares, pull / shares - slope) / shares
+        step = np.linalg.solve(parts @ parts.T + np.diag(wall), slope)
+        shares = np.maximum(shares + step, 0.1 * shares)
+        shares /= shares.sum()
+        if np.abs(step).max() < 1e-3:
+            break
+    return shares
+
+
 def blend_losses(held: HeldOut, probas: list[Array]) -> Array:
     """The weighted log loss of the best blend, on each of a sample of the held-out rows."""
-    n = len(held.rows)
-    places = np.arange(0, n, -(-n // MAX_COMPARED_ROWS))
+    places = _spaced(np.arange(len(held.rows)))
     probas = [held.reweighted(proba) for proba in probas]
     shares, temperature = fit_blend(held, probas, places)
     index, xp = held.data.index(places), held.data.xp

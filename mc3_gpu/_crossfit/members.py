@@ -16,10 +16,10 @@ from mc3_gpu._device import Array
 from mc3_gpu._learners.base import Model, Params
 from mc3_gpu._learners.candidates import Candidate
 
-# A candidate goes on after its first fold if it lowers the others' loss there by this share...
-AUDITION_GAIN = 0.01
-# ...or if its own loss is at most this many times the best of theirs.
-AUDITION_LOSS = 1.1
+# A candidate goes on after its first fold if it lowers the others' loss there by this share.
+AUDITION_GAIN = 0.003
+# Fewer rows cannot show such a gain, so there a loss within this factor of the best is enough too.
+FEW_ROWS, AUDITION_LOSS = 1_000, 1.1
 
 
 @dataclass
@@ -71,7 +71,7 @@ class CrossFitted:
 def passes_audition(proba: Array, others: list[Array], held: HeldOut) -> bool:
     """Whether `proba` promises to add to the `others`, judged on the rows of one fold."""
     own, *rest = (log_loss(held.reweighted(p), held.truth) for p in (proba, *others))
-    if not others or own <= AUDITION_LOSS * min(rest):
+    if not others or own <= min(rest) * (AUDITION_LOSS if len(held.rows) < FEW_ROWS else 1):
         return True
     gain = Gain.between(blend_losses(held, others), blend_losses(held, [proba, *others]))
-    return gain.share > AUDITION_GAIN
+    return gain.share > max(AUDITION_GAIN, gain.error / 2)

@@ -9,6 +9,7 @@ MAX_TREE_ROWS = 100_000
 
 DEFAULTS: dict[str, dict[str, Any]] = {
     "logistic": {"C": 1.0},
+    "additive": {"C": 0.1},
     "sparse": {"C": 3.0},
     "svm": {"C": 1.0},
     "sgd": {"alpha": 1e-4},
@@ -22,6 +23,12 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "max_depth": None,
         "max_features": "sqrt",
         "min_samples_leaf": 1,
+    },
+    "extra_trees": {
+        "n_estimators": 32,
+        "max_depth": None,
+        "max_features": 0.5,
+        "min_samples_leaf": 2,
     },
     "boosting": {
         "learning_rate": 0.1,
@@ -40,12 +47,14 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "alpha": 0.15,
         "learning_rate_init": 6e-3,
         "max_iter": 200,
+        "dropout": 0.0,
     },
     "kernel": {"gamma": 1.0, "C": 30.0, "n_components": 400},
 }
 
 GRIDS: dict[str, Any] = {
     "logistic": {"C": [0.01, 0.1, 1.0, 10.0]},
+    "additive": {"C": [0.02, 0.15, 1.0]},
     "sparse": {"C": [0.5, 3.0]},
     "svm": {"C": [0.001, 0.01, 0.1, 1.0]},
     "sgd": {"alpha": [1e-4, 1e-3, 1e-2]},
@@ -65,6 +74,8 @@ GRIDS: dict[str, Any] = {
 # Above level 1 the meta-features carry most of the signal, so small, smooth models do best.
 UPPER_GRIDS: dict[str, Any] = {
     "logistic": {"C": [0.02]},
+    "additive": {"C": [0.02]},
+    "extra_trees": {"n_estimators": [16], "min_samples_leaf": [20], "max_depth": [16]},
     "sparse": {"C": [0.3]},
     "svm": {"C": [0.003]},
     "sgd": {"alpha": [0.01]},
@@ -76,6 +87,7 @@ UPPER_GRIDS: dict[str, Any] = {
     "mlp": {"hidden_layer_sizes": [(64,)], "learning_rate_init": [1e-3]},
     "boosting": {
         "max_leaf_nodes": [8],
+        "max_features": [0.5],
         "min_samples_leaf": [40],
         "learning_rate": [0.05],
         "l2_regularization": [1.0],

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mc3_gpu._learners.base import Params
-from mc3_gpu._learners.parameters import UPPER_GRIDS, built_in_grid
+from mc3_gpu._learners.parameters import GRIDS, UPPER_GRIDS, built_in_grid
 
 # From this many classes, a round of boosting is dear enough to try it on one fold first.
 MANY_CLASSES = 5
+# Above this many rows, learners that seldom add to a large table are tried on one fold first...
+SMALL_ROWS = 5_000
+# ...above this many, trees and networks are larger...
+MEDIUM_ROWS = 20_000
+# ...and above this many, only the learners that carry such tables remain.
+LARGE_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,8 @@ class Recipe:
     derived: bool = False
     auditions: bool = False
     optional: bool = False
+    wanted: bool = True
+    """Whether this table calls for it. If not, it is fitted only when `tune` names it."""
 
 
 def built_in(name: str, learner: str, shape: Shape) -> Recipe:
@@ -57,9 +65,89 @@ def built_in(name: str, learner: str, shape: Shape) -> Recipe:
     )
 
 
+def _level_one(name: str, learner: str, fixed: Params, **flags: Any) -> Recipe:
+    return Recipe(name, learner, fixed, upper_grid=None, **flags)
+
+
+def _trees(leaves: int, rate: float, columns: float, **more: Any) -> Params:
+    return {"max_leaf_nodes": leaves, "learning_rate": rate, "max_features": columns, **more}
+
+
 def _default(shape: Shape) -> list[Recipe]:
-    names = ["logistic", "lda", "knn", "kernel", "mlp", "boosting"]
-    return [built_in(name, name, shape) for name in names + ["sparse"] * shape.has_tokens]
+    rows, many = shape.n_rows, shape.n_classes >= MANY_CLASSES
+    larger, not_large = rows > MEDIUM_ROWS, rows <= LARGE_ROWS
+    on_trial: Params = {"auditions": rows > SMALL_ROWS, "wanted": not_large or many}
+    network = {"hidden_layer_sizes": (128, 128) if larger or many else (64, 64)}
+    trees = _trees(63, 0.1, 0.3) if larger else _trees(31, 0.06, 0.3)
+    scattered = _trees(63, 0.12, 0.6) if larger else _trees(31, 0.08, 0.6)
+    return [
+        built_in("logistic", "logistic", shape),
+        _level_one("lda", "lda", {}, grid=GRIDS["lda"]),
+        _level_one("sparse", "sparse", {}, grid=GRIDS["sparse"], wanted=shape.has_tokens),
+        _level_one(
+            "additive",
+            "additive",
+            {},
+            grid=GRIDS["additive"],
+            derived=True,
+            wanted=not_large and not many,
+        ),
+        _level_one("knn", "knn", {"weights": "distance"}, grid=GRIDS["knn"], **on_trial),
+        _level_one("kernel", "kernel", {"n_components": 256}, **on_trial),
+        _level_one("extra_trees", "extra_trees", {}, derived=True, **on_trial),
+        replace(built_in("mlp", "mlp", shape), fixed=network, derived=True),
+        replace(
+            built_in("boosting", "boosting", shape),
+            fixed=_trees(16, 0.12, 0.3) if many else trees,
+            grid={},
+        ),
+        _level_one(
+            "extra_boosting",
+            "boosting",
+            scattered | {"extra_trees": True, "min_samples_leaf": 5},
+            derived=True,
+            wanted=not_large and not many,
+        ),
+    ]
+
+
+def _fast(shape: Shape) -> list[Recipe]:
+    members = {recipe.name: recipe for recipe in _default(shape)}
+    trees = _trees(31 if shape.n_rows > MEDIUM_ROWS else 12, 0.2, 0.4, max_iter=200)
+    network = {"hidden_layer_sizes": (48,), "learning_rate_init": 1e-2, "max_iter": 30}
+    return [
+        replace(members["logistic"], grid={"C": [0.05, 1.0]}, derived=True),
+        replace(members["sparse"], grid={}),
+        replace(members["mlp"], fixed=network),
+        replace(members["boosting"], fixed=trees),
+    ]
+
+
+def _best(shape: Shape) -> list[Recipe]:
+    """The default's members, and then others in the order of what they add for their time."""
+    # Small steps pay on small tables. On large ones, they would take the time of several members.
+    pace = 2 if shape.n_rows > MEDIUM_ROWS or shape.n_classes >= MANY_CLASSES else 1
+    extra = {"extra_trees": True, "min_samples_leaf": 3}
+    forest = {"n_estimators": 150 // pace}
+    further: dict[str, tuple[str, Params]] = {
+        "wide_mlp": ("mlp", _network((256, 128), 3e-3, 0.2)),
+        "shallow_boosting": ("boosting", _trees(6, 0.05 * pace, 0.4, subsample=0.7)),
+        "deep_extra_boosting": ("boosting", _trees(127, 0.03 * pace, 0.5, **extra)),
+        "forest": ("forest", forest | {"min_samples_leaf": 3, "max_features": 0.25}),
+        "deep_mlp": ("mlp", _network((128, 128, 128), 3e-3, 0.15)),
+        "shallow_extra_boosting": ("boosting", _trees(8, 0.08 * pace, 0.7, **extra)),
+        "deep_boosting": ("boosting", _trees(127, 0.025 * pace, 0.12, subsample=0.8)),
+        "deep_extra_trees": ("extra_trees", forest | {"min_samples_leaf": 1}),
+        "flat_mlp": ("mlp", _network((256,), 1e-2, 0.3)),
+    }
+    return _default(shape) + [
+        _level_one(name, learner, fixed, derived=True, optional=True)
+        for name, (learner, fixed) in further.items()
+    ]
+
+
+def _network(layers: tuple[int, ...], rate: float, dropout: float) -> Params:
+    return {"hidden_layer_sizes": layers, "learning_rate_init": rate, "dropout": dropout}
 
 
 def _paper(shape: Shape) -> list[Recipe]:
@@ -67,4 +155,15 @@ def _paper(shape: Shape) -> list[Recipe]:
     return [built_in(name, name, shape) for name in names]
 
 
-PRESETS: dict[str, Callable[[Shape], list[Recipe]]] = {"default": _default, "paper": _paper}
+PRESETS: dict[str, Callable[[Shape], list[Recipe]]] = {
+    "fast": _fast,
+    "default": _default,
+    "best": _best,
+    "paper": _paper,
+}
+ARGUMENTS: dict[str, Params] = {
+    "fast": {"learners": "fast", "cv": 3, "max_levels": 1},
+    "default": {},
+    "best": {"learners": "best", "cv": 8},
+}
+"""What `preset` passes to the constructor."""

@@ -8,7 +8,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import (
+    ExtraTreesClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+)
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -171,6 +175,11 @@ class Forest(TreeLearner):
         estimator.set_params(n_jobs=1)  # threads would add the trees up in varying order
 
 
+class ExtraTrees(Forest):
+    name = "extra_trees"
+    estimator_class = ExtraTreesClassifier
+
+
 class Tree(Forest):
     """CART, as a forest of one tree on all rows and columns, which Treelite can import."""
 
@@ -211,6 +220,7 @@ LEARNERS = (
     NaiveBayes,
     Knn,
     Forest,
+    ExtraTrees,
     Tree,
     HistogramBoosting,
 )

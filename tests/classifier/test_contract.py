@@ -50,7 +50,7 @@ def test_pickle_keeps_the_probabilities():
 @pytest.mark.parametrize(
     ("params", "message"),
     [
-        ({"learners": "best"}, "learners='best' is not valid"),
+        ({"learners": "finest"}, "learners='finest' is not valid"),
         ({"learners": []}, "1 to 64"),
         ({"learners": ["xgb"]}, "'xgb' is unknown.*logistic"),
         ({"learners": ["knn", "knn"]}, "twice"),

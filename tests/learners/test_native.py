@@ -107,7 +107,8 @@ def test_a_curved_boundary_is_learnt(name):
 
 
 @pytest.mark.parametrize("hidden", [(), (40,), (128, 128), (9, 33, 5)])
-def test_backpropagation_matches_finite_differences(hidden):
+def test_backpropagation_matches_finite_differences(hidden, monkeypatch):
+    monkeypatch.setattr("mc3_gpu._learners.native.mlp.INPUT_DROPOUT", 0.0)
     data, folds = job_for(*blobs(60))
     params = resolve_learner("mlp", "auto", "cpu").defaults | {"hidden_layer_sizes": hidden}
     training = _Training(data, folds[:1], params)
@@ -124,6 +125,27 @@ def test_backpropagation_matches_finite_differences(hidden):
         return log_loss(data.labels[rows[0]], odds / odds.sum(axis=1, keepdims=True))
 
     slope = (loss(1e-3) - loss(-1e-3)) / 2e-3
+    assert slope == pytest.approx(training.gradient @ direction, rel=0.02)
+
+
+def test_dropout_has_the_gradient_of_the_thinned_network(monkeypatch):
+    monkeypatch.setattr("mc3_gpu._learners.native.mlp.INPUT_DROPOUT", 0.0)
+    monkeypatch.setattr("mc3_gpu._learners.native.mlp.DROPOUT_PATTERNS", 1)  # one mask a layer
+    data, folds = job_for(*blobs(60))
+    params = {"hidden_layer_sizes": (20, 12), "dropout": 0.4}
+    training = _Training(data, folds[:1], resolve_learner("mlp", "auto", "cpu").defaults | params)
+    rng = np.random.default_rng(0)
+    training.flat += rng.normal(scale=0.1, size=len(training.flat))
+    rows = folds[0].train[None]
+    training._backpropagate(rows)
+    direction = training.gradient / np.linalg.norm(training.gradient)
+
+    def loss(step):
+        stack = training._stack(training.flat + step * direction)
+        odds = np.exp(stack.forward(training.inputs(rows), training.dropouts[1:])[2][0].T)
+        return log_loss(data.labels[rows[0]], odds / odds.sum(axis=1, keepdims=True))
+
+    slope = (loss(1e-2) - loss(-1e-2)) / 2e-2
     assert slope == pytest.approx(training.gradient @ direction, rel=0.02)
 
 

@@ -1,5 +1,6 @@
 """Learners written once for NumPy and CuPy, sharing work across folds and grid points."""
 
+from mc3_gpu._learners.native.additive import Additive
 from mc3_gpu._learners.native.bayes import KdeBayes, NaiveBayes
 from mc3_gpu._learners.native.kernel import Kernel
 from mc3_gpu._learners.native.knn import Knn
@@ -7,4 +8,4 @@ from mc3_gpu._learners.native.lda import Lda
 from mc3_gpu._learners.native.linear import Logistic, Sgd, Svm
 from mc3_gpu._learners.native.mlp import Mlp
 
-LEARNERS = (Logistic, Svm, Sgd, Knn, NaiveBayes, KdeBayes, Lda, Mlp, Kernel)
+LEARNERS = (Logistic, Svm, Sgd, Knn, NaiveBayes, KdeBayes, Lda, Mlp, Kernel, Additive)

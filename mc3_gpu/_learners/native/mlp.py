@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,7 +31,11 @@ RAMP_COLUMNS = 256
 MIN_RAMP_WIDTH = 0.4
 MAX_TABULATED_VALUES = 16_000_000
 AVERAGED_PART = 1 / 6
-STEPS_PER_AVERAGE = 4  # and per decay
+STEPS_PER_AVERAGE = 4  # and per decay, and per step of the gains
+GAIN_RATE = 8.0  # times the weights' rate
+GAIN_KEPT = 0.999
+INPUT_DROPOUT = 0.05
+DROPOUT_PATTERNS = 509
 
 
 @plain("network")
@@ -78,11 +82,15 @@ class _Stack:
     inputs: Inputs
     matrices: list[Array]
 
-    def forward(self, rows: Array) -> tuple[list[Array], list[Array], Array]:
+    def forward(
+        self, first: Array, dropouts: Sequence[_Dropout] = ()
+    ) -> tuple[list[Array], list[Array], Array]:
         """The input and hidden layers, the hidden layers' gates, and logits (folds, l, rows)."""
-        layers, gates = [self.inputs(rows)], []
-        for matrix in self.matrices[:-1]:
+        layers, gates = [first], []
+        for at, matrix in enumerate(self.matrices[:-1]):
             layer, gate = gelu_layer(matrix, layers[-1])
+            if dropouts:
+                dropouts[at].apply(layer, gate)
             layers.append(layer)
             gates.append(gate)
         return layers, gates, self.matrices[-1] @ layers[-1]
@@ -93,7 +101,7 @@ class _Stack:
         out = xp.empty((*rows.shape, self.matrices[-1].shape[1]), np.float32)
         scratch = 12 * len(rows) * sum(matrix.shape[2] for matrix in self.matrices)
         for part in row_chunks(xp, rows.shape[1], scratch, at_least=64):
-            out[:, part] = self.forward(rows[:, part])[2].mT
+            out[:, part] = self.forward(self.inputs(rows[:, part]))[2].mT
         return out
 
 
@@ -116,7 +124,7 @@ class Mlp(NativeLearner):
         ]
 
 
-def _ramps(data: TrainingSet) -> tuple[Array, Array]:
+def ramps(data: TrainingSet) -> tuple[Array, Array]:
     """Knots and slopes of ramps that tile each numeric column's quantiles."""
     xp, features = data.xp, data.features
     columns = features.table_categories.count(0)
@@ -151,6 +159,44 @@ class _HeldOut:
         return logits if self._start is None else logits + self._start
 
 
+class _Dropout:
+    """Silences a share of a layer's units, with masks cut from one table of random draws."""
+
+    def __init__(self, data: TrainingSet, share: float, width: int, batch_rows: int) -> None:
+        if not 0 <= share < 1:
+            raise ValueError(f"dropout must be at least 0 and below 1, not {share}")
+        self._share, self._rng, self._rows = share, data.rng(width, batch_rows), batch_rows
+        masks = self._rng.random((batch_rows + DROPOUT_PATTERNS, width + 1), np.float32) >= share
+        masks[:, -1] = True  # the bias
+        self._masks = data.index(masks.astype(np.float32)).T
+
+    def apply(self, *layers: Array) -> None:
+        first = int(self._rng.integers(DROPOUT_PATTERNS))
+        for layer in layers:
+            layer *= self._masks[: layer.shape[1], first : first + self._rows]
+
+    def merge_into(self, matrix: Array) -> None:
+        """Scale the matrix that reads this layer, for use without masks."""
+        matrix[:, :, :-1] *= 1 - self._share
+
+
+class _Gains:
+    """A learnt factor for each input, so that useless ones fade and stop collecting noise."""
+
+    def __init__(self, data: TrainingSet, n_folds: int, width: int) -> None:
+        self._xp = data.xp
+        self._logs = data.xp.zeros((n_folds, width), np.float32)
+        self.factors = data.xp.ones((n_folds, width, 1), np.float32)
+        self._optimiser = Adam(self._logs)
+
+    def step(self, matrix: Array, partials: Array, rate: float, blend: float) -> None:
+        self._optimiser.step((matrix.mT * partials).sum(axis=2), GAIN_RATE * rate, GAIN_KEPT, blend)
+        self._xp.exp(self._logs, out=self.factors[:, :, 0])
+
+    def merge_into(self, matrix: Array) -> None:
+        matrix *= self._xp.exp(self._optimiser.average.reshape(len(matrix), 1, -1))
+
+
 class _Training:
     """Adam at a constant rate. What is checked and kept is a moving average of the weights,
     which does the work of a decaying rate without fixing the length of the run in advance."""
@@ -158,7 +204,7 @@ class _Training:
     def __init__(self, data: TrainingSet, folds: list[Fold], params: Params) -> None:
         self.data, self.folds, self.params = data, folds, params
         hidden = np.atleast_1d(params["hidden_layer_sizes"]).tolist()
-        self.ramps = _ramps(data)
+        self.ramps = ramps(data)
         width = data.features.scaled.shape[1] + self.ramps[0].size
         self.inputs = _inputs(data.features, *self.ramps)
         if data.xp is np and len(data.features) * width <= MAX_TABULATED_VALUES:
@@ -181,6 +227,11 @@ class _Training:
         n_train = max(len(fold.train) for fold in folds)
         self.batch_rows = min(n_train, int(np.clip(n_train // 64, *BATCH_ROWS)))
         self.steps = int(np.clip(n_train // self.batch_rows, *STEPS_PER_CHECK))
+        self.gains = _Gains(data, len(folds), width + 1)
+        self.dropouts = [_Dropout(data, INPUT_DROPOUT, width, self.batch_rows)] + [
+            _Dropout(data, params["dropout"], size, self.batch_rows)
+            for size in (hidden if params["dropout"] else [])
+        ]
 
     def _initial(self) -> np.ndarray:
         flat = np.zeros(sum(map(math.prod, self.shapes)), np.float32)
@@ -210,8 +261,10 @@ class _Training:
         return networks if self.data.features.start is None else [FromStart(n) for n in networks]
 
     def _backpropagate(self, rows: Array) -> None:
-        data = self.data
-        layers, gates, logits = self.stack.forward(rows)
+        data, first = self.data, self.inputs(rows)
+        self.dropouts[0].apply(first)
+        first *= self.gains.factors
+        layers, gates, logits = self.stack.forward(first, self.dropouts[1:])
         delta = softmax_gradient(logits, rows, data.features.start, data.y, data.w)
         for at in reversed(range(len(layers))):
             data.xp.matmul(layers[at], delta, out=self.partials[at])
@@ -241,10 +294,16 @@ class _Training:
                 if step % STEPS_PER_AVERAGE:
                     optimiser.step(self.gradient, rate)
                     continue
-                seen = (check * self.steps + step) / STEPS_PER_AVERAGE
-                optimiser.step(self.gradient, rate, kept, min(1.0, 1 / (AVERAGED_PART * seen)))
-            if stopping.improved(held_out.logits(self._stack(optimiser.average))):
-                best = optimiser.average.copy()
+                blend = min(1.0, STEPS_PER_AVERAGE / (AVERAGED_PART * (check * self.steps + step)))
+                self.gains.step(self.stack.matrices[0], self.partials[0], rate, blend)
+                optimiser.step(self.gradient, rate, kept, blend)
+            average = optimiser.average.copy()
+            stack = self._stack(average)
+            self.gains.merge_into(stack.matrices[0])
+            for dropout, matrix in zip(self.dropouts, stack.matrices, strict=False):
+                dropout.merge_into(matrix)
+            if stopping.improved(held_out.logits(stack)):
+                best = average
             if stopping.done or budget.hurry:
                 break
         return [
