@@ -1,0 +1,1 @@
+"""TabArena: our errors beside its published results."""

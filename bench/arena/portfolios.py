@@ -1,0 +1,98 @@
+"""Blends cached members again, to try a portfolio or a depth without fitting anything."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.stats import gmean
+
+from bench.arena.runs import error
+from mc3_gpu._cascade.combiners import Weighted
+from mc3_gpu._cascade.model import Key
+from mc3_gpu._crossfit.blending import fit_blend
+from mc3_gpu._crossfit.held_out import HeldOut, Objective
+from mc3_gpu._crossfit.metrics import Scorer
+from mc3_gpu._learners.base import Fold, TrainingSet
+from mc3_gpu._learners.features import Features
+
+
+@dataclass
+class Cached:
+    """One set's members, as `runs.run` kept them."""
+
+    held: HeldOut
+    y_test: np.ndarray
+    oof: dict[Key, np.ndarray]
+    test: dict[Key, np.ndarray]
+    seconds: dict[Key, float]
+
+    @classmethod
+    def read(cls, path: Path) -> Cached:
+        with np.load(path) as file:
+            arrays = dict(file)
+        parts: dict[str, dict] = {"oof": {}, "test": {}, "seconds": {}}
+        for name in (name for name in arrays if "/" in name):
+            kind, level, learner = name.split("/", 2)
+            parts[kind][int(level), learner] = arrays[name]
+        y = arrays["y_train"]
+        rows, no_columns = np.arange(len(y)), np.empty((len(y), 0), np.float32)
+        data = TrainingSet(Features(no_columns, no_columns, ()), y, y.max() + 1)
+        objective = Objective(Scorer("neg_log_loss", np.arange(data.n_classes)), None)
+        return cls(HeldOut(data, [Fold(0, rows, rows)], objective), arrays["y_test"], **parts)
+
+    def blend(self, keys: Collection[Key]) -> tuple[float, float]:
+        """The test error and the seconds of those of `keys` that this set has."""
+        keys = [key for key in self.oof if key in keys]
+        if not keys:
+            return np.nan, np.nan
+        blend = fit_blend(self.held, [self.oof[key] for key in keys], self.held.rows)
+        proba = Weighted(keys, *blend).predict(self.test, None)
+        return error(self.y_test, proba), float(sum(self.seconds[key] for key in keys))
+
+
+def portfolio(sets: dict[str, Cached], names: Collection[str]) -> pd.DataFrame:
+    """Level 1 with these members alone."""
+    found = {name: cached.blend([(1, n) for n in names]) for name, cached in sets.items()}
+    return pd.DataFrame(found, ["error", "cpu_seconds"]).T.rename_axis("dataset")
+
+
+def depths(sets: dict[str, Cached], records: pd.DataFrame) -> pd.DataFrame:
+    """By set, the error with each level that counts, over the error of level 1."""
+    lines = {}
+    for name, cached in sets.items():
+        used = records.set_index("dataset")["levels_used"][name]
+        blends = [cached.blend([k for k in cached.oof if k[0] <= min(n, used)]) for n in (1, 2, 3)]
+        above = sum(seconds for (level, _), seconds in cached.seconds.items() if level > 1)
+        lines[name] = {
+            "levels used": used,
+            "2 levels": blends[1][0] / blends[0][0],
+            "3 levels": blends[2][0] / blends[0][0],
+            "upper levels' time": above / blends[0][1],
+        }
+    return pd.DataFrame(lines).T
+
+
+def chosen_elsewhere(sets: dict[str, Cached], size: int) -> tuple[list[str], pd.Series]:
+    """A greedy portfolio on all sets, and each set's error with one chosen on the other half."""
+
+    def greedy(some: list[Cached]) -> list[str]:
+        chosen: list[str] = []
+        names = sorted({name for cached in some for level, name in cached.oof if level == 1})
+        for _ in range(min(size, len(names))):
+            errors = {
+                name: gmean([c.blend([(1, n) for n in (*chosen, name)])[0] for c in some])
+                for name in names
+                if name not in chosen
+            }
+            chosen.append(str(pd.Series(errors).idxmin()))
+        return chosen
+
+    halves, errors = (sorted(sets)[::2], sorted(sets)[1::2]), []
+    for choosing, judged in (halves, halves[::-1]):
+        names = greedy([sets[name] for name in choosing])
+        errors.append(portfolio({name: sets[name] for name in judged}, names)["error"])
+    return greedy(list(sets.values())), pd.concat(errors)
