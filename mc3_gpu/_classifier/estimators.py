@@ -72,7 +72,7 @@ class MC3RClassifier(BaseMC3):
     n_levels_ : int
     consensus_ : (n_levels_,) values from 0 to 1
     oof_proba_ : (n, l) out-of-fold probabilities, NaN where a row was never held out
-    oof_learner_proba_ : the same for each kept learner, by (level, name)
+    oof_learner_proba_ : the same for each learner, by (level, name)
     oof_score_ : `scoring` of `oof_proba_`; higher is better
     folds_ : (n,) the fold that held out each row, or -1
     combiner_ : the combiner in use

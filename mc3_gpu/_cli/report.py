@@ -6,11 +6,13 @@ from typing import Any
 
 import pandas as pd
 
+from mc3_gpu._classifier.standings import LISTED
+
 MAX_COLUMNS_SHOWN = 60
 MAX_NAME_WIDTH = 60
 LEADERBOARD = [
-    *("level", "learner", "engine", "device", "selected"),
-    *("weight", "auc", "log_loss", "accuracy", "seconds"),
+    *("level", "learner", "engine", "device", "weight"),
+    *("score", "auc", "log_loss", "accuracy", "seconds", "role"),
 ]
 
 
@@ -35,6 +37,9 @@ def print_levels(clf: Any) -> None:
         print(f"  {level}  {consensus:.4f}")
     print("\nLeaderboard (out of fold)")
     table = clf.leaderboard()[LEADERBOARD]
+    if clf.scoring in LISTED and clf.decision == "argmax":
+        table = table.drop(columns="score")
+    table = table.rename(columns={"score": clf.scoring if clf.scoring not in table else "score"})
     seconds = {"seconds": "{:.1f}".format}
     print(table.to_string(index=False, float_format="{:.4f}".format, formatters=seconds))
 
