@@ -55,6 +55,8 @@ def _warn_once(said: set[str], message: object, *_: object, **__: object) -> Non
 def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
+    if isinstance(error, MemoryError) and "free" not in str(error):  # a library's, not ours
+        return "The memory ran out. Use fewer rows or columns, or a larger machine."
     if isinstance(error, EXPLAINED) and str(error):
         return str(error)
     return f"{type(error).__name__}: {error}. Add --traceback for the details."

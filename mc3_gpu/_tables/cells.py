@@ -83,7 +83,7 @@ def cells_of(table: Table, position: int, exact: bool = False) -> Numbers | Text
     if is_device_array(table):
         return Numbers(column.astype(np.float64))
     dtype = object if column.dtype.kind in "OSUT" else None
-    return _from_pandas(pd.Series(column, dtype=dtype), exact)
+    return _from_pandas(pd.Series(column, dtype=dtype, name=position), exact)
 
 
 def _from_pandas(series: pd.Series, exact: bool) -> Numbers | Texts:
@@ -109,13 +109,20 @@ def _from_pandas(series: pd.Series, exact: bool) -> Numbers | Texts:
     try:
         codes, distinct = pd.factorize(series)
     except (TypeError, NotImplementedError):  # lists and dicts cannot be hashed
-        spell = str if exact else _in_full
-        codes, distinct = pd.factorize(series.astype(object).map(spell, na_action="ignore"))
+        codes, distinct = pd.factorize(_spelled(series, exact))
     return _texts(codes, distinct.tolist(), series.dtype)
 
 
-def _in_full(cell: Any) -> str:
-    return str(cell.tolist() if isinstance(cell, np.ndarray) else cell)
+def _spelled(series: pd.Series, exact: bool) -> pd.Series:
+    def spell(cell: Any) -> str:
+        return str(cell.tolist() if isinstance(cell, np.ndarray) and not exact else cell)
+
+    try:
+        return series.astype(object).map(spell, na_action="ignore")
+    except RecursionError:
+        raise ValueError(
+            f"Column {series.name!r} holds a cell that is nested too deeply for Python. Flatten it."
+        ) from None
 
 
 def _from_cudf(series: Any) -> Numbers | Texts:

@@ -18,7 +18,7 @@ from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.lists import Tags, Vector
 from mc3_gpu._tables.numeric import Number, infinity_error
 from mc3_gpu._tables.parts import Part
-from mc3_gpu._tables.spelling import as_text, is_gap, is_number
+from mc3_gpu._tables.spelling import as_text, is_gap
 from mc3_gpu._tables.words import Category, Frequency, Rank, Words
 from mc3_gpu._warn import warn_user
 
@@ -105,6 +105,8 @@ class Column:
                     values[row] = value
                 elif isinstance(value, datetime.timedelta) and texts[row] and not reading.unit:
                     values[row] = value.total_seconds()
+        elif len(unread := np.flatnonzero(np.isnan(values))):
+            values[unread] = reading.from_serials(texts[unread], name)
         if np.isinf(values).any():
             raise infinity_error(name)
         self._report_unread(texts[np.isnan(values)], name)
@@ -112,11 +114,9 @@ class Column:
 
     def _report_unread(self, texts: np.ndarray, name: str) -> None:
         if unread := [text for text in texts if not is_gap(text)]:
-            serial = self.kind == "date" and is_number(min(unread))
-            remedy = " If it is a spreadsheet's count of days, format it as a date." * serial
             warn_user(
                 f"Column {name} is read as {self.kind}s, but holds text such as "
-                f"{min(unread)[:40]!r}, which is read as a gap.{remedy}"
+                f"{min(unread)[:40]!r}, which is read as a gap."
             )
 
 

@@ -15,9 +15,12 @@ from pandas.tseries.api import guess_datetime_format
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
 from mc3_gpu._plain import plain
 from mc3_gpu._tables.cells import epoch_seconds
+from mc3_gpu._tables.spelling import parse_numbers
 from mc3_gpu._warn import warn_user
 
 DAY = 86_400
+SERIAL_OF_1970 = 25_569
+SERIALS = range(3000, 73_051)  # 1908 to 2099. Smaller numbers may be years.
 AS_ISO = "To settle it, write the dates as YYYY-MM-DD."
 
 # What counts as a date. pandas alone would also take "may", "12" and "today".
@@ -83,6 +86,19 @@ class Date:
             times[zones == zone] = self.placed(times[zones == zone], zone, name)
         seconds[rows.astype(int)] = times
         return seconds
+
+    def from_serials(self, texts: np.ndarray, name: str) -> np.ndarray:
+        """A spreadsheet saves a date that has lost its format as a count of days. Else NaN."""
+        days = parse_numbers(text and text.replace(",", ".") for text in texts)
+        serial = (days >= SERIALS.start) & (days < SERIALS.stop)
+        if not serial.any():
+            return np.full(len(texts), np.nan)
+        warn_user(
+            f"Column {name} is read as dates, and holds numbers such as {texts[serial][0]}, which "
+            "are read as a spreadsheet's count of days. If they are not, write them as YYYY-MM-DD."
+        )
+        seconds = np.where(serial, np.round((days - SERIAL_OF_1970) * DAY), np.nan)
+        return self.placed(seconds, "", name)
 
     def placed(self, seconds: Array, zone: str, name: str | None) -> Array:
         """Times from `zone` as UTC. Those that lack a zone are taken to be in that of training."""

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from mc3_gpu._cli.files import delimited, open_table, sources
+from mc3_gpu._cli.files import delimited, layout, open_table, parquet, sources
 from mc3_gpu._cli.files.columns import as_frame, for_training
 from mc3_gpu._cli.files.layout import Hints
 from mc3_gpu._cli.output import write_csv
@@ -163,6 +163,23 @@ def test_batches_of_long_texts_are_short(tmp_path, monkeypatch):
     assert [len(batch["x"]) for batch in open_table(tmp_path / "table", Hints()).batches("x")] == [
         5
     ] * 4
+
+
+def test_parquet_batches_count_a_repeated_text_each_time(tmp_path, monkeypatch, read):
+    monkeypatch.setattr(parquet, "BATCH_BYTES", 5500)
+    sizes = pd.Categorical(["S", "L"] * 50, ["S", "M", "L"], ordered=True)
+    frame = pd.DataFrame({"x": "a" * 999, "size": sizes})
+    frame.to_parquet(tmp_path / "table")
+    file = open_table(tmp_path / "table", Hints())
+    assert {len(batch["x"]) for batch in file.batches(["x"])} == {5}
+    assert as_frame(file.read())["size"].equals(frame["size"])
+
+
+@pytest.mark.parametrize(("line", "content"), [(1, f"x,y,{CLEAN}"), (5, f"{CLEAN},,,,,,1")])
+def test_too_many_columns_are_refused(read, monkeypatch, line, content):
+    monkeypatch.setattr(layout, "MAX_COLUMNS", 6)
+    with pytest.raises(ValueError, match=f"Line {line} of .* 7 columns, and the limit is 6"):
+        read(content)
 
 
 def test_quotes_that_may_have_swallowed_rows_are_reported(read):

@@ -199,6 +199,15 @@ def test_dates_of_other_types_and_zones():
     assert_array_equal(Fitted(pd.to_timedelta([1, 2], "min")).result[:, 0], [60, 120])
 
 
+@pytest.mark.parametrize("serials", [[45_114.25, 36_526], ["45114,25", "2000-01-01"]])
+def test_a_spreadsheets_count_of_days_is_a_date(serials):
+    column = Fitted(TIMES)
+    with pytest.warns(UserWarning, match="count of days"):
+        assert_array_equal(column(serials), column(["2023-07-07 06:00", "2000-01-01"]))
+    with pytest.warns(UserWarning, match="read as a gap"):
+        assert np.isnan(column([2023])).all()
+
+
 def test_times_that_lost_their_zone_are_in_that_of_training():
     column = Fitted(TIMES.tz_localize("Asia/Tokyo"))
     for values in (TIMES, TIMES.astype(str)):
@@ -340,6 +349,14 @@ def test_lists_of_one_length_give_their_numbers(form):
 def test_lists_of_any_length_are_summed_up():
     column = Fitted([NOISE[k : k + 1 + k % 4].tolist() for k in range(100)])
     assert_array_equal(column([[4, 1, 7, 2], []]), [[4, 3.5, 1, 7, 4, 2], [0] + [nan] * 5])
+
+
+def test_a_cell_that_is_nested_too_deeply_is_refused():
+    cell = []
+    for _ in range(100_000):
+        cell = [cell]
+    with pytest.raises(ValueError, match="'x' holds a cell that is nested"):
+        Fitted(pd.Series([cell, [1]]))
 
 
 def test_unhashable_cells_are_read_as_text():

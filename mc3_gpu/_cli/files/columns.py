@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -24,13 +25,17 @@ Columns: TypeAlias = dict[str, Any]
 _GAPS = pa.array(sorted(GAPS), pa.large_string())
 
 
-def check_room(path: Path, n_bytes: int) -> None:
-    """Turning columns of `n_bytes` into a frame takes about twice as much again."""
-    if 2 * n_bytes > (free := free_bytes(np)):
-        raise MemoryError(
-            f"{path} unpacks to {n_bytes >> 20:,} MiB or more, which is too much for the "
-            f"{free >> 20:,} MiB of memory that is free. Take a sample of its rows."
-        )
+def gathered(batches: Iterable[Columns], path: Path) -> Columns:
+    """All of `batches`, if there is room for a frame of them, which takes twice as much again."""
+    held, start = [], pa.total_allocated_bytes()
+    for batch in batches:
+        held.append(batch)
+        if 2 * (n_bytes := pa.total_allocated_bytes() - start) > (free := free_bytes(np)):
+            raise MemoryError(
+                f"{path} unpacks to {n_bytes >> 20:,} MiB or more, which is too much for the "
+                f"{free >> 20:,} MiB of memory that is free. Take a sample of its rows."
+            )
+    return {name: pa.chunked_array([batch[name] for batch in held]) for name in held[0]}
 
 
 def as_frame(columns: Columns) -> pd.DataFrame:
@@ -70,8 +75,10 @@ def with_points(column: Any) -> Any:
         value = parse_number(text, ",")
         return text if np.isnan(value) else repr(value)
 
-    encoded = column.dictionary_encode()
-    return pa.array(map(plain, encoded.dictionary.to_pylist()), column.type).take(encoded.indices)
+    distinct = column.unique()
+    return pa.array(map(plain, distinct.to_pylist()), column.type).take(
+        pc.index_in(column, distinct)
+    )
 
 
 def for_training(column: Any, decimal: str | None, categorical: bool) -> Any:

@@ -14,12 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mc3_gpu._cli.files import layout
-from mc3_gpu._cli.files.columns import BATCH_BYTES, BATCH_CELLS, Columns, check_room
+from mc3_gpu._cli.files.columns import BATCH_BYTES, BATCH_CELLS, Columns, gathered
 from mc3_gpu._cli.files.layout import Hints, Row, filled, rows_of
 from mc3_gpu._cli.files.sources import MAX_ROW_LENGTH, encoding_of, lines_of, not_text, too_long
 
 SAMPLED_ROWS = 200
 SAMPLED_BYTES = 1 << 18
+SAMPLED_LINE = 1 << 20
 SAMPLED_CELLS = 100_000
 
 T = TypeVar("T")
@@ -37,7 +38,8 @@ class DelimitedFile:
         lines = _first(lines_of(path, self._encoding), SAMPLED_ROWS, SAMPLED_BYTES, len)
         if not any(map(str.strip, lines)):
             raise ValueError(f"{path} is empty. It needs a header and at least one row.")
-        self.separator, titles = layout.find_header(lines, hints.names)
+        starts = [line[:SAMPLED_LINE] for line in lines]
+        self.separator, titles = layout.find_header(starts, hints.names)
         self._read_header(titles, hints)
 
         n_rows = 2 + SAMPLED_CELLS // len(self.names)
@@ -85,12 +87,7 @@ class DelimitedFile:
             yield {name: cells.slice(i * n, n) for i, name in enumerate(wanted)}
 
     def read(self) -> Columns:
-        batches, n_bytes = [], 0
-        for batch in self.batches(set(self.names)):
-            batches.append(batch)
-            n_bytes += batch[self.names[0]].get_total_buffer_size()  # its columns share buffers
-            check_room(self.path, n_bytes)
-        columns = {name: pa.concat_arrays([b[name] for b in batches]) for name in self.names}
+        columns = gathered(self.batches(set(self.names)), self.path)
         for name in self.names[self._named_width :]:  # left by a separator at the end of each line
             if pc.all(pc.equal(columns[name], "")).as_py():
                 del columns[name]
@@ -153,6 +150,8 @@ class DelimitedFile:
                 yield line
 
         for row in rows_of(lines(), self.separator):
+            if len(row) > layout.MAX_COLUMNS:
+                raise layout.too_wide(f"Line {number} of {self.path}", len(row))
             if len(held) > 1:
                 self._check_quotes(held, number, len(row))
             yield number, row

@@ -51,12 +51,16 @@ def filled(row: Row) -> int:
     return sum(map(bool, map(str.strip, row)))
 
 
+def too_wide(what: object, width: int) -> ValueError:
+    return ValueError(
+        f"{what} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. "
+        "Each sample should be a row."
+    )
+
+
 def check_names(names: Sequence[str], path: Path) -> None:
     if len(names) > MAX_COLUMNS:
-        raise ValueError(
-            f"{path} has {len(names):,} columns, and the limit is {MAX_COLUMNS:,}. "
-            "Each sample should be a row."
-        )
+        raise too_wide(path, len(names))
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(
             f"{path} has several columns named {repeated[0][:40]!r}. Rename them, or add a header "

@@ -9,8 +9,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mc3_gpu._cli.files.columns import BATCH_BYTES, BATCH_CELLS, Columns, check_room
+from mc3_gpu._cli.files.columns import BATCH_BYTES, BATCH_CELLS, Columns, gathered
 from mc3_gpu._cli.files.layout import check_names
+
+SAMPLED_ROWS = 64
 
 
 class ParquetFile:
@@ -33,15 +35,16 @@ class ParquetFile:
         with self._opened() as file:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             row_bytes = max(group.total_byte_size // max(1, group.num_rows) for group in groups)
+            # The stated size counts a text that repeats only once.
+            first = next(file.iter_batches(SAMPLED_ROWS, columns=stored))
+            texts = [column for column in first.columns if not pa.types.is_dictionary(column.type)]
+            row_bytes = max(row_bytes, sum(column.nbytes for column in texts) // len(first))
             n_rows = min(BATCH_CELLS // (len(names) + more_cells), BATCH_BYTES // (1 + row_bytes))
             for batch in file.iter_batches(max(1, n_rows), columns=stored):
                 yield {name: batch[self._stored[name]] for name in names}
 
     def read(self) -> Columns:
-        with self._opened() as file:
-            check_room(self.path, 4 * file.metadata.num_rows * len(self.names))
-            table = file.read(list(self._stored.values()))
-        return {name: table[stored] for name, stored in self._stored.items()}
+        return gathered(self.batches(self.names), self.path)
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[pq.ParquetFile]:

@@ -1,0 +1,163 @@
+"""Goes past each limit in docs/limits.md, in a process with little memory and time. Linux only.
+
+python -m bench.limits [NAME ...]
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gzip
+import io
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+import warnings
+import zipfile
+from collections.abc import Callable, Iterable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+from scipy import sparse
+from sklearn.naive_bayes import GaussianNB
+
+from mc3_gpu import MC3RClassifier, load
+from mc3_gpu._cli import main as mc3
+from mc3_gpu.cluster import LocallyWeightedClustering
+
+MEMORY = 1 << 30
+SECONDS = 30
+MIB = 1 << 20
+
+Attempt = Callable[[], object]
+
+
+def fitting(X: Any, y: Any = None, **params: Any) -> Attempt:
+    labels = np.arange(X.shape[0]) % 2 if y is None else y
+    return lambda: MC3RClassifier(device="cpu", n_jobs=1, **params).fit(X, labels)
+
+
+def noise(n_rows: int, n_columns: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((n_rows, n_columns), np.float32)
+
+
+def fitting_file() -> Attempt:
+    return lambda: mc3(["fit", "table", "--target", "y", "--device", "cpu", "--traceback"])
+
+
+def gzipped(blocks: Iterable[str]) -> Attempt:
+    with gzip.open("table", "wt", compresslevel=1) as file:
+        file.writelines(blocks)
+    return fitting_file()
+
+
+def parquet_of_one_long_text() -> Attempt:
+    codes = pa.array(np.zeros(100_000, np.int8))
+    texts = pa.DictionaryArray.from_arrays(codes, ["word " * 20_000])
+    table = pa.table({"x": texts, "y": np.arange(len(codes)) % 2})
+    pq.write_table(table, "table", store_schema=False)
+    return fitting_file()
+
+
+def padded_model(suffix: str, n_mib: int) -> Attempt:
+    """A model in which the first member with `suffix` is followed by spaces."""
+    fitting(noise(40, 2), learners=["lda"], max_levels=1)().save(saved := io.BytesIO())
+    with (
+        zipfile.ZipFile(saved) as old,
+        zipfile.ZipFile("model", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as new,
+    ):
+        padded = next(name for name in old.namelist() if name.endswith(suffix))
+        for name in old.namelist():
+            with new.open(name, "w", force_zip64=True) as member:
+                member.writelines([old.read(name), *[b" " * MIB] * n_mib * (name == padded)])
+    return lambda: load("model")
+
+
+def nested_model() -> Attempt:
+    with zipfile.ZipFile("model", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("manifest.json", "[" * MIB)
+    return lambda: load("model")
+
+
+def nested_cell() -> Attempt:
+    cell: list[Any] = []
+    for _ in range(20_000):
+        cell = [cell]
+    return fitting(pd.DataFrame({"x": pd.Series([cell, *[[1]] * 39])}))
+
+
+def clustering() -> Attempt:
+    X = noise(30_000, 8)
+    return lambda: LocallyWeightedClustering(3, method="lwea", device="cpu").fit(X)
+
+
+# By name: what the refusal must say, and a function that prepares the attempt.
+TRIALS: dict[str, tuple[str, Callable[[], Attempt]]] = {
+    "classes": ("1,000", lambda: fitting(noise(100_000, 2), np.arange(100_000))),
+    "learners": ("64", lambda: fitting(noise(40, 2), learners=[GaussianNB()] * 65)),
+    "grid": (
+        "10,000",
+        lambda: fitting(noise(40, 2), tune={"boosting": dict.fromkeys("abcd", range(1000))}),
+    ),
+    "fit-rows": ("needs about", lambda: fitting(noise(5_000_000, 4))),
+    "fit-classes": ("needs about", lambda: fitting(noise(3000, 2000), np.arange(3000) % 1000)),
+    "sparse": ("need it dense", lambda: fitting(sparse.eye_array(1_000_000))),
+    "list-cells": (
+        "memory",
+        lambda: fitting(pd.DataFrame({"x": [[0.5, k] * 50_000 for k in range(20)]})),
+    ),
+    "nested-cell": ("nested", nested_cell),
+    "clustering": ("lwgp", clustering),
+    "file-columns": ("100,000", lambda: gzipped(["y", *map(",c{}".format, range(10**6)), "\n"])),
+    "file-row": ("line 3", lambda: gzipped(["x,y\n1,0\n", *["word" * MIB] * 500])),
+    "file-quote": ("line 3", lambda: gzipped(['x,y\n1,0\n"', *["a few words,1\n" * MIB] * 50])),
+    "file-commas": ("limit", lambda: gzipped(["x,y\n1,0\n", "," * (60 * MIB), "1\n"])),
+    "file-size": ("sample", lambda: gzipped(["x,y\n", *[f"{'word ' * 200},1\n" * 1000] * 2000])),
+    "parquet-size": ("sample", parquet_of_one_long_text),
+    "model-size": ("larger machine", lambda: padded_model(".npy", 2000)),
+    "model-padding": ("damaged", lambda: padded_model(".npy", 500)),
+    "model-manifest": ("manifest", lambda: padded_model(".json", 2000)),
+    "model-nesting": ("damaged", nested_model),
+}
+
+
+def _attempt(name: str, parent: Connection) -> None:
+    warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        attempt = TRIALS[name][1]()
+        Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
+        held, start = psutil.Process().memory_info(), time.process_time()
+        resource.setrlimit(resource.RLIMIT_DATA, (held.data + MEMORY,) * 2)
+        resource.setrlimit(resource.RLIMIT_CPU, (int(start) + SECONDS,) * 2)
+        try:
+            attempt()
+            message = "accepted"
+        except (ValueError, MemoryError) as error:
+            message = str(error)
+        peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) << 10
+        parent.send((time.process_time() - start, (peak - held.rss) / MIB, message))
+
+
+def is_refused(name: str) -> bool:
+    context = multiprocessing.get_context("fork")
+    answers, sender = context.Pipe(duplex=False)
+    child = context.Process(target=_attempt, args=(name, sender))
+    child.start()
+    child.join()
+    ended = (np.nan, np.nan, f"ended with status {child.exitcode}")
+    seconds, mib, message = answers.recv() if answers.poll() else ended
+    refused = TRIALS[name][0] in message
+    verdict = "refused" if refused else "FAILED"
+    print(f"{name:15} {verdict:7} {seconds:5.1f} s {mib:5.0f} MiB  {message[:200]}", flush=True)
+    return refused
+
+
+if __name__ == "__main__":
+    sys.exit(0 in [is_refused(name) for name in sys.argv[1:] or TRIALS])
