@@ -7,6 +7,7 @@ from typing import Any
 
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
+from mc3_gpu._classifier.monotone import constrained
 from mc3_gpu._learners.base import Learner, Params
 from mc3_gpu._learners.candidates import Candidate
 from mc3_gpu._learners.catalogue import resolve_learner
@@ -38,7 +39,9 @@ def candidates_from(params: Params, device: str, shape: Shape, seed: int) -> lis
             grids = [recipe.grid, recipe.upper_grid if own else recipe.grid]
         low, high = ([recipe.fixed | p for p in _points(name, grid, seed)] for grid in grids)
         learner = _learner(recipe, params["engine"], device, {k for p in low + high for k in p})
-        derived, auditions = recipe.derived and not as_paper, recipe.auditions and blended
+        # Derived columns come first, so they would shift constraints that go by position.
+        derived = recipe.derived and not as_paper and not any("monotonic_cst" in p for p in low)
+        auditions = recipe.auditions and blended
         first.append(Candidate(name, learner, low, derived, auditions, recipe.optional))
         if recipe.upper_grid is not None or not (blended or recipe.optional):
             upper.append(Candidate(name, learner, high))
@@ -60,7 +63,8 @@ def _recipes(learners: Any, shape: Shape) -> dict[str, Recipe]:
             raise ValueError(f"`learners` has {recipe.name!r} twice. Give each a name of its own.")
         named[recipe.name] = recipe
     # A learner of the user's takes the place of a preset's member of the same name.
-    return {recipe.name: recipe for recipe in _members(learners, shape)} | named
+    recipes = {recipe.name: recipe for recipe in _members(learners, shape)} | named
+    return constrained(recipes, set(named), shape.signs) if shape.signs else recipes
 
 
 def _members(learners: Any, shape: Shape) -> Iterator[Recipe]:

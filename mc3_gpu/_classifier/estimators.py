@@ -22,10 +22,13 @@ class MC3RClassifier(BaseMC3):
 
     Parameters
     ----------
-    learners : "default", "paper" or list
-        Built-in names and (name, classifier) pairs.
+    learners : "default", "fast", "best", "paper" or list
+        A list holds those names, built-in learners, (name, built-in learner) pairs, and your own
+        as (name, classifier) or (name, classifier, view), with the view "scaled", "codes" or
+        "table".
     tune : bool or dict
         The built-in grids, none, or {learner: {parameter: values}} for the learners it names.
+        A scipy distribution can stand for the values.
     cv : int, splitter or list of (train, test)
         The folds that every level is cross-fitted on.
     tuning_cv : None, int or splitter
@@ -46,7 +49,8 @@ class MC3RClassifier(BaseMC3):
         Greedy selection maximises alpha * mean AUC + (1 - alpha) * diversity.
     consensus : "nmi" or "binary"
     tol : float
-        The loop stops when consensus changes by less than this between two levels.
+        The loop stops when consensus changes by less than this between two levels, or when a
+        level does not help. With 0 it runs to `max_levels`.
     max_levels : int
     combiner : "weighted", "vote", "fwlc", "fwlc_paper" or "auto"
     device : "auto", "cpu" or "cuda"
@@ -54,13 +58,16 @@ class MC3RClassifier(BaseMC3):
         A preference: a learner that it lacks runs on the next engine that has it.
     class_weight : None, "balanced" or dict
         Probabilities, and so decisions, are those of the reweighted classes.
+    monotonic_cst : None or dict
+        {column: 1 or -1}: the second of two classes gets likelier, or less likely, as a numeric
+        column rises. The model is then one level of tree learners.
     time_limit : None or float
         Seconds, after which the fit ends with what has finished.
     n_jobs : int or None
         Threads for the whole fit; -1 is all cores. Results do not depend on it.
     client : None or dask.distributed.Client
     checkpoint : None or path
-        A folder of finished levels, from which a killed fit resumes.
+        A folder of finished learners, from which a killed fit resumes.
     random_state : None, int or RandomState
     verbose : int
         1 shows a progress bar in terminals and notebooks.
@@ -102,6 +109,7 @@ class MC3RClassifier(BaseMC3):
         device: str = "auto",
         engine: str = "auto",
         class_weight: Any = None,
+        monotonic_cst: Any = None,
         time_limit: float | None = None,
         n_jobs: int | None = -1,
         client: Any = None,
@@ -146,6 +154,7 @@ class MC3SClassifier(BaseMC3):
         device: str = "auto",
         engine: str = "auto",
         class_weight: Any = None,
+        monotonic_cst: Any = None,
         time_limit: float | None = None,
         n_jobs: int | None = -1,
         client: Any = None,

@@ -19,7 +19,7 @@ from mc3_gpu._cascade.model import Cascade
 from mc3_gpu._cascade.plan import Plan
 from mc3_gpu._cascade.result import Report
 from mc3_gpu._cascade.training import train
-from mc3_gpu._classifier import footprint, options, rows
+from mc3_gpu._classifier import footprint, monotone, options, rows
 from mc3_gpu._classifier.predicting import Predictor
 from mc3_gpu._classifier.training_rows import TrainingRows
 from mc3_gpu._crossfit.copies import originals
@@ -81,7 +81,8 @@ def fit(params: Params, X: Any, y: Any, sample_weight: Any, groups: Any) -> Fitt
     xp = namespace(device)
 
     encoder = TableEncoder.fit(table)
-    shape = Shape(table.shape[0], len(encoder.categories), n_classes, has_tokens(encoder))
+    signs = monotone.signs_from(params, encoder, n_classes)
+    shape = Shape(table.shape[0], len(encoder.categories), n_classes, has_tokens(encoder), signs)
     seed = int(check_random_state(params["random_state"]).randint(2**31 - 1))
     plan = options.plan_from(params, objective, device, shape, seed)
     footprint.check_fits(shape, encoder.categories, plan, xp)

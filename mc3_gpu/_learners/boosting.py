@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
@@ -42,6 +42,9 @@ class BoostedTrees(Learner):
     tunes_on_sample = False  # the best tree size grows with the rows
     defaults = DEFAULTS["boosting"]
 
+    def accepts(self, names: Collection[str]) -> bool:
+        return super().accepts(set(names) - {"monotonic_cst"})
+
     def batches(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
         return early_stopping_batches(folds)
 
@@ -79,6 +82,16 @@ def max_leaves(data: TrainingSet, params: Params) -> int:
     """Histograms are set aside for every leaf, so allow no more than the rows can fill."""
     fillable = max(2, len(data.labels) // max(1, params["min_samples_leaf"]))
     return min(params["max_leaf_nodes"] or MANY_LEAVES, fillable)
+
+
+def monotone_signs(data: TrainingSet, params: Params) -> tuple[int, ...]:
+    """A sign for every column, from those of the first ones or by position; empty if all are 0."""
+    given = params.get("monotonic_cst")
+    if given is None:
+        return ()
+    given = given if isinstance(given, Mapping) else dict(enumerate(given))
+    signs = tuple(int(given.get(column, 0)) for column in range(data.features.raw.shape[1]))
+    return signs if any(signs) else ()
 
 
 def column_shares(data: TrainingSet, params: Params) -> tuple[float, float]:

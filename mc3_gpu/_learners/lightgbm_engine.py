@@ -25,6 +25,7 @@ from mc3_gpu._learners.boosting import (
     column_shares,
     max_bins,
     max_leaves,
+    monotone_signs,
 )
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.features import Features
@@ -111,6 +112,7 @@ def _options(data: TrainingSet, params: Params, seed: int, budget: Budget) -> Pa
         "min_sum_hessian_in_leaf": MIN_CURVATURE,
         "max_delta_step": MAX_LEAF_VALUE,
         "max_cat_to_onehot": ONE_AGAINST_REST,
+        "monotone_constraints": list(monotone_signs(data, params)) or None,
         "metric": "None",
         "seed": seed,
         "num_threads": budget.threads,

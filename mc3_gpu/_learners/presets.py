@@ -28,6 +28,8 @@ class Shape:
     n_classes: int
     has_tokens: bool
     """Whether a column holds free text, or more categories than get indicators."""
+    signs: tuple[int, ...] = ()
+    """For each encoded column, the direction in which the model must move with it, if any."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from mc3_gpu._learners.boosting import (
     column_shares,
     max_bins,
     max_leaves,
+    monotone_signs,
 )
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.cuml_engine.library import Absent, make_room
@@ -204,7 +204,7 @@ def _options(data: TrainingSet, fold: Fold, params: Params, budget: Budget) -> P
         objective = {"objective": "binary:logistic", "base_score": _base_rate(data, fold)}
     by_tree, by_split = column_shares(data, params)
     scatter = EXTRA_TREES_SHARE if params.get("extra_trees") else 1.0
-    if signs := _signs(params.get("monotonic_cst"), data.features.raw.shape[1]):
+    if signs := monotone_signs(data, params):
         objective["monotone_constraints"] = signs
     return objective | {
         "device": "cuda",
@@ -226,14 +226,6 @@ def _options(data: TrainingSet, fold: Fold, params: Params, budget: Budget) -> P
         "seed": data.fold_seed(fold),
         "nthread": budget.threads,
     }
-
-
-def _signs(constraints: Any, width: int) -> tuple[int, ...]:
-    """A sign for every column, from those of the first ones or by position; empty if all are 0."""
-    if not isinstance(constraints, Mapping):
-        constraints = dict(enumerate(() if constraints is None else constraints))
-    signs = tuple(int(constraints.get(column, 0)) for column in range(width))
-    return signs if any(signs) else ()
 
 
 def _base_rate(data: TrainingSet, fold: Fold) -> float:
