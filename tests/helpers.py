@@ -84,6 +84,17 @@ class Faulty(ClassifierMixin, BaseEstimator):
         return self.model_.predict_proba(X) * (np.nan if faulty else 1)
 
 
+class ByColumn:
+    """A splitter that holds out each third of a column's values in turn."""
+
+    def __init__(self, name):
+        self.name = name
+
+    def split(self, X, y=None, groups=None):
+        third = 3 * (X[self.name].rank().to_numpy() - 1) // len(X)
+        return [(np.flatnonzero(third != k), np.flatnonzero(third == k)) for k in range(3)]
+
+
 def quick(learners=("logistic",), **params):
     """One untuned level."""
     defaults = {"tune": False, "max_levels": 1, "cv": 3, "n_jobs": 1, "random_state": 0}

@@ -24,6 +24,7 @@ from mc3_gpu._saving.estimator import SavableEstimator
 from mc3_gpu._saving.frames import Frame
 from mc3_gpu._tables import TableEncoder, as_table, decode_labels
 from mc3_gpu._tables.inputs import Table
+from mc3_gpu._tables.labels import check_order
 
 
 class TableClassifier(ClassifierMixin, SavableEstimator):
@@ -54,6 +55,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy."""
+        check_order(X, y=y, sample_weight=sample_weight)
         predicted = to_host(self.predict(X))
         weights, _ = rows.sample_weights(sample_weight, len(predicted))
         return float(accuracy_score(rows.on_host(y), predicted, sample_weight=weights))
@@ -83,7 +85,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         rows.check_count("n_repeats", n_repeats, 1)
         rows.check_count("max_rows", max_rows, 2)
         table = self._checked(X)
-        truth = self._truth(y, sample_weight, table.shape[0])
+        truth = self._truth(table, y, sample_weight)
         scorer = self._scorer(scoring, truth)
 
         def score(proba: np.ndarray, among: np.ndarray) -> float:
@@ -161,7 +163,9 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
     def _probe(self) -> Probe:
         return Probe(lambda X: self._proba(X, watch=False), self._encoder, self._positions_read())
 
-    def _truth(self, y: Any, sample_weight: Any, n_rows: int) -> Truth:
+    def _truth(self, table: Table, y: Any, sample_weight: Any) -> Truth:
+        check_order(table, y=y, sample_weight=sample_weight)
+        n_rows = table.shape[0]
         weights, _ = rows.sample_weights(sample_weight, n_rows)
         return Truth(rows.class_positions(y, self.classes_, n_rows), weights, np)
 

@@ -80,7 +80,7 @@ class BaseMC3(TableClassifier):
         if X is None or y is None:
             raise ValueError("Only one of X and y was given. Pass both or neither.")
         table = in_memory(X)
-        truth = self._truth(y, sample_weight, table.shape[0])
+        truth = self._truth(table, y, sample_weight)
         scorer = self._scorer(None, truth)
         combined, *parts = self._run(table, lambda p, probas: [p, *probas.values()], every=True)
         probas = dict(zip(self._cascade.keys, parts, strict=True))

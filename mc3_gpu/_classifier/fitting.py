@@ -198,5 +198,8 @@ def _fingerprint(params: Params, data: TrainingSet, given: TrainingRows) -> dict
     table = (to_host(features.table_raw), features.table_categories, typed.names, typed.tokens)
     per_row = (data.labels, data.weights, data.weight_scale, data.groups, given.splitting.used)
     frame = None if typed.frame is None else typed.frame.to_csv()
+    # A splitter may read a column that no learner does.
+    folds = [(fold.train, fold.test) for fold in given.splitting.folds(params["cv"], seed=0)]
     content = joblib.hash((table, frame, given.classes, per_row))
-    return {"data": content, "parameters": joblib.hash(hashes), "version": __version__}
+    hashed = {"parameters": joblib.hash(hashes), "folds": joblib.hash(folds)}
+    return {"data": content, **hashed, "version": __version__}

@@ -5,9 +5,11 @@ from __future__ import annotations
 import logging
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
+
+import numpy as np
 
 from mc3_gpu._cascade.plan import Plan
 from mc3_gpu._classifier.candidates import candidates_from
@@ -92,5 +94,6 @@ def plan_from(params: Params, objective: Objective, device: str, shape: Shape, s
 
 
 def reusable(cv: Any) -> Any:
-    """`cv`, or a list of its splits if going through them would use them up."""
-    return list(cv) if isinstance(cv, Iterator) else cv
+    """`cv`, or a list of its splits where a second pass or pickling might lose them."""
+    fleeting = isinstance(cv, Iterable) and not isinstance(cv, Sequence | np.ndarray)
+    return list(cv) if fleeting and not hasattr(cv, "split") else cv

@@ -66,6 +66,7 @@ def tested(
 
 def _held_out(oof: Array, fitted: Fitted) -> tuple[np.ndarray, Truth]:
     oof = to_host(oof)
-    rows = np.flatnonzero(~np.isnan(oof[:, 0]))
+    counting = True if fitted.weights is None else fitted.weights > 0
+    rows = np.flatnonzero(~np.isnan(oof[:, 0]) & counting)
     weights = None if fitted.weights is None else fitted.weights[rows]
     return oof[rows], Truth(fitted.labels[rows], weights, np)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from mc3_gpu._classifier import lazy, rows
 from mc3_gpu._crossfit.folds import Splitting
 from mc3_gpu._tables import as_table, encode_labels
+from mc3_gpu._tables.labels import check_order
 from mc3_gpu._tables.subsets import take_rows
 
 
@@ -47,18 +46,3 @@ class TrainingRows:
         splitting = Splitting(table, labels, codes, used)
         codes = None if codes is None else np.unique(codes[used], return_inverse=True)[1]
         return cls(take_rows(table, used), classes, labels[used], weights, scale, codes, splitting)
-
-
-def check_order(X: Any, **others: Any) -> None:
-    """Rows are paired by position, as in scikit-learn. Warn if their index says otherwise."""
-    if not isinstance(X, pd.DataFrame):
-        return
-    for name, values in others.items():
-        index = values.index if isinstance(values, pd.Series | pd.DataFrame) else X.index
-        if not index.equals(X.index) and index.is_unique and index.isin(X.index).all():
-            warnings.warn(
-                f"X and {name} have the same index in different orders, but rows are paired by "
-                f"position. If the index is right, pass {name}.loc[X.index]; if the order is, "
-                f"pass {name}.to_numpy().",
-                stacklevel=5,
-            )

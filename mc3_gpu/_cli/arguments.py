@@ -12,6 +12,7 @@ from mc3_gpu._device.probe import DEVICES
 from mc3_gpu._version import __version__
 
 DECIMAL_MARKS = {"point": ".", "comma": ","}
+PRESETS = ("fast", "default", "best")
 TABLE = "CSV, TSV (also compressed) or Parquet"
 
 
@@ -50,8 +51,9 @@ def build_parser() -> argparse.ArgumentParser:
     add("--weight", metavar="COL", help="each row's weight, not a feature")
     add_list("--drop", metavar="COL", help="columns to leave out")
     add_list("--categorical", metavar="COL", help="columns whose values are names, not numbers")
+    add("--preset", choices=PRESETS, default="default", help="default: %(default)s")
     add_list("--learners", metavar="NAME", help="built-in learners, such as boosting,logistic")
-    add("--cv", type=int, metavar="K", help="the number of folds; default: 5")
+    add("--cv", type=int, metavar="K", help="the number of folds; default: the preset's")
     add("--scoring", metavar="NAME", help="a scikit-learn scorer name; default: neg_log_loss")
     add("--decision", choices=("argmax", "scoring"), help="scoring: fit a threshold to --scoring")
     add("--oof", type=Path, metavar="FILE", help="write the out-of-fold probabilities here")

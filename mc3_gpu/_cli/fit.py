@@ -23,6 +23,7 @@ from mc3_gpu._cli.output import check_output, write_csv
 from mc3_gpu._cli.report import print_columns, print_levels
 from mc3_gpu._cli.target import labelled_rows, read_labels
 from mc3_gpu._decisions import decide
+from mc3_gpu._learners.presets import ARGUMENTS
 from mc3_gpu._tables.spelling import GAPS, as_text, parse_numbers
 
 ROLES = ("target", "id", "groups", "weight")
@@ -63,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
 
     print_columns(clf.columns())
     print_levels(clf)
-    _print_scores(clf, y)
+    _print_scores(clf, y, weights)
     print(f"Saved the model to {args.model}.")
     return 0
 
@@ -73,7 +74,8 @@ def _classifier(args: argparse.Namespace) -> Any:
     if learners := [name.strip() for names in args.learners for name in names.split(",")]:
         options["learners"] = learners
     options = {name: value for name, value in options.items() if value is not None}
-    return MC3RClassifier(device=args.device, random_state=args.seed, verbose=1, **options)
+    options |= {"device": args.device, "random_state": args.seed, "verbose": 1}
+    return MC3RClassifier(**ARGUMENTS[args.preset] | options)
 
 
 def _read(
@@ -172,10 +174,11 @@ def _out_of_fold(clf: Any, frame: pd.DataFrame, labelled: np.ndarray) -> pd.Data
     return table.assign(**{"mc3_fold" if "fold" in table else "fold": folds})
 
 
-def _print_scores(clf: Any, y: np.ndarray) -> None:
+def _print_scores(clf: Any, y: np.ndarray, weights: np.ndarray | None) -> None:
     held_out = ~np.isnan(clf.oof_proba_[:, 0])
     right = clf.classes_[decide(clf.oof_proba_[held_out], clf._rule)] == y[held_out]
-    scores = {clf.scoring: clf.oof_score_, "accuracy": right.mean()}
+    accuracy = np.average(right, weights=None if weights is None else weights[held_out])
+    scores = {clf.scoring: clf.oof_score_, "accuracy": accuracy}
     print("\nOut-of-fold " + ", ".join(f"{name} {score:.4f}" for name, score in scores.items()))
     if clf.decision == "scoring" and clf.threshold_ is not None:
         print(

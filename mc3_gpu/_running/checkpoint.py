@@ -42,12 +42,14 @@ class Checkpoint:
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
             with index.open("x") as file:  # of two fits that start together, one gets here
-                json.dump({"fingerprint": fingerprint, "seed": seed}, file)
+                json.dump(_record(fingerprint, seed), file)
         except FileExistsError:
             try:
                 found = json.loads(index.read_bytes())
+                seed = found["seed"]
+                if found != _record(found["fingerprint"], seed):
+                    raise ValueError("Its digest does not match.")
                 differing = [k for k, v in fingerprint.items() if found["fingerprint"][k] != v]
-                seed = int(found["seed"])
             except (ValueError, KeyError, TypeError) as error:
                 raise ValueError(self._refusal("program, or is damaged")) from error
             if differing:
@@ -92,3 +94,8 @@ class Checkpoint:
             f"The checkpoint in {self.folder} comes from another {origin}. "
             "Name an empty folder, or delete this one to start again."
         )
+
+
+def _record(fingerprint: dict[str, str], seed: int) -> dict[str, Any]:
+    digest = hashlib.sha256(json.dumps([fingerprint, seed]).encode()).hexdigest()
+    return {"fingerprint": fingerprint, "seed": seed, "digest": digest}

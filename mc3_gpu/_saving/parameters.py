@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from inspect import signature
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn import metrics, model_selection
 
 from mc3_gpu._learners.base import Params
@@ -25,14 +27,11 @@ SPLITTERS = {
     name: getattr(model_selection, name)
     for name in (
         *("KFold", "StratifiedKFold", "GroupKFold", "StratifiedGroupKFold", "TimeSeriesSplit"),
-        *("RepeatedKFold", "RepeatedStratifiedKFold", "LeaveOneGroupOut"),
+        *("RepeatedKFold", "RepeatedStratifiedKFold", "LeaveOneGroupOut", "LeaveOneOut"),
+        *("PredefinedSplit", "LeavePGroupsOut", "LeavePOut"),
         *("ShuffleSplit", "StratifiedShuffleSplit", "GroupShuffleSplit"),
     )
 }
-SPLITTER_FIELDS = (
-    *("n_splits", "n_repeats", "shuffle", "random_state"),
-    *("test_size", "train_size", "max_train_size", "gap"),
-)
 
 
 @plain("splitter")
@@ -78,6 +77,8 @@ def unpack(packed: Params) -> Params:
 
 def as_data(value: Any) -> Any:
     """`value` as plain data. What has no such form, and only a refit would need, becomes text."""
+    if isinstance(value, pd.Index | pd.Series):
+        value = value.to_numpy()
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, bool | int | float | str | np.ndarray):
@@ -88,9 +89,10 @@ def as_data(value: Any) -> Any:
         return (tuple if isinstance(value, tuple) else list)(as_data(item) for item in value)
     if type(value) in SPLITTERS.values():
         fields = vars(value) | getattr(value, "cvargs", {})
-        defaults = vars(type(value)())
-        kept = {
-            k: fields[k] for k in SPLITTER_FIELDS if k in fields and fields[k] != defaults.get(k)
+        kept = {  # without defaults, which another scikit-learn may not know
+            name: as_data(fields[name])
+            for name, parameter in signature(type(value)).parameters.items()
+            if name in fields and fields[name] is not parameter.default
         }
         if not isinstance(kept.get("random_state", 0), int):
             del kept["random_state"]

@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
 from mc3_gpu._device import Array, array_namespace, is_device_array, to_host
+from mc3_gpu._warn import warn_user
 
 MAX_CLASSES = 1000
 
@@ -32,6 +33,20 @@ def encode_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     classes, codes = _distinct(labels)
     _check_classes(classes)
     return classes, codes.astype(np.int32)
+
+
+def check_order(X: Any, **others: Any) -> None:
+    """Rows are paired by position, as in scikit-learn. Warn if their index says otherwise."""
+    if not isinstance(X, pd.DataFrame):
+        return
+    for name, values in others.items():
+        index = values.index if isinstance(values, pd.Series | pd.DataFrame) else X.index
+        if not index.equals(X.index) and index.isin(X.index).all() and X.index.isin(index).all():
+            warn_user(
+                f"X and {name} have the same index in different orders, but rows are paired by "
+                f"position. If the index is right, put {name} in the order of X; if the order is, "
+                f"pass {name}.to_numpy()."
+            )
 
 
 def decode_labels(classes: np.ndarray, codes: Array) -> Array:

@@ -22,6 +22,7 @@ from mc3_gpu._learners.trees import LiveTrees
 from mc3_gpu._learners.user import UserLearner
 from mc3_gpu._saving.estimator import SavableEstimator
 from mc3_gpu._tables import as_table, decode_labels, encode_labels, on_device
+from mc3_gpu._tables.labels import check_order
 from mc3_gpu._views.table import Encoded, table_features
 from mc3_gpu.margin._measures import margins
 from mc3_gpu.margin._rows import (
@@ -117,6 +118,7 @@ class MarginBaggingClassifier(ClassifierMixin, SavableEstimator):
         table = as_table(X)
         validate_data(self, table, skip_check_array=True)
         self.classes_, codes = encode_labels(y, table.shape[0])
+        check_order(X, y=y)
         device = device_for(table, self.device)
         self.device_ = device if self.estimator is None else "cpu"
         encoded = Encoded.of(table, namespace(self.device_))

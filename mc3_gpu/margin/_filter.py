@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from mc3_gpu._device import to_host
 from mc3_gpu._saving.estimator import SavableEstimator
 from mc3_gpu._tables import as_table, encode_labels
+from mc3_gpu._tables.labels import check_order
 from mc3_gpu._tables.subsets import take_rows
 from mc3_gpu.margin._mislabels import rank_outvoted, row_index, with_labels
 from mc3_gpu.margin._rows import check_fraction, hold_out, removable
@@ -105,6 +106,7 @@ class MislabelFilterClassifier(ClassifierMixin, MetaEstimatorMixin, SavableEstim
         table = as_table(X)
         validate_data(self, table, skip_check_array=True)
         self.classes_, codes = encode_labels(y, table.shape[0])
+        check_order(X, y=y)
         # Polars and Arrow tables are kept, because a pipeline may expect their type.
         given = X if hasattr(X, "schema") else table
 

@@ -15,6 +15,7 @@ from mc3_gpu._learners.base import Fold, Learner, Params, TrainingSet, subsample
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.user import UserLearner
 from mc3_gpu._tables import as_table, encode_labels
+from mc3_gpu._tables.labels import check_order
 from mc3_gpu._views.table import Encoded
 from mc3_gpu.margin._measures import margins
 from mc3_gpu.margin._noise import NoiseModel
@@ -71,6 +72,7 @@ def find_mislabeled(
     """
     table = as_table(X)
     classes, codes = encode_labels(y, table.shape[0])
+    check_order(X, y=y)
     ranked = rank_outvoted(
         table, codes, voters, cv, device, n_jobs, check_random_state(random_state)
     )

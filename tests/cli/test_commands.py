@@ -16,6 +16,7 @@ from sklearn.naive_bayes import GaussianNB
 import mc3_gpu
 from mc3_gpu import MC3RClassifier, load
 from mc3_gpu._cli import main
+from mc3_gpu._learners.presets import ARGUMENTS
 
 quick = functools.partial(MC3RClassifier, learners=["logistic", "lda"], tune=False, max_levels=2)
 FIT = "fit train.csv --target Label --id RowId"
@@ -151,8 +152,23 @@ def test_options_for_columns_and_training_give_what_python_gives(mc3):
     assert model.columns()[["column", "kind"]].equals(clf.columns()[["column", "kind"]])
     assert_allclose(model.oof_proba_, clf.oof_proba_, atol=1e-6)
     assert model.n_jobs == 1 and f"probability of {clf.threshold_:.4f}" in printed
+    assert np.isclose(
+        float(printed.split("accuracy ")[-1].split()[0]),
+        accuracy_score(
+            frame["Label"] == "1", clf.oof_proba_[:, 1] > clf.threshold_, sample_weight=frame["W"]
+        ),
+        atol=1e-4,
+    )
     mc3("predict model.mc3 train.csv --out out.csv --n-jobs 1")
     assert read()["Label"].astype(int).tolist() == clf.predict(X).tolist()
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_other_options_override_the_preset(mc3, monkeypatch, name):
+    monkeypatch.setattr("mc3_gpu._cli.fit.MC3RClassifier", MC3RClassifier)
+    mc3(f"{FIT} --preset {name} --learners lda")
+    expected = MC3RClassifier.preset(name, learners=["lda"], random_state=0, device="cpu")
+    assert load("model.mc3").get_params() == expected.get_params()
 
 
 def test_a_pickled_learner_needs_trust(mc3):
