@@ -1,9 +1,10 @@
 """What a GPU fit asks of the host, counted on the CuPy stand-in. No card is involved.
 
-    python -m bench.counts [--rows N] [--detail] [--against CHECKOUT]
+    python -m bench.counts [--rows N] [--light] [--detail] [--against CHECKOUT]
 
 It fits the native learners on SUSY's shape, and prints the launches (array operations and our own
 kernels), the waits for the device, and the CPU seconds of the host's own work, uploads included.
+`--light` brings a million rows within the stand-in's reach, for the host's seconds alone.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -26,6 +27,8 @@ import pandas as pd
 
 import mc3_gpu
 from bench.synthetic import generate
+from mc3_gpu._learners import parameters
+from mc3_gpu._learners.native import knn, mlp
 from tests.gpu_support.standin import installed
 
 LEARNERS = ["logistic", "lda", "knn", "kernel", "mlp"]
@@ -78,6 +81,19 @@ def _quick_search() -> Iterator[None]:
 
 
 @contextmanager
+def _light() -> Iterator[None]:
+    """Less arithmetic for the device, around the same rows, folds, samples and batches."""
+    search, narrow = knn.Knn.search, (4,)
+    with (
+        mock.patch.object(knn.Knn, "search", lambda self, q, r, k: search(self, q, r[: 2 * k], k)),
+        mock.patch.object(mlp, "MAX_RAMPS", 0),
+        mock.patch.dict(parameters.DEFAULTS["mlp"], hidden_layer_sizes=narrow),
+        mock.patch.dict(parameters.UPPER_GRIDS["mlp"], hidden_layer_sizes=[narrow]),
+    ):
+        yield
+
+
+@contextmanager
 def _sampling(seconds: Counter[Any]) -> Iterator[None]:
     """Python handles a signal once compiled code returns, so a sample gets all the time since."""
     last = time.process_time()
@@ -110,7 +126,8 @@ def _charging(count: Callable[..., None], total: Callable[[], int], books: Count
 
 def measure(n_rows: int) -> pd.DataFrame:
     """A line for each part of the fit and function."""
-    model = mc3_gpu.MC3RClassifier(LEARNERS, device="cuda", engine="native", random_state=0)
+    options = {"device": "cuda", "engine": "native", "n_jobs": 1, "random_state": 0}
+    model = mc3_gpu.MC3RClassifier(LEARNERS, **options)
     X, y = generate("susy", n_rows)
     launches, waits, seconds = Counter[Any](), Counter[Any](), Counter[Any]()
     with installed() as cupy:
@@ -129,10 +146,12 @@ def measure(n_rows: int) -> pd.DataFrame:
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument("--light", action="store_true", help="tiny networks and searches")
     parser.add_argument("--detail", action="store_true", help="list the costliest functions")
     parser.add_argument("--against", metavar="CHECKOUT", help="then measure that version too")
     args = parser.parse_args(argv)
-    table = measure(args.rows)
+    with _light() if args.light else nullcontext():
+        table = measure(args.rows)
     for column in table.columns if args.detail else []:
         print(table.nlargest(20, column).round(3).to_string(), end="\n\n")
     parts = table.groupby("part").sum()
@@ -140,7 +159,7 @@ def main(argv: list[str] | None = None) -> None:
     print(pd.concat([parts, total]).round(2).to_string(), flush=True)
     if args.against:
         print(f"\n{args.against}:", flush=True)
-        command = [sys.executable, __file__, "--rows", str(args.rows)]
+        command = [sys.executable, __file__, "--rows", str(args.rows), *["--light"] * args.light]
         subprocess.run(command, env=os.environ | {"PYTHONPATH": args.against}, check=True)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -19,6 +19,8 @@ Params: TypeAlias = dict[str, Any]
 # Folds that stop early do so together until they hold out this many rows between them.
 # On fewer, the stopping point would be fitted to the held-out labels.
 EARLY_STOPPING_ROWS = 2_000
+MIN_CLASS_ROWS = 5
+TRAIN, TEST = 1, 2
 
 
 class LearnerError(RuntimeError):
@@ -32,6 +34,18 @@ class Fold:
     number: int
     train: np.ndarray
     test: np.ndarray
+
+    def sides(self, n_rows: int) -> np.ndarray:
+        """Each row's bits `TRAIN` and `TEST`, worked out once for all learners and levels."""
+        known = self._sides
+        return known if len(known) == n_rows else np.pad(known, (0, n_rows - len(known)))
+
+    @cached_property
+    def _sides(self) -> np.ndarray:
+        sides = np.zeros(max(self.train.max(), self.test.max()) + 1, np.uint8)
+        sides[self.test] = TEST
+        sides[self.train] |= TRAIN
+        return sides
 
 
 @dataclass(eq=False)
@@ -165,27 +179,26 @@ def subsample(rows: np.ndarray, labels: np.ndarray, limit: int, seed: int) -> np
     """At most about `limit` of `rows`, sorted. Every class among them keeps a few rows."""
     if len(rows) <= limit:
         return rows
-    shuffled = np.random.default_rng(seed).permutation(rows)
-    kept, rest = shuffled[:limit], shuffled[limit:]
-    counts = np.bincount(labels[kept], minlength=labels.max() + 1)
-    rest = rest[counts[labels[rest]] < 5]
-    extra = [rest[labels[rest] == k][: 5 - counts[k]] for k in np.unique(labels[rest])]
+    rng = np.random.default_rng(seed)
+    kept = np.sort(rows[rng.choice(len(rows), limit, replace=False, shuffle=False)])
+    lacking = MIN_CLASS_ROWS - np.bincount(labels[kept], minlength=labels.max() + 1)
+    if (lacking <= 0).all():
+        return kept
+    rest = rng.permutation(np.setdiff1d(rows[(lacking > 0)[labels[rows]]], kept))
+    extra = [rest[labels[rest] == k][: lacking[k]] for k in np.unique(labels[rest])]
     return np.sort(np.concatenate([kept, *extra]))
 
 
 def bounded(data: TrainingSet, folds: list[Fold], limit: int) -> tuple[TrainingSet, list[Fold]]:
     """The data cut down to about `limit` of the rows that `folds` use, and the folds within it."""
-    used = np.zeros(len(data.labels), bool)
-    for fold in folds:
-        used[fold.train] = used[fold.test] = True
-    if len(used) <= limit and used.all():
+    sides = [fold.sides(len(data.labels)) for fold in folds]
+    used = np.flatnonzero(reduce(np.bitwise_or, sides) > 0)
+    if len(used) == len(data.labels) <= limit:
         return data, folds
-    kept = np.zeros(len(used), bool)
-    kept[subsample(np.flatnonzero(used), data.labels, limit, data.seed)] = True
-    for fold in folds:
-        kept[fold.train[0]] = kept[fold.test[0]] = True  # so that no side is left empty
-    place = np.cumsum(kept) - 1
+    firsts = [rows[0] for fold in folds for rows in (fold.train, fold.test)]  # so none is empty
+    kept = np.union1d(subsample(used, data.labels, limit, data.seed), firsts)
     cut = [
-        Fold(f.number, place[f.train[kept[f.train]]], place[f.test[kept[f.test]]]) for f in folds
+        Fold(fold.number, np.flatnonzero(side & TRAIN > 0), np.flatnonzero(side & TEST > 0))
+        for fold, side in zip(folds, (side[kept] for side in sides), strict=True)
     ]
-    return data.take(np.flatnonzero(kept)), cut
+    return data.take(kept), cut

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 
 from mc3_gpu._device import Array, array_namespace, row_chunks
-from mc3_gpu._learners.base import Fold, Learner, TrainingSet
+from mc3_gpu._learners.base import TRAIN, Fold, Learner, TrainingSet
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.parameters import DEFAULTS
 
@@ -29,10 +30,7 @@ def log_shares(counts: Array) -> Array:
 
 def membership(data: TrainingSet, folds: list[Fold]) -> np.ndarray:
     """(folds, n): whether a fold trains on a row."""
-    member = np.zeros((len(folds), len(data.labels)), bool)
-    for line, fold in zip(member, folds, strict=True):
-        line[fold.train] = True
-    return member
+    return np.stack([fold.sides(len(data.labels)) for fold in folds]) & TRAIN > 0
 
 
 def one_hot(data: TrainingSet, rows: Array | slice) -> Array:
@@ -73,10 +71,10 @@ def _cells(data: TrainingSet, folds: list[Fold]) -> list[tuple[np.ndarray, list[
     k-fold has k cells. Overlapping random splits have too many, so there each fold is its own.
     """
     if len(folds) < 63:
-        signature = np.zeros(len(data.labels), np.int64)
-        for position, fold in enumerate(folds):
-            signature[fold.train] |= 1 << position
-        kinds = [int(kind) for kind in np.unique(signature) if kind]
+        signature = np.zeros(len(data.labels), np.min_scalar_type(1 << len(folds)))
+        for line in membership(data, folds)[::-1]:
+            signature += signature + line
+        kinds = sorted(set(pd.unique(signature).tolist()) - {0})
         if len(kinds) <= 2 * len(folds):
             return [
                 (np.flatnonzero(signature == kind), [p for p in range(len(folds)) if kind >> p & 1])
