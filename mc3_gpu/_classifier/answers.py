@@ -31,10 +31,10 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
     """The base of the ensembles and of a distilled model."""
 
     scoring: Any
-    n_jobs: int | None
     classes_: np.ndarray
     device_: str
     _encoder: TableEncoder
+    _notes: dict[str, Any]
     _rule: Rule | None
     _profile: Profile | None
     _background: Frame | None

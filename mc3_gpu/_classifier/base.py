@@ -8,11 +8,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from mc3_gpu._cascade.model import Key, doubt
-from mc3_gpu._classifier import fitting, options, standings
+from mc3_gpu._classifier import fitting, options, rows, standings
 from mc3_gpu._classifier.answers import TableClassifier, in_memory
+from mc3_gpu._classifier.distilled import DistilledClassifier, distilled
 from mc3_gpu._classifier.predicting import Keep, Predictor
 from mc3_gpu._classifier.saved import Saved
 from mc3_gpu._decisions import check_decision
@@ -29,6 +31,7 @@ from mc3_gpu._tables.subsets import take_rows
 
 class BaseMC3(TableClassifier):
     cv: Any
+    n_jobs: int | None
 
     @classmethod
     def preset(cls, name: str, **params: Any) -> Self:
@@ -85,6 +88,20 @@ class BaseMC3(TableClassifier):
         combined, *parts = self._run(table, lambda p, probas: [p, *probas.values()], every=True)
         probas = dict(zip(self._cascade.keys, parts, strict=True))
         return standings.tested(self._report, combined, probas, truth, scorer, self._rule)
+
+    def distill(
+        self, X: Any, *, n_rows: int | None = None, random_state: Any = 0
+    ) -> DistilledClassifier:
+        """One small network that imitates this model; its `report_` says how closely.
+
+        `X` holds typical rows, such as those of training, and needs no labels. The network learns
+        this model's probabilities for `n_rows` rows that are made up from them.
+        """
+        if n_rows is not None:
+            rows.check_count("n_rows", n_rows, 100)
+        table = self._checked(X)
+        seed = int(check_random_state(random_state).randint(2**31 - 1))
+        return distilled(self, self._cascade, table, n_rows, seed)
 
     def _as_saved(self) -> Saved:
         report = replace(self._report, leaderboard=parameters.as_data(self._report.leaderboard))

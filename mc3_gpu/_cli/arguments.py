@@ -82,6 +82,12 @@ def build_parser() -> argparse.ArgumentParser:
     drift = model_command("drift", "Show how far each column has moved from training.")
     drift.add_argument("--check", action="store_true", help="exit with 3 if a change is gross")
 
+    distill = model_command("distill", "Train one small, fast model to imitate a saved ensemble.")
+    add = distill.add_argument
+    add("--out", type=Path, required=True, metavar="FILE", help="the model file to write")
+    add("--rows", type=_count, metavar="N", help="rows to make up; more are slower and closer")
+    add("--seed", type=int, default=0, metavar="N", help="default: %(default)s")
+
     for each in (importances, explain, drift):
         each.add_argument(
             "--out", type=Path, metavar="FILE", help="write a CSV file, not the screen"

@@ -36,7 +36,7 @@ def open_model(args: argparse.Namespace) -> Any:
             f"{args.model} holds a {type(clf).__name__}, which only Python can use. Open it with "
             "mc3_gpu.load."
         )
-    if args.n_jobs is not None:
+    if args.n_jobs is not None and hasattr(clf, "n_jobs"):
         clf.n_jobs = args.n_jobs
     return clf
 

@@ -44,10 +44,10 @@ class Probe:
         for start in range(0, len(sources), self.batch_rows):
             rows = sources[start : start + self.batch_rows]
             mixed = {p: cells[p].array.take(rows[:, j]) for j, p in enumerate(self.positions)}
-            parts.append(to_host(self.predict(self._table(pd.DataFrame(mixed, range(len(rows)))))))
+            parts.append(to_host(self.predict(self.table(pd.DataFrame(mixed, range(len(rows)))))))
         return np.concatenate(parts)
 
-    def _table(self, cells: pd.DataFrame) -> Table:
+    def table(self, cells: pd.DataFrame) -> Table:
         width, names = self.encoder.n_features_in, self.encoder.feature_names_in
         if names and self.positions:
             return cells.set_axis([names[position] for position in self.positions], axis=1)

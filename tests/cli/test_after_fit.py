@@ -1,4 +1,4 @@
-"""`mc3 importances`, `explain` and `drift`."""
+"""`mc3 importances`, `explain`, `drift` and `distill`."""
 
 import numpy as np
 import pandas as pd
@@ -59,6 +59,17 @@ def test_drift(mc3):
     first = mc3("drift model.mc3 test.csv --check", 3).out.splitlines()[1]
     assert first.split()[0] == "charge" and "is empty in 100%" in first
     assert "'charge' is empty" in mc3("predict model.mc3 test.csv --out out.csv").err
+
+
+def test_distill(mc3):
+    assert "agreement" in mc3("distill model.mc3 train.csv --out small.mc3 --rows 2000").out
+    for name in ("model", "small"):
+        mc3(f"predict {name}.mc3 test.csv --out {name}.csv --n-jobs 1")
+    ensemble, student = pd.read_csv("model.csv"), pd.read_csv("small.csv")
+    assert student["id"].equals(ensemble["id"])
+    assert (student["churn"] == ensemble["churn"]).mean() > 0.95
+    assert "distilled already" in mc3("distill small.mc3 train.csv --out again.mc3", 1).err
+    mc3("distill model.mc3 train.csv --out model.mc3", 1)
 
 
 def test_models_saved_from_python(mc3):

@@ -1,0 +1,159 @@
+"""The estimator that `distill` returns."""
+
+from __future__ import annotations
+
+import copy
+import io
+import time
+from dataclasses import dataclass
+from typing import Any, NoReturn, Self
+
+import numpy as np
+import pandas as pd
+
+from mc3_gpu._cascade.model import Cascade
+from mc3_gpu._classifier.answers import TableClassifier
+from mc3_gpu._decisions import Rule, decide
+from mc3_gpu._device import Array, namespace, pooled, row_chunks, to_device, to_host
+from mc3_gpu._distill.lessons import real_rows, taught
+from mc3_gpu._distill.student import Student
+from mc3_gpu._insight.drift import Profile
+from mc3_gpu._learners.base import Params
+from mc3_gpu._plain import moved, plain
+from mc3_gpu._running.threads import one_blas_thread
+from mc3_gpu._saving import parameters
+from mc3_gpu._saving.frames import Frame
+from mc3_gpu._tables import TableEncoder, on_device
+from mc3_gpu._tables.inputs import Table
+from mc3_gpu._tables.subsets import take_rows
+
+COMPARED_ROWS = 2000
+TIMED_ROWS = 5
+
+
+@plain("distilled_classifier")
+@dataclass(eq=False)
+class SavedStudent:
+    variant: str
+    params: Params
+    classes: np.ndarray
+    encoder: TableEncoder
+    student: Student
+    notes: dict[str, Any]
+    rule: Rule | None
+    profile: Profile | None
+    background: Frame | None
+    report: dict[str, dict[str, float]]
+
+
+class DistilledClassifier(TableClassifier):
+    """One small network that imitates an ensemble. Get one from that ensemble's `distill`.
+
+    It reads the same tables and follows the same decision rule.
+
+    Attributes
+    ----------
+    report_ : DataFrame
+        For the ensemble and the student: `agreement` with the ensemble's classes, the mean
+        `distance` from its probabilities, the file's `kilobytes`, `rows_per_second` in a batch and
+        `one_row_ms`.
+    """
+
+    _variant = "distilled"
+
+    def __init__(
+        self, *, scoring: Any = "neg_log_loss", device: str = "cpu", random_state: Any = None
+    ) -> None:
+        self.scoring = scoring
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> NoReturn:
+        raise TypeError(
+            "A distilled model learns from an ensemble, not from labels. Fit the ensemble, and "
+            "call its distill(X)."
+        )
+
+    @property
+    def report_(self) -> pd.DataFrame:
+        return pd.DataFrame.from_dict(self._report, orient="index")
+
+    def _proba(self, table: Table, watch: bool) -> Array:
+        student, xp = self._student, namespace(self.device_)
+        raw, reader = self._encoder.filled(self._encoded(table, watch)), student.view.reader
+        typed = None if reader is None else reader.reading(table, self._encoder)
+        chunks = row_chunks(xp, len(raw), 16 * student.view.scaler.width, at_least=2048)
+        with pooled, one_blas_thread:
+            parts = [student.predict(raw[rows], typed and typed(rows)) for rows in chunks]
+        return to_device(xp.concatenate(parts), namespace("cuda") if on_device(table) else np)
+
+    def _as_saved(self) -> SavedStudent:
+        params = parameters.pack(self.get_params(deep=False))
+        state = (self.classes_, self._encoder, self._student, self._notes, self._rule)
+        return SavedStudent(
+            self._variant, params, *state, self._profile, self._background, self._report
+        )
+
+    def _restore(self, saved: SavedStudent, device: str) -> Self:
+        self._set_table(saved.classes, saved.encoder, saved.rule)
+        self._student, self.device_ = moved(saved.student, namespace(device)), device
+        self._profile, self._background = saved.profile, saved.background
+        self._notes, self._report = saved.notes, saved.report
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_student")
+
+
+def distilled(
+    teacher: TableClassifier, cascade: Cascade, table: Table, n_rows: int | None, seed: int
+) -> DistilledClassifier:
+    """A student on the host, which shares nothing with `teacher` that either can change."""
+    table, probe = real_rows(table, seed), teacher._probe()
+    student = taught(cascade, probe, probe.cells(table), n_rows, seed)
+    encoder, background = copy.deepcopy(teacher._encoder), teacher._background
+    if background is not None:
+        background = Frame.of(background.rebuilt()[[column.position for column in encoder.used]])
+    small = DistilledClassifier(scoring=teacher.scoring, random_state=seed)
+    state = (teacher.classes_, encoder, student, dict(teacher._notes), teacher._rule)
+    small._restore(
+        SavedStudent(small._variant, {}, *state, teacher._profile, background, {}), "cpu"
+    )
+    small._report = _compared(teacher, small, table)
+    return small
+
+
+def _compared(
+    teacher: TableClassifier, small: TableClassifier, table: Table
+) -> dict[str, dict[str, float]]:
+    rows = np.arange(table.shape[0])[:: -(-table.shape[0] // COMPARED_ROWS)]
+    batch, singles = take_rows(table, rows), [take_rows(table, r) for r in rows[:TIMED_ROWS, None]]
+    report, probas = {}, []
+    for name, model in (("ensemble", teacher), ("student", small)):
+        one_row = min(_timed(model, row)[1] for row in singles)
+        proba, seconds = _timed(model, batch)
+        probas.append(proba)
+        report[name] = {
+            "agreement": float(
+                np.mean(decide(proba, model._rule) == decide(probas[0], model._rule))
+            ),
+            "distance": float(np.abs(proba - probas[0]).sum(axis=1).mean() / 2),
+            "kilobytes": _kilobytes(model),
+            "rows_per_second": len(rows) / seconds,
+            "one_row_ms": 1000 * one_row,
+        }
+    return report
+
+
+def _timed(model: TableClassifier, table: Table) -> tuple[np.ndarray, float]:
+    start = time.perf_counter()
+    proba = to_host(model._proba(table, watch=False))
+    return proba, time.perf_counter() - start
+
+
+def _kilobytes(model: TableClassifier) -> float:
+    try:
+        model.save(stream := io.BytesIO())
+    except TypeError:  # a learner of the user's own cannot be pickled
+        return np.nan
+    return stream.tell() / 1000

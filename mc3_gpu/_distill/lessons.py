@@ -1,0 +1,68 @@
+"""Asks the ensemble about made-up rows, and trains the student on its answers."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from mc3_gpu._cascade.model import Cascade
+from mc3_gpu._device import to_host
+from mc3_gpu._distill.mixing import Mixer
+from mc3_gpu._distill.student import Student, StudentView
+from mc3_gpu._distill.training import imitation
+from mc3_gpu._insight.probe import Probe
+from mc3_gpu._running.progress import Progress
+from mc3_gpu._running.threads import limited
+from mc3_gpu._tables.inputs import Table
+from mc3_gpu._tables.subsets import take_rows
+
+ROWS_PER_REAL_ROW = 20
+MIN_ROWS, MAX_ROWS = 10_000, 300_000
+# Wide tables get fewer made-up rows, so that the student's inputs stay within this many values.
+MAX_VALUES = 60_000_000
+BATCH_ROWS = 20_000
+MIN_REAL_ROWS = 20
+MAX_REAL_CELLS = 10_000_000
+
+
+def real_rows(table: Table, seed: int) -> Table:
+    """As many of the user's rows as are worth holding."""
+    n_rows, n_columns = table.shape
+    if n_rows < MIN_REAL_ROWS:
+        raise ValueError(
+            f"distill needs at least {MIN_REAL_ROWS} typical rows, and X has {n_rows}. Pass the "
+            "training table."
+        )
+    limit = min(MAX_ROWS, max(1000, MAX_REAL_CELLS // n_columns))
+    if n_rows <= limit:
+        return table
+    return take_rows(table, np.sort(np.random.default_rng(seed).choice(n_rows, limit, False)))
+
+
+def taught(
+    cascade: Cascade, probe: Probe, cells: pd.DataFrame, n_rows: int | None, seed: int
+) -> Student:
+    """`cells` are real rows, as `probe` takes them. `n_rows` are made up from them."""
+    view, encoder = StudentView.of(cascade), probe.encoder
+
+    def inputs(rows: pd.DataFrame) -> np.ndarray:
+        table = probe.table(rows)
+        typed = view.reader and view.reader.reading(table, encoder)(slice(None))
+        return view.features(encoder.filled(encoder.transform(table)), typed).scaled
+
+    points = inputs(cells)
+    if n_rows is None:
+        wanted = min(max(ROWS_PER_REAL_ROW * len(cells), MIN_ROWS), MAX_ROWS)
+        n_rows = min(wanted, MAX_VALUES // max(1, points.shape[1]))
+    with limited(1):
+        mixer = Mixer.of(cells, points, encoder, seed)
+    X, answers, progress = np.empty((n_rows, points.shape[1]), np.float32), [], Progress(1)
+    with progress.bar("Asking the ensemble") as advance:
+        step = min(BATCH_ROWS, probe.batch_rows)
+        for start in range(0, n_rows, step):
+            rows = mixer.rows(min(step, n_rows - start))
+            X[start : start + step] = inputs(rows)
+            answers.append(to_host(probe.predict(probe.table(rows))))
+            advance(len(rows) / n_rows)
+    with progress.bar("Training the student") as advance, limited(1):
+        return Student(view, imitation(X, view.n_numeric, np.concatenate(answers), seed, advance))

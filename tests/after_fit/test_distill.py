@@ -1,0 +1,150 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+
+from mc3_gpu import DistilledClassifier, load
+from tests.helpers import base_table, customers, quick, reloaded
+from tests.store.make_fixture import table
+from tests.store.test_store import FIXTURES
+
+
+@pytest.fixture(scope="module")
+def clf():
+    params = {"scoring": "recall_macro", "decision": "scoring"}
+    return quick(["logistic", "boosting"], **params).fit(*customers())
+
+
+@pytest.fixture(scope="module")
+def small(clf):
+    return clf.distill(customers()[0], n_rows=4000)
+
+
+def distance(one, other, X):
+    return np.abs(one.predict_proba(X) - other.predict_proba(X)).sum(axis=1).mean() / 2
+
+
+def test_the_student_answers_new_rows_as_the_ensemble_does(clf, small):
+    X, y = customers(1000, seed=1)
+    assert distance(clf, small, X) < 0.02
+    assert log_loss(y, small.predict_proba(X)) < 1.03 * log_loss(y, clf.predict_proba(X))
+    assert small.threshold_ == clf.threshold_ != 0.5
+    called = np.where(small.predict_proba(X)[:, 1] > clf.threshold_, "left", "kept")
+    np.testing.assert_array_equal(small.predict(X), called)
+    one = small.predict_proba(X.iloc[7].to_dict())
+    np.testing.assert_allclose(one[0], small.predict_proba(X)[7], atol=1e-5)
+
+
+def test_the_report_holds_what_a_user_would_measure(clf, small, tmp_path):
+    X, _ = customers()
+    ensemble, student = (small.report_.loc[name] for name in ("ensemble", "student"))
+    assert student["agreement"] == np.mean(small.predict(X) == clf.predict(X))
+    assert student["distance"] == pytest.approx(distance(clf, small, X), rel=1e-3)
+    for model, line in ((clf, ensemble), (small, student)):
+        model.save(tmp_path / "model.mc3")
+        assert line["kilobytes"] == pytest.approx(
+            (tmp_path / "model.mc3").stat().st_size / 1e3, 0.02
+        )
+
+
+def test_a_saved_student_is_whole_and_needs_no_trust(clf, small):
+    X, y = customers(200, seed=1)
+    for twin in (reloaded(small), pickle.loads(pickle.dumps(small))):
+        assert type(twin) is DistilledClassifier and twin.report_.equals(small.report_)
+        np.testing.assert_array_equal(twin.predict_proba(X), small.predict_proba(X))
+        np.testing.assert_array_equal(twin.predict(X), small.predict(X))
+        assert twin.drift(X).equals(clf.drift(X))
+        assert set(twin.importances(X, y)["column"][:2]) == {"contract", "tenure"}
+    with pytest.warns(UserWarning, match="'contract' has unseen categories"):
+        small.predict(X.assign(contract="weekly"))
+
+
+def test_skops_has_one_name_to_trust(small):
+    skops, (X, _) = pytest.importorskip("skops.io"), customers(20, seed=1)
+    twin = skops.loads(skops.dumps(small), trusted=["mc3_gpu.DistilledClassifier"])
+    np.testing.assert_array_equal(twin.predict_proba(X), small.predict_proba(X))
+
+
+def test_a_teacher_that_recalls_its_rows_leaves_the_student_modest():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(2400, 6)), rng.integers(2, size=2400)
+    X[:, 0] += y
+    clf = quick(["forest"], tune={"forest": {"min_samples_leaf": [1], "n_estimators": [20]}})
+    small = clf.fit(X[:400], y[:400]).distill(X[:400], n_rows=4000)
+    assert clf.score(X[:400], y[:400]) > clf.score(X[400:], y[400:]) + 0.15
+    losses = [log_loss(y[400:], model.predict_proba(X[400:])) for model in (small, clf)]
+    assert losses[0] < 1.02 * losses[1]
+
+
+def test_words_and_many_names_reach_the_student():
+    rng = np.random.default_rng(0)
+    shop, word = rng.integers(80, size=1600), rng.integers(300, size=(1600, 6))
+    y = (shop % 2 + (word < 30).any(axis=1)).astype(int)
+    remarks = [" ".join(f"w{chr(97 + k % 26)}{chr(97 + k // 26)}" for k in row) for row in word]
+    X = pd.DataFrame({"shop": [f"s{k}" for k in shop], "remark": remarks})
+    clf = quick(["sparse", "boosting"]).fit(X[:1200], y[:1200])
+    small = reloaded(clf.distill(X[:1200], n_rows=3000))
+    assert small.score(X[1200:], y[1200:]) > max(0.7, clf.score(X[1200:], y[1200:]) - 0.05)
+
+
+def test_a_learner_of_the_users_leaves_no_pickle_behind():
+    X, y = customers(300)
+    own = make_column_transformer((OneHotEncoder(), ["contract"]), ("passthrough", ["tenure"]))
+    clf = quick([("own", make_pipeline(own, LogisticRegression()), "table")]).fit(X, y)
+    small = reloaded(clf.distill(X, n_rows=3000))
+    assert distance(clf, small, X) < 0.04
+    pytest.importorskip("shap")
+    shares = small.explain(X[:2])
+    total = shares.values.sum(axis=1) + shares.base_values
+    np.testing.assert_allclose(total, small.predict_proba(X[:2]), atol=1e-5)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_matrices_and_the_same_seed(form):
+    X, y = base_table(90)
+    X = form(np.column_stack([X, np.ones(90)]))
+    clf = quick().fit(X, y)
+    small = clf.distill(X, n_rows=2000)
+    assert distance(clf, small, X) < 0.03
+    assert distance(small, clf.distill(X, n_rows=2000), X) == 0
+
+
+@pytest.mark.parametrize("name", ["v1-constant", "v1-frequency"])
+def test_a_model_of_the_first_release(name):
+    clf, (X, _) = load(next(path for path in FIXTURES if path.stem == name)), table()
+    assert distance(clf, clf.distill(X, n_rows=2000), X) < 0.05
+
+
+def test_a_table_without_a_useful_column():
+    X, y = np.ones((40, 2)), np.arange(40) % 4 == 0
+    clf = quick().fit(X, y)
+    np.testing.assert_allclose(clf.distill(X, n_rows=500).predict_proba(X)[:, 1], 0.25, atol=0.02)
+
+
+def test_a_student_predicts_the_same_on_a_gpu(small, cupy):
+    X, y = base_table(90)
+    rows, _ = customers(30, seed=1)
+    on_gpu = reloaded(small, device="cuda")
+    np.testing.assert_allclose(on_gpu.predict_proba(rows), small.predict_proba(rows), atol=1e-4)
+    clf = quick(device="cuda", engine="native").fit(cupy.asarray(X), y)
+    proba = clf.distill(cupy.asarray(X), n_rows=2000).predict_proba(cupy.asarray(X))
+    assert np.abs(proba.get() - clf.predict_proba(X)).mean() < 0.02
+
+
+def test_mistakes_are_explained(clf, small):
+    X, y = customers(30)
+    with pytest.raises(ValueError, match="at least 20 typical rows, and X has 5"):
+        clf.distill(X[:5])
+    with pytest.raises(ValueError, match=r"missing columns.*'tenure'"):
+        clf.distill(X.drop(columns="tenure"))
+    with pytest.raises(ValueError, match="n_rows=0"):
+        clf.distill(X, n_rows=0)
+    with pytest.raises(TypeError, match="call its distill"):
+        small.fit(X, y)
