@@ -27,10 +27,12 @@ from mc3_gpu._saving.frames import Frame
 from mc3_gpu._tables import as_table, on_device
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.subsets import take_rows
+from mc3_gpu._warn import warn_user
 
 
 class BaseMC3(TableClassifier):
     cv: Any
+    monotonic_cst: Any
     n_jobs: int | None
 
     @classmethod
@@ -100,6 +102,11 @@ class BaseMC3(TableClassifier):
         if n_rows is not None:
             rows.check_count("n_rows", n_rows, 100)
         table = self._checked(X)
+        if any((self.monotonic_cst or {}).values()):
+            warn_user(
+                "The distilled model follows monotonic_cst only roughly. Serve the ensemble itself "
+                "where the constraints must hold."
+            )
         seed = int(check_random_state(random_state).randint(2**31 - 1))
         return distilled(self, self._cascade, table, n_rows, seed)
 

@@ -47,7 +47,7 @@ def taught(
 
     def inputs(rows: pd.DataFrame) -> np.ndarray:
         table = probe.table(rows)
-        typed = view.reader and view.reader.reading(table, encoder)(slice(None))
+        typed = None if view.reader is None else view.reader.reading(table, encoder)(slice(None))
         return view.features(encoder.filled(encoder.transform(table)), typed).scaled
 
     points = inputs(cells)

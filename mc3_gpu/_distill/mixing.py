@@ -42,6 +42,7 @@ class Mixer:
     def of(cls, cells: pd.DataFrame, points: np.ndarray, encoder: TableEncoder, seed: int) -> Mixer:
         """`points` are the same rows as numbers of unit scale."""
         rng, count = np.random.default_rng(seed), min(NEIGHBOURS, len(points) - 1)
+        points = points if points.shape[1] else np.zeros((len(points), 1), np.float32)
         neighbours = np.empty((len(points), count), np.int64)
         for block in np.array_split(rng.permutation(len(points)), -(-len(points) // BLOCK_ROWS)):
             search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(points[block])

@@ -138,6 +138,13 @@ def test_a_student_predicts_the_same_on_a_gpu(small, cupy):
     assert np.abs(proba.get() - clf.predict_proba(X)).mean() < 0.02
 
 
+def test_constraints_are_not_dropped_in_silence():
+    X, y = customers(200)
+    clf = quick(["boosting"], monotonic_cst={"tenure": -1}).fit(X, y)
+    with pytest.warns(UserWarning, match="monotonic_cst only roughly"):
+        clf.distill(X, n_rows=300)
+
+
 def test_mistakes_are_explained(clf, small):
     X, y = customers(30)
     with pytest.raises(ValueError, match="at least 20 typical rows, and X has 5"):
