@@ -1,5 +1,7 @@
 """Goes past each limit in docs/limits.md, in a process with little memory and time. Linux only.
 
+Some trials stay below a limit instead, and must finish under the same caps.
+
 python -m bench.limits [NAME ...]
 """
 
@@ -35,6 +37,7 @@ from mc3_gpu.cluster import LocallyWeightedClustering
 MEMORY = 1 << 30
 SECONDS = 30
 MIB = 1 << 20
+ACCEPTED = "accepted"
 
 Attempt = Callable[[], object]
 
@@ -98,6 +101,34 @@ def clustering() -> Attempt:
     return lambda: LocallyWeightedClustering(3, method="lwea", device="cpu").fit(X)
 
 
+def predicting(X: Any, y: Any, new: Any, **params: Any) -> Attempt:
+    model: Any = fitting(X, y, tune=False, cv=2, **params)()
+    return lambda: model.predict(new)
+
+
+def many_classes() -> Attempt:
+    X, y = noise(2000, 4), np.arange(2000) % 1000
+    return predicting(X, y, noise(20_000, 4), learners=["lda", "naive_bayes"], max_levels=1)
+
+
+def long_texts() -> Attempt:
+    words = np.random.default_rng(0).choice([f"word{k}x" for k in range(300)], (2000, 2000))
+    X, new = ({"x": list(map(" ".join, part))} for part in (words[:200, :20], words))
+    return predicting(pd.DataFrame(X), None, new, learners=["sparse"], max_levels=1)
+
+
+def long_digits() -> Attempt:
+    cells = [*map(str, range(99)), "1" * (4 * MIB) + "x"]
+    return fitting(pd.DataFrame({"x": cells}), learners=["lda"], max_levels=1)
+
+
+def wide_in_a_hurry() -> Attempt:
+    X = sparse.random(
+        2000, 20_000, density=0.002, format="csr", random_state=np.random.default_rng(0)
+    )
+    return fitting(X, learners=["logistic"], tune=False, max_levels=1, time_limit=1)
+
+
 # By name: what the refusal must say, and a function that prepares the attempt.
 TRIALS: dict[str, tuple[str, Callable[[], Attempt]]] = {
     "classes": ("1,000", lambda: fitting(noise(100_000, 2), np.arange(100_000))),
@@ -125,6 +156,10 @@ TRIALS: dict[str, tuple[str, Callable[[], Attempt]]] = {
     "model-padding": ("damaged", lambda: padded_model(".npy", 500)),
     "model-manifest": ("manifest", lambda: padded_model(".json", 2000)),
     "model-nesting": ("damaged", nested_model),
+    "many-classes": (ACCEPTED, many_classes),
+    "long-texts": (ACCEPTED, long_texts),
+    "long-digits": (ACCEPTED, long_digits),
+    "wide-time-limit": (ACCEPTED, wide_in_a_hurry),
 }
 
 
@@ -138,14 +173,14 @@ def _attempt(name: str, parent: Connection) -> None:
         resource.setrlimit(resource.RLIMIT_CPU, (int(start) + SECONDS,) * 2)
         try:
             attempt()
-            message = "accepted"
+            message = ACCEPTED
         except (ValueError, MemoryError) as error:
             message = str(error)
         peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) << 10
         parent.send((time.process_time() - start, (peak - held.rss) / MIB, message))
 
 
-def is_refused(name: str) -> bool:
+def passes(name: str) -> bool:
     context = multiprocessing.get_context("fork")
     answers, sender = context.Pipe(duplex=False)
     child = context.Process(target=_attempt, args=(name, sender))
@@ -153,11 +188,11 @@ def is_refused(name: str) -> bool:
     child.join()
     ended = (np.nan, np.nan, f"ended with status {child.exitcode}")
     seconds, mib, message = answers.recv() if answers.poll() else ended
-    refused = TRIALS[name][0] in message
-    verdict = "refused" if refused else "FAILED"
+    passed = TRIALS[name][0] in message
+    verdict = "passed" if passed else "FAILED"
     print(f"{name:15} {verdict:7} {seconds:5.1f} s {mib:5.0f} MiB  {message[:200]}", flush=True)
-    return refused
+    return passed
 
 
 if __name__ == "__main__":
-    sys.exit(0 in [is_refused(name) for name in sys.argv[1:] or TRIALS])
+    sys.exit(0 in [passes(name) for name in sys.argv[1:] or TRIALS])

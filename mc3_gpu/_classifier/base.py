@@ -56,7 +56,7 @@ class BaseMC3(TableClassifier):
         state = (fitted.classes, fitted.encoder, fitted.cascade, report)
         self._adopt(Saved(self._variant, {}, *state, {}, rule, fitted.profile), fitted.device)
         typical = background_rows(report.oof, fitted.labels, fitted.weights)
-        self._background = Frame.of(self._probe().cells(take_rows(as_table(X), typical)))
+        self._background = Frame.of_cells(self._probe().cells(take_rows(as_table(X), typical)))
         return self
 
     def learner_proba(self, X: Any) -> dict[Key, Array]:

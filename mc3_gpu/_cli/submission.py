@@ -73,6 +73,12 @@ def submission_like(
     result = Submission(labels, header, sample_rows=len(sample))
     result.probabilities = _class_columns(header, labels)
     answer = None if result.probabilities else match_name(target, header) or header[-1]
+    if header == [answer] and not match_name(target, header) and match_name(header[0], data_names):
+        warnings.warn(
+            f"{path} has only the column {answer!r}, so that gets the answers. To copy it from "
+            f"the data, add a column named {target!r}.",
+            stacklevel=2,
+        )
     for name in header:
         if name == answer or name in result.probabilities:
             continue
@@ -108,5 +114,5 @@ def _class_columns(header: list[str], labels: list[str]) -> dict[str, int]:
 
 def _holds_probabilities(column: pd.Series, labels: list[str]) -> bool:
     texts = {category_key(text) for text in column.unique()} - set(map(category_key, labels))
-    values = parse_numbers(texts)
+    values = parse_numbers(text.replace(",", ".") for text in texts)
     return bool(((values > 0) & (values < 1)).any())

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mc3_gpu._plain import plain
@@ -17,9 +18,25 @@ _NO_ARROW_TYPE = (TypeError, ValueError, OverflowError, NotImplementedError)
 @plain("frame")
 @dataclass
 class Frame:
-    """A Feather file, with the index. Values that share no Arrow type are kept as text."""
+    """A Feather file, with the index. Values that share no Arrow type are kept as text.
+
+    `blocks` are further columns, by their labels, each set as one array.
+    """
 
     data: bytes
+    blocks: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
+
+    @classmethod
+    def of_cells(cls, cells: pd.DataFrame) -> Frame:
+        """For columns labelled by rising positions. Arrow would take long over many of numbers."""
+        dtypes = cells.dtypes.tolist()
+        numeric = [t for t in dict.fromkeys(dtypes) if isinstance(t, np.dtype) and t.kind in "biuf"]
+        parts = [
+            cells.loc[:, [isinstance(t, np.dtype) and t == one for t in dtypes]] for one in numeric
+        ]
+        blocks = [(part.columns.to_numpy(), part.to_numpy()) for part in parts]
+        rest = cells.drop(columns=[label for labels, _ in blocks for label in labels])
+        return cls(cls.of(rest).data, blocks)
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> Frame:
@@ -36,7 +53,9 @@ class Frame:
         return cls(buffer.getvalue())
 
     def rebuilt(self) -> pd.DataFrame:
-        return pd.read_feather(io.BytesIO(self.data))
+        frame = pd.read_feather(io.BytesIO(self.data))
+        parts = [pd.DataFrame(values, columns=labels) for labels, values in self.blocks]
+        return pd.concat([frame, *parts], axis=1).sort_index(axis=1) if parts else frame
 
 
 def _storable(values: Any) -> Any:

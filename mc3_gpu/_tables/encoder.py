@@ -6,6 +6,7 @@ import difflib
 import itertools
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from mc3_gpu._device import Array, array_namespace, namespace, to_device, to_hos
 from mc3_gpu._plain import plain
 from mc3_gpu._tables.cells import cells_of
 from mc3_gpu._tables.columns import Column, label
-from mc3_gpu._tables.inference import infer_column
+from mc3_gpu._tables.inference import infer_column, may_be_an_id
 from mc3_gpu._tables.inputs import Table, as_table, column_names, is_matrix, on_device
 from mc3_gpu._tables.matrices import infer_matrix, transform_matrix
 from mc3_gpu._tables.numeric import Number, sample_of
@@ -45,18 +46,21 @@ class TableEncoder:
         names = column_names(table)
         if is_matrix(table):
             return cls(table.shape[1], None, infer_matrix(table))
+        together = _numbers_to_infer(table, names)
         columns = [
             infer_column(cells_of(table, position), position, names[position] if names else None)
-            for position in range(table.shape[1])
+            for position in sorted(set(range(table.shape[1])).difference(together))
         ]
+        columns += infer_matrix(table, together) if together else []
+        columns.sort(key=lambda column: column.position)
         return cls(table.shape[1], names, [c for c in columns if c.kind != "constant"])
 
-    @property
+    @cached_property
     def categories(self) -> tuple[int, ...]:
         """For each output column its number of codes, or 0 if it is numeric."""
         return tuple(codes for column in self.columns for codes in column.categories)
 
-    @property
+    @cached_property
     def used(self) -> list[Column]:
         return [column for column in self.columns if column.readings]
 
@@ -158,6 +162,17 @@ def _missing_columns(missing: list[str], others: list[str], owner: str) -> str:
         f"Is {close[0]!r} meant to be {missing[0]!r}?" if close else "Add them, as NaN if unknown."
     )
     return f"X is missing columns that {owner} was fitted on: {listed}. {remedy}"
+
+
+def _numbers_to_infer(table: Table, names: list[str] | None) -> list[int]:
+    """The positions of a frame's columns that are sure to be read as plain numbers, if many."""
+    dtypes = table.dtypes.tolist() if isinstance(table, pd.DataFrame) else []
+    numbers = [
+        position
+        for position, dtype in enumerate(dtypes)
+        if dtype.kind in "iuf" and not (names and may_be_an_id(names[position]))
+    ]
+    return numbers if len(numbers) >= MANY_NUMBERS else []
 
 
 def _plain_numbers(table: Table, used: list[Column], positions: list[int]) -> dict[int, Number]:

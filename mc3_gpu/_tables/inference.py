@@ -123,6 +123,10 @@ def _scaled(spelling: Number, values: Array, extent: Extent) -> Number:
     return replace(spelling, shift=fitted.shift, scale=fitted.scale)
 
 
+def may_be_an_id(name: str) -> bool:
+    return bool(_ID_NAME.fullmatch(name) or _COUNTER_NAME.fullmatch(name))
+
+
 def _is_row_id(values: Array, name: str | None) -> bool:
     """Distinct integers may be years or prices, so the name has to say that they are not."""
     if name is None or len(values) <= FEW_VALUES:

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from mc3_gpu._device import Array, array_namespace, free_bytes, row_chunks, to_host
-from mc3_gpu._tables.columns import Column
-from mc3_gpu._tables.inputs import Table, is_frame
+from mc3_gpu._tables.columns import Column, label
+from mc3_gpu._tables.inputs import Table, column_names, is_frame
 from mc3_gpu._tables.numeric import (
     LARGEST,
     Extent,
@@ -25,10 +25,13 @@ SORTED_COLUMNS = 256
 FRAME_ROWS = 1024
 
 
-def infer_matrix(table: Table) -> list[Column]:
-    """The columns of `table`, except the constant ones."""
-    positions = np.arange(table.shape[1])
-    if sparse.issparse(table):
+def infer_matrix(table: Table, chosen: list[int] | None = None) -> list[Column]:
+    """The columns of `table`, except the constant ones. Of a frame, only those `chosen`."""
+    positions = np.arange(table.shape[1]) if chosen is None else np.array(chosen)
+    names = column_names(table)
+    if is_frame(table):
+        table = table.iloc[:, positions]
+    elif sparse.issparse(table):
         positions = np.unique(table.indices[table.data != 0])
         if len(positions) == 0:
             return []
@@ -36,13 +39,14 @@ def infer_matrix(table: Table) -> list[Column]:
         table = table[:, positions]
     extent = Extent.of(block for _, block in _blocks(table))
     if extent.infinite.any():
-        raise infinity_error(str(positions[extent.infinite][0]))
-    sample, numbers = sample_of(table), []
+        first = int(positions[extent.infinite][0])
+        raise infinity_error(label(first, names[first] if names else None))
+    sample, numbers = _dense(sample_of(table)) if is_frame(table) else sample_of(table), []
     for start in range(0, len(positions), SORTED_COLUMNS):
         some = slice(start, start + SORTED_COLUMNS)
         part = Extent(extent.low[some], extent.high[some], extent.gaps[some])
         numbers += fit_numbers(_dense(sample[:, some]), part)
-    kind = "boolean" if table.dtype.kind == "b" else "number"
+    kind = "boolean" if not is_frame(table) and table.dtype.kind == "b" else "number"
     return [
         Column(position, kind, [number]) if varies else Column(position, "empty")
         for position, number, varies, empty in zip(

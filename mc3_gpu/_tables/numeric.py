@@ -16,6 +16,9 @@ from mc3_gpu._tables.spelling import decimal_evidence, parse_numbers
 from mc3_gpu._warn import warn_user
 
 SAMPLE_ROWS = 4096
+# Of a wide table, fewer rows are sampled.
+SAMPLE_CELLS = 4_000_000
+MIN_SAMPLE_ROWS = 200
 # A column that lies this many spreads from zero keeps under four digits of its spread in float32.
 FAR_FROM_ZERO = 2.0**12
 ORDINARY_SIZES = (1e-12, 1e12)
@@ -146,7 +149,8 @@ class Extent:
 
 def sample_of(table: Array) -> Array:
     """Evenly spaced rows."""
-    return table[:: math.ceil(table.shape[0] / SAMPLE_ROWS)]
+    n_rows = min(SAMPLE_ROWS, max(MIN_SAMPLE_ROWS, SAMPLE_CELLS // max(1, table.shape[1])))
+    return table[:: math.ceil(table.shape[0] / n_rows)]
 
 
 def fit_numbers(sample: Array, extent: Extent) -> list[Number]:

@@ -125,6 +125,11 @@ def test_like_follows_the_sample(mc3):
     by_class = like(**{"RowId": ids, "Class_1": 0, "Class_-1": 1})
     assert_allclose(by_class[["Class_-1", "Class_1"]].astype(float), proba, atol=1e-6)
 
+    Path("sample.csv").write_text("RowId;Label\n" + "1;0,5\n" * 90)
+    mc3(f"{PREDICT} --like sample.csv")
+    assert_allclose(read()["Label"].astype(float), proba[:, 1], atol=1e-6)
+    Path("sample.csv").write_text("RowId\n" + "1\n" * 90)
+    assert "only the column 'RowId'" in mc3(f"{PREDICT} --like sample.csv").err
     Path("sample.csv").write_text("RowId,a,b\n1,0,0\n")
     assert "column 'a'" in mc3(f"{PREDICT} --like sample.csv", 1).err
     Path("sample.csv").write_text("Number,Label\n1,0\n")

@@ -18,7 +18,8 @@ from sklearn.preprocessing import FunctionTransformer
 from mc3_gpu import MC3RClassifier, MC3SClassifier, load
 from mc3_gpu._learners import lightgbm_engine
 from mc3_gpu._learners.catalogue import NAMES
-from tests.helpers import QUICK, base_table, blobs
+from mc3_gpu._saving.frames import Frame
+from tests.helpers import QUICK, base_table, blobs, customers
 from tests.store.make_fixture import table
 
 # CI adds a folder of models that other versions of scikit-learn and NumPy have just written.
@@ -102,6 +103,14 @@ def test_a_failed_save_leaves_the_old_file(path):
         MC3SClassifier([("own", own)]).fit(*base_table()).save(path)
     assert list(path.parent.iterdir()) == [path]
     assert path.read_bytes() == before
+
+
+def test_the_rows_kept_for_explain_keep_their_types():
+    X = customers(20)[0].assign(long=2**62 + np.arange(20), short=np.float32(0.1))
+    for cells in (X, X[["tenure", "charge", "long"]]):
+        cells = cells.set_axis(3 * np.arange(cells.shape[1]), axis=1)
+        rebuilt = Frame.of_cells(cells).rebuilt()
+        pd.testing.assert_frame_equal(rebuilt, cells, check_exact=True)
 
 
 def test_reference_rows_are_stored_once(path):

@@ -139,6 +139,26 @@ def test_a_sparse_matrix_that_cannot_be_dense_is_refused(monkeypatch):
         TableEncoder.fit(sparse.identity(100_000, format="csr"))
 
 
+def test_many_numbers_are_inferred_together_as_they_are_one_by_one(monkeypatch):
+    rng = np.random.default_rng(0)
+    numbers = pd.DataFrame(rng.normal(size=(120, 20)) * 10.0 ** np.arange(-20, 20, 2))
+    frame = pd.concat([messy(), numbers.add_prefix("x")], axis=1).assign(
+        id=np.arange(120),
+        paid=rng.permutation(120),
+        same=3,
+        void=np.nan,
+        nullable=pd.array([1, None, 5] * 40, "Int8"),
+        flag=np.arange(120) % 2 == 0,
+    )
+    together = TableEncoder.fit(frame)
+    with pytest.raises(ValueError, match="'x3' contains infinity"):
+        TableEncoder.fit(frame.assign(x3=np.inf))
+    monkeypatch.setattr("mc3_gpu._tables.encoder.MANY_NUMBERS", 1000)
+    alone = TableEncoder.fit(frame)
+    assert together.describe().equals(alone.describe())
+    assert_array_equal(together.transform(frame), alone.transform(frame))
+
+
 def test_blocks_of_rows_give_the_whole_table(monkeypatch):
     monkeypatch.setattr("mc3_gpu._device.memory.HOST_CHUNK_BYTES", 500)
     values = np.c_[X, np.arange(60) == 59, np.where(np.arange(60) == 0, np.nan, 1)]
