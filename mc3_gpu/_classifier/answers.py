@@ -148,7 +148,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
             del self.feature_names_in_
 
     def _encoded(self, table: Table, watch: bool) -> Array:
-        raw = self._encoder.transform(table, namespace(self.device_), type(self).__name__)
+        raw = self._encoder.encoded(table, namespace(self.device_), type(self).__name__)
         if watch and self._profile is not None:
             self._profile.warn(self._encoder, raw)
         return raw

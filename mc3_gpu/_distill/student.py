@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mc3_gpu._cascade.model import Cascade
-from mc3_gpu._device import Array, to_device
-from mc3_gpu._learners.features import Features, TypedColumns
+from mc3_gpu._device import Array, to_device, to_host
+from mc3_gpu._learners.features import DENSE_BESIDE_TOKENS, Features, TypedColumns
 from mc3_gpu._learners.models import SparseLinear, softmax
 from mc3_gpu._learners.native.mlp import Network
 from mc3_gpu._plain import moved, plain
@@ -75,9 +75,22 @@ class StudentView:
         features = self.derived.transform(table) if self.derived.width else table
         if self.words is None:
             return features
-        margins = np.arcsinh(table.sparse @ self.words.coef + self.words.intercept)
+        margins = np.arcsinh(self._margins(self.words, table))
         blocks = [to_device(margins, table.xp), features.table_scaled]
         return replace(features, table_scaled=table.xp.concatenate(blocks, axis=1))
+
+    def _margins(self, words: SparseLinear, table: Features) -> Array:
+        """Those of `words` on `table.sparse`, which takes far longer to build."""
+        scaled, typed = to_host(table.table_scaled), table.typed
+        start = scaled.shape[1]
+        margins = np.float32(DENSE_BESIDE_TOKENS) * (scaled @ words.coef[:start]) + words.intercept
+        if typed is not None and typed.tokens is not None:
+            margins += typed.tokens @ words.coef[start:]
+        elif typed is not None and typed.names is not None and self.reader is not None:
+            for codes, names in zip(typed.names.T, self.reader.names, strict=True):
+                margins += words.coef[start + codes.astype(np.int64)]
+                start += len(names) + 2  # gaps and new names follow
+        return margins.astype(np.float32)
 
 
 @plain("student")
@@ -114,6 +127,6 @@ def _reader(reader: TypedReader | None, tokens: bool, names: bool) -> TypedReade
     """The ensemble's, less what the student has no use for."""
     if reader is None or not (tokens or (names and reader.named)):
         return None
-    if tokens:
+    if tokens and reader.worded:
         return replace(reader, template=None)
     return replace(reader, worded=[], tf_idf=[], tokens=False, template=None)

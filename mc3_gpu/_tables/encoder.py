@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import itertools
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -20,6 +20,7 @@ from mc3_gpu._tables.inference import infer_column, may_be_an_id
 from mc3_gpu._tables.inputs import Table, as_table, column_names, is_matrix, on_device
 from mc3_gpu._tables.matrices import infer_matrix, transform_matrix
 from mc3_gpu._tables.numeric import Number, sample_of
+from mc3_gpu._tables.single import RowReader
 
 # From this many columns of numbers, taking them from a frame together is the quicker way.
 MANY_NUMBERS = 16
@@ -37,6 +38,7 @@ class TableEncoder:
     feature_names_in: list[str] | None
     columns: list[Column]
     usual: np.ndarray | None = None
+    _row_reader: RowReader | None = field(default=None, init=False, repr=False, compare=False)
 
     stays_on_host: ClassVar[bool] = True
 
@@ -80,9 +82,15 @@ class TableEncoder:
 
         Each row's result depends on that row alone. `owner` names the estimator in messages.
         """
-        table = as_table(X)
+        return self.encoded(as_table(X), xp, owner)
+
+    def encoded(self, table: Table, xp: Any, owner: str) -> Array:
+        """The same, for what `as_table` gave."""
         used, positions = self.used, self._positions_in(table, owner)
-        names = [label(column.position, self._name(column.position)) for column in used]
+        if isinstance(table, pd.DataFrame) and len(table) == 1:
+            self._row_reader = self._row_reader or RowReader(used, self._labels(used))
+            return to_device(self._row_reader.read(table, positions), xp)
+        names = self._labels(used)
         together = _plain_numbers(table, used, positions)
         if together:
             numbers = list(together.values())
@@ -127,6 +135,9 @@ class TableEncoder:
         names = self.feature_names_in or range(self.n_features_in)
         return pd.DataFrame({"column": names, "kind": kinds, "detail": details})
 
+    def _labels(self, used: list[Column]) -> list[str]:
+        return [label(column.position, self._name(column.position)) for column in used]
+
     def _name(self, position: int) -> str | None:
         return self.feature_names_in[position] if self.feature_names_in else None
 
@@ -150,7 +161,7 @@ class TableEncoder:
             warnings.warn(
                 f"X does not have valid feature names, but {owner} was fitted with feature "
                 "names. Its columns are taken in the order of training.",
-                stacklevel=4,
+                stacklevel=5,
             )
         return [column.position for column in self.used]
 

@@ -83,13 +83,17 @@ def test_a_teacher_that_recalls_its_rows_leaves_the_student_modest():
     assert losses[0] < 1.02 * losses[1]
 
 
-def test_words_and_many_names_reach_the_student():
+@pytest.mark.parametrize("text", [True, False])
+def test_words_and_many_names_reach_the_student(text):
     rng = np.random.default_rng(0)
     shop, word = rng.integers(80, size=1600), rng.integers(300, size=(1600, 6))
     y = (shop % 2 + (word < 30).any(axis=1)).astype(int)
     remarks = [" ".join(f"w{chr(97 + k % 26)}{chr(97 + k // 26)}" for k in row) for row in word]
     X = pd.DataFrame({"shop": [f"s{k}" for k in shop], "remark": remarks})
-    clf = quick(["sparse", "boosting"]).fit(X[:1200], y[:1200])
+    if not text:
+        X["remark"] = [f"r{k}" for k in word[:, 0] // 3]
+        y = shop % 2 + word[:, 0] // 3 % 2
+    clf = quick(["sparse", "logistic"]).fit(X[:1200], y[:1200])
     small = reloaded(clf.distill(X[:1200], n_rows=3000))
     assert small.score(X[1200:], y[1200:]) > max(0.7, clf.score(X[1200:], y[1200:]) - 0.05)
 

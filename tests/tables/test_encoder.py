@@ -242,3 +242,25 @@ def test_any_mixture_of_cells_encodes_within_its_promises():
 
     with pytest.warns(UserWarning, match="read as a gap"):
         check()
+
+
+@pytest.mark.parametrize("numbers", [0, 40])
+def test_one_row_reads_as_in_a_batch_whatever_its_cells(numbers):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({f"n{k}": rng.normal(size=60) for k in range(numbers)}, range(60))
+    X["late"] = 2**60 + rng.integers(10**9, size=60)
+    X["small"] = rng.normal(size=60).astype(np.float32)
+    X["word"] = rng.choice(["a", "b", "7"], 60)
+    X["code"] = pd.Categorical(rng.choice([1, 2, 2**60 + 1], 60))
+    X["flag"] = rng.random(60) < 0.5
+    encoder = TableEncoder.fit(X)
+    odd = X[:6].assign(
+        small=[1e30, -1e300, np.nan, True, 3, "4.5"],
+        word=[7, 7.0, " a", "A", None, "new"],
+        code=[2**60, "2", 2.0, np.int8(1), True, pd.NA],
+    )
+    for table in (X[:6], odd):
+        alone = [encoder.transform(table[k : k + 1])[0] for k in range(6)]
+        np.testing.assert_array_equal(alone, encoder.transform(table))
+    with pytest.raises(ValueError, match="'small' contains infinity"):
+        encoder.transform(X[:1].assign(small=np.inf))
