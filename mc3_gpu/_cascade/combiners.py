@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mc3_gpu._cascade.model import Key
-from mc3_gpu._crossfit.blending import evidence
+from mc3_gpu._crossfit.blending import blended
 from mc3_gpu._crossfit.calibration import Pool
 from mc3_gpu._device import Array, array_namespace, row_chunks
 from mc3_gpu._plain import plain
@@ -23,7 +23,7 @@ class Vote:
     inputs: list[Key]
 
     @property
-    def shares(self) -> list[float]:
+    def parts(self) -> list[float]:
         return [1 / len(self.inputs)] * len(self.inputs)
 
     def predict(self, probas: dict[Key, Array], table: Array) -> Array:
@@ -39,15 +39,33 @@ class Vote:
 @plain("weighted")
 @dataclass(eq=False)
 class Weighted:
-    """A convex blend, then one temperature. Infinite temperature would give the prior."""
+    """A convex blend, then one temperature. Infinite temperature would give the prior.
+
+    Any further weights in `temperature` are those of the inputs' own log-probabilities.
+    """
 
     inputs: list[Key]
     shares: list[float]
     temperature: Pool
 
+    @classmethod
+    def of(cls, keys: list[Key], shares: list[float], pool: Pool) -> Weighted:
+        """Without the members that have no part in it."""
+        first, *own = pool.weights
+        used = np.flatnonzero(cls(keys, shares, pool).parts)
+        shares = [shares[i] if first else 1 / len(used) for i in used]
+        weights = [first, *(own[i] for i in used if own)]
+        return cls([keys[i] for i in used], shares, Pool(weights, pool.bias))
+
+    @property
+    def parts(self) -> list[float]:
+        first, *own = self.temperature.weights
+        if not own:
+            return self.shares
+        return [(first * s + w) / (first + sum(own)) for s, w in zip(self.shares, own, strict=True)]
+
     def predict(self, probas: dict[Key, Array], table: Array) -> Array:
-        parts = [probas[key] for key in self.inputs]
-        return self.temperature.proba([evidence(parts, self.shares, self.temperature.bias)])
+        return blended([probas[key] for key in self.inputs], self.shares, self.temperature)
 
 
 @plain("fwlc")
@@ -62,7 +80,7 @@ class Fwlc:
     link: Pool
 
     @property
-    def shares(self) -> list[float]:
+    def parts(self) -> list[float]:
         return [np.nan] * len(self.inputs)  # they differ from row to row
 
     def predict(self, probas: dict[Key, Array], table: Array) -> Array:

@@ -67,10 +67,8 @@ class Combining:
     def _weighted(self, places: np.ndarray) -> Weighted:
         keys = self.counting
         if len(places) == 0:  # the first fold in time order has nothing earlier to learn from
-            return Weighted(keys, Vote(keys).shares, Pool([1.0], self.held.prior))
-        shares, temperature = fit_blend(self.held, [self.probas[key] for key in keys], places)
-        kept = {key: share for key, share in zip(keys, shares, strict=True) if share}
-        return Weighted(list(kept), list(kept.values()), temperature)
+            return Weighted(keys, Vote(keys).parts, Pool([1.0], self.held.prior))
+        return Weighted.of(keys, *fit_blend(self.held, [self.probas[key] for key in keys], places))
 
     def _fwlc(self, as_printed: bool) -> tuple[Fwlc, Array]:
         data, xp, held, truth = self.data, self.data.xp, self.held, self.held.truth

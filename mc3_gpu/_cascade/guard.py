@@ -26,6 +26,8 @@ from mc3_gpu._running.fitter import CrossFitter
 
 MIN_GAIN = 0.005
 """A level has to lower the blend's log loss by this share, and by more than a standard error."""
+CLAIM_ERRORS = 2.0
+"""A check costs more than level 1 did, so only a gain of this many standard errors gets one."""
 CHECKED_ROWS = 1_500
 """Folds are nested until they hold out this many rows; the others only if those show a leak."""
 INNER_FOLDS = 4
@@ -48,7 +50,7 @@ class Guard:
 
         There are none if time runs out before a claim is checked.
         """
-        if not _clear(Gain.between(*self._losses(inputs.held, members))):
+        if not _clear(Gain.between(*self._losses(inputs.held, members)), CLAIM_ERRORS):
             return members, False
         if inputs.data.ordered:  # no model has seen a later row
             return members, True
@@ -149,5 +151,5 @@ class Guard:
         return self.splitting.inner_folds(INNER_FOLDS, data.fold_seed(outer), outer, False)
 
 
-def _clear(gain: Gain) -> bool:
-    return gain.share > max(MIN_GAIN, gain.error)
+def _clear(gain: Gain, errors: float = 1.0) -> bool:
+    return gain.share > max(MIN_GAIN, errors * gain.error)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._cascade import selection
-from mc3_gpu._cascade.model import Level, Member, features_above, log_proba
+from mc3_gpu._cascade.model import Level, Member, features_above
 from mc3_gpu._cascade.plan import Plan
-from mc3_gpu._crossfit.calibration import Pool, pooled
+from mc3_gpu._crossfit.calibration import Pool, log_proba, pooled
 from mc3_gpu._crossfit.held_out import HeldOut
 from mc3_gpu._crossfit.inputs import Inputs
 from mc3_gpu._crossfit.members import CrossFitted

@@ -7,11 +7,11 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from mc3_gpu._crossfit.calibration import Pool
+from mc3_gpu._crossfit.calibration import Pool, log_proba
 from mc3_gpu._crossfit.held_out import reweighted
 from mc3_gpu._device import Array, array_namespace, to_host
 from mc3_gpu._learners.base import LearnerError, Model
-from mc3_gpu._learners.features import PROBABILITY_FLOOR, Features, TypedColumns
+from mc3_gpu._learners.features import Features, TypedColumns
 from mc3_gpu._plain import plain
 from mc3_gpu._views.scaling import Scaler
 from mc3_gpu._views.table import table_features
@@ -27,15 +27,11 @@ class Combiner(Protocol):
     def inputs(self) -> list[Key]: ...
 
     @property
-    def shares(self) -> list[float]:
+    def parts(self) -> list[float]:
         """Each input's part in the result, for the leaderboard."""
 
     def predict(self, probas: dict[Key, Array], table: Array) -> Array:
         """(n, l) probabilities, from the learners' and the scaled table."""
-
-
-def log_proba(proba: Array) -> Array:
-    return array_namespace(proba).log(proba + PROBABILITY_FLOOR)
 
 
 def features_above(below: Features, names: list[str], probas: list[Array], pool: Pool) -> Features:

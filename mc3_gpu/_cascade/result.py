@@ -71,7 +71,7 @@ def conclude(
 
 
 def _leaderboard(levels: list[FittedLevel], cascade: Cascade) -> list[dict[str, Any]]:
-    shares = dict(zip(cascade.combiner.inputs, cascade.combiner.shares, strict=True))
+    shares = dict(zip(cascade.combiner.inputs, cascade.combiner.parts, strict=True))
     feeding, lines = cascade.feeding, []
     for number, level in enumerate(levels, 1):
         for standing in level.standings:

@@ -1,4 +1,4 @@
-"""Convex blends of out-of-fold probabilities, and whether more members improve one."""
+"""Blends of out-of-fold probabilities, and whether more members improve one."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mc3_gpu._crossfit.calibration import Pool, fit_pool, thinned
+from mc3_gpu._crossfit.calibration import Pool, fit_pool, log_proba, thinned
 from mc3_gpu._crossfit.held_out import HeldOut
 from mc3_gpu._crossfit.metrics import FLOOR
 from mc3_gpu._device import Array, array_namespace, to_host
@@ -20,16 +20,28 @@ NEWTON_STEPS = 30
 LEAST_SHARPNESS = 1e-2
 # Enough to tell a gain of a few parts in a thousand.
 MAX_ROWS = 50_000
+# The members' own logarithms join the blend if that gains this share, and so many standard errors.
+PRODUCT_GAIN, PRODUCT_ERRORS = 0.003, 1.5
 
 
-def evidence(probas: list[Array], shares: list[float], prior: Array) -> Array:
-    """How far the blend's log-probabilities lie from the prior's."""
+def evidence(probas: list[Array], shares: list[float], prior: Array, product: bool) -> list[Array]:
+    """How far the convex blend's log-probabilities lie from the prior's; with `product`, also
+    each member's."""
     blend = sum(share * proba for proba, share in zip(probas, shares, strict=True) if share)
-    return array_namespace(blend).log(blend + FLOOR) - prior
+    scores = [array_namespace(blend).log(blend + FLOOR) - prior]
+    return scores + [log_proba(proba) - prior for proba in probas if product]
+
+
+def blended(probas: list[Array], shares: list[float], pool: Pool) -> Array:
+    return pool.proba(evidence(probas, shares, pool.bias, product=len(pool.weights) > 1))
 
 
 def fit_blend(held: HeldOut, probas: list[Array], places: np.ndarray) -> tuple[list[float], Pool]:
-    """Shares and a temperature, fitted on the lines `places` of `probas`."""
+    """Convex shares, and the pool of their `evidence`, fitted on the lines `places` of `probas`.
+
+    The pool is one temperature, unless a product of the members is clearly better. That takes
+    more than two classes: there, each member can rule out some that the others cannot.
+    """
     data, truth, xp = held.data, held.truth, held.data.xp
     index = data.index(_spaced(places))
     y = truth.y[index]
@@ -38,10 +50,22 @@ def fit_blend(held: HeldOut, probas: list[Array], places: np.ndarray) -> tuple[l
     found = likeliest_shares(own, w)
     kept = found >= min(LEAST_SHARE, 0.5 / len(found))
     shares = (found * kept / found[kept].sum()).tolist()
-    index = data.index(thinned(places, data.n_classes))
-    scores = [evidence([proba[index] for proba in probas], shares, held.prior)]
+    product = data.n_classes > 2 and len(probas) > 1
+    index = data.index(thinned(places, data.n_classes * (1 + product * len(probas))))
+    scores = evidence([proba[index] for proba in probas], shares, held.prior, product)
     y, w = truth.y[index], truth.w[index]
-    return shares, fit_pool(scores, y, w, held.prior, fit_bias=False, least=LEAST_SHARPNESS)
+    pool = fit_pool(scores[:1], y, w, held.prior, fit_bias=False, least=LEAST_SHARPNESS)
+    if not product:
+        return shares, pool
+    wider = fit_pool(scores, y, w, held.prior, fit_bias=False)
+    weights = np.array(wider.weights)
+    if not (used := np.flatnonzero(weights > LEAST_SHARE * weights.sum())).any():
+        return shares, pool
+    weights[:] = 0
+    weights[used] = fit_pool([scores[i] for i in used], y, w, held.prior, fit_bias=False).weights
+    wider = Pool(weights.tolist(), pool.bias)
+    gain = Gain.between(_losses(pool.proba(scores[:1]), y, w), _losses(wider.proba(scores), y, w))
+    return shares, wider if gain.share > max(PRODUCT_GAIN, PRODUCT_ERRORS * gain.error) else pool
 
 
 def _spaced(places: np.ndarray) -> np.ndarray:
@@ -74,11 +98,15 @@ def blend_losses(held: HeldOut, probas: list[Array]) -> Array:
     """The weighted log loss of the best blend, on each of a sample of the held-out rows."""
     places = _spaced(np.arange(len(held.rows)))
     probas = [held.reweighted(proba) for proba in probas]
-    shares, temperature = fit_blend(held, probas, places)
-    index, xp = held.data.index(places), held.data.xp
-    blend = temperature.proba([evidence([proba[index] for proba in probas], shares, held.prior)])
-    own = blend[xp.arange(len(places)), held.truth.y[index]]
-    return (-xp.log(own + FLOOR) * held.truth.w[index]).astype(np.float64)
+    shares, pool = fit_blend(held, probas, places)
+    index = held.data.index(places)
+    blend = blended([proba[index] for proba in probas], shares, pool)
+    return _losses(blend, held.truth.y[index], held.truth.w[index])
+
+
+def _losses(proba: Array, y: Array, w: Array) -> Array:
+    xp = array_namespace(y)
+    return (-xp.log(proba[xp.arange(len(y)), y] + FLOOR) * w).astype(np.float64)
 
 
 @dataclass(frozen=True)

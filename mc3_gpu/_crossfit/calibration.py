@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 
 from mc3_gpu._crossfit.held_out import HeldOut, log_prior
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
+from mc3_gpu._learners.features import PROBABILITY_FLOOR
 from mc3_gpu._learners.models import softmax
 from mc3_gpu._plain import plain
 
@@ -29,6 +30,10 @@ class Pool:
 
     def proba(self, scores: list[Array]) -> Array:
         return softmax(self.logits(scores))
+
+
+def log_proba(proba: Array) -> Array:
+    return array_namespace(proba).log(proba + PROBABILITY_FLOOR)
 
 
 def thinned(rows: np.ndarray, cells_per_row: int) -> np.ndarray:

@@ -129,6 +129,8 @@ class Learner(ABC):
     takes_weights = True
     stops_early = False
     """Whether it watches its held-out rows, so that small folds had better train together."""
+    by_class = False
+    """Whether it builds a model for each class, so that many classes make it slow."""
     tunes_on_sample = True
     """Whether, on a large table, the grid is searched on a sample of the rows."""
     cost = 1.0

@@ -37,6 +37,7 @@ class BoostedTrees(Learner):
     name = "boosting"
     margins = True
     stops_early = True
+    by_class = True
     view = "raw"
     cost = 10.0
     tunes_on_sample = False  # the best tree size grows with the rows

@@ -82,6 +82,7 @@ def _default(shape: Shape) -> list[Recipe]:
     network = {"hidden_layer_sizes": (128, 128) if larger or many else (64, 64)}
     trees = _trees(63, 0.1, 0.3) if larger else _trees(31, 0.06, 0.3)
     scattered = _trees(63, 0.12, 0.6) if larger else _trees(31, 0.08, 0.6)
+    boosting = built_in("boosting", "boosting", shape)
     return [
         built_in("logistic", "logistic", shape),
         _level_one("lda", "lda", {}, grid=GRIDS["lda"]),
@@ -98,11 +99,9 @@ def _default(shape: Shape) -> list[Recipe]:
         _level_one("kernel", "kernel", {"n_components": 256}, **on_trial),
         _level_one("extra_trees", "extra_trees", {}, derived=True, **on_trial),
         replace(built_in("mlp", "mlp", shape), fixed=network, derived=True),
-        replace(
-            built_in("boosting", "boosting", shape),
-            fixed=_trees(16, 0.12, 0.3) if many else trees,
-            grid={},
-        ),
+        replace(boosting, fixed=_trees(16, 0.12, 0.3), grid={}, upper_grid=None)
+        if many
+        else replace(boosting, fixed=trees, grid={}),
         _level_one(
             "extra_boosting",
             "boosting",

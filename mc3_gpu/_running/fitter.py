@@ -106,7 +106,7 @@ class _Collector:
         whole = len(others) == len(settled) and not any(member.hurried for member in others)
         for candidate in (c for c in trying if c.name in self._outcomes):
             member = CrossFitted.of(candidate, self._outcomes[candidate.name], first)
-            if passes_audition(member.oof, rivals, first):
+            if passes_audition(member.oof, rivals, first, candidate.learner.by_class):
                 passed.append(candidate)
                 continue
             member = self.members[member.name] = replace(member, models=[], screened_out=True)

@@ -136,8 +136,8 @@ def _searched(data: TrainingSet, fold: Fold, seed: int) -> tuple[np.ndarray, sea
             names = (
                 np.empty((len(rows), 0), np.float32) if typed.names is None else typed.names[rows]
             )
-            categories = data.features.table_categories
-            typed.fitted_views[key] = search.find(raw, categories, names, labels[rows])
+            categories, merged = data.features.table_categories, data.n_classes > search.MAX_CLASSES
+            typed.fitted_views[key] = search.find(raw, categories, names, labels[rows], merged)
     return labels, typed.fitted_views[key]
 
 

@@ -72,9 +72,16 @@ def targets(labels: np.ndarray, n_classes: int) -> np.ndarray:
 
 
 def find(
-    raw: np.ndarray, categories: tuple[int, ...], names: np.ndarray, labels: np.ndarray
+    raw: np.ndarray,
+    categories: tuple[int, ...],
+    names: np.ndarray,
+    labels: np.ndarray,
+    merged: bool,
 ) -> Findings:
-    """Columns are numbered as in `raw`, followed by those of `names`."""
+    """Columns are numbered as in `raw`, followed by those of `names`.
+
+    Where classes were `merged`, an encoding would tell few of them apart, so numbers get none.
+    """
     width = raw.shape[1]
     alone: list[tuple[int, ...]] = [
         (width + i,) for i in range(min(names.shape[1], MAX_ENCODED_NAMES))
@@ -93,7 +100,9 @@ def find(
     numeric = [c for c in best if categories[c] == 0 and codes[c].max() > 1]
     # Numbers whose values repeat may be names in disguise.
     keyed = {c: _codes(names[:, c - width]) for (c,) in alone}
-    keyed |= {c: v for c, v in codes.items() if categories[c] or 3 * v.max() < len(v)}
+    keyed |= {
+        c: v for c, v in codes.items() if categories[c] or (not merged and 3 * v.max() < len(v))
+    }
     groups = _groups(dict(itertools.islice(keyed.items(), MAX_KEY_COLUMNS)), alone, errors)
     return Findings(_formulas(raw, numeric, errors), groups)
 

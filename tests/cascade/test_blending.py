@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 from scipy.special import softmax
+from sklearn.compose import make_column_transformer
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
 
 from mc3_gpu._crossfit.blending import PRIOR_ROWS, likeliest_shares
+from tests.helpers import quick, reloaded
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -19,3 +23,18 @@ def test_shares_have_the_greatest_posterior(seed):
 
     expected = softmax(minimize(loss, np.zeros(5)).x)
     np.testing.assert_allclose(likeliest_shares(own, w), expected, atol=5e-3)
+
+
+def test_members_that_rule_out_different_classes_are_multiplied():
+    # Each learner sees one of two independent columns, so Bayes' rule is their product.
+    rng = np.random.default_rng(0)
+    y = rng.integers(4, size=3000)
+    X = rng.normal(size=(3000, 2)) + 2 * np.column_stack([y % 2, y // 2])
+    learners = [
+        (f"own{k}", make_pipeline(make_column_transformer(("passthrough", [k])), GaussianNB()))
+        for k in (0, 1)
+    ]
+    model = reloaded(quick(learners).fit(X[:2000], y[:2000]), trusted=True)
+    expected = GaussianNB().fit(X[:2000], y[:2000]).predict_proba(X[2000:])
+    assert np.abs(model.predict_proba(X[2000:]) - expected).mean() < 0.01
+    np.testing.assert_allclose(model.leaderboard()["weight"], 0.5, atol=0.05)
