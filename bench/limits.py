@@ -108,7 +108,7 @@ def predicting(X: Any, y: Any, new: Any, **params: Any) -> Attempt:
 
 def many_classes() -> Attempt:
     X, y = noise(2000, 4), np.arange(2000) % 1000
-    return predicting(X, y, noise(20_000, 4), learners=["lda", "naive_bayes"], max_levels=1)
+    return predicting(X, y, noise(200_000, 4), learners=["lda", "naive_bayes"], max_levels=1)
 
 
 def long_texts() -> Attempt:
@@ -139,6 +139,12 @@ TRIALS: dict[str, tuple[str, Callable[[], Attempt]]] = {
     ),
     "fit-rows": ("needs about", lambda: fitting(noise(5_000_000, 4))),
     "fit-classes": ("needs about", lambda: fitting(noise(3000, 2000), np.arange(3000) % 1000)),
+    "fit-forest": (
+        "needs about",
+        lambda: fitting(
+            noise(20_000, 4), np.arange(20_000) % 300, learners=["forest"], max_levels=1
+        ),
+    ),
     "sparse": ("need it dense", lambda: fitting(sparse.eye_array(1_000_000))),
     "list-cells": (
         "memory",

@@ -44,7 +44,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         check_is_fitted(self)
         if lazy.is_lazy(X):
             return lazy.map_lazily(self, "predict", X)
-        return decode_labels(self.classes_, decide(self.predict_proba(X), self._rule))
+        return decode_labels(self.classes_, self._decided(as_table(X)))
 
     def predict_proba(self, X: Any) -> Any:
         """(n, l) probabilities, in the order of `classes_`."""
@@ -134,6 +134,10 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
     def _proba(self, table: Table, watch: bool) -> Array:
         """With `watch`, gross drift gives a warning."""
         raise NotImplementedError
+
+    def _decided(self, table: Table) -> Array:
+        """Each row's position in `classes_`."""
+        return decide(self._proba(table, watch=True), self._rule)
 
     def _positions_read(self) -> list[int]:
         return [column.position for column in self._encoder.used]

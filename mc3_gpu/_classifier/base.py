@@ -17,7 +17,7 @@ from mc3_gpu._classifier.answers import TableClassifier, in_memory
 from mc3_gpu._classifier.distilled import DistilledClassifier, distilled
 from mc3_gpu._classifier.predicting import Keep, Predictor
 from mc3_gpu._classifier.saved import Saved
-from mc3_gpu._decisions import check_decision
+from mc3_gpu._decisions import check_decision, decide
 from mc3_gpu._device import Array, namespace, to_device
 from mc3_gpu._insight.survey import background_rows
 from mc3_gpu._learners.presets import ARGUMENTS
@@ -137,6 +137,9 @@ class BaseMC3(TableClassifier):
 
     def _proba(self, table: Table, watch: bool) -> Array:
         return self._run(table, lambda combined, _: [combined], watch=watch)[0]
+
+    def _decided(self, table: Table) -> Array:
+        return self._run(table, lambda combined, _: [decide(combined, self._rule)])[0]
 
     def _run(self, X: Any, keep: Keep, every: bool = False, watch: bool = True) -> list[Array]:
         check_is_fitted(self)

@@ -21,6 +21,8 @@ MAX_CHARACTERS = 20_000
 MAX_WORD_LENGTH = 40
 GRAM_LENGTHS = (2, 3, 4, 5)
 MAX_TERMS = 100_000
+# Cut into words and pairs, a text takes twenty times its size.
+BATCH_CHARACTERS = 1_000_000
 # Words end at spaces and punctuation. `\w` alone would cut at the vowel signs of Indic scripts.
 _TOKEN = re.compile(r"[^\s!-&(-/:-@\[-`{-~\u2000-\u206f\u3000-\u303f]+|[!?$%]")
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
@@ -51,7 +53,8 @@ class TfIdf:
         return sum(map(len, self.hashes))
 
     def transform(self, texts: np.ndarray) -> Any:
-        return self._weighted(_counts(texts))
+        parts = [self._weighted(_batch_counts(batch)) for batch in _batches(texts)]
+        return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 
     def _weighted(self, counts: list[Any]) -> Any:
         blocks = []
@@ -70,6 +73,16 @@ class TfIdf:
 
 
 def _counts(texts: np.ndarray) -> list[Any]:
+    parts = zip(*map(_batch_counts, _batches(texts)), strict=True)
+    return [sparse.vstack(part, format="csr") for part in parts]
+
+
+def _batches(texts: np.ndarray) -> list[np.ndarray]:
+    ends = np.cumsum([min(len(text or ""), MAX_CHARACTERS) for text in texts])
+    return np.split(texts, 1 + np.flatnonzero(np.diff(ends // BATCH_CHARACTERS)))
+
+
+def _batch_counts(texts: np.ndarray) -> list[Any]:
     """Hashed counts of words with word pairs, and of the runs of characters within words."""
     documents = [
         _TOKEN.findall(unicodedata.normalize("NFKC", (text or "")[:MAX_CHARACTERS]).casefold())
