@@ -5,6 +5,7 @@ import logging
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import log_loss
 from sklearn.model_selection import TimeSeriesSplit
@@ -16,6 +17,7 @@ from tests.helpers import QUICK, blobs
 
 NATIVE = [cls.name for cls in native.LEARNERS]
 ON_GPU = {"device": "cuda", "engine": "native", "cv": 3, "random_state": 0}
+BRIEF = {"mlp": {"max_iter": [1], "hidden_layer_sizes": [8]}, "kernel": {"n_components": [20]}}
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
@@ -59,6 +61,23 @@ def test_device_input_gets_device_output(cupy, params):
         assert log_loss(y, model.predict_proba(X)) == pytest.approx(expected, rel=0.1)
 
 
+def test_derived_columns_match_the_cpu_s(cupy):
+    rng = np.random.default_rng(0)
+    a, gap, shop = 30 * rng.normal(size=900), rng.normal(size=900), rng.integers(40, size=900)
+    y = gap + 2 * (shop % 2) + rng.normal(0, 0.3, 900) > 1
+    X = pd.DataFrame({"a": a, "b": a + gap, "shop": [f"shop {i}" for i in shop]})
+    X.loc[::20, "b"] = np.nan
+    on_gpu, on_cpu = (
+        MC3RClassifier.preset("fast", tune={"mlp": {"max_iter": [2]}}, **ON_GPU | {"device": d})
+        for d in ("cuda", "cpu")
+    )
+    derived = on_gpu.fit(X, y).leaderboard().set_index("learner")["derived"]["logistic"]
+    assert "shop" in derived and ("a - b" in derived or "b - a" in derived)
+    expected = on_cpu.fit(X, y).learner_proba(X)
+    for key, proba in on_gpu.learner_proba(X).items():
+        assert np.abs(proba - expected[key]).mean() < 5e-3, key
+
+
 @pytest.mark.parametrize(("extra", "returns"), [([], False), (["tree"], True)])
 def test_rows_return_to_the_host_only_for_a_learner_that_runs_there(
     standin, monkeypatch, extra, returns
@@ -68,7 +87,7 @@ def test_rows_return_to_the_host_only_for_a_learner_that_runs_there(
     monkeypatch.setattr("mc3_gpu._crossfit.blending.MAX_ROWS", 100)
     X, y = blobs(450)
     X = standin.asarray(X)
-    model = MC3RClassifier(NATIVE + extra, tol=0, selection="greedy", **ON_GPU)
+    model = MC3RClassifier(NATIVE + extra, tune=BRIEF, tol=0, selection="greedy", **ON_GPU)
     standin.counters.reset()
     model.fit(X, y).predict_proba(X)
     longest = max(max(shape, default=1) for shape in standin.counters.downloads)
@@ -85,7 +104,7 @@ def test_the_table_is_uploaded_once(standin):
 
 def test_train_on_a_gpu_and_serve_on_either_device(cupy, tmp_path):
     X, y = blobs(200)
-    model = MC3SClassifier(NATIVE, combiner="fwlc", tune=False, **ON_GPU).fit(X, y)
+    model = MC3SClassifier(NATIVE, combiner="fwlc", tune=BRIEF, **ON_GPU).fit(X, y)
     model.save(tmp_path / "model.mc3")
     copies = [load(tmp_path / "model.mc3", device) for device in ("cpu", "cuda")]
     assert [copy.device_ for copy in copies] == ["cpu", "cuda"]

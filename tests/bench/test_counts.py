@@ -1,0 +1,40 @@
+"""`bench.counts`, and the launches and waits of the loop that makes most of them."""
+
+from contextlib import nullcontext
+
+import numpy as np
+
+from bench import counts
+from mc3_gpu._learners.base import Fold, TrainingSet
+from mc3_gpu._learners.budget import Budget
+from mc3_gpu._learners.features import Features
+from mc3_gpu._learners.native import mlp
+
+
+def launches(books):
+    return books.operations.total() + books.launches.total()
+
+
+def test_every_launch_and_wait_is_charged_to_some_part(standin, monkeypatch):
+    monkeypatch.setattr(counts, "installed", lambda: nullcontext(standin))
+    monkeypatch.setattr(counts, "LEARNERS", ["lda", "knn"])
+    parts = counts.measure(300).groupby("part").sum()
+    assert set(parts.index) == {"cascade", "lda", "knn"}
+    assert parts["launches"].sum() == launches(standin.counters)
+    assert parts["waits"].sum() == standin.counters.syncs
+
+
+def test_a_step_of_the_network_takes_few_launches_and_no_wait(standin, monkeypatch):
+    X, rows = standin.asarray(np.random.default_rng(0).random((30, 3), np.float32)), np.arange(30)
+    data = TrainingSet(Features(X, X, (0, 0, 0)), (rows % 2).astype(np.int32), 2)
+    folds = [Fold(k, rows[rows % 3 != k], rows[rows % 3 == k]) for k in range(3)]
+
+    def cost(steps):
+        monkeypatch.setattr(mlp, "STEPS_PER_CHECK", (steps, steps))
+        standin.counters.reset()
+        mlp.Mlp().fit(data, folds, [{"hidden_layer_sizes": (4, 4), "max_iter": 1}], Budget())
+        return np.array([launches(standin.counters), standin.counters.syncs])
+
+    cost(4)  # the labels are uploaded once
+    more_launches, more_waits = (cost(16) - cost(8)) / 8
+    assert 8 < more_launches <= 18 and more_waits == 0
