@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -12,6 +12,7 @@ from mc3_gpu._crossfit.held_out import reweighted
 from mc3_gpu._device import Array, array_namespace, to_host
 from mc3_gpu._learners.base import LearnerError, Model
 from mc3_gpu._learners.features import Features, TypedColumns
+from mc3_gpu._learners.merging import mean_of
 from mc3_gpu._plain import plain
 from mc3_gpu._views.scaling import Scaler
 from mc3_gpu._views.table import table_features
@@ -53,9 +54,15 @@ class Member:
     name: str
     models: list[Model]
     calibration: Pool | None
+    _mean: Model | None = field(default=None, init=False, repr=False)
+
+    def __reduce__(self) -> tuple[type, tuple[str, list[Model], Pool | None]]:
+        return Member, (self.name, self.models, self.calibration)
 
     def predict(self, features: Features) -> Array:
-        mean = sum(model.predict(features) for model in self.models) / len(self.models)
+        if self._mean is None:
+            self._mean = mean_of(self.models)
+        mean = self._mean.predict(features)
         return mean if self.calibration is None else self.calibration.proba([mean])
 
 

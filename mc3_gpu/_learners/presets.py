@@ -79,6 +79,7 @@ def _default(shape: Shape) -> list[Recipe]:
     rows, many = shape.n_rows, shape.n_classes >= MANY_CLASSES
     larger, not_large = rows > MEDIUM_ROWS, rows <= LARGE_ROWS
     on_trial: Params = {"auditions": rows > SMALL_ROWS, "wanted": not_large or many}
+    unless_larger: Params = {"wanted": not larger or many}
     network = {"hidden_layer_sizes": (128, 128) if larger or many else (64, 64)}
     trees = _trees(63, 0.1, 0.3) if larger else _trees(31, 0.06, 0.3)
     scattered = _trees(63, 0.12, 0.6) if larger else _trees(31, 0.08, 0.6)
@@ -97,7 +98,7 @@ def _default(shape: Shape) -> list[Recipe]:
         ),
         _level_one("knn", "knn", {"weights": "distance"}, grid=GRIDS["knn"], **on_trial),
         _level_one("kernel", "kernel", {"n_components": 256}, **on_trial),
-        _level_one("extra_trees", "extra_trees", {}, derived=True, **on_trial),
+        _level_one("extra_trees", "extra_trees", {}, derived=True, **on_trial | unless_larger),
         replace(built_in("mlp", "mlp", shape), fixed=network, derived=True),
         replace(boosting, fixed=_trees(16, 0.12, 0.3), grid={}, upper_grid=None)
         if many

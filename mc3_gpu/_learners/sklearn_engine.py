@@ -144,6 +144,10 @@ class Knn(ScikitLearner):
 class ScikitTrees(LiveTrees):
     def predict(self, features: Features) -> Array:
         X = getattr(features.on_host, self.view)
+        if not self.margins:  # a forest's own method spends far longer on checks than on few rows
+            X, trees = np.ascontiguousarray(X, np.float32), self.fitted.estimators_
+            total = sum(tree.tree_.predict(X) for tree in trees)
+            return to_device(np.asarray(total / len(trees), np.float32), features.xp)
         return to_device(library_output(self.fitted, X, self.margins), features.xp)
 
     def as_treelite(self) -> Any:

@@ -27,14 +27,23 @@ class TreeliteTrees:
     view: str
     margins: bool
     _model: Any = field(default=None, init=False, repr=False)
+    _count: int = field(default=1, init=False, repr=False)
+    """How many models' outputs the trees add up to."""
 
-    def predict(self, features: Features) -> Array:
+    def model(self) -> Any:
         import treelite
 
         if self._model is None:
             self._model = treelite.Model.deserialize_bytes(self.trees)
-        X = np.ascontiguousarray(getattr(features.on_host, self.view), self._model.input_type)
-        output = treelite.gtil.predict(self._model, X, pred_margin=self.margins, nthread=1)
+        return self._model
+
+    def predict(self, features: Features) -> Array:
+        import treelite
+
+        model = self.model()
+        X = np.ascontiguousarray(getattr(features.on_host, self.view), model.input_type)
+        output = treelite.gtil.predict(model, X, pred_margin=self.margins, nthread=1)
+        output /= self._count
         output = output.reshape(len(X), -1).astype(np.float32)
         if self.margins:
             output = both_classes(output)
@@ -44,6 +53,20 @@ class TreeliteTrees:
 
     def __reduce__(self) -> tuple[type, tuple[bytes, str, bool]]:
         return TreeliteTrees, (self.trees, self.view, self.margins)
+
+
+def joined(models: list[TreeliteTrees]) -> TreeliteTrees | None:
+    """Boosted models as one that predicts their mean. None if they are more than sums of trees."""
+    import treelite
+
+    parts = [model.model() for model in models]
+    headers = [part.get_header_accessor() for part in parts]
+    fields = ("base_scores", "average_tree_output")
+    if not models[0].margins or any(h.get_field(name).any() for h in headers for name in fields):
+        return None
+    whole = TreeliteTrees(b"", models[0].view, margins=True)
+    whole._model, whole._count = treelite.Model.concatenate(parts), len(parts)
+    return whole
 
 
 class LiveTrees(ABC):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mc3_gpu._device import Array, array_namespace, row_chunks
+from mc3_gpu._device import Array, array_namespace, row_chunks, to_host
 from mc3_gpu._learners.base import Fold, FoldFit, Model, Params, TrainingSet, early_stopping_batches
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.features import Features
@@ -53,13 +53,51 @@ class Network:
     biases: list[Array]
 
     def predict(self, features: Features) -> Array:
-        xp = features.xp
-        matrices = [
-            xp.concatenate([weight.T, bias.T], axis=1)[None]
-            for weight, bias in zip(self.weights, self.biases, strict=True)
-        ]
-        inputs = _inputs(features, self.knots, self.slopes)
-        return _Stack(inputs, matrices).logits(xp.arange(len(features))[None])[0]
+        return Networks(self.knots, self.slopes, _matrices([self])).predict(features)
+
+
+@dataclass(eq=False)
+class Networks:
+    """The mean of networks that have the same ramps, and so share their first layer."""
+
+    knots: Array
+    slopes: Array
+    matrices: list[Array]
+
+    @classmethod
+    def of(cls, networks: list[Network]) -> Networks | None:
+        """None if they differ in their ramps or their layers."""
+        forms = {
+            (*(to_host(a).tobytes() for a in (n.knots, n.slopes)), *(w.shape for w in n.weights))
+            for n in networks
+        }
+        if len(forms) > 1:
+            return None
+        matrices = _matrices(networks)
+        if len(matrices) == 1:  # a mean of linear maps is one
+            matrices = [matrices[0].mean(axis=0, keepdims=True)]
+        return cls(networks[0].knots, networks[0].slopes, matrices)
+
+    def predict(self, features: Features) -> Array:
+        xp, inputs = features.xp, _inputs(features, self.knots, self.slopes)
+        stack, count = _Stack(inputs, self.matrices), len(self.matrices[0])
+        out = xp.empty((len(features), self.matrices[-1].shape[1]), np.float32)
+        scratch = 12 * count * sum(matrix.shape[2] for matrix in self.matrices)
+        for part in row_chunks(xp, len(out), scratch, at_least=64):
+            first = inputs(xp.arange(part.start, part.stop)[None])
+            logits = stack.forward(xp.broadcast_to(first, (count, *first.shape[1:])))[2]
+            out[part] = (logits.mean(axis=0) if count > 1 else logits[0]).T
+        return out
+
+
+def _matrices(networks: list[Network]) -> list[Array]:
+    """Layer by layer, (networks, outputs, inputs + 1)."""
+    xp = array_namespace(networks[0].knots)
+    own = [
+        [xp.concatenate([w.T, b.T], axis=1) for w, b in zip(n.weights, n.biases, strict=True)]
+        for n in networks
+    ]
+    return [xp.stack(layer) if len(own) > 1 else layer[0][None] for layer in zip(*own, strict=True)]
 
 
 def _inputs(features: Features, knots: Array, slopes: Array) -> Inputs:
