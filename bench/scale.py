@@ -7,8 +7,13 @@ python -m bench.scale file FILE.parquet
 from __future__ import annotations
 
 import argparse
+import itertools
+import os
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -54,9 +59,16 @@ def file(path: Path) -> Rows:
 
 
 def threads(n_rows: int = 30_000) -> Rows:
-    for n_jobs in (1, 2):
+    """On an idle machine, and then beside processes that keep every core busy."""
+    for rivals, n_jobs in itertools.product((0, os.cpu_count() or 1), (1, 2)):
         model = MC3RClassifier(n_jobs=n_jobs, **COMMON)
-        yield {"n_jobs": n_jobs} | in_fresh_process(fit_susy, model, n_rows)
+        with ExitStack() as stack:
+            for _ in range(rivals):
+                rival = subprocess.Popen([sys.executable, "-c", "while True: pass"])
+                stack.enter_context(rival)
+                stack.callback(rival.kill)
+            found = in_fresh_process(fit_susy, model, n_rows)
+        yield {"busy": rivals > 0, "n_jobs": n_jobs} | found
 
 
 def workers(n_rows: int = 100_000) -> Rows:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import functools
 import logging
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +38,10 @@ from mc3_gpu._learners.tree_arrays import TreeArrays, from_lightgbm
 from mc3_gpu._learners.trees import LiveTrees
 
 logger = logging.getLogger("mc3_gpu")
+
+# OpenMP's threads spin while they wait for each other, which on a busy machine costs several times
+# the work itself. So spare threads go to whole folds first, and into a tree only for so many cells.
+CELLS_PER_THREAD = 1_000_000
 
 
 @functools.cache
@@ -68,9 +75,13 @@ class Boosting(BoostedTrees):
     def fit(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> list[list[FoldFit]]:
-        return self.race(
-            data, folds, grid, budget, functools.partial(_boost, _binned(data, budget), folds, data)
-        )
+        side_by_side = min(budget.threads, len(folds))
+        worthwhile = len(folds[0].train) * data.features.raw.shape[1] // CELLS_PER_THREAD
+        budget = replace(budget, threads=max(1, min(budget.threads // side_by_side, worthwhile)))
+        with ThreadPoolExecutor(side_by_side) as pool:
+            each = pool.map if side_by_side > 1 else map
+            boost = functools.partial(_boost, _binned(data, budget), folds, data, each)
+            return self.race(data, folds, grid, budget, boost)
 
 
 def _binned(data: TrainingSet, budget: Budget) -> Any:
@@ -126,6 +137,7 @@ def _boost(
     binned: Any,
     folds: list[Fold],
     data: TrainingSet,
+    each: Callable[..., Iterable[np.ndarray]],
     params: Params,
     stopping: EarlyStopping,
     budget: Budget,
@@ -139,10 +151,8 @@ def _boost(
         booster = lightgbm.Booster(_options(data, params, data.fold_seed(fold), budget), train)
         boosters.append(booster.add_valid(binned.subset(fold.test), "held out"))
     for done in range(0, params["max_iter"], ROUNDS_PER_CHECK):
-        for booster in boosters:
-            for _ in range(min(ROUNDS_PER_CHECK, params["max_iter"] - done)):
-                booster.update()
-        logits = [_held_out_logits(booster) for booster in boosters]
+        rounds = min(ROUNDS_PER_CHECK, params["max_iter"] - done)
+        logits = list(each(_grow, boosters, [rounds] * len(boosters)))
         if stopping.improved(np.concatenate(logits)):
             best = [(b.current_iteration(), z) for b, z in zip(boosters, logits, strict=True)]
         if stopping.done or budget.hurry:
@@ -157,8 +167,10 @@ def _boost(
     return fits
 
 
-def _held_out_logits(booster: Any) -> np.ndarray:
-    """LightGBM keeps held-out predictions up to date, and shows them only to a metric."""
+def _grow(booster: Any, rounds: int) -> np.ndarray:
+    """The held-out logits after these rounds. LightGBM shows them only to a metric."""
+    for _ in range(rounds):
+        booster.update()
     seen = []
 
     def record(proba: np.ndarray, _: Any) -> tuple[str, float, bool]:
