@@ -6,6 +6,7 @@ docs/saving.md describes the format. Every version that was released must stay r
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 import io
 import json
@@ -237,6 +238,7 @@ class _Reader:
         raise ValueError(f"an unexpected entry of kind {kind!r}")
 
 
+@functools.cache
 def _field_names(tag: str) -> set[str]:
     return {field.name for field in dataclasses.fields(CLASSES[tag])}
 

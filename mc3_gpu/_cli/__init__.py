@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import importlib
 import io
 import os
@@ -28,6 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.simplefilter("default", UserWarning)
         try:
             command = importlib.import_module(f"mc3_gpu._cli.{args.command}")
+            if argv is None:  # the process is ours, and what it has imported stays to its end
+                gc.freeze()
             status = command.run() if args.command == "doctor" else command.run(args)
             sys.stdout.flush()
             return status

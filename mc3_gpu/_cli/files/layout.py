@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import itertools
 import re
 import warnings
 from collections import Counter
@@ -76,7 +77,8 @@ def find_header(lines: list[str], expected: Collection[str]) -> tuple[str, int]:
         rows = list(rows_of(lines, separator))
         widths = Counter(len(row) for row in rows if filled(row))
         width = max(widths, key=lambda size: (widths[size], size), default=0)
-        used = len({i for row in rows for i, cell in enumerate(row[:width]) if cell.strip()})
+        columns = itertools.islice(itertools.zip_longest(*rows, fillvalue=""), width)
+        used = sum(any(map(str.strip, column)) for column in columns)
         hits = {
             at: len(keys.intersection(folded("\0".join(row)).split("\0")))
             for at, row in enumerate(rows[:MAX_TITLE_ROWS])

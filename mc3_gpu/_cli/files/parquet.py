@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from mc3_gpu._cli.files.columns import BATCH_BYTES, BATCH_CELLS, Columns, gathered
 from mc3_gpu._cli.files.layout import check_names
@@ -47,7 +47,9 @@ class ParquetFile:
         return gathered(self.batches(self.names), self.path)
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[pq.ParquetFile]:
+    def _opened(self) -> Iterator[Any]:
+        import pyarrow.parquet as pq  # it loads every file system, which text files can spare
+
         try:
             with pq.ParquetFile(self.path, buffer_size=1 << 16, pre_buffer=False) as file:
                 yield file
