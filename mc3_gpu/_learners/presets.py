@@ -17,6 +17,8 @@ SMALL_ROWS = 5_000
 MEDIUM_ROWS = 20_000
 # ...and above this many, only the learners that carry such tables remain.
 LARGE_ROWS = 100_000
+# "best" adds this many rows' worth of members, and at least two, so that it ends in minutes.
+BEST_ROWS = 150_000
 
 
 @dataclass(frozen=True)
@@ -130,21 +132,22 @@ def _best(shape: Shape) -> list[Recipe]:
     # Small steps pay on small tables. On large ones, they would take the time of several members.
     pace = 2 if shape.n_rows > MEDIUM_ROWS or shape.n_classes >= MANY_CLASSES else 1
     extra = {"extra_trees": True, "min_samples_leaf": 3}
-    forest = {"n_estimators": 150 // pace}
+    forest = {"n_estimators": 100 // pace}
     further: dict[str, tuple[str, Params]] = {
         "wide_mlp": ("mlp", _network((256, 128), 3e-3, 0.2)),
         "shallow_boosting": ("boosting", _trees(6, 0.05 * pace, 0.4, subsample=0.7)),
-        "deep_extra_boosting": ("boosting", _trees(127, 0.03 * pace, 0.5, **extra)),
-        "forest": ("forest", forest | {"min_samples_leaf": 3, "max_features": 0.25}),
-        "deep_mlp": ("mlp", _network((128, 128, 128), 3e-3, 0.15)),
-        "shallow_extra_boosting": ("boosting", _trees(8, 0.08 * pace, 0.7, **extra)),
-        "deep_boosting": ("boosting", _trees(127, 0.025 * pace, 0.12, subsample=0.8)),
-        "deep_extra_trees": ("extra_trees", forest | {"min_samples_leaf": 1}),
         "flat_mlp": ("mlp", _network((256,), 1e-2, 0.3)),
+        "shallow_extra_boosting": ("boosting", _trees(8, 0.08 * pace, 0.7, **extra)),
+        "deep_mlp": ("mlp", _network((128, 128, 128), 3e-3, 0.15)),
+        "deep_boosting": ("boosting", _trees(127, 0.025 * pace, 0.12, subsample=0.8)),
+        "deep_extra_boosting": ("boosting", _trees(127, 0.03 * pace, 0.5, **extra)),
+        "deep_extra_trees": ("extra_trees", forest | {"min_samples_leaf": 1}),
+        "forest": ("forest", forest | {"min_samples_leaf": 3, "max_features": 0.25}),
     }
+    count = max(2, BEST_ROWS // shape.n_rows)
     return _default(shape) + [
-        _level_one(name, learner, fixed, derived=True, optional=True)
-        for name, (learner, fixed) in further.items()
+        _level_one(name, learner, fixed, derived=True, optional=True, wanted=place < count)
+        for place, (name, (learner, fixed)) in enumerate(further.items())
     ]
 
 
