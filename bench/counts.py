@@ -4,6 +4,7 @@
 
 It fits the native learners on SUSY's shape, and prints the launches (array operations and our own
 kernels), the waits for the device, and the CPU seconds of the host's own work, uploads included.
+The seconds of launching our kernels stand apart: the stand-in cannot time CuPy's like them.
 `--light` brings a million rows within the stand-in's reach, for the host's seconds alone.
 """
 
@@ -62,6 +63,13 @@ def _is_host_work(frame: FrameType | None) -> bool:
     return False
 
 
+def _is_launching(frame: FrameType | None) -> bool:
+    folders = tuple(PACKAGE + name for name in ("ops", os.path.join("_device", "kernels")))
+    while frame is not None and not frame.f_code.co_filename.startswith(folders):
+        frame = frame.f_back
+    return frame is not None
+
+
 @contextmanager
 def _quick_search() -> Iterator[None]:
     """The search for neighbours makes its launches, but NumPy answers: emulating it is slow."""
@@ -82,19 +90,19 @@ def _quick_search() -> Iterator[None]:
 
 @contextmanager
 def _light() -> Iterator[None]:
-    """Less arithmetic for the device, around the same rows, folds, samples and batches."""
+    """Less work for the device, around the same rows, folds, samples and batches."""
     search, narrow = knn.Knn.search, (4,)
     with (
         mock.patch.object(knn.Knn, "search", lambda self, q, r, k: search(self, q, r[: 2 * k], k)),
         mock.patch.object(mlp, "MAX_RAMPS", 0),
-        mock.patch.dict(parameters.DEFAULTS["mlp"], hidden_layer_sizes=narrow),
+        mock.patch.dict(parameters.DEFAULTS["mlp"], hidden_layer_sizes=narrow, max_iter=5),
         mock.patch.dict(parameters.UPPER_GRIDS["mlp"], hidden_layer_sizes=[narrow]),
     ):
         yield
 
 
 @contextmanager
-def _sampling(seconds: Counter[Any]) -> Iterator[None]:
+def _sampling(seconds: Counter[Any], launching: Counter[Any]) -> Iterator[None]:
     """Python handles a signal once compiled code returns, so a sample gets all the time since."""
     last = time.process_time()
 
@@ -103,7 +111,7 @@ def _sampling(seconds: Counter[Any]) -> Iterator[None]:
         now = time.process_time()
         spent, last = max(0, now - last), now
         if _is_host_work(frame):
-            seconds[_place(frame)] += spent
+            (launching if _is_launching(frame) else seconds)[_place(frame)] += spent
 
     before = signal.signal(signal.SIGALRM, sample)
     signal.setitimer(signal.ITIMER_REAL, SAMPLE_SECONDS, SAMPLE_SECONDS)
@@ -129,17 +137,18 @@ def measure(n_rows: int) -> pd.DataFrame:
     options = {"device": "cuda", "engine": "native", "n_jobs": 1, "random_state": 0}
     model = mc3_gpu.MC3RClassifier(LEARNERS, **options)
     X, y = generate("susy", n_rows)
-    launches, waits, seconds = Counter[Any](), Counter[Any](), Counter[Any]()
+    launches, waits, seconds, launching = (Counter[Any]() for _ in range(4))
     with installed() as cupy:
         books = cupy.counters
         books.count_operation = _charging(books.count_operation, books.operations.total, launches)
         books.count_launch = _charging(books.count_launch, books.launches.total, launches)
         books.count_sync = _charging(books.count_sync, lambda: books.syncs, waits)
         books.count_download = _charging(books.count_download, lambda: books.syncs, waits)
-        with _quick_search(), _sampling(seconds):
+        with _quick_search(), _sampling(seconds, launching):
             model.fit(X, y)
     print(f"{n_rows:,} rows, {model.n_levels_} levels, out-of-fold score {model.oof_score_:.5f}")
-    table = pd.DataFrame({"launches": launches, "waits": waits, "host_s": seconds}).fillna(0)
+    columns = {"launches": launches, "waits": waits, "host_s": seconds, "launching_s": launching}
+    table = pd.DataFrame(columns, dtype=float).fillna(0)
     return table.astype({"launches": int, "waits": int}).rename_axis(["part", "function"])
 
 

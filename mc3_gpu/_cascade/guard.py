@@ -20,7 +20,7 @@ from mc3_gpu._crossfit.held_out import HeldOut
 from mc3_gpu._crossfit.inputs import FromBelow, Inputs
 from mc3_gpu._crossfit.members import CrossFitted
 from mc3_gpu._device import Array
-from mc3_gpu._learners.base import Fold
+from mc3_gpu._learners.base import Fold, union
 from mc3_gpu._learners.candidates import Candidate
 from mc3_gpu._running.fitter import CrossFitter
 
@@ -110,7 +110,7 @@ class Guard:
         for k, parts in inner.items():
             for key, part in zip(keys[k], parts, strict=True):
                 known = merged.get(key, replace(part, number=len(merged)))
-                merged[key] = replace(known, test=np.union1d(known.test, part.test))
+                merged[key] = replace(known, test=union(known.test, part.test))
         nested = {part.number: below[key[0]] for key, part in merged.items()} if below else {}
         chosen = {member.name: member.params for member in level.selected}
         candidates = [
@@ -128,13 +128,12 @@ class Guard:
             probas = [
                 level.held.spread_out(m.oof, 1 / data.n_classes).copy() for m in level.selected
             ]
-            for proba, member, refit in zip(probas, level.selected, refitted, strict=False):
-                for key, part in zip(keys[k], parts, strict=True):
-                    whole = merged[key]
-                    output = refit.outputs[whole.number][
-                        data.index(np.searchsorted(whole.test, part.test))
-                    ]
-                    proba[data.index(part.test)] = (
+            for key, part in zip(keys[k], parts, strict=True):
+                whole, rows = merged[key], data.index(part.test)
+                places = data.xp.searchsorted(data.index(whole.test), rows.astype(np.int64))
+                for proba, member, refit in zip(probas, level.selected, refitted, strict=False):
+                    output = refit.outputs[whole.number][places]
+                    proba[rows] = (
                         member.calibration.proba([output]) if member.calibration else output
                     )
             above = level.features_above(probas)

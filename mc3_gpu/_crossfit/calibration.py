@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy.optimize import minimize
@@ -41,7 +42,14 @@ def thinned(rows: np.ndarray, cells_per_row: int) -> np.ndarray:
     limit = max(MIN_ROWS, MAX_CELLS // cells_per_row)
     if len(rows) <= limit:
         return rows
-    return np.sort(np.random.default_rng(0).choice(rows, limit, replace=False))
+    return rows[_scattered(len(rows), limit)]
+
+
+@lru_cache(maxsize=4)
+def _scattered(n: int, count: int) -> np.ndarray:
+    """One position at random from each of `count` equal stretches of `n`."""
+    edges = np.arange(count + 1) * n // count
+    return edges[:-1] + (np.random.default_rng(0).random(count) * np.diff(edges)).astype(np.int64)
 
 
 def fit_pool(

@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, TimeSeriesSplit
 
 from mc3_gpu._learners.adapter import rows_of
-from mc3_gpu._learners.base import Fold
+from mc3_gpu._learners.base import TEST, TRAIN, Fold
 
 # StratifiedGroupKFold loops over groups in Python. With this many, chance balances them as well.
 MAX_BALANCED_GROUPS = 500
@@ -125,8 +125,11 @@ def within(folds: list[Fold], rows: np.ndarray, n_rows: int) -> list[Fold]:
     if len(rows) == n_rows:
         return folds
     usable = _mask(rows, n_rows)
-    cut = [Fold(f.number, f.train[usable[f.train]], f.test[usable[f.test]]) for f in folds]
-    return _non_empty(cut)
+
+    def side(fold: Fold, bit: int) -> np.ndarray:
+        return np.flatnonzero((fold.sides(n_rows) & bit > 0) & usable).astype(np.int32)
+
+    return _non_empty([Fold(f.number, side(f, TRAIN), side(f, TEST)) for f in folds])
 
 
 def fold_numbers(folds: list[Fold], n_rows: int) -> np.ndarray:

@@ -26,6 +26,13 @@ class Truth:
         self.y = to_device(labels, xp)
         self.w = xp.ones(len(labels), np.float32) if weights is None else to_device(weights, xp)
 
+    @cached_property
+    def by_class(self) -> dict[int, Array]:
+        """The rows of each class that has any weight."""
+        xp, present = array_namespace(self.y), np.bincount(self.labels, self.weights) > 0
+        classes = np.flatnonzero(present).tolist()
+        return {k: to_device(np.flatnonzero(self.labels == k), xp) for k in classes}
+
     def mean(self, values: Array) -> float:
         total = len(self.labels) if self.weights is None else self.weights.sum(dtype=np.float64)
         return float((values * self.w).sum(dtype=np.float64)) / max(float(total), 1e-30)
@@ -46,16 +53,15 @@ def accuracy(proba: Array, truth: Truth) -> float:
 def auc(proba: Array, truth: Truth) -> float:
     """The mean over classes of the area under the ROC curve, each against the rest."""
     xp = array_namespace(proba)
-    present = np.flatnonzero(np.bincount(truth.labels, truth.weights))
+    present = list(truth.by_class)
     if len(present) < 2:
         return 0.5
     areas = []
     for k in present[-1:] if proba.shape[1] == 2 else present:
-        score = xp.ascontiguousarray(proba[:, int(k)])
-        positives = to_device(np.flatnonzero(truth.labels == k), xp)
+        score, positives = xp.ascontiguousarray(proba[:, k]), truth.by_class[k]
         order = xp.argsort(score)
         below = xp.zeros(len(score) + 1, np.float64)
-        below[1:] = xp.cumsum((truth.w * (truth.y != int(k)))[order], dtype=np.float64)
+        below[1:] = xp.cumsum((truth.w * (truth.y != k))[order], dtype=np.float64)
         ranked, own, weights = score[order], score[positives], truth.w[positives]
         wins = below[xp.searchsorted(ranked, own)] + below[xp.searchsorted(ranked, own, "right")]
         areas.append((wins * weights).sum() / (2 * below[-1] * weights.sum(dtype=np.float64)))

@@ -191,6 +191,13 @@ def subsample(rows: np.ndarray, labels: np.ndarray, limit: int, seed: int) -> np
     return np.sort(np.concatenate([kept, *extra]))
 
 
+def union(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The rows in either, sorted. NumPy's `union1d` hashes them, which takes far longer."""
+    marked = np.zeros(max(first.max(), second.max()) + 1, bool)
+    marked[first] = marked[second] = True
+    return np.flatnonzero(marked)
+
+
 def bounded(data: TrainingSet, folds: list[Fold], limit: int) -> tuple[TrainingSet, list[Fold]]:
     """The data cut down to about `limit` of the rows that `folds` use, and the folds within it."""
     sides = [fold.sides(len(data.labels)) for fold in folds]
@@ -198,7 +205,7 @@ def bounded(data: TrainingSet, folds: list[Fold], limit: int) -> tuple[TrainingS
     if len(used) == len(data.labels) <= limit:
         return data, folds
     firsts = [rows[0] for fold in folds for rows in (fold.train, fold.test)]  # so none is empty
-    kept = np.union1d(subsample(used, data.labels, limit, data.seed), firsts)
+    kept = union(subsample(used, data.labels, limit, data.seed), np.array(firsts))
     cut = [
         Fold(fold.number, np.flatnonzero(side & TRAIN > 0), np.flatnonzero(side & TEST > 0))
         for fold, side in zip(folds, (side[kept] for side in sides), strict=True)

@@ -38,3 +38,19 @@ def test_a_step_of_the_network_takes_few_launches_and_no_wait(standin, monkeypat
     cost(4)  # the labels are uploaded once
     more_launches, more_waits = (cost(16) - cost(8)) / 8
     assert 8 < more_launches <= 18 and more_waits == 0
+
+
+def test_a_large_table_s_batches_cover_each_fold_s_own_rows_without_uploads(standin, monkeypatch):
+    monkeypatch.setattr(mlp, "BATCH_ROWS", (4, 4))
+    monkeypatch.setattr(mlp, "STEPS_PER_CHECK", (2, 2))
+    X, rows = standin.zeros((60, 1), np.float32), np.arange(60, dtype=np.int32)
+    data = TrainingSet(Features(X, X, (0,)), rows % 2, 2)
+    folds = [Fold(0, rows[20:], rows[:20]), Fold(1, rows[:30], rows[30:])]
+    draws = mlp._Training(data, folds, mlp.Mlp().defaults)._draws()
+    next(draws)
+    standin.counters.reset()
+    drawn = np.concatenate([next(draws).get() for _ in range(500)])
+    assert standin.counters.uploads == []
+    for own, fold in zip(drawn.transpose(1, 0, 2), folds, strict=True):
+        found, times = np.unique(own, return_counts=True)
+        assert np.array_equal(found, fold.train) and times.max() < 2 * times.min()

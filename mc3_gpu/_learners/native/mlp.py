@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -309,16 +309,30 @@ class _Training:
             if at:
                 delta = gelu_gradient(delta, self.stack.matrices[at], layers[at], gates[at - 1])
 
-    def _draw(self) -> Array:
-        """(steps, folds, batch rows): the training rows until the next check."""
-        count = self.steps * self.batch_rows
+    def _draws(self) -> Iterator[Array]:
+        """(steps, folds, batch rows): the training rows from each check to the next.
+
+        Few of many rows rarely repeat. There, one free draw of places serves every check, moved
+        on by a random distance, which spares the host a shuffle and an upload.
+        """
+        data, count = self.data, self.steps * self.batch_rows
+        while min(len(fold.train) for fold in self.folds) <= 2 * count:
+            yield self._shuffled(count)
+        pools = [data.index(fold.train) for fold in self.folds]
+        places = data.index(data.rng().integers(2**40, size=(self.steps, self.batch_rows)))
+        while True:
+            rows = [
+                pool[(places + int(rng.integers(len(pool)))) % len(pool)]
+                for pool, rng in zip(pools, self.rngs, strict=True)
+            ]
+            yield data.xp.stack(rows, axis=1).astype(np.int64)
+
+    def _shuffled(self, count: int) -> Array:
         draws = []
         for fold, rng in zip(self.folds, self.rngs, strict=True):
             passes = -(-count // len(fold.train))
             pool = np.tile(fold.train, passes) if passes > 1 else fold.train
-            # Few of many rows rarely repeat, and drawing them freely spares a shuffle of all.
-            rows = rng.choice(pool, count, replace=len(pool) > 2 * count)
-            draws.append(rows.reshape(self.steps, -1))
+            draws.append(rng.choice(pool, count, replace=False).reshape(self.steps, -1))
         return self.data.index(np.stack(draws, axis=1, dtype=np.int64))
 
     def run(self, budget: Budget) -> list[FoldFit]:
@@ -326,8 +340,8 @@ class _Training:
         optimiser, held_out = Adam(self.flat, self.order), _HeldOut(data, self.folds)
         stopping = EarlyStopping(data.y[held_out.rows], data.w[held_out.rows])
         kept = 1 - STEPS_PER_AVERAGE * rate * self.params["alpha"]
-        for check in range(self.params["max_iter"]):
-            for step, rows in enumerate(self._draw(), 1):
+        for check, batches in zip(range(self.params["max_iter"]), self._draws(), strict=False):
+            for step, rows in enumerate(batches, 1):
                 self._backpropagate(rows)
                 if step % STEPS_PER_AVERAGE:
                     optimiser.step(self.gradient, rate)
