@@ -81,7 +81,7 @@ def agreement(clf: Any, X: Any = None, *, level: int | None = None, ax: Axes | N
     It shows the learners that the model keeps at `level`, by default the first. The rows are
     those of `X`, or else the training rows, out of fold.
     """
-    check_is_fitted(clf)
+    _check_ensemble(clf)
     probas = clf.oof_learner_proba_ if X is None else clf.learner_proba(X)
     kept = sorted({number for number, _ in probas})
     level = kept[0] if level is None else level
@@ -215,6 +215,8 @@ def _bars(ax: Axes | None, names: Any, lengths: Any, **style: Any) -> Axes:
 def _judged(clf: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     """Probabilities and class positions: of `X`, or else of the rows that were held out."""
     check_is_fitted(clf)
+    if X is None and not hasattr(clf, "oof_proba_"):
+        raise ValueError("This model has no out-of-fold values. Pass rows as X, with their y.")
     proba, labels = to_host(clf.oof_proba_ if X is None else clf.predict_proba(X)), on_host(y)
     if labels.shape != (len(proba),):
         raise ValueError(
@@ -229,7 +231,16 @@ def _scores(clf: Any, metric: str) -> pd.DataFrame:
     """A row for each level and a column for each learner."""
     if metric not in _METRICS:
         raise ValueError(f"metric={metric!r} is unknown. Use one of {tuple(_METRICS)}.")
+    _check_ensemble(clf)
     return clf.leaderboard().pivot(index="level", columns="learner", values=metric)
+
+
+def _check_ensemble(clf: Any) -> None:
+    if not hasattr(clf, "leaderboard"):
+        raise TypeError(
+            f"This plot shows an ensemble's learners, and a {type(clf).__name__} has none."
+        )
+    check_is_fitted(clf)
 
 
 def _axes(ax: Axes | None) -> Axes:

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from mc3_gpu._cascade.model import Key, doubt
@@ -107,8 +106,7 @@ class BaseMC3(TableClassifier):
                 "The distilled model follows monotonic_cst only roughly. Serve the ensemble itself "
                 "where the constraints must hold."
             )
-        seed = int(check_random_state(random_state).randint(2**31 - 1))
-        return distilled(self, self._cascade, table, n_rows, seed)
+        return distilled(self, self._cascade, table, n_rows, random_state)
 
     def _as_saved(self) -> Saved:
         report = replace(self._report, leaderboard=parameters.as_data(self._report.leaderboard))

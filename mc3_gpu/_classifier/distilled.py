@@ -5,11 +5,13 @@ from __future__ import annotations
 import copy
 import io
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.utils import check_random_state
 
 from mc3_gpu._cascade.model import Cascade
 from mc3_gpu._classifier.answers import TableClassifier
@@ -83,7 +85,8 @@ class DistilledClassifier(TableClassifier):
         raw, reader = self._encoder.filled(self._encoded(table, watch)), student.view.reader
         typed = None if reader is None else reader.reading(table, self._encoder)
         chunks = row_chunks(xp, len(raw), 16 * student.view.scaler.width, at_least=2048)
-        with pooled, one_blas_thread:
+        # BLAS takes one thread for one row anyway, and telling it so is a tenth of the work.
+        with pooled, one_blas_thread if len(raw) > 1 else nullcontext():
             parts = [student.predict(raw[rows], typed and typed(rows)) for rows in chunks]
         return to_device(xp.concatenate(parts), namespace("cuda") if on_device(table) else np)
 
@@ -106,15 +109,16 @@ class DistilledClassifier(TableClassifier):
 
 
 def distilled(
-    teacher: TableClassifier, cascade: Cascade, table: Table, n_rows: int | None, seed: int
+    teacher: TableClassifier, cascade: Cascade, table: Table, n_rows: int | None, random_state: Any
 ) -> DistilledClassifier:
     """A student on the host, which shares nothing with `teacher` that either can change."""
+    seed = int(check_random_state(random_state).randint(2**31 - 1))
     table, probe = real_rows(table, seed), teacher._probe()
     student = taught(cascade, probe, probe.cells(table), n_rows, seed)
     encoder, background = copy.deepcopy(teacher._encoder), teacher._background
     if background is not None:
         background = Frame.of(background.rebuilt()[[column.position for column in encoder.used]])
-    small = DistilledClassifier(scoring=teacher.scoring, random_state=seed)
+    small = DistilledClassifier(scoring=teacher.scoring, random_state=random_state)
     state = (teacher.classes_, encoder, student, dict(teacher._notes), teacher._rule)
     small._restore(
         SavedStudent(small._variant, {}, *state, teacher._profile, background, {}), "cpu"

@@ -12,8 +12,9 @@ from mc3_gpu._warn import warn_user
 
 # A leak leaves at most this share of the doubt about the label that there is without it.
 DOUBT_LEFT = 0.04
-# Its gaps, or its filled cells, hold at least this share of a class.
-CLASS_COVERED = 0.5
+# Its gaps, or its filled cells, hold at least this share of a class. Less will do for a class that
+# is not the usual one: many a harmless column is empty only among the majority.
+CLASS_COVERED, MINORITY_COVERED = 0.5, 0.15
 # Fewer rows could agree by chance.
 MIN_EVIDENCE = 20
 
@@ -63,4 +64,5 @@ def _class_marked(marked: np.ndarray, labels: np.ndarray) -> int | None:
     share = members / len(labels)
     pure = size - counts[k] <= DOUBT_LEFT * (1 - share) * size
     unlikely = -counts[k] * math.log(share) >= MIN_EVIDENCE
-    return k if pure and unlikely and counts[k] >= CLASS_COVERED * members else None
+    covered = counts[k] >= (MINORITY_COVERED if share < 0.5 else CLASS_COVERED) * members
+    return k if pure and unlikely and covered else None

@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
-from mc3_gpu import DistilledClassifier, load
+from mc3_gpu import DistilledClassifier, load, plot
 from tests.helpers import base_table, customers, quick, reloaded
 from tests.store.make_fixture import table
 from tests.store.test_store import FIXTURES
@@ -140,6 +140,16 @@ def test_a_student_predicts_the_same_on_a_gpu(small, cupy):
     clf = quick(device="cuda", engine="native").fit(cupy.asarray(X), y)
     proba = clf.distill(cupy.asarray(X), n_rows=2000).predict_proba(cupy.asarray(X))
     assert np.abs(proba.get() - clf.predict_proba(X)).mean() < 0.02
+
+
+def test_plots_say_what_a_student_lacks(small):
+    figure = pytest.importorskip("matplotlib.figure").Figure()
+    X, y = customers(100, seed=1)
+    assert plot.thresholds(small, y, X=X, ax=figure.subplots()).lines[-1].get_xdata()[0] < 0.5
+    with pytest.raises(ValueError, match="Pass rows as X"):
+        plot.calibration(small, y)
+    with pytest.raises(TypeError, match="ensemble's learners"):
+        plot.levels(small)
 
 
 def test_constraints_are_not_dropped_in_silence():

@@ -61,6 +61,7 @@ def test_distance_is_the_total_variation(clf):
     [
         (lambda X, left: X["joined"].where(left), "filled almost only for class 'left'"),
         (lambda X, left: np.where(left, "moved away", None), "filled almost only for class 'left'"),
+        (lambda X, left: X["joined"].where(left & (X.index % 3 == 0)), "only for class 'left'"),
         (lambda X, left: left * 100 + X["tenure"], "its value alone"),
         (lambda X, left: np.where(left, "closed", X["region"].astype(str)), "its value alone"),
     ],
