@@ -69,7 +69,8 @@ class Splitting:
         given = self._given(rows)
         groups = None if self.groups is None else self.groups[given]
         numbers = stratified(count, self.labels[given], groups, seed)
-        return [(rows[numbers != k], rows[numbers == k]) for k in range(numbers.max() + 1)]
+        tests = (numbers == k for k in range(numbers.max() + 1))
+        return [(rows.compress(~test), rows.compress(test)) for test in tests]
 
     def _asked(self, cv: Any, seed: int, rows: np.ndarray | None) -> Splits:
         given = np.arange(len(self.labels)) if rows is None else self._given(rows)

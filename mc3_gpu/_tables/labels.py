@@ -83,7 +83,8 @@ def _one_column(y: Any) -> np.ndarray:
 
 def _distinct(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if labels.dtype != object:
-        return np.unique(labels, return_inverse=True)
+        classes = np.unique(labels)
+        return classes, np.searchsorted(classes, labels)
     try:
         codes, classes = pd.factorize(labels)
     except TypeError as error:

@@ -123,6 +123,8 @@ class Extent:
         for block in blocks:
             xp = array_namespace(block)
             block = block if block.dtype.kind == "f" else block.astype(np.float64)
+            if xp is np and block.shape[1] < 64:  # NumPy is slow to reduce over short rows
+                block = np.asfortranarray(block)
             missing = xp.isnan(block)
             holes = bool(missing.any())
             lows.append(to_host((xp.where(missing, np.inf, block) if holes else block).min(axis=0)))
