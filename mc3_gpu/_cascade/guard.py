@@ -28,7 +28,7 @@ MIN_GAIN = 0.005
 """A level has to lower the blend's log loss by this share, and by more than a standard error."""
 CLAIM_ERRORS = 2.0
 """A check costs more than level 1 did, so only a gain of this many standard errors gets one."""
-CHECKED_ROWS = 1_500
+CHECKED_ROWS = 700
 """Folds are nested until they hold out this many rows; the others only if those show a leak."""
 INNER_FOLDS = 4
 

@@ -64,11 +64,6 @@ GRIDS: dict[str, Any] = {
     "lda": {"shrinkage": [1e-4, 1e-2, 0.2]},
     "tree": {"min_samples_leaf": [5, 40]},
     "kernel": {"C": [3.0, 100.0]},
-    "boosting": [
-        # The large trees go first: where they win, the small ones would take many more rounds.
-        {"max_leaf_nodes": [31], "learning_rate": [0.06], "max_features": [0.3]},
-        {"max_leaf_nodes": [8], "learning_rate": [0.1], "max_features": [0.5]},
-    ],
 }
 
 # Above level 1 the meta-features carry most of the signal, so small, smooth models do best.
@@ -93,15 +88,3 @@ UPPER_GRIDS: dict[str, Any] = {
         "l2_regularization": [1.0],
     },
 }
-
-
-# Boosting needs more rounds the more rows there are, and cannot be tuned on a sample, which would
-# favour small trees. So beyond these rows it is not searched, and takes larger trees and steps.
-MAX_BOOSTING_SEARCH_ROWS = 100_000
-UNSEARCHED_BOOSTING = {"max_leaf_nodes": [63], "learning_rate": [0.1], "max_features": [0.3]}
-
-
-def built_in_grid(name: str, n_rows: int) -> Any:
-    if name == "boosting" and n_rows > MAX_BOOSTING_SEARCH_ROWS:
-        return UNSEARCHED_BOOSTING
-    return GRIDS.get(name, {})

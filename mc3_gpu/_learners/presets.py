@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mc3_gpu._learners.base import Params
-from mc3_gpu._learners.parameters import GRIDS, UPPER_GRIDS, built_in_grid
+from mc3_gpu._learners.parameters import GRIDS, UPPER_GRIDS
 
 # From this many classes, a round of boosting is dear enough to try it on one fold first.
 MANY_CLASSES = 5
@@ -57,8 +57,9 @@ class Recipe:
 
 def built_in(name: str, learner: str, shape: Shape) -> Recipe:
     """The learner as it is when a user names it."""
-    grid = built_in_grid(learner, shape.n_rows)
-    boosting = learner == "boosting"
+    grid, boosting = GRIDS.get(learner, {}), learner == "boosting"
+    if boosting:  # a search gains about 0.5% in twice the time, so the table decides instead
+        grid = {key: [value] for key, value in _trees_for(shape, 0.1).items()}
     return Recipe(
         name,
         learner,
@@ -77,15 +78,22 @@ def _trees(leaves: int, rate: float, columns: float, **more: Any) -> Params:
     return {"max_leaf_nodes": leaves, "learning_rate": rate, "max_features": columns, **more}
 
 
+def _trees_for(shape: Shape, small_table_rate: float) -> Params:
+    if shape.n_classes >= MANY_CLASSES:
+        return _trees(16, 0.12, 0.3)
+    return _trees(63, 0.1, 0.3) if shape.n_rows > MEDIUM_ROWS else _trees(31, small_table_rate, 0.3)
+
+
 def _default(shape: Shape) -> list[Recipe]:
     rows, many = shape.n_rows, shape.n_classes >= MANY_CLASSES
     larger, not_large = rows > MEDIUM_ROWS, rows <= LARGE_ROWS
     on_trial: Params = {"auditions": rows > SMALL_ROWS, "wanted": not_large or many}
     unless_larger: Params = {"wanted": not larger or many}
     network = {"hidden_layer_sizes": (128, 128) if larger or many else (64, 64)}
-    trees = _trees(63, 0.1, 0.3) if larger else _trees(31, 0.06, 0.3)
     scattered = _trees(63, 0.12, 0.6) if larger else _trees(31, 0.08, 0.6)
-    boosting = built_in("boosting", "boosting", shape)
+    boosting = replace(
+        built_in("boosting", "boosting", shape), fixed=_trees_for(shape, 0.06), grid={}
+    )
     return [
         built_in("logistic", "logistic", shape),
         _level_one("lda", "lda", {}, grid=GRIDS["lda"]),
@@ -102,9 +110,7 @@ def _default(shape: Shape) -> list[Recipe]:
         _level_one("kernel", "kernel", {"n_components": 256}, **on_trial),
         _level_one("extra_trees", "extra_trees", {}, derived=True, **on_trial | unless_larger),
         replace(built_in("mlp", "mlp", shape), fixed=network, derived=True),
-        replace(boosting, fixed=_trees(16, 0.12, 0.3), grid={}, upper_grid=None)
-        if many
-        else replace(boosting, fixed=trees, grid={}),
+        replace(boosting, upper_grid=None) if many else boosting,
         _level_one(
             "extra_boosting",
             "boosting",
