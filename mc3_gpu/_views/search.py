@@ -9,6 +9,7 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from mc3_gpu._device import Array, array_namespace
@@ -117,13 +118,18 @@ def _quick_fit(raw: np.ndarray, categories: tuple[int, ...], labels: np.ndarray)
 
 
 def _codes(values: np.ndarray) -> np.ndarray:
-    return np.unique(values, return_inverse=True)[1]
+    return pd.factorize(values, use_na_sentinel=False)[0]
 
 
 def _bins(values: np.ndarray) -> np.ndarray:
     """(m, BINS, n // BINS): for each line of `values`, the rows in each of its quantiles."""
     usable = values.shape[1] // BINS * BINS
-    return np.argsort(values[:, :usable].astype(np.float32), axis=1).reshape(len(values), BINS, -1)
+    # Sorting each value's bits with its row is stable, and far faster where values tie.
+    bits = (values[:, :usable].astype(np.float32) + np.float32(0)).view(np.int32)
+    keys = (bits ^ ((bits >> 31) & 0x7FFFFFFF)).astype(np.int64) << 32
+    keys |= np.arange(usable)
+    keys.sort(axis=1)
+    return (keys & 0xFFFFFFFF).reshape(len(values), BINS, -1)
 
 
 def _binned_scores(values: np.ndarray, errors: np.ndarray) -> np.ndarray:
