@@ -17,7 +17,7 @@ from mc3_gpu._learners.base import (
 )
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.parameters import DEFAULTS
-from mc3_gpu._learners.stopping import MIN_GAIN, EarlyStopping
+from mc3_gpu._learners.stopping import EarlyStopping
 
 ROUNDS_PER_CHECK = 4
 MANY_LEAVES = 4096  # stands for no limit
@@ -60,10 +60,10 @@ class BoostedTrees(Learner):
         y, weights = data.labels[rows], None if data.weights is None else data.weights[rows]
         if not self.on_host:
             y, weights = data.y[data.index(rows)], data.w[data.index(rows)]
-        # A round grows a tree for each class, so it has to earn more the more classes there are.
-        min_gain = min(MIN_GAIN * data.n_classes / 2, 0.02)
         fits, (checks, rate, loss) = [], (0, 0.0, math.inf)
         for params, share in self.points(grid, budget):
+            # A round grows a tree for each class, so it has to earn more the more there are.
+            min_gain = params["tol"] * min(data.n_classes / 2, 20)
             bar = (checks * max(1.0, rate / params["learning_rate"]), loss * CLEARLY_BEHIND)
             stopping = EarlyStopping(y, weights, min_gain=min_gain, bar=bar)
             fits.append(boost(params, stopping, share))

@@ -41,6 +41,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "subsample": 1.0,
         "reg_alpha": 0.0,
         "extra_trees": False,
+        "tol": 1e-3,
     },
     "mlp": {
         "hidden_layer_sizes": (128, 128),

@@ -18,7 +18,7 @@ MEDIUM_ROWS = 20_000
 # ...and above this many, only the learners that carry such tables remain.
 LARGE_ROWS = 100_000
 # "best" adds this many rows' worth of members, and at least two, so that it ends in minutes.
-BEST_ROWS = 150_000
+BEST_ROWS = 200_000
 
 
 @dataclass(frozen=True)
@@ -136,10 +136,13 @@ def _fast(shape: Shape) -> list[Recipe]:
 def _best(shape: Shape) -> list[Recipe]:
     """The default's members, and then others in the order of what they add for their time."""
     # Small steps pay on small tables. On large ones, they would take the time of several members.
-    pace = 2 if shape.n_rows > MEDIUM_ROWS or shape.n_classes >= MANY_CLASSES else 1
+    many = 2 if shape.n_classes >= MANY_CLASSES else 1
+    pace = 2 if shape.n_rows > MEDIUM_ROWS else many
+    cautious = {"min_samples_leaf": 50, "l2_regularization": 20.0, "subsample": 0.6, "tol": 1e-4}
     extra = {"extra_trees": True, "min_samples_leaf": 3}
     forest = {"n_estimators": 100 // pace}
     further: dict[str, tuple[str, Params]] = {
+        "slow_boosting": ("boosting", _trees(24, 0.02 * many, 0.3, **cautious)),
         "wide_mlp": ("mlp", _network((256, 128), 3e-3, 0.2)),
         "shallow_boosting": ("boosting", _trees(6, 0.05 * pace, 0.4, subsample=0.7)),
         "flat_mlp": ("mlp", _network((256,), 1e-2, 0.3)),
