@@ -26,7 +26,7 @@ from mc3_gpu._plain import CLASSES, TAGS, fields_of
 from mc3_gpu._version import __version__
 
 FORMAT = "mc3_gpu model"
-VERSION = 1
+VERSION = 2
 MANIFEST = "manifest.json"
 # An archive that unpacks to more than these bytes, plus this many times its own size, is checked
 # against its hashes before any of it is held in memory.

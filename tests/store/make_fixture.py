@@ -5,20 +5,26 @@ files beside the old ones. Never rewrite a committed fixture.
 """
 
 import sys
+from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import f1_score, make_scorer
 from sklearn.model_selection import KFold
 
 from mc3_gpu import MC3RClassifier, MC3SClassifier
 from mc3_gpu._learners.catalogue import NAMES
 from mc3_gpu._store import VERSION
+from mc3_gpu.cluster import LocallyWeightedClustering
+from mc3_gpu.margin import MarginBaggingClassifier, MislabelFilterClassifier
 
 SMALL = {
     "mlp": {"hidden_layer_sizes": [(4,)], "max_iter": [3]},
     "kernel": {"n_components": [6]},
     "forest": {"n_estimators": [2], "max_depth": [3]},
+    "extra_trees": {"n_estimators": [2], "max_depth": [3]},
     "boosting": {"max_iter": [3], "max_leaf_nodes": [4]},
 }
 
@@ -41,6 +47,59 @@ def table(n=90):
     return frame, np.array(["a", "b", "c"])[y]
 
 
+def rich_table(n=480):
+    """The label follows a ratio and a word. The other columns are there for their kinds."""
+    i = np.arange(n)
+    size, factor = 1 + i * 37 % 101, 1 + (i * 53 % 97 - 48) / 2000
+    word = np.array(["good", "poor", "fair", "好用"])[i * i % 7 % 4]
+    frame = pd.DataFrame(
+        {
+            "assets": size * 1.0,
+            "debts": size * factor,
+            "grade": pd.Categorical.from_codes(i % 4, ["low", "mid", "high", "top"], ordered=True),
+            "shop": pd.Categorical([f"shop {k * k % 83}" for k in i]),
+            "tags": [["wool", "silk", "felt"][k % 3 :][: 1 + k % 2] for k in i],
+            "point": [[k % 5 / 2, k % 9 / 4] for k in i],
+            "remark": [f"{w} service on visit {k % 60}" for w, k in zip(word, i, strict=True)],
+        }
+    )
+    return frame, np.where(factor > 1, "a", np.where(word == "poor", "b", "c"))
+
+
+def answers(model, X):
+    return getattr(model, "predict_proba", model.predict)(X)
+
+
+def write_rich(folder):
+    (X, y), options = rich_table(), {"cv": 2, "max_levels": 1, "random_state": 0}
+    stump = {"max_iter": [1], "max_leaf_nodes": [2], "max_features": [0.3]}
+    f1 = make_scorer(f1_score, average="macro")
+    views = MC3RClassifier(["sparse", "additive", "boosting"], combiner="vote", **options)
+    views.set_params(tune={"boosting": SMALL["boosting"]}, scoring=f1, decision="scoring")
+    models = {
+        "views": views.fit(X, y),
+        "student": views.distill(X, n_rows=200),
+        "product": MC3RClassifier(["lda", "boosting"], tune={"boosting": stump}, **options).fit(
+            X, y
+        ),
+        "arrays": MC3RClassifier(
+            ["extra_trees"], tune={"extra_trees": SMALL["extra_trees"]}, **options
+        ),
+        "filter": MislabelFilterClassifier(MC3RClassifier(["lda"], **options), random_state=0),
+        "bagging": MarginBaggingClassifier(n_estimators=3, max_rounds=1, random_state=0),
+        "clusters": LocallyWeightedClustering(3, n_members=3, random_state=0),
+    }
+    for name, model in models.items():
+        path = Path(folder) / f"v{VERSION}-rich-{name}.mc3"
+        if name not in ("views", "student", "product"):
+            model.fit(X[:120], y[:120])
+        with (
+            mock.patch.dict(sys.modules, {"treelite": None}) if name == "arrays" else nullcontext()
+        ):
+            model.save(path)
+        np.save(path.with_suffix(".npy"), answers(model, X))
+
+
 def write(folder):
     X, y = table()
     y[0] = "rare"
@@ -60,3 +119,4 @@ def write(folder):
 
 if __name__ == "__main__":
     write(sys.argv[1])
+    write_rich(sys.argv[1])

@@ -18,13 +18,15 @@ from sklearn.preprocessing import FunctionTransformer
 from mc3_gpu import MC3RClassifier, MC3SClassifier, load
 from mc3_gpu._learners import lightgbm_engine
 from mc3_gpu._learners.catalogue import NAMES
+from mc3_gpu._plain import CLASSES
 from mc3_gpu._saving.frames import Frame
 from tests.helpers import QUICK, base_table, blobs, customers
-from tests.store.make_fixture import table
+from tests.store.make_fixture import answers, rich_table, table
 
 # CI adds a folder of models that other versions of scikit-learn and NumPy have just written.
 FOLDERS = [Path(__file__).parent / "fixtures", *filter(None, [os.environ.get("MC3_MORE_MODELS")])]
 FIXTURES = [path for folder in FOLDERS for path in sorted(Path(folder).glob("*.mc3"))]
+RICH = [path for path in FIXTURES if "-rich-" in path.name]
 
 
 @pytest.fixture
@@ -36,7 +38,20 @@ def test_there_are_fixtures_in_every_folder():
     assert {path.parent for path in FIXTURES} == set(map(Path, FOLDERS))
 
 
-@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.stem)
+def test_every_saved_class_has_a_fixture():
+    kept = FOLDERS[0].glob("*.mc3")
+    text = "".join(zipfile.Path(path, "manifest.json").read_text("utf-8") for path in kept)
+    ours = {tag for tag, cls in CLASSES.items() if cls.__module__.startswith("mc3_gpu")}
+    assert {tag for tag in ours if f'["{tag}", ' not in text} == {"user_estimator"}  # a pickle
+
+
+@pytest.mark.parametrize("fixture", RICH, ids=lambda path: path.stem)
+def test_released_views_students_and_other_estimators_answer_as_they_did(fixture):
+    found = answers(load(fixture), rich_table()[0])
+    np.testing.assert_allclose(found, np.load(fixture.with_suffix(".npy")), atol=1e-4)
+
+
+@pytest.mark.parametrize("fixture", [f for f in FIXTURES if f not in RICH], ids=lambda f: f.stem)
 def test_released_files_open_whole(fixture):
     model = load(fixture)
     X, _ = table()
