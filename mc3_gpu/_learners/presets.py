@@ -19,6 +19,11 @@ MEDIUM_ROWS = 20_000
 LARGE_ROWS = 100_000
 # "best" adds this many rows' worth of members, and at least two, so that it ends in minutes.
 BEST_ROWS = 200_000
+# With fewer rows than this for each column and leaf, a tree's last splits mostly fit noise.
+ROWS_PER_COLUMN_AND_LEAF = 5
+MIN_LEAVES = 8
+# A split weighs about so many columns at most, which keeps wide tables affordable.
+BOOSTING_COLUMNS, FOREST_COLUMNS = 128, 32
 
 
 @dataclass(frozen=True)
@@ -80,8 +85,22 @@ def _trees(leaves: int, rate: float, columns: float, **more: Any) -> Params:
 
 def _trees_for(shape: Shape, small_table_rate: float) -> Params:
     if shape.n_classes >= MANY_CLASSES:
-        return _trees(16, 0.12, 0.3)
-    return _trees(63, 0.1, 0.3) if shape.n_rows > MEDIUM_ROWS else _trees(31, small_table_rate, 0.3)
+        return _narrowed(shape, _trees(16, 0.12, 0.3))
+    leaves, rate = (63, 0.1) if shape.n_rows > MEDIUM_ROWS else (31, small_table_rate)
+    return _narrowed(shape, _trees(leaves, rate, 0.3))
+
+
+def _narrowed(shape: Shape, trees: Params) -> Params:
+    """`trees`, made smaller and shown fewer columns if the table is wide."""
+    supported = shape.n_rows // (ROWS_PER_COLUMN_AND_LEAF * max(1, shape.n_columns))
+    return trees | {
+        "max_leaf_nodes": min(trees["max_leaf_nodes"], max(MIN_LEAVES, supported)),
+        "max_features": _share(shape, trees["max_features"], BOOSTING_COLUMNS),
+    }
+
+
+def _share(shape: Shape, usual: float, most_columns: int) -> float:
+    return min(usual, float(f"{most_columns / max(1, shape.n_columns):.2g}"))
 
 
 def _default(shape: Shape) -> list[Recipe]:
@@ -91,6 +110,7 @@ def _default(shape: Shape) -> list[Recipe]:
     unless_larger: Params = {"wanted": not larger or many}
     network = {"hidden_layer_sizes": (128, 128) if larger or many else (64, 64)}
     scattered = _trees(63, 0.12, 0.6) if larger else _trees(31, 0.08, 0.6)
+    drawn = {"max_features": _share(shape, 0.5, FOREST_COLUMNS)}
     boosting = replace(
         built_in("boosting", "boosting", shape), fixed=_trees_for(shape, 0.06), grid={}
     )
@@ -108,13 +128,13 @@ def _default(shape: Shape) -> list[Recipe]:
         ),
         _level_one("knn", "knn", {"weights": "distance"}, grid=GRIDS["knn"], **on_trial),
         _level_one("kernel", "kernel", {"n_components": 256}, **on_trial),
-        _level_one("extra_trees", "extra_trees", {}, derived=True, **on_trial | unless_larger),
+        _level_one("extra_trees", "extra_trees", drawn, derived=True, **on_trial | unless_larger),
         replace(built_in("mlp", "mlp", shape), fixed=network, derived=True),
         replace(boosting, upper_grid=None) if many else boosting,
         _level_one(
             "extra_boosting",
             "boosting",
-            scattered | {"extra_trees": True, "min_samples_leaf": 5},
+            _narrowed(shape, scattered) | {"extra_trees": True, "min_samples_leaf": 5},
             derived=True,
             wanted=not_large and not many,
         ),
@@ -129,7 +149,7 @@ def _fast(shape: Shape) -> list[Recipe]:
         replace(members["logistic"], grid={"C": [0.05, 1.0]}, derived=True),
         replace(members["sparse"], grid={}),
         replace(members["mlp"], fixed=network),
-        replace(members["boosting"], fixed=trees),
+        replace(members["boosting"], fixed=_narrowed(shape, trees)),
     ]
 
 
@@ -140,18 +160,23 @@ def _best(shape: Shape) -> list[Recipe]:
     pace = 2 if shape.n_rows > MEDIUM_ROWS else many
     cautious = {"min_samples_leaf": 50, "l2_regularization": 20.0, "subsample": 0.6, "tol": 1e-4}
     extra = {"extra_trees": True, "min_samples_leaf": 3}
-    forest = {"n_estimators": 100 // pace}
+    forest = {"n_estimators": 100 // pace, "max_features": _share(shape, 0.5, FOREST_COLUMNS)}
+    fewer = {"min_samples_leaf": 3, "max_features": _share(shape, 0.25, FOREST_COLUMNS)}
+
+    def trees(leaves: int, rate: float, columns: float, **more: Any) -> tuple[str, Params]:
+        return "boosting", _trees(leaves, rate, _share(shape, columns, BOOSTING_COLUMNS), **more)
+
     further: dict[str, tuple[str, Params]] = {
-        "slow_boosting": ("boosting", _trees(24, 0.02 * many, 0.3, **cautious)),
+        "slow_boosting": trees(24, 0.02 * many, 0.3, **cautious),
         "wide_mlp": ("mlp", _network((256, 128), 3e-3, 0.2)),
-        "shallow_boosting": ("boosting", _trees(6, 0.05 * pace, 0.4, subsample=0.7)),
+        "shallow_boosting": trees(6, 0.05 * pace, 0.4, subsample=0.7),
         "flat_mlp": ("mlp", _network((256,), 1e-2, 0.3)),
-        "shallow_extra_boosting": ("boosting", _trees(8, 0.08 * pace, 0.7, **extra)),
+        "shallow_extra_boosting": trees(8, 0.08 * pace, 0.7, **extra),
         "deep_mlp": ("mlp", _network((128, 128, 128), 3e-3, 0.15)),
-        "deep_boosting": ("boosting", _trees(127, 0.025 * pace, 0.12, subsample=0.8)),
-        "deep_extra_boosting": ("boosting", _trees(127, 0.03 * pace, 0.5, **extra)),
+        "deep_boosting": trees(127, 0.025 * pace, 0.12, subsample=0.8),
+        "deep_extra_boosting": trees(127, 0.03 * pace, 0.5, **extra),
         "deep_extra_trees": ("extra_trees", forest | {"min_samples_leaf": 1}),
-        "forest": ("forest", forest | {"min_samples_leaf": 3, "max_features": 0.25}),
+        "forest": ("forest", forest | fewer),
     }
     count = max(2, BEST_ROWS // shape.n_rows)
     return _default(shape) + [

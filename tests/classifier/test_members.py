@@ -16,6 +16,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import mc3_gpu
 from mc3_gpu import MC3RClassifier, MC3SClassifier
+from mc3_gpu._learners.presets import PRESETS, Shape
 from tests.helpers import blobs, customers, quick, reloaded
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column")
@@ -61,6 +62,22 @@ def test_a_preset_learns_and_is_saved_as_plain_data(name):
     best = roc_auc_score(y_test, 2.5 * (X_test["contract"] == "monthly") - X_test["tenure"] / 15)
     assert roc_auc_score(y_test, proba[:, 1]) > best - 0.04
     np.testing.assert_allclose(reloaded(model).predict_proba(X_test), proba, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["fast", "default", "best"])
+def test_a_split_weighs_a_bounded_number_of_columns(name):
+    members = PRESETS[name](Shape(n_rows=2000, n_columns=4000, n_classes=2, has_tokens=False))
+    most = {"boosting": 128, "extra_trees": 32, "forest": 32}
+    trees = [member for member in members if member.learner in most]
+    assert trees
+    for member in trees:
+        assert member.fixed["max_features"] * 4000 == pytest.approx(most[member.learner])
+
+
+@pytest.mark.parametrize(("columns", "leaves"), [(10, 31), (40, 15), (400, 8)])
+def test_trees_have_a_leaf_for_five_rows_a_column(columns, leaves):
+    members = PRESETS["default"](Shape(3000, columns, n_classes=2, has_tokens=False))
+    assert {m.fixed["max_leaf_nodes"] for m in members if m.learner == "boosting"} == {leaves}
 
 
 def test_the_default_can_be_extended_and_a_learner_can_come_twice():

@@ -20,7 +20,7 @@ class Case:
         self.rng = np.random.default_rng(seed)
         X, self.new = every_kind(self.rng, 300), every_kind(self.rng, 40)
         self.clf = quick(["logistic", "sparse"], combiner="vote")
-        self.clf.fit(X, X["number"].fillna(0) + self.rng.normal(0, 500, len(X)) > 1000)
+        self.clf.fit(X, X["number"].fillna(1000) + self.rng.normal(0, 500, len(X)) > 1000)
         self.features = self.clf._encoder.transform(self.new)
         self.proba = self.clf.predict_proba(self.new)
 
