@@ -20,8 +20,6 @@ from mc3_gpu._learners.candidates import Candidate
 AUDITION_GAIN = 0.003
 # Fewer rows cannot show such a gain, so there a loss within this factor of the best is enough too.
 FEW_ROWS, AUDITION_LOSS = 1_000, 1.1
-# With rows enough to tell, a dear candidate is not worth its time at this many times the best loss.
-FAR_BEHIND = 1.4
 
 
 @dataclass
@@ -73,12 +71,12 @@ class CrossFitted:
 def passes_audition(proba: Array, others: list[Array], held: HeldOut, dear: bool) -> bool:
     """Whether `proba` promises to add to the `others`, judged on the rows of one fold.
 
-    A `dear` learner, whose time grows with the classes, has to add that much more.
+    A `dear` learner, whose time grows with the classes, has to add that much more, and clearly.
     """
     own, *rest = (log_loss(held.reweighted(p), held.truth) for p in (proba, *others))
     if not others or own <= min(rest) * (AUDITION_LOSS if len(held.rows) < FEW_ROWS else 1):
         return True
-    if dear and len(held.rows) >= FEW_ROWS and own > FAR_BEHIND * min(rest):
-        return False
     gain = Gain.between(blend_losses(held, others), blend_losses(held, [proba, *others]))
-    return gain.share > max(AUDITION_GAIN * (held.data.n_classes if dear else 1), gain.error / 2)
+    if dear:
+        return gain.share - 2 * gain.error > AUDITION_GAIN * held.data.n_classes
+    return gain.share > max(AUDITION_GAIN, gain.error / 2)

@@ -92,7 +92,10 @@ class _Collector:
             self._checkpoint.save(self._step, member)
 
     def audition(self, trying: list[Candidate]) -> list[Candidate]:
-        """Those of `trying` that add something to the other candidates on the first fold."""
+        """Those of `trying` that add something to the other candidates on the first fold.
+
+        One whose time grows with the classes must also add to the cheaper ones that passed.
+        """
         if not trying:
             return []
         held = self._held
@@ -102,14 +105,28 @@ class _Collector:
         )
         settled = [c.name for c in self._candidates if not c.auditions]
         others = [self.members[name] for name in settled if name in self.members]
-        rivals, passed = [member.oof[places] for member in others], []
+        rivals, cheaper, passed = [member.oof[places] for member in others], [], []
         whole = len(others) == len(settled) and not any(member.hurried for member in others)
-        for candidate in (c for c in trying if c.name in self._outcomes):
-            member = CrossFitted.of(candidate, self._outcomes[candidate.name], first)
-            if passes_audition(member.oof, rivals, first, candidate.learner.by_class):
-                passed.append(candidate)
+        # A finished member is calibrated on all folds, so a rerun needs its first fold apart.
+        trials = f"{self._step}, first fold"
+        on_trial = (c for c in self._candidates if c.auditions)
+        for candidate in sorted(on_trial, key=lambda c: c.learner.by_class):
+            name, dear = candidate.name, candidate.learner.by_class
+            if name not in self._outcomes:
+                if not dear and (kept := self._checkpoint.load(trials, name, held.data.xp)):
+                    cheaper.append(kept.oof)
+                whole &= name in self.members
                 continue
-            member = self.members[member.name] = replace(member, models=[], screened_out=True)
-            if whole and not member.hurried:
-                self._checkpoint.save(self._step, member)
+            member = CrossFitted.of(candidate, self._outcomes[name], first)
+            whole &= not member.hurried
+            if not passes_audition(member.oof, rivals + cheaper * dear, first, dear):
+                member = self.members[name] = replace(member, models=[], screened_out=True)
+                if whole:
+                    self._checkpoint.save(self._step, member)
+                continue
+            passed.append(candidate)
+            if not dear:
+                cheaper.append(member.oof)
+                if whole and any(c.learner.by_class for c in trying):
+                    self._checkpoint.save(trials, replace(member, models=[]))
         return passed
