@@ -41,6 +41,10 @@ MAX_GROUPS = 16
 MAX_ENCODED_NAMES = 64
 # The chance that a search through pure noise finds something.
 FALSE_ALARMS = 0.05
+# A group that passed the search has to keep so many standard deviations beside the better ones.
+LEAST_AGREEMENT = 3.0
+# A group's mean error is shrunk as if so many more rows had none.
+PRIOR_ROWS = 10.0
 
 
 @dataclass
@@ -213,12 +217,33 @@ def _groups(
     threshold = stats.norm.isf(FALSE_ALARMS / max(1, len(options))) + 1  # the statistic is skewed
     scores = {group: _agreement(values, errors) for group, values in options.items()}
     best = sorted(scores, key=scores.__getitem__, reverse=True)[:MAX_GROUPS]
-    return alone + [group for group in best if scores[group] > threshold]
+    found = {group: options[group] for group in best if scores[group] > threshold}
+    chosen = _distinct(found, errors)
+    # Trees see a column of names only through its encodings, so there even a repetition helps.
+    named = [group for group in found if any((column,) in alone for column in group)]
+    return alone + list(dict.fromkeys(chosen + named))
+
+
+def _distinct(
+    groups: dict[tuple[int, ...], np.ndarray], errors: np.ndarray
+) -> list[tuple[int, ...]]:
+    """The best group, and then each that still explains what those before it leave."""
+    chosen: list[tuple[int, ...]] = []
+    errors = errors.copy()
+    while scores := {g: _agreement(groups[g], errors) for g in groups if g not in chosen}:
+        best = max(scores, key=scores.__getitem__)
+        if scores[best] < LEAST_AGREEMENT:
+            break
+        chosen.append(best)
+        codes = groups[best]
+        for line in errors:
+            line -= (np.bincount(codes, line) / (np.bincount(codes) + PRIOR_ROWS))[codes]
+    return chosen
 
 
 def _agreement(codes: np.ndarray, errors: np.ndarray) -> float:
     """The sum of products of errors that share a code, in standard deviations of pure noise."""
-    share = 1 / (np.bincount(codes) + 10.0)
+    share = 1 / (np.bincount(codes) + PRIOR_ROWS)
     total = variance = 0.0
     for line in errors:
         squared = line * line

@@ -37,6 +37,17 @@ def test_a_pair_of_categories_is_found():
     assert auc > 0.97
 
 
+def test_a_pair_that_repeats_a_better_one_is_left_out():
+    rng = np.random.default_rng(0)
+    shop, item, other = rng.integers(14, size=(3, 9000))
+    guess = np.where(rng.random(9000) < 0.7, item, other)
+    X = pd.DataFrame({"shop": shop, "item": item, "guess": guess}).astype("category")
+    chances = rng.choice([0.3, 0.7], (14, 14))[shop, item]
+    model, _ = fitted(X, rng.random(9000) < chances, 8900)
+    assert "item" in model.leaderboard()["derived"][0]
+    assert "guess" not in model.leaderboard()["derived"][0]
+
+
 @pytest.mark.parametrize("learner", ["boosting", "sparse"])
 def test_every_one_of_many_categories_counts(learner):
     rng = np.random.default_rng(0)
