@@ -11,6 +11,7 @@ import argparse
 import json
 import warnings
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,10 @@ def build(method: str, device: str) -> Any:
     kind, _, option = method.partition(" ")
     if kind == "stacking":
         return stacking(n_jobs=-1, on_cuml=option == "cuml")
+    if kind == "LightGBM":
+        from lightgbm import LGBMClassifier
+
+        return LGBMClassifier(n_jobs=-1, random_state=0, verbose=-1)
     if kind == "MC3-S":
         return MC3SClassifier(list(scikit_learners()), engine=option, device=device, random_state=0)
     if option == "native":
@@ -84,6 +89,8 @@ def cases(sizes: dict[str, int], large: bool) -> Iterator[Case]:
     gpu = gpu_problem() is None
     methods = [("MC3-R default", "cpu"), ("MC3-S native", "cpu"), ("MC3-S sklearn", "cpu")]
     methods.append(("stacking sklearn", "cpu"))
+    if find_spec("lightgbm"):
+        methods.append(("LightGBM default", "cpu"))
     if gpu:
         methods += [("MC3-R default", "cuda"), ("MC3-S native", "cuda")]
     if gpu and cuml_problem() is None:

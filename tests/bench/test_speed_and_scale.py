@@ -49,7 +49,7 @@ def test_without_a_gpu_it_reports_the_cpu(table, tmp_path, in_process, monkeypat
     speed.main([str(table), "--quick", "--out", str(tmp_path)])
     assert "No GPU, so only the CPU is measured" in capsys.readouterr().out
     fits = json.loads((tmp_path / "speed.json").read_text())["fits"]
-    assert [fit["device"] for fit in fits] == ["cpu"] * 4
+    assert [fit["device"] for fit in fits] == ["cpu"] * 5
     assert all(fit["log_loss"] < PRIOR_LOSS for fit in fits)
     assert {"encoding", "level 1", "level 2", "combiner"} <= set(fits[0]["stages"])
     assert (tmp_path / "speed.png").stat().st_size > 5000
