@@ -43,6 +43,8 @@ MAX_ENCODED_NAMES = 64
 FALSE_ALARMS = 0.05
 # A group that passed the search has to keep so many standard deviations beside the better ones.
 LEAST_AGREEMENT = 3.0
+# From so many rows, learners make use of what little a repetition adds.
+PLENTY_OF_ROWS = 10_000
 # A group's mean error is shrunk as if so many more rows had none.
 PRIOR_ROWS = 10.0
 
@@ -218,7 +220,7 @@ def _groups(
     scores = {group: _agreement(values, errors) for group, values in options.items()}
     best = sorted(scores, key=scores.__getitem__, reverse=True)[:MAX_GROUPS]
     found = {group: options[group] for group in best if scores[group] > threshold}
-    chosen = _distinct(found, errors)
+    chosen = _distinct(found, errors) if errors.shape[1] < PLENTY_OF_ROWS else list(found)
     # Trees see a column of names only through its encodings, so there even a repetition helps.
     named = [group for group in found if any((column,) in alone for column in group)]
     return alone + list(dict.fromkeys(chosen + named))
