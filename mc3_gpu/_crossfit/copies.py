@@ -15,8 +15,9 @@ MIN_ROWS_TO_COMPARE = 30
 # Copied rows repeat this many times as often as some other class's.
 CONTRAST = 6.0
 MIN_REPEATED_SHARE = 0.1
-# Random oversampling gives counts whose variance is at most their mean; nature gives a long tail.
-MAX_DISPERSION = 2.0
+# Under random oversampling, a row's number of copies has a variance near its mean. Nature gives a
+# long tail.
+MAX_DISPERSION = 3.0
 
 
 def originals(raw: Array, labels: np.ndarray, names: np.ndarray | None) -> np.ndarray | None:
@@ -53,7 +54,8 @@ def _copies_of_each(counts: np.ndarray, natural: float) -> int:
     if times > 1 and (len(counts) >= MIN_ROWS_TO_COMPARE or natural < MIN_REPEATED_SHARE):
         return times
     unusual = np.mean(counts > 1) > max(MIN_REPEATED_SHARE, CONTRAST * natural)
-    return int(counts.max()) if unusual and counts.var() <= MAX_DISPERSION * counts.mean() else 1
+    even = counts.var() <= MAX_DISPERSION * (counts.mean() - 1)
+    return int(counts.max()) if unusual and even else 1
 
 
 def _row_hashes(values: Array) -> Array:

@@ -70,3 +70,11 @@ def test_rows_that_repeat_by_nature_are_remembered():
     with warnings.catch_warnings(action="error"):
         model = quick(["logistic", "extra_trees"]).fit(X[:1000], y[:1000])
     assert model.score(X[1000:], y[1000:]) > 0.9
+
+
+def test_one_class_with_a_long_tail_of_repeats_is_not_taken_for_copies():
+    X, y = np.random.default_rng(0).normal(size=(800, 4)), np.arange(800) % 2
+    rows = np.r_[:800, 0:120:2, [0] * 20, [2] * 15, [4] * 10]
+    with warnings.catch_warnings(action="error"):
+        model = quick().fit(X[rows], y[rows])
+    assert len(set(model.folds_[rows == 0])) > 1
