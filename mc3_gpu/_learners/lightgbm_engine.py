@@ -78,10 +78,17 @@ class Boosting(BoostedTrees):
         side_by_side = min(budget.threads, len(folds))
         worthwhile = len(folds[0].train) * data.features.raw.shape[1] // CELLS_PER_THREAD
         budget = replace(budget, threads=max(1, min(budget.threads // side_by_side, worthwhile)))
-        with ThreadPoolExecutor(side_by_side) as pool:
+        with ThreadPoolExecutor(side_by_side, initializer=_silence) as pool:
             each = pool.map if side_by_side > 1 else map
             boost = functools.partial(_boost, _binned(data, budget), folds, data, each)
             return self.race(data, folds, grid, budget, boost)
+
+
+def _silence() -> None:
+    """LightGBM keeps a log level for each thread, and sets it only when it reads parameters."""
+    import lightgbm
+
+    lightgbm.Dataset(np.zeros((1, 1)), params={"verbosity": -1, "num_threads": 1}).construct()
 
 
 def _binned(data: TrainingSet, budget: Budget) -> Any:

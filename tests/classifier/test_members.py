@@ -132,3 +132,9 @@ def test_a_grid_can_hold_distributions_and_boostings_usual_names():
     board = quick(["boosting"], tune={"boosting": grid}).fit(*blobs(200)).leaderboard()
     assert 0.5 < board["params"][0]["subsample"] < 0.9
     assert board["engine"][0] == "lightgbm"
+
+
+def test_a_fit_on_many_threads_prints_nothing(capfd):
+    X, y = blobs(300)
+    MC3RClassifier(["boosting"], n_jobs=4, device="cpu", random_state=0).fit(X, y).predict(X)
+    assert capfd.readouterr().out == ""
