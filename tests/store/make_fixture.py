@@ -73,7 +73,7 @@ def answers(model, X):
 def write_rich(folder):
     (X, y), options = rich_table(), {"cv": 2, "max_levels": 1, "random_state": 0}
     stump = {"max_iter": [1], "max_leaf_nodes": [2], "max_features": [0.3]}
-    f1 = make_scorer(f1_score, average="macro")
+    f1 = make_scorer(f1_score, average="macro", pos_label=None)  # scikit-learn 1.6 needs the None
     views = MC3RClassifier(["sparse", "additive", "boosting"], combiner="vote", **options)
     views.set_params(tune={"boosting": SMALL["boosting"]}, scoring=f1, decision="scoring")
     models = {
