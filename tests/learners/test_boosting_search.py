@@ -38,11 +38,11 @@ def test_smaller_steps_get_more_rounds(rounds):
 
 
 def test_trees_grow_with_the_table_unless_the_grid_is_the_users(monkeypatch):
-    monkeypatch.setattr("mc3_gpu._learners.presets.MEDIUM_ROWS", 200)
+    monkeypatch.setattr("mc3_gpu._learners.presets.MEDIUM_ROWS", 2600)
 
     def leaves(n_rows, tune=True):
         model = MC3RClassifier(["boosting"], tune=tune, cv=2, max_levels=1, random_state=0)
         return model.fit(*blobs(n_rows)).leaderboard()["params"][0]["max_leaf_nodes"]
 
-    assert leaves(200) < leaves(201)
-    assert leaves(201, {"boosting": {"max_leaf_nodes": [4, 5]}}) in (4, 5)
+    assert leaves(2600) < leaves(2601)
+    assert leaves(2601, {"boosting": {"max_leaf_nodes": [4, 5]}}) in (4, 5)
