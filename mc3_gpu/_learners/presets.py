@@ -79,24 +79,22 @@ def _level_one(name: str, learner: str, fixed: Params, **flags: Any) -> Recipe:
     return Recipe(name, learner, fixed, upper_grid=None, **flags)
 
 
-def _trees(leaves: int, rate: float, columns: float, **more: Any) -> Params:
-    return {"max_leaf_nodes": leaves, "learning_rate": rate, "max_features": columns, **more}
+def _trees(shape: Shape, leaves: int, rate: float, columns: float, **more: Any) -> Params:
+    share = _share(shape, columns, BOOSTING_COLUMNS)
+    return {"max_leaf_nodes": leaves, "learning_rate": rate, "max_features": share, **more}
 
 
 def _trees_for(shape: Shape, small_table_rate: float) -> Params:
     if shape.n_classes >= MANY_CLASSES:
-        return _narrowed(shape, _trees(16, 0.12, 0.3))
+        return _narrowed(shape, _trees(shape, 16, 0.12, 0.3))
     leaves, rate = (63, 0.1) if shape.n_rows > MEDIUM_ROWS else (31, small_table_rate)
-    return _narrowed(shape, _trees(leaves, rate, 0.3))
+    return _narrowed(shape, _trees(shape, leaves, rate, 0.3))
 
 
 def _narrowed(shape: Shape, trees: Params) -> Params:
-    """`trees`, made smaller and shown fewer columns if the table is wide."""
+    """`trees`, with fewer leaves if the table is wide."""
     supported = shape.n_rows // (ROWS_PER_COLUMN_AND_LEAF * max(1, shape.n_columns))
-    return trees | {
-        "max_leaf_nodes": min(trees["max_leaf_nodes"], max(MIN_LEAVES, supported)),
-        "max_features": _share(shape, trees["max_features"], BOOSTING_COLUMNS),
-    }
+    return trees | {"max_leaf_nodes": min(trees["max_leaf_nodes"], max(MIN_LEAVES, supported))}
 
 
 def _share(shape: Shape, usual: float, most_columns: int) -> float:
@@ -109,7 +107,7 @@ def _default(shape: Shape) -> list[Recipe]:
     on_trial: Params = {"auditions": rows > SMALL_ROWS, "wanted": not_large or many}
     unless_larger: Params = {"wanted": not larger or many}
     network = {"hidden_layer_sizes": (128, 128) if larger or many else (64, 64)}
-    scattered = _trees(63, 0.12, 0.6) if larger else _trees(31, 0.08, 0.6)
+    scattered = _trees(shape, 63, 0.12, 0.6) if larger else _trees(shape, 31, 0.08, 0.6)
     drawn = {"max_features": _share(shape, 0.5, FOREST_COLUMNS)}
     boosting = replace(
         built_in("boosting", "boosting", shape), fixed=_trees_for(shape, 0.06), grid={}
@@ -143,7 +141,7 @@ def _default(shape: Shape) -> list[Recipe]:
 
 def _fast(shape: Shape) -> list[Recipe]:
     members = {recipe.name: recipe for recipe in _default(shape)}
-    trees = _trees(31 if shape.n_rows > MEDIUM_ROWS else 12, 0.2, 0.4, max_iter=200)
+    trees = _trees(shape, 31 if shape.n_rows > MEDIUM_ROWS else 12, 0.2, 0.4, max_iter=200)
     network = {"hidden_layer_sizes": (48,), "learning_rate_init": 1e-2, "max_iter": 30}
     return [
         replace(members["logistic"], grid={"C": [0.05, 1.0]}, derived=True),
@@ -162,19 +160,15 @@ def _best(shape: Shape) -> list[Recipe]:
     extra = {"extra_trees": True, "min_samples_leaf": 3}
     forest = {"n_estimators": 100 // pace, "max_features": _share(shape, 0.5, FOREST_COLUMNS)}
     fewer = {"min_samples_leaf": 3, "max_features": _share(shape, 0.25, FOREST_COLUMNS)}
-
-    def trees(leaves: int, rate: float, columns: float, **more: Any) -> tuple[str, Params]:
-        return "boosting", _trees(leaves, rate, _share(shape, columns, BOOSTING_COLUMNS), **more)
-
     further: dict[str, tuple[str, Params]] = {
-        "slow_boosting": trees(24, 0.02 * many, 0.3, **cautious),
+        "slow_boosting": ("boosting", _trees(shape, 24, 0.02 * many, 0.3, **cautious)),
         "wide_mlp": ("mlp", _network((256, 128), 3e-3, 0.2)),
-        "shallow_boosting": trees(6, 0.05 * pace, 0.4, subsample=0.7),
+        "shallow_boosting": ("boosting", _trees(shape, 6, 0.05 * pace, 0.4, subsample=0.7)),
         "flat_mlp": ("mlp", _network((256,), 1e-2, 0.3)),
-        "shallow_extra_boosting": trees(8, 0.08 * pace, 0.7, **extra),
+        "shallow_extra_boosting": ("boosting", _trees(shape, 8, 0.08 * pace, 0.7, **extra)),
         "deep_mlp": ("mlp", _network((128, 128, 128), 3e-3, 0.15)),
-        "deep_boosting": trees(127, 0.025 * pace, 0.12, subsample=0.8),
-        "deep_extra_boosting": trees(127, 0.03 * pace, 0.5, **extra),
+        "deep_boosting": ("boosting", _trees(shape, 127, 0.025 * pace, 0.12, subsample=0.8)),
+        "deep_extra_boosting": ("boosting", _trees(shape, 127, 0.03 * pace, 0.5, **extra)),
         "deep_extra_trees": ("extra_trees", forest | {"min_samples_leaf": 1}),
         "forest": ("forest", forest | fewer),
     }

@@ -119,7 +119,7 @@ class _Collector:
                 continue
             member = CrossFitted.of(candidate, self._outcomes[name], first)
             whole &= not member.hurried
-            if not passes_audition(member.oof, rivals + cheaper * dear, first, dear):
+            if not passes_audition(member.oof, rivals + cheaper if dear else rivals, first, dear):
                 member = self.members[name] = replace(member, models=[], screened_out=True)
                 if whole:
                     self._checkpoint.save(self._step, member)
