@@ -5,17 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 # Importing an estimator registers it, and the tags of its state.
-from mc3_gpu import _classifier, _store, cluster, margin  # noqa: F401
+from mc3_gpu import _classifier, cluster, margin  # noqa: F401
 from mc3_gpu._device import resolve_device
 from mc3_gpu._device.probe import SMALL_TABLE_CELLS
+from mc3_gpu._saving import archive
 from mc3_gpu._saving.estimator import restored
 
 
-def load(path: _store.File, device: str = "cpu", trusted: bool = False) -> Any:
+def load(path: archive.File, device: str = "cpu", trusted: bool = False) -> Any:
     """Open what `save` wrote, from a path or a binary file object, to predict on `device`.
 
     `device` is "cpu", "cuda" or "auto". Built-in learners are plain data, so loading them runs no
     code. A model with a user's own learner holds a pickle, and opens only with `trusted=True`.
     """
     resolved = resolve_device(device, cells=SMALL_TABLE_CELLS)
-    return restored(_store.read(path, trusted), resolved).set_params(device=device)
+    return restored(archive.read(path, trusted), resolved).set_params(device=device)

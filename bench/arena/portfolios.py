@@ -16,8 +16,8 @@ from mc3_gpu._cascade.model import Key
 from mc3_gpu._crossfit.blending import fit_blend
 from mc3_gpu._crossfit.held_out import HeldOut, Objective
 from mc3_gpu._crossfit.metrics import Scorer
-from mc3_gpu._learners.base import Fold, TrainingSet
-from mc3_gpu._learners.features import Features
+from mc3_gpu._data.features import Features
+from mc3_gpu._data.training_set import Fold, TrainingSet
 
 
 @dataclass

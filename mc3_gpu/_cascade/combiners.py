@@ -8,7 +8,7 @@ import numpy as np
 
 from mc3_gpu._cascade.model import Key
 from mc3_gpu._crossfit.blending import blended
-from mc3_gpu._crossfit.calibration import Pool
+from mc3_gpu._crossfit.calibration import LogitBlend
 from mc3_gpu._device import Array, array_namespace, row_chunks
 from mc3_gpu._plain import plain
 from mc3_gpu.ops._fwlc import fwlc_scores
@@ -46,16 +46,16 @@ class Weighted:
 
     inputs: list[Key]
     shares: list[float]
-    temperature: Pool
+    temperature: LogitBlend
 
     @classmethod
-    def of(cls, keys: list[Key], shares: list[float], pool: Pool) -> Weighted:
+    def of(cls, keys: list[Key], shares: list[float], pool: LogitBlend) -> Weighted:
         """Without the members that have no part in it."""
         first, *own = pool.weights
         used = np.flatnonzero(cls(keys, shares, pool).parts)
         shares = [shares[i] if first else 1 / len(used) for i in used]
         weights = [first, *(own[i] for i in used if own)]
-        return cls([keys[i] for i in used], shares, Pool(weights, pool.bias))
+        return cls([keys[i] for i in used], shares, LogitBlend(weights, pool.bias))
 
     @property
     def parts(self) -> list[float]:
@@ -77,7 +77,7 @@ class Fwlc:
     mean: Array
     spread: Array
     v: Array
-    link: Pool
+    link: LogitBlend
 
     @property
     def parts(self) -> list[float]:

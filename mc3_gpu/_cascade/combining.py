@@ -9,7 +9,7 @@ import numpy as np
 from mc3_gpu._cascade.combiners import Fwlc, Vote, Weighted, fwlc_features, link_inputs
 from mc3_gpu._cascade.model import Combiner, Key
 from mc3_gpu._crossfit.blending import LEAST_SHARPNESS, fit_blend
-from mc3_gpu._crossfit.calibration import Pool, fit_pool, thinned
+from mc3_gpu._crossfit.calibration import LogitBlend, fit_logit_blend, thinned
 from mc3_gpu._crossfit.held_out import HeldOut
 from mc3_gpu._device import Array, row_chunks
 from mc3_gpu.ops._fwlc import fwlc_scores, fwlc_solve
@@ -36,7 +36,7 @@ class Combining:
         self.table = self.data.features.table_scaled
         self.folds = [(fold.train, fold.test) for fold in held.folds]
         if len(held.rows) < len(self.table):
-            self.table = self.table[self.data.index(held.rows)]
+            self.table = self.table[self.data.to_device(held.rows)]
             place = np.full(len(self.data.labels), -1)
             place[held.rows] = self.every
             self.folds = [
@@ -60,15 +60,17 @@ class Combining:
             combiner, oof = self._fwlc(as_printed=name == "fwlc_paper")
         return Combined(name, combiner, oof, self.held.objective.scorer(oof, self.held.truth))
 
-    def _predict(self, combiner: Weighted, places: np.ndarray) -> Array:
-        index = self.data.index(places)
+    def _predict(self, combiner: Weighted, positions: np.ndarray) -> Array:
+        index = self.data.to_device(positions)
         return combiner.predict({key: self.probas[key][index] for key in combiner.inputs}, None)
 
-    def _weighted(self, places: np.ndarray) -> Weighted:
+    def _weighted(self, positions: np.ndarray) -> Weighted:
         keys = self.counting
-        if len(places) == 0:  # the first fold in time order has nothing earlier to learn from
-            return Weighted(keys, Vote(keys).parts, Pool([1.0], self.held.prior))
-        return Weighted.of(keys, *fit_blend(self.held, [self.probas[key] for key in keys], places))
+        if len(positions) == 0:  # the first fold in time order has nothing earlier to learn from
+            return Weighted(keys, Vote(keys).parts, LogitBlend([1.0], self.held.prior))
+        return Weighted.of(
+            keys, *fit_blend(self.held, [self.probas[key] for key in keys], positions)
+        )
 
     def _fwlc(self, as_printed: bool) -> tuple[Fwlc, Array]:
         data, xp, held, truth = self.data, self.data.xp, self.held, self.held.truth
@@ -78,22 +80,22 @@ class Combining:
         if as_printed:
             features[:, 0], spread[0] = 0.0, np.inf  # the printed form has no constant
         else:
-            sample = features[data.index(thinned(self.every, features.shape[1]))][:, 1:]
+            sample = features[data.to_device(thinned(self.every, features.shape[1]))][:, 1:]
             # A wide constant feature is penalised little, so a large ridge leaves plain stacking.
             mean[1:], spread[0], spread[1:] = sample.mean(axis=0), 0.1, sample.std(axis=0) + 1e-3
             for rows in row_chunks(xp, len(features), 8 * len(mean)):
                 features[rows] = (features[rows] - mean) / spread
         per_row = (0.0,) if as_printed else RIDGES_PER_ROW
 
-        def solve(places: np.ndarray, strengths: tuple[float, ...]) -> list[Array]:
-            index = data.index(places)
+        def solve(positions: np.ndarray, strengths: tuple[float, ...]) -> list[Array]:
+            index = data.to_device(positions)
             y, w = truth.y[index], truth.w[index]
             ridges = [strength * float(w.sum()) for strength in strengths]
             return fwlc_solve(stack[index], features[index], y, ridges, w, as_printed)
 
         by_fold = []
-        for train, places in self.folds:
-            test = data.index(places)
+        for train, positions in self.folds:
+            test = data.to_device(positions)
             if len(train) == 0:
                 by_fold.append([stack[test].mean(axis=1)] * len(per_row))
                 continue
@@ -102,9 +104,9 @@ class Combining:
         options = [held.gather(list(parts)) for parts in zip(*by_fold, strict=True)]
         errors = [truth.mean((s * s).sum(axis=1) - 2 * truth.own_class(s)) for s in options]
         best = int(np.argmin(errors))
-        index = data.index(thinned(self.every, 2 * data.n_classes))
+        index = data.to_device(thinned(self.every, 2 * data.n_classes))
         sample, base = link_inputs(options[best][index]), xp.zeros_like(held.prior)
-        link = fit_pool(
+        link = fit_logit_blend(
             sample, truth.y[index], truth.w[index], base, fit_bias=False, least=LEAST_SHARPNESS
         )
         (v,) = solve(self.every, (per_row[best],))

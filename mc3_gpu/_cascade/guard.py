@@ -19,9 +19,9 @@ from mc3_gpu._crossfit.folds import Splitting, within
 from mc3_gpu._crossfit.held_out import HeldOut
 from mc3_gpu._crossfit.inputs import FromBelow, Inputs
 from mc3_gpu._crossfit.members import CrossFitted
+from mc3_gpu._data.training_set import Fold, union
 from mc3_gpu._device import Array
-from mc3_gpu._learners.base import Fold, union
-from mc3_gpu._learners.candidates import Candidate
+from mc3_gpu._presets.candidate import Candidate
 from mc3_gpu._running.fitter import CrossFitter
 
 MIN_GAIN = 0.005
@@ -73,8 +73,8 @@ class Guard:
             before, after = self._losses(honest.held, checked)
             if len(folds) == len(inputs.folds):
                 return checked, _clear(Gain.between(before, after))
-            places = inputs.held.places(honest.held.rows)
-            cut = [replace(m, oof=m.oof[places]) for m in members if not m.screened_out]
+            positions = inputs.held.positions(honest.held.rows)
+            cut = [replace(m, oof=m.oof[positions]) for m in members if not m.screened_out]
             claimed = self._losses(honest.held, cut)[1]
             gain, leak = Gain.between(before, after), Gain.between(after, claimed)
             if leak.share < max(gain.share, 2 * leak.error):
@@ -86,7 +86,7 @@ class Guard:
         below = [
             member.oof
             if len(held.rows) == len(level.held.rows)
-            else member.oof[level.held.places(held.rows)]
+            else member.oof[level.held.positions(held.rows)]
             for level in self.levels
             if level.helps
             for member in level.members
@@ -129,10 +129,10 @@ class Guard:
                 level.held.spread_out(m.oof, 1 / data.n_classes).copy() for m in level.selected
             ]
             for key, part in zip(keys[k], parts, strict=True):
-                whole, rows = merged[key], data.index(part.test)
-                places = data.xp.searchsorted(data.index(whole.test), rows.astype(np.int64))
+                whole, rows = merged[key], data.to_device(part.test)
+                positions = data.xp.searchsorted(data.to_device(whole.test), rows.astype(np.int64))
                 for proba, member, refit in zip(probas, level.selected, refitted, strict=False):
-                    output = refit.outputs[whole.number][places]
+                    output = refit.outputs[whole.number][positions]
                     proba[rows] = (
                         member.calibration.proba([output]) if member.calibration else output
                     )

@@ -10,12 +10,12 @@ import numpy as np
 from mc3_gpu._cascade import selection
 from mc3_gpu._cascade.model import Level, Member, features_above
 from mc3_gpu._cascade.plan import Plan
-from mc3_gpu._crossfit.calibration import Pool, log_proba, pooled
+from mc3_gpu._crossfit.calibration import LogitBlend, held_out_blend, log_proba
 from mc3_gpu._crossfit.held_out import HeldOut
 from mc3_gpu._crossfit.inputs import Inputs
 from mc3_gpu._crossfit.members import CrossFitted
+from mc3_gpu._data.features import Features
 from mc3_gpu._device import Array, to_host
-from mc3_gpu._learners.features import Features
 from mc3_gpu.ops._contingency import pair_scores
 
 
@@ -29,7 +29,7 @@ class FittedLevel:
     consensus: float
     helps: bool
     """Whether it improves on the levels below, and so counts."""
-    pool: Pool | None = None
+    pool: LogitBlend | None = None
     """Of the selected members, once a level is to go on top."""
 
     @classmethod
@@ -76,8 +76,8 @@ class FittedLevel:
         )
 
 
-def _pool(held: HeldOut, members: list[CrossFitted]) -> Pool:
-    return pooled(held, [log_proba(member.oof) for member in members], fit_bias=False)
+def _pool(held: HeldOut, members: list[CrossFitted]) -> LogitBlend:
+    return held_out_blend(held, [log_proba(member.oof) for member in members], fit_bias=False)
 
 
 def _standing(member: CrossFitted, held: HeldOut) -> dict[str, Any]:

@@ -7,11 +7,11 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from mc3_gpu._crossfit.calibration import Pool, log_proba
+from mc3_gpu._crossfit.calibration import LogitBlend, log_proba
 from mc3_gpu._crossfit.held_out import reweighted
+from mc3_gpu._data.features import Features, TypedColumns
 from mc3_gpu._device import Array, array_namespace, to_host
 from mc3_gpu._learners.base import LearnerError, Model
-from mc3_gpu._learners.features import Features, TypedColumns
 from mc3_gpu._learners.merging import mean_of
 from mc3_gpu._plain import plain
 from mc3_gpu._views.scaling import Scaler
@@ -35,7 +35,9 @@ class Combiner(Protocol):
         """(n, l) probabilities, from the learners' and the scaled table."""
 
 
-def features_above(below: Features, names: list[str], probas: list[Array], pool: Pool) -> Features:
+def features_above(
+    below: Features, names: list[str], probas: list[Array], pool: LogitBlend
+) -> Features:
     """The table with the meta-features of the members `names`."""
     meta = compute_meta_features(below.xp.stack(probas, axis=1))
     columns: tuple[str, ...] = ()
@@ -53,10 +55,10 @@ class Member:
 
     name: str
     models: list[Model]
-    calibration: Pool | None
+    calibration: LogitBlend | None
     _mean: Model | None = field(default=None, init=False, repr=False)
 
-    def __reduce__(self) -> tuple[type, tuple[str, list[Model], Pool | None]]:
+    def __reduce__(self) -> tuple[type, tuple[str, list[Model], LogitBlend | None]]:
         return Member, (self.name, self.models, self.calibration)
 
     def predict(self, features: Features) -> Array:
@@ -71,7 +73,7 @@ class Member:
 class Level:
     members: list[Member]
     selected: list[str]
-    pool: Pool | None
+    pool: LogitBlend | None
     """Over the selected members' log-probabilities, if there is a level above."""
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mc3_gpu._crossfit.held_out import Objective
-from mc3_gpu._learners.candidates import Candidate
+from mc3_gpu._presets.candidate import Candidate
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from mc3_gpu._cascade.plan import Plan
 from mc3_gpu._crossfit.folds import Splitting, in_time_order, within
 from mc3_gpu._crossfit.inputs import Inputs
-from mc3_gpu._learners.base import Fold, TrainingSet
-from mc3_gpu._learners.features import Features
+from mc3_gpu._data.features import Features
+from mc3_gpu._data.training_set import Fold, TrainingSet
 
 
 @dataclass
@@ -44,7 +44,7 @@ class SameFolds:
         return self._inputs(features, folds, below.data.ordered) if folds else None
 
     def _inputs(self, features: Features, folds: list[Fold], ordered: bool) -> Inputs:
-        data = self.data.seeing(features)
+        data = self.data.with_features(features)
         data.seed, data.ordered = self._seed(features.level), ordered
         inputs = Inputs(data, folds, self.plan.objective)
         if self.plan.tuning_cv is None:

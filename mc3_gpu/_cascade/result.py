@@ -43,7 +43,7 @@ def conclude(
             key = (number, member.name)
             proba = reported[key] = level.held.spread_out(held.reweighted(member.oof), np.nan)
             if len(held.rows) < len(data.labels):
-                proba = proba[data.index(held.rows)]
+                proba = proba[data.to_device(held.rows)]
             if len(level.held.rows) < len(held.rows):
                 # In time order, each level holds out fewer rows. The rest keep the value below.
                 proba = xp.where(xp.isnan(proba), inputs[number - 1, member.name], proba)
@@ -54,7 +54,7 @@ def conclude(
     cascade = Cascade(
         scaler,
         data.features.table_categories,
-        None if class_weights is None else data.index(class_weights),
+        None if class_weights is None else data.to_device(class_weights),
         [level.as_model(top=level is levels[-1]) for level in levels],
         combined.combiner,
     )

@@ -16,10 +16,10 @@ from mc3_gpu._cascade.protocols import protocol_for
 from mc3_gpu._cascade.result import Report, conclude
 from mc3_gpu._crossfit.folds import Splitting
 from mc3_gpu._crossfit.inputs import Inputs
+from mc3_gpu._data.training_set import TrainingSet
 from mc3_gpu._device import with_smaller_chunks
-from mc3_gpu._learners.base import TrainingSet
-from mc3_gpu._learners.candidates import Candidate
 from mc3_gpu._learners.native.prior import Prior
+from mc3_gpu._presets.candidate import Candidate
 from mc3_gpu._running.fitter import CrossFitter
 from mc3_gpu._running.threads import ThreadRunner
 from mc3_gpu._views.scaling import Scaler

@@ -11,16 +11,16 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from mc3_gpu._cascade.model import Key, doubt
-from mc3_gpu._classifier import fitting, options, rows, standings
-from mc3_gpu._classifier.answers import TableClassifier, in_memory
+from mc3_gpu._classifier import fitting, leaderboard, options, rows
 from mc3_gpu._classifier.distilled import DistilledClassifier, distilled
 from mc3_gpu._classifier.predicting import Keep, Predictor
 from mc3_gpu._classifier.saved import Saved
+from mc3_gpu._classifier.table_classifier import TableClassifier, in_memory
 from mc3_gpu._decisions import check_decision, decide
 from mc3_gpu._device import Array, namespace, to_device
 from mc3_gpu._insight.survey import background_rows
-from mc3_gpu._learners.presets import ARGUMENTS
 from mc3_gpu._plain import moved
+from mc3_gpu._presets.presets import ARGUMENTS
 from mc3_gpu._saving import parameters
 from mc3_gpu._saving.frames import Frame
 from mc3_gpu._tables import as_table, on_device
@@ -51,7 +51,7 @@ class BaseMC3(TableClassifier):
         params = self.get_params(deep=False)
         check_decision(decision := params.pop("decision"))
         fitted = fitting.fit(params, X, y, sample_weight, groups)
-        rule, report = standings.decided(fitted, params, decision)
+        rule, report = leaderboard.decided(fitted, params, decision)
         state = (fitted.classes, fitted.encoder, fitted.cascade, report)
         self._adopt(Saved(self._variant, {}, *state, {}, rule, fitted.profile), fitted.device)
         typical = background_rows(report.oof, fitted.labels, fitted.weights)
@@ -88,7 +88,7 @@ class BaseMC3(TableClassifier):
         scorer = self._scorer(None, truth)
         combined, *parts = self._run(table, lambda p, probas: [p, *probas.values()], every=True)
         probas = dict(zip(self._cascade.keys, parts, strict=True))
-        return standings.tested(self._report, combined, probas, truth, scorer, self._rule)
+        return leaderboard.tested(self._report, combined, probas, truth, scorer, self._rule)
 
     def distill(
         self, X: Any, *, n_rows: int | None = None, random_state: Any = 0

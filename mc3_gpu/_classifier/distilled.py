@@ -14,7 +14,7 @@ import pandas as pd
 from sklearn.utils import check_random_state
 
 from mc3_gpu._cascade.model import Cascade
-from mc3_gpu._classifier.answers import TableClassifier
+from mc3_gpu._classifier.table_classifier import TableClassifier
 from mc3_gpu._decisions import Rule, decide
 from mc3_gpu._device import Array, namespace, pooled, row_chunks, to_device, to_host
 from mc3_gpu._distill.lessons import real_rows, taught

@@ -19,13 +19,14 @@ from mc3_gpu._cascade.model import Cascade
 from mc3_gpu._cascade.plan import Plan
 from mc3_gpu._cascade.result import Report
 from mc3_gpu._cascade.training import train
-from mc3_gpu._classifier import footprint, monotone, options, rows
+from mc3_gpu._classifier import footprint, options, rows
 from mc3_gpu._classifier.predicting import Predictor
 from mc3_gpu._classifier.training_rows import TrainingRows
 from mc3_gpu._crossfit.copies import originals
 from mc3_gpu._crossfit.folds import Splitting
 from mc3_gpu._crossfit.held_out import Objective
 from mc3_gpu._crossfit.metrics import Scorer
+from mc3_gpu._data.training_set import TrainingSet
 from mc3_gpu._device import (
     Array,
     array_namespace,
@@ -37,10 +38,11 @@ from mc3_gpu._device import (
 )
 from mc3_gpu._insight.drift import Profile
 from mc3_gpu._insight.survey import survey
-from mc3_gpu._learners.base import Params, TrainingSet
+from mc3_gpu._learners.base import Params
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.presets import Shape
 from mc3_gpu._plain import moved
+from mc3_gpu._presets import monotone
+from mc3_gpu._presets.presets import Shape
 from mc3_gpu._running.checkpoint import Checkpoint
 from mc3_gpu._running.fitter import CrossFitter
 from mc3_gpu._running.progress import Progress

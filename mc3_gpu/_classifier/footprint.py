@@ -10,7 +10,7 @@ import numpy as np
 from mc3_gpu._cascade.plan import Plan
 from mc3_gpu._device import free_bytes
 from mc3_gpu._learners.parameters import MAX_TREE_ROWS
-from mc3_gpu._learners.presets import Shape
+from mc3_gpu._presets.presets import Shape
 from mc3_gpu._views.scaling import MAX_INDICATORS
 
 GIB = 2**30

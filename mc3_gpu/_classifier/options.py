@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._cascade.plan import Plan
-from mc3_gpu._classifier.candidates import candidates_from
 from mc3_gpu._crossfit.held_out import Objective
 from mc3_gpu._device.probe import DEVICES
 from mc3_gpu._learners.base import Params
 from mc3_gpu._learners.catalogue import ENGINES
-from mc3_gpu._learners.presets import Shape
+from mc3_gpu._presets.presets import Shape
+from mc3_gpu._presets.resolving import candidates_from
 
 logger = logging.getLogger("mc3_gpu")
 

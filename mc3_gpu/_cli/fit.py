@@ -23,7 +23,7 @@ from mc3_gpu._cli.output import check_output, write_csv
 from mc3_gpu._cli.report import print_columns, print_levels
 from mc3_gpu._cli.target import labelled_rows, read_labels
 from mc3_gpu._decisions import decide
-from mc3_gpu._learners.presets import ARGUMENTS
+from mc3_gpu._presets.presets import ARGUMENTS
 from mc3_gpu._tables.spelling import GAPS, as_text, parse_numbers
 
 ROLES = ("target", "id", "groups", "weight")

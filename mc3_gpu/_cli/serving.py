@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from mc3_gpu import load
-from mc3_gpu._classifier.answers import TableClassifier
+from mc3_gpu._classifier.table_classifier import TableClassifier
 from mc3_gpu._cli.arguments import DECIMAL_MARKS
 from mc3_gpu._cli.files import open_table
 from mc3_gpu._cli.files.columns import Columns, as_frame, as_numbers, verbatim, with_points

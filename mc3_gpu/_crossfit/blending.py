@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mc3_gpu._crossfit.calibration import Pool, fit_pool, log_proba, thinned
+from mc3_gpu._crossfit.calibration import LogitBlend, fit_logit_blend, log_proba, thinned
 from mc3_gpu._crossfit.held_out import HeldOut
 from mc3_gpu._crossfit.metrics import FLOOR
 from mc3_gpu._device import Array, array_namespace, to_host
@@ -32,18 +32,20 @@ def evidence(probas: list[Array], shares: list[float], prior: Array, product: bo
     return scores + [log_proba(proba) - prior for proba in probas if product]
 
 
-def blended(probas: list[Array], shares: list[float], pool: Pool) -> Array:
+def blended(probas: list[Array], shares: list[float], pool: LogitBlend) -> Array:
     return pool.proba(evidence(probas, shares, pool.bias, product=len(pool.weights) > 1))
 
 
-def fit_blend(held: HeldOut, probas: list[Array], places: np.ndarray) -> tuple[list[float], Pool]:
-    """Convex shares, and the pool of their `evidence`, fitted on the lines `places` of `probas`.
+def fit_blend(
+    held: HeldOut, probas: list[Array], positions: np.ndarray
+) -> tuple[list[float], LogitBlend]:
+    """Convex shares, and the pool of their `evidence`, fitted on the lines `positions` of `probas`.
 
     The pool is one temperature, unless a product of the members is clearly better. That takes
     more than two classes: there, each member can rule out some that the others cannot.
     """
     data, truth, xp = held.data, held.truth, held.data.xp
-    index = data.index(_spaced(places))
+    index = data.to_device(_spaced(positions))
     y = truth.y[index]
     lines = to_host(xp.stack([*(proba[index, y] for proba in probas), truth.w[index]]))
     own, w = lines[:-1] + np.float32(FLOOR), lines[-1] / max(lines[-1].mean(), np.float32(1e-30))
@@ -51,25 +53,29 @@ def fit_blend(held: HeldOut, probas: list[Array], places: np.ndarray) -> tuple[l
     kept = found >= min(LEAST_SHARE, 0.5 / len(found))
     shares = (found * kept / found[kept].sum()).tolist()
     product = data.n_classes > 2 and len(probas) > 1
-    index = data.index(thinned(places, data.n_classes * (1 + product * len(probas))))
+    index = data.to_device(thinned(positions, data.n_classes * (1 + product * len(probas))))
     scores = evidence([proba[index] for proba in probas], shares, held.prior, product)
     y, w = truth.y[index], truth.w[index]
-    pool = fit_pool(scores[:1], y, w, held.prior, fit_bias=False, least=LEAST_SHARPNESS)
+    pool = fit_logit_blend(scores[:1], y, w, held.prior, fit_bias=False, least=LEAST_SHARPNESS)
     if not product:
         return shares, pool
-    wider = fit_pool(scores, y, w, held.prior, fit_bias=False)
+    wider = fit_logit_blend(scores, y, w, held.prior, fit_bias=False)
     weights = np.array(wider.weights)
     if not (used := np.flatnonzero(weights > LEAST_SHARE * weights.sum())).any():
         return shares, pool
     weights[:] = 0
-    weights[used] = fit_pool([scores[i] for i in used], y, w, held.prior, fit_bias=False).weights
-    wider = Pool(weights.tolist(), pool.bias)
+    weights[used] = fit_logit_blend(
+        [scores[i] for i in used], y, w, held.prior, fit_bias=False
+    ).weights
+    wider = LogitBlend(weights.tolist(), pool.bias)
     gain = Gain.between(_losses(pool.proba(scores[:1]), y, w), _losses(wider.proba(scores), y, w))
     return shares, wider if gain.share > max(PRODUCT_GAIN, PRODUCT_ERRORS * gain.error) else pool
 
 
-def _spaced(places: np.ndarray) -> np.ndarray:
-    return places[np.linspace(0, len(places) - 1, min(len(places), MAX_ROWS)).astype(np.int64)]
+def _spaced(positions: np.ndarray) -> np.ndarray:
+    return positions[
+        np.linspace(0, len(positions) - 1, min(len(positions), MAX_ROWS)).astype(np.int64)
+    ]
 
 
 def likeliest_shares(own: np.ndarray, w: np.ndarray) -> np.ndarray:
@@ -96,10 +102,10 @@ def likeliest_shares(own: np.ndarray, w: np.ndarray) -> np.ndarray:
 
 def blend_losses(held: HeldOut, probas: list[Array]) -> Array:
     """The weighted log loss of the best blend, on each of a sample of the held-out rows."""
-    places = _spaced(np.arange(len(held.rows)))
+    positions = _spaced(np.arange(len(held.rows)))
     probas = [held.reweighted(proba) for proba in probas]
-    shares, pool = fit_blend(held, probas, places)
-    index = held.data.index(places)
+    shares, pool = fit_blend(held, probas, positions)
+    index = held.data.to_device(positions)
     blend = blended([proba[index] for proba in probas], shares, pool)
     return _losses(blend, held.truth.y[index], held.truth.w[index])
 

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from mc3_gpu._crossfit.held_out import HeldOut, log_prior
+from mc3_gpu._data.features import PROBABILITY_FLOOR
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
-from mc3_gpu._learners.features import PROBABILITY_FLOOR
 from mc3_gpu._learners.models import softmax
 from mc3_gpu._plain import plain
 
@@ -20,7 +20,7 @@ MIN_ROWS = 2_000
 
 @plain("pool")
 @dataclass(eq=False)
-class Pool:
+class LogitBlend:
     """Logits as a weighted sum of score arrays (n, l), plus a bias for each class."""
 
     weights: list[float]
@@ -52,9 +52,9 @@ def _scattered(n: int, count: int) -> np.ndarray:
     return edges[:-1] + (np.random.default_rng(0).random(count) * np.diff(edges)).astype(np.int64)
 
 
-def fit_pool(
+def fit_logit_blend(
     scores: list[Array], y: Array, w: Array, base: Array, *, fit_bias: bool, least: float = 0.0
-) -> Pool:
+) -> LogitBlend:
     """The pool of least log loss, with weights of at least `least` and a bias near `base`.
 
     Weights cannot be negative: without signal, out-of-fold scores point slightly away from the
@@ -95,25 +95,29 @@ def fit_pool(
     options = {"maxfun": 60, "ftol": 1e-6, "gtol": 1e-6}
     x = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
     bias = base + to_device((stretch * x[count:]).astype(np.float32), xp)
-    return Pool((x[:count] / scale).tolist(), bias)
+    return LogitBlend((x[:count] / scale).tolist(), bias)
 
 
-def pooled(held: HeldOut, scores: list[Array], fit_bias: bool) -> Pool:
+def held_out_blend(held: HeldOut, scores: list[Array], fit_bias: bool) -> LogitBlend:
     """The pool of out-of-fold `scores`, for the classes as they are, without class weights."""
     data = held.data
-    places = thinned(np.arange(len(held.rows)), len(scores) * data.n_classes)
-    rows, index = data.index(held.rows[places]), data.index(places)
+    positions = thinned(np.arange(len(held.rows)), len(scores) * data.n_classes)
+    rows, index = data.to_device(held.rows[positions]), data.to_device(positions)
     base = np.zeros(data.n_classes, np.float32)
     if fit_bias:
         base = log_prior(data.labels, data.weights, data.n_classes)
     sample = [part[index] for part in scores]
-    return fit_pool(sample, data.y[rows], data.w[rows], data.index(base), fit_bias=fit_bias)
+    return fit_logit_blend(
+        sample, data.y[rows], data.w[rows], data.to_device(base), fit_bias=fit_bias
+    )
 
 
-def calibrated(held: HeldOut, outputs: list[Array], margins: bool) -> tuple[Array, Pool | None]:
+def calibrated(
+    held: HeldOut, outputs: list[Array], margins: bool
+) -> tuple[Array, LogitBlend | None]:
     """The folds' outputs as out-of-fold probabilities, and the map that margins took to them."""
     values = held.gather(outputs)
     if not margins:
         return values, None
-    calibration = pooled(held, [values], fit_bias=True)
+    calibration = held_out_blend(held, [values], fit_bias=True)
     return calibration.proba([values]), calibration

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, TimeSeriesSplit
 
+from mc3_gpu._data.training_set import TEST, TRAIN, Fold
 from mc3_gpu._learners.adapter import rows_of
-from mc3_gpu._learners.base import TEST, TRAIN, Fold
 
 # StratifiedGroupKFold loops over groups in Python. With this many, chance balances them as well.
 MAX_BALANCED_GROUPS = 500
@@ -38,11 +38,11 @@ class Splitting:
         """Folds of `rows` (by default, all) from a count, a splitter or a list of splits."""
         n = len(self.labels if self.used is None else self.used)
         if isinstance(cv, Integral):
-            splits = self._dealt(
+            splits = self._stratified(
                 int(cv), seed, np.arange(n, dtype=np.int32) if rows is None else rows
             )
         else:
-            splits = self._asked(cv, seed, rows)
+            splits = self._from_splitter(cv, seed, rows)
         folds = [Fold(number, *sides) for number, sides in enumerate(splits)]
         if self.originals is not None:
             folds = [
@@ -63,7 +63,7 @@ class Splitting:
         assert self.originals is not None
         return np.flatnonzero(_mask(rows, len(self.originals))[self.originals]).astype(np.int32)
 
-    def _dealt(self, count: int, seed: int, rows: np.ndarray) -> Splits:
+    def _stratified(self, count: int, seed: int, rows: np.ndarray) -> Splits:
         if self.originals is not None:
             rows = rows[self.originals[rows] == rows]
         given = self._given(rows)
@@ -72,7 +72,7 @@ class Splitting:
         tests = (numbers == k for k in range(numbers.max() + 1))
         return [(rows.compress(~test), rows.compress(test)) for test in tests]
 
-    def _asked(self, cv: Any, seed: int, rows: np.ndarray | None) -> Splits:
+    def _from_splitter(self, cv: Any, seed: int, rows: np.ndarray | None) -> Splits:
         given = np.arange(len(self.labels)) if rows is None else self._given(rows)
         if hasattr(cv, "split"):
             splitter = copy.deepcopy(cv)

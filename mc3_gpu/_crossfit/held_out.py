@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from mc3_gpu._crossfit.metrics import Scorer, Truth
+from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array, array_namespace, to_device
-from mc3_gpu._learners.base import Fold, TrainingSet
 
 
 @dataclass(frozen=True)
@@ -39,35 +39,35 @@ class HeldOut:
         weights = None if self._weights is None else self._weights[self.rows]
         self.truth = Truth(data.labels[self.rows], weights, data.xp)
         self._shift = (
-            None if objective.class_weights is None else data.index(objective.class_weights)
+            None if objective.class_weights is None else data.to_device(objective.class_weights)
         )
 
-    def places(self, rows: np.ndarray) -> Array:
+    def positions(self, rows: np.ndarray) -> Array:
         """The lines of these rows."""
         every = len(self.rows) == len(self.data.labels)
-        return self.data.index(rows if every else np.searchsorted(self.rows, rows))
+        return self.data.to_device(rows if every else np.searchsorted(self.rows, rows))
 
     @cached_property
-    def _fold_places(self) -> list[Array]:
-        return [self.places(fold.test) for fold in self.folds]
+    def _fold_positions(self) -> list[Array]:
+        return [self.positions(fold.test) for fold in self.folds]
 
     @cached_property
     def prior(self) -> Array:
         """The classes' log shares under the objective's weights."""
-        return self.data.index(log_prior(self.data.labels, self._weights, self.data.n_classes))
+        return self.data.to_device(log_prior(self.data.labels, self._weights, self.data.n_classes))
 
     def gather(self, outputs: list[Array]) -> Array:
         """One array from the folds' outputs. A row held out several times gets their mean."""
         xp = self.data.xp
         total = xp.zeros((len(self.rows), self.data.n_classes), np.float32)
         if sum(map(len, outputs)) == len(self.rows):
-            for places, output in zip(self._fold_places, outputs, strict=True):
-                total[places] = output
+            for positions, output in zip(self._fold_positions, outputs, strict=True):
+                total[positions] = output
             return total
         count = xp.zeros((len(self.rows), 1), np.float32)
-        for places, output in zip(self._fold_places, outputs, strict=True):
-            total[places] += output
-            count[places] += 1
+        for positions, output in zip(self._fold_positions, outputs, strict=True):
+            total[positions] += output
+            count[positions] += 1
         return total / count
 
     def reweighted(self, proba: Array) -> Array:

@@ -9,10 +9,11 @@ from typing import TypeAlias
 import numpy as np
 
 from mc3_gpu._crossfit.held_out import HeldOut, Objective
+from mc3_gpu._data.features import Features
+from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array
-from mc3_gpu._learners.base import Fold, TrainingSet, early_stopping_batches
-from mc3_gpu._learners.candidates import Candidate
-from mc3_gpu._learners.features import Features
+from mc3_gpu._learners.base import early_stopping_batches
+from mc3_gpu._presets.candidate import Candidate
 from mc3_gpu._views.derived import Derived, fit_view
 
 FromBelow: TypeAlias = tuple[Array, Array]
@@ -37,7 +38,7 @@ class Inputs:
 
     @cached_property
     def _matrices(self) -> TrainingSet:
-        return self.data.seeing(replace(self.data.features, typed=None))
+        return self.data.with_features(replace(self.data.features, typed=None))
 
     def shared(self, candidate: Candidate) -> TrainingSet:
         """The candidate's rows, where all folds see the same."""
@@ -57,7 +58,7 @@ class Inputs:
             return early_stopping_batches(folds)
         return candidate.learner.batches(self.data, folds)
 
-    def of(
+    def for_batch(
         self, candidate: Candidate, folds: list[Fold]
     ) -> tuple[TrainingSet, list[Fold], list[Derived]]:
         """A batch's rows, its folds within them, and the folds' views if any derives a column."""
@@ -83,7 +84,7 @@ def _stacked(
 ) -> tuple[TrainingSet, list[Fold]]:
     """Each fold's copy of the rows below the last, so that any learner can batch the folds."""
     if len(blocks) == 1:
-        return data.seeing(blocks[0]), folds
+        return data.with_features(blocks[0]), folds
     n, count = len(data.labels), len(blocks)
     stacked = replace(
         data,

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from mc3_gpu._crossfit.blending import Gain, blend_losses
-from mc3_gpu._crossfit.calibration import Pool
+from mc3_gpu._crossfit.calibration import LogitBlend
 from mc3_gpu._crossfit.held_out import HeldOut
 from mc3_gpu._crossfit.metrics import accuracy, auc, log_loss
 from mc3_gpu._crossfit.tasks import Outcome, best_point
 from mc3_gpu._device import Array
 from mc3_gpu._learners.base import Model, Params
-from mc3_gpu._learners.candidates import Candidate
+from mc3_gpu._presets.candidate import Candidate
 
 # A candidate goes on after its first fold if it lowers the others' loss there by this share.
 AUDITION_GAIN = 0.003
@@ -30,7 +30,7 @@ class CrossFitted:
     params: Params
     """The grid point that most folds chose."""
     models: list[Model]
-    calibration: Pool | None
+    calibration: LogitBlend | None
     oof: Array
     """A line for each row that its folds held out, before class weights."""
     outputs: list[Array]
@@ -44,11 +44,11 @@ class CrossFitted:
     def of(cls, candidate: Candidate, outcomes: list[Outcome], held: HeldOut) -> CrossFitted:
         """The best grid point, put together from the candidate's tasks."""
         found = {n: (o, i) for o in outcomes for i, n in enumerate(o.fold_numbers)}
-        places = [found[fold.number] for fold in held.folds]
-        fits = [[o.fits[point][i] for o, i in places] for point in range(len(outcomes[0].fits))]
+        positions = [found[fold.number] for fold in held.folds]
+        fits = [[o.fits[point][i] for o, i in positions] for point in range(len(outcomes[0].fits))]
         learner = candidate.learner
         best, proba, calibration = best_point(held, fits, learner.margins)
-        chosen = [outcome.params[best][position] for outcome, position in places]
+        chosen = [outcome.params[best][position] for outcome, position in positions]
         popularity = Counter(map(repr, chosen))
         return cls(
             name=candidate.name,

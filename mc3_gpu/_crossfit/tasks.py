@@ -5,14 +5,15 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 
-from mc3_gpu._crossfit.calibration import Pool, calibrated
+from mc3_gpu._crossfit.calibration import LogitBlend, calibrated
 from mc3_gpu._crossfit.held_out import HeldOut
 from mc3_gpu._crossfit.inputs import Inputs
+from mc3_gpu._data.training_set import Fold, TrainingSet, bounded
 from mc3_gpu._device import Array, to_host
 from mc3_gpu._learners.adapter import failure
-from mc3_gpu._learners.base import Fold, FoldFit, LearnerError, Params, TrainingSet, bounded
+from mc3_gpu._learners.base import FoldFit, LearnerError, Params
 from mc3_gpu._learners.budget import Budget, OutOfTime
-from mc3_gpu._learners.candidates import Candidate
+from mc3_gpu._presets.candidate import Candidate
 from mc3_gpu._views.derived import OnView
 
 # Above this many rows, the grid is searched on a sample and only its best point is fitted on all.
@@ -46,7 +47,7 @@ def run_task(inputs: Inputs, task: Task, budget: Budget) -> Outcome | None:
     folds = [fold for fold in inputs.folds if fold.number in task.fold_numbers]
     try:
         budget.check()
-        data, folds, views = inputs.of(candidate, folds)
+        data, folds, views = inputs.for_batch(candidate, folds)
         if len(grid) > 1 and inputs.tuning_folds is not None:
             fits: list[list[FoldFit]] = [[]]
             params: list[list[Params]] = [[]]
@@ -76,7 +77,7 @@ def run_task(inputs: Inputs, task: Task, budget: Budget) -> Outcome | None:
 
 def best_point(
     held: HeldOut, fits: list[list[FoldFit]], margins: bool
-) -> tuple[int, Array, Pool | None]:
+) -> tuple[int, Array, LogitBlend | None]:
     """The first of the best grid points, with its out-of-fold probabilities and calibration."""
     best, best_score = None, -float("inf")
     for position, line in enumerate(fits):

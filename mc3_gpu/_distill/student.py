@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mc3_gpu._cascade.model import Cascade
+from mc3_gpu._data.features import DENSE_BESIDE_TOKENS, Features, TypedColumns
 from mc3_gpu._device import Array, to_device, to_host
-from mc3_gpu._learners.features import DENSE_BESIDE_TOKENS, Features, TypedColumns
 from mc3_gpu._learners.models import SparseLinear, softmax
 from mc3_gpu._learners.native.mlp import Network
 from mc3_gpu._plain import moved, plain

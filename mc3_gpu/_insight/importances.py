@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+from mc3_gpu._data.training_set import subsample
 from mc3_gpu._insight.probe import Probe
-from mc3_gpu._learners.base import subsample
 from mc3_gpu._running.progress import Progress
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.subsets import take_rows

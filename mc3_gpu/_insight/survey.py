@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from mc3_gpu._data.training_set import subsample
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
 from mc3_gpu._insight.drift import Profile
 from mc3_gpu._insight.leaks import warn_of_leaks
-from mc3_gpu._learners.base import subsample
 from mc3_gpu._tables import TableEncoder
 
 SAMPLE_CELLS = 1_000_000

@@ -8,17 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from mc3_gpu._data.training_set import Fold, TrainingSet, subsample
 from mc3_gpu._device import Array, to_device
-from mc3_gpu._learners.base import (
-    Fold,
-    FoldFit,
-    Learner,
-    LearnerError,
-    Model,
-    Params,
-    TrainingSet,
-    subsample,
-)
+from mc3_gpu._learners.base import FoldFit, Learner, LearnerError, Model, Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Constant, SomeClasses, library_output
 

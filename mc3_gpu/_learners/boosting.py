@@ -7,14 +7,8 @@ from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
-from mc3_gpu._learners.base import (
-    Fold,
-    FoldFit,
-    Learner,
-    Params,
-    TrainingSet,
-    early_stopping_batches,
-)
+from mc3_gpu._data.training_set import Fold, TrainingSet
+from mc3_gpu._learners.base import FoldFit, Learner, Params, early_stopping_batches
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.parameters import DEFAULTS
 from mc3_gpu._learners.stopping import EarlyStopping
@@ -37,7 +31,7 @@ class BoostedTrees(Learner):
     name = "boosting"
     margins = True
     stops_early = True
-    by_class = True
+    one_model_per_class = True
     view = "raw"
     cost = 10.0
     tunes_on_sample = False  # the best tree size grows with the rows
@@ -59,7 +53,7 @@ class BoostedTrees(Learner):
         rows = np.concatenate([fold.test for fold in folds])
         y, weights = data.labels[rows], None if data.weights is None else data.weights[rows]
         if not self.on_host:
-            y, weights = data.y[data.index(rows)], data.w[data.index(rows)]
+            y, weights = data.y[data.to_device(rows)], data.w[data.to_device(rows)]
         fits, (checks, rate, loss) = [], (0, 0.0, math.inf)
         for params, share in self.points(grid, budget):
             # A round grows a tree for each class, so it has to earn more the more there are.

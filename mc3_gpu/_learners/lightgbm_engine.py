@@ -11,14 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from mc3_gpu._data.features import Features
+from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array, to_device
-from mc3_gpu._learners.base import (
-    Fold,
-    FoldFit,
-    Model,
-    Params,
-    TrainingSet,
-)
+from mc3_gpu._learners.base import FoldFit, Model, Params
 from mc3_gpu._learners.boosting import (
     MAX_LEAF_VALUE,
     MIN_CURVATURE,
@@ -31,7 +27,6 @@ from mc3_gpu._learners.boosting import (
     monotone_signs,
 )
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import FromStart, both_classes
 from mc3_gpu._learners.stopping import EarlyStopping
 from mc3_gpu._learners.tree_arrays import TreeArrays, from_lightgbm

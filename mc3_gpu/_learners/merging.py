@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from mc3_gpu._data.features import Features
 from mc3_gpu._device import Array
 from mc3_gpu._learners.base import Model
-from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import FromStart
 from mc3_gpu._learners.native.mlp import Network, Networks
 from mc3_gpu._learners.trees import TreeliteTrees, joined

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from mc3_gpu._data.features import Features
 from mc3_gpu._device import Array, array_namespace, row_chunks, to_device
 from mc3_gpu._learners.base import Model
-from mc3_gpu._learners.features import Features
 from mc3_gpu._plain import plain
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mc3_gpu._data.features import Features
+from mc3_gpu._data.training_set import TrainingSet
 from mc3_gpu._device import Array, array_namespace
-from mc3_gpu._learners.base import TrainingSet
-from mc3_gpu._learners.features import Features
 from mc3_gpu._plain import plain
 from mc3_gpu.ops._neighbours import nearest, vote
 
@@ -49,7 +49,7 @@ class Neighbours:
     ) -> Neighbours:
         if weighting not in ("uniform", "distance"):
             raise ValueError(f'weights={weighting!r} is neither "uniform" nor "distance"')
-        features, index = data.features, data.index(rows)
+        features, index = data.features, data.to_device(rows)
         blocks = [features.table_scaled]
         if features.meta is not None:
             blocks.append(features.scaled[:, features.table_scaled.shape[1] :])

@@ -18,11 +18,12 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import LinearSVC
 
+from mc3_gpu._data.features import Features
+from mc3_gpu._data.training_set import TrainingSet
 from mc3_gpu._device import Array, to_device
 from mc3_gpu._learners.adapter import LibraryLearner, Sample
-from mc3_gpu._learners.base import Model, Params, TrainingSet
+from mc3_gpu._learners.base import Model, Params
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import Gaussian, Linear, SparseLinear, library_output
 from mc3_gpu._learners.neighbours import Neighbours, max_references
 from mc3_gpu._learners.parameters import DEFAULTS, MAX_TREE_ROWS

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from mc3_gpu._data.features import Features
 from mc3_gpu._device import Array, to_device
-from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import both_classes
 from mc3_gpu._learners.tree_arrays import TreeArrays
 from mc3_gpu._plain import plain

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from mc3_gpu._data.features import Features
+from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array, is_device_array, namespace, to_device, to_host
 from mc3_gpu._learners import sklearn_engine
-from mc3_gpu._learners.base import Fold, Learner, Params, TrainingSet
+from mc3_gpu._learners.base import Learner, Params
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import softmax
 from mc3_gpu._learners.trees import LiveTrees
 
@@ -66,7 +67,7 @@ def _compare(learner: Learner, twin: Learner, n_classes: int) -> str | None:
     allowed = MAX_NATIVE_GAP if twin is learner else MAX_GAP.get(learner.name, 1)
     if (gap := np.abs(ours - expected).mean()) > allowed:
         return f"its probabilities differed from the CPU's by {gap:.2g} on average"
-    outputs = {"fitted": fit.model.predict(device.features.take(device.index(FOLD.test)))}
+    outputs = {"fitted": fit.model.predict(device.features.take(device.to_device(FOLD.test)))}
     if isinstance(fit.model, LiveTrees):
         outputs["saved"] = fit.model.to_plain().predict(host.features.take(FOLD.test))
     for kind, output in outputs.items():

@@ -12,9 +12,10 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
+from mc3_gpu._data.training_set import TrainingSet
 from mc3_gpu._device import Array
 from mc3_gpu._learners.adapter import LibraryLearner, Sample, rows_of
-from mc3_gpu._learners.base import Model, Params, TrainingSet
+from mc3_gpu._learners.base import Model, Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import UserEstimator
 

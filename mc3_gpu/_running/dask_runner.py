@@ -13,8 +13,8 @@ from distributed import WorkerPlugin, as_completed, get_worker
 
 from mc3_gpu._crossfit.inputs import Inputs
 from mc3_gpu._crossfit.tasks import Outcome, Task, run_task
+from mc3_gpu._data.training_set import Fold
 from mc3_gpu._device import namespace, pooled, with_smaller_chunks
-from mc3_gpu._learners.base import Fold
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._plain import moved
 from mc3_gpu._running.schedule import Finished, starting_order, time_shares

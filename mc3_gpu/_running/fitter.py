@@ -11,9 +11,9 @@ from mc3_gpu._crossfit.held_out import HeldOut
 from mc3_gpu._crossfit.inputs import Inputs
 from mc3_gpu._crossfit.members import CrossFitted, passes_audition
 from mc3_gpu._crossfit.tasks import Outcome, Task
-from mc3_gpu._learners.base import Fold
+from mc3_gpu._data.training_set import Fold
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.candidates import Candidate
+from mc3_gpu._presets.candidate import Candidate
 from mc3_gpu._running.checkpoint import Checkpoint
 from mc3_gpu._running.progress import Progress
 from mc3_gpu._running.schedule import Runner
@@ -99,19 +99,19 @@ class _Collector:
         if not trying:
             return []
         held = self._held
-        first, places = (
+        first, positions = (
             HeldOut(held.data, held.folds[:1], held.objective),
-            held.places(held.folds[0].test),
+            held.positions(held.folds[0].test),
         )
         settled = [c.name for c in self._candidates if not c.auditions]
         others = [self.members[name] for name in settled if name in self.members]
-        rivals, cheaper, passed = [member.oof[places] for member in others], [], []
+        rivals, cheaper, passed = [member.oof[positions] for member in others], [], []
         whole = len(others) == len(settled) and not any(member.hurried for member in others)
         # A finished member is calibrated on all folds, so a rerun needs its first fold apart.
         trials = f"{self._step}, first fold"
         on_trial = (c for c in self._candidates if c.auditions)
-        for candidate in sorted(on_trial, key=lambda c: c.learner.by_class):
-            name, dear = candidate.name, candidate.learner.by_class
+        for candidate in sorted(on_trial, key=lambda c: c.learner.one_model_per_class):
+            name, dear = candidate.name, candidate.learner.one_model_per_class
             if name not in self._outcomes:
                 if not dear and (kept := self._checkpoint.load(trials, name, held.data.xp)):
                     cheaper.append(kept.oof)
@@ -127,6 +127,6 @@ class _Collector:
             passed.append(candidate)
             if not dear:
                 cheaper.append(member.oof)
-                if whole and any(c.learner.by_class for c in trying):
+                if whole and any(c.learner.one_model_per_class for c in trying):
                     self._checkpoint.save(trials, replace(member, models=[]))
         return passed

@@ -10,9 +10,8 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from mc3_gpu import _store
 from mc3_gpu._plain import plain
-from mc3_gpu._saving import flat, parameters
+from mc3_gpu._saving import archive, flat, parameters
 from mc3_gpu._saving.frames import Frame
 
 FLAT = "_flattened"
@@ -42,10 +41,10 @@ class SavableEstimator(BaseEstimator):
             # Users name the class to skops, so its module is the public one.
             cls.__module__ = cls.__module__.partition("._")[0]
 
-    def save(self, path: _store.File) -> None:
+    def save(self, path: archive.File) -> None:
         """Write the fitted model to a path or a binary file object, for `mc3_gpu.load`."""
         check_is_fitted(self)
-        _store.write(path, self._as_saved())
+        archive.write(path, self._as_saved())
 
     def _as_saved(self) -> Any:
         params = parameters.pack(self.get_params(deep=False))

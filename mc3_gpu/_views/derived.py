@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from mc3_gpu._data.features import Features
+from mc3_gpu._data.training_set import Fold, TrainingSet, subsample
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
-from mc3_gpu._learners.base import Fold, Model, TrainingSet, subsample
-from mc3_gpu._learners.features import Features
+from mc3_gpu._learners.base import Model
 from mc3_gpu._plain import plain
 from mc3_gpu._views import search
 from mc3_gpu._views.encodings import INNER_FOLDS, Encoding, keys_of
@@ -99,15 +100,15 @@ def fit_view(data: TrainingSet, fold: Fold) -> tuple[Derived, list[Array]]:
     labels, found = _searched(data, fold, seed)
     if not found.formulas and not found.groups:
         return Derived([], [], 0), []
-    train = data.index(fold.train)
+    train = data.to_device(fold.train)
     sample = to_host(features.table_raw[train[:: max(1, len(train) // search.MAX_ROWS)]])
     formulas = [_formula(operation, pair, sample, xp) for operation, pair in found.formulas]
     encodings, encoded = [], []
     if found.groups:
-        targets = data.index(search.targets(labels[fold.train], labels.max() + 1))
+        targets = data.to_device(search.targets(labels[fold.train], labels.max() + 1))
         units = fold.train if data.groups is None else data.groups[fold.train]
         parts = np.random.default_rng(seed).integers(INNER_FOLDS, size=units.max() + 1)[units]
-        parts, weights = data.index(parts), data.w[train]
+        parts, weights = data.to_device(parts), data.w[train]
     for group in found.groups:
         keys = _keys(features, group)
         encoding, own = Encoding.fit(group, keys[train], targets, weights, parts)
@@ -129,10 +130,10 @@ def _searched(data: TrainingSet, fold: Fold, seed: int) -> tuple[np.ndarray, sea
             rows = subsample(fold.train, labels, search.MAX_ROWS, seed)
             rows = np.random.default_rng(seed).permutation(rows)
             if data.groups is not None:  # copies of a row would pass for a pattern
-                table = to_host(data.features.table_raw[data.index(rows)])
+                table = to_host(data.features.table_raw[data.to_device(rows)])
                 keys = keys_of([data.groups[rows].astype(np.float32), *table.T])
                 rows = rows[np.sort(np.unique(keys, return_index=True)[1])]
-            raw = to_host(data.features.table_raw[data.index(rows)])
+            raw = to_host(data.features.table_raw[data.to_device(rows)])
             names = (
                 np.empty((len(rows), 0), np.float32) if typed.names is None else typed.names[rows]
             )

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from mc3_gpu._data.features import Features
+from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array, array_namespace
-from mc3_gpu._learners.base import Fold, TrainingSet
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
-from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import softmax
 from mc3_gpu._views.scaling import MAX_INDICATORS
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from mc3_gpu._data.features import Features, TypedColumns
 from mc3_gpu._device import Array, with_smaller_chunks
-from mc3_gpu._learners.features import Features, TypedColumns
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._views.scaling import Scaler
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from mc3_gpu._data.features import TypedColumns
 from mc3_gpu._device import to_host
-from mc3_gpu._learners.features import TypedColumns
 from mc3_gpu._plain import plain
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.cells import Texts

@@ -12,6 +12,7 @@ from sklearn.base import ClusterMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from mc3_gpu._data.features import Features
 from mc3_gpu._device import (
     Array,
     array_namespace,
@@ -22,7 +23,6 @@ from mc3_gpu._device import (
     to_host,
 )
 from mc3_gpu._insight.probe import host_cells
-from mc3_gpu._learners.features import Features
 from mc3_gpu._plain import moved
 from mc3_gpu._saving.estimator import SavableEstimator
 from mc3_gpu._tables import TableEncoder, as_table, on_device

@@ -14,10 +14,11 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mc3_gpu._classifier.rows import check_count
+from mc3_gpu._data.features import Features
+from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array, gpu_problem, namespace, to_device, to_host
-from mc3_gpu._learners.base import Fold, Learner, Params, TrainingSet
+from mc3_gpu._learners.base import Learner, Params
 from mc3_gpu._learners.catalogue import resolve_learner
-from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.trees import LiveTrees
 from mc3_gpu._learners.user import UserLearner
 from mc3_gpu._saving.estimator import SavableEstimator

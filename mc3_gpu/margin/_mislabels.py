@@ -10,8 +10,9 @@ from sklearn.utils import check_random_state
 
 from mc3_gpu._classifier.rows import check_count
 from mc3_gpu._crossfit.folds import Splitting
+from mc3_gpu._data.training_set import Fold, TrainingSet, subsample
 from mc3_gpu._device import Array, namespace, row_chunks, to_device, to_host
-from mc3_gpu._learners.base import Fold, Learner, Params, TrainingSet, subsample
+from mc3_gpu._learners.base import Learner, Params
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.user import UserLearner
 from mc3_gpu._tables import as_table, encode_labels
@@ -186,7 +187,7 @@ def _out_of_fold_logits(
                         raise ValueError(
                             f"Voter {learner.name!r} gave NaN or infinity. Leave it out of voters."
                         )
-                    logits[voter][data.index(fold.test)] = scores - scores.mean(
+                    logits[voter][data.to_device(fold.test)] = scores - scores.mean(
                         axis=1, keepdims=True
                     )
         first += len(grid)

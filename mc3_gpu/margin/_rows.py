@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from joblib import effective_n_jobs
 
+from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import resolve_device
-from mc3_gpu._learners.base import Fold, FoldFit, Learner, LearnerError, Params, TrainingSet
+from mc3_gpu._learners.base import FoldFit, Learner, LearnerError, Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._tables import on_device
 

@@ -5,9 +5,9 @@ from contextlib import nullcontext
 import numpy as np
 
 from bench import counts
-from mc3_gpu._learners.base import Fold, TrainingSet
+from mc3_gpu._data.features import Features
+from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.native import mlp
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import softmax
 
 from mc3_gpu import MC3RClassifier
-from mc3_gpu._learners import presets
+from mc3_gpu._presets import presets
 from mc3_gpu._running import fitter
 from tests.helpers import quick
 

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from mc3_gpu import MC3RClassifier
 from mc3_gpu._cascade import selection
 from mc3_gpu._crossfit import metrics
-from mc3_gpu._crossfit.calibration import fit_pool
+from mc3_gpu._crossfit.calibration import fit_logit_blend
 from tests.helpers import Spy, base_table, spied
 
 
@@ -60,7 +60,9 @@ def test_a_two_class_pool_is_platt_scaling():
     scores = rng.normal(size=(4000, 2)).astype(np.float32)
     y = (rng.random(4000) < 1 / (1 + np.exp(1 - scores @ [2.0, 0.5]))).astype(np.int32)
     parts = [np.column_stack([0 * s, s]) for s in scores.T]
-    pool = fit_pool(parts, y, np.ones(4000, np.float32), np.zeros(2, np.float32), fit_bias=True)
+    pool = fit_logit_blend(
+        parts, y, np.ones(4000, np.float32), np.zeros(2, np.float32), fit_bias=True
+    )
     expected = LogisticRegression(C=1e6).fit(scores, y).predict_proba(scores)
     np.testing.assert_allclose(pool.proba(parts), expected, atol=5e-3)
 
@@ -68,7 +70,9 @@ def test_a_two_class_pool_is_platt_scaling():
 def test_scores_that_point_the_wrong_way_get_no_weight():
     y = np.arange(100, dtype=np.int32) % 2
     wrong = np.eye(2, dtype=np.float32)[1 - y]
-    pool = fit_pool([wrong], y, np.ones(100, np.float32), np.zeros(2, np.float32), fit_bias=True)
+    pool = fit_logit_blend(
+        [wrong], y, np.ones(100, np.float32), np.zeros(2, np.float32), fit_bias=True
+    )
     assert pool.weights == [pytest.approx(0)]
 
 

@@ -16,7 +16,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import mc3_gpu
 from mc3_gpu import MC3RClassifier, MC3SClassifier
-from mc3_gpu._learners.presets import PRESETS, Shape
+from mc3_gpu._presets.presets import PRESETS, Shape
 from tests.helpers import blobs, customers, quick, reloaded
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column")

@@ -38,7 +38,7 @@ def test_smaller_steps_get_more_rounds(rounds):
 
 
 def test_trees_grow_with_the_table_unless_the_grid_is_the_users(monkeypatch):
-    monkeypatch.setattr("mc3_gpu._learners.presets.MEDIUM_ROWS", 2600)
+    monkeypatch.setattr("mc3_gpu._presets.presets.MEDIUM_ROWS", 2600)
 
     def leaves(n_rows, tune=True):
         model = MC3RClassifier(["boosting"], tune=tune, cv=2, max_levels=1, random_state=0)

@@ -10,11 +10,11 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import ShuffleSplit, StratifiedKFold, TimeSeriesSplit
 
 from mc3_gpu import MC3RClassifier
+from mc3_gpu._data.features import Features
+from mc3_gpu._data.training_set import Fold, TrainingSet, subsample
 from mc3_gpu._learners import lightgbm_engine
-from mc3_gpu._learners.base import Fold, TrainingSet, subsample
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
-from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.native.mlp import _Training
 from mc3_gpu._plain import moved
 from tests.helpers import blobs

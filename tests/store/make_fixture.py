@@ -16,7 +16,7 @@ from sklearn.model_selection import KFold
 
 from mc3_gpu import MC3RClassifier, MC3SClassifier
 from mc3_gpu._learners.catalogue import NAMES
-from mc3_gpu._store import VERSION
+from mc3_gpu._saving.archive import VERSION
 from mc3_gpu.cluster import LocallyWeightedClustering
 from mc3_gpu.margin import MarginBaggingClassifier, MislabelFilterClassifier
 

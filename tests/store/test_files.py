@@ -14,15 +14,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from mc3_gpu import _atomic, _store
+from mc3_gpu import _atomic
 from mc3_gpu._atomic import replacing
+from mc3_gpu._saving import archive
 
 CONTENT = {"weights": np.arange(5.0), "trees": b"abc"}
 
 
 def saved(content=CONTENT):
     buffer = io.BytesIO()
-    _store.write(buffer, content)
+    archive.write(buffer, content)
     return buffer.getvalue()
 
 
@@ -42,40 +43,40 @@ def write(path, data=b"new"):
 def test_file_objects_need_not_seek_and_stay_open():
     reading, writing = os.pipe()
     with open(writing, "wb") as pipe:
-        _store.write(pipe, CONTENT)
+        archive.write(pipe, CONTENT)
         assert not pipe.closed
     with open(reading, "rb") as pipe:
-        np.testing.assert_equal(_store.read(pipe, False), CONTENT)
+        np.testing.assert_equal(archive.read(pipe, False), CONTENT)
     with pytest.raises(TypeError, match="'wb'"):
-        _store.write(io.StringIO(), CONTENT)
+        archive.write(io.StringIO(), CONTENT)
 
 
 def test_a_failed_save_writes_nothing_to_a_file_object():
     buffer = io.BytesIO()
     with pytest.raises(TypeError, match="cannot be pickled"):
-        _store.write(buffer, [np.ones(9), lambda: 0])
+        archive.write(buffer, [np.ones(9), lambda: 0])
     assert buffer.getvalue() == b""
 
 
 @pytest.mark.parametrize("suffix", [".npy", ".bin", ".json"])
 def test_a_padded_member_is_refused_without_being_held(suffix, monkeypatch):
-    monkeypatch.setattr(_store, "ORDINARY_BYTES", 1 << 20)
+    monkeypatch.setattr(archive, "ORDINARY_BYTES", 1 << 20)
     file = repacked(lambda name, data: data + b" " * (name.endswith(suffix) << 24))
     tracemalloc.start()
     with pytest.raises(ValueError, match="damaged"):
-        _store.read(file, False)
+        archive.read(file, False)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1 << 23
 
 
 def test_a_model_that_packs_well_opens_if_memory_allows(monkeypatch):
-    monkeypatch.setattr(_store, "ORDINARY_BYTES", 1 << 10)
+    monkeypatch.setattr(archive, "ORDINARY_BYTES", 1 << 10)
     data = saved(np.zeros(1 << 19))
-    assert _store.read(io.BytesIO(data), False).shape == (1 << 19,)
-    monkeypatch.setattr(_store, "free_bytes", lambda xp: 1 << 20)
+    assert archive.read(io.BytesIO(data), False).shape == (1 << 19,)
+    monkeypatch.setattr(archive, "free_bytes", lambda xp: 1 << 20)
     with pytest.raises(ValueError, match="unpacks to 4 MiB, and 1 MiB"):
-        _store.read(io.BytesIO(data), False)
+        archive.read(io.BytesIO(data), False)
 
 
 @pytest.mark.parametrize(
@@ -91,18 +92,18 @@ def test_a_model_that_packs_well_opens_if_memory_allows(monkeypatch):
 )
 def test_members_that_are_not_what_they_say(file):
     with pytest.raises(ValueError, match="damaged"):
-        _store.read(file, False)
+        archive.read(file, False)
 
 
 @pytest.mark.parametrize("part", [["hologram", {}], ["number_column", {"hologram": 1}]])
 def test_a_part_from_a_later_release_asks_for_an_upgrade(part):
     def change(name, data):
-        if name != _store.MANIFEST:
+        if name != archive.MANIFEST:
             return data
         return json.dumps(json.loads(data) | {"content": {"plain": part}})
 
     with pytest.raises(ValueError, match="Upgrade"):
-        _store.read(repacked(change), False)
+        archive.read(repacked(change), False)
 
 
 def test_permissions_and_links_outlive_a_write(tmp_path):
@@ -128,8 +129,8 @@ def test_a_read_only_file_is_refused(tmp_path, monkeypatch):
 def test_a_pipe_stays_a_pipe(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
-        _store.write(tmp_path / "pipe", CONTENT)
-        np.testing.assert_equal(_store.read(pipe, False), CONTENT)
+        archive.write(tmp_path / "pipe", CONTENT)
+        np.testing.assert_equal(archive.read(pipe, False), CONTENT)
     assert (tmp_path / "pipe").is_fifo()
 
 

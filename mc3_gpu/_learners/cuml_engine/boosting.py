@@ -8,14 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from mc3_gpu._data.features import Features
+from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array, gpu_problem, namespace, to_device
-from mc3_gpu._learners.base import (
-    Fold,
-    FoldFit,
-    Model,
-    Params,
-    TrainingSet,
-)
+from mc3_gpu._learners.base import FoldFit, Model, Params
 from mc3_gpu._learners.boosting import (
     MAX_LEAF_VALUE,
     ONE_AGAINST_REST,
@@ -28,7 +24,6 @@ from mc3_gpu._learners.boosting import (
 )
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.cuml_engine.library import Absent, make_room
-from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import FromStart, both_classes
 from mc3_gpu._learners.stopping import EarlyStopping
 from mc3_gpu._learners.tree_arrays import TreeArrays, from_xgboost
@@ -103,7 +98,7 @@ class _Run:
     ) -> None:
         import xgboost
 
-        test = data.index(fold.test)
+        test = data.to_device(fold.test)
         self.binned = binned
         self.booster = xgboost.Booster(_options(data, fold, params, budget), [binned])
         self.held_out = data.features.raw[test]
@@ -177,10 +172,10 @@ def _binned(data: TrainingSet, folds: list[Fold]) -> list[Any]:
     )
     sample = raw
     if len(raw) > MAX_EDGE_ROWS:
-        sample = raw[data.index(data.rng().integers(len(raw), size=MAX_EDGE_ROWS))]
+        sample = raw[data.to_device(data.rng().integers(len(raw), size=MAX_EDGE_ROWS))]
     # XGBoost gives bins to the categories up to the highest that it sees.
     highest = np.where(counts > 2, counts - 1, np.float32("nan"))
-    edges = matrix(xp.concatenate([sample, data.index(highest[None])]))
+    edges = matrix(xp.concatenate([sample, data.to_device(highest[None])]))
     return [
         matrix(
             raw[rows],
@@ -189,7 +184,7 @@ def _binned(data: TrainingSet, folds: list[Fold]) -> list[Any]:
             base_margin=_start(data, rows),
             ref=edges,
         )
-        for rows in (data.index(fold.train) for fold in folds)
+        for rows in (data.to_device(fold.train) for fold in folds)
     ]
 
 

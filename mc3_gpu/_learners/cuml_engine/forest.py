@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from mc3_gpu._data.features import Features
+from mc3_gpu._data.training_set import TrainingSet
 from mc3_gpu._device import Array, namespace, to_device
-from mc3_gpu._learners.base import Model, Params, TrainingSet
+from mc3_gpu._learners.base import Model, Params
 from mc3_gpu._learners.cuml_engine.base import CumlLearner
 from mc3_gpu._learners.cuml_engine.library import cuml_class, cuml_version, using_cuml
-from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import library_output
 from mc3_gpu._learners.parameters import MAX_TREE_ROWS
 from mc3_gpu._learners.trees import LiveTrees

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from mc3_gpu._data.features import Features
+from mc3_gpu._data.training_set import Fold, TrainingSet, bounded
 from mc3_gpu._device import row_chunks
-from mc3_gpu._learners.base import Fold, FoldFit, Params, TrainingSet, bounded, evaluate
+from mc3_gpu._learners.base import FoldFit, Params, evaluate
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import both_classes
 from mc3_gpu._learners.native.linear import Logistic
 from mc3_gpu._learners.native.mlp import Network, ramps
@@ -36,7 +37,7 @@ class Additive(NativeLearner):
         for rows in row_chunks(xp, len(X), 8 * width):
             index = xp.arange(rows.start, rows.stop)[None]
             mapped[rows] = input_layer(X, index, knots, slopes)[0, :-1].T
-        linear = sample.seeing(Features(mapped, mapped, (0,) * width))
+        linear = sample.with_features(Features(mapped, mapped, (0,) * width))
         solution = Logistic().solve(linear, sample_folds, self.complete(grid), budget)
         models = [
             [

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mc3_gpu._data.features import Features
+from mc3_gpu._data.training_set import Fold, TrainingSet, bounded
 from mc3_gpu._device import Array, array_namespace, row_chunks
-from mc3_gpu._learners.base import Fold, FoldFit, Params, TrainingSet, bounded, evaluate
+from mc3_gpu._learners.base import FoldFit, Params, evaluate
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import both_classes
 from mc3_gpu._learners.native.linear import Logistic
 from mc3_gpu._learners.native.shared import NativeLearner
@@ -77,7 +78,9 @@ def _fit(
     budget: Budget,
 ) -> list[list[KernelModel]]:
     xp, X = data.xp, data.features.scaled
-    landmarks = X[data.index(data.rng().choice(len(X), min(n_landmarks, len(X)), replace=False))]
+    landmarks = X[
+        data.to_device(data.rng().choice(len(X), min(n_landmarks, len(X)), replace=False))
+    ]
     gamma = gamma / max(float(landmarks.var(axis=0).sum()), 1e-3)
     spectrum, basis = xp.linalg.eigh(rbf(landmarks, landmarks, gamma).astype(np.float64))
     # Directions this flat hold only rounding, or repeated landmarks.

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from mc3_gpu._data.training_set import Fold, TrainingSet, subsample
 from mc3_gpu._device import Array
-from mc3_gpu._learners.base import Fold, FoldFit, Params, TrainingSet, subsample
+from mc3_gpu._learners.base import FoldFit, Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._learners.neighbours import MAX_REFERENCE_ROWS, Neighbours, max_references
@@ -29,12 +30,12 @@ class Knn(NativeLearner):
         for fold in folds:
             budget.check()
             rows = subsample(fold.train, data.labels, max_references(data), data.fold_seed(fold))
-            labels = data.y[data.index(rows)]
+            labels = data.y[data.to_device(rows)]
             models = [
                 Neighbours.over(data, rows, labels, data.n_classes, p["n_neighbors"], p["weights"])
                 for p in self.complete(grid)
             ]
-            queries = data.features.scaled[data.index(fold.test)]
+            queries = data.features.scaled[data.to_device(fold.test)]
             found = self.search(queries, models[0].references(), max(model.k for model in models))
             for point, model in zip(fits, models, strict=True):
                 point.append(FoldFit(model, model.vote(found)))

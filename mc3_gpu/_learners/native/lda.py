@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array, array_namespace
-from mc3_gpu._learners.base import Fold, FoldFit, Params, TrainingSet, evaluate
+from mc3_gpu._learners.base import FoldFit, Params, evaluate
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Linear
 from mc3_gpu._learners.native.shared import TINY, NativeLearner, fold_sums, log_shares, one_hot
@@ -45,7 +46,7 @@ def _row_span(data: TrainingSet) -> Array:
     """An orthonormal basis (d, at most MAX_DIMENSIONS) of a sample of rows."""
     n = len(data.labels)
     rows = data.rng().choice(n, min(n, MAX_DIMENSIONS), replace=False)
-    return data.xp.linalg.qr(data.features.scaled[data.index(rows)].T)[0]
+    return data.xp.linalg.qr(data.features.scaled[data.to_device(rows)].T)[0]
 
 
 def _solve(sums: list[Array], shrinkage: float, width: int) -> tuple[Array, Array]:

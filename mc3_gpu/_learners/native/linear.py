@@ -6,8 +6,9 @@ from abc import abstractmethod
 
 import numpy as np
 
+from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array, row_chunks
-from mc3_gpu._learners.base import Fold, FoldFit, Params, TrainingSet, evaluate
+from mc3_gpu._learners.base import FoldFit, Params, evaluate
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Linear
 from mc3_gpu._learners.native.lbfgs import minimise
@@ -33,10 +34,10 @@ class _Batch:
         self.data = data
         self.X = data.features.scaled
         self.k = 1 if data.n_classes == 2 else data.n_classes
-        self.row_weights = data.index(membership(data, folds)) * data.w
+        self.row_weights = data.to_device(membership(data, folds)) * data.w
         self.totals = self.row_weights.sum(axis=1, dtype=np.float64)
         self.row_weights /= self.totals.astype(np.float32)[:, None]
-        self.fold = data.index(np.tile(np.arange(len(folds)), n_points))
+        self.fold = data.to_device(np.tile(np.arange(len(folds)), n_points))
         self.shape = (-1, self.k, self.X.shape[1] + 1)
         self._design = None
         if self.X.size <= MAX_KEPT_VALUES:
@@ -64,7 +65,7 @@ class _Batch:
     def penalties(self, strengths: Array, on_intercept: bool = False) -> Array:
         """(b, 1, d + 1): each variable's penalty, from each problem's."""
         penalised = np.arange(self.shape[2]) < self.X.shape[1] + on_intercept
-        return strengths.astype(np.float32)[:, None, None] * self.data.index(penalised)
+        return strengths.astype(np.float32)[:, None, None] * self.data.to_device(penalised)
 
 
 class _Convex(_Batch):
@@ -76,7 +77,7 @@ class _Convex(_Batch):
         super().__init__(data, folds, len(strengths))
         xp = data.xp
         self.loss = loss
-        C = data.index(np.repeat(strengths, len(folds)).astype(np.float64))
+        C = data.to_device(np.repeat(strengths, len(folds)).astype(np.float64))
         # scikit-learn's LinearSVC penalises the intercept too.
         self.penalty = self.penalties(1 / (C * self.totals[self.fold]), loss == Loss.SQUARED_HINGE)
         stride = max(1, len(self.X) // max(20_000, 10 * self.shape[2]))
@@ -170,11 +171,11 @@ class Sgd(_LinearLearner):
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> Array:
         batch = _Batch(data, folds, len(grid))
-        penalty = batch.penalties(data.index(np.repeat(_positive(grid, "alpha"), len(folds))))
+        penalty = batch.penalties(data.to_device(np.repeat(_positive(grid, "alpha"), len(folds))))
         n = len(batch.X)
         steps = int(np.clip(5 * n // SGD_BATCH_ROWS, *SGD_STEPS))
         size = min(n, max(SGD_BATCH_ROWS, n // steps))
-        draws = data.index(data.rng().integers(n, size=(steps, size), dtype=np.int32))
+        draws = data.to_device(data.rng().integers(n, size=(steps, size), dtype=np.int32))
         batch.row_weights *= n / size
         x = batch.zeros().reshape(batch.shape)
         optimiser = Adam(x)

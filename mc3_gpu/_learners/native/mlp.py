@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mc3_gpu._data.features import Features
+from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array, array_namespace, row_chunks, to_host
-from mc3_gpu._learners.base import Fold, FoldFit, Model, Params, TrainingSet, early_stopping_batches
+from mc3_gpu._learners.base import FoldFit, Model, Params, early_stopping_batches
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import FromStart
 from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._learners.stopping import EarlyStopping
@@ -169,7 +170,7 @@ def ramps(data: TrainingSet) -> tuple[Array, Array]:
     count = min(MAX_RAMPS, RAMP_COLUMNS // max(1, columns)) if features.meta is None else 0
     sample = xp.sort(features.table_scaled[:: max(1, len(features) // 10_000), :columns], axis=0)
     places = np.linspace(0.01, 0.99, count + 1) * (len(sample) - 1)
-    edges = sample[data.index(places.astype(np.int64))]
+    edges = sample[data.to_device(places.astype(np.int64))]
     widths = xp.maximum(2 * (edges[1:] - edges[:-1]), MIN_RAMP_WIDTH)  # neighbours overlap
     return (edges[1:] + edges[:-1]) / 2, 1 / widths
 
@@ -187,9 +188,9 @@ class _HeldOut:
         checked = [fold.test[:: -(-len(fold.test) // MAX_CHECK_ROWS)] for fold in folds]
         lengths = np.array([len(rows) for rows in checked])
         padded = np.stack([np.resize(rows, lengths.max()) for rows in checked], dtype=np.int64)
-        self._padded = data.index(padded)
-        self._real = data.index(np.flatnonzero(np.arange(lengths.max()) < lengths[:, None]))
-        self.rows = data.index(np.concatenate(checked))
+        self._padded = data.to_device(padded)
+        self._real = data.to_device(np.flatnonzero(np.arange(lengths.max()) < lengths[:, None]))
+        self.rows = data.to_device(np.concatenate(checked))
         self._start = None if data.features.start is None else data.features.start[self.rows]
 
     def logits(self, stack: _Stack) -> Array:
@@ -206,7 +207,7 @@ class _Dropout:
         self._share, self._rng, self._rows = share, data.rng(width, batch_rows), batch_rows
         masks = self._rng.random((batch_rows + DROPOUT_PATTERNS, width + 1), np.float32) >= share
         masks[:, -1] = True  # the bias
-        self._masks = data.index(masks.astype(np.float32)).T
+        self._masks = data.to_device(masks.astype(np.float32)).T
 
     def apply(self, *layers: Array) -> None:
         first = int(self._rng.integers(DROPOUT_PATTERNS))
@@ -250,7 +251,7 @@ class _Training:
         sizes = itertools.pairwise([width, *hidden, data.n_classes])
         self.shapes = [(len(folds), outputs, inputs + 1) for inputs, outputs in sizes]
         self.rngs = [data.rng(fold.number) for fold in folds]
-        self.flat = data.index(self._initial())
+        self.flat = data.to_device(self._initial())
         self.stack = self._stack(self.flat)
         self.gradient = data.xp.zeros_like(self.flat)
         # A GPU gets each matrix's gradient transposed, since CuPy copies a transposed operand.
@@ -261,7 +262,7 @@ class _Training:
         else:
             places = _split(np.arange(len(self.flat)), transposed)
             self.partials = _split(self.gradient, transposed)
-            self.order = data.index(np.concatenate([place.mT.ravel() for place in places]))
+            self.order = data.to_device(np.concatenate([place.mT.ravel() for place in places]))
         n_train = max(len(fold.train) for fold in folds)
         self.batch_rows = min(n_train, int(np.clip(n_train // 64, *BATCH_ROWS)))
         self.steps = int(np.clip(n_train // self.batch_rows, *STEPS_PER_CHECK))
@@ -318,8 +319,8 @@ class _Training:
         data, count = self.data, self.steps * self.batch_rows
         while min(len(fold.train) for fold in self.folds) <= 2 * count:
             yield self._shuffled(count)
-        pools = [data.index(fold.train) for fold in self.folds]
-        places = data.index(data.rng().integers(2**40, size=(self.steps, self.batch_rows)))
+        pools = [data.to_device(fold.train) for fold in self.folds]
+        places = data.to_device(data.rng().integers(2**40, size=(self.steps, self.batch_rows)))
         while True:
             rows = [
                 pool[(places + int(rng.integers(len(pool)))) % len(pool)]
@@ -333,7 +334,7 @@ class _Training:
             passes = -(-count // len(fold.train))
             pool = np.tile(fold.train, passes) if passes > 1 else fold.train
             draws.append(rng.choice(pool, count, replace=False).reshape(self.steps, -1))
-        return self.data.index(np.stack(draws, axis=1, dtype=np.int64))
+        return self.data.to_device(np.stack(draws, axis=1, dtype=np.int64))
 
     def run(self, budget: Budget) -> list[FoldFit]:
         data, rate = self.data, self.params["learning_rate_init"]
@@ -359,6 +360,6 @@ class _Training:
             if stopping.done or budget.hurry:
                 break
         return [
-            FoldFit(model, model.predict(data.features.take(data.index(fold.test))))
+            FoldFit(model, model.predict(data.features.take(data.to_device(fold.test))))
             for model, fold in zip(self._models(best), self.folds, strict=True)
         ]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from mc3_gpu._learners.base import Fold, FoldFit, Learner, Params, TrainingSet, evaluate
+from mc3_gpu._data.training_set import Fold, TrainingSet
+from mc3_gpu._learners.base import FoldFit, Learner, Params, evaluate
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Constant
 
@@ -17,5 +18,5 @@ class Prior(Learner):
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> list[list[FoldFit]]:
         counts = np.bincount(data.labels, data.weights, minlength=data.n_classes)
-        model = Constant(data.index((counts / counts.sum()).astype(np.float32)))
+        model = Constant(data.to_device((counts / counts.sum()).astype(np.float32)))
         return evaluate(data, folds, [[model] * len(folds)])

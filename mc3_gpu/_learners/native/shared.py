@@ -7,8 +7,9 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+from mc3_gpu._data.training_set import TRAIN, Fold, TrainingSet
 from mc3_gpu._device import Array, array_namespace, row_chunks
-from mc3_gpu._learners.base import TRAIN, Fold, Learner, TrainingSet
+from mc3_gpu._learners.base import Learner
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.parameters import DEFAULTS
 
@@ -47,7 +48,7 @@ def fold_sums(
     """For each fold, `statistics(rows)` summed over its training rows, in float64."""
     totals: list[list[Array]] = [[] for _ in folds]
     for rows, users in _cells(data, folds):
-        index = data.index(rows)
+        index = data.to_device(rows)
         cell: list[Array] = []
         for part in row_chunks(data.xp, len(rows), bytes_per_row, at_least=2048):
             budget.check()

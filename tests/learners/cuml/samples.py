@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from mc3_gpu._data.features import Features
+from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import to_device, to_host
-from mc3_gpu._learners.base import Fold, TrainingSet
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.features import Features
 from mc3_gpu._learners.models import softmax
 
 CUML_NAMES = ("logistic", "svm", "sgd", "knn", "naive_bayes", "tree", "forest")

@@ -7,12 +7,12 @@ from typing import Any
 
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
-from mc3_gpu._classifier.monotone import constrained
 from mc3_gpu._learners.base import Learner, Params
-from mc3_gpu._learners.candidates import Candidate
 from mc3_gpu._learners.catalogue import resolve_learner
-from mc3_gpu._learners.presets import PRESETS, Recipe, Shape, built_in
 from mc3_gpu._learners.user import FORMS, UserLearner
+from mc3_gpu._presets.candidate import Candidate
+from mc3_gpu._presets.monotone import constrained
+from mc3_gpu._presets.presets import PRESETS, Recipe, Shape, built_in
 
 MAX_LEARNERS = 64
 MAX_GRID_POINTS = 10_000

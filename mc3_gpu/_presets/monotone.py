@@ -12,7 +12,7 @@ from numbers import Integral
 from typing import Any
 
 from mc3_gpu._learners.base import Params
-from mc3_gpu._learners.presets import Recipe
+from mc3_gpu._presets.presets import Recipe
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.numeric import Number
 

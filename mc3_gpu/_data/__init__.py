@@ -1,0 +1,1 @@
+"""What learners are given: features, labels and folds."""

@@ -1,0 +1,1 @@
+"""From `learners` and `tune` to the candidates of each level."""
