@@ -1,8 +1,9 @@
-"""Generated tables in the shapes of SUSY, Sensorless and Letter."""
+"""Generated tables: in the shapes of SUSY, Sensorless and Letter, and one that trees win."""
 
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
 
 SHAPES = {"susy": (18, 2), "sensorless": (48, 11), "letter": (16, 26)}  # features, classes
 HIDDEN_UNITS = 24
@@ -27,3 +28,29 @@ def generate(shape: str, n_rows: int, seed: int = 0) -> tuple[np.ndarray, np.nda
         y[start : start + CHUNK_ROWS] = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
         part[:, ::3] = np.exp(part[:, ::3])  # skewed columns, as measured quantities have
     return X, y
+
+
+def rules(n_rows: int, seed: int = 0) -> tuple[pd.DataFrame, np.ndarray]:
+    """Two classes, from sixty rules that each join two or three thresholds and categories."""
+    task, rng = np.random.default_rng(4321), np.random.default_rng(seed)
+    sizes = [0] * 12 + [3, 5, 8, 12, 20, 30]  # of categories; 0 for a number
+    columns = [
+        rng.integers(size, size=n_rows) if size else rng.standard_normal(n_rows, np.float32)
+        for size in sizes
+    ]
+    logits = np.zeros(n_rows)
+    for _ in range(60):
+        met = np.ones(n_rows, bool)
+        for c in task.choice(len(sizes), task.integers(2, 4), replace=False):
+            if sizes[c]:
+                met &= (task.permutation(sizes[c]) < sizes[c] / 2)[columns[c]]
+            else:
+                met &= task.choice([-1, 1]) * columns[c] > task.uniform(-1, 1)
+        logits += task.normal() * met
+    table = {
+        f"x{c}": pd.Categorical.from_codes(values, [f"k{k}" for k in range(size)])
+        if size
+        else values
+        for c, (size, values) in enumerate(zip(sizes, columns, strict=True))
+    }
+    return pd.DataFrame(table), (logits + rng.logistic(size=n_rows) > 0).astype(np.int32)
