@@ -28,8 +28,8 @@ import pandas as pd
 
 import mc3_gpu
 from bench.synthetic import generate
-from mc3_gpu._learners import parameters
 from mc3_gpu._learners.native import knn, mlp
+from mc3_gpu._learners.native.network import ramps
 from tests.gpu_support.standin import installed
 
 LEARNERS = ["logistic", "lda", "knn", "kernel", "mlp"]
@@ -94,9 +94,9 @@ def _light() -> Iterator[None]:
     search, narrow = knn.Knn.search, (4,)
     with (
         mock.patch.object(knn.Knn, "search", lambda self, q, r, k: search(self, q, r[: 2 * k], k)),
-        mock.patch.object(mlp, "MAX_RAMPS", 0),
-        mock.patch.dict(parameters.DEFAULTS["mlp"], hidden_layer_sizes=narrow, max_iter=5),
-        mock.patch.dict(parameters.UPPER_GRIDS["mlp"], hidden_layer_sizes=[narrow]),
+        mock.patch.object(mlp, "table_ramps", lambda features: ramps(features.table_scaled, 0)),
+        mock.patch.dict(mlp.Mlp.defaults, hidden_layer_sizes=narrow, max_iter=5),
+        mock.patch.dict(mlp.Mlp.upper_grid, hidden_layer_sizes=[narrow]),
     ):
         yield
 

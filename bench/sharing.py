@@ -25,7 +25,7 @@ from bench.datasets import Split, splits
 from bench.measuring import timed_fit
 from bench.stacking import SEARCHED, scikit_learners, stacking
 from mc3_gpu import MC3RClassifier, MC3SClassifier
-from mc3_gpu._learners.parameters import GRIDS
+from mc3_gpu._learners.catalogue import BUILT_IN
 from mc3_gpu._views.scaling import Scaler
 
 OURS = {"device": "cpu", "n_jobs": 1, "random_state": 0}
@@ -44,9 +44,9 @@ def one_level(split: Split) -> dict[str, Any]:
     ):
         start = time.process_time()
         learner = scikit_learners()[name]
-        search = GridSearchCV(learner, GRIDS[name], cv=folds, scoring=scoring, refit=False).fit(
-            X, y
-        )
+        search = GridSearchCV(
+            learner, BUILT_IN[name].grid, cv=folds, scoring=scoring, refit=False
+        ).fit(X, y)
         method = "decision_function" if name == "svm" else "predict_proba"
         learner.set_params(**search.best_params_)
         output = cross_val_predict(learner, X, y, cv=folds, method=method)

@@ -21,8 +21,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
+from mc3_gpu._learners.catalogue import BUILT_IN
 from mc3_gpu._learners.cuml_engine.library import cuml_class
-from mc3_gpu._learners.parameters import GRIDS
 
 SEARCHED = {"logistic": "neg_log_loss", "svm": "accuracy", "knn": "neg_log_loss"}
 
@@ -71,7 +71,7 @@ def stacking(n_jobs: int = 1, on_cuml: bool = False) -> Any:
     if on_cuml:
         learners |= {name: OnCuml(name) for name in ("logistic", "knn", "forest")}
     for name, scoring in SEARCHED.items():
-        learners[name] = GridSearchCV(learners[name], GRIDS[name], cv=3, scoring=scoring)
+        learners[name] = GridSearchCV(learners[name], BUILT_IN[name].grid, cv=3, scoring=scoring)
     final = LogisticRegression(max_iter=1000)
     stack = StackingClassifier(list(learners.items()), final, n_jobs=1 if on_cuml else n_jobs)
     return make_pipeline(StandardScaler(), stack)

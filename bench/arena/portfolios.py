@@ -11,13 +11,12 @@ import pandas as pd
 from scipy.stats import gmean
 
 from bench.arena.runs import error
-from mc3_gpu._cascade.combiners import Weighted
+from mc3_gpu._cascade.combiners.weighted import Weighted
 from mc3_gpu._cascade.model import Key
 from mc3_gpu._crossfit.blending import fit_blend
 from mc3_gpu._crossfit.held_out import HeldOut, Objective
 from mc3_gpu._crossfit.metrics import Scorer
-from mc3_gpu._data.features import Features
-from mc3_gpu._data.training_set import Fold, TrainingSet
+from mc3_gpu._data.training_set import Fold
 
 
 @dataclass
@@ -39,10 +38,9 @@ class Cached:
             kind, level, learner = name.split("/", 2)
             parts[kind][int(level), learner] = arrays[name]
         y = arrays["y_train"]
-        rows, no_columns = np.arange(len(y)), np.empty((len(y), 0), np.float32)
-        data = TrainingSet(Features(no_columns, no_columns, ()), y, y.max() + 1)
-        objective = Objective(Scorer("neg_log_loss", np.arange(data.n_classes)), None)
-        return cls(HeldOut(data, [Fold(0, rows, rows)], objective), arrays["y_test"], **parts)
+        rows = np.arange(len(y))
+        objective = Objective(Scorer("neg_log_loss", np.arange(y.max() + 1)), None)
+        return cls(HeldOut(y, None, [Fold(0, rows, rows)], objective), arrays["y_test"], **parts)
 
     def blend(self, keys: Collection[Key]) -> tuple[float, float]:
         """The test error and the seconds of those of `keys` that this set has."""

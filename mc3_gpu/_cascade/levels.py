@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 
+from mc3_gpu._cascade.fitted_level import FittedLevel
 from mc3_gpu._cascade.guard import Guard
-from mc3_gpu._cascade.level import FittedLevel
 from mc3_gpu._cascade.plan import Plan
 from mc3_gpu._cascade.protocols import SameFolds
 from mc3_gpu._crossfit.inputs import Inputs
@@ -20,19 +20,19 @@ def fit_levels(
 ) -> Iterator[FittedLevel]:
     """Yields each level as it is finished, so that an interrupted caller keeps the earlier ones."""
     levels: list[FittedLevel] = []
-    guard = Guard(levels, plan, protocol.splitting, fitter)
+    guard = Guard(plan, protocol.splitting, fitter)
     for number in range(1, plan.max_levels + 1):
         # Every learner predicts the rows that it did not train on.
         going_on = {m.name for m in levels[-1].members} if levels else None
         candidates = [c for c in plan.candidates(number) if going_on is None or c.name in going_on]
-        members, helps = fitter.fit(candidates, inputs, f"Level {number}"), True
-        if members and levels and not protocol.follows_paper:
-            members, helps = guard.check(candidates, members, inputs)
+        (members, rejected), helps = fitter.fit(candidates, inputs), True
+        if members and levels and plan.guarded:
+            members, helps = guard.check(levels, candidates, members, inputs)
         if not members:
             return
 
         # Measure how far they agree, and select those whose opinions go on.
-        level = FittedLevel.of(members, inputs, plan, helps)
+        level = FittedLevel.of(members, rejected, inputs, plan, helps)
         levels.append(level)
         logger.info(
             "Level %d: consensus %.4f.", number, level.consensus, extra={"stage": f"level {number}"}
@@ -48,7 +48,7 @@ def fit_levels(
         inputs = above
 
 
-def _settled(levels: list[FittedLevel], tol: float | None) -> bool:
+def _settled(levels: list[FittedLevel], tol: float) -> bool:
     """Whether consensus has stopped moving, or depth has stopped helping. `tol=0` goes on."""
     if not tol or len(levels) < 2:
         return False

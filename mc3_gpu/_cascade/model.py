@@ -12,7 +12,7 @@ from mc3_gpu._crossfit.held_out import reweighted
 from mc3_gpu._data.features import Features, TypedColumns
 from mc3_gpu._device import Array, array_namespace, to_host
 from mc3_gpu._learners.base import LearnerError, Model
-from mc3_gpu._learners.merging import mean_of
+from mc3_gpu._learners.models import mean_of
 from mc3_gpu._plain import plain
 from mc3_gpu._views.scaling import Scaler
 from mc3_gpu._views.table import table_features

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from mc3_gpu._crossfit.held_out import Objective
 from mc3_gpu._presets.candidate import Candidate
@@ -17,21 +17,23 @@ class Plan:
     cv: Any
     tuning_cv: Any
     n_iter: int
-    protocol: str
+    splits: Literal["same folds", "new halves", "half each"]
+    """Which rows each level trains on."""
+    guarded: bool
+    """Whether folds keep copied rows together and to time order, and a level must truly help."""
     selection: str
     diversity: str
     alpha: float
     consensus: str
-    tol: float | None
-    """None for MC3-S, which stops after level 2 whatever the consensus."""
+    tol: float
+    """With 0, every level is fitted."""
     max_levels: int
     combiner: str
 
     @property
-    def forms(self) -> set[str]:
-        """The forms of `Features` that the candidates take, and "derived" if any adds columns."""
-        first = self.by_level[0]
-        return {c.learner.view for c in first} | {"derived" for c in first if c.derived}
+    def reads(self) -> set[str]:
+        """What the candidates' views need of the table beside its matrices."""
+        return {c.view.reads for level in self.by_level for c in level if c.view.reads}
 
     def candidates(self, level: int) -> list[Candidate]:
         return self.by_level[min(level, len(self.by_level)) - 1]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from mc3_gpu._cascade.plan import Plan
 from mc3_gpu._crossfit.folds import Splitting, in_time_order, within
 from mc3_gpu._crossfit.inputs import Inputs
 from mc3_gpu._data.features import Features
 from mc3_gpu._data.training_set import Fold, TrainingSet
+from mc3_gpu._views.view import Cache
 
 
 @dataclass
@@ -19,9 +20,7 @@ class SameFolds:
     splitting: Splitting
     data: TrainingSet
     iteration: int = 0
-
-    follows_paper = False
-    """Whether levels count as the paper has it: all of them, unchecked."""
+    cache: Cache = field(default_factory=Cache)
 
     def first_folds(self, seed: int) -> list[Fold]:
         return self.splitting.folds(self.plan.cv, seed)
@@ -36,7 +35,7 @@ class SameFolds:
                 "No fold has rows on both sides. Cross-fitting needs at least two groups, and two "
                 "rows of positive weight; check `groups`, `sample_weight` and `cv`."
             )
-        ordered = not self.follows_paper and in_time_order(folds)
+        ordered = self.plan.guarded and in_time_order(folds)
         return self._inputs(self.data.features, folds, ordered)
 
     def next_inputs(self, below: Inputs, features: Features) -> Inputs | None:
@@ -46,7 +45,7 @@ class SameFolds:
     def _inputs(self, features: Features, folds: list[Fold], ordered: bool) -> Inputs:
         data = self.data.with_features(features)
         data.seed, data.ordered = self._seed(features.level), ordered
-        inputs = Inputs(data, folds, self.plan.objective)
+        inputs = Inputs(data, folds, self.plan.objective, cache=self.cache)
         if self.plan.tuning_cv is None:
             return inputs
         cv, inner = self.plan.tuning_cv, self.splitting.inner_folds
@@ -60,8 +59,6 @@ class SameFolds:
 class NewHalves(SameFolds):
     """The paper's Algorithm 1: two halves, drawn anew at each level, predict each other."""
 
-    follows_paper = True
-
     def first_folds(self, seed: int) -> list[Fold]:
         return self.splitting.folds(2, seed)
 
@@ -72,8 +69,6 @@ class NewHalves(SameFolds):
 class HalfEach(SameFolds):
     """The paper's Algorithm 2: level 1 learns on one half, and level 2 on the other."""
 
-    follows_paper = True
-
     def first_folds(self, seed: int) -> list[Fold]:
         return self.splitting.folds(2, seed)[:1]
 
@@ -81,6 +76,4 @@ class HalfEach(SameFolds):
         return self.splitting.folds(self.plan.cv, below.data.seed, below.held.rows)
 
 
-def protocol_for(plan: Plan, splitting: Splitting, data: TrainingSet) -> SameFolds:
-    halves = HalfEach if plan.tol is None else NewHalves
-    return (SameFolds if plan.protocol == "crossfit" else halves)(plan, splitting, data)
+PROTOCOLS = {"same folds": SameFolds, "new halves": NewHalves, "half each": HalfEach}

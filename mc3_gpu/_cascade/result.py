@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._cascade.combining import Combining
-from mc3_gpu._cascade.level import FittedLevel
+from mc3_gpu._cascade.combiners import combine
+from mc3_gpu._cascade.fitted_level import FittedLevel
 from mc3_gpu._cascade.model import Cascade, Key
 from mc3_gpu._crossfit.folds import fold_numbers
 from mc3_gpu._crossfit.held_out import HeldOut
@@ -35,7 +35,7 @@ def conclude(
     levels: list[FittedLevel], held: HeldOut, combiner_name: str, scaler: Scaler
 ) -> tuple[Cascade, Report]:
     """`held` has the rows that the combiner is fitted and scored on."""
-    data, xp = held.data, held.data.xp
+    data, xp = levels[0].inputs.data, held.xp
     reported: dict[Key, Array] = {}
     inputs: dict[Key, Array] = {}
     for number, level in enumerate(levels, 1):
@@ -48,13 +48,14 @@ def conclude(
                 # In time order, each level holds out fewer rows. The rest keep the value below.
                 proba = xp.where(xp.isnan(proba), inputs[number - 1, member.name], proba)
             inputs[key] = proba
-    counting = [key for key in inputs if levels[key[0] - 1].helps]
-    combined = Combining(held, inputs, counting).fit(combiner_name)
-    class_weights = held.objective.class_weights
+    idle = [number for number, level in enumerate(levels, 1) if not level.helps]
+    table = data.features.table_scaled
+    table = table if len(held.rows) == len(table) else table[data.to_device(held.rows)]
+    combined = combine(combiner_name, inputs, held, table, idle)
     cascade = Cascade(
         scaler,
         data.features.table_categories,
-        None if class_weights is None else data.to_device(class_weights),
+        held.class_weights,
         [level.as_model(top=level is levels[-1]) for level in levels],
         combined.combiner,
     )
@@ -72,21 +73,21 @@ def conclude(
 
 def _leaderboard(levels: list[FittedLevel], cascade: Cascade) -> list[dict[str, Any]]:
     shares = dict(zip(cascade.combiner.inputs, cascade.combiner.parts, strict=True))
-    feeding, lines = cascade.feeding, []
+    feeding, fitted, lines = cascade.feeding, cascade.keys, []
     for number, level in enumerate(levels, 1):
-        for standing in level.standings:
-            key = (number, standing["learner"])
+        for line in level.lines:
+            key = (number, line["learner"])
             roles = ["combined"] * (key in shares)
             if key[1] in cascade.levels[number - 1].selected:
                 roles.append(f"feeds level {number + 1}" + " (unused)" * (key not in feeding))
-            idle = "screened out" if standing["screened_out"] else "unused"
+            idle = "unused" if key in fitted else "screened out"
             lines.append(
                 {
                     "level": number,
-                    **{name: standing[name] for name in ("learner", "engine", "device", "params")},
+                    **{name: line[name] for name in ("learner", "engine", "device", "params")},
                     "selected": bool(roles),
                     "weight": shares.get(key, 0.0),
-                    **{name: standing[name] for name in ("auc", "log_loss", "accuracy", "seconds")},
+                    **{name: line[name] for name in ("auc", "log_loss", "accuracy", "seconds")},
                     "role": ", ".join(roles) or idle,
                 }
             )

@@ -9,17 +9,13 @@ import numpy as np
 
 from mc3_gpu._crossfit.metrics import Truth
 from mc3_gpu._device import Array, array_namespace
+from mc3_gpu.ops._contingency import mean_over_pairs
 
 USEFUL_SHARE = 0.04
 # With fewer voices than this, the table outweighs the meta-features and consensus falls.
 ALWAYS_USEFUL = 3
 
 Diversity = Callable[[list[int]], float]
-
-
-def mean_over_pairs(scores: np.ndarray) -> float:
-    """Of a symmetric matrix; 1 for a single learner, which agrees with itself."""
-    return float(scores[np.triu_indices(len(scores), 1)].mean()) if len(scores) > 1 else 1.0
 
 
 def nmi_diversity(nmi: np.ndarray) -> Diversity:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import logging
-import warnings
 from dataclasses import replace
 
 import numpy as np
 
-from mc3_gpu._cascade.level import FittedLevel
+from mc3_gpu._cascade.fitted_level import FittedLevel
 from mc3_gpu._cascade.levels import fit_levels
 from mc3_gpu._cascade.model import Cascade
 from mc3_gpu._cascade.plan import Plan
-from mc3_gpu._cascade.protocols import protocol_for
+from mc3_gpu._cascade.protocols import PROTOCOLS
 from mc3_gpu._cascade.result import Report, conclude
 from mc3_gpu._crossfit.folds import Splitting
 from mc3_gpu._crossfit.inputs import Inputs
@@ -23,6 +22,8 @@ from mc3_gpu._presets.candidate import Candidate
 from mc3_gpu._running.fitter import CrossFitter
 from mc3_gpu._running.threads import ThreadRunner
 from mc3_gpu._views.scaling import Scaler
+from mc3_gpu._views.view import View
+from mc3_gpu._warn import warn_user
 
 logger = logging.getLogger("mc3_gpu")
 
@@ -30,7 +31,7 @@ logger = logging.getLogger("mc3_gpu")
 def train(
     data: TrainingSet, scaler: Scaler, plan: Plan, splitting: Splitting, fitter: CrossFitter
 ) -> tuple[Cascade, Report]:
-    protocol = protocol_for(plan, splitting, data)
+    protocol = PROTOCOLS[plan.splits](plan, splitting, data)
     first = protocol.first_inputs()
     _warn_of_gaps(first, plan)
     logger.info("Encoded %d columns.", scaler.width, extra={"stage": "encoding"})
@@ -40,7 +41,7 @@ def train(
     trouble = None
     # With several passes, a last one gives each learner the parameters of its best.
     for iteration in range(n_iter + (n_iter > 1) if scaler.width else 0):
-        fitter.iteration = protocol.iteration = iteration
+        protocol.iteration = iteration
         inputs = first if iteration in (0, n_iter) else protocol.first_inputs()
         this_plan = _pinned(plan, passes) if iteration == n_iter else plan
         passes.append([])
@@ -58,15 +59,18 @@ def train(
     levels = passes[0 if trouble else -1] if passes else []
     if trouble:
         end = f"level {len(levels)}" if levels else "the class prior alone"
-        _warn(f"{trouble}, so the model ends with {end}.")
+        warn_user(f"{trouble}, so the model ends with {end}.")
     if not levels:
         plan = replace(
-            plan, by_level=[[Candidate("prior", Prior(), [{}])]], max_levels=1, combiner="weighted"
+            plan,
+            by_level=[[Candidate("prior", Prior(), [{}], View())]],
+            max_levels=1,
+            combiner="weighted",
         )
         levels = list(fit_levels(first, plan, protocol, CrossFitter(ThreadRunner(1))))
     elif fitter.budget.expired and plan.combiner == "auto":
         plan = replace(plan, combiner="weighted")  # the quickest to fit
-    judged = levels[-1 if protocol.follows_paper else 0].held
+    judged = levels[0 if plan.splits == "same folds" else -1].held
     cascade, report = with_smaller_chunks(lambda: conclude(levels, judged, plan.combiner, scaler))
     logger.info("Out-of-fold score %.4f.", report.score, extra={"stage": "combiner"})
     return cascade, report
@@ -99,17 +103,13 @@ def _warn_of_gaps(inputs: Inputs, plan: Plan) -> None:
             absent |= np.bincount(data.labels[fold.train], minlength=data.n_classes) == 0
     if missing := plan.objective.scorer.classes[absent].tolist():
         names = ", ".join(map(repr, missing[:10])) + (", ..." if len(missing) > 10 else "")
-        _warn(
+        warn_user(
             f"Some folds have no training rows of class {names}, so its probabilities will be "
             "poor. Add rows of it, or merge it with another class."
         )
     unweighted = [c.name for c in plan.candidates(1) if not c.learner.takes_weights]
     if data.weights is not None and unweighted:
-        _warn(
+        warn_user(
             f"These learners take no sample_weight and are fitted without it: {unweighted}. "
             "Their scores and the combiner are still weighted."
         )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, UserWarning, stacklevel=5)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import pickle
 import time
-import warnings
 from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -26,6 +25,7 @@ from mc3_gpu._crossfit.copies import originals
 from mc3_gpu._crossfit.folds import Splitting
 from mc3_gpu._crossfit.held_out import Objective
 from mc3_gpu._crossfit.metrics import Scorer
+from mc3_gpu._data.shape import Shape
 from mc3_gpu._data.training_set import TrainingSet
 from mc3_gpu._device import (
     Array,
@@ -42,7 +42,6 @@ from mc3_gpu._learners.base import Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._plain import moved
 from mc3_gpu._presets import monotone
-from mc3_gpu._presets.presets import Shape
 from mc3_gpu._running.checkpoint import Checkpoint
 from mc3_gpu._running.fitter import CrossFitter
 from mc3_gpu._running.progress import Progress
@@ -51,9 +50,10 @@ from mc3_gpu._running.threads import ThreadRunner, limited, thread_budget
 from mc3_gpu._tables import TableEncoder, on_device
 from mc3_gpu._tables.subsets import take_rows
 from mc3_gpu._version import __version__
-from mc3_gpu._views.derived import OnView
 from mc3_gpu._views.table import Encoded, sources
 from mc3_gpu._views.typed import TypedReader, has_tokens
+from mc3_gpu._views.view import OnView
+from mc3_gpu._warn import warn_user
 
 # These change how a fit runs but not what it finds, so a checkpoint ignores them.
 RUN_TIME_PARAMETERS = ("n_jobs", "client", "verbose", "time_limit", "checkpoint")
@@ -91,7 +91,7 @@ def fit(params: Params, X: Any, y: Any, sample_weight: Any, groups: Any) -> Fitt
     with pooled, limited(1), _runner(params, device) as runner:
         encoded = Encoded.of(table, xp, encoder)
         profile = survey(encoder, encoded.features.table_raw, given.labels, given.classes)
-        reader, typed = TypedReader.fit(table, encoder, plan.forms)
+        reader, typed = TypedReader.fit(table, encoder, plan.reads)
         features = replace(encoded.features, typed=typed)
         data = TrainingSet(
             features, given.labels, n_classes, given.weights, given.weight_scale, given.groups
@@ -127,16 +127,15 @@ def _objective(params: Params, given: TrainingRows) -> Objective:
 def _keeping_copies_together(splitting: Splitting, data: TrainingSet, plan: Plan) -> Splitting:
     """Also makes each row with its copies one of `data`'s groups, for the learners' own splits."""
     typed = data.features.typed
-    if data.groups is not None or plan.protocol != "crossfit" or typed is None:
+    if data.groups is not None or not plan.guarded or typed is None:
         return splitting
     data.groups = originals(data.features.table_raw, data.labels, typed.names)
     if data.groups is None:
         return splitting
     copies = int((data.groups != np.arange(len(data.labels))).sum())
-    warnings.warn(
+    warn_user(
         f"{copies:,} rows look like copies of others, as after oversampling, so each stays in one "
-        "fold with its original. `class_weight` does the same job without copies.",
-        stacklevel=4,
+        "fold with its original. `class_weight` does the same job without copies."
     )
     return replace(splitting, originals=data.groups)
 

@@ -8,23 +8,11 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._cascade.plan import Plan
+from mc3_gpu._data.shape import Shape
 from mc3_gpu._device import free_bytes
-from mc3_gpu._learners.parameters import MAX_TREE_ROWS
-from mc3_gpu._presets.presets import Shape
 from mc3_gpu._views.scaling import MAX_INDICATORS
 
 GIB = 2**30
-# For each column: the network's first layer, for each fold, with its gradient and averages...
-NETWORK_VALUES = 6000
-# ...and for each class and grid point too: a linear model's weights and the optimiser's history.
-LINEAR_VALUES = 150
-# For each column: boosting's histograms, for the leaves of the tree that is growing.
-HISTOGRAM_VALUES = 15_000
-# For each column, class and fold: the kernel densities' bins, their counts and the smoothing.
-DENSITY_VALUES = 400
-# A forest's tree has about this many nodes for each leaf's worth of rows, unless classes lie apart.
-NODES_PER_LEAF = 0.7
-NODE_BYTES = 64
 
 
 def estimate_bytes(shape: Shape, categories: tuple[int, ...], plan: Plan) -> int:
@@ -36,34 +24,14 @@ def estimate_bytes(shape: Shape, categories: tuple[int, ...], plan: Plan) -> int
     # Out-of-fold probabilities of every level, and one more level's worth while it is tuned.
     per_row += (2 * len(first) + (plan.max_levels - 1) * upper) * n_classes
     # One level's own copy of both views with the meta-features, or a fold's with derived columns.
-    if plan.max_levels > 1 or "derived" in plan.forms:
+    if plan.max_levels > 1 or "derived" in plan.reads:
         per_row += raw + 2 * scaled
     if plan.max_levels > 1:
         per_row += 4 * upper * (2 * n_classes + 1)
-    points = max(len(c.grid) if c.learner.engine == "native" else 1 for c in first)
-    linear = LINEAR_VALUES * points * (n_classes if n_classes > 2 else 1)
-    per_column = max(NETWORK_VALUES, linear)
-    names = {c.learner.name for c in first}
-    if "kde_bayes" in names:
-        per_column = max(per_column, DENSITY_VALUES * n_classes * _n_folds(plan))
-    histograms = raw * HISTOGRAM_VALUES if "boosting" in names else 0
-    return 4 * (shape.n_rows * per_row + max(scaled * per_column, histograms))
-
-
-def forest_bytes(shape: Shape, plan: Plan) -> int:
-    """scikit-learn's trees, on the host. Every node holds a share for each class."""
-    n_folds, nodes = _n_folds(plan), 0.0
-    n_rows = min(shape.n_rows * (1 - 1 / n_folds), MAX_TREE_ROWS)
-    for candidate in plan.candidates(1):
-        learner = candidate.learner
-        if learner.engine == "sklearn" and learner.name in ("forest", "extra_trees"):
-            params = learner.defaults | candidate.grid[0]
-            trees, leaf, depth = (
-                params[k] for k in ("n_estimators", "min_samples_leaf", "max_depth")
-            )
-            if isinstance(trees, int) and isinstance(leaf, int) and leaf > 0 and depth is None:
-                nodes += trees * NODES_PER_LEAF * n_rows / leaf
-    return int(nodes * n_folds * (NODE_BYTES + 8 * shape.n_classes))
+    working = max(
+        c.learner.working_values(shape, scaled, len(c.grid), _n_folds(plan)) for c in first
+    )
+    return 4 * (shape.n_rows * per_row + working)
 
 
 def _n_folds(plan: Plan) -> int:
@@ -73,7 +41,8 @@ def _n_folds(plan: Plan) -> int:
 
 def check_fits(shape: Shape, categories: tuple[int, ...], plan: Plan, xp: Any) -> None:
     needed, free = estimate_bytes(shape, categories, plan), free_bytes(xp)
-    needed += forest_bytes(shape, plan) if xp is np else 0
+    for candidate in plan.candidates(1) if xp is np else []:
+        needed += candidate.learner.host_bytes(shape, candidate.grid[0], _n_folds(plan))
     if needed > free:
         place, other = ("host", "") if xp is np else ("GPU", ' or device="cpu"')
         raise MemoryError(

@@ -13,10 +13,10 @@ import numpy as np
 
 from mc3_gpu._cascade.plan import Plan
 from mc3_gpu._crossfit.held_out import Objective
+from mc3_gpu._data.shape import Shape
 from mc3_gpu._device.probe import DEVICES
 from mc3_gpu._learners.base import Params
 from mc3_gpu._learners.catalogue import ENGINES
-from mc3_gpu._presets.presets import Shape
 from mc3_gpu._presets.resolving import candidates_from
 
 logger = logging.getLogger("mc3_gpu")
@@ -81,12 +81,16 @@ def plan_from(params: Params, objective: Objective, device: str, shape: Shape, s
     """MC3-S has no `consensus`, `tol` or `max_levels` among its parameters."""
     if params["engine"] == "cuml" and device == "cpu":
         logger.warning('engine="cuml" needs a GPU, so the CPU engines run. See `mc3 doctor`.')
-    shared = ("cv", "tuning_cv", "n_iter", "protocol", "selection", "diversity", "alpha")
+    shared = ("cv", "tuning_cv", "n_iter", "selection", "diversity", "alpha")
+    halves = params["protocol"] == "halves"
+    blended = params["combiner"] == "weighted" and not halves
     return Plan(
-        by_level=candidates_from(params, device, shape, seed),
+        by_level=candidates_from(params, device, shape, seed, plain=halves, blended=blended),
+        splits=("new halves" if "tol" in params else "half each") if halves else "same folds",
+        guarded=not halves,
         objective=objective,
         consensus=params.get("consensus", "nmi"),
-        tol=params.get("tol"),
+        tol=params.get("tol", 0.0),
         max_levels=1 if shape.signs else params.get("max_levels", 2),
         combiner=params["combiner"],
         **{name: params[name] for name in shared},

@@ -9,7 +9,7 @@ from importlib import metadata
 
 from mc3_gpu._device import gpu_problem, namespace
 from mc3_gpu._learners import cuml_engine, native
-from mc3_gpu._learners.catalogue import NAMES, resolve_learner
+from mc3_gpu._learners.catalogue import BUILT_IN, resolve_learner
 from mc3_gpu._learners.trial import trial_problem
 from mc3_gpu._version import __version__
 from mc3_gpu.ops._selfcheck import check_kernels
@@ -86,7 +86,7 @@ def _gpu() -> list[tuple[str, str]]:
 
 def _learners(device: str) -> list[tuple[str, str]]:
     rows = []
-    for name in NAMES:
+    for name in BUILT_IN:
         learner = resolve_learner(name, "auto", device)
         rows.append((name, f"{learner.engine:8}  {'cpu' if learner.on_host else device}"))
     return rows

@@ -44,16 +44,16 @@ def fit_blend(
     The pool is one temperature, unless a product of the members is clearly better. That takes
     more than two classes: there, each member can rule out some that the others cannot.
     """
-    data, truth, xp = held.data, held.truth, held.data.xp
-    index = data.to_device(_spaced(positions))
+    truth, xp = held.truth, held.xp
+    index = held.to_device(_spaced(positions))
     y = truth.y[index]
     lines = to_host(xp.stack([*(proba[index, y] for proba in probas), truth.w[index]]))
     own, w = lines[:-1] + np.float32(FLOOR), lines[-1] / max(lines[-1].mean(), np.float32(1e-30))
     found = likeliest_shares(own, w)
     kept = found >= min(LEAST_SHARE, 0.5 / len(found))
     shares = (found * kept / found[kept].sum()).tolist()
-    product = data.n_classes > 2 and len(probas) > 1
-    index = data.to_device(thinned(positions, data.n_classes * (1 + product * len(probas))))
+    product = held.n_classes > 2 and len(probas) > 1
+    index = held.to_device(thinned(positions, held.n_classes * (1 + product * len(probas))))
     scores = evidence([proba[index] for proba in probas], shares, held.prior, product)
     y, w = truth.y[index], truth.w[index]
     pool = fit_logit_blend(scores[:1], y, w, held.prior, fit_bias=False, least=LEAST_SHARPNESS)
@@ -105,7 +105,7 @@ def blend_losses(held: HeldOut, probas: list[Array]) -> Array:
     positions = _spaced(np.arange(len(held.rows)))
     probas = [held.reweighted(proba) for proba in probas]
     shares, pool = fit_blend(held, probas, positions)
-    index = held.data.to_device(positions)
+    index = held.to_device(positions)
     blend = blended([proba[index] for proba in probas], shares, pool)
     return _losses(blend, held.truth.y[index], held.truth.w[index])
 

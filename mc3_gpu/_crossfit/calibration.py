@@ -100,16 +100,15 @@ def fit_logit_blend(
 
 def held_out_blend(held: HeldOut, scores: list[Array], fit_bias: bool) -> LogitBlend:
     """The pool of out-of-fold `scores`, for the classes as they are, without class weights."""
-    data = held.data
-    positions = thinned(np.arange(len(held.rows)), len(scores) * data.n_classes)
-    rows, index = data.to_device(held.rows[positions]), data.to_device(positions)
-    base = np.zeros(data.n_classes, np.float32)
+    positions = thinned(np.arange(len(held.rows)), len(scores) * held.n_classes)
+    index, base = held.to_device(positions), np.zeros(held.n_classes, np.float32)
     if fit_bias:
-        base = log_prior(data.labels, data.weights, data.n_classes)
+        base = log_prior(held.labels, held.weights, held.n_classes)
+    y, w = held.truth.y[index], held.xp.ones(len(positions), np.float32)
+    if held.weights is not None:
+        w = held.to_device(held.weights[held.rows[positions]])
     sample = [part[index] for part in scores]
-    return fit_logit_blend(
-        sample, data.y[rows], data.w[rows], data.to_device(base), fit_bias=fit_bias
-    )
+    return fit_logit_blend(sample, y, w, held.to_device(base), fit_bias=fit_bias)
 
 
 def calibrated(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -19,47 +20,68 @@ class Objective:
     scorer: Scorer
     class_weights: np.ndarray | None
 
-    def weights(self, data: TrainingSet) -> np.ndarray | None:
+    def weights(self, labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
         if self.class_weights is None:
-            return data.weights
-        by_class = self.class_weights[data.labels]
-        return by_class if data.weights is None else by_class * data.weights
+            return weights
+        return self.class_weights[labels] * (1 if weights is None else weights)
 
 
 class HeldOut:
-    """Out-of-fold arrays have a line for each of `rows`."""
+    """Out-of-fold arrays, in the namespace `xp`, have a line for each of `rows`."""
 
-    def __init__(self, data: TrainingSet, folds: list[Fold], objective: Objective) -> None:
-        self.data, self.folds, self.objective = data, folds, objective
-        held = np.zeros(len(data.labels), bool)
+    def __init__(
+        self,
+        labels: np.ndarray,
+        weights: np.ndarray | None,
+        folds: list[Fold],
+        objective: Objective,
+        xp: Any = np,
+    ) -> None:
+        self.labels, self.weights, self.folds, self.objective = labels, weights, folds, objective
+        self.xp, self.n_classes = xp, len(objective.scorer.classes)
+        held = np.zeros(len(labels), bool)
         for fold in folds:
             held[fold.test] = True
         self.rows = np.flatnonzero(held)
-        self._weights = objective.weights(data)
-        weights = None if self._weights is None else self._weights[self.rows]
-        self.truth = Truth(data.labels[self.rows], weights, data.xp)
-        self._shift = (
-            None if objective.class_weights is None else data.to_device(objective.class_weights)
-        )
+        wanted = self._wanted = objective.weights(labels, weights)
+        self.truth = Truth(labels[self.rows], None if wanted is None else wanted[self.rows], xp)
+        shift = objective.class_weights
+        self.class_weights = None if shift is None else to_device(shift, xp)
+
+    @classmethod
+    def of(cls, data: TrainingSet, folds: list[Fold], objective: Objective) -> HeldOut:
+        return cls(data.labels, data.weights, folds, objective, data.xp)
+
+    def to_device(self, array: np.ndarray) -> Array:
+        return to_device(array, self.xp)
 
     def positions(self, rows: np.ndarray) -> Array:
         """The lines of these rows."""
-        every = len(self.rows) == len(self.data.labels)
-        return self.data.to_device(rows if every else np.searchsorted(self.rows, rows))
+        every = len(self.rows) == len(self.labels)
+        return self.to_device(rows if every else np.searchsorted(self.rows, rows))
 
     @cached_property
     def _fold_positions(self) -> list[Array]:
         return [self.positions(fold.test) for fold in self.folds]
 
     @cached_property
+    def splits(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each fold's two sides as lines, for cross-fitting on out-of-fold values."""
+        if len(self.rows) == len(self.labels):
+            return [(fold.train, fold.test) for fold in self.folds]
+        line = np.full(len(self.labels), -1)
+        line[self.rows] = np.arange(len(self.rows))
+        return [(line[f.train][line[f.train] >= 0], line[f.test]) for f in self.folds]
+
+    @cached_property
     def prior(self) -> Array:
         """The classes' log shares under the objective's weights."""
-        return self.data.to_device(log_prior(self.data.labels, self._weights, self.data.n_classes))
+        return self.to_device(log_prior(self.labels, self._wanted, self.n_classes))
 
     def gather(self, outputs: list[Array]) -> Array:
         """One array from the folds' outputs. A row held out several times gets their mean."""
-        xp = self.data.xp
-        total = xp.zeros((len(self.rows), self.data.n_classes), np.float32)
+        xp = self.xp
+        total = xp.zeros((len(self.rows), self.n_classes), np.float32)
         if sum(map(len, outputs)) == len(self.rows):
             for positions, output in zip(self._fold_positions, outputs, strict=True):
                 total[positions] = output
@@ -71,14 +93,14 @@ class HeldOut:
         return total / count
 
     def reweighted(self, proba: Array) -> Array:
-        return reweighted(proba, self._shift)
+        return reweighted(proba, self.class_weights)
 
     def score(self, proba: Array) -> float:
         return self.objective.scorer(self.reweighted(proba), self.truth)
 
     def spread_out(self, values: Array, fill: float) -> Array:
         """An array with a line for every training row, and `fill` in those never held out."""
-        n_rows = len(self.data.labels)
+        n_rows = len(self.labels)
         if len(self.rows) == n_rows:
             return values
         xp = array_namespace(values)

@@ -14,7 +14,7 @@ from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array
 from mc3_gpu._learners.base import early_stopping_batches
 from mc3_gpu._presets.candidate import Candidate
-from mc3_gpu._views.derived import Derived, fit_view
+from mc3_gpu._views.view import Cache, FittedView, View
 
 FromBelow: TypeAlias = tuple[Array, Array]
 """The `meta` and `start` of `Features`."""
@@ -31,52 +31,42 @@ class Inputs:
     """For each fold's number, the folds within it that choose its grid point."""
     nested: dict[int, FromBelow] = field(default_factory=dict)
     """For every fold's number or none, meta-features that owe nothing to its held-out labels."""
+    cache: Cache = field(default_factory=Cache)
+    """One for the whole fit."""
 
     @cached_property
     def held(self) -> HeldOut:
-        return HeldOut(self.data, self.folds, self.objective)
+        return HeldOut.of(self.data, self.folds, self.objective)
 
     @cached_property
     def _matrices(self) -> TrainingSet:
         return self.data.with_features(replace(self.data.features, typed=None))
 
-    def shared(self, candidate: Candidate) -> TrainingSet:
-        """The candidate's rows, where all folds see the same."""
-        return self.data if candidate.needs_typed_columns else self._matrices
+    def shared(self, view: View) -> TrainingSet:
+        """The rows under `view`, where all folds see the same."""
+        return self.data if view.keeps_typed_columns else self._matrices
 
     def batches(self, candidate: Candidate, folds: list[Fold]) -> list[list[Fold]]:
         """`folds`, split into tasks."""
-        together = candidate.learner.stops_early and self.tuning_folds is None
-        if (candidate.derived or self.nested) and not together:
-            return [[fold] for fold in folds]
-        cells = (
-            len(folds) * self.data.features.table_scaled.size
-            if candidate.derived or self.nested
-            else 0
-        )
-        if cells > MAX_STACKED_CELLS:
-            return early_stopping_batches(folds)
+        if candidate.view.uses_labels or self.nested:
+            if not candidate.learner.stops_early or self.tuning_folds is not None:
+                return [[fold] for fold in folds]
+            if len(folds) * self.data.features.table_scaled.size > MAX_STACKED_CELLS:
+                return early_stopping_batches(folds)
         return candidate.learner.batches(self.data, folds)
 
     def for_batch(
-        self, candidate: Candidate, folds: list[Fold]
-    ) -> tuple[TrainingSet, list[Fold], list[Derived]]:
-        """A batch's rows, its folds within them, and the folds' views if any derives a column."""
-        fitted = [fit_view(self.data, fold) for fold in folds] if candidate.derived else []
-        width = max((view.width for view, _ in fitted), default=0)
-        data = self.shared(candidate)
-        if not width and not self.nested:
+        self, view: View, folds: list[Fold]
+    ) -> tuple[TrainingSet, list[Fold], list[FittedView]]:
+        """A batch's rows, its folds within them, and what the view fitted for each, if anything."""
+        data, fitted = self.shared(view), view.fit(self.data, folds, self.cache)
+        if not fitted and not self.nested:
             return data, folds, []
-        views, blocks = [replace(view, width=width) for view, _ in fitted if width], []
-        for position, fold in enumerate(folds):
-            features = data.features
-            if self.nested:
-                meta, start = self.nested[fold.number]
-                features = replace(features, meta=meta, start=start)
-            blocks.append(
-                views[position].joined(features, fitted[position][1]) if width else features
-            )
-        return (*_stacked(data, folds, blocks), views)
+        blocks = [features for _, features in fitted] or [data.features] * len(folds)
+        if self.nested:
+            below = [self.nested[fold.number] for fold in folds]
+            blocks = [replace(b, meta=m, start=s) for b, (m, s) in zip(blocks, below, strict=True)]
+        return (*_stacked(data, folds, blocks), [own for own, _ in fitted])
 
 
 def _stacked(

@@ -14,7 +14,7 @@ from mc3_gpu._learners.adapter import failure
 from mc3_gpu._learners.base import FoldFit, LearnerError, Params
 from mc3_gpu._learners.budget import Budget, OutOfTime
 from mc3_gpu._presets.candidate import Candidate
-from mc3_gpu._views.derived import OnView
+from mc3_gpu._views.view import OnView
 
 # Above this many rows, the grid is searched on a sample and only its best point is fitted on all.
 MAX_TUNING_ROWS = 30_000
@@ -47,7 +47,7 @@ def run_task(inputs: Inputs, task: Task, budget: Budget) -> Outcome | None:
     folds = [fold for fold in inputs.folds if fold.number in task.fold_numbers]
     try:
         budget.check()
-        data, folds, views = inputs.for_batch(candidate, folds)
+        data, folds, views = inputs.for_batch(candidate.view, folds)
         if len(grid) > 1 and inputs.tuning_folds is not None:
             fits: list[list[FoldFit]] = [[]]
             params: list[list[Params]] = [[]]
@@ -97,7 +97,7 @@ def _search(
         return candidate.grid[0]
     data, folds = bounded(data, folds, MAX_TUNING_ROWS)
     fits = _fit(candidate, data, folds, candidate.grid, budget)
-    held = HeldOut(data, folds, inputs.objective)
+    held = HeldOut.of(data, folds, inputs.objective)
     return candidate.grid[best_point(held, fits, candidate.learner.margins)[0]]
 
 

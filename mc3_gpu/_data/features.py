@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -38,8 +37,6 @@ class TypedColumns:
     """The table as the user gave it, as a pandas DataFrame."""
     meta_names: tuple[str, ...] = ()
     """What to call the meta-features when they join `frame`."""
-    fitted_views: dict[Any, Any] = field(default_factory=dict, init=False)
-    """Views already fitted on some of these rows, for other candidates to reuse."""
 
     def take(self, rows: np.ndarray | slice) -> TypedColumns:
         return TypedColumns(
@@ -128,9 +125,7 @@ class Features:
 
     def above(self, meta: Array, start: Array, level: int, names: tuple[str, ...]) -> Features:
         """The same table at another level."""
-        typed = copy.copy(self.typed)  # which goes on sharing its fitted views
-        if typed is not None:
-            typed.meta_names = names
+        typed = self.typed and replace(self.typed, meta_names=names)
         return replace(self, meta=meta, start=start, level=level, typed=typed)
 
     def take(self, rows: Array | slice) -> Features:

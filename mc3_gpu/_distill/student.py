@@ -13,13 +13,14 @@ from mc3_gpu._cascade.model import Cascade
 from mc3_gpu._data.features import DENSE_BESIDE_TOKENS, Features, TypedColumns
 from mc3_gpu._device import Array, to_device, to_host
 from mc3_gpu._learners.models import SparseLinear, softmax
-from mc3_gpu._learners.native.mlp import Network
+from mc3_gpu._learners.native.network import Network
 from mc3_gpu._plain import moved, plain
-from mc3_gpu._views.derived import Derived, OnView
+from mc3_gpu._views.derived import Derived
 from mc3_gpu._views.encodings import Encoding
 from mc3_gpu._views.scaling import Scaler
 from mc3_gpu._views.table import table_features
 from mc3_gpu._views.typed import TypedReader
+from mc3_gpu._views.view import OnView
 
 T = TypeVar("T")
 
@@ -46,7 +47,8 @@ class StudentView:
         """On the host."""
         members = [m for m in cascade.levels[0].members if (1, m.name) in cascade.used]
         parts = [part for member in members for model in member.models for part in _parts(model)]
-        views = moved([part.view for part in parts if isinstance(part, OnView)], np)
+        fitted = [part.view for part in parts if isinstance(part, OnView)]
+        views = moved([view for view in fitted if isinstance(view, Derived)], np)
         formulas = _commonest(((f.operation, f.columns), f) for v in views for f in v.formulas)
         groups = _commonest(((e.columns, e.values.shape[1]), e) for v in views for e in v.encodings)
         encodings = [_merged(group) for group in groups]

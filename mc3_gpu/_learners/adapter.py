@@ -78,7 +78,7 @@ class LibraryLearner(Learner):
             only = to_device(np.eye(1, data.n_classes, present[0], np.float32)[0], data.xp)
             return FoldFit(Constant(only), data.xp.tile(only, (len(fold.test), 1)))
         xp = np if self.on_host else data.xp
-        X = getattr(data.features.on_host if self.on_host else data.features, self.view)
+        X = getattr(data.features.on_host if self.on_host else data.features, self.form)
         y = to_device(labels.astype(np.int32), xp)
         weights = None
         if data.weights is not None and self.takes_weights:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 
 from mc3_gpu._data.features import Features
+from mc3_gpu._data.shape import Shape
 from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array
 from mc3_gpu._learners.budget import Budget
@@ -45,7 +46,7 @@ class Learner(ABC):
     on_host = False
     margins = False
     """Whether the output is scores to calibrate, rather than probabilities."""
-    view = "scaled"
+    form = "scaled"
     """The form of `Features` that it learns from, by attribute name."""
     takes_weights = True
     stops_early = False
@@ -56,7 +57,26 @@ class Learner(ABC):
     """Whether, on a large table, the grid is searched on a sample of the rows."""
     cost = 1.0
     """Rough time relative to the others, for ordering tasks and sharing a time limit."""
-    defaults: Params
+    monotone = False
+    """Whether it takes `monotonic_cst`."""
+    defaults: ClassVar[Params] = {}
+    """Every parameter, under scikit-learn's names."""
+    grid: ClassVar[Params] = {}
+    """Searched at level 1 under `tune=True`."""
+    upper_grid: ClassVar[Params | None] = None
+    """For the levels above, if it differs. There, small and smooth models do best."""
+    trial_params: ClassVar[Params] = {}
+    """What keeps its trial on a GPU quick."""
+    trial_gap = 0.005
+    """The mean gap from the CPU's probabilities that rounding and stopping may leave there."""
+
+    def working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
+        """How many numbers a task holds beside its rows, if the scaled table has this `width`."""
+        return 0
+
+    def host_bytes(self, shape: Shape, params: Params, n_folds: int) -> int:
+        """The size of its fold models, where that grows with the rows."""
+        return 0
 
     def accepts(self, names: Collection[str]) -> bool:
         """Whether a grid may set all these parameters."""

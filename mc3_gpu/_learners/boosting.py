@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
+from mc3_gpu._data.shape import Shape
 from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._learners.base import FoldFit, Learner, Params, early_stopping_batches
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.parameters import DEFAULTS
 from mc3_gpu._learners.stopping import EarlyStopping
 
 ROUNDS_PER_CHECK = 4
@@ -32,10 +32,35 @@ class BoostedTrees(Learner):
     margins = True
     stops_early = True
     one_model_per_class = True
-    view = "raw"
+    form = "raw"
     cost = 10.0
     tunes_on_sample = False  # the best tree size grows with the rows
-    defaults = DEFAULTS["boosting"]
+    monotone = True
+    defaults = {
+        "learning_rate": 0.1,
+        "max_iter": 1000,
+        "max_leaf_nodes": 31,
+        "max_depth": None,
+        "min_samples_leaf": 10,
+        "l2_regularization": 0.3,
+        "max_features": 0.5,
+        "subsample": 1.0,
+        "reg_alpha": 0.0,
+        "extra_trees": False,
+        "tol": 1e-3,
+    }
+    upper_grid = {
+        "max_leaf_nodes": [8],
+        "max_features": [0.5],
+        "min_samples_leaf": [40],
+        "learning_rate": [0.05],
+        "l2_regularization": [1.0],
+    }
+    trial_params = {"max_iter": 8, "learning_rate": 0.4}
+    trial_gap = 1.0  # the engines differ by their draws, so only their labels are compared
+
+    def working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
+        return 15_000 * shape.n_columns  # histograms, for the leaves of the tree that is growing
 
     def accepts(self, names: Collection[str]) -> bool:
         return super().accepts(set(names) - {"monotonic_cst"})

@@ -1,41 +1,55 @@
-"""Which engine runs which learner."""
+"""The built-in learners, and which engine runs each."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from mc3_gpu._learners import cuml_engine, lightgbm_engine, native, sklearn_engine
+from mc3_gpu._learners import lightgbm_engine, native, sklearn_engine
 from mc3_gpu._learners.base import Learner
-from mc3_gpu._learners.parameters import DEFAULTS
 
 ENGINES = ("auto", "cuml", "native", "sklearn")
-NAMES = tuple(DEFAULTS)
+BUILT_IN: dict[str, type[Learner]] = {
+    cls.name: cls
+    for cls in (
+        *native.LEARNERS,
+        sklearn_engine.SparseLogistic,
+        sklearn_engine.Tree,
+        sklearn_engine.Forest,
+        sklearn_engine.ExtraTrees,
+        lightgbm_engine.Boosting,
+    )
+}
+"""Each learner on an engine that every machine has. To add a learner, list it here."""
+
+
+def built_in(name: str) -> type[Learner]:
+    if name not in BUILT_IN:
+        raise ValueError(
+            f"Learner {name!r} is unknown. Use one of {tuple(BUILT_IN)}, or a (name, classifier) "
+            "pair."
+        )
+    return BUILT_IN[name]
 
 
 def resolve_learner(
     name: str, engine: str, device: str, parameters: Collection[str] = ()
 ) -> Learner:
     """The first engine, from the preferred one on, that has the learner and its `parameters`."""
-    if name not in NAMES:
-        raise ValueError(
-            f"Learner {name!r} is unknown. Use one of {NAMES}, or a (name, classifier) pair."
-        )
-    for learner in _candidates(name, engine, device):
+    own = built_in(name)
+    for learner in _engines(own, engine, device):
         if learner.accepts(parameters):
             return learner
     raise ValueError(
-        f"`tune` sets {sorted(parameters)} for {name!r}, which takes {sorted(DEFAULTS[name])}. "
+        f"`tune` sets {sorted(parameters)} for {name!r}, which takes {sorted(own.defaults)}. "
         "Correct the names, or bring the classifier as a (name, classifier) pair."
     )
 
 
-def _candidates(name: str, engine: str, device: str) -> Iterator[Learner]:
+def _engines(own: type[Learner], engine: str, device: str) -> Iterator[Learner]:
     if device == "cuda" and engine in ("auto", "cuml"):
-        on_gpu = cuml_engine.find(name, asked=engine == "cuml")
-        if on_gpu is not None:
+        from mc3_gpu._learners import cuml_engine  # whose trials compare with this catalogue
+
+        if (on_gpu := cuml_engine.find(own.name, asked=engine == "cuml")) is not None:
             yield on_gpu
-    if name == "boosting" and lightgbm_engine.available():
-        yield lightgbm_engine.Boosting()
-    modules = (sklearn_engine, native) if engine == "sklearn" else (native, sklearn_engine)
-    for module in modules:
-        yield from (cls() for cls in module.LEARNERS if cls.name == name)
+    twin = sklearn_engine.TWINS.get(own.name, own)
+    yield from (cls() for cls in ((twin, own) if engine == "sklearn" else (own, twin)))

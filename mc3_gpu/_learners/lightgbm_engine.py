@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import logging
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -29,24 +28,11 @@ from mc3_gpu._learners.boosting import (
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import FromStart, both_classes
 from mc3_gpu._learners.stopping import EarlyStopping
-from mc3_gpu._learners.tree_arrays import TreeArrays, from_lightgbm
 from mc3_gpu._learners.trees import LiveTrees
-
-logger = logging.getLogger("mc3_gpu")
 
 # OpenMP's threads spin while they wait for each other, which on a busy machine costs several times
 # the work itself. So spare threads go to whole folds first, and into a tree only for so many cells.
 CELLS_PER_THREAD = 1_000_000
-
-
-@functools.cache
-def available() -> bool:
-    try:
-        import lightgbm  # noqa: F401
-    except (ImportError, OSError) as error:
-        logger.info("Boosting with scikit-learn, since LightGBM cannot be imported: %s", error)
-        return False
-    return True
 
 
 class LightGbmTrees(LiveTrees):
@@ -58,9 +44,6 @@ class LightGbmTrees(LiveTrees):
         import treelite
 
         return treelite.frontend.from_lightgbm(self.fitted)
-
-    def as_arrays(self) -> TreeArrays:
-        return from_lightgbm(self.fitted, self.view)
 
 
 class Boosting(BoostedTrees):

@@ -30,6 +30,20 @@ def both_classes(scores: Array) -> Array:
     return array_namespace(scores).concatenate([-half, half], axis=1)
 
 
+@dataclass(eq=False)
+class Mean:
+    models: list[Any]
+
+    def predict(self, features: Features) -> Array:
+        return sum(model.predict(features) for model in self.models) / len(self.models)
+
+
+def mean_of(models: list[Any]) -> Model:
+    """A class of models may have its own `mean_of`, which does their shared work once."""
+    kind, *others = set(map(type, models))
+    return Mean(models) if others else getattr(kind, "mean_of", Mean)(models)
+
+
 @plain("constant")
 @dataclass(eq=False)
 class Constant:
@@ -119,6 +133,10 @@ class FromStart:
 
     def predict(self, features: Features) -> Array:
         return self.model.predict(features) + features.start
+
+    @staticmethod
+    def mean_of(models: list[FromStart]) -> Model:
+        return FromStart(mean_of([model.model for model in models]))
 
 
 @plain("user_estimator")

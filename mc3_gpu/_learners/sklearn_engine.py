@@ -10,7 +10,6 @@ import numpy as np
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import (
     ExtraTreesClassifier,
-    HistGradientBoostingClassifier,
     RandomForestClassifier,
 )
 from sklearn.linear_model import LogisticRegression, SGDClassifier
@@ -19,16 +18,22 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import LinearSVC
 
 from mc3_gpu._data.features import Features
+from mc3_gpu._data.shape import Shape
 from mc3_gpu._data.training_set import TrainingSet
 from mc3_gpu._device import Array, to_device
+from mc3_gpu._learners import native
 from mc3_gpu._learners.adapter import LibraryLearner, Sample
 from mc3_gpu._learners.base import Model, Params
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.models import Gaussian, Linear, SparseLinear, library_output
+from mc3_gpu._learners.models import Gaussian, Linear, SparseLinear
 from mc3_gpu._learners.neighbours import Neighbours, max_references
-from mc3_gpu._learners.parameters import DEFAULTS, MAX_TREE_ROWS
-from mc3_gpu._learners.tree_arrays import TreeArrays, from_scikit_learn
 from mc3_gpu._learners.trees import LiveTrees
+
+# A fully grown tree's size follows its rows, so a forest's rows are bounded.
+MAX_TREE_ROWS = 100_000
+# A forest's tree has about this many nodes for each leaf's worth of rows, unless classes lie apart.
+NODES_PER_LEAF = 0.7
+NODE_BYTES = 64
 
 
 class ScikitLearner(LibraryLearner):
@@ -36,9 +41,6 @@ class ScikitLearner(LibraryLearner):
     on_host = True
     estimator_class: ClassVar[Any]
     fixed: ClassVar[Params] = {}
-
-    def __init__(self) -> None:
-        self.defaults = DEFAULTS[self.name]
 
     def accepts(self, names: Collection[str]) -> bool:
         return set(names) <= set(self.estimator_class().get_params())
@@ -59,6 +61,7 @@ class LinearLearner(ScikitLearner):
 
 class Logistic(LinearLearner):
     name = "logistic"
+    defaults = native.Logistic.defaults
     estimator_class = LogisticRegression
     fixed: ClassVar[Params] = {"max_iter": 1000}
 
@@ -67,7 +70,10 @@ class SparseLogistic(ScikitLearner):
     """Logistic regression that also sees every word and every category."""
 
     name = "sparse"
-    view = "sparse"
+    defaults = {"C": 3.0}
+    grid = {"C": [0.5, 3.0]}
+    upper_grid = {"C": [0.3]}
+    form = "sparse"
     estimator_class = LogisticRegression
     margins = True
     cost = 4.0
@@ -80,18 +86,21 @@ class SparseLogistic(ScikitLearner):
 
 class Svm(LinearLearner):
     name = "svm"
+    defaults = native.Svm.defaults
     estimator_class = LinearSVC
     margins = True
 
 
 class Sgd(LinearLearner):
     name = "sgd"
+    defaults = native.Sgd.defaults
     estimator_class = SGDClassifier
     margins = True
 
 
 class Lda(LinearLearner):
     name = "lda"
+    defaults = native.Lda.defaults
     estimator_class = LinearDiscriminantAnalysis
     takes_weights = False
     fixed: ClassVar[Params] = {"solver": "lsqr"}
@@ -109,6 +118,7 @@ class _SmallSampleLda(LinearDiscriminantAnalysis):
 
 class NaiveBayes(ScikitLearner):
     name = "naive_bayes"
+    defaults = native.NaiveBayes.defaults
     estimator_class = GaussianNB
 
     def train(self, estimator: Any, sample: Sample, data: TrainingSet, budget: Budget) -> None:
@@ -122,6 +132,7 @@ class NaiveBayes(ScikitLearner):
 
 class Knn(ScikitLearner):
     name = "knn"
+    defaults = native.Knn.defaults
     estimator_class = KNeighborsClassifier
     takes_weights = False
 
@@ -144,33 +155,42 @@ class Knn(ScikitLearner):
 
 class ScikitTrees(LiveTrees):
     def predict(self, features: Features) -> Array:
-        X = getattr(features.on_host, self.view)
-        if not self.margins:  # a forest's own method spends far longer on checks than on few rows
-            X, trees = np.ascontiguousarray(X, np.float32), self.fitted.estimators_
-            total = sum(tree.tree_.predict(X) for tree in trees)
-            return to_device(np.asarray(total / len(trees), np.float32), features.xp)
-        return to_device(library_output(self.fitted, X, self.margins), features.xp)
+        # A forest's own method spends far longer on checks than on few rows.
+        X = np.ascontiguousarray(getattr(features.on_host, self.view), np.float32)
+        total = sum(tree.tree_.predict(X) for tree in self.fitted.estimators_)
+        return to_device(np.asarray(total / len(self.fitted.estimators_), np.float32), features.xp)
 
     def as_treelite(self) -> Any:
         import treelite
 
         return treelite.sklearn.import_model(self.fitted)
 
-    def as_arrays(self) -> TreeArrays:
-        return from_scikit_learn(self.fitted, self.view)
 
-
-class TreeLearner(ScikitLearner):
-    view = "filled"
-
-    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
-        return ScikitTrees(estimator, self.view, self.margins)
-
-
-class Forest(TreeLearner):
+class Forest(ScikitLearner):
     name = "forest"
+    defaults = {
+        "n_estimators": 32,
+        "max_depth": None,
+        "max_features": "sqrt",
+        "min_samples_leaf": 1,
+    }
+    upper_grid = {"n_estimators": [16], "min_samples_leaf": [20], "max_depth": [16]}
+    form = "filled"
+    monotone = True
     estimator_class = RandomForestClassifier
     cost = 5.0
+
+    def host_bytes(self, shape: Shape, params: Params, n_folds: int) -> int:
+        """Every node holds a share for each class."""
+        params = self.fixed | self.defaults | params
+        trees, leaf = params["n_estimators"], params["min_samples_leaf"]
+        if not (isinstance(trees, int) and isinstance(leaf, int) and leaf) or params["max_depth"]:
+            return 0
+        n_rows = min(shape.n_rows * (n_folds - 1), MAX_TREE_ROWS * n_folds)
+        return int(trees * NODES_PER_LEAF * n_rows / leaf * (NODE_BYTES + 8 * shape.n_classes))
+
+    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+        return ScikitTrees(estimator, self.form, self.margins)
 
     def max_rows(self, data: TrainingSet) -> int:
         return MAX_TREE_ROWS
@@ -182,6 +202,7 @@ class Forest(TreeLearner):
 
 class ExtraTrees(Forest):
     name = "extra_trees"
+    defaults = Forest.defaults | {"max_features": 0.5, "min_samples_leaf": 2}
     estimator_class = ExtraTreesClassifier
 
 
@@ -189,43 +210,12 @@ class Tree(Forest):
     """CART, as a forest of one tree on all rows and columns, which Treelite can import."""
 
     name = "tree"
+    defaults = {"max_depth": None, "min_samples_leaf": 5}
+    grid = {"min_samples_leaf": [5, 40]}
+    upper_grid = {"min_samples_leaf": [20], "max_depth": [12]}
     cost = 2.0
     fixed: ClassVar[Params] = {"n_estimators": 1, "bootstrap": False, "max_features": None}
 
 
-class HistogramBoosting(TreeLearner):
-    """Serves where LightGBM cannot be imported.
-
-    Its own early stopping splits rows at random, across groups and time, so it is off.
-    """
-
-    name = "boosting"
-    estimator_class = HistGradientBoostingClassifier
-    margins = True
-    cost = 10.0
-    lacking = ("subsample", "reg_alpha", "extra_trees")
-
-    def __init__(self) -> None:
-        self.defaults = DEFAULTS["boosting"] | {"max_iter": 100, "early_stopping": False}
-
-    def accepts(self, names: Collection[str]) -> bool:
-        return super().accepts(set(names) - set(self.lacking))
-
-    def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
-        known = {name: value for name, value in params.items() if name not in self.lacking}
-        return super().build(known, data, seed, n_rows)
-
-
-LEARNERS = (
-    Logistic,
-    SparseLogistic,
-    Svm,
-    Sgd,
-    Lda,
-    NaiveBayes,
-    Knn,
-    Forest,
-    ExtraTrees,
-    Tree,
-    HistogramBoosting,
-)
+TWINS = {cls.name: cls for cls in (Logistic, Svm, Sgd, Lda, NaiveBayes, Knn)}
+"""The native learners that `engine="sklearn"` replaces."""

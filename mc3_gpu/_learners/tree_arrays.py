@@ -1,13 +1,10 @@
-"""Fitted trees as plain arrays, for a machine without Treelite."""
+"""Trees as plain arrays, as version 0.2.0 saved them without Treelite. They are only read."""
 
 from __future__ import annotations
 
-import json
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logit
 
 from mc3_gpu._data.features import Features
 from mc3_gpu._device import Array, row_chunks, to_device
@@ -73,117 +70,3 @@ class TreeArrays:
             second[gaps] = self.gap_takes_second[nodes[gaps]]
             reached[moving] = self.children[nodes, second.view(np.int8)]
         return reached
-
-
-@dataclass
-class _Tree:
-    """One tree, with a value for every node. `sets` are the categories for the second child."""
-
-    columns: np.ndarray
-    thresholds: np.ndarray
-    children: np.ndarray
-    gap_takes_second: np.ndarray
-    values: np.ndarray
-    sets: dict[int, Any] = field(default_factory=dict)
-
-
-def _joined(trees: list[_Tree], base: Any, view: str, margins: bool) -> TreeArrays:
-    sizes = [len(tree.columns) for tree in trees]
-    roots = np.cumsum([0, *sizes[:-1]])
-    columns, thresholds, children, gaps = (
-        np.concatenate([getattr(tree, name) for tree in trees]).astype(dtype)
-        for name, dtype in (
-            ("columns", np.int32),
-            ("thresholds", np.float64),
-            ("children", np.int32),
-            ("gap_takes_second", bool),
-        )
-    )
-    children += np.repeat(roots, sizes)[:, None]
-    leaves = columns == LEAF
-    children[leaves, 0] = np.arange(leaves.sum())
-    values = np.concatenate([tree.values[tree.columns == LEAF] for tree in trees], dtype=np.float32)
-    keys = [
-        (root + node) * CODES + int(code)
-        for root, tree in zip(roots, trees, strict=True)
-        for node, codes in tree.sets.items()
-        for code in codes
-    ]
-    categories = np.array(keys, np.int64)
-    thresholds[categories // CODES] = np.nan
-    nodes = roots, columns, thresholds, children, gaps, categories
-    return TreeArrays(*nodes, values.reshape(len(values), -1), np.ravel(base), view, margins)
-
-
-def from_scikit_learn(estimator: Any, view: str) -> TreeArrays:
-    """A forest, or histogram boosting without categorical columns."""
-    if hasattr(estimator, "estimators_"):
-        trees = [
-            _Tree(
-                np.where(tree.children_left < 0, LEAF, tree.feature),
-                tree.threshold,
-                np.column_stack([tree.children_left, tree.children_right]),
-                tree.missing_go_to_left == 0,
-                tree.value[:, 0] / len(estimator.estimators_),
-            )
-            for tree in (member.tree_ for member in estimator.estimators_)
-        ]
-        return _joined(trees, np.zeros(estimator.n_classes_), view, margins=False)
-    trees = [
-        _Tree(
-            np.where(nodes["is_leaf"], LEAF, nodes["feature_idx"]),
-            nodes["num_threshold"],
-            np.column_stack([nodes["left"], nodes["right"]]),
-            nodes["missing_go_to_left"] == 0,
-            nodes["value"],
-        )
-        for nodes in (tree.nodes for line in estimator._predictors for tree in line)
-    ]
-    return _joined(trees, estimator._baseline_prediction, view, margins=True)
-
-
-def from_xgboost(booster: Any, view: str) -> TreeArrays:
-    learner = json.loads(booster.save_raw("json"))["learner"]
-    trees = []
-    for tree in learner["gradient_booster"]["model"]["trees"]:
-        children = np.column_stack([tree["left_children"], tree["right_children"]])
-        numbers = np.array(tree["split_conditions"], np.float32)  # a leaf's is its value
-        sets = np.split(tree["categories"], tree["categories_segments"][1:])
-        trees.append(
-            _Tree(
-                np.where(children[:, 0] < 0, LEAF, tree["split_indices"]),
-                np.nextafter(numbers, np.float32("-inf")),  # XGBoost sends an equal value right
-                children,
-                np.equal(tree["default_left"], 0),
-                numbers,
-                dict(zip(tree["categories_nodes"], sets, strict=False)),
-            )
-        )
-    options = learner["learner_model_param"]
-    start, n_classes = json.loads(options["base_score"]), int(options["num_class"])
-    base = np.zeros(n_classes) + start if n_classes else logit(start)
-    return _joined(trees, base, view, margins=True)
-
-
-def from_lightgbm(booster: Any, view: str) -> TreeArrays:
-    model = booster.dump_model()
-    trees = [_lightgbm_tree(tree["tree_structure"]) for tree in model["tree_info"]]
-    return _joined(trees, np.zeros(model["num_tree_per_iteration"]), view, margins=True)
-
-
-def _lightgbm_tree(root: dict[str, Any]) -> _Tree:
-    nodes, lines, sets = [root], [], {}
-    for position, node in enumerate(nodes):  # which grows as it is read
-        if "leaf_value" in node:
-            lines.append((LEAF, 0.0, (0, 0), False, node["leaf_value"]))
-            continue
-        threshold, children = node["threshold"], (len(nodes), len(nodes) + 1)
-        nodes += [node["left_child"], node["right_child"]]
-        if node["decision_type"] == "==":  # its categories go left, and a gap goes right
-            sets[position] = str(threshold).split("||")
-            lines.append((node["split_feature"], 0.0, children[::-1], False, 0.0))
-        else:  # where training saw no gap, one counts as zero
-            gap = threshold < 0 if node["missing_type"] == "None" else not node["default_left"]
-            lines.append((node["split_feature"], threshold, children, gap, 0.0))
-    columns, thresholds, pairs, gaps, values = map(np.array, zip(*lines, strict=True))
-    return _Tree(columns, thresholds, pairs, gaps, values, sets)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import importlib.util
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from mc3_gpu._data.features import Features
 from mc3_gpu._device import Array, to_device
-from mc3_gpu._learners.models import both_classes
-from mc3_gpu._learners.tree_arrays import TreeArrays
+from mc3_gpu._learners import tree_arrays  # noqa: F401  (which registers its tag)
+from mc3_gpu._learners.models import Mean, both_classes
 from mc3_gpu._plain import plain
+
+FEW_ROWS = 16
 
 
 @plain("trees")
@@ -54,19 +56,32 @@ class TreeliteTrees:
     def __reduce__(self) -> tuple[type, tuple[bytes, str, bool]]:
         return TreeliteTrees, (self.trees, self.view, self.margins)
 
+    @staticmethod
+    def mean_of(models: list[TreeliteTrees]) -> Mean:
+        return _MeanOfTrees(models)
 
-def joined(models: list[TreeliteTrees]) -> TreeliteTrees | None:
-    """Boosted models as one that predicts their mean. None if they are more than sums of trees."""
-    import treelite
 
-    parts = [model.model() for model in models]
-    headers = [part.get_header_accessor() for part in parts]
-    fields = ("base_scores", "average_tree_output")
-    if not models[0].margins or any(h.get_field(name).any() for h in headers for name in fields):
-        return None
-    whole = TreeliteTrees(b"", models[0].view, margins=True)
-    whole._model, whole._count = treelite.Model.concatenate(parts), len(parts)
-    return whole
+class _MeanOfTrees(Mean):
+    """Few rows go through all trees in one call. Many go faster where the trees fit the cache."""
+
+    @cached_property
+    def _joined(self) -> TreeliteTrees | None:
+        """None if the models are more than sums of trees."""
+        import treelite
+
+        first, parts = self.models[0], [model.model() for model in self.models]
+        headers = [part.get_header_accessor() for part in parts]
+        fields = ("base_scores", "average_tree_output")
+        if not first.margins or any(h.get_field(name).any() for h in headers for name in fields):
+            return None
+        whole = TreeliteTrees(b"", first.view, margins=True)
+        whole._model, whole._count = treelite.Model.concatenate(parts), len(parts)
+        return whole
+
+    def predict(self, features: Features) -> Array:
+        if len(features) <= FEW_ROWS and self._joined is not None:
+            return self._joined.predict(features)
+        return super().predict(features)
 
 
 class LiveTrees(ABC):
@@ -83,11 +98,5 @@ class LiveTrees(ABC):
     @abstractmethod
     def as_treelite(self) -> Any: ...
 
-    def as_arrays(self) -> TreeArrays:
-        raise ModuleNotFoundError("Saving these trees needs Treelite. Run `pip install treelite`.")
-
-    def to_plain(self) -> TreeliteTrees | TreeArrays:
-        """Treelite predicts faster than arrays do, but a machine with CuPy alone lacks it."""
-        if importlib.util.find_spec("treelite") is None:
-            return self.as_arrays()
+    def to_plain(self) -> TreeliteTrees:
         return TreeliteTrees(bytes(self.as_treelite().serialize_bytes()), self.view, self.margins)

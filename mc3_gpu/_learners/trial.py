@@ -1,4 +1,4 @@
-"""A tiny fit of a GPU learner beside its twin: itself on the CPU, or else scikit-learn's.
+"""A tiny fit of a GPU learner beside its twin: itself on the CPU, or else the CPU's engine.
 
 It catches what a version number cannot: a wheel with no kernels for this card, a missing shared
 library, or a release that lays out its results differently.
@@ -13,32 +13,22 @@ import numpy as np
 from mc3_gpu._data.features import Features
 from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array, is_device_array, namespace, to_device, to_host
-from mc3_gpu._learners import sklearn_engine
-from mc3_gpu._learners.base import Learner, Params
+from mc3_gpu._learners.base import Learner
 from mc3_gpu._learners.budget import Budget
+from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.models import softmax
 from mc3_gpu._learners.trees import LiveTrees
 
 FOLD = Fold(0, np.arange(240), np.arange(240, 360))
-QUICK: dict[str, Params] = {
-    "forest": {"n_estimators": 10},
-    "boosting": {"max_iter": 8, "learning_rate": 0.4},
-    "kernel": {"n_components": 30},
-    "mlp": {"hidden_layer_sizes": (16, 16), "max_iter": 2},
-}
 MIN_AGREEMENT = 0.8
-# Where both engines fit the same model: the mean gap between probabilities that rounding and
-# stopping rules may leave. Trees and SGD differ by their draws, so only their labels are compared.
-MAX_GAP = {"logistic": 0.005, "naive_bayes": 0.005, "knn": 0.005, "svm": 0.1}
-MAX_NATIVE_GAP = 0.005
 MAX_SAVED_GAP = 1e-4
 
 
 def trial_problem(learner: Learner) -> str | None:
     """How `learner` departs from its twin, or None. Two classes take other code than three."""
-    twin = learner
-    if learner.engine != "native":
-        twin = next(cls() for cls in sklearn_engine.LEARNERS if cls.name == learner.name)
+    twin = (
+        learner if learner.engine == "native" else resolve_learner(learner.name, "sklearn", "cpu")
+    )
     for n_classes in (2, 3):
         try:
             problem = _compare(learner, twin, n_classes)
@@ -53,7 +43,7 @@ def trial_problem(learner: Learner) -> str | None:
 def _compare(learner: Learner, twin: Learner, n_classes: int) -> str | None:
     weighted = n_classes == 3 and learner.takes_weights and twin.takes_weights
     host, device = (_training_set(xp, n_classes, weighted) for xp in (np, namespace("cuda")))
-    grid = [QUICK.get(learner.name, {})]
+    grid = [learner.trial_params]
     [[fit]] = learner.fit(device, [FOLD], grid, Budget())
     [[reference]] = twin.fit(host, [FOLD], grid, Budget())
     if not is_device_array(fit.held_out):
@@ -64,8 +54,7 @@ def _compare(learner: Learner, twin: Learner, n_classes: int) -> str | None:
     agreement = np.mean(ours.argmax(axis=1) == expected.argmax(axis=1))
     if agreement < MIN_AGREEMENT:
         return f"only {agreement:.0%} of its labels matched the CPU's"
-    allowed = MAX_NATIVE_GAP if twin is learner else MAX_GAP.get(learner.name, 1)
-    if (gap := np.abs(ours - expected).mean()) > allowed:
+    if (gap := np.abs(ours - expected).mean()) > learner.trial_gap:
         return f"its probabilities differed from the CPU's by {gap:.2g} on average"
     outputs = {"fitted": fit.model.predict(device.features.take(device.to_device(FOLD.test)))}
     if isinstance(fit.model, LiveTrees):

@@ -45,8 +45,7 @@ class UserLearner(LibraryLearner):
                 f"Learner {name!r} has neither predict_proba nor decision_function, and MC3 needs "
                 "more than labels. Use a classifier that has one of them."
             )
-        self.name, self.estimator, self.view = name, estimator, FORMS[view]
-        self.defaults = {}
+        self.name, self.estimator, self.form = name, estimator, FORMS[view]
         self.takes_weights = has_fit_parameter(_last_step(estimator)[1], "sample_weight")
 
     def accepts(self, names: Collection[str]) -> bool:
@@ -97,7 +96,7 @@ class UserLearner(LibraryLearner):
         estimator.fit(X, y, **options)
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
-        return UserEstimator(estimator, self.margins, self.view)
+        return UserEstimator(estimator, self.margins, self.form)
 
 
 def _params(estimator: Any) -> Params:

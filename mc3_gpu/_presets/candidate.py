@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from mc3_gpu._learners.base import Learner, Params
+from mc3_gpu._views.view import View
 
 
 @dataclass(frozen=True, eq=False)
@@ -12,13 +13,8 @@ class Candidate:
     name: str
     learner: Learner
     grid: list[Params]
-    derived: bool = False
-    """Whether its view adds columns that are derived, with the labels, within each fold."""
+    view: View
     auditions: bool = False
     """Whether it is fitted on one fold first, and on the rest only if it helps there."""
     optional: bool = False
     """Under a time limit, it gets only the time that the others leave."""
-
-    @property
-    def needs_typed_columns(self) -> bool:
-        return self.learner.view in ("sparse", "table")

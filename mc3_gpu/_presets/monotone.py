@@ -12,11 +12,10 @@ from numbers import Integral
 from typing import Any
 
 from mc3_gpu._learners.base import Params
+from mc3_gpu._learners.catalogue import BUILT_IN
 from mc3_gpu._presets.presets import Recipe
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.numeric import Number
-
-KEEPERS = ("boosting", "forest", "extra_trees", "tree")
 
 
 def signs_from(params: Params, encoder: TableEncoder, n_classes: int) -> tuple[int, ...]:
@@ -67,14 +66,15 @@ def constrained(
     recipes: dict[str, Recipe], asked: set[str], signs: tuple[int, ...]
 ) -> dict[str, Recipe]:
     """The trees, under `signs`. Other learners leave a preset, or are refused if `asked` for."""
+    keepers = tuple(name for name, cls in BUILT_IN.items() if cls.monotone)
     kept = {
         name: replace(recipe, fixed=recipe.fixed | {"monotonic_cst": signs})
         for name, recipe in recipes.items()
-        if isinstance(recipe.learner, str) and recipe.learner in KEEPERS
+        if isinstance(recipe.learner, str) and recipe.learner in keepers
     }
     if unable := [name for name in recipes if name in asked and name not in kept]:
         raise ValueError(
             f"The learners {unable} cannot keep monotonic_cst. Leave them out: the presets and "
-            f"{KEEPERS} can."
+            f"{keepers} can."
         )
     return kept

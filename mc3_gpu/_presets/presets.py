@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from mc3_gpu._data.shape import Shape
+from mc3_gpu._learners import catalogue
 from mc3_gpu._learners.base import Params
-from mc3_gpu._learners.parameters import GRIDS, UPPER_GRIDS
 
 # From this many classes, a round of boosting is dear enough to try it on one fold first.
 MANY_CLASSES = 5
@@ -24,19 +25,6 @@ ROWS_PER_COLUMN_AND_LEAF = 5
 MIN_LEAVES = 8
 # A split weighs about so many columns at most, which keeps wide tables affordable.
 BOOSTING_COLUMNS, FOREST_COLUMNS = 128, 32
-
-
-@dataclass(frozen=True)
-class Shape:
-    """What a preset knows of the training table."""
-
-    n_rows: int
-    n_columns: int
-    n_classes: int
-    has_tokens: bool
-    """Whether a column holds free text, or more categories than get indicators."""
-    signs: tuple[int, ...] = ()
-    """For each encoded column, the direction in which the model must move with it, if any."""
 
 
 @dataclass(frozen=True)
@@ -62,14 +50,15 @@ class Recipe:
 
 def built_in(name: str, learner: str, shape: Shape) -> Recipe:
     """The learner as it is when a user names it."""
-    grid, boosting = GRIDS.get(learner, {}), learner == "boosting"
+    cls = catalogue.built_in(learner)
+    grid, boosting = cls.grid, cls.one_model_per_class
     if boosting:  # a search gains about 0.5% in twice the time, so the table decides instead
         grid = {key: [value] for key, value in _trees_for(shape, 0.1).items()}
     return Recipe(
         name,
         learner,
         grid=grid,
-        upper_grid=UPPER_GRIDS.get(learner, grid),
+        upper_grid=cls.upper_grid or grid,
         derived=boosting,
         auditions=boosting and shape.n_classes >= MANY_CLASSES,
     )
@@ -114,17 +103,21 @@ def _default(shape: Shape) -> list[Recipe]:
     )
     return [
         built_in("logistic", "logistic", shape),
-        _level_one("lda", "lda", {}, grid=GRIDS["lda"]),
-        _level_one("sparse", "sparse", {}, grid=GRIDS["sparse"], wanted=shape.has_tokens),
+        _level_one("lda", "lda", {}, grid=catalogue.built_in("lda").grid),
+        _level_one(
+            "sparse", "sparse", {}, grid=catalogue.built_in("sparse").grid, wanted=shape.has_tokens
+        ),
         _level_one(
             "additive",
             "additive",
             {},
-            grid=GRIDS["additive"],
+            grid=catalogue.built_in("additive").grid,
             derived=True,
             wanted=not_large and not many,
         ),
-        _level_one("knn", "knn", {"weights": "distance"}, grid=GRIDS["knn"], **on_trial),
+        _level_one(
+            "knn", "knn", {"weights": "distance"}, grid=catalogue.built_in("knn").grid, **on_trial
+        ),
         _level_one("kernel", "kernel", {"n_components": 256}, **on_trial),
         _level_one("extra_trees", "extra_trees", drawn, derived=True, **on_trial | unless_larger),
         replace(built_in("mlp", "mlp", shape), fixed=network, derived=True),

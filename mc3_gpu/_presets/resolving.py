@@ -7,12 +7,15 @@ from typing import Any
 
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
+from mc3_gpu._data.shape import Shape
 from mc3_gpu._learners.base import Learner, Params
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.user import FORMS, UserLearner
 from mc3_gpu._presets.candidate import Candidate
 from mc3_gpu._presets.monotone import constrained
-from mc3_gpu._presets.presets import PRESETS, Recipe, Shape, built_in
+from mc3_gpu._presets.presets import PRESETS, Recipe, built_in
+from mc3_gpu._views.derived import DerivedView
+from mc3_gpu._views.view import View
 
 MAX_LEARNERS = 64
 MAX_GRID_POINTS = 10_000
@@ -20,31 +23,35 @@ DRAWS = 10
 """How many points are drawn from a grid that holds a distribution."""
 
 
-def candidates_from(params: Params, device: str, shape: Shape, seed: int) -> list[list[Candidate]]:
-    """Those of level 1, and those of the levels above."""
+def candidates_from(
+    params: Params, device: str, shape: Shape, seed: int, *, plain: bool, blended: bool
+) -> list[list[Candidate]]:
+    """Those of level 1, and those of the levels above.
+
+    `plain` learners have the same grid at every level, and no derived columns. Only `blended`
+    ones can be screened out, or sit a level out: a vote or FWLC needs every member.
+    """
     recipes, tune = _recipes(params["learners"], shape), params["tune"]
     given = tune if isinstance(tune, Mapping) else {}
     if strangers := [name for name in given if name not in recipes]:
         raise ValueError(f"`tune` names {strangers}, but the learners are {list(recipes)}.")
-    as_paper = params["protocol"] == "halves"
-    # A vote or FWLC needs every member, so none is screened out, and all go on.
-    blended = params["combiner"] == "weighted" and not as_paper
     first, upper = [], []
     for name, recipe in recipes.items():
         if not recipe.wanted and name not in given:
             continue
         grids = [given.get(name, {})] * 2
         if tune is True:
-            own = not as_paper and recipe.upper_grid is not None
+            own = not plain and recipe.upper_grid is not None
             grids = [recipe.grid, recipe.upper_grid if own else recipe.grid]
         low, high = ([recipe.fixed | p for p in _points(name, grid, seed)] for grid in grids)
         learner = _learner(recipe, params["engine"], device, {k for p in low + high for k in p})
         # Derived columns come first, so they would shift constraints that go by position.
-        derived = recipe.derived and not as_paper and not any("monotonic_cst" in p for p in low)
-        auditions = recipe.auditions and blended
-        first.append(Candidate(name, learner, low, derived, auditions, recipe.optional))
+        derived = recipe.derived and not plain and not any("monotonic_cst" in p for p in low)
+        own_view = View(learner.form if learner.form in ("sparse", "table") else None)
+        view, auditions = DerivedView() if derived else own_view, recipe.auditions and blended
+        first.append(Candidate(name, learner, low, view, auditions, recipe.optional))
         if recipe.upper_grid is not None or not (blended or recipe.optional):
-            upper.append(Candidate(name, learner, high))
+            upper.append(Candidate(name, learner, high, own_view))
     return [first, upper]
 
 

@@ -1,4 +1,4 @@
-"""A folder of finished candidates, from which a killed fit resumes.
+"""A folder of finished tasks, from which a killed fit resumes.
 
 They are pickled, so that any learner resumes exactly. Unlike a model file, a checkpoint is
 therefore good only for the version that wrote it, and only from a source that you trust.
@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._atomic import replacing
-from mc3_gpu._crossfit.members import CrossFitted
+from mc3_gpu._crossfit.tasks import Outcome, Task
 from mc3_gpu._plain import moved
 
 logger = logging.getLogger("mc3_gpu")
@@ -57,21 +57,21 @@ class Checkpoint:
         self._owner = json.dumps([fingerprint, seed]).encode()
         return seed
 
-    def load(self, step: str, name: str, xp: Any) -> CrossFitted | None:
-        path = self._path(step, name)
+    def load(self, run: int, task: Task, xp: Any) -> Outcome | None:
+        path, name = self._path(run, task), task.candidate.name
         if path is None or not path.exists():
             return None
         content = path.read_bytes()
         if content[:SEAL_BYTES] != self._seal(path, content[SEAL_BYTES:]):
             logger.warning("%s is damaged or from another fit, so %r is fitted again.", path, name)
             return None
-        logger.info("%s: %r is taken from the checkpoint.", step, name)
+        logger.info("Folds %s of %r are taken from the checkpoint.", task.fold_numbers, name)
         return moved(pickle.loads(content[SEAL_BYTES:]), xp)
 
-    def save(self, step: str, member: CrossFitted) -> None:
-        path = self._path(step, member.name)
+    def save(self, run: int, task: Task, outcome: Outcome) -> None:
+        path = self._path(run, task)
         if path is not None:
-            content = pickle.dumps(moved(member, np), pickle.HIGHEST_PROTOCOL)
+            content = pickle.dumps(moved(outcome, np), pickle.HIGHEST_PROTOCOL)
             with replacing(path) as file:
                 file.write(self._seal(path, content))
                 file.write(content)
@@ -82,12 +82,11 @@ class Checkpoint:
         digest.update(content)
         return digest.digest()
 
-    def _path(self, step: str, name: str) -> Path | None:
-        readable = re.sub(r"[^a-z0-9]+", "-", f"{step} {name[:40]}".lower())
-        return (
-            self.folder
-            and self.folder / f"{readable}-{hashlib.sha256(name.encode()).hexdigest()[:8]}.pkl"
-        )
+    def _path(self, run: int, task: Task) -> Path | None:
+        name = task.candidate.name
+        digest = hashlib.sha256(f"{name} {task.fold_numbers}".encode()).hexdigest()[:8]
+        readable = re.sub(r"[^a-z0-9]+", "-", name[:40].lower())
+        return self.folder and self.folder / f"pass-{run}-{readable}-{digest}.pkl"
 
     def _refusal(self, origin: str) -> str:
         return (

@@ -19,6 +19,7 @@ from mc3_gpu._learners.budget import Budget
 from mc3_gpu._plain import moved
 from mc3_gpu._running.schedule import Finished, starting_order, time_shares
 from mc3_gpu._running.threads import limited
+from mc3_gpu._views.view import Cache
 
 
 class _Parcel(WorkerPlugin):
@@ -32,7 +33,7 @@ class _Parcel(WorkerPlugin):
         self.content, self.device = content, device
 
     def setup(self, worker: Any) -> None:
-        self.content = moved(self.content, namespace(self.device))
+        self.content, self.cache = moved(self.content, namespace(self.device)), Cache()
 
 
 @dataclass
@@ -112,26 +113,27 @@ class _Sealed:
 
 
 def _work(table_name: str, level_name: str, sealed: _Sealed) -> Outcome | None:
-    level = _parcel(level_name)
+    level = _parcel(level_name).content
     if level.inputs is None:
-        features, rest = _parcel(table_name)
+        table = _parcel(table_name)
+        features, rest = table.content
         (data, folds), details = rest.value, level.details.value
         features = features.above(level.meta, level.start, details["level"], details["meta_names"])
         data = replace(data, features=features, **details["rows"])
         objective, tuning_folds = details["rest"]
         level.inputs = Inputs(
-            data, details["folds"] or folds, objective, tuning_folds, level.nested
+            data, details["folds"] or folds, objective, tuning_folds, level.nested, table.cache
         )
     budget = Budget(sealed.deadline).share(sealed.share)
     with pooled, limited(1):
         return moved(with_smaller_chunks(partial(run_task, level.inputs, sealed.task, budget)), np)
 
 
-def _parcel(name: str) -> Any:
+def _parcel(name: str) -> _Parcel:
     """A worker that joins while a parcel is being sent may get a task just before it."""
     plugins: dict[str, Any] = get_worker().plugins
     for _ in range(100):
         if name in plugins:
             break
         time.sleep(0.1)
-    return plugins[name].content
+    return plugins[name]

@@ -77,13 +77,13 @@ class ThreadRunner:
 
     def run(self, inputs: Inputs, tasks: list[Task], budget: Budget, finished: Finished) -> None:
         on_gpu, tasks = inputs.data.xp is not np, starting_order(tasks, budget)
-        pooled = [task for task in tasks if task.candidate.learner.on_host or not on_gpu]
+        in_pool = [task for task in tasks if task.candidate.learner.on_host or not on_gpu]
         if self.threads == 1 and not on_gpu:
-            pooled = []
-        direct = [task for task in tasks if task not in pooled]
-        workers = max(1, min(self.threads, len(pooled)))
+            in_pool = []
+        direct = [task for task in tasks if task not in in_pool]
+        workers = max(1, min(self.threads, len(in_pool)))
         # Threads that the pool cannot fill go to the learners that can use them.
-        threaded = sum(task.candidate.learner.on_host for task in pooled)
+        threaded = sum(task.candidate.learner.on_host for task in in_pool)
         inner = 1 + (self.threads - workers) // max(1, threaded)
         errors: list[BaseException] = []
 
@@ -99,13 +99,15 @@ class ThreadRunner:
                 errors.append(error)
                 budget.cancel()
 
-        for task in pooled:  # now, so that no two threads build the same large array
+        for task in in_pool:  # now, so that no two threads build the same large array
             if not inputs.nested:
-                getattr(inputs.shared(task.candidate).features.on_host, task.candidate.learner.view)
+                getattr(
+                    inputs.shared(task.candidate.view).features.on_host, task.candidate.learner.form
+                )
         with ThreadPoolExecutor(workers, thread_name_prefix="mc3") as pool:
             try:
-                queue = Queue(pooled, workers, budget)
-                futures = [pool.submit(drain, queue) for _ in pooled[:workers]]
+                queue = Queue(in_pool, workers, budget)
+                futures = [pool.submit(drain, queue) for _ in in_pool[:workers]]
                 drain(Queue(direct, 1, budget))
                 for future in futures:
                     future.result()

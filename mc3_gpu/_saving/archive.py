@@ -5,12 +5,9 @@ docs/saving.md describes the format. Every version that was released must stay r
 
 from __future__ import annotations
 
-import dataclasses
-import functools
 import hashlib
 import io
 import json
-import math
 import os
 import pickle
 import zipfile
@@ -22,7 +19,8 @@ import numpy as np
 
 from mc3_gpu._atomic import replacing
 from mc3_gpu._device import free_bytes, is_device_array, to_host
-from mc3_gpu._plain import CLASSES, TAGS, fields_of
+from mc3_gpu._plain import TAGS
+from mc3_gpu._saving.encoding import Refused, decoded, encoded
 from mc3_gpu._version import __version__
 
 FORMAT = "mc3_gpu model"
@@ -44,7 +42,7 @@ def write(file: File, content: Any) -> None:
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         writer = _Writer(archive)
         manifest = {"format": FORMAT, "version": VERSION, "written_by": __version__}
-        manifest |= {"content": writer.encode(content), "pickled": sorted(writer.pickled)}
+        manifest |= {"content": encoded(content, writer.entry), "pickled": sorted(writer.pickled)}
         archive.writestr(MANIFEST, json.dumps(manifest, allow_nan=False))
     with replacing(file) if isinstance(file, str | os.PathLike) else nullcontext(file) as stream:
         stream.write(buffer.getvalue())
@@ -61,8 +59,8 @@ def read(file: File, trusted: bool) -> Any:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             manifest = _manifest(archive, name, trusted)
             _check_sizes(archive, name, len(data))
-            return _Reader(archive, trusted).decode(manifest["content"])
-    except _Refused as error:
+            return decoded(manifest["content"], _Reader(archive, trusted).value)
+    except Refused as error:
         raise ValueError(str(error)) from None
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, *_MALFORMED) as error:
         raise ValueError(
@@ -71,10 +69,6 @@ def read(file: File, trusted: bool) -> Any:
 
 
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RuntimeError)
-
-
-class _Refused(Exception):
-    """A file that is intact, but will not be opened."""
 
 
 def _require_binary(file: File, mode: str) -> None:
@@ -88,7 +82,7 @@ def _foreign(path: object) -> str:
 
 def _manifest(archive: zipfile.ZipFile, path: object, trusted: bool) -> dict[str, Any]:
     if MANIFEST not in archive.namelist():
-        raise _Refused(_foreign(path))
+        raise Refused(_foreign(path))
     # Python unpacks the other methods without any bound.
     if {m.compress_type for m in archive.infolist()} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
         raise ValueError("it was packed anew by another method")
@@ -97,14 +91,14 @@ def _manifest(archive: zipfile.ZipFile, path: object, trusted: bool) -> dict[str
         raise ValueError(f"its manifest unpacks to {entry.file_size >> 20:,} MiB")
     manifest = json.loads(_unpacked(archive, MANIFEST))
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-        raise _Refused(_foreign(path))
+        raise Refused(_foreign(path))
     if manifest["version"] > VERSION:
-        raise _Refused(
+        raise Refused(
             f"{path} has format version {manifest['version']}, newer than the {VERSION} that "
             f"mc3_gpu {__version__} reads. Upgrade mc3_gpu."
         )
     if manifest["pickled"] and not trusted:
-        raise _Refused(
+        raise Refused(
             f"{path} holds pickled objects ({', '.join(manifest['pickled'])}), and loading them "
             "can run any code. If you trust its source, load it with trusted=True."
         )
@@ -116,7 +110,7 @@ def _check_sizes(archive: zipfile.ZipFile, path: object, packed: int) -> None:
     if size <= ORDINARY_BYTES:
         return
     if size > (free := free_bytes(np)):
-        raise _Refused(
+        raise Refused(
             f"{path} unpacks to {size >> 20:,} MiB, and {free >> 20:,} MiB of memory is free. "
             "Open it on a larger machine."
         )
@@ -141,40 +135,18 @@ def _unpacked(archive: zipfile.ZipFile, name: str) -> bytes:
 
 
 class _Writer:
-    """JSON scalars and lists stand for themselves; anything else is {kind: details}."""
-
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self.archive = archive
         self.pickled: set[str] = set()
         self._written: set[str] = set()
 
-    def encode(self, value: Any) -> Any:
-        if isinstance(value, np.generic) and value.dtype.kind in "biufU":
-            value = value.item()
-        if type(value) is float and not math.isfinite(value):
-            return {"float": repr(value)}
-        if value is None or type(value) in (bool, int, float, str):
-            return value
-        if type(value) is list:
-            return [self.encode(item) for item in value]
-        if type(value) is tuple:
-            return {"tuple": self.encode(list(value))}
-        if type(value) is dict:
-            return {"dict": [[self.encode(k), self.encode(v)] for k, v in value.items()]}
+    def entry(self, value: Any) -> dict[str, Any]:
         if type(value) is bytes:
             return {"bytes": self._member(value, "bin")}
-        if isinstance(value, np.ndarray) or is_device_array(value):
-            return self._array(to_host(value))
-        if type(value) in TAGS:
-            fields = {name: self.encode(item) for name, item in fields_of(value).items()}
-            return {"plain": [TAGS[type(value)], fields]}
-        if hasattr(value, "to_plain"):
-            return self.encode(value.to_plain())
-        return self._pickle(value)
-
-    def _array(self, array: np.ndarray) -> dict[str, Any]:
-        if array.dtype.hasobject:
-            return {"objects": self.encode(array.tolist())}
+        if not (isinstance(value, np.ndarray) or is_device_array(value)):
+            return self._pickle(value)
+        if (array := to_host(value)).dtype.hasobject:
+            return {"objects": encoded(array.tolist(), self.entry)}
         buffer = io.BytesIO()
         np.save(buffer, array.copy(order="C"), allow_pickle=False)
         return {"array": self._member(buffer.getvalue(), "npy")}
@@ -205,42 +177,17 @@ class _Reader:
         self.archive, self.trusted = archive, trusted
         self._members: dict[tuple[str, str], Any] = {}
 
-    def decode(self, node: Any) -> Any:
-        if isinstance(node, list):
-            return [self.decode(item) for item in node]
-        if not isinstance(node, dict):
-            return node
-        ((kind, details),) = node.items()
-        match kind:
-            case "float":
-                return float(details)
-            case "tuple":
-                return tuple(self.decode(details))
-            case "dict":
-                return dict(self.decode(details))
-            case "bytes" | "array":
-                if (kind, details) not in self._members:
-                    data = _unpacked(self.archive, details)
-                    self._members[kind, details] = data if kind == "bytes" else _array(data)
-                return self._members[kind, details]
-            case "objects":
-                return np.array(self.decode(details), object)
-            case "plain":
-                tag, fields = details
-                if tag not in CLASSES or fields.keys() - _field_names(tag):
-                    raise _Refused(
-                        f"The model holds a {tag!r} of a kind that mc3_gpu {__version__} does not "
-                        "know. Upgrade mc3_gpu."
-                    )
-                return CLASSES[tag](**{name: self.decode(item) for name, item in fields.items()})
-            case "pickle" if self.trusted:
-                return _unpickled(_unpacked(self.archive, details))
-        raise ValueError(f"an unexpected entry of kind {kind!r}")
-
-
-@functools.cache
-def _field_names(tag: str) -> set[str]:
-    return {field.name for field in dataclasses.fields(CLASSES[tag])}
+    def value(self, kind: str, details: Any) -> Any:
+        if kind == "objects":
+            return np.array(decoded(details, self.value), object)
+        if kind == "pickle" and self.trusted:
+            return _unpickled(_unpacked(self.archive, details))
+        if kind not in ("bytes", "array"):
+            raise ValueError(f"an unexpected entry of kind {kind!r}")
+        if (kind, details) not in self._members:
+            data = _unpacked(self.archive, details)
+            self._members[kind, details] = data if kind == "bytes" else _array(data)
+        return self._members[kind, details]
 
 
 def _array(data: bytes) -> np.ndarray:
@@ -254,11 +201,22 @@ def _array(data: bytes) -> np.ndarray:
     return array
 
 
+class _Unpickler(pickle.Unpickler):
+    """A user's learner may hold one of our models, whose classes have moved since it was saved."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.startswith("mc3_gpu._"):
+            for cls in TAGS:
+                if cls.__name__ == {"Pool": "LogitBlend"}.get(name, name):
+                    return cls
+        return super().find_class(module, name)
+
+
 def _unpickled(data: bytes) -> Any:
     try:
-        return pickle.loads(data)
+        return _Unpickler(io.BytesIO(data)).load()
     except Exception as error:
-        raise _Refused(
+        raise Refused(
             f"A pickled object in the model cannot be rebuilt ({error}). Make its class "
             "importable, at the version that trained it."
         ) from error

@@ -10,8 +10,10 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from mc3_gpu._device import is_device_array, to_host
 from mc3_gpu._plain import plain
-from mc3_gpu._saving import archive, flat, parameters
+from mc3_gpu._saving import archive, parameters
+from mc3_gpu._saving.encoding import decoded, encoded
 from mc3_gpu._saving.frames import Frame
 
 FLAT = "_flattened"
@@ -72,13 +74,24 @@ class SavableEstimator(BaseEstimator):
         state = self._pickled_state() | parameters.pack(self.get_params(deep=False))
         if "device_" in state:
             state["device_"] = "cpu"
-        return {name: flat.flattened(value) for name, value in state.items()} | {FLAT: True}
+        return {name: encoded(value, _for_skops) for name, value in state.items()} | {FLAT: True}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if FLAT in state:
-            values = {name: flat.rebuilt(value) for name, value in state.items() if name != FLAT}
+            values = {
+                name: decoded(value, lambda _, data: Frame(data).rebuilt())
+                for name, value in state.items()
+                if name != FLAT
+            }
             state = parameters.unpack(values)
         super().__setstate__(state)
+
+
+def _for_skops(value: Any) -> Any:
+    """A user's own objects stay as they are, for skops to judge: no pickle is hidden from it."""
+    if isinstance(value, pd.DataFrame):
+        return {"frame": Frame.of(value).data}
+    return to_host(value) if is_device_array(value) else value
 
 
 def restored(saved: Any, device: str) -> Any:

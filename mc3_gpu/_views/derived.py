@@ -5,7 +5,6 @@ It is fitted on a fold's training rows alone, and puts its columns before the ta
 
 from __future__ import annotations
 
-import threading
 import zlib
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,15 +14,13 @@ import numpy as np
 from mc3_gpu._data.features import Features
 from mc3_gpu._data.training_set import Fold, TrainingSet, subsample
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
-from mc3_gpu._learners.base import Model
 from mc3_gpu._plain import plain
 from mc3_gpu._views import search
 from mc3_gpu._views.encodings import INNER_FOLDS, Encoding, keys_of
 from mc3_gpu._views.scaling import MAX_INDICATORS
+from mc3_gpu._views.view import Cache, FittedView, View
 
 QUANTILES = 129
-# Candidates that start together wait for one search, rather than each repeating it.
-_LOCKS = [threading.Lock() for _ in range(64)]
 
 
 @plain("formula")
@@ -81,23 +78,26 @@ class Derived:
         )
 
 
-@plain("on_view")
-@dataclass(eq=False)
-class OnView:
-    """A model, with the view that was fitted on its fold."""
+@dataclass(frozen=True)
+class DerivedView(View):
+    reads: str | None = "derived"
+    uses_labels = True
 
-    view: Derived
-    model: Model
+    def fit(
+        self, data: TrainingSet, folds: list[Fold], cache: Cache
+    ) -> list[tuple[FittedView, Features]]:
+        fitted = [_fitted(data, fold, cache) for fold in folds]
+        width = max(view.width for view, _ in fitted)
+        padded = [(replace(view, width=width), encoded) for view, encoded in fitted if width]
+        return [(view, view.joined(data.features, encoded)) for view, encoded in padded]
 
-    def predict(self, features: Features) -> Array:
-        return self.model.predict(self.view.transform(features))
 
-
-def fit_view(data: TrainingSet, fold: Fold) -> tuple[Derived, list[Array]]:
+def _fitted(data: TrainingSet, fold: Fold, cache: Cache) -> tuple[Derived, list[Array]]:
     """The view, and every row's encodings. No row's encodings depend on its own label."""
     features, xp = data.features, data.xp
     seed = zlib.crc32(np.ascontiguousarray(fold.train).data)
-    labels, found = _searched(data, fold, seed)
+    labels = search.coarse_labels(data.labels, fold.train)
+    found = cache.get((seed, len(fold.train)), lambda: _searched(data, fold, labels, seed))
     if not found.formulas and not found.groups:
         return Derived([], [], 0), []
     train = data.to_device(fold.train)
@@ -119,27 +119,20 @@ def fit_view(data: TrainingSet, fold: Fold) -> tuple[Derived, list[Array]]:
     return Derived(formulas, encodings, len(formulas) + sum(e.shape[1] for e in encoded)), encoded
 
 
-def _searched(data: TrainingSet, fold: Fold, seed: int) -> tuple[np.ndarray, search.Findings]:
-    """Coarse labels, and what is worth deriving by a sample of the fold's training rows."""
-    typed = data.features.typed
+def _searched(data: TrainingSet, fold: Fold, labels: np.ndarray, seed: int) -> search.Findings:
+    """What is worth deriving, by a sample of the fold's training rows."""
+    features, typed = data.features, data.features.typed
     assert typed is not None
-    labels = search.coarse_labels(data.labels, fold.train)
-    key = (seed, len(fold.train))
-    with _LOCKS[seed % len(_LOCKS)]:
-        if key not in typed.fitted_views:
-            rows = subsample(fold.train, labels, search.MAX_ROWS, seed)
-            rows = np.random.default_rng(seed).permutation(rows)
-            if data.groups is not None:  # copies of a row would pass for a pattern
-                table = to_host(data.features.table_raw[data.to_device(rows)])
-                keys = keys_of([data.groups[rows].astype(np.float32), *table.T])
-                rows = rows[np.sort(np.unique(keys, return_index=True)[1])]
-            raw = to_host(data.features.table_raw[data.to_device(rows)])
-            names = (
-                np.empty((len(rows), 0), np.float32) if typed.names is None else typed.names[rows]
-            )
-            categories, merged = data.features.table_categories, data.n_classes > search.MAX_CLASSES
-            typed.fitted_views[key] = search.find(raw, categories, names, labels[rows], merged)
-    return labels, typed.fitted_views[key]
+    rows = subsample(fold.train, labels, search.MAX_ROWS, seed)
+    rows = np.random.default_rng(seed).permutation(rows)
+    raw = to_host(features.table_raw[data.to_device(rows)])
+    if data.groups is not None:  # copies of a row would pass for a pattern
+        keys = keys_of([data.groups[rows].astype(np.float32), *raw.T])
+        distinct = np.sort(np.unique(keys, return_index=True)[1])
+        rows, raw = rows[distinct], raw[distinct]
+    names = np.empty((len(rows), 0), np.float32) if typed.names is None else typed.names[rows]
+    merged = data.n_classes > search.MAX_CLASSES
+    return search.find(raw, features.table_categories, names, labels[rows], merged)
 
 
 def _keys(features: Features, group: tuple[int, ...]) -> Array:

@@ -7,9 +7,9 @@ import numbers
 
 import numpy as np
 
-from mc3_gpu._device import Array
+from mc3_gpu._device import Array, to_host
 from mc3_gpu.ops import _checks
-from mc3_gpu.ops._contingency import pair_scores
+from mc3_gpu.ops._contingency import mean_over_pairs, pair_scores
 from mc3_gpu.ops._fwlc import fwlc_scores, fwlc_solve
 from mc3_gpu.ops._meta import compute_meta_features
 
@@ -66,9 +66,7 @@ def consensus(labels: Array, kind: str = "nmi") -> float:
     if not isinstance(kind, str) or kind not in CONSENSUS_KINDS:
         raise ValueError(f"kind={kind!r} is unknown. Use one of {CONSENSUS_KINDS}.")
     nmi, agreement = pair_scores(*_checks.encode_labels(labels))
-    scores = nmi if kind == "nmi" else agreement
-    size = len(scores)
-    return (float(scores.sum()) - size) / (size * (size - 1)) if size > 1 else 1.0
+    return mean_over_pairs(to_host(nmi if kind == "nmi" else agreement))
 
 
 def fwlc_fit(proba: Array, features: Array, y: Array, ridge: float = 1.0) -> Array:

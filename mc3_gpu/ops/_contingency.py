@@ -46,6 +46,11 @@ def pair_scores(labels: Array, n_classes: int) -> tuple[Array, Array]:
     return _scores_with_kernel(xp.ascontiguousarray(labels, dtype=np.int32), n_classes)
 
 
+def mean_over_pairs(scores: np.ndarray) -> float:
+    """Of a symmetric matrix; 1 for a single learner, which agrees with itself."""
+    return float(scores[np.triu_indices(len(scores), 1)].mean()) if len(scores) > 1 else 1.0
+
+
 def _pair_count(labels: Array) -> int:
     return labels.shape[1] * (labels.shape[1] - 1) // 2
 

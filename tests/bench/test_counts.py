@@ -40,13 +40,11 @@ def test_a_step_of_the_network_takes_few_launches_and_no_wait(standin, monkeypat
     assert 8 < more_launches <= 18 and more_waits == 0
 
 
-def test_a_large_table_s_batches_cover_each_fold_s_own_rows_without_uploads(standin, monkeypatch):
-    monkeypatch.setattr(mlp, "BATCH_ROWS", (4, 4))
-    monkeypatch.setattr(mlp, "STEPS_PER_CHECK", (2, 2))
+def test_a_large_table_s_batches_cover_each_fold_s_own_rows_without_uploads(standin):
     X, rows = standin.zeros((60, 1), np.float32), np.arange(60, dtype=np.int32)
     data = TrainingSet(Features(X, X, (0,)), rows % 2, 2)
     folds = [Fold(0, rows[20:], rows[:20]), Fold(1, rows[:30], rows[30:])]
-    draws = mlp._Training(data, folds, mlp.Mlp().defaults)._draws()
+    draws = mlp._draws(data, folds, [data.rng(0), data.rng(1)], 2, 4)
     next(draws)
     standin.counters.reset()
     drawn = np.concatenate([next(draws).get() for _ in range(500)])

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from mc3_gpu import MC3RClassifier
-from mc3_gpu._presets import presets
-from mc3_gpu._running import fitter
+from mc3_gpu._crossfit.auditions import audition
+from mc3_gpu._crossfit.held_out import HeldOut, Objective
+from mc3_gpu._crossfit.metrics import Scorer
+from mc3_gpu._data.training_set import Fold
 from tests.helpers import quick
 
 
@@ -31,23 +32,21 @@ def test_boosting_goes_on_only_where_it_adds(rule, stops):
     assert ((1, "boosting") not in model.learner_proba(X[:5])) == stops
 
 
-def test_boosting_faces_the_cheaper_learners_that_passed_also_in_a_rerun(tmp_path, monkeypatch):
-    def members(shape):
-        trees = presets.Recipe("extra_trees", "extra_trees", {"n_estimators": 5}, auditions=True)
-        return [*(presets.built_in(name, name, shape) for name in ("lda", "boosting")), trees]
+def test_a_slow_learner_must_add_to_the_quick_ones_that_passed():
+    X, y = six_classes(stripes, 3000)
+    rows, knowing = np.arange(3000), softmax(stripes(X), axis=1).astype(np.float32)
+    objective = Objective(Scorer("neg_log_loss", np.arange(6)), None)
+    held, blind = HeldOut(y, None, [Fold(0, rows, rows)], objective), np.full_like(knowing, 1 / 6)
+    blurred = 0.9 * knowing + 0.1 * blind
+    assert audition({"slow": blurred}, [blind], held, ["slow"]) == ["slow"]
+    assert audition({"slow": blurred, "quick": knowing}, [blind], held, ["slow"]) == ["quick"]
 
-    def watched(proba, others, held, dear):
-        if dear:
-            rivals.append(others)
-        return judge(proba, others, held, dear)
 
-    rivals, judge = [], fitter.passes_audition
-    monkeypatch.setitem(presets.PRESETS, "default", members)
-    monkeypatch.setattr(fitter, "passes_audition", watched)
-    model = MC3RClassifier(max_levels=1, cv=3, checkpoint=tmp_path, random_state=0)
-    X, y = six_classes(stripes, 1500)
-    model.fit(X, y)
-    next(tmp_path.glob("pass-0-level-1-boosting-*.pkl")).unlink()
-    model.fit(X, y)
-    assert [len(others) for others in rivals] == [2, 2]
-    np.testing.assert_array_equal(*rivals)
+def test_a_resumed_fit_screens_out_the_same_learners(tmp_path):
+    X, y = six_classes(planes)
+    model = quick(["logistic", "boosting"], tune=True, checkpoint=tmp_path)
+    expected = model.fit(X, y).leaderboard().drop(columns="seconds")
+    assert expected["role"][1] == "screened out"
+    for path in sorted(tmp_path.glob("*.pkl")):
+        path.unlink()
+        assert model.fit(X, y).leaderboard().drop(columns="seconds").equals(expected)

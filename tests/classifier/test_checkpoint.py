@@ -48,7 +48,7 @@ def test_resumes_after_sigkill(tmp_path):
 def test_an_unseeded_fit_resumes_on_the_same_folds(tmp_path):
     model = MC3RClassifier(QUICK, checkpoint=tmp_path / "new" / "folder")
     first = model.fit(*blobs(200)).oof_proba_
-    next((tmp_path / "new" / "folder").glob("pass-0-level-1-knn-*.pkl")).unlink()
+    next((tmp_path / "new" / "folder").glob("*knn*")).unlink()
     assert np.array_equal(model.set_params(n_jobs=1).fit(*blobs(200)).oof_proba_, first)
 
 

@@ -1,4 +1,4 @@
-"""A machine with CuPy, and none of the other optional or tree libraries."""
+"""A machine with CuPy, and none of the other optional libraries."""
 
 import contextlib
 
@@ -8,11 +8,10 @@ import pytest
 
 from mc3_gpu import MC3RClassifier, load
 from mc3_gpu._cli import doctor
-from mc3_gpu._learners import lightgbm_engine
 from tests.gpu_support.cuml_standin import imported_as
 from tests.helpers import blobs
 
-ABSENT = ("cuml", "cudf", "xgboost", "lightgbm", "treelite", "dask", "distributed")
+ABSENT = ("cuml", "cudf", "xgboost", "dask", "distributed")
 
 
 @pytest.fixture
@@ -20,8 +19,6 @@ def alone(standin):
     with contextlib.ExitStack() as stack:
         for name in ABSENT:
             stack.enter_context(imported_as(name, None))
-        lightgbm_engine.available.cache_clear()
-        stack.callback(lightgbm_engine.available.cache_clear)
         yield
 
 
@@ -34,7 +31,7 @@ def test_fit_predict_save_and_load(alone, tmp_path):
     model = MC3RClassifier(["default", "forest"], tune=tune, cv=2, max_levels=2, device="cuda")
     expected = model.fit(X, y).learner_proba(X)
     board = model.leaderboard().set_index("learner")
-    assert set(board["engine"]["boosting"]) == {"sklearn"} and set(board["device"]["mlp"]) == {
+    assert set(board["engine"]["boosting"]) == {"lightgbm"} and set(board["device"]["mlp"]) == {
         "cuda"
     }
     model.save(tmp_path / "model.mc3")
@@ -50,4 +47,4 @@ def test_doctor_passes_and_says_what_runs_on_the_host(alone, monkeypatch, capsys
     monkeypatch.setattr(doctor, "trial_problem", lambda learner: None)
     assert doctor.run() == 0
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
-    assert ["boosting", "sklearn", "cpu"] in lines and ["knn", "native", "cuda"] in lines
+    assert ["boosting", "lightgbm", "cpu"] in lines and ["knn", "native", "cuda"] in lines

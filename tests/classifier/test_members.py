@@ -16,7 +16,8 @@ from sklearn.preprocessing import OneHotEncoder
 
 import mc3_gpu
 from mc3_gpu import MC3RClassifier, MC3SClassifier
-from mc3_gpu._presets.presets import PRESETS, Shape
+from mc3_gpu._data.shape import Shape
+from mc3_gpu._presets.presets import PRESETS
 from tests.helpers import blobs, customers, quick, reloaded
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column")
@@ -25,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Column")
 class Watcher(LogisticRegression):
     """Notes what it is given, and learns from the tenure alone."""
 
-    seen: list = []  # noqa: RUF012
+    seen: list = []
 
     def fit(self, X, y):
         package = str(Path(mc3_gpu.__file__).parent)
@@ -114,7 +115,8 @@ def test_a_pipeline_can_name_columns_and_a_booster_gets_rows_to_stop_on():
 
 
 def test_catboost_takes_its_categories_by_name(tmp_path, monkeypatch):
-    catboost = pytest.importorskip("catboost")
+    import catboost
+
     monkeypatch.chdir(tmp_path)
     X, y = customers()
     X = X[["region", "contract", "tenure"]]

@@ -18,7 +18,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
 
 from mc3_gpu import MC3RClassifier, MC3SClassifier
-from mc3_gpu._learners.catalogue import NAMES
+from mc3_gpu._learners.catalogue import BUILT_IN
 from tests.helpers import QUICK, Faulty, Spy, base_table, blobs, spied
 
 TUNED_SPY = {"learners": [("spy", Spy())], "tune": {"spy": {"C": [0.1, 1]}}, "tuning_cv": 2}
@@ -33,7 +33,7 @@ def test_a_class_missing_from_a_fold(engine):
     X, y = base_table()
     y[y == 1] = 0
     y[0] = 1
-    model = MC3SClassifier(list(NAMES), engine=engine, combiner="vote", tune=False, cv=3)
+    model = MC3SClassifier(list(BUILT_IN), engine=engine, combiner="vote", tune=False, cv=3)
     model.set_params(random_state=0)  # on 60 rows, some folds leave a learner without any signal
     with pytest.warns(UserWarning, match="no training rows of class 1") as caught:
         model.fit(X, y)
@@ -88,7 +88,7 @@ def test_repeats_are_averaged():
 @pytest.mark.parametrize("n", [3, 6])
 def test_tiny_data(engine, n):
     X, y = base_table(n)
-    for model in (MC3SClassifier(list(NAMES), tune=False), MC3SClassifier.from_paper()):
+    for model in (MC3SClassifier(list(BUILT_IN), tune=False), MC3SClassifier.from_paper()):
         assert is_distribution(model.set_params(engine=engine).fit(X, y).predict_proba(X))
 
 
@@ -115,7 +115,7 @@ def test_weights_reach_every_fit_and_score():
     assert model.oof_score_ == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_every_learner_follows_the_weights(name):
     X, y = base_table(300)
     weights = np.where(y == 1, 8.0, 1.0)

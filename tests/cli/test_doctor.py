@@ -7,7 +7,7 @@ import sklearn
 
 from mc3_gpu._cli import doctor, main
 from mc3_gpu._learners import native
-from mc3_gpu._learners.catalogue import NAMES
+from mc3_gpu._learners.catalogue import BUILT_IN
 from mc3_gpu._learners.native.lda import Lda
 from tests.gpu_support import cuml_estimators
 
@@ -27,7 +27,7 @@ def test_without_a_gpu_it_says_why_and_succeeds(monkeypatch, capsys):
     report = capsys.readouterr().out
     assert has_row(report, "GPU", "none: no CUDA device is visible")
     assert has_row(report, "scikit-learn", sklearn.__version__)
-    assert all(re.search(rf"^  {name} +\w+ +cpu$", report, re.M) for name in NAMES)
+    assert all(re.search(rf"^  {name} +\w+ +cpu$", report, re.M) for name in BUILT_IN)
 
 
 def test_the_kernels_are_checked_on_the_gpu(cupy, capsys):

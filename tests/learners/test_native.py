@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 from scipy.stats import gaussian_kde
 from sklearn.datasets import make_circles
 from sklearn.metrics import log_loss
@@ -12,10 +13,10 @@ from sklearn.model_selection import ShuffleSplit, StratifiedKFold, TimeSeriesSpl
 from mc3_gpu import MC3RClassifier
 from mc3_gpu._data.features import Features
 from mc3_gpu._data.training_set import Fold, TrainingSet, subsample
-from mc3_gpu._learners import lightgbm_engine
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
-from mc3_gpu._learners.native.mlp import _Training
+from mc3_gpu._learners.native.network import forward, ramps
+from mc3_gpu._learners.native.trainer import Dropout, Trainer
 from mc3_gpu._plain import moved
 from tests.helpers import blobs
 
@@ -106,47 +107,33 @@ def test_a_curved_boundary_is_learnt(name):
     assert log_loss(y[600:], model.predict_proba(X[600:])) < 0.15
 
 
-@pytest.mark.parametrize("hidden", [(), (40,), (128, 128), (9, 33, 5)])
-def test_backpropagation_matches_finite_differences(hidden, monkeypatch):
-    monkeypatch.setattr("mc3_gpu._learners.native.mlp.INPUT_DROPOUT", 0.0)
-    data, folds = job_for(*blobs(60))
-    params = resolve_learner("mlp", "auto", "cpu").defaults | {"hidden_layer_sizes": hidden}
-    training = _Training(data, folds[:1], params)
+@pytest.mark.parametrize(
+    ("hidden", "dropout"), [((), 0), ((40,), 0), ((128, 128), 0), ((9, 33, 5), 0), ((20, 12), 0.4)]
+)
+def test_backpropagation_matches_finite_differences(hidden, dropout, monkeypatch):
+    monkeypatch.setattr("mc3_gpu._learners.native.trainer.DROPOUT_PATTERNS", 1)  # one mask a layer
     rng = np.random.default_rng(0)
-    training.flat += rng.normal(scale=0.05, size=len(training.flat))
-    rows = folds[0].train[None]
-    training._backpropagate(rows)
-    direction = training.gradient * rng.uniform(0, 2, len(training.flat)).astype(np.float32)
+    X, target = rng.standard_normal((40, 5), np.float32), rng.dirichlet([1, 1, 1], 40)
+    rows, knots = np.arange(40)[None], ramps(X)
+    masks = [Dropout(0, 5 + knots[0].size, 40, 0, X)]
+    masks += [Dropout(dropout, size, 40, 0, X) for size in hidden]
+
+    def gradient(logits, rows):
+        return ((softmax(logits, axis=1).mT - target) / 40).astype(np.float32)
+
+    trainer = Trainer(X, knots, hidden, gradient, np.zeros((1, 3)), [rng], masks)
+    trainer.flat += rng.normal(scale=0.05, size=len(trainer.flat))
+    trainer.backpropagate(rows)
+    start, direction = trainer.flat.copy(), trainer.gradient * rng.uniform(0, 2, len(trainer.flat))
     direction /= np.linalg.norm(direction)
 
     def loss(step):
-        (model,) = training._models(training.flat + step * direction)
-        odds = np.exp(model.predict(data.features.take(rows[0])).astype(np.float64))
-        return log_loss(data.labels[rows[0]], odds / odds.sum(axis=1, keepdims=True))
+        trainer.flat[:] = start + step * direction
+        logits = forward(trainer.matrices, trainer.inputs(rows), masks[1:])[2][0].T
+        return -(target * np.log(softmax(logits.astype(np.float64), axis=1))).sum() / 40
 
-    slope = (loss(1e-3) - loss(-1e-3)) / 2e-3
-    assert slope == pytest.approx(training.gradient @ direction, rel=0.02)
-
-
-def test_dropout_has_the_gradient_of_the_thinned_network(monkeypatch):
-    monkeypatch.setattr("mc3_gpu._learners.native.mlp.INPUT_DROPOUT", 0.0)
-    monkeypatch.setattr("mc3_gpu._learners.native.mlp.DROPOUT_PATTERNS", 1)  # one mask a layer
-    data, folds = job_for(*blobs(60))
-    params = {"hidden_layer_sizes": (20, 12), "dropout": 0.4}
-    training = _Training(data, folds[:1], resolve_learner("mlp", "auto", "cpu").defaults | params)
-    rng = np.random.default_rng(0)
-    training.flat += rng.normal(scale=0.1, size=len(training.flat))
-    rows = folds[0].train[None]
-    training._backpropagate(rows)
-    direction = training.gradient / np.linalg.norm(training.gradient)
-
-    def loss(step):
-        stack = training._stack(training.flat + step * direction)
-        odds = np.exp(stack.forward(training.inputs(rows), training.dropouts[1:])[2][0].T)
-        return log_loss(data.labels[rows[0]], odds / odds.sum(axis=1, keepdims=True))
-
-    slope = (loss(1e-2) - loss(-1e-2)) / 2e-2
-    assert slope == pytest.approx(training.gradient @ direction, rel=0.02)
+    slope = (loss(3e-3) - loss(-3e-3)) / 6e-3
+    assert slope == pytest.approx(trainer.gradient @ direction, rel=0.02)
 
 
 @pytest.mark.parametrize(("hidden", "n_classes", "upper"), [((33,), 2, True), ((9, 40), 5, False)])
@@ -162,13 +149,6 @@ def test_the_network_takes_the_same_steps_on_a_gpu(cupy, hidden, n_classes, uppe
     (expected,), (actual,) = (learner.fit(d, folds, grid, Budget()) for d in (data, on_gpu))
     for theirs, ours in zip(expected, actual, strict=True):
         np.testing.assert_allclose(ours.held_out.get(), theirs.held_out, atol=2e-3)
-
-
-def test_boosting_falls_back_to_scikit_learn(monkeypatch):
-    monkeypatch.setattr(lightgbm_engine, "available", lambda: False)
-    model = MC3RClassifier(["boosting"], cv=2, max_levels=2).fit(*blobs())
-    assert set(model.leaderboard()["engine"]) == {"sklearn"}
-    assert model.leaderboard()["accuracy"].min() > 0.7
 
 
 def test_a_parameter_that_native_lacks_goes_to_the_next_engine():

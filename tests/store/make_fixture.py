@@ -5,9 +5,7 @@ files beside the old ones. Never rewrite a committed fixture.
 """
 
 import sys
-from contextlib import nullcontext
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -15,7 +13,7 @@ from sklearn.metrics import f1_score, make_scorer
 from sklearn.model_selection import KFold
 
 from mc3_gpu import MC3RClassifier, MC3SClassifier
-from mc3_gpu._learners.catalogue import NAMES
+from mc3_gpu._learners.catalogue import BUILT_IN
 from mc3_gpu._saving.archive import VERSION
 from mc3_gpu.cluster import LocallyWeightedClustering
 from mc3_gpu.margin import MarginBaggingClassifier, MislabelFilterClassifier
@@ -82,9 +80,6 @@ def write_rich(folder):
         "product": MC3RClassifier(["lda", "boosting"], tune={"boosting": stump}, **options).fit(
             X, y
         ),
-        "arrays": MC3RClassifier(
-            ["extra_trees"], tune={"extra_trees": SMALL["extra_trees"]}, **options
-        ),
         "filter": MislabelFilterClassifier(MC3RClassifier(["lda"], **options), random_state=0),
         "bagging": MarginBaggingClassifier(n_estimators=3, max_rounds=1, random_state=0),
         "clusters": LocallyWeightedClustering(3, n_members=3, random_state=0),
@@ -93,10 +88,7 @@ def write_rich(folder):
         path = Path(folder) / f"v{VERSION}-rich-{name}.mc3"
         if name not in ("views", "student", "product"):
             model.fit(X[:120], y[:120])
-        with (
-            mock.patch.dict(sys.modules, {"treelite": None}) if name == "arrays" else nullcontext()
-        ):
-            model.save(path)
+        model.save(path)
         np.save(path.with_suffix(".npy"), answers(model, X))
 
 
@@ -104,7 +96,7 @@ def write(folder):
     X, y = table()
     y[0] = "rare"
     models = {
-        "vote": MC3SClassifier(list(NAMES), tune=SMALL, cv=2, combiner="vote"),
+        "vote": MC3SClassifier(list(BUILT_IN), tune=SMALL, cv=2, combiner="vote"),
         "weighted": MC3RClassifier(["lda"], cv=KFold(2), class_weight={"a": 2}),
         "fwlc": MC3RClassifier(["logistic", "knn"], cv=2, max_levels=1, combiner="fwlc"),
         "constant": MC3RClassifier(["lda"], time_limit=1e-9),

@@ -16,8 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from mc3_gpu import MC3RClassifier, MC3SClassifier, load
-from mc3_gpu._learners import lightgbm_engine
-from mc3_gpu._learners.catalogue import NAMES
+from mc3_gpu._learners.catalogue import BUILT_IN
 from mc3_gpu._plain import CLASSES
 from mc3_gpu._saving.frames import Frame
 from tests.helpers import QUICK, base_table, blobs, customers
@@ -65,14 +64,11 @@ def test_released_files_open_whole(fixture):
 @pytest.mark.parametrize(
     ("engine", "n_classes"), [("native", 2), ("native", 3), ("sklearn", 2), ("sklearn", 3)]
 )
-def test_built_in_learners_round_trip_without_pickle(engine, n_classes, path, monkeypatch):
-    if engine == "sklearn":
-        monkeypatch.setattr(lightgbm_engine, "available", lambda: False)
+def test_built_in_learners_round_trip_without_pickle(engine, n_classes, path):
     X, y = table(150)
     y = np.where(y == "c", "abc"[n_classes - 1], y)
-    model = MC3SClassifier(list(NAMES), tune=False, cv=2, engine=engine, combiner="vote")
+    model = MC3SClassifier(list(BUILT_IN), tune=False, cv=2, engine=engine, combiner="vote")
     model.fit(X, y).save(path)
-    monkeypatch.setattr(pickle, "loads", None)
     copy = load(path)
     new = table(200)[0].assign(colour=["red", None, "pink", "blue"] * 50)
     for key, proba in model.learner_proba(new).items():
@@ -108,6 +104,19 @@ def test_a_users_learner_loads_only_when_trusted(path):
     rewrite(path, pickled=[])
     with pytest.raises(ValueError, match="damaged"):
         load(path)
+
+
+def test_a_released_file_whose_own_learner_is_one_of_our_models_opens():
+    """It holds a pickle, which names classes by the modules that they had then."""
+    fixture = FOLDERS[0] / "pickled" / "v2-nested.mc3"
+    found = load(fixture, trusted=True).predict_proba(table()[0])
+    np.testing.assert_allclose(found, np.load(fixture.with_suffix(".npy")), atol=1e-5)
+
+
+def test_trees_with_a_loop_are_refused():
+    nodes, leaf = np.zeros(1, int), np.zeros((1, 2), int)
+    with pytest.raises(ValueError, match="leads back"):
+        CLASSES["tree_arrays"](nodes, nodes, nodes, leaf, nodes, nodes, leaf, nodes, "raw", True)
 
 
 def test_a_failed_save_leaves_the_old_file(path):

@@ -14,16 +14,12 @@ from mc3_gpu._learners.adapter import LibraryLearner
 from mc3_gpu._learners.base import FoldFit, Model, Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.cuml_engine.library import using_cuml
-from mc3_gpu._learners.parameters import DEFAULTS
 
 
 class CumlLearner(LibraryLearner):
     """Holds no cuML object between fits, so it pickles and every fit starts afresh."""
 
     engine = "cuml"
-
-    def __init__(self) -> None:
-        self.defaults = DEFAULTS[self.name]
 
     def fit(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget

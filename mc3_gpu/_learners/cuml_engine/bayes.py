@@ -8,6 +8,7 @@ import numpy as np
 
 from mc3_gpu._data.training_set import TrainingSet
 from mc3_gpu._device import array_namespace
+from mc3_gpu._learners import native
 from mc3_gpu._learners.base import Model, Params
 from mc3_gpu._learners.cuml_engine.base import ArrayLearner
 from mc3_gpu._learners.cuml_engine.library import cuml_class
@@ -16,6 +17,7 @@ from mc3_gpu._learners.models import Gaussian
 
 class NaiveBayes(ArrayLearner):
     name = "naive_bayes"
+    defaults = native.NaiveBayes.defaults
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
         return cuml_class("naive_bayes", "GaussianNB")(var_smoothing=params["var_smoothing"])

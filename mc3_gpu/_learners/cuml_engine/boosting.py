@@ -26,7 +26,6 @@ from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.cuml_engine.library import Absent, make_room
 from mc3_gpu._learners.models import FromStart, both_classes
 from mc3_gpu._learners.stopping import EarlyStopping
-from mc3_gpu._learners.tree_arrays import TreeArrays, from_xgboost
 from mc3_gpu._learners.trees import LiveTrees
 
 # XGBoost bounds a leaf's summed curvature, not its rows. A row counts for this much.
@@ -71,9 +70,6 @@ class XGBoostTrees(LiveTrees):
         import treelite
 
         return treelite.frontend.from_xgboost(self.fitted)
-
-    def as_arrays(self) -> TreeArrays:
-        return from_xgboost(self.fitted, self.view)
 
 
 class Boosting(BoostedTrees):

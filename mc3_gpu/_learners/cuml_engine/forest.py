@@ -9,11 +9,11 @@ import numpy as np
 from mc3_gpu._data.features import Features
 from mc3_gpu._data.training_set import TrainingSet
 from mc3_gpu._device import Array, namespace, to_device
+from mc3_gpu._learners import sklearn_engine
 from mc3_gpu._learners.base import Model, Params
 from mc3_gpu._learners.cuml_engine.base import CumlLearner
 from mc3_gpu._learners.cuml_engine.library import cuml_class, cuml_version, using_cuml
 from mc3_gpu._learners.models import library_output
-from mc3_gpu._learners.parameters import MAX_TREE_ROWS
 from mc3_gpu._learners.trees import LiveTrees
 
 # Stands for no limit, which 26.02 has no way to say.
@@ -35,16 +35,18 @@ class CumlTrees(LiveTrees):
 
 class Forest(CumlLearner):
     name = "forest"
-    view = "filled"
+    defaults = sklearn_engine.Forest.defaults
+    trial_params = {"n_estimators": 10}
+    trial_gap = 1.0  # the engines differ by their draws, so only their labels are compared
+    form = "filled"
     cost = 5.0
     fixed: ClassVar[Params] = {}
 
     def __init__(self) -> None:
-        super().__init__()
         self.takes_weights = cuml_version() >= (26, 8)
 
     def max_rows(self, data: TrainingSet) -> int:
-        return MAX_TREE_ROWS
+        return sklearn_engine.MAX_TREE_ROWS
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
         params = self.fixed | params
@@ -59,10 +61,12 @@ class Forest(CumlLearner):
         return forest(**params, n_bins=n_bins, random_state=seed)
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
-        return CumlTrees(estimator, self.view, self.margins)
+        return CumlTrees(estimator, self.form, self.margins)
 
 
 class Tree(Forest):
     name = "tree"
+    defaults = sklearn_engine.Tree.defaults
+    trial_params = {}
     cost = 2.0
     fixed: ClassVar[Params] = {"n_estimators": 1, "bootstrap": False, "max_features": 1.0}

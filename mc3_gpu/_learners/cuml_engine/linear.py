@@ -9,6 +9,7 @@ import numpy as np
 
 from mc3_gpu._data.training_set import TrainingSet
 from mc3_gpu._device import Array, array_namespace
+from mc3_gpu._learners import native
 from mc3_gpu._learners.base import Model, Params
 from mc3_gpu._learners.cuml_engine.base import ArrayLearner
 from mc3_gpu._learners.cuml_engine.library import cuml_class
@@ -26,6 +27,7 @@ class LinearLearner(ArrayLearner):
 
 class Logistic(LinearLearner):
     name = "logistic"
+    defaults = native.Logistic.defaults
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
         return cuml_class("linear_model", "LogisticRegression")(C=_positive(params, "C"))
@@ -33,6 +35,8 @@ class Logistic(LinearLearner):
 
 class Svm(LinearLearner):
     name = "svm"
+    defaults = native.Svm.defaults
+    trial_gap = 0.1
     margins = True
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
@@ -41,6 +45,8 @@ class Svm(LinearLearner):
 
 class Sgd(LinearLearner):
     name = "sgd"
+    defaults = native.Sgd.defaults
+    trial_gap = 1.0  # the engines differ by their draws, so only their labels are compared
     margins = True
     takes_weights = False
     cost = 3.0

@@ -11,7 +11,7 @@ from mc3_gpu._learners.base import FoldFit, Params, evaluate
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import both_classes
 from mc3_gpu._learners.native.linear import Logistic
-from mc3_gpu._learners.native.mlp import Network, ramps
+from mc3_gpu._learners.native.network import Network, table_ramps
 from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu.ops._network import input_layer
 
@@ -23,6 +23,9 @@ class Additive(NativeLearner):
     """A spline is a sum of ramps, so the penalty `1 / C` is on its steps, and keeps it smooth."""
 
     name = "additive"
+    defaults = {"C": 0.1}
+    grid = {"C": [0.02, 0.15, 1.0]}
+    upper_grid = {"C": [0.02]}
     margins = True
     cost = 4.0
 
@@ -30,7 +33,7 @@ class Additive(NativeLearner):
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> list[list[FoldFit]]:
         xp, (sample, sample_folds) = data.xp, bounded(data, folds, MAX_ROWS)
-        knots, slopes = ramps(sample)
+        knots, slopes = table_ramps(sample.features)
         X = xp.ascontiguousarray(sample.features.scaled)
         width = X.shape[1] + knots.size
         mapped = xp.empty((len(X), width), np.float32)

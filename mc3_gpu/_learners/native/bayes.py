@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mc3_gpu._data.features import Features
+from mc3_gpu._data.shape import Shape
 from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array, array_namespace, bin_sums, row_chunks
 from mc3_gpu._learners.base import FoldFit, Params, evaluate
@@ -20,6 +21,8 @@ BINS = 64
 
 class NaiveBayes(NativeLearner):
     name = "naive_bayes"
+    defaults = {"var_smoothing": 1e-9}
+    grid = {"var_smoothing": [1e-9, 1e-3, 1e-1]}
     tunes_on_sample = False  # the whole grid costs little more than one point
     cost = 0.5
 
@@ -77,6 +80,11 @@ class KdeBayes(NativeLearner):
     """`bandwidth` multiplies Silverman's rule, taken on a column's spread within classes."""
 
     name = "kde_bayes"
+    defaults = {"bandwidth": 1.0}
+    grid = {"bandwidth": [0.5, 1.0, 2.0]}
+
+    def working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
+        return 400 * width * shape.n_classes * n_folds  # the bins, their counts and the smoothing
 
     def fit(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget

@@ -13,6 +13,9 @@ from mc3_gpu.ops._neighbours import nearest
 
 class Knn(NativeLearner):
     name = "knn"
+    defaults = {"n_neighbors": 15, "weights": "uniform"}
+    grid = {"n_neighbors": [5, 15, 30, 60]}
+    upper_grid = {"n_neighbors": [60]}
     cost = 2.0
     tunes_on_sample = False  # the whole grid costs little more than one point
 

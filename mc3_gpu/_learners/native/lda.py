@@ -18,6 +18,9 @@ MAX_DIMENSIONS = 1000
 
 class Lda(NativeLearner):
     name = "lda"
+    defaults = {"shrinkage": 1e-4}
+    grid = {"shrinkage": [1e-4, 1e-2, 0.2]}
+    upper_grid = {"shrinkage": [0.5]}
     cost = 0.5
     tunes_on_sample = False  # the whole grid costs little more than one point
 

@@ -6,6 +6,7 @@ from abc import abstractmethod
 
 import numpy as np
 
+from mc3_gpu._data.shape import Shape
 from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array, row_chunks
 from mc3_gpu._learners.base import FoldFit, Params, evaluate
@@ -123,6 +124,10 @@ class _Convex(_Batch):
 
 
 class _LinearLearner(NativeLearner):
+    def working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
+        """The weights, and the optimiser's history."""
+        return 150 * width * n_points * (shape.n_classes if shape.n_classes > 2 else 1)
+
     @abstractmethod
     def solve(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
@@ -142,6 +147,9 @@ class _LinearLearner(NativeLearner):
 
 class Logistic(_LinearLearner):
     name = "logistic"
+    defaults = {"C": 1.0}
+    grid = {"C": [0.01, 0.1, 1.0, 10.0]}
+    upper_grid = {"C": [0.02]}
     cost = 2.0
 
     def solve(
@@ -152,6 +160,9 @@ class Logistic(_LinearLearner):
 
 class Svm(_LinearLearner):
     name = "svm"
+    defaults = {"C": 1.0}
+    grid = {"C": [0.001, 0.01, 0.1, 1.0]}
+    upper_grid = {"C": [0.003]}
     margins = True
     cost = 2.0
 
@@ -165,6 +176,9 @@ class Sgd(_LinearLearner):
     """Hinge loss, one against the rest. All problems share each mini-batch."""
 
     name = "sgd"
+    defaults = {"alpha": 1e-4}
+    grid = {"alpha": [1e-4, 1e-3, 1e-2]}
+    upper_grid = {"alpha": [0.01]}
     margins = True
 
     def solve(

@@ -11,16 +11,12 @@ from mc3_gpu._data.training_set import TRAIN, Fold, TrainingSet
 from mc3_gpu._device import Array, array_namespace, row_chunks
 from mc3_gpu._learners.base import Learner
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.parameters import DEFAULTS
 
 TINY = 1e-12
 
 
 class NativeLearner(Learner):
     engine = "native"
-
-    def __init__(self) -> None:
-        self.defaults = DEFAULTS[self.name]
 
 
 def log_shares(counts: Array) -> Array:

@@ -16,15 +16,15 @@ from mc3_gpu._crossfit.inputs import Inputs
 from mc3_gpu._crossfit.members import CrossFitted
 from mc3_gpu._data.features import Features
 from mc3_gpu._device import Array, to_host
-from mc3_gpu.ops._contingency import pair_scores
+from mc3_gpu.ops._contingency import mean_over_pairs, pair_scores
 
 
 @dataclass
 class FittedLevel:
-    held: HeldOut
+    inputs: Inputs
     members: list[CrossFitted]
-    standings: list[dict[str, Any]]
-    """The leaderboard's lines, with those of the candidates that were screened out."""
+    lines: list[dict[str, Any]]
+    """The leaderboard's lines, also for the candidates that were screened out."""
     selected: list[CrossFitted]
     consensus: float
     helps: bool
@@ -32,15 +32,25 @@ class FittedLevel:
     pool: LogitBlend | None = None
     """Of the selected members, once a level is to go on top."""
 
+    @property
+    def held(self) -> HeldOut:
+        return self.inputs.held
+
     @classmethod
-    def of(cls, tried: list[CrossFitted], inputs: Inputs, plan: Plan, helps: bool) -> FittedLevel:
+    def of(
+        cls,
+        members: list[CrossFitted],
+        rejected: list[dict[str, Any]],
+        inputs: Inputs,
+        plan: Plan,
+        helps: bool,
+    ) -> FittedLevel:
         held, data = inputs.held, inputs.data
-        members = [replace(member, outputs=[]) for member in tried if not member.screened_out]
-        standings = [_standing(member, held) for member in tried]
+        members = [replace(member, outputs=[]) for member in members]
+        scores = [member.line(held) for member in members]
         labels = [held.reweighted(m.oof).argmax(axis=1).astype(np.int32) for m in members]
         votes = data.xp.stack(labels, axis=1)
         nmi, agreement = (to_host(scores) for scores in pair_scores(votes, data.n_classes))
-        scores = [line for line in standings if not line["screened_out"]]
         chosen = list(range(len(members)))
         if plan.selection == "greedy":
             by_nmi = plan.diversity == "nmi"
@@ -54,12 +64,14 @@ class FittedLevel:
             chosen = selection.useful(
                 _pool(held, members).weights, [line["log_loss"] for line in scores]
             )
-        consensus = selection.mean_over_pairs(nmi if plan.consensus == "nmi" else agreement)
-        return cls(held, members, standings, [members[i] for i in chosen], consensus, helps)
+        consensus = mean_over_pairs(nmi if plan.consensus == "nmi" else agreement)
+        order = [candidate.name for candidate in plan.candidates(data.features.level)]
+        lines = sorted(scores + rejected, key=lambda line: order.index(line["learner"]))
+        return cls(inputs, members, lines, [members[i] for i in chosen], consensus, helps)
 
     def features_above(self, probas: list[Array] | None = None) -> Features:
         """The table with the selected members' meta-features, by default from out of fold."""
-        data = self.held.data
+        data = self.inputs.data
         if self.pool is None:
             self.pool = _pool(self.held, self.selected)
         if probas is None:
@@ -78,17 +90,3 @@ class FittedLevel:
 
 def _pool(held: HeldOut, members: list[CrossFitted]) -> LogitBlend:
     return held_out_blend(held, [log_proba(member.oof) for member in members], fit_bias=False)
-
-
-def _standing(member: CrossFitted, held: HeldOut) -> dict[str, Any]:
-    if member.screened_out:
-        held = HeldOut(held.data, held.folds[:1], held.objective)
-    return {
-        "learner": member.name,
-        "engine": member.engine,
-        "device": member.device,
-        "params": member.params,
-        **member.scores(held),
-        "seconds": member.seconds,
-        "screened_out": member.screened_out,
-    }

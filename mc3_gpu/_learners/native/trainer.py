@@ -1,0 +1,156 @@
+"""Trains networks side by side under any loss, with all their parameters in one array."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from mc3_gpu._device import Array, array_namespace, row_chunks, to_device
+from mc3_gpu._learners.native.network import FirstLayer, Network, first_layer, forward
+from mc3_gpu.ops._adam import Adam
+from mc3_gpu.ops._network import gelu_gradient
+
+Loss = Callable[[Array, Array], Array]
+"""From logits (networks, l, rows) and those rows to the loss's gradient (networks, rows, l)."""
+
+MAX_TABULATED_VALUES = 16_000_000
+AVERAGED_PART = 1 / 6
+STEPS_PER_AVERAGE = 4  # and per decay, and per step of the gains
+GAIN_RATE = 8.0  # times the weights' rate
+GAIN_KEPT = 0.999
+DROPOUT_PATTERNS = 509
+
+
+class Dropout:
+    """Silences a share of a layer's units, with masks cut from one table of random draws."""
+
+    def __init__(self, share: float, width: int, batch_rows: int, seed: int, like: Array) -> None:
+        if not 0 <= share < 1:
+            raise ValueError(f"dropout must be at least 0 and below 1, not {share}")
+        self.share, self._rows = share, batch_rows
+        self._rng = np.random.default_rng([seed, width, batch_rows])
+        masks = self._rng.random((batch_rows + DROPOUT_PATTERNS, width + 1), np.float32) >= share
+        masks[:, -1] = True  # the bias
+        self._masks = to_device(masks.astype(np.float32), array_namespace(like)).T
+
+    def apply(self, *layers: Array) -> None:
+        first = int(self._rng.integers(DROPOUT_PATTERNS))
+        for layer in layers:
+            layer *= self._masks[: layer.shape[1], first : first + self._rows]
+
+
+class Trainer:
+    """Adam, with a learnt gain for each input, so that useless ones fade and collect no noise.
+
+    What is kept is a moving average of the weights, which does the work of a decaying rate without
+    fixing the length of the run in advance. There is a network for each of `rngs`, which starts
+    from its line of `biases` (networks, l). `dropouts` go from the input layer up.
+    """
+
+    def __init__(
+        self,
+        X: Array,
+        ramps: tuple[Array, Array],
+        hidden: Sequence[int],
+        loss: Loss,
+        biases: np.ndarray,
+        rngs: list[np.random.Generator],
+        dropouts: Sequence[Dropout] = (),
+    ) -> None:
+        xp = self.xp = array_namespace(X)
+        self.ramps, self.loss, self.dropouts, self.steps = ramps, loss, dropouts, 0
+        width, self.inputs = X.shape[1] + ramps[0].size, first_layer(X, *ramps)
+        if xp is np and len(X) * width <= MAX_TABULATED_VALUES:
+            self.inputs = _tabulated(self.inputs, len(X), width + 1)
+        sizes = itertools.pairwise([width, *hidden, biases.shape[1]])
+        self.shapes = [(len(rngs), outputs, inputs + 1) for inputs, outputs in sizes]
+        self.flat = to_device(self._initial(biases, rngs), xp)
+        self.matrices, self.gradient = _split(self.flat, self.shapes), xp.zeros_like(self.flat)
+        # A GPU gets each matrix's gradient transposed, since CuPy copies a transposed operand.
+        # There, parameter i has its gradient at `order[i]`.
+        transposed = [(n, inputs, outputs) for n, outputs, inputs in self.shapes]
+        if xp is np:
+            self.partials, order = [m.mT for m in _split(self.gradient, self.shapes)], None
+        else:
+            positions = _split(np.arange(len(self.flat)), transposed)
+            self.partials = _split(self.gradient, transposed)
+            order = to_device(np.concatenate([part.mT.ravel() for part in positions]), xp)
+        self._log_gains = xp.zeros((len(rngs), width + 1), np.float32)
+        self._gains = xp.ones((len(rngs), width + 1, 1), np.float32)
+        self._of_weights, self._of_gains = Adam(self.flat, order), Adam(self._log_gains)
+
+    def _initial(self, biases: np.ndarray, rngs: list[np.random.Generator]) -> np.ndarray:
+        flat = np.zeros(sum(map(math.prod, self.shapes)), np.float32)
+        *hidden, last = _split(flat, self.shapes)
+        for position, rng in enumerate(rngs):
+            for matrix in (layer[position].T for layer in hidden):
+                matrix[:-1] = rng.standard_normal(matrix[:-1].shape) / (len(matrix) - 1) ** 0.5
+                matrix[-1] = rng.uniform(-0.5, 0.5, matrix.shape[1])
+        last[:, :, -1] = biases
+        return flat
+
+    def backpropagate(self, rows: Array) -> None:
+        """Fill `gradient`, for each network's own `rows`."""
+        first = self.inputs(rows)
+        for dropout in self.dropouts[:1]:
+            dropout.apply(first)
+        first *= self._gains
+        layers, gates, logits = forward(self.matrices, first, self.dropouts[1:])
+        delta = self.loss(logits, rows)
+        for at in reversed(range(len(layers))):
+            self.xp.matmul(layers[at], delta, out=self.partials[at])
+            if at:
+                delta = gelu_gradient(delta, self.matrices[at], layers[at], gates[at - 1])
+
+    def step(self, rows: Array, rate: float, decay: float) -> None:
+        self.backpropagate(rows)
+        self.steps += 1
+        if self.steps % STEPS_PER_AVERAGE:
+            self._of_weights.step(self.gradient, rate)
+            return
+        blend = min(1.0, STEPS_PER_AVERAGE / (AVERAGED_PART * self.steps))
+        slopes = (self.matrices[0].mT * self.partials[0]).sum(axis=2)
+        self._of_gains.step(slopes, GAIN_RATE * rate, GAIN_KEPT, blend)
+        self.xp.exp(self._log_gains, out=self._gains[:, :, 0])
+        self._of_weights.step(self.gradient, rate, 1 - STEPS_PER_AVERAGE * rate * decay, blend)
+
+    def averaged(self) -> list[Array]:
+        """The matrices to keep, which need neither gains nor masks."""
+        matrices = _split(self._of_weights.average.copy(), self.shapes)
+        matrices[0] *= self.xp.exp(self._of_gains.average.reshape(len(matrices[0]), 1, -1))
+        for dropout, matrix in zip(self.dropouts, matrices, strict=False):
+            matrix[:, :, :-1] *= 1 - dropout.share
+        return matrices
+
+    def logits(self, matrices: list[Array], rows: Array) -> Array:
+        """(networks, rows, l), for each network's own `rows`."""
+        out = self.xp.empty((*rows.shape, matrices[-1].shape[1]), np.float32)
+        scratch = 12 * len(rows) * sum(matrix.shape[2] for matrix in matrices)
+        for part in row_chunks(self.xp, rows.shape[1], scratch, at_least=64):
+            out[:, part] = forward(matrices, self.inputs(rows[:, part]))[2].mT
+        return out
+
+    def networks(self, matrices: list[Array]) -> list[Network]:
+        return [
+            Network(
+                *self.ramps, [m[:, :-1].T.copy() for m in own], [m[:, -1:].T.copy() for m in own]
+            )
+            for own in zip(*matrices, strict=True)
+        ]
+
+
+def _tabulated(inputs: FirstLayer, n_rows: int, width: int) -> FirstLayer:
+    """On the host, looking a row's inputs up is quicker than working them out at every step."""
+    table = np.empty((n_rows, width), np.float32)
+    for part in row_chunks(np, n_rows, 16 * width):
+        table[part] = inputs(np.arange(part.start, part.stop)[None])[0].T
+    return lambda rows: table[rows].mT
+
+
+def _split(flat: Array, shapes: list[tuple[int, int, int]]) -> list[Array]:
+    """Views into `flat`."""
+    ends = itertools.accumulate(map(math.prod, shapes))
+    return [flat[e - math.prod(s) : e].reshape(s) for e, s in zip(ends, shapes, strict=True)]
