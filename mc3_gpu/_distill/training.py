@@ -32,9 +32,12 @@ def imitation(
     hidden = [int(np.clip(UNITS_PER_CLASS * proba.shape[1], *UNITS))] * 2
     rng, batches = np.random.default_rng(seed), max(1, len(X) // BATCH_ROWS)
     trainer = Trainer(X, fine, hidden, loss, np.log(proba.mean(axis=0) + 1e-6)[None], [rng])
+
+    def rate_at(step: int) -> float:
+        part = (step + 0.5) / (batches * PASSES)
+        return RATE * min(part / WARM_UP, 1 - part)
+
     for _ in range(PASSES):
-        for rows in np.array_split(rng.permutation(len(X)), batches):
-            part = (trainer.steps + 0.5) / (batches * PASSES)
-            trainer.step(rows[None], RATE * min(part / WARM_UP, 1 - part), DECAY)
+        trainer.train(np.array_split(rng.permutation(len(X))[None], batches, 1), rate_at, DECAY)
         advance(1 / PASSES)
     return trainer.networks(trainer.averaged())[0]

@@ -63,8 +63,7 @@ def _trained(data: TrainingSet, folds: list[Fold], params: Params, budget: Budge
     stopping = EarlyStopping(data.y[held_out.rows], data.w[held_out.rows])
     draws = _draws(data, folds, rngs, steps, batch_rows)
     for _, batches in zip(range(params["max_iter"]), draws, strict=False):
-        for rows in batches:
-            trainer.step(rows, params["learning_rate_init"], params["alpha"])
+        trainer.train(batches, lambda _: params["learning_rate_init"], params["alpha"])
         if stopping.improved(held_out.logits(trainer, matrices := trainer.averaged())):
             best = matrices
         if stopping.done or budget.hurry:

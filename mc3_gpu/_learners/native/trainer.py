@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -105,17 +105,21 @@ class Trainer:
             if at:
                 delta = gelu_gradient(delta, self.matrices[at], layers[at], gates[at - 1])
 
-    def step(self, rows: Array, rate: float, decay: float) -> None:
-        self.backpropagate(rows)
-        self.steps += 1
-        if self.steps % STEPS_PER_AVERAGE:
-            self._of_weights.step(self.gradient, rate)
-            return
-        blend = min(1.0, STEPS_PER_AVERAGE / (AVERAGED_PART * self.steps))
-        slopes = (self.matrices[0].mT * self.partials[0]).sum(axis=2)
-        self._of_gains.step(slopes, GAIN_RATE * rate, GAIN_KEPT, blend)
-        self.xp.exp(self._log_gains, out=self._gains[:, :, 0])
-        self._of_weights.step(self.gradient, rate, 1 - STEPS_PER_AVERAGE * rate * decay, blend)
+    def train(
+        self, batches: Iterable[Array], rate_at: Callable[[int], float], decay: float
+    ) -> None:
+        """A step for each batch. `rate_at` gives the rate after so many steps in all."""
+        for step, rows in enumerate(batches, 1):
+            self.backpropagate(rows)
+            rate, self.steps = rate_at(self.steps), self.steps + 1
+            if step % STEPS_PER_AVERAGE:
+                self._of_weights.step(self.gradient, rate)
+                continue
+            blend = min(1.0, STEPS_PER_AVERAGE / (AVERAGED_PART * self.steps))
+            slopes = (self.matrices[0].mT * self.partials[0]).sum(axis=2)
+            self._of_gains.step(slopes, GAIN_RATE * rate, GAIN_KEPT, blend)
+            self.xp.exp(self._log_gains, out=self._gains[:, :, 0])
+            self._of_weights.step(self.gradient, rate, 1 - STEPS_PER_AVERAGE * rate * decay, blend)
 
     def averaged(self) -> list[Array]:
         """The matrices to keep, which need neither gains nor masks."""
