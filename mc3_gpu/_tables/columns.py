@@ -89,8 +89,15 @@ class Column:
             texts = self.texts(cells)
             blocks = [reading.from_texts(texts) for reading in self.readings]
             distinct = np.concatenate(blocks, axis=1)
-            if isinstance(last := self.readings[-1], Vector) and last.size:
-                self._report_unread(texts[np.isnan(blocks[-1]).all(axis=1)], name)
+            if isinstance(last := self.readings[-1], Vector):
+                unread = texts[np.isnan(blocks[-1]).all(axis=1)]
+                if (size := last.other_size(unread)) is None:
+                    self._report_unread(unread, name)
+                else:
+                    warn_user(
+                        f"Column {name} had lists of length {last.size} in training, and holds one "
+                        f"of length {size}, which is read as a gap. Make them as in training."
+                    )
         return to_device(distinct.astype(np.float32), array_namespace(cells.codes))[cells.codes]
 
     def _parsed(self, reading: Number | Date, cells: Texts, name: str) -> np.ndarray:

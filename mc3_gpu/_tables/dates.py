@@ -34,7 +34,7 @@ _DATE = re.compile(
     r" ?(?:(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)|[a-z]{2,3}t)?)?",
     re.IGNORECASE | re.ASCII,
 )
-_EITHER_ORDER = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d+)")
+EITHER_ORDER = re.compile(r"(?:^| )(\d\d?)([-/.])(\d\d?)[-/.](\d+)")
 _BETWEEN = re.compile(r"(?:[-/., 年月日]|(?<=\d)(?:st|nd|rd|th))+", re.IGNORECASE)
 _DAYS = (
     *("%Y %m %d", "%m %d %Y", "%m %d %y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"),
@@ -88,17 +88,19 @@ class Date:
         return seconds
 
     def from_serials(self, texts: np.ndarray, name: str) -> np.ndarray:
-        """A spreadsheet saves a date that has lost its format as a count of days. Else NaN."""
-        days = parse_numbers(text and text.replace(",", ".") for text in texts)
-        serial = (days >= SERIALS.start) & (days < SERIALS.stop)
-        if not serial.any():
+        """Spreadsheets save unformatted dates as days, and JSON as milliseconds. Else NaN."""
+        numbers = parse_numbers(text and text.replace(",", ".") for text in texts)
+        in_ms = numbers > 1e11  # from 1973
+        days = np.where(in_ms, numbers / 1000 / DAY + SERIAL_OF_1970, numbers)
+        if not (serial := (days >= SERIALS.start) & (days < SERIALS.stop)).any():
             return np.full(len(texts), np.nan)
+        unit = "milliseconds since 1970" if in_ms[serial][0] else "a spreadsheet's count of days"
         warn_user(
             f"Column {name} is read as dates, and holds numbers such as {texts[serial][0]}, which "
-            "are read as a spreadsheet's count of days. If they are not, write them as YYYY-MM-DD."
+            f"are read as {unit}. If they are not, write them as YYYY-MM-DD."
         )
         seconds = np.where(serial, np.round((days - SERIAL_OF_1970) * DAY), np.nan)
-        return self.placed(seconds, "", name)
+        return self.placed(seconds, "UTC" if self.zone and in_ms.any() else "", name)
 
     def placed(self, seconds: Array, zone: str, name: str | None) -> Array:
         """Times from `zone` as UTC. Those that lack a zone are taken to be in that of training."""
@@ -119,25 +121,26 @@ class Date:
         return to_device(epoch_seconds(times), array_namespace(seconds))
 
     def _midnights(self, days: np.ndarray, name: str | None) -> np.ndarray:
-        month_first, guessed = days.copy(), None
+        month_first, doubt, leads = days.copy(), None, day_first_leads(days)
         for row, day in enumerate(days):
-            if (match := _EITHER_ORDER.fullmatch(day)) is None:
+            if (match := EITHER_ORDER.match(day)) is None:
                 continue
             first, mark, second, year = match.groups()
-            day_first = self.day_first or (mark == "." and mark not in self.marks)
+            usual = self.day_first or (mark == "." and mark not in self.marks)
+            day_first = leads[mark] > 0 if leads[mark] else usual
             month, of_month = map(int, (second, first) if day_first else (first, second))
             month_first[row] = f"{month} {of_month} {year}"
             order = "day first" if day_first else "month first"
             # One such date shows that its neighbours, such as 01/02/2024, would be misread.
             if name and 1 <= of_month <= 12 < month <= 31:
                 raise ValueError(f"Column {name} is read {order}, but holds {day!r}. {AS_ISO}")
-            if mark not in self.marks and month != of_month <= 12:
-                guessed = guessed or f"{day!r}, which is read {order}"
-        if name and guessed:
-            warn_user(
-                f"Column {name} holds dates such as {guessed}: training did not show their order. "
-                + AS_ISO
-            )
+            proven = leads[mark] and len(year) == 4  # 24/03/31 may start with its year
+            if mark in self.marks and day_first != usual:
+                doubt = doubt or f"{day!r}, read {order}, unlike in training"
+            elif mark not in self.marks and month != of_month <= 12 and not proven:
+                doubt = doubt or f"{day!r}, read {order}: training did not show their order"
+        if name and doubt:
+            warn_user(f"Column {name} holds dates such as {doubt}. {AS_ISO}")
         spaced = np.array([_BETWEEN.sub(" ", day).strip() for day in month_first], dtype=object)
         seconds = np.full(len(days), np.nan)
         for form in _DAYS:
@@ -156,18 +159,23 @@ class Date:
         return ", ".join(self.parts) + ("; day first" if self.day_first else "")
 
 
+def day_first_leads(texts: Iterable[str]) -> Counter[str]:
+    """For each mark, how many more of `texts` can only be day first than only month first."""
+    leads: Counter[str] = Counter()
+    for match in filter(None, map(EITHER_ORDER.search, texts)):
+        first, second = int(match[1]), int(match[3])
+        leads[match[2]] += (0 < second <= 12 < first <= 31) - (0 < first <= 12 < second <= 31)
+    return leads
+
+
 def date_spelling(texts: Iterable[str | None]) -> tuple[Date, str | None]:
     """The order and the zone of `texts`, and a text that shows the order to be a guess."""
     found = [match for text in texts if (match := _split(text))]
-    days = np.array(sorted({day for day, _, _ in found if _EITHER_ORDER.fullmatch(day)}), object)
-    marks = "".join(sorted({day.lstrip("0123456789")[0] for day in days}))
+    leads = day_first_leads(days := sorted({day for day, _, _ in found}))
     zone = Counter(zone for _, _, zone in found).most_common(1)[0][0]
-    month_first, day_first = (Date(0, [], first, marks, zone) for first in (False, True))
-    by_month, by_day = month_first.parse(days), day_first.parse(days)
-    if lead := np.isnan(by_month).sum() - np.isnan(by_day).sum():
-        return day_first if lead > 0 else month_first, None
-    doubtful = days[np.abs(by_month - by_day) > 0]
-    return day_first if "." in marks else month_first, next(iter(doubtful), None)
+    date = Date(0, [], (leads.total() or "." in leads) > 0, "".join(sorted(leads)), zone)
+    unsure = (m[0] for m in map(EITHER_ORDER.match, days) if m and int(m[1]) != int(m[3]))
+    return date, None if leads.total() else next(unsure, None)
 
 
 def other_spelling(texts: list[str]) -> Date:

@@ -17,10 +17,19 @@ from mc3_gpu._plain import plain
 from mc3_gpu._tables.cells import cells_of
 from mc3_gpu._tables.columns import Column, label
 from mc3_gpu._tables.inference import infer_column, may_be_an_id
-from mc3_gpu._tables.inputs import Table, as_table, column_names, is_matrix, on_device
+from mc3_gpu._tables.inputs import (
+    Table,
+    as_table,
+    column_names,
+    is_frame,
+    is_matrix,
+    on_device,
+    other_names,
+)
 from mc3_gpu._tables.matrices import infer_matrix, transform_matrix
 from mc3_gpu._tables.numeric import Number, sample_of
 from mc3_gpu._tables.single import RowReader
+from mc3_gpu._warn import warn_user
 
 # From this many columns of numbers, taking them from a frame together is the quicker way.
 MANY_NUMBERS = 16
@@ -32,12 +41,14 @@ class TableEncoder:
     """How each column is read. An input column that `columns` does not list was constant.
 
     `usual` has what `filled` puts into each output column's gaps, or NaN to leave them.
+    `other_names` are a frame's names where they are not text: [] for 0, 1, 2 and so on.
     """
 
     n_features_in: int
     feature_names_in: list[str] | None
     columns: list[Column]
     usual: np.ndarray | None = None
+    other_names: list[str] | None = None
     _row_reader: RowReader | None = field(default=None, init=False, repr=False, compare=False)
 
     stays_on_host: ClassVar[bool] = True
@@ -55,7 +66,9 @@ class TableEncoder:
         ]
         columns += infer_matrix(table, together) if together else []
         columns.sort(key=lambda column: column.position)
-        return cls(table.shape[1], names, [c for c in columns if c.kind != "constant"])
+        columns = [column for column in columns if column.kind != "constant"]
+        labels = (other_names(table) or []) if is_frame(table) and not names else None
+        return cls(table.shape[1], names, columns, other_names=labels)
 
     @cached_property
     def categories(self) -> tuple[int, ...]:
@@ -157,6 +170,8 @@ class TableEncoder:
                 f"X has {table.shape[1]} features, but {owner} is expecting "
                 f"{self.n_features_in} features as input. Pass the columns that it was fitted on."
             )
+        if self.other_names is not None and (given := names or other_names(table)):
+            _check_order(given, self.other_names or [*map(str, range(len(given)))], owner)
         if self.feature_names_in:
             warnings.warn(
                 f"X does not have valid feature names, but {owner} was fitted with feature "
@@ -164,6 +179,22 @@ class TableEncoder:
                 stacklevel=5,
             )
         return [column.position for column in self.used]
+
+
+def _check_order(given: list[str], trained: list[str], owner: str) -> None:
+    """Names that are not text do not find columns, but they can show that some have moved."""
+    if given == trained:
+        return
+    known = set(trained)
+    if moved := next((g for g, t in zip(given, trained, strict=True) if g != t and g in known), ""):
+        message = (
+            f"Column {moved} is at position {given.index(moved)}, and was at "
+            f"{trained.index(moved)} when {owner} was fitted. Columns whose names are not text go "
+            "by position. Put them in the order of training, or pass X.to_numpy() if this is meant."
+        )
+        if known == set(given):
+            raise ValueError(message)
+        warn_user(message)
 
 
 def _missing_columns(missing: list[str], others: list[str], owner: str) -> str:

@@ -12,7 +12,7 @@ from mc3_gpu._device import Array, array_namespace, to_device
 from mc3_gpu._tables.cells import Numbers, Texts
 from mc3_gpu._tables.columns import Column, Reading, label
 from mc3_gpu._tables.dates import AS_ISO, Date, date_spelling, fit_date, other_spelling
-from mc3_gpu._tables.lists import Vector, are_lists, list_readings
+from mc3_gpu._tables.lists import Tags, Vector, are_lists, list_readings, tick_separator
 from mc3_gpu._tables.numeric import Extent, Number, fit_numbers, infinity_error, sample_of
 from mc3_gpu._tables.parts import BOUNDS, Part, common_shape, part_of, units_of
 from mc3_gpu._tables.spelling import BOOLEANS, category_key, decimal_evidence, is_gap
@@ -146,7 +146,7 @@ def _parsed_column(
     spelling: Number | Date = _number_spelling(probe)
     doubtful = None
     if 2 * _read_by(spelling, probe) <= len(probe):
-        if 2 * max(_read_by(Date(0, [], first), probe) for first in (False, True)) > len(probe):
+        if 2 * _read_by(Date(0, []), probe) > len(probe):
             spelling, doubtful = date_spelling(texts)
         elif 2 * _read_by(spelling := other_spelling(probe), probe) <= len(probe):
             return None
@@ -156,6 +156,8 @@ def _parsed_column(
     rare = sum(counts[text] for text in strays) <= STRAY_SHARE * counts.total()
     if not rare and (len(texts) <= FEW_VALUES or len(strays) > STRAY_VALUES):
         return None
+    if isinstance(spelling, Number) and (separator := tick_separator(texts, strays)):
+        return Column(position, "tags", [*_category_readings(counts), Tags.fit(counts, separator)])
     if doubtful and isinstance(spelling, Date):
         warn_user(
             f"The dates in column {label(position, name)}, such as {doubtful!r}, can be read day "
@@ -268,6 +270,8 @@ def _part_readings(counts: Counter[str], split: str, size: int, unique: bool) ->
             readings.append(Part(split, index, _part_number(digits, Number())))
         else:
             readings += [Part(split, index, reading) for reading in _category_readings(parts)]
+    if len(signs := _parts(counts, "signs", 0)) > 1:
+        readings += [Part("signs", 0, reading) for reading in _category_readings(signs)]
     return readings
 
 

@@ -62,7 +62,21 @@ def as_table(X: Any) -> Table:
     dtypes = table.dtypes.tolist() if is_frame(table) else [table.dtype]
     if any(getattr(dtype, "kind", "O") == "c" for dtype in dtypes):
         raise ValueError(COMPLEX)
+    if isinstance(table, pd.DataFrame) and not table.columns.is_unique:
+        return _without_twins(table)
     return table.tocsr() if sparse.issparse(table) else table
+
+
+def _without_twins(frame: pd.DataFrame) -> pd.DataFrame:
+    """A join leaves columns of one name. If they are equal, they are one column."""
+    firsts: dict[Any, int] = {}
+    kept = [
+        position
+        for position, name in enumerate(frame.columns)
+        if (first := firsts.setdefault(name, position)) == position
+        or not (isinstance(name, str) and frame.iloc[:, first].equals(frame.iloc[:, position]))
+    ]
+    return frame.iloc[:, kept]
 
 
 def _converted(X: Any) -> Table:
@@ -128,3 +142,13 @@ def column_names(table: Table) -> list[str] | None:
     if repeated:
         raise ValueError(f"Several columns are named {repeated[0]!r}. Rename or drop them.")
     return names
+
+
+def other_names(table: Table) -> list[str] | None:
+    """As text, the names of a frame's columns if they are years or the like, and not positions."""
+    if not is_frame(table):
+        return None
+    columns = table.columns
+    if isinstance(columns[0], str) or columns.equals(pd.RangeIndex(len(columns))):
+        return None
+    return [str(name) for name in columns]

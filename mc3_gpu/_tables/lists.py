@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from mc3_gpu._plain import plain
 from mc3_gpu._tables.numeric import LARGEST
-from mc3_gpu._tables.spelling import category_key
+from mc3_gpu._tables.spelling import category_key, is_gap
 from mc3_gpu._tables.words import MAX_CODES, share_a_vocabulary, telling
 
 SHARE_OF_ONE_FORM = 0.95
 MAX_WORDS_IN_A_TAG = 3
+MIN_TICK_LISTS = 3
 SEPARATORS = "|;,\u3001"
 # These also join the parts of codes, so they make tags only of words, and in varying numbers.
 JOINERS = "/+&#_-"
@@ -89,6 +91,13 @@ class Vector:
                 features[row, 0] = 0
         return features
 
+    def other_size(self, texts: Iterable[str | None]) -> int | None:
+        """The length of the first of `texts` that is a list of another length."""
+        found = (_numbers(text) for text in texts if text and not is_gap(text))
+        return next(
+            (len(n) for n, w in found if w in (self.words, "") and 0 < len(n) != self.size), None
+        )
+
     def describe(self) -> str:
         return f"{self.size} numbers" if self.size else "count, mean, extremes, first and last"
 
@@ -119,6 +128,19 @@ def list_readings(counts: dict[str, int], probe: list[str]) -> list[Vector | Tag
             return readings
     separator = "," if bracketed else _separator(probe)
     return [*readings, Tags.fit(counts, separator)] if separator else readings
+
+
+def tick_separator(texts: list[str], strays: list[str]) -> str | None:
+    """What joins the numbers of ticked options, where `strays` such as "2,5,9" show that the
+    `texts` are those. Decimals would also hold the likes of "3,3" and "2,05"."""
+    for separator in SEPARATORS:
+        form = re.compile(rf"(0|[1-9]\d{{0,2}})( ?[{separator}] ?(0|[1-9]\d{{0,2}}))+", re.ASCII)
+        if any(map(form.fullmatch, strays)):
+            joined = [text for text in texts if separator in text]
+            cells = [_tags(text, separator) for text in joined if form.fullmatch(text)]
+            if MIN_TICK_LISTS <= len(joined) == sum(len(set(c)) == len(c) for c in cells):
+                return separator
+    return None
 
 
 def _separator(probe: list[str]) -> str | None:

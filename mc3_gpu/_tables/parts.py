@@ -33,8 +33,8 @@ _CURRENCY = re.compile(
 class Part:
     """`reading` applied to the part at `index`.
 
-    `split` is "runs" (of letters or of digits), "fields" (whatever lies between punctuation) or
-    "amount" (a number, then its unit).
+    `split` is "runs" (of letters or of digits), "fields" (whatever lies between punctuation),
+    "amount" (a number, then its unit) or "signs" (all that the other two drop from "B12+").
     """
 
     split: str
@@ -57,6 +57,8 @@ def part_of(text: str | None, split: str, index: int) -> str | None:
     if split == "amount":
         match = _AMOUNT.fullmatch(text or "")
         return match and (match[1] + match[3] if index else match[2])
+    if split == "signs":
+        return text and ("".join(re.findall(r"(?<!\w)-(?=\d)|[+-](?!\w)", text)) or "no sign")
     parts = _SPLITTERS[split].findall(text or "")
     return parts[index] if index < len(parts) else None
 

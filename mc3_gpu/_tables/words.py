@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import filterfalse
 
 import numpy as np
 
@@ -32,6 +33,13 @@ _UNSPACED = re.compile(
     "[\u0e00-\u109f\u1780-\u17ff\u2600-\u27bf\u3040-\u30ff\u3400-\u9fff"
     "\U0001f300-\U0001faff\U00020000-\U000323af]+"
 )
+# Faces such as ":-(", signs such as those of "HER2+" and "<3", and dashes that join no words.
+SIGN = (
+    r"(?=[-:;=(+<>#*^~\u2013])"  # only for speed
+    r"(?:[:;=][-^']?(?:[()\[\]|*]|/(?!/)|[dpo](?!\w))|\(-?[:;]|[+<>=#*^~]"
+    r"|(?<!\w)[-\u2013](?=\w)|(?<=\w)[-\u2013](?!\w))"
+)
+_SIGNED = re.compile(rf"(?<!\w)\w++(?:[+#]+|[-\u2013])(?!\w)|{SIGN}")
 _ALIASES = {"1": "true", "0": "false", "true": "1", "false": "0"}
 
 
@@ -57,6 +65,11 @@ def words_of(text: str) -> list[str]:
     runs = _UNSPACED.findall(text)
     pairs = [run[at : at + 2] for run in runs for at in range(max(1, len(run) - 1))]
     return _spaced_word(text.isascii()).findall(_UNSPACED.sub(" ", text)) + pairs
+
+
+def words_and_signs(text: str) -> list[str]:
+    marked = " ".join(filterfalse(str.isalnum, text.casefold().split()))
+    return words_of(text) + _SIGNED.findall(marked)
 
 
 @cache
@@ -177,15 +190,16 @@ class Frequency:
 class Words:
     """The logarithms of the length and of the word count, then whether each of `words` occurs.
 
-    Without `any_script`, a word is a run of letters.
+    Without `any_script`, a word is a run of letters. With `signs`, ":)" and "her2+" are words too.
     """
 
     words: list[str]
     any_script: bool = False
+    signs: bool = False
 
     @classmethod
     def fit(cls, counts: dict[str, int]) -> Words:
-        return cls(telling(counts, words_of)[:MAX_WORDS], any_script=True)
+        return cls(telling(counts, words_and_signs)[:MAX_WORDS], any_script=True, signs=True)
 
     @property
     def categories(self) -> tuple[int, ...]:
@@ -193,9 +207,10 @@ class Words:
 
     def from_texts(self, texts: np.ndarray) -> np.ndarray:
         features = np.full((len(texts), len(self.categories)), np.nan, dtype=np.float32)
+        split = words_and_signs if self.signs else words_of
         for row, text in enumerate(texts):
             if text is not None:
-                found = set(words_of(text) if self.any_script else _WORD.findall(text.casefold()))
+                found = set(split(text) if self.any_script else _WORD.findall(text.casefold()))
                 features[row] = [len(text), len(text.split()), *(w in found for w in self.words)]
         features[:, :2] = np.log(features[:, :2])
         return features

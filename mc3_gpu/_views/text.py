@@ -14,6 +14,7 @@ from sklearn.feature_extraction import FeatureHasher
 from sklearn.preprocessing import normalize
 
 from mc3_gpu._plain import plain
+from mc3_gpu._tables.words import SIGN
 
 # Saved models depend on how terms are cut and hashed.
 HASHES = 2**22
@@ -25,21 +26,26 @@ MAX_TERMS = 100_000
 BATCH_CHARACTERS = 1_000_000
 # Words end at spaces and punctuation. `\w` alone would cut at the vowel signs of Indic scripts.
 _TOKEN = re.compile(r"[^\s!-&(-/:-@\[-`{-~\u2000-\u206f\u3000-\u303f]+|[!?$%]")
+_TOKEN_OR_SIGN = re.compile(f"{_TOKEN.pattern}|{SIGN}")
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 
 
 @plain("tf_idf")
 @dataclass(eq=False)
 class TfIdf:
-    """For words with word pairs, and for runs of characters: the hashes in use and their IDF."""
+    """For words with word pairs, and for runs of characters: the hashes in use and their IDF.
+
+    With `signs`, ":)" and the "+" of "HER2+" are words too.
+    """
 
     hashes: list[np.ndarray]
     idf: list[np.ndarray]
+    signs: bool = False
 
     @classmethod
     def fit(cls, texts: np.ndarray, rows: np.ndarray) -> tuple[TfIdf, Any]:
         """From distinct `texts` and the number of rows with each. Also gives their transform."""
-        model, counts = cls([], []), _counts(texts)
+        model, counts = cls([], [], signs=True), _counts(texts)
         for part in counts:
             found, place = np.unique(part.indices, return_inverse=True)
             having = np.bincount(place, np.repeat(rows, np.diff(part.indptr)), len(found))
@@ -53,7 +59,7 @@ class TfIdf:
         return sum(map(len, self.hashes))
 
     def transform(self, texts: np.ndarray) -> Any:
-        parts = [self._weighted(_batch_counts(batch)) for batch in _batches(texts)]
+        parts = [self._weighted(_batch_counts(batch, self.signs)) for batch in _batches(texts)]
         return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 
     def _weighted(self, counts: list[Any]) -> Any:
@@ -82,10 +88,11 @@ def _batches(texts: np.ndarray) -> list[np.ndarray]:
     return np.split(texts, 1 + np.flatnonzero(np.diff(ends // BATCH_CHARACTERS)))
 
 
-def _batch_counts(texts: np.ndarray) -> list[Any]:
+def _batch_counts(texts: np.ndarray, signs: bool = True) -> list[Any]:
     """Hashed counts of words with word pairs, and of the runs of characters within words."""
+    token = _TOKEN_OR_SIGN if signs else _TOKEN
     documents = [
-        _TOKEN.findall(unicodedata.normalize("NFKC", (text or "")[:MAX_CHARACTERS]).casefold())
+        token.findall(unicodedata.normalize("NFKC", (text or "")[:MAX_CHARACTERS]).casefold())
         for text in texts
     ]
     words = _hashed([*d, *map(" ".join, itertools.pairwise(d))] for d in documents)

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.spelling import parse_number
+from mc3_gpu._views.text import TfIdf
 from tests.helpers import quick
 
 nan = np.nan
@@ -208,6 +209,13 @@ def test_a_spreadsheets_count_of_days_is_a_date(serials):
         assert np.isnan(column([2023])).all()
 
 
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_the_milliseconds_of_json_are_a_date(zone):
+    column, time = Fitted(TIMES.tz_localize(zone)), pd.Timestamp("2023-07-07 06:00", tz=zone)
+    with pytest.warns(UserWarning, match="milliseconds since 1970"):
+        assert_array_equal(column([int(time.timestamp() * 1000)]), column([time]))
+
+
 def test_times_that_lost_their_zone_are_in_that_of_training():
     column = Fitted(TIMES.tz_localize("Asia/Tokyo"))
     for values in (TIMES, TIMES.astype(str)):
@@ -223,10 +231,24 @@ def test_an_order_that_training_did_not_show_is_reported(text, month_and_day):
         assert_array_equal(Fitted(TIMES)([text])[0, 1:3], month_and_day)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%Y", "%m.%d.%Y", "%a %d-%m-%Y 00:00"])
+def test_dates_that_prove_their_order_are_read(form):
+    column = Fitted(TIMES.normalize())
+    assert_array_equal(column(TIMES.strftime(form)), column.result)
+
+
+@pytest.mark.parametrize(("trained", "year"), [("%m/%d/%Y", 2024), ("%Y-%m-%d", 24)])
+def test_a_proof_against_training_or_with_a_short_year_is_reported(trained, year):
+    with pytest.warns(UserWarning, match="read day first"):
+        result = Fitted(TIMES.strftime(trained))([f"01/02/{year}", f"13/02/{year}"])
+    assert_array_equal(result[:, 1:3], [[2, 1], [2, 13]])
+
+
 def test_the_order_of_day_and_month_is_kept_from_training():
     assert_array_equal(Fitted(TIMES.strftime("%d/%m/%Y"))(["01/02/2024"])[0, 1:3], [2, 1])
     with pytest.raises(ValueError, match="month first, but holds '13/02/2024'"):
-        Fitted(TIMES)(["01/02/2024", "13/02/2024"])
+        Fitted(TIMES)(["02/13/2024", "13/02/2024"])
     with pytest.warns(UserWarning, match="day first or month first"):
         Fitted(["01/02/2024", "03/04/2024"])
 
@@ -342,13 +364,65 @@ def test_lists_of_one_length_give_their_numbers(form):
     pairs = NOISE.reshape(-1, 2)
     column = Fitted(list(map(form, pairs)))
     assert_allclose(column.result, pairs, rtol=1e-6)
-    with pytest.warns(UserWarning, match="read as a gap"):
+    with pytest.warns(UserWarning, match="length 2 in training.*length 3"):
         assert np.isnan(column([[1.5, 2, 3]])).all()
 
 
 def test_lists_of_any_length_are_summed_up():
     column = Fitted([NOISE[k : k + 1 + k % 4].tolist() for k in range(100)])
     assert_array_equal(column([[4, 1, 7, 2], []]), [[4, 3.5, 1, 7, 4, 2], [0] + [nan] * 5])
+
+
+def test_words_among_lists_of_any_length_are_reported():
+    column = Fitted([NOISE[k : k + 1 + k % 4].tolist() for k in range(100)])
+    with pytest.warns(UserWarning, match="'timed out', which is read as a gap"):
+        assert np.isnan(column(["timed out"])).all()
+
+
+@pytest.mark.parametrize(("separator", "n_pairs"), [(",", 150), (", ", 0), (";", 0), ("|", 0)])
+def test_a_few_lists_of_ticks_show_that_the_numbers_are_tags(separator, n_pairs):
+    rng = np.random.default_rng(0)
+    sizes = [1] * 300 + [2] * n_pairs + [3] * 4
+    cells = [rng.choice(9, size, replace=False) + 1 for size in sizes]
+    column = Fitted([separator.join(map(str, cell)) for cell in cells])
+    assert column.kind == "tags"
+    assert all([k in cell for cell in cells] in column.result.T.tolist() for k in range(1, 10))
+
+
+def test_one_slip_does_not_make_tags_of_decimals():
+    column = Fitted([f"{k // 10},{k % 10}" for k in range(100)] + ["2,5,9"])
+    assert_allclose(column.result[:, 0], [*np.arange(100) / 10, nan], rtol=1e-6)
+
+
+SIGNED = [
+    (":)", ":("),
+    (";-)", ":-/"),
+    ("HER2+", "HER2-"),
+    ("C++", "C#"),
+    ("-5", "5"),
+    (">9", "<9"),
+]
+
+
+@pytest.mark.parametrize("pair", SIGNED)
+def test_texts_keep_their_signs(pair):
+    rng, y = np.random.default_rng(0), np.arange(120) % 2
+    words = ["the", "well-known", "result", "came", "back", "late", "today,", "sadly"]
+    texts = [" ".join(rng.permutation([*rng.choice(words, 6), pair[k]])) for k in y]
+    found = Fitted(texts).result.T.tolist()
+    assert y.tolist() in found or (1 - y).tolist() in found
+    model, _ = TfIdf.fit(np.array(texts, object), np.ones(120))
+    one, other = (model.transform(np.array([f"it is {end}"], object)) for end in pair)
+    assert (one != other).nnz > 0
+    earlier = TfIdf(model.hashes, model.idf)
+    one, other = (earlier.transform(np.array([f"it is {end}"], object)) for end in pair)
+    assert (one != other).nnz == 0
+
+
+def test_codes_keep_their_signs():
+    rows = np.arange(300)
+    result = Fitted([f"{'AB'[i % 2]}{i}{'++-'[i % 3]}" for i in rows]).result
+    assert_array_equal(result[:, -1], rows % 3 == 2)
 
 
 def test_a_cell_that_is_nested_too_deeply_is_refused():

@@ -215,7 +215,7 @@ def test_the_fitted_state_is_plain_data():
 
     encoder = TableEncoder.fit(messy())
     encoder.note_usual(encoder.transform(messy()))
-    assert set(leaves(encoder)) == {int, float, str, bool, np.int64, np.float32}
+    assert set(leaves(encoder)) - {type(None)} == {int, float, str, bool, np.int64, np.float32}
 
 
 def test_any_mixture_of_cells_encodes_within_its_promises():
