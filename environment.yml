@@ -17,14 +17,16 @@ dependencies:
   - lightgbm>=4.4
   - matplotlib-base>=3.8
   - numpy>=2.0
+  - openpyxl>=3.1
   - pandas>=2.2
   - psutil>=5.9
-  - pyarrow>=15
+  - pyarrow>=16
   - scikit-learn>=1.6
   - scipy>=1.13
   - threadpoolctl>=3.1
   - tqdm>=4.60
   - treelite>=4.6.1
+  - xopen>=2.1
   - pip
   - pip:
       - .

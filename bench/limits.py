@@ -27,6 +27,7 @@ import pandas as pd
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow import feather
 from scipy import sparse
 from sklearn.naive_bayes import GaussianNB
 
@@ -38,6 +39,7 @@ MEMORY = 1 << 30
 SECONDS = 30
 MIB = 1 << 20
 ACCEPTED = "accepted"
+CELL = "<c><v>1</v></c>"
 
 Attempt = Callable[[], object]
 
@@ -59,6 +61,53 @@ def gzipped(blocks: Iterable[str]) -> Attempt:
     with gzip.open("table", "wt", compresslevel=1) as file:
         file.writelines(blocks)
     return fitting_file()
+
+
+def feather_of_long_texts(batch_rows: int) -> Attempt:
+    # Arrow would keep the memory that writing takes, and so have it beyond the cap.
+    writer = multiprocessing.get_context("fork").Process(target=_write_feather, args=[batch_rows])
+    writer.start()
+    writer.join()
+    return fitting_file()
+
+
+def _write_feather(batch_rows: int) -> None:
+    texts = pa.repeat(pa.scalar("word " * 20_000, pa.large_string()), batch_rows)
+    batch = pa.record_batch({"x": texts, "y": np.arange(batch_rows) % 2})
+    options = pa.ipc.IpcWriteOptions(compression="zstd")
+    with pa.ipc.new_file("table", batch.schema, options=options) as writer:
+        for _ in range(15_000 // batch_rows):
+            writer.write(batch)
+
+
+def workbook(rows: Iterable[str]) -> Attempt:
+    """Its sheet has the header x, y, and then the XML `rows`."""
+    pd.DataFrame(columns=["x", "y"]).to_excel(plain := io.BytesIO(), index=False)
+    with (
+        zipfile.ZipFile(plain) as old,
+        zipfile.ZipFile("table", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as new,
+    ):
+        for name in old.namelist():
+            start, end, rest = old.read(name).partition(b"</sheetData>")
+            with new.open(name, "w", force_zip64=True) as member:
+                member.writelines([start, *(map(str.encode, rows) if end else []), end, rest])
+    return fitting_file()
+
+
+def wide_feather() -> Attempt:
+    names = ["y", *map("c{}".format, range(100_000))]
+    feather.write_feather(pa.table([pa.array([1])] * len(names), names), "table")
+    return fitting_file()
+
+
+def ranking_a_long_file() -> Attempt:
+    X = pd.DataFrame(noise(100_000, 20)).add_prefix("x").assign(y=lambda rows: rows.x0 > 0)
+    model: Any = fitting(X[:200].drop(columns="y"), X.y[:200], learners=["lda"], max_levels=1)()
+    model.save("model")
+    pq.write_table(pa.concat_tables([pa.table(X)] * 100), "table")
+    return lambda: mc3(
+        ["importances", "model", "table", "--target", "y", "--out", "out", "--traceback"]
+    )
 
 
 def parquet_of_one_long_text() -> Attempt:
@@ -158,12 +207,29 @@ TRIALS: dict[str, tuple[str, Callable[[], Attempt]]] = {
     "file-commas": ("limit", lambda: gzipped(["x,y\n1,0\n", "," * (60 * MIB), "1\n"])),
     "file-size": ("sample", lambda: gzipped(["x,y\n", *[f"{'word ' * 200},1\n" * 1000] * 2000])),
     "parquet-size": ("sample", parquet_of_one_long_text),
+    "feather-size": ("sample", lambda: feather_of_long_texts(100)),
+    "feather-batch": ("sample", lambda: feather_of_long_texts(15_000)),
+    "feather-columns": ("100,000", wide_feather),
+    "json-size": (
+        "sample",
+        lambda: gzipped([f'{{"x": "{"word " * 200}", "y": 1}}\n' * 1000] * 2000),
+    ),
+    "json-row": ("line 2", lambda: gzipped(['{"y": 1}\n{"x": "', *["word" * MIB] * 500])),
+    "json-columns": (
+        "100,000",
+        lambda: gzipped(map('{{"y": 1, "c{}": 1}}\n'.format, range(10**6))),
+    ),
+    "json-nesting": ("nested", lambda: gzipped(['{"y": ', "[" * MIB])),
+    "excel-size": ("sample", lambda: workbook([f"<row>{CELL * 2}</row>" * 25_000] * 2000)),
+    "excel-row": ("limit", lambda: workbook(["<row>", CELL * 200_000, "</row>"])),
+    "excel-rows": ("1,048,576", lambda: workbook([f'<row r="{10**12}">{CELL}</row>'])),
     "model-size": ("larger machine", lambda: padded_model(".npy", 2000)),
     "model-padding": ("damaged", lambda: padded_model(".npy", 500)),
     "model-manifest": ("manifest", lambda: padded_model(".json", 2000)),
     "model-nesting": ("damaged", nested_model),
     "many-classes": (ACCEPTED, many_classes),
     "long-texts": (ACCEPTED, long_texts),
+    "long-file": (ACCEPTED, ranking_a_long_file),
     "long-digits": (ACCEPTED, long_digits),
     "wide-time-limit": (ACCEPTED, wide_in_a_hurry),
 }

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import errno
 import os
-import signal
 import stat
-import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
-
-_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 @contextmanager
@@ -73,7 +69,7 @@ def _descriptor(path: Path) -> int | None:
 @contextmanager
 def _draft_of(target: Path) -> Iterator[BinaryIO]:
     draft = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:8]}.part")
-    with _removed_at_the_end(draft):
+    try:
         with draft.open("xb") as file:
             if target.exists():
                 _copy_access(target.stat(), draft)
@@ -81,6 +77,8 @@ def _draft_of(target: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _copy_access(old: os.stat_result, draft: Path) -> None:
@@ -90,25 +88,3 @@ def _copy_access(old: os.stat_result, draft: Path) -> None:
             os.chown(draft, *owner)
     with suppress(OSError):
         draft.chmod(stat.S_IMODE(old.st_mode))
-
-
-@contextmanager
-def _removed_at_the_end(draft: Path) -> Iterator[None]:
-    """Also when a signal ends the process, which runs no `finally`."""
-
-    def end(number: int, _: object) -> None:
-        draft.unlink(missing_ok=True)
-        signal.signal(number, signal.SIG_DFL)
-        signal.raise_signal(number)
-        raise SystemExit(128 + number)  # a container's first process outlives that signal
-
-    may_listen = threading.current_thread() is threading.main_thread()
-    taken = [n for n in _ENDING_SIGNALS if may_listen and signal.getsignal(n) == signal.SIG_DFL]
-    try:
-        for number in taken:
-            signal.signal(number, end)
-        yield
-    finally:
-        draft.unlink(missing_ok=True)
-        for number in taken:
-            signal.signal(number, signal.SIG_DFL)

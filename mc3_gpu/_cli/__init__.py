@@ -27,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = functools.partial(_warn_once, set())
         warnings.simplefilter("default", UserWarning)
+        warnings.filterwarnings("ignore", module="openpyxl")  # of styles that it cannot keep
         try:
             command = importlib.import_module(f"mc3_gpu._cli.{args.command}")
             if argv is None:  # the process is ours, and what it has imported stays to its end

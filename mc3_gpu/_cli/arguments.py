@@ -13,7 +13,7 @@ from mc3_gpu._version import __version__
 
 DECIMAL_MARKS = {"point": ".", "comma": ","}
 PRESETS = ("fast", "default", "best")
-TABLE = "CSV, TSV (also compressed) or Parquet"
+TABLE = "CSV, TSV or JSON Lines (also compressed), Excel, Parquet or Feather"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -112,12 +112,15 @@ def _add_table_options(command: argparse.ArgumentParser) -> None:
     add("--n-jobs", type=int, metavar="N", help="threads; default: one for each core")
     add("--encoding", type=_encoding, metavar="NAME", help="of the table; default: detected")
     add("--decimal", choices=DECIMAL_MARKS, help="the table's decimal mark; default: detected")
+    add("--header-rows", type=_count, metavar="N", help="the header takes N rows; default: 1")
+    from_0 = functools.partial(_count, least=0)
+    add("--footer-rows", type=from_0, metavar="N", help="the last N rows are not data")
     add("--no-escape", action="store_true", help="write formula-like text unchanged")
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1")
+def _count(text: str, least: int = 1) -> int:
+    if not text.isdecimal() or int(text) < least:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least}")
     return int(text)
 
 

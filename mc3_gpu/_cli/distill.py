@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import argparse
 
+import pandas as pd
+
 from mc3_gpu._cli import findings
-from mc3_gpu._cli.serving import read_for
+from mc3_gpu._cli.serving import Data
+from mc3_gpu._cli.signals import cleaning_up
 
 WHOLE = ("kilobytes", "rows_per_second")
 
@@ -14,8 +17,10 @@ def run(args: argparse.Namespace) -> int:
     clf = findings.start(args)
     if not hasattr(clf, "distill"):
         raise ValueError(f"{args.model} is distilled already. Name the ensemble from mc3 fit.")
-    small = clf.distill(read_for(clf, args)[0], n_rows=args.rows, random_state=args.seed)
-    small.save(args.out)
+    X = pd.concat([X for X, _ in Data(clf, args).batches([])], ignore_index=True)
+    small = clf.distill(X, n_rows=args.rows, random_state=args.seed)
+    with cleaning_up():
+        small.save(args.out)
     shown = small.report_.round({"agreement": 4, "distance": 4, "one_row_ms": 2})
     print(shown.to_string(formatters=dict.fromkeys(WHOLE, "{:,.0f}".format)))
     print(f"Saved the student to {args.out}.")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mc3_gpu._cli import findings
-from mc3_gpu._cli.names import listed
+from mc3_gpu._cli.names import listed, match_name
 from mc3_gpu._cli.serving import Data
 from mc3_gpu._decisions import decide
 
@@ -18,7 +18,8 @@ def run(args: argparse.Namespace) -> int:
     data = Data(clf, args)
     if args.label is not None and args.label not in data.labels:
         raise ValueError(f"--class {args.label!r} is unknown. Use one of {listed(data.labels)}.")
-    X, written = _first_rows(data, args.rows)
+    id_name = data.id and match_name(data.id, data.file.names)
+    X, written = _first_rows(data, id_name, args.rows)
     shares = clf.explain(X)
     proba = shares.base_values + shares.values.sum(axis=1)
     if args.label is None:
@@ -40,17 +41,18 @@ def run(args: argparse.Namespace) -> int:
             "share": values[rows, best],
         }
     )
-    if data.id in written:
-        table.insert(1, "id", written[data.id].to_numpy()[rows])
+    if id_name:
+        table.insert(1, "id", written[id_name].to_numpy()[rows])
     findings.deliver(table, args)
     return 0
 
 
-def _first_rows(data: Data, limit: int | None) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _first_rows(
+    data: Data, id_name: str | None, limit: int | None
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Their features, and their cells and ids as the file has them."""
-    ids = [data.id] if data.id and data.id in data.file.names else []
     batches, count = [], 0
-    for batch in data.batches({*data.sources.values(), *ids}):
+    for batch in data.batches({*data.sources.values(), *filter(None, [id_name])}):
         batches.append(batch)
         count += len(batch[0])
         if limit is not None and count >= limit:

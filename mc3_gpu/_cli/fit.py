@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import signal
-import threading
-import warnings
-from collections.abc import Iterator
+import re
 from typing import Any
 
 import numpy as np
@@ -15,20 +12,24 @@ import pandas as pd
 
 from mc3_gpu import MC3RClassifier
 from mc3_gpu._cli.arguments import DECIMAL_MARKS
-from mc3_gpu._cli.files import TableFile, open_table
+from mc3_gpu._cli.files import Hints, TableFile, open_table
 from mc3_gpu._cli.files.columns import as_frame, for_training, verbatim
-from mc3_gpu._cli.files.layout import Hints
 from mc3_gpu._cli.names import find_name, find_names
 from mc3_gpu._cli.output import check_output, write_csv
 from mc3_gpu._cli.report import print_columns, print_levels
+from mc3_gpu._cli.signals import cleaning_up, ended_by_ctrl_c
 from mc3_gpu._cli.target import labelled_rows, read_labels
 from mc3_gpu._decisions import decide
 from mc3_gpu._presets.presets import ARGUMENTS
+from mc3_gpu._tables.dates import SERIAL_OF_1970, SERIALS
 from mc3_gpu._tables.spelling import GAPS, as_text, parse_numbers
+from mc3_gpu._warn import warn_user
 
 ROLES = ("target", "id", "groups", "weight")
 PARAMETERS = ("scoring", "decision", "cv", "n_jobs", "time_limit")
 CONNECT_SECONDS = 10
+
+_DATE_NAME = re.compile(r"(?<![A-Za-z])(?i:date)|Date")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -36,7 +37,8 @@ def run(args: argparse.Namespace) -> int:
     if args.oof:
         check_output(args.oof, [args.train, args.model])
     asked = {role: name for role in ROLES if (name := vars(args)[role]) is not None}
-    hints = Hints(asked.values(), args.encoding, DECIMAL_MARKS.get(args.decimal))
+    decimal = DECIMAL_MARKS.get(args.decimal)
+    hints = Hints(asked.values(), args.encoding, decimal, args.header_rows, args.footer_rows)
     file = open_table(args.train, hints)
     roles = {role: find_name(name, file.names, args.train) for role, name in asked.items()}
     X, given = _read(file, roles, args)
@@ -48,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
 
     clf = _classifier(args)
     print(f"Read {len(X):,} rows, {X.shape[1]} features and {len(spelled)} classes.", flush=True)
-    with _connect(args.scheduler) as client, _ended_by_ctrl_c():
+    with _connect(args.scheduler) as client, ended_by_ctrl_c():
         clf.set_params(client=client).fit(X, y, sample_weight=weights, groups=groups)
     clf.set_params(client=None, verbose=0)
 
@@ -58,7 +60,8 @@ def run(args: argparse.Namespace) -> int:
         clf._notes.update(decimal=file.decimal, separator=file.separator)
     if file.decimal == ",":
         clf._encoder.expect_decimal(",")
-    clf.save(args.model)
+    with cleaning_up():
+        clf.save(args.model)
     if args.oof:
         write_csv(args.oof, [_out_of_fold(clf, given, labelled)], not args.no_escape)
 
@@ -94,12 +97,18 @@ def _read(
         columns.pop(name, None)
     if not columns:
         raise ValueError(f"{file.path} has no feature columns. Check its separator and header.")
-    if file.separator:
+    if file.is_text:
         for name, column in columns.items():
             columns[name] = for_training(column, file.decimal, name in categorical)
     X = as_frame(columns)
     for name in categorical.intersection(columns):
         X[name] = X[name].astype("category")
+    for name in filter(_DATE_NAME.search, X.select_dtypes("number")):
+        if SERIALS.stop > X[name].max() > X[name].min() > SERIAL_OF_1970:
+            warn_user(
+                f"Column {name!r} is read as numbers. If they are a spreadsheet's count of days, "
+                "format them as dates, so that the month and the weekday can be used."
+            )
     return X, given
 
 
@@ -111,31 +120,6 @@ def _weights(texts: pd.Series, decimal: str | None) -> np.ndarray:
             f"{texts.index[bad][0] + 1}. Give every row a number from 0."
         )
     return weights
-
-
-@contextlib.contextmanager
-def _ended_by_ctrl_c() -> Iterator[None]:
-    """`fit` answers Ctrl-C with the levels that it has. They must not replace a whole model."""
-    if (
-        threading.current_thread() is not threading.main_thread()
-        or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-    ):
-        yield
-        return
-    pressed = []
-
-    def press(*_: object) -> None:
-        pressed.append(True)
-        warnings.simplefilter("ignore")  # `fit` would say that it keeps them
-        raise KeyboardInterrupt
-
-    signal.signal(signal.SIGINT, press)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-    if pressed:
-        raise KeyboardInterrupt
 
 
 def _group_codes(texts: pd.Series) -> np.ndarray:

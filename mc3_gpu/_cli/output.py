@@ -13,6 +13,7 @@ import pandas as pd
 
 from mc3_gpu._atomic import check_writable, replacing
 from mc3_gpu._cli.report import printable
+from mc3_gpu._cli.signals import cleaning_up
 from mc3_gpu._tables.spelling import is_number
 
 # A sign with no letter or digit after it, such as the class "+", runs nothing.
@@ -41,7 +42,7 @@ def write_csv(path: Path, chunks: Iterable[pd.DataFrame], escape: bool = True) -
         return f"'{text}"
 
     n_rows = 0
-    with replacing(path) as stream:
+    with cleaning_up(), replacing(path) as stream:
         shown = printable if stream.isatty() else str
         # The writer quotes only the line ends that it writes, so it is given both.
         lines = types.SimpleNamespace(

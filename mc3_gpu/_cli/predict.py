@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from mc3_gpu._cli.files.table import MAX_NAMED_LINES
 from mc3_gpu._cli.output import check_output, write_csv
 from mc3_gpu._cli.serving import Data, open_model
 from mc3_gpu._cli.submission import Submission, plain_submission, submission_like
@@ -28,8 +29,19 @@ def run(args: argparse.Namespace) -> int:
     meaning = ""
     if len(submission.probabilities) == 1:
         meaning = f", each the probability of {labels[1]!r}"
+    if data.file.skipped:
+        print(f"Skipped {_named(data.file.skipped)} of {args.data}.", file=sys.stderr)
     print(f"Wrote {n_rows:,} predictions to {args.out}{meaning}.", file=sys.stderr)
     return 0
+
+
+def _named(lines: set[int]) -> str:
+    starts, ends = (sorted(n for n in lines if n + step not in lines) for step in (-1, 1))
+    runs = [
+        f"line {start}" if start == end else f"lines {start} to {end}"
+        for start, end in zip(starts, ends, strict=True)
+    ]
+    return ", ".join(runs) + " and any later ones without data" * (len(lines) >= MAX_NAMED_LINES)
 
 
 def _predictions(clf: Any, data: Data, submission: Submission) -> Iterator[pd.DataFrame]:

@@ -9,21 +9,24 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from mc3_gpu import load
 from mc3_gpu._classifier.table_classifier import TableClassifier
 from mc3_gpu._cli.arguments import DECIMAL_MARKS
-from mc3_gpu._cli.files import open_table
+from mc3_gpu._cli.files import Hints, open_table
 from mc3_gpu._cli.files.columns import Columns, as_frame, as_numbers, verbatim, with_points
-from mc3_gpu._cli.files.layout import Hints, Row
-from mc3_gpu._cli.names import find_name, listed
-from mc3_gpu._cli.target import labelled_rows
+from mc3_gpu._cli.files.table import Row
+from mc3_gpu._cli.names import find_name
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.columns import Column
-from mc3_gpu._tables.dates import Date
+from mc3_gpu._tables.dates import EITHER_ORDER, Date, day_first_leads
 from mc3_gpu._tables.numeric import Number
 from mc3_gpu._tables.spelling import as_text, category_key
 from mc3_gpu._tables.words import Category
+
+LISTS = ("tags", "list")
 
 
 def open_model(args: argparse.Namespace) -> Any:
@@ -41,36 +44,6 @@ def open_model(args: argparse.Namespace) -> Any:
     return clf
 
 
-def read_for(
-    clf: Any, args: argparse.Namespace, labelled: bool = False
-) -> tuple[pd.DataFrame, np.ndarray | None]:
-    """The whole of `args.data` as `clf` takes it, indexed by the id column if it has that.
-
-    With `labelled`, also each row's class. Rows without one are left out.
-    """
-    data = Data(clf, args)
-    copied = {"id": data.source(data.id)} if data.id and data.id in data.file.names else {}
-    if labelled:
-        copied["target"] = data.source(data.target)
-    batches = list(data.batches(copied.values()))
-    X, given = (pd.concat(parts, ignore_index=True) for parts in zip(*batches, strict=True))
-    if "id" in copied:
-        X.index = given[copied["id"]]
-    if not labelled:
-        return X, None
-    known = labelled_rows(given[copied["target"]])
-    texts = given[copied["target"]][known]
-    codes = {category_key(text): k for k, text in enumerate(data.labels)}
-    codes |= {text: k for k, text in enumerate(data.labels)}
-    found = [codes.get(text, codes.get(category_key(text), -1)) for text in texts]
-    if -1 in found:
-        raise ValueError(
-            f"{args.data} has the label {texts.iloc[found.index(-1)][:40]!r}, and the model knows "
-            f"only {listed(data.labels)}. Remove those rows."
-        )
-    return X[known], clf.classes_[found]
-
-
 class Data:
     """The file `args.data`, matched to the columns that `clf` was trained on."""
 
@@ -81,20 +54,27 @@ class Data:
         self.id: str | None = notes.get("id")
         self.labels: list[str] = notes.get("labels") or list(map(str, clf.classes_.tolist()))
         features = self._encoder.feature_names_in
-        self._known = {*(features or []), *filter(None, [self.id, self.target])}
+        self._numbered = self._encoder.other_names or []
+        self._known = {*(features or self._numbered), *filter(None, [self.id, self.target])}
 
         chosen = DECIMAL_MARKS.get(args.decimal)
         has_commas = any(number.decimal == "," for number in self._encoder.bare_numbers)
         trained = notes.get("decimal") or ("," if has_commas else None)
-        hints = Hints(self._known, args.encoding, chosen, trained, notes.get("separator"))
+        hints = Hints(self._known, args.encoding, chosen, args.header_rows, args.footer_rows)
+        hints.trained_decimal, hints.trained_separator = trained, notes.get("separator")
+        used = self._encoder.used
+        firsts = (column.readings[0] for column in used)
+        hints.categories = {v for r in firsts if isinstance(r, Category) for v in r.values}
+        hints.lists = {features[c.position] for c in used if features and c.kind in LISTS}
         hints.is_data = None if features else self._is_data
         self.file = open_table(args.data, hints)
         mark = self.file.decimal or "."
-        if chosen or (self.file.separator and mark != (notes.get("decimal") or ".")):
+        if chosen or (self.file.is_text and mark != (notes.get("decimal") or ".")):
             self._encoder.expect_decimal(mark)
             notes["decimal"] = mark  # for a model that is made from this one
         self._present = set(self.file.names)
         self.sources = self._feature_sources()
+        self._ordered: set[int] = set()
 
     def source(self, name: str) -> str:
         """The file's name for a column of training. Another column of training is never taken."""
@@ -123,11 +103,26 @@ class Data:
     def _as_planned(self, cells: Any, column: Column | None) -> Any:
         if column is None:
             return cells
-        if isinstance(number := column.readings[0], Number):
-            return as_numbers(cells, number.decimal)
-        if self.file.decimal == "," and column.kind not in ("date", "tags", "list"):
+        if isinstance(reading := column.readings[0], Number):
+            return as_numbers(cells, reading.decimal)
+        if isinstance(reading, Date):
+            self._order_dates(cells, column.position, reading)
+        if self.file.decimal == "," and column.kind not in ("date", *LISTS):
             return with_points(cells)
         return cells
+
+    def _order_dates(self, cells: Any, position: int, date: Date) -> None:
+        """Any batch may prove the order of day and month, and that holds for all of them."""
+        if position in self._ordered or not _in_either_order(cells):
+            return
+        self._ordered.add(position)
+        name = self.sources[position]
+        for batch in self.file.batches([name]):
+            texts = _in_either_order(batch[name])
+            if leads := {mark: n for mark, n in day_first_leads(texts).items() if n}:
+                date.parse(texts, repr(name))  # for its warning, if training had another order
+                date.day_first, date.marks = sum(leads.values()) > 0, "".join(leads)
+                return
 
     def _feature_sources(self) -> dict[int, str]:
         """The file's name for each column in use, by its position in training."""
@@ -135,6 +130,8 @@ class Data:
         if (names := encoder.feature_names_in) is not None:
             sources = {c.position: self.source(names[c.position]) for c in encoder.used}
             return sources or {0: self.file.names[0]}  # any column gives the number of rows
+        if self._numbered and self._present.issuperset(self._numbered):
+            return dict(enumerate(self._numbered))
         features = [name for name in self.file.names if name != self.target]
         if len(features) != encoder.n_features_in:
             raise ValueError(
@@ -145,6 +142,8 @@ class Data:
 
     def _is_data(self, row: Row) -> bool:
         """Whether `row` holds a value that the model knows for its column."""
+        if self._numbered and set(row).issuperset(self._numbered):
+            return False
         if any(row == [str(first + i) for i in range(len(row))] for first in (0, 1)):
             warnings.warn(f"The line {','.join(row[:3])}... is read as the header.", stacklevel=2)
             return False
@@ -156,3 +155,11 @@ class Data:
             if isinstance(reading, Category) and category_key(text or "") in reading.values:
                 return True
         return False
+
+
+def _in_either_order(cells: Any) -> list[str]:
+    """The distinct texts among `cells` with a date that starts with its day or its month."""
+    if pa.types.is_temporal(cells.type) or pa.types.is_nested(cells.type):
+        return []
+    texts = cells.cast(pa.large_string())
+    return texts.filter(pc.match_substring_regex(texts, EITHER_ORDER.pattern)).unique().to_pylist()

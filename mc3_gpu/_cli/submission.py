@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mc3_gpu._cli.files import open_table
+from mc3_gpu._cli.files import Hints, open_table
 from mc3_gpu._cli.files.columns import verbatim
-from mc3_gpu._cli.files.layout import Hints
 from mc3_gpu._cli.names import find_name, listed, match_name
 from mc3_gpu._tables.spelling import category_key, parse_numbers
 

@@ -6,6 +6,7 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -22,16 +23,21 @@ _INTEGER = re.compile(r"[+-]?(0|[1-9]\d{0,14})([.,]0{1,2}|\.\d+[eE]\+?0?\d)?", r
 
 def labelled_rows(texts: pd.Series) -> np.ndarray:
     """Which rows have a label."""
-    gaps = texts.isin(GAPS).to_numpy()
-    if gaps.all():
-        raise ValueError(f"The target {texts.name!r} is empty. Train on a file that has labels.")
-    if gaps.any():
+    report_unlabelled(texts.value_counts(sort=False).to_dict(), str(texts.name))
+    return ~texts.isin(GAPS).to_numpy()
+
+
+def report_unlabelled(counts: Mapping[str, int], name: str) -> None:
+    """`counts` has the number of rows for each text in the target column."""
+    gaps = [text for text in counts if text in GAPS]
+    if len(gaps) == len(counts):
+        raise ValueError(f"The target {name!r} is empty. Use a file that has labels.")
+    if gaps:
         warnings.warn(
-            f"{gaps.sum():,} of {len(gaps):,} rows are left out, because their {texts.name!r} is "
-            f"a gap: {listed(texts[gaps].unique().tolist())}. If that is a class, rename it.",
+            f"{sum(counts[text] for text in gaps):,} of {sum(counts.values()):,} rows are left "
+            f"out, because their {name!r} is a gap: {listed(gaps)}. If that is a class, rename it.",
             stacklevel=2,
         )
-    return ~gaps
 
 
 def read_labels(texts: pd.Series) -> tuple[np.ndarray, dict[Any, str]]:

@@ -39,6 +39,7 @@ def test_importances(mc3):
 def test_explain(mc3):
     pytest.importorskip("shap")
     clf, X = load("model.mc3"), pd.read_csv("test.csv")[:4]
+    pd.read_csv("test.csv").rename(columns={"id": "ID"}).to_csv("test.csv", index=False)
     mc3("explain model.mc3 test.csv --rows 4 --top 1 --class left --out out.csv --no-escape")
     found, shares = pd.read_csv("out.csv"), clf.explain(X)
     values = pd.DataFrame(shares.values[:, :, 1], columns=shares.feature_names)

@@ -100,7 +100,7 @@ def test_other_forms_of_the_data_and_small_chunks_give_the_same_file(mc3, monkey
     mc3(FIT)
     mc3(f"{PREDICT} --proba")
     expected = pd.read_csv("out.csv", dtype={"RowId": str})
-    monkeypatch.setattr("mc3_gpu._cli.files.delimited.BATCH_CELLS", 20)
+    monkeypatch.setattr("mc3_gpu._cli.files.table.BATCH_CELLS", 20)
     other = table().assign(extra="x").iloc[:, ::-1].rename(columns=str.upper)
     other.to_csv("other.csv.gz", sep=";", decimal=",", index=False, encoding="utf-16")
     table().to_parquet("other.parquet")
@@ -209,7 +209,7 @@ def test_a_file_without_a_header_keeps_its_first_row(mc3, header):
 
 def test_a_long_file_gives_each_warning_once(mc3, monkeypatch):
     mc3(FIT)
-    monkeypatch.setattr("mc3_gpu._cli.files.delimited.BATCH_CELLS", 100)
+    monkeypatch.setattr("mc3_gpu._cli.files.table.BATCH_CELLS", 100)
     table().assign(Width=[f"word {i}" for i in range(90)]).to_csv("test.csv", index=False)
     assert mc3(PREDICT).err.count("is read as a gap") == 1
 
@@ -297,7 +297,7 @@ def test_an_error_is_one_line_and_writes_nothing(mc3, line, status, message):
 def test_bad_data_leaves_the_earlier_predictions(mc3, monkeypatch):
     mc3(FIT)
     Path("out.csv").write_text("earlier")
-    monkeypatch.setattr("mc3_gpu._cli.files.delimited.BATCH_CELLS", 200)
+    monkeypatch.setattr("mc3_gpu._cli.files.table.BATCH_CELLS", 200)
     table().assign(Width=[1] * 89 + [np.inf]).to_csv("test.csv", index=False)
     assert "'Width' contains infinity" in mc3(PREDICT, 1).err
     table().rename(columns={"Width": "Widht"}).to_csv("test.csv", index=False)

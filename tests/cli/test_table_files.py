@@ -1,20 +1,25 @@
 """Table files as people save them."""
 
 import bz2
+import datetime
 import gzip
 import io
+import json
 import lzma
 import re
+import sys
 import zipfile
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather
 
-from mc3_gpu._cli.files import delimited, layout, open_table, parquet, sources
+from mc3_gpu._cli.files import Hints, delimited, open_table, sources, table
 from mc3_gpu._cli.files.columns import as_frame, for_training
-from mc3_gpu._cli.files.layout import Hints
 from mc3_gpu._cli.output import write_csv
 
 HEADER = "id,city,price,count,label\n"
@@ -38,6 +43,27 @@ def zipped(**members):
     return buffer.getvalue()
 
 
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def arrow_file(table, write=feather.write_feather, **options):
+    write(table, buffer := io.BytesIO(), **options)
+    return buffer.getvalue()
+
+
+CELLS = [list(EXPECTED), *zip(*EXPECTED.values(), strict=True)]
+JSON_LINES = "".join(json.dumps(dict(zip(EXPECTED, row, strict=True))) + "\n" for row in CELLS[1:])
+TWINS = pa.table([*EXPECTED.values(), EXPECTED["price"]], [*EXPECTED, "price"])
+
+
 @pytest.fixture
 def read(tmp_path):
     def read(content, **options):
@@ -45,7 +71,7 @@ def read(tmp_path):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         file = open_table(path, Hints(["label"], **options))
         columns = file.read()
-        for name in columns.keys() - {"id", "label"} if file.separator else ():
+        for name in columns.keys() - {"id", "label"} if file.is_text else ():
             columns[name] = for_training(columns[name], file.decimal, False)
         frame = as_frame(columns)
         return frame.astype(object).where(frame.notna(), None).to_dict("list")
@@ -74,6 +100,23 @@ SAME = {
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     "zip": zipped(train=CLEAN),
     "parquet": pd.DataFrame(EXPECTED, index=[5, 1, 2]).to_parquet(),
+    "parquet with an index": pd.DataFrame(EXPECTED).set_index("id").to_parquet(),
+    "parquet with an index that counts": pd.DataFrame(EXPECTED, pd.RangeIndex(3, 6, name="count"))
+    .drop(columns="count")
+    .to_parquet(),
+    "feather": arrow_file(pd.DataFrame(EXPECTED), chunksize=2),
+    "feather with an index that counts": arrow_file(
+        pd.DataFrame(EXPECTED, pd.RangeIndex(3, 6, name="count")).drop(columns="count"), chunksize=2
+    ),
+    "json lines": JSON_LINES,
+    "json lines without nulls": JSON_LINES.replace('"price": null, ', "").replace("\n", "\r\n\n"),
+    "json lines, packed": gzip.compress(JSON_LINES.encode("utf-16")),
+    "excel": workbook(Data=CELLS),
+    "excel with notes": workbook(Notes=[["Read me"]], Data=[[], *CELLS[:2], [], *CELLS[2:]]),
+    "twins": TWINS.to_pandas().to_csv(index=False),
+    "twins in parquet": arrow_file(TWINS, pq.write_table),
+    "twins in feather": arrow_file(TWINS),
+    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
 }
 
 
@@ -91,7 +134,7 @@ def test_other_forms_give_the_clean_result(read, form):
         ("Sales,,,,\nExported,today,,,\n" + CLEAN, "header is on line 3"),
         ("a,a,b,b,c\n" + CLEAN, "header is on line 2"),
         ("sep=;\n" + EUROPEAN, "header is on line 2"),
-        (HEADER + ",,EUR,pieces,\n" + ROWS, "first row"),
+        (HEADER + ",,EUR,pieces,\n" + ROWS, "line 2, ',,EUR,pieces,', is skipped as units"),
         (CLEAN + "Total,,1234.25,12,\n", "totals"),
         (CLEAN + ",,,,\n", "only separators"),
     ],
@@ -110,7 +153,16 @@ def test_what_is_skipped_or_guessed_is_reported(read, content, warning):
         (CLEAN.replace("008,Oslo", "008,Oslo,NO"), "line 3: the row has 6 fields"),
         (CLEAN.replace("4,b", '4,"b'), "line 3: a quote is never closed"),
         (CLEAN.replace("Oslo,,", '"Oslo,,').replace("Oslo,-", '"Big" town,-'), "line 3: a quote"),
-        ('{"x": 1, "label": "a"}\n' * 3, "is JSON"),
+        ('[{"x": 1, "label": "a"}]', "line 1: .* not a whole JSON object"),
+        ('{\n "x": [1]\n}', "line 1: .* one a line"),
+        ("// today\n" + JSON_LINES, "line 1: '// today' is not a whole JSON object"),
+        (JSON_LINES[:-9], "line 3: .* not a whole JSON object"),
+        ('{"x": ' + "[" * 100_000, "line 1: a value is nested too deeply"),
+        (CLEAN + "Source: the till\n", "line 5: .*'Source: the till'.*--footer-rows"),
+        (SAME["feather"][:-12], "cut short"),
+        (gzip.compress(SAME["parquet"]), "Unpack it"),
+        (b"\xd0\xcf\x11\xe0" + bytes(99), "Save it as .xlsx"),
+        (zipped(mimetype="", **{"content.xml": ""}), "another format than .xlsx"),
         ("x," * 100_000 + "label\n", "100,001 columns"),
         (CLEAN.replace("count", "price"), "several columns named 'price'"),
         ("x;label\n1,234;a\n2,500;b\n", "1,234.*--decimal"),
@@ -119,7 +171,8 @@ def test_what_is_skipped_or_guessed_is_reported(read, content, warning):
         (SAME["bzip2"][:20] + bytes(99), "damaged"),
         (SAME["parquet"][:-12], "cut short"),
         (zipped(train=CLEAN, test=CLEAN), "2 files"),
-        (zipped(**{"[Content_Types].xml": ""}), "Excel"),
+        (SAME["excel"][:-12], "cut short"),
+        (workbook(Empty=[]), "is empty"),
         (bytes(range(256)), "not text"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
@@ -150,15 +203,15 @@ def test_a_row_over_the_limit_is_named(read, monkeypatch, cell):
         read(CLEAN.replace("008,Oslo", f"008,{cell}"))
 
 
-@pytest.mark.parametrize("form", ["gzip", "parquet"])
+@pytest.mark.parametrize("form", ["gzip", "parquet", "feather", "json lines", "excel"])
 def test_a_table_that_memory_cannot_hold_is_refused(read, monkeypatch, form):
-    monkeypatch.setattr("mc3_gpu._cli.files.columns.free_bytes", lambda xp: 100)
+    monkeypatch.setattr("mc3_gpu._cli.files.table.free_bytes", lambda xp: 100)
     with pytest.raises(MemoryError, match="sample of its rows"):
         read(SAME[form])
 
 
 def test_batches_of_long_texts_are_short(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BATCH_BYTES", 5000)
+    monkeypatch.setattr(table, "BATCH_BYTES", 5000)
     (tmp_path / "table").write_text("x,unused\n" + f"1,{'a' * 999}\n" * 20)
     assert [len(batch["x"]) for batch in open_table(tmp_path / "table", Hints()).batches("x")] == [
         5
@@ -166,7 +219,7 @@ def test_batches_of_long_texts_are_short(tmp_path, monkeypatch):
 
 
 def test_parquet_batches_count_a_repeated_text_each_time(tmp_path, monkeypatch, read):
-    monkeypatch.setattr(parquet, "BATCH_BYTES", 5500)
+    monkeypatch.setattr(table, "BATCH_BYTES", 5500)
     sizes = pd.Categorical(["S", "L"] * 50, ["S", "M", "L"], ordered=True)
     frame = pd.DataFrame({"x": "a" * 999, "size": sizes})
     frame.to_parquet(tmp_path / "table")
@@ -177,7 +230,8 @@ def test_parquet_batches_count_a_repeated_text_each_time(tmp_path, monkeypatch, 
 
 @pytest.mark.parametrize(("line", "content"), [(1, f"x,y,{CLEAN}"), (5, f"{CLEAN},,,,,,1")])
 def test_too_many_columns_are_refused(read, monkeypatch, line, content):
-    monkeypatch.setattr(layout, "MAX_COLUMNS", 6)
+    monkeypatch.setattr(table, "MAX_COLUMNS", 6)
+    monkeypatch.setattr(delimited, "MAX_COLUMNS", 6)
     with pytest.raises(ValueError, match=f"Line {line} of .* 7 columns, and the limit is 6"):
         read(content)
 
@@ -215,8 +269,55 @@ def test_a_category_called_total_is_data(read):
 
 
 def test_text_in_a_late_chunk_keeps_the_whole_column_as_written(read, monkeypatch):
-    monkeypatch.setattr(delimited, "BATCH_CELLS", 4)
+    monkeypatch.setattr(table, "BATCH_CELLS", 4)
     assert read("x,label\n01,a\n1.10,b\n2,a\nB7,b\n")["x"] == ["01", "1.10", "2", "B7"]
+
+
+@pytest.mark.parametrize("filler", range(3))
+def test_utf_8_is_known_by_a_late_letter_that_two_blocks_share(read, filler):
+    text = "x" * (2**16 - 9 + filler) + "東京"
+    assert read(f"label\n{text}\n")["label"] == [text]
+
+
+def test_json_keeps_long_integers_late_keys_and_values_of_any_type(read, monkeypatch):
+    monkeypatch.setattr("mc3_gpu._cli.files.json_lines.SAMPLED_CHARACTERS", 0)
+    rows = [{"id": 2**62 + 1, "x": 1, "label": "a"}, {"id": None, "x": "many", "tags": ["é", "b"]}]
+    found = read("\n".join(map(json.dumps, rows)))
+    assert found.pop("label") == ["a", ""]
+    assert found == {"id": [str(2**62 + 1), ""], "x": ["1", "many"], "tags": ["", '["é", "b"]']}
+
+
+def test_a_workbooks_numbers_and_dates_do_not_depend_on_the_decimal_mark(read):
+    day = datetime.datetime(2024, 2, 1)
+    rows = [["x", "day"], [1.234, day], ["2,5", day + datetime.timedelta(hours=8)]]
+    expected = {"x": [1.234, 2.5], "day": ["2024-02-01", "2024-02-01 08:00:00"]}
+    assert read(workbook(Data=rows)) == expected
+    assert read(workbook(Data=rows[:2]), trained_decimal=",")["x"] == [1.234]
+    assert read(workbook(Data=[["x"], ["1.234,5"], ["2.500"]]))["x"] == [1234.5, 2500]
+
+
+def test_a_choice_among_sheets_is_reported(read):
+    with pytest.warns(UserWarning, match="only 'Train' is read"):
+        assert read(workbook(Train=CELLS, Test=CELLS[:2])) == EXPECTED
+
+
+def test_a_workbook_names_its_extra(read, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    with pytest.raises(ImportError, match=r"mc3-gpu\[excel\]"):
+        read(SAME["excel"])
+
+
+@pytest.mark.parametrize("form", ["json lines", "feather", "excel"])
+def test_every_format_has_the_limit_on_columns(read, monkeypatch, form):
+    monkeypatch.setattr(table, "MAX_COLUMNS", 4)
+    with pytest.raises(ValueError, match="5 columns, and the limit is 4"):
+        read(SAME[form])
+
+
+@pytest.mark.parametrize("form", ["json lines", "parquet"])
+def test_formats_without_header_rows_refuse_the_options(read, form):
+    with pytest.raises(ValueError, match="Leave out --header-rows and --footer-rows"):
+        read(SAME[form], footer_rows=1)
 
 
 def test_only_formulas_are_escaped(tmp_path):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable
-from pathlib import Path
+import datetime
+import json
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,30 +12,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mc3_gpu._cli.files.layout import LIST_OF_INTEGERS
-from mc3_gpu._device import free_bytes
 from mc3_gpu._tables.spelling import BOOLEANS, GAPS, parse_number
 
-BATCH_CELLS = 1_000_000
-BATCH_BYTES = 8 << 20
+LIST_OF_INTEGERS = r"\d,\d{1,2},\d|\d,\d+,(\d{1,2}|\d{4,})\b"
 
 Columns: TypeAlias = dict[str, Any]
 """Arrow arrays by name."""
 
 _GAPS = pa.array(sorted(GAPS), pa.large_string())
-
-
-def gathered(batches: Iterable[Columns], path: Path) -> Columns:
-    """All of `batches`, if there is room for a frame of them, which takes twice as much again."""
-    held, start = [], pa.total_allocated_bytes()
-    for batch in batches:
-        held.append(batch)
-        if 2 * (n_bytes := pa.total_allocated_bytes() - start) > (free := free_bytes(np)):
-            raise MemoryError(
-                f"{path} unpacks to {n_bytes >> 20:,} MiB or more, which is too much for the "
-                f"{free >> 20:,} MiB of memory that is free. Take a sample of its rows."
-            )
-    return {name: pa.chunked_array([batch[name] for batch in held]) for name in held[0]}
 
 
 def as_frame(columns: Columns) -> pd.DataFrame:
@@ -46,6 +30,17 @@ def as_frame(columns: Columns) -> pd.DataFrame:
 def verbatim(column: Any) -> np.ndarray:
     """As text, with "" for a gap."""
     return np.array(["" if value is None else str(value) for value in column.to_pylist()], object)
+
+
+def spelled(value: Any, decimal: str | None) -> str:
+    """A cell of a workbook or of JSON, as a CSV file with that `decimal` mark would have it."""
+    if isinstance(value, float):
+        return repr(value).replace(".", decimal or ".")
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return "" if value is None else str(value).strip()
 
 
 def as_numbers(column: Any, decimal: str) -> Any:

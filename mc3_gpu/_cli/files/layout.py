@@ -1,94 +1,82 @@
-"""What the rows of a delimited file mean: titles, the header, units, totals, decimal marks."""
+"""What rows of text mean: titles, the header, units, totals, notes and decimal marks."""
 
 from __future__ import annotations
 
-import csv
 import itertools
 import re
-import warnings
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Collection, Iterable, Sequence
 
-from mc3_gpu._cli.files.sources import MAX_ROW_LENGTH
+from mc3_gpu._cli.files.columns import LIST_OF_INTEGERS
+from mc3_gpu._cli.files.table import Hints, Row
 from mc3_gpu._cli.names import folded
 from mc3_gpu._tables.spelling import as_text, decimal_evidence, is_gap, is_number
+from mc3_gpu._warn import warn_user
 
-SEPARATORS = ",;\t|"
 MAX_TITLE_ROWS = 50
-MAX_COLUMNS = 100_000
+# This many odd rows on end are no header or footer, but the end of a sorted table.
+EDGE_ROWS = 20
 # This many more numbers with one decimal mark than with the other settle it.
 CLEAR_LEAD = 200
-LIST_OF_INTEGERS = r"\d,\d{1,2},\d|\d,\d+,(\d{1,2}|\d{4,})\b"
-
-Row = list[str]
 
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 _NO_VALUE = re.compile(r"(?i)unk(nown)?|refused|declined|pending|tbd|error|not? .*|#.{4,}")
-
-
-@dataclass
-class Hints:
-    """What is known about a file before it is opened."""
-
-    names: Collection[str] = ()
-    """Names that the header probably has. They tell it from a title, and show the separator."""
-    encoding: str | None = None
-    decimal: str | None = None
-    trained_decimal: str | None = None
-    trained_separator: str | None = None
-    is_data: Callable[[Row], bool] | None = None
-    """Tells data from a header, where a file may have none."""
-
-
-def rows_of(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[Row]:
-    """The standard library's parser: pandas pads short rows, and pyarrow loses unclosed ones."""
-    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_LENGTH))
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def filled(row: Row) -> int:
     return sum(map(bool, map(str.strip, row)))
 
 
-def too_wide(what: object, width: int) -> ValueError:
-    return ValueError(
-        f"{what} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. "
-        "Each sample should be a row."
-    )
+def find_header(rows: list[Row], width: int, expected: Collection[str]) -> tuple[int, int]:
+    """The first of `rows` with the most `expected` names, or else that is half full: its number
+    of those names, and its position."""
+    keys = {folded(name) for name in expected}
+    columns = itertools.islice(itertools.zip_longest(*rows, fillvalue=""), width)
+    used = sum(any(map(str.strip, column)) for column in columns)
+    merits = [
+        (len(keys.intersection(folded("\0".join(row)).split("\0"))), 2 * filled(row) > used, -at)
+        for at, row in enumerate(rows[:MAX_TITLE_ROWS])
+    ]
+    hits, _, at = max(merits, default=(0, 0, 0))
+    return hits, -at
 
 
-def check_names(names: Sequence[str], path: Path) -> None:
-    if len(names) > MAX_COLUMNS:
-        raise too_wide(path, len(names))
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(
-            f"{path} has several columns named {repeated[0][:40]!r}. Rename them, or add a header "
-            "if the file has none."
+class Usual:
+    """What each column holds in `rows`, apart from the `edge` rows at either end."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self.edge = min(EDGE_ROWS, len(rows) // 3 if len(rows) > 3 else 0)
+        middle = rows[self.edge : -self.edge]
+        counts = list(map(Counter, zip(*middle, strict=True)))
+        few = len(middle) < EDGE_ROWS // 2  # to expect a gap among them
+        self._shapes = [{*map(_shape, seen), *[""] * few} for seen in counts]
+        # Where every value repeats, a new one is unlikely.
+        self._seen = [seen if min(seen.values()) > 1 and not few else None for seen in counts]
+
+    def count_odd(self, rows: Iterable[Row]) -> int:
+        """How many of `rows`, from the first on, do not look like the usual ones."""
+        odd = list(itertools.takewhile(self._is_odd, itertools.islice(rows, self.edge)))
+        return len(odd) % EDGE_ROWS
+
+    def _is_odd(self, row: Row) -> bool:
+        shapes = list(map(_shape, row))
+        unlike = [
+            shape not in usual or ("a" in shape and seen is not None and cell not in seen)
+            for cell, shape, usual, seen in zip(row, shapes, self._shapes, self._seen, strict=True)
+        ]
+        lost_numbers = "0" not in shapes and {"0"} in self._shapes
+        return (
+            (any(shapes) and all(itertools.compress(unlike, shapes)))
+            or (shapes[0] == "a" and "a" not in self._shapes[0] and any(self._shapes[0]))
+            or sum(unlike) >= max(2, 0 if lost_numbers else len(row) / 2)
         )
 
 
-def find_header(lines: list[str], expected: Collection[str]) -> tuple[str, int]:
-    """The separator of a file that starts with `lines`, and the number of rows above its header."""
-    keys = {folded(name) for name in expected}
-
-    def candidate(separator: str) -> tuple[tuple[bool, float, int], str, int]:
-        rows = list(rows_of(lines, separator))
-        widths = Counter(len(row) for row in rows if filled(row))
-        width = max(widths, key=lambda size: (widths[size], size), default=0)
-        columns = itertools.islice(itertools.zip_longest(*rows, fillvalue=""), width)
-        used = sum(any(map(str.strip, column)) for column in columns)
-        hits = {
-            at: len(keys.intersection(folded("\0".join(row)).split("\0")))
-            for at, row in enumerate(rows[:MAX_TITLE_ROWS])
-            if 2 * filled(row) > used
-        }
-        at = max(hits, key=hits.__getitem__, default=0)
-        regular = widths[width] / widths.total() if width > 1 else 0
-        return (hits.get(at, 0) > 0, regular, width), separator, at
-
-    return max(map(candidate, SEPARATORS), key=lambda found: found[0])[1:]
+def _shape(cell: str) -> str:
+    """Whether `cell` has digits ("0"), letters ("a"), both, or nothing."""
+    if is_gap(as_text(cell := cell[:100])):
+        return ""
+    return "0" * any(map(str.isdigit, cell)) + "a" * any(map(str.isalpha, cell))
 
 
 def _numbers_in(cells: Iterable[str]) -> list[str]:
@@ -97,47 +85,38 @@ def _numbers_in(cells: Iterable[str]) -> list[str]:
     return texts if 2 * sum(map(is_number, texts[:50])) > len(texts[:50]) else []
 
 
-def wordy_cells(row: Row, others: Sequence[Row]) -> list[int]:
-    """Where `row` has words and `others` have numbers, unless it also has a number there."""
-    found = []
-    for position, column in enumerate(zip(*others, strict=True)):
-        if (text := as_text(row[position])) and _numbers_in(column):
-            if is_number(text):
-                return []
-            found.append(position)
-    if len(found) < filled(row):  # beside other values, "-" is a gap
-        return [position for position in found if not is_gap(as_text(row[position]))]
-    return found
-
-
-def is_units_row(row: Row, others: Sequence[Row], wordy: list[int]) -> bool:
-    """Whether `row`, with its `wordy_cells`, shows no sign of being a sample."""
+def is_units(row: Row, others: Sequence[Row]) -> bool:
+    """Whether `row` has only words where `others` have numbers, and no sign of being a sample."""
     columns = list(zip(*others, strict=True))
-    said = {i for i, cell in enumerate(row) if not is_gap(as_text(cell)) and cell[0] not in "(["}
     textual = {i for i, column in enumerate(columns) if not _numbers_in(column)}
-    return not (
-        (textual and textual <= said)
+    words = [row[i] for i in range(len(columns)) if i not in textual and as_text(row[i])]
+    if len(words) < filled(row):  # beside other values, "-" is a gap
+        words = [word for word in words if not is_gap(as_text(word))]
+    said = {i for i, cell in enumerate(row) if not is_gap(as_text(cell)) and cell[0] not in "(["}
+    return len(words) >= 2 and not (
+        any(map(is_number, words))
+        or (textual and textual <= said)
         or any(row[i] in columns[i] or _NO_VALUE.fullmatch(row[i]) for i in said)
-        or any(re.search(r"\d", row[i]) for i in said.difference(wordy))
+        or any("0" in _shape(row[i]) for i in said & textual)
     )
 
 
-def is_totals_row(row: Row, before: Row) -> bool:
-    """Whether the only word in `row` is "Total" or the like, and it is unlike the row `before`."""
-
-    def words(cells: Row) -> dict[int, str]:
-        return {i: c.strip() for i, c in enumerate(cells) if c.strip() and not is_number(c)}
-
-    if len(found := words(row)) != 1 or not _TOTAL.fullmatch("".join(found.values())):
-        return False
-    return found.keys() != words(before).keys() or filled(row) < filled(before)
+def total_in(row: Row, before: Row) -> str | None:
+    """The only word in `row`, if it is "Total" or the like, and the row is unlike that `before`."""
+    words, others = (
+        {i for i, cell in enumerate(cells) if cell.strip() and not is_number(cell)}
+        for cells in (row, before)
+    )
+    word = row[min(words)] if len(words) == 1 else ""
+    unlike = words != others or filled(row) < filled(before)
+    return word if unlike and _TOTAL.fullmatch(word.strip()) else None
 
 
 def find_decimal(rows: Sequence[Row], names: Row, separator: str, hints: Hints) -> str | None:
     """The decimal mark, if anything shows it. "1,234" leaves it to other numbers or to training."""
     lead, doubts = 0, {}
     for name, cells in zip(names, zip(*rows, strict=True), strict=True):
-        joined = " ".join(cells)
+        joined = "" if name in hints.lists else " ".join(cells)
         if ("." in joined or "," in joined) and not re.search(LIST_OF_INTEGERS, joined):
             points, commas, either = decimal_evidence(_numbers_in(cells)[:500])
             lead += commas - points
@@ -150,10 +129,9 @@ def find_decimal(rows: Sequence[Row], names: Row, separator: str, hints: Hints) 
         mark = "," if lead > 0 else "."
         if doubts and as_trained and mark != trained:
             name, text = next(iter(doubts.items()))
-            warnings.warn(
+            warn_user(
                 f"The decimal mark was {trained!r} in training and seems to be {mark!r} now, "
-                f"which decides what {text} means in column {name!r}. To settle it, use --decimal.",
-                stacklevel=2,
+                f"which decides what {text} means in column {name!r}. To settle it, use --decimal."
             )
         return mark
     if as_trained or not doubts or (trained == "," and "," in "".join(doubts.values())):

@@ -1,0 +1,71 @@
+"""JSON Lines: one object a line, whose keys are the columns."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from mc3_gpu._cli.files.columns import Columns, spelled
+from mc3_gpu._cli.files.sources import lines_of
+from mc3_gpu._cli.files.table import Hints, TableFile, batch_rows, check_width, first
+
+SAMPLED_CHARACTERS = 16 << 20
+
+
+class JsonLinesFile(TableFile):
+    """Values come as text, since pyarrow refuses a key whose type varies, and pandas makes floats
+    of the integers beside a null."""
+
+    def __init__(self, path: Path, encoding: str, hints: Hints) -> None:
+        super().__init__(path, [])
+        self._encoding, self.decimal = encoding, hints.decimal or hints.trained_decimal
+        self._keys: dict[str, None] = {}
+        size = 0
+        for length, _ in self._objects():  # a key may first come in the last line
+            if (size := size + length) > SAMPLED_CHARACTERS and self._keys.keys() >= {*hints.names}:
+                break
+        super().__init__(path, list(self._keys))
+
+    def read(self) -> Columns:
+        columns = super().read()
+        if len(columns) == len(self._keys):
+            return columns
+        del columns
+        super().__init__(self.path, list(self._keys))
+        return super().read()
+
+    def _arrays(self, places: list[int], more_cells: int) -> Iterator[Sequence[Any]]:
+        keys, objects = [self.names[place] for place in places], self._objects()
+        while batch := first(objects, batch_rows(len(keys) + more_cells), lambda each: each[0]):
+            yield [
+                pa.array([spelled(row.get(k), self.decimal) for _, row in batch], pa.large_string())
+                for k in keys
+            ]
+
+    def _objects(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Each object, after the length of its line."""
+        for number, line in enumerate(lines_of(self.path, self._encoding), 1):
+            if line.isspace():
+                self._skip(number)
+                continue
+            try:
+                row = json.loads(line)
+            except RecursionError:
+                raise ValueError(
+                    f"{self.path}, line {number}: a value is nested too deeply. Flatten it."
+                ) from None
+            except ValueError:
+                row = None
+            if not isinstance(row, dict):
+                raise ValueError(
+                    f"{self.path}, line {number}: {line.strip()[:60]!r} is not a whole JSON "
+                    "object. Write one a line, as to_json(orient='records', lines=True) does."
+                )
+            if not row.keys() <= self._keys.keys():
+                self._keys |= dict.fromkeys(row)
+                check_width(self.path, len(self._keys))
+            yield len(line), row

@@ -1,0 +1,146 @@
+"""A table among rows of text, as people lay it out: under a title and a header, above notes."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mc3_gpu._cli.files import layout
+from mc3_gpu._cli.files.columns import Columns
+from mc3_gpu._cli.files.layout import filled
+from mc3_gpu._cli.files.table import Hints, Row, TableFile, batch_rows, first
+from mc3_gpu._warn import warn_user
+
+SAMPLED_ROWS = 200
+SAMPLED_CELLS = 100_000
+
+Record = tuple[int, Row]
+"""A row, after the number of the line that it starts on."""
+Records = Callable[[], Iterator[Record]]
+_ODD = "is unlike the other rows, but is read as data."
+
+
+class RowFile(TableFile):
+    """Each call of `records` gives every row. The first `titles` are above the column names."""
+
+    def __init__(
+        self, path: Path, records: Records, titles: int, hints: Hints, separator: str | None
+    ) -> None:
+        self.path, self._records, self._hints, self.separator = path, records, hints, separator
+        self._read_header(list(islice(records(), titles + 1)))
+        head = first(self._full_rows(), 2 + SAMPLED_CELLS // self._width, lambda r: _length(r[1]))
+        if not head:
+            raise ValueError(f"{path} has a header but no rows.")
+        self.head = [row for _, row in head]
+        self._usual = layout.Usual(self.head[:SAMPLED_ROWS])
+        odd, asked = self._usual.count_odd(self.head), hints.header_rows
+        # A user may or may not count a title among the header's rows.
+        more = min(odd, asked - 1 - self._subheads) if asked else 0
+        if not asked and (more := layout.is_units(self.head[0], self.head[1:SAMPLED_ROWS])):
+            self._say(head[0], "is skipped as units. If it is data, add --header-rows 1")
+        if odd > more and asked != 1:
+            option = f"--header-rows {1 + self._subheads + odd}"
+            self._say(head[more], f"{_ODD} If it belongs to the header, add {option}")
+        self._subheads += more
+
+    def _read_header(self, top: list[Record]) -> None:
+        self._header: Row | None = top[-1][1]
+        header, self._start = [name.strip() for name in top[-1][1]], len(top)
+        is_data = None if self._hints.header_rows else self._hints.is_data
+        for at, record in enumerate(top):
+            if is_data and len(record[1]) == len(header) and is_data(record[1]):
+                self._say(record, "looks like data, so the file is read without a header")
+                self._header, self._start, top = None, at, top[: at + 1]
+                header = [str(position) for position in range(len(header))]
+                break
+        self.header = [name or f"Unnamed: {position}" for position, name in enumerate(header)]
+        super().__init__(self.path, self.header)
+        self.skipped.update(line for line, _ in top[:-1])
+        self._width = len(header)
+        self._named_width = max((i + 1 for i, name in enumerate(header) if name), default=0)
+        if titles := sum(filled(row) > 0 for _, row in top[:-1]):
+            warn_user(f"{self.path}: the header is on line {top[-1][0]}; those above are skipped.")
+        self._subheads = max(0, (self._hints.header_rows or 0) - 1 - titles)
+
+    def read(self) -> Columns:
+        columns = super().read()
+        for name in self.header[self._named_width :]:  # left by a separator at each line's end
+            if pc.all(pc.equal(columns[name], "")).as_py():
+                del columns[name]
+        return columns
+
+    def _arrays(self, places: list[int], more_cells: int) -> Iterator[Sequence[Any]]:
+        rows = self._data()
+        while batch := first(rows, batch_rows(self._width + more_cells), _length):
+            cells = pa.array(batch, pa.list_(pa.large_string())).flatten()
+            n = len(batch)
+            del batch
+            by_column = np.add.outer(np.array(places, int), np.arange(n) * self._width)
+            cells = pc.utf8_trim_whitespace(cells.take(by_column.ravel()))
+            yield [cells.slice(i * n, n) for i in range(len(places))]
+
+    def _data(self) -> Iterator[Row]:
+        """The full rows, without a last one of totals."""
+        tail: deque[Record] = deque(maxlen=max(2, self._usual.edge))
+        for record in self._full_rows():
+            if tail:
+                yield tail[-1][1]
+            tail.append(record)
+        rows, asked = [row for _, row in reversed(tail)], self._hints.footer_rows
+        total = layout.total_in(*rows[:2]) if len(rows) > 1 else None
+        known = total in self._hints.categories or any(total in row for row in self.head[:-1])
+        odd = max(self._usual.count_odd(rows), bool(total))
+        if skipped := bool(total and not known and asked is None):
+            self._say(tail[-1], "is skipped as totals. If it is data, add --footer-rows 0")
+            self._skip(tail[-1][0])
+        else:
+            yield tail[-1][1]
+        if odd > skipped and asked != 0:
+            self._say(tail[-odd], f"{_ODD} If it is none, add --footer-rows {(asked or 0) + odd}")
+
+    def _full_rows(self) -> Iterator[Record]:
+        """The rows between the header and the footer that are not blank, all of one width."""
+        held: deque[Record] = deque()
+        width, subheads, footers = self._width, self._subheads, self._hints.footer_rows or 0
+        for line, row in islice(self._records(), self._start, None):
+            blank = not (row and (row[0].strip() or filled(row) or len(row) == width == 1))
+            # Files that were joined repeat the header.
+            if blank or row == self._header or (subheads := subheads - 1) >= 0:
+                self._skip(line)
+                if blank and len(row) > 1:
+                    warn_user(f"{self.path}: rows that hold only separators are skipped.")
+                continue
+            if width == 1 and line - 1 in self.skipped and not self._subheads:
+                warn_user(f'{self.path}: blank lines are skipped. For a gap, write "".')
+            held.append((line, row))
+            if len(held) > footers:
+                yield held.popleft() if len(held[0][1]) == width else self._padded(*held.popleft())
+        for line, _ in held:
+            self._skip(line)
+
+    def _padded(self, line: int, row: Row) -> Record:
+        if len(row) < self._named_width or filled(row[self._width :]):
+            remedy = "Complete it" if len(row) < self._width else "Quote text that holds one"
+            raise ValueError(
+                f"{self.path}, line {line}: the row has {len(row)} fields and the header has "
+                f"{self._width}, with {self.separator!r} as the separator: {self._quoted(row)}. "
+                f"{remedy}. If it is no data, leave it out with --header-rows or --footer-rows."
+            )
+        return line, (row + [""] * self._width)[: self._width]
+
+    def _say(self, record: Record, fate: str) -> None:
+        warn_user(f"{self.path}: line {record[0]}, {self._quoted(record[1])}, {fate}.")
+
+    def _quoted(self, row: Row) -> str:
+        return repr((self.separator or ",").join(cell[:80] for cell in row[:80])[:80])
+
+
+def _length(row: Row) -> int:
+    return len("".join(row))
