@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import datetime
+import decimal
 import io
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +15,11 @@ from mc3_gpu._plain import plain
 
 # Arrow's own errors derive from these.
 _NO_ARROW_TYPE = (TypeError, ValueError, OverflowError, NotImplementedError)
+LABELS = (
+    *(pd.Interval, pd.Period, pd.Timestamp, pd.Timedelta),
+    *(datetime.date, datetime.datetime, datetime.time, datetime.timedelta, decimal.Decimal),
+)
+"""Types of class labels that JSON lacks and Arrow has."""
 
 
 @plain("frame")
@@ -56,6 +63,20 @@ class Frame:
         frame = pd.read_feather(io.BytesIO(self.data))
         parts = [pd.DataFrame(values, columns=labels) for labels, values in self.blocks]
         return pd.concat([frame, *parts], axis=1).sort_index(axis=1) if parts else frame
+
+
+def label_bytes(label: Any) -> bytes | None:
+    """What `label_from` makes an equal label of, if there is such a thing."""
+    if type(label) not in LABELS:
+        return None
+    data = Frame.of(pd.DataFrame({type(label).__name__: [label]})).data
+    return data if label_from(data) == label else None
+
+
+def label_from(data: bytes) -> Any:
+    frame = Frame(data).rebuilt()
+    label, kind = frame.iat[0, 0], frame.columns[0]
+    return getattr(label, f"to_py{kind}")() if kind in ("datetime", "timedelta") else label
 
 
 def _storable(values: Any) -> Any:

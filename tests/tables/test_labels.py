@@ -1,8 +1,12 @@
+import datetime
+import decimal
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.exceptions import DataConversionWarning
 
+from mc3_gpu._saving.frames import label_bytes, label_from
 from mc3_gpu._tables import decode_labels, encode_labels
 
 
@@ -70,3 +74,27 @@ def test_the_limit_on_classes():
     assert len(encode_labels(np.arange(1000), 1000)[0]) == 1000
     with pytest.raises(ValueError, match="1,001 classes"):
         encode_labels(np.arange(1001), 1001)
+
+
+LABELS = [
+    pd.Interval(0.5, 2.0),
+    pd.Interval(0, 5, "left"),
+    pd.Interval(pd.Timestamp("2024-01-01"), pd.Timestamp("2024-02-01")),
+    pd.Period("2024Q1"),
+    pd.Timestamp("2024-01-01", tz="Asia/Tokyo"),
+    pd.Timedelta("1h"),
+    datetime.date(2024, 1, 1),
+    datetime.datetime(2024, 1, 1, 8),
+    datetime.time(8, 30),
+    datetime.timedelta(days=2),
+    decimal.Decimal("1.50"),
+]
+
+
+@pytest.mark.parametrize("label", LABELS, ids=repr)
+def test_labels_that_json_lacks_come_back_as_they_were(label):
+    assert repr(label_from(label_bytes(label))) == repr(label)
+
+
+def test_a_label_that_arrow_would_change_is_not_stored():
+    assert label_bytes(decimal.Decimal("1e99")) is None
