@@ -21,6 +21,7 @@ from mc3_gpu._atomic import replacing
 from mc3_gpu._device import free_bytes, is_device_array, to_host
 from mc3_gpu._plain import TAGS
 from mc3_gpu._saving.encoding import Refused, decoded, encoded
+from mc3_gpu._saving.frames import label_bytes, label_from
 from mc3_gpu._version import __version__
 
 FORMAT = "mc3_gpu model"
@@ -143,6 +144,8 @@ class _Writer:
     def entry(self, value: Any) -> dict[str, Any]:
         if type(value) is bytes:
             return {"bytes": self._member(value, "bin")}
+        if (label := label_bytes(value)) is not None:
+            return {"label": self._member(label, "bin")}
         if not (isinstance(value, np.ndarray) or is_device_array(value)):
             return self._pickle(value)
         if (array := to_host(value)).dtype.hasobject:
@@ -180,6 +183,8 @@ class _Reader:
     def value(self, kind: str, details: Any) -> Any:
         if kind == "objects":
             return np.array(decoded(details, self.value), object)
+        if kind == "label":
+            return label_from(self.value("bytes", details))
         if kind == "pickle" and self.trusted:
             return _unpickled(_unpacked(self.archive, details))
         if kind not in ("bytes", "array"):

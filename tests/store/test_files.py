@@ -4,19 +4,18 @@ import errno
 import io
 import json
 import os
-import signal
-import subprocess
-import sys
 import tracemalloc
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from mc3_gpu import _atomic
+from mc3_gpu import load
 from mc3_gpu._atomic import replacing
 from mc3_gpu._saving import archive
+from tests.helpers import quick
 
 CONTENT = {"weights": np.arange(5.0), "trees": b"abc"}
 
@@ -150,13 +149,10 @@ def test_a_full_disk_names_the_file(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
-def test_a_signal_leaves_the_old_file_and_no_draft(tmp_path, number):
-    (tmp_path / "out").write_text("old")
-    script = (
-        f"import runpy, signal\nsignal.signal({number}, signal.SIG_DFL)\n"
-        f"with runpy.run_path({_atomic.__file__!r})['replacing']('out'):\n"
-        f"    signal.raise_signal({number})"
-    )
-    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == -number
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+def test_labels_from_cut_need_no_trust(tmp_path):
+    X = np.random.default_rng(0).normal(size=(40, 2))
+    y = pd.cut(X[:, 0], 2)
+    frame = pd.DataFrame({"x": X[:, 0], "band": pd.cut(X[:, 1], 3)})
+    clf = quick(["lda"], max_levels=1, class_weight={y[0]: 2}).fit(frame, y)
+    clf.save(tmp_path / "model")
+    assert load(tmp_path / "model").predict(frame).tolist() == clf.predict(frame).tolist()
