@@ -23,6 +23,8 @@ ONE_AGAINST_REST = 256
 CLEARLY_BEHIND = 1.01
 # Both the trees of a round and the meta-features grow with the classes, so a tree sees a sample.
 MAX_META_COLUMNS = 64
+# A tree learns only the interactions among the columns that it has.
+MIN_TREE_COLUMNS, MIN_SPLIT_COLUMNS = 8, 4
 
 Boost = Callable[[Params, EarlyStopping, Budget], list[FoldFit]]
 
@@ -119,8 +121,14 @@ def column_shares(data: TrainingSet, params: Params) -> tuple[float, float]:
 
     Only the first saves time, since a tree builds histograms for all the columns it has.
     """
-    share = math.sqrt(params["max_features"])
-    if data.features.meta is None:
-        return share, share
-    most = data.features.table_raw.shape[1] + MAX_META_COLUMNS
-    return share * min(1.0, most / data.features.raw.shape[1]), share
+    features, step = data.features, math.sqrt(params["max_features"])
+    n_columns = features.raw.shape[1]
+    offered = min(n_columns, features.table_raw.shape[1] + MAX_META_COLUMNS)
+    by_tree = min(n_columns, max(MIN_TREE_COLUMNS, round(offered * step)))
+    by_split = min(by_tree, max(MIN_SPLIT_COLUMNS, round(offered * params["max_features"])))
+    return _share(by_tree, n_columns), _share(by_split, by_tree)
+
+
+def _share(count: int, total: int) -> float:
+    """What gives `count` both in XGBoost, which rounds down, and in LightGBM, which rounds off."""
+    return min(1.0, (count + 0.25) / total)
