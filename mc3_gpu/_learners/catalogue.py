@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+import math
+from collections.abc import Iterator, Sequence
 
 from mc3_gpu._learners import lightgbm_engine, native, sklearn_engine
-from mc3_gpu._learners.base import Learner
+from mc3_gpu._learners.base import Learner, Params
 
 ENGINES = ("auto", "cuml", "native", "sklearn")
 BUILT_IN: dict[str, type[Learner]] = {
@@ -32,11 +33,11 @@ def built_in(name: str) -> type[Learner]:
 
 
 def resolve_learner(
-    name: str, engine: str, device: str, parameters: Collection[str] = ()
+    name: str, engine: str, device: str, grid: Sequence[Params] = (), cells: float = math.inf
 ) -> Learner:
-    """The first engine, from the preferred one on, that has the learner and its `parameters`."""
-    own = built_in(name)
-    for learner in _engines(own, engine, device):
+    """The first engine, from the preferred one on, that suits `grid` and a table of `cells`."""
+    own, parameters = built_in(name), {key for point in grid for key in point}
+    for learner in _engines(own, engine, device, grid, cells):
         if learner.accepts(parameters):
             return learner
     raise ValueError(
@@ -45,11 +46,13 @@ def resolve_learner(
     )
 
 
-def _engines(own: type[Learner], engine: str, device: str) -> Iterator[Learner]:
+def _engines(
+    own: type[Learner], engine: str, device: str, grid: Sequence[Params], cells: float
+) -> Iterator[Learner]:
     if device == "cuda" and engine in ("auto", "cuml"):
         from mc3_gpu._learners import cuml_engine  # whose trials compare with this catalogue
 
-        if (on_gpu := cuml_engine.find(own.name, asked=engine == "cuml")) is not None:
+        if (on_gpu := cuml_engine.find(own.name, engine == "cuml", grid, cells)) is not None:
             yield on_gpu
     twin = sklearn_engine.TWINS.get(own.name, own)
     yield from (cls() for cls in ((twin, own) if engine == "sklearn" else (own, twin)))

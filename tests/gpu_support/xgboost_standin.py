@@ -35,7 +35,8 @@ class Booster(xgboost.Booster):
     def __init__(self, params, cache):
         assert params["device"] == "cuda" and params["tree_method"] == "hist"
         assert params["grow_policy"] == "depthwise", "it would wait after every split"
-        assert params["max_leaves"] or params["max_depth"], "a GPU tree needs a bound"
+        assert params["max_depth"], "a GPU tree needs a bound"
+        assert params.get("colsample_bynode", 1) == 1, "it would wait at every node"
         super().__init__(params | {"device": "cpu", "validate_parameters": True}, cache)
 
     def save_config(self):

@@ -152,8 +152,10 @@ def test_the_network_takes_the_same_steps_on_a_gpu(cupy, hidden, n_classes, uppe
 
 
 def test_a_parameter_that_native_lacks_goes_to_the_next_engine():
-    assert resolve_learner("logistic", "auto", "cpu", ["C"]).engine == "native"
-    assert resolve_learner("logistic", "auto", "cpu", ["fit_intercept"]).engine == "sklearn"
+    assert resolve_learner("logistic", "auto", "cpu", [{"C": 1}]).engine == "native"
+    assert (
+        resolve_learner("logistic", "auto", "cpu", [{"fit_intercept": False}]).engine == "sklearn"
+    )
 
 
 def test_a_bounded_sample_keeps_rare_classes():

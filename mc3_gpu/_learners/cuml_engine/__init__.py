@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import logging
+import math
 import warnings
+from collections.abc import Sequence
 
-from mc3_gpu._learners.base import Learner
+from mc3_gpu._learners.base import Learner, Params
 from mc3_gpu._learners.cuml_engine.bayes import NaiveBayes
-from mc3_gpu._learners.cuml_engine.boosting import Boosting, xgboost_problem
+from mc3_gpu._learners.cuml_engine.boosting import Boosting, suits, xgboost_problem
 from mc3_gpu._learners.cuml_engine.forest import Forest, Tree
 from mc3_gpu._learners.cuml_engine.knn import Knn
 from mc3_gpu._learners.cuml_engine.library import Absent, cuml_problem, kmeans_labels
@@ -33,14 +35,18 @@ LEARNERS: dict[str, type[Learner]] = {
 }
 
 
-def find(name: str, asked: bool) -> Learner | None:
+def find(
+    name: str, asked: bool, grid: Sequence[Params] = (), cells: float = math.inf
+) -> Learner | None:
     """The learner on cuML or XGBoost, if it works here. `asked`: engine is "cuml", not "auto"."""
-    if asked and (problem := cuml_problem()) is not None:
-        _warn_once(problem)
     # cuML's SGD has open accuracy bugs, so "auto" leaves it to the native engine.
-    if name not in LEARNERS or (name == "sgd" and not asked):
+    if name not in LEARNERS or (name == "sgd" and not asked) or learner_problem(name) is not None:
+        if asked and (problem := cuml_problem()) is not None:
+            _warn_once(problem)
         return None
-    return LEARNERS[name]() if learner_problem(name) is None else None
+    if name == "boosting" and not suits(grid, math.inf if asked else cells):
+        return None
+    return LEARNERS[name]()
 
 
 def library_problem(name: str) -> str | None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import json
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,6 @@ from mc3_gpu._device import Array, gpu_problem, namespace, to_device
 from mc3_gpu._learners.base import FoldFit, Model, Params
 from mc3_gpu._learners.boosting import (
     MAX_LEAF_VALUE,
-    ONE_AGAINST_REST,
     ROUNDS_PER_CHECK,
     BoostedTrees,
     column_shares,
@@ -31,9 +32,14 @@ from mc3_gpu._learners.trees import LiveTrees
 # XGBoost bounds a leaf's summed curvature, not its rows. A row counts for this much.
 CURVATURE_PER_ROW = 0.02
 MAX_EDGE_ROWS = 500_000
-# XGBoost cannot draw thresholds at random. For `extra_trees`, each tree sees this share of the rows
-# and each split this share of the columns, which scatters the thresholds too.
-EXTRA_TREES_SHARE = 0.5
+# A tree that grows by levels spends leaves where there is little to gain. To keep pace with one
+# that grows its best leaf first, it goes deeper, and its small leaves shrink more.
+# `python -m bench.boosters` compares the two.
+DEEPER, MORE_L2 = 4 / 3, 5.0
+# The host waits for the card at every level of every tree, whatever the rows, so LightGBM should be
+# faster on fewer cells than this. An estimate, which `python -m bench.card` corrects.
+MIN_CELLS = 5_000_000
+OUT_OF_MEMORY = ("out of memory", "bad_alloc", "Memory allocation error")
 
 
 @functools.cache
@@ -81,9 +87,21 @@ class Boosting(BoostedTrees):
     def fit(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> list[list[FoldFit]]:
+        from xgboost.core import XGBoostError
+
         make_room()
-        boost = functools.partial(_boost, _binned(data, folds), folds, data)
-        return self.race(data, folds, grid, budget, boost)
+        try:
+            boost = functools.partial(_boost, _binned(data, folds), folds, data)
+            return self.race(data, folds, grid, budget, boost)
+        except XGBoostError as error:
+            if any(sign in str(error) for sign in OUT_OF_MEMORY):
+                raise MemoryError(f"XGBoost: {str(error).splitlines()[0]}") from error
+            raise
+
+
+def suits(grid: Sequence[Params], cells: float) -> bool:
+    """Whether XGBoost should take this job from LightGBM. It cannot draw thresholds at random."""
+    return cells >= MIN_CELLS and not any(point.get("extra_trees") for point in grid)
 
 
 class _Run:
@@ -194,7 +212,9 @@ def _options(data: TrainingSet, fold: Fold, params: Params, budget: Budget) -> P
     if data.n_classes == 2:
         objective = {"objective": "binary:logistic", "base_score": _base_rate(data, fold)}
     by_tree, by_split = column_shares(data, params)
-    scatter = EXTRA_TREES_SHARE if params.get("extra_trees") else 1.0
+    depth = round(DEEPER * math.log2(max_leaves(data, params)))
+    # Its softmax has the curvature 2p(1 - p), and LightGBM's p(1 - p) l / (l - 1).
+    pace = 2 * (data.n_classes - 1) / data.n_classes
     if signs := monotone_signs(data, params):
         objective["monotone_constraints"] = signs
     return objective | {
@@ -203,17 +223,17 @@ def _options(data: TrainingSet, fold: Fold, params: Params, budget: Budget) -> P
         "max_bin": max_bins(data),
         # Growing the best leaf first would make the host wait after every split.
         "grow_policy": "depthwise",
-        "learning_rate": params["learning_rate"],
-        "max_leaves": max_leaves(data, params),
-        "max_depth": params["max_depth"] or 0,
+        "learning_rate": params["learning_rate"] * pace,
+        # `max_leaves` would go to a level's nodes from left to right, whatever they gain.
+        "max_depth": min(depth, params["max_depth"] or depth),
         "min_child_weight": params["min_samples_leaf"] * CURVATURE_PER_ROW,
         "max_delta_step": MAX_LEAF_VALUE,
-        "max_cat_to_onehot": ONE_AGAINST_REST,
-        "reg_lambda": params["l2_regularization"],
-        "reg_alpha": params.get("reg_alpha", 0.0),
-        "subsample": params.get("subsample", 1.0) * scatter,
+        "reg_lambda": params["l2_regularization"] + MORE_L2,
+        "reg_alpha": params["reg_alpha"],
+        "subsample": params["subsample"],
         "colsample_bytree": by_tree,
-        "colsample_bynode": by_split * scatter,
+        # A draw allocates and sorts on the card, so one for each node would wait as often.
+        "colsample_bylevel": by_split,
         "seed": data.fold_seed(fold),
         "nthread": budget.threads,
     }

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import log_loss
 
+from mc3_gpu import MC3RClassifier
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.cuml_engine import Absent, boosting, learner_problem
@@ -75,7 +76,7 @@ def test_bins_are_found_once_and_a_sample_loses_no_category(standin, xgboost_sta
     assert np.array_equal(fit.held_out.get().argmax(axis=1), data.labels[300:])
 
 
-@pytest.mark.parametrize("change", [{"subsample": 0.5}, {"reg_alpha": 3.0}, {"extra_trees": True}])
+@pytest.mark.parametrize("change", [{"subsample": 0.5}, {"reg_alpha": 3.0}])
 def test_each_regulariser_changes_the_trees(cupy, xgboost, change):
     data = training_set(cupy, *table(shift=3))
     plain, changed = (first_fit(Boosting(), data, max_iter=8, **p).held_out for p in ({}, change))
@@ -126,3 +127,44 @@ def test_only_scalars_return_to_the_host(standin, xgboost_standin):
     data = training_set(standin, *table())
     first_fit(Boosting(), data, max_iter=8).model.predict(data.features)
     assert set(standin.counters.downloads) == {()}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("n_rows", "engine", "extra_trees", "expected"),
+    [
+        (199, "auto", False, "lightgbm"),
+        (200, "auto", False, "xgboost"),
+        (199, "cuml", False, "xgboost"),
+        (200, "native", False, "lightgbm"),
+        (200, "auto", True, "lightgbm"),
+        (200, "cuml", True, "lightgbm"),
+    ],
+)
+def test_it_takes_large_tables_without_random_thresholds(
+    xgboost, monkeypatch, n_rows, engine, extra_trees, expected
+):
+    monkeypatch.setattr(boosting, "MIN_CELLS", 200 * 6)
+    tune = {"boosting": {"max_iter": [4], "extra_trees": [extra_trees]}}
+    model = MC3RClassifier(
+        ["boosting"], tune=tune, cv=2, max_levels=1, device="cuda", engine=engine
+    )
+    assert model.fit(*table(n_rows)).leaderboard()["engine"].tolist() == [expected]
+
+
+@pytest.mark.parametrize(
+    ("params", "depth"),
+    [({"max_leaf_nodes": 2}, 1), ({"max_leaf_nodes": 8}, 4), ({"max_depth": 2}, 2)],
+)
+def test_leaves_become_a_depth(cupy, xgboost, params, depth):
+    fit = first_fit(Boosting(), training_set(cupy, *table(2000, 2, shift=1)), max_iter=4, **params)
+    lines = "".join(fit.model.fitted.get_dump()).splitlines()
+    assert max(line.count("\t") for line in lines) == depth
+
+
+def test_a_full_card_is_a_memory_error(standin, xgboost_standin, monkeypatch):
+    message = "Memory allocation error on worker 0: cudaErrorMemoryAllocation: out of memory"
+    full = mock.Mock(side_effect=xgboost_standin.core.XGBoostError(message))
+    monkeypatch.setattr(xgboost_standin.Booster, "update", full)
+    with pytest.raises(MemoryError, match="XGBoost"):
+        first_fit(Boosting(), training_set(standin, *table()))

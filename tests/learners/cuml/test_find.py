@@ -32,7 +32,7 @@ def test_sgd_runs_only_when_asked_and_lda_never(cuml):
 
 
 def test_a_parameter_that_cuml_lacks_takes_another_engine(cuml):
-    assert resolve_learner("forest", "cuml", "cuda", ["ccp_alpha"]).engine == "sklearn"
+    assert resolve_learner("forest", "cuml", "cuda", [{"ccp_alpha": 0.1}]).engine == "sklearn"
 
 
 def test_the_trial_runs_once(cuml_standin):

@@ -44,6 +44,7 @@ def test_every_cuml_learner_through_two_levels_and_a_file(cuml, tmp_path):
     assert_same_without_a_gpu(model, X[180:], tmp_path / "model.mc3")
 
 
+@pytest.mark.filterwarnings("ignore:engine=")  # for lda, where there is no cuML
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_xgboost_through_two_levels_and_a_file(xgboost, tmp_path, n_classes):
     X, y = messy_table(n_classes)
@@ -51,7 +52,7 @@ def test_xgboost_through_two_levels_and_a_file(xgboost, tmp_path, n_classes):
         learners=["lda", "boosting"],
         tune={"boosting": {"max_iter": [12]}},
         combiner="vote",
-        **(ON_CUML | {"engine": "auto"}),
+        **ON_CUML,
     ).fit(X[:180], y[:180], sample_weight=1.0 + (y[:180] == "bee"))
     assert model.leaderboard()["engine"].tolist() == ["native", "xgboost"] * 2
     assert model.score(X[180:], y[180:]) > 0.85
