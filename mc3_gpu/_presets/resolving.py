@@ -44,7 +44,7 @@ def candidates_from(
             own = not plain and recipe.upper_grid is not None
             grids = [recipe.grid, recipe.upper_grid if own else recipe.grid]
         low, high = ([recipe.fixed | p for p in _points(name, grid, seed)] for grid in grids)
-        learner = _learner(recipe, params["engine"], device, {k for p in low + high for k in p})
+        learner = _learner(recipe, params["engine"], device, low + high, shape)
         # Derived columns come first, so they would shift constraints that go by position.
         derived = recipe.derived and not plain and not any("monotonic_cst" in p for p in low)
         own_view = View(learner.form if learner.form in ("sparse", "table") else None)
@@ -98,9 +98,10 @@ def _recipe(item: Any, shape: Shape) -> Recipe:
     return built_in(name, learner or name, shape)
 
 
-def _learner(recipe: Recipe, engine: str, device: str, keys: set[str]) -> Learner:
+def _learner(recipe: Recipe, engine: str, device: str, grid: list[Params], shape: Shape) -> Learner:
     if isinstance(recipe.learner, str):
-        return resolve_learner(recipe.learner, engine, device, keys)
+        return resolve_learner(recipe.learner, engine, device, grid, shape.n_rows * shape.n_columns)
+    keys = {key for point in grid for key in point}
     learner = UserLearner(recipe.name, recipe.learner, recipe.view)
     if not learner.accepts(keys):
         raise ValueError(
