@@ -17,6 +17,7 @@ from mc3_gpu.ops import _neighbours, _network
 from mc3_gpu.ops._adam import Adam
 from mc3_gpu.ops._lbfgs import HISTORY, Descent
 from mc3_gpu.ops._linear_loss import Loss, linear_loss
+from mc3_gpu.ops._softmax import softmax
 
 EFFORT = kernels.QUICK
 FOLDS, UNITS, RAMPS, NEIGHBOURS, REFERENCES, VARIABLES = 5, 128, 8, 15, 32_768, 4096
@@ -69,6 +70,9 @@ def _learner_cases(xp: Any, d: int, n_classes: int) -> Iterator[Case]:
     labels, weights = (xp.arange(n) % n_classes).astype(np.int32), xp.ones(n, np.float32)
     batch = normal(1, n_classes, n), xp.arange(n)[None], None, labels, weights
     yield "network_softmax_gradient", partial(_network.softmax_gradient, *batch), work, "copy"
+
+    n, work = _count(8 * n_classes)
+    yield "softmax", partial(softmax, normal(n, n_classes)), work, "copy"
 
     k = 1 if n_classes == 2 else n_classes
     n, work = _count(4 + FOLDS * (4 + 8 * k))

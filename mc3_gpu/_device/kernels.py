@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,14 @@ from mc3_gpu._device.arrays import namespace
 COMPILE_OPTIONS = ("--std=c++17",)
 THREADS = 256
 """Threads in a block. Every kernel is written for this number."""
-RESIDENT_BLOCKS = 8
-"""Blocks that a multiprocessor of a recent card runs at once."""
 SHARED_BYTES = 48 << 10
 """Shared memory that every supported card gives a block without being asked for more."""
+
+
+class AtMost(NamedTuple):
+    """So many blocks, or those that the device runs at once: more would end on a partial wave."""
+
+    blocks: int
 
 
 def source_directory() -> Path:
@@ -30,12 +34,14 @@ def source_directory() -> Path:
     )
 
 
-def launch(source: str, name: str, blocks: int, *args: Any, shared: int = 0) -> None:
+def launch(source: str, name: str, blocks: int | AtMost, *args: Any, shared: int = 0) -> None:
     """Queue kernel `name` of `source`.cu on the current device and stream.
 
     CuPy passes arguments unchecked, so arrays must be C-contiguous and scalars must be NumPy
     scalars of the parameter's type. `shared` is a block's dynamic shared memory, in bytes.
     """
+    if isinstance(blocks, AtMost):
+        blocks = min(blocks.blocks, resident_blocks(source, name))
     if blocks > 0:
         kernel = _kernel(_current_device(), source, name)
         kernel((blocks,), (THREADS,), args, shared_mem=shared)
@@ -46,9 +52,14 @@ def typed_name(name: str, dtype: Any) -> str:
     return f"{name}_f{8 * np.dtype(dtype).itemsize}"
 
 
-def blocks_for(n_items: int) -> int:
-    """Blocks for a kernel whose threads stride over `n_items`: at most what the device holds."""
-    return min(-(-n_items // THREADS), RESIDENT_BLOCKS * multiprocessors())
+def blocks_for(n_items: int) -> AtMost:
+    """Blocks for a kernel whose threads stride over `n_items`."""
+    return AtMost(-(-n_items // THREADS))
+
+
+def resident_blocks(source: str, name: str) -> int:
+    """How many blocks of a kernel the current device runs at once, given its registers."""
+    return _occupancy(_current_device(), source, name) * multiprocessors()
 
 
 def dense(dtypes: str, *arrays: Any) -> list[Any]:
@@ -69,7 +80,7 @@ def multiprocessors() -> int:
 
 
 def clear_caches() -> None:
-    for cached in (_module, _kernel, _multiprocessors):
+    for cached in (_module, _kernel, _occupancy, _multiprocessors):
         cached.cache_clear()
 
 
@@ -86,6 +97,12 @@ def _module(device: int, source: str) -> Any:
 @functools.cache
 def _kernel(device: int, source: str, name: str) -> Any:
     return _module(device, source).get_function(name)
+
+
+@functools.cache
+def _occupancy(device: int, source: str, name: str) -> int:
+    driver, function = namespace("cuda").cuda.driver, _kernel(device, source, name).kernel.ptr
+    return max(1, driver.occupancyMaxActiveBlocksPerMultiprocessor(function, THREADS, 0))
 
 
 @functools.cache

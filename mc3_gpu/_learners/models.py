@@ -11,15 +11,7 @@ from mc3_gpu._data.features import Features
 from mc3_gpu._device import Array, array_namespace, row_chunks, to_device
 from mc3_gpu._learners.base import Model
 from mc3_gpu._plain import plain
-
-
-def softmax(logits: Array, axis: int = -1) -> Array:
-    xp = array_namespace(logits)
-    shifted = logits - logits.max(axis=axis, keepdims=True)
-    # The floor keeps denormal numbers, which are slow on a CPU, out of later products.
-    out = xp.exp(xp.maximum(shifted, -40.0))
-    out /= out.sum(axis=axis, keepdims=True)
-    return out
+from mc3_gpu.ops._softmax import softmax
 
 
 def both_classes(scores: Array) -> Array:

@@ -49,33 +49,36 @@ class Encoding:
         """
         xp = array_namespace(keys)
         distinct, place = xp.unique(keys, return_inverse=True)
-        cell, shape = place * INNER_FOLDS + parts, (len(distinct) + 1, INNER_FOLDS)
+        # The long axis comes last, here and below: CuPy is slow to reduce a tall, narrow table.
+        shape = (INNER_FOLDS, len(distinct) + 1)
+        cell = parts * shape[1] + place
 
         def by_cell(values: Array) -> Array:
             return bin_sums(cell, shape[0] * shape[1], values).reshape(shape)
 
         sizes = by_cell(weights)
-        size = sizes.sum(axis=1)
+        size = sizes.sum(axis=0)
         lines, crossed = [], []
         for target in targets:
             prior = (target * weights).sum() / weights.sum()
             sums = by_cell((target - prior) * weights)
-            total = sums.sum(axis=1)
+            total = sums.sum(axis=0)
             strength = _smoothing(size, total, prior * (1 - prior))
             lines.append(total / (size + strength))
-            others = (total[:, None] - sums) / (size[:, None] - sizes + strength)
+            others = (total - sums) / (size - sizes + strength)
             crossed.append(others.ravel()[cell])
-        counts = bin_sums(place, shape[0])
+        counts = bin_sums(place, shape[1])
         lines.append(xp.log(1.0 + counts))
         crossed.append(xp.log(1.0 * counts[place]))  # a new row does not count itself either
-        own = xp.stack(crossed, axis=1)
-        mean, spread = own.mean(axis=0), own.std(axis=0)
+        mean = xp.stack([column.mean() for column in crossed])
+        squares = [((column - m) ** 2).mean() for column, m in zip(crossed, mean, strict=True)]
+        spread = xp.sqrt(xp.stack(squares))
         spread = xp.where(spread > 1e-6, spread, np.inf)
 
-        def standard(values: Array) -> Array:
-            return xp.arcsinh((values - mean) / spread).astype(np.float32)
+        def standard(values: list[Array]) -> Array:
+            return xp.arcsinh((xp.stack(values, axis=1) - mean) / spread).astype(np.float32)
 
-        return cls(columns, distinct, standard(xp.stack(lines, axis=1))), standard(own)
+        return cls(columns, distinct, standard(lines)), standard(crossed)
 
     def transform(self, keys: Array) -> Array:
         xp = array_namespace(keys)

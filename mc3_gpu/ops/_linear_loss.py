@@ -31,7 +31,8 @@ def linear_loss(loss: Loss, scores: Array, labels: Array, weights: Array, folds:
         weights = weights[folds]
         scores *= weights[:, None]
         return (row_losses * weights).sum(axis=1).astype(np.float64)
-    parts = -(-kernels.blocks_for(n_problems * n_rows) // n_problems)
+    at_once = kernels.resident_blocks("linear_loss", "linear_loss")
+    parts = max(1, min(-(-n_rows // kernels.THREADS), at_once // n_problems))
     sums = xp.empty((n_problems, parts * kernels.THREADS // 32), np.float64)
     kernels.launch(
         "linear_loss",

@@ -104,5 +104,5 @@ def softmax_gradient(
     return logits.mT
 
 
-def _launch(name: str, blocks: int, *args: Array) -> None:
+def _launch(name: str, blocks: int | kernels.AtMost, *args: Array) -> None:
     kernels.launch("network", f"network_{name}", blocks, *args)

@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -79,3 +80,11 @@ def test_sources_inside_the_package_come_first(tmp_path, monkeypatch):
         directory.mkdir(parents=True)
         (directory / "some.cu").touch()
         assert kernels.source_directory() == directory.resolve()
+
+
+@pytest.mark.parametrize(("n_items", "blocks"), [(300, 2), (10**6, 5)])
+def test_a_striding_kernel_gets_one_wave_of_blocks(standin, monkeypatch, n_items, blocks):
+    monkeypatch.setattr("tests.gpu_support.standin.cuda.RESIDENT_BLOCKS", 5)
+    monkeypatch.setattr("tests.gpu_support.emulator.run", run := mock.Mock())
+    kernels.launch("adam", "adam", kernels.blocks_for(n_items))
+    assert run.call_args.args[2] == blocks

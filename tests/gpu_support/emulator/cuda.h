@@ -20,6 +20,7 @@ inline float logf(float x) { return __builtin_logf(x); }
 inline float sqrtf(float x) { return __builtin_sqrtf(x); }
 inline float log2f(float x) { return __builtin_log2f(x); }
 inline double log2(double x) { return __builtin_log2(x); }
+inline double exp(double x) { return __builtin_exp(x); }
 inline double log(double x) { return __builtin_log(x); }
 template <typename T> T min(T a, T b) { return b < a || a != a ? b : a; }
 template <typename T> T max(T a, T b) { return b > a || a != a ? b : a; }

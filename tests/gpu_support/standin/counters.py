@@ -17,6 +17,18 @@ class OutOfMemoryError(MemoryError):
         )
 
 
+class _Streams(threading.local):
+    def __init__(self):
+        self.entered = [None]
+
+    @property
+    def current(self):
+        return getattr(self.entered[-1], "ptr", 0)
+
+
+streams = _Streams()
+
+
 class Counters:
     """What has happened since the stand-in was installed, or since `reset()`.
 
@@ -24,6 +36,7 @@ class Counters:
     syncs                how often the host waited for the device
     operations           launches that CuPy would make for array operations, by name (see `costs`)
     launches             launches of the project's own kernels, by name
+    races                calls made while another stream had work that nobody had waited for
     live_bytes           memory that arrays hold now; `peak_bytes` is its highest value
     memory_limit         the card's size, which may be set: allocations beyond it raise
     """
@@ -32,13 +45,14 @@ class Counters:
         self.memory_limit = memory_limit
         self.live_bytes = 0
         self._buffers = {}
+        self._busy = set()
         self._lock = threading.RLock()  # Garbage collection can release a buffer at any moment.
         self.reset()
 
     def reset(self):
         with self._lock:
             self.uploads, self.downloads = [], []
-            self.syncs = 0
+            self.syncs = self.races = 0
             self.operations, self.launches = Counter(), Counter()
             self.peak_bytes = self.live_bytes
 
@@ -49,19 +63,29 @@ class Counters:
     def count_download(self, shape):
         with self._lock:
             self.downloads.append(shape)
+            self._queue()
+            self._busy.discard(streams.current)
             self.syncs += 1
 
     def count_sync(self, times=1):
         with self._lock:
             self.syncs += times
+            if times:
+                self._busy.discard(streams.current)
 
     def count_operation(self, name, launches=1):
         with self._lock:
             self.operations[name] += launches
+            self._queue()
 
     def count_launch(self, name):
         with self._lock:
             self.launches[name] += 1
+            self._queue()
+
+    def _queue(self):
+        self._busy.add(streams.current)
+        self.races += len(self._busy) > 1
 
     def track(self, array):
         """Charge for the buffer behind `array` until NumPy frees it. True if it is a new one."""

@@ -8,15 +8,16 @@ import numpy as np
 from tests.gpu_support import emulator
 from tests.gpu_support.emulator.build import entry_points
 from tests.gpu_support.standin.array import ndarray
-from tests.gpu_support.standin.counters import OutOfMemoryError, current
+from tests.gpu_support.standin.counters import OutOfMemoryError, current, streams
 
 NAME = b"CPU stand-in"
 MULTIPROCESSORS = 1  # Small grids, so that small inputs take the kernels' loops round again.
+RESIDENT_BLOCKS = 6
 CUDA_VERSION = 12080
 
 
 class CUDARuntimeError(RuntimeError):
-    pass
+    __module__ = "cupy_backends.cuda.api.runtime"
 
 
 class _Waitable:
@@ -53,10 +54,25 @@ class Device(_Waitable):
 
 
 class Stream(_Waitable):
-    """Work is done by the time it is queued, so all streams are alike."""
+    """Work is done by the time it is queued, but `counters.races` knows whose it was."""
 
     def __init__(self, null=False, non_blocking=False, ptds=False):
-        self.ptr = 0
+        self.ptr = 0 if null else id(self)
+
+    def __enter__(self):
+        streams.entered.append(self)
+        return self
+
+    def __exit__(self, *error):
+        streams.entered.pop()
+
+    def use(self):
+        streams.entered[-1] = self
+        return self
+
+    def synchronize(self):
+        with self:
+            current().count_sync()
 
 
 Stream.null = Stream(null=True)
@@ -105,6 +121,7 @@ class RawModule:
                 self.code, name, blocks, threads, host_args, shared_mem, checked=self.checked
             )
 
+        kernel.kernel = types.SimpleNamespace(ptr=id(kernel))
         return kernel
 
     checked = False
@@ -131,15 +148,18 @@ def cuda_module():
         "getDeviceProperties": _device_properties,
         "memGetInfo": _mem_get_info,
         "runtimeGetVersion": lambda: CUDA_VERSION,
+        "setDevice": Device,
     }
+    driver = {"occupancyMaxActiveBlocksPerMultiprocessor": lambda *_: RESIDENT_BLOCKS}
     contents = {
         "Device": Device,
         "Event": Event,
         "MemoryPool": MemoryPool,
         "Stream": Stream,
+        "driver": module("cupy.cuda.driver", driver),
         "get_allocator": lambda: allocators[-1],
         "set_allocator": allocators.append,
-        "get_current_stream": lambda: Stream.null,
+        "get_current_stream": lambda: streams.entered[-1] or Stream.null,
         "get_elapsed_time": lambda start, end: 1000 * (end.seconds - start.seconds),
         "is_available": lambda: True,
         "memory": module("cupy.cuda.memory", {"OutOfMemoryError": OutOfMemoryError}),

@@ -1,0 +1,36 @@
+"""Softmax. CuPy's own reductions would give a whole block of threads to each short row."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mc3_gpu._device import Array, array_namespace, kernels
+from mc3_gpu.ops._dtypes import working_dtype
+
+# This floor keeps denormal numbers, which are slow on a CPU, out of later products.
+LOWEST = -40.0
+CLASSES_PER_LANE = 4
+
+
+def softmax(logits: Array, axis: int = -1) -> Array:
+    xp = array_namespace(logits)
+    if xp is np:
+        out = np.exp(np.maximum(logits - logits.max(axis=axis, keepdims=True), LOWEST))
+        out /= out.sum(axis=axis, keepdims=True)
+        return out
+    rows = xp.ascontiguousarray(logits.swapaxes(axis, -1), working_dtype(logits))
+    out, n_classes = xp.empty_like(rows), rows.shape[-1]
+    n_rows = rows.size // n_classes
+    lanes = min(32, 1 << ((n_classes - 1) // CLASSES_PER_LANE).bit_length())
+    kernels.launch(
+        "softmax",
+        kernels.typed_name("softmax", out.dtype),
+        kernels.blocks_for(n_rows * lanes),
+        rows,
+        out,
+        np.int64(n_rows),
+        np.int32(n_classes),
+        np.int32(lanes),
+        out.dtype.type(LOWEST),
+    )
+    return out.swapaxes(axis, -1)
