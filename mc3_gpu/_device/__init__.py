@@ -13,13 +13,15 @@ from mc3_gpu._device.arrays import (
     to_device,
     to_host,
 )
-from mc3_gpu._device.memory import free_bytes, row_chunks, with_smaller_chunks
+from mc3_gpu._device.memory import free_bytes, row_chunks, total_bytes, with_smaller_chunks
 from mc3_gpu._device.probe import gpu_problem, resolve_device
+from mc3_gpu._device.streams import default_stream, same_card
 
 __all__ = [
     "Array",
     "array_namespace",
     "bin_sums",
+    "default_stream",
     "free_bytes",
     "gpu_problem",
     "is_device_array",
@@ -27,7 +29,9 @@ __all__ = [
     "pooled",
     "resolve_device",
     "row_chunks",
+    "same_card",
     "to_device",
     "to_host",
+    "total_bytes",
     "with_smaller_chunks",
 ]

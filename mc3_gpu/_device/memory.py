@@ -31,6 +31,11 @@ def free_bytes(xp: Any) -> int:
     return int(free + xp.get_default_memory_pool().free_bytes())
 
 
+def total_bytes(xp: Any) -> int:
+    """The card's size. Unlike its free part, a choice that goes by it repeats."""
+    return int(xp.cuda.runtime.memGetInfo()[1])
+
+
 def row_chunks(xp: Any, n_rows: int, bytes_per_row: int, at_least: int = 1) -> Iterator[slice]:
     """Slices covering `n_rows` rows, each needing a bounded amount of scratch memory."""
     budget = HOST_CHUNK_BYTES if xp is np else min(DEVICE_CHUNK_BYTES, free_bytes(xp) // 8)
@@ -44,7 +49,7 @@ def with_smaller_chunks(work: Callable[[], T]) -> T:
     """Run `work`; if memory runs out, run it again with ever smaller chunks."""
     for divisor in (1, *RETRY_DIVISORS):
         if divisor > 1:
-            logger.warning("Out of memory; retrying with chunks %d times smaller.", divisor)
+            logger.info("Out of memory; retrying with chunks %d times smaller.", divisor)
         token = _divisor.set(divisor)
         try:
             return work()

@@ -16,7 +16,7 @@ from threadpoolctl import ThreadpoolController
 
 from mc3_gpu._crossfit.inputs import Inputs
 from mc3_gpu._crossfit.tasks import Task, run_task
-from mc3_gpu._device import with_smaller_chunks
+from mc3_gpu._device import default_stream, same_card, with_smaller_chunks
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._running.schedule import Finished, Queue, starting_order
 
@@ -76,7 +76,8 @@ class ThreadRunner:
         self.threads = threads
 
     def run(self, inputs: Inputs, tasks: list[Task], budget: Budget, finished: Finished) -> None:
-        on_gpu, tasks = inputs.data.xp is not np, starting_order(tasks, budget)
+        xp, tasks = inputs.data.xp, starting_order(tasks, budget)
+        on_gpu = xp is not np
         in_pool = [task for task in tasks if task.candidate.learner.on_host or not on_gpu]
         if self.threads == 1 and not on_gpu:
             in_pool = []
@@ -89,7 +90,7 @@ class ThreadRunner:
 
         def drain(queue: Queue) -> None:
             try:
-                with limited(inner):
+                with limited(inner), default_stream(xp):
                     for task, share in queue:
                         own = replace(share, threads=inner)
                         outcome = with_smaller_chunks(partial(run_task, inputs, task, own))
@@ -104,7 +105,7 @@ class ThreadRunner:
                 getattr(
                     inputs.shared(task.candidate.view).features.on_host, task.candidate.learner.form
                 )
-        with ThreadPoolExecutor(workers, thread_name_prefix="mc3") as pool:
+        with default_stream(xp), ThreadPoolExecutor(workers, "mc3", same_card(xp)) as pool:
             try:
                 queue = Queue(in_pool, workers, budget)
                 futures = [pool.submit(drain, queue) for _ in in_pool[:workers]]

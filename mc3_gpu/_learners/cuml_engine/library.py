@@ -6,12 +6,13 @@ import functools
 import importlib
 import importlib.util
 import sys
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from mc3_gpu._device import Array, array_namespace, gpu_problem, namespace
+from mc3_gpu._device import Array, array_namespace, default_stream, gpu_problem, namespace
 
 OLDEST_VERSION = (26, 2)
 OLDEST_CAPABILITY = 70
@@ -53,13 +54,15 @@ def make_room() -> None:
         pool.free_all_blocks()
 
 
-def using_cuml() -> AbstractContextManager[Any]:
+@contextmanager
+def using_cuml() -> Iterator[None]:
     """Inside, results and fitted attributes are CuPy arrays.
 
     An estimator's own `output_type` is not enough: the user's global setting overrides it.
     """
     make_room()
-    return _cuml().using_output_type("cupy")
+    with default_stream(namespace("cuda")), _cuml().using_output_type("cupy"):
+        yield
 
 
 @functools.cache
