@@ -60,4 +60,4 @@ def _any_gpu(checked):
 def _standin(checked):
     if not compiler_is_installed():
         pytest.skip("Emulating the CUDA kernels needs g++.")
-    return installed(checked=checked)
+    return installed(checked=checked, first_use=False)

@@ -38,8 +38,8 @@ def run() -> int:
     if failed:
         print(
             f"Failed checks: {failed}. A library's learner that failed takes its next engine. If a "
-            'kernel or a native learner failed, pass device="cpu". See "Troubleshooting" in '
-            "docs/gpu.md."
+            'kernel or a native learner failed, device="auto" uses the CPU. See '
+            '"Troubleshooting" in docs/gpu.md.'
         )
     else:
         print("No check failed.")

@@ -6,13 +6,15 @@ library, or a release that lays out its results differently.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mc3_gpu._data.features import Features
 from mc3_gpu._data.training_set import Fold, TrainingSet
-from mc3_gpu._device import Array, is_device_array, namespace, to_device, to_host
+from mc3_gpu._device import Array, faults, is_device_array, namespace, pooled, to_device, to_host
 from mc3_gpu._learners.base import Learner
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
@@ -22,6 +24,22 @@ from mc3_gpu._learners.trees import LiveTrees
 FOLD = Fold(0, np.arange(240), np.arange(240, 360))
 MIN_AGREEMENT = 0.8
 MAX_SAVED_GAP = 1e-4
+
+
+def require_learners(learners: Iterable[Learner], device: str) -> None:
+    """Raise `GpuFault` unless the native ones pass their trial, which they take once a process.
+
+    A library's learner that fails just takes its next engine. A native one has none on the GPU.
+    """
+
+    def problem(learner: Learner) -> str | None:
+        found = trial_problem(learner)
+        return found and f"the learner {learner.name!r}, {found}"
+
+    for learner in learners:
+        if device == "cuda" and learner.engine == "native":
+            with pooled:
+                faults.require(f"learner {learner.name}", partial(problem, learner))
 
 
 def trial_problem(learner: Learner) -> str | None:

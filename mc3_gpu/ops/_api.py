@@ -7,11 +7,12 @@ import numbers
 
 import numpy as np
 
-from mc3_gpu._device import Array, to_host
+from mc3_gpu._device import Array, is_device_array, to_host
 from mc3_gpu.ops import _checks
 from mc3_gpu.ops._contingency import mean_over_pairs, pair_scores
 from mc3_gpu.ops._fwlc import fwlc_scores, fwlc_solve
 from mc3_gpu.ops._meta import compute_meta_features
+from mc3_gpu.ops._selfcheck import require_kernels
 
 CONSENSUS_KINDS = ("nmi", "binary")
 
@@ -34,6 +35,7 @@ def meta_features(proba: Array) -> Array:
         raise ValueError(
             "proba has values outside [0, 1]. Pass probabilities, such as predict_proba's."
         )
+    _require(proba, "meta_features")
     return compute_meta_features(proba)
 
 
@@ -50,6 +52,7 @@ def pairwise_nmi(labels: Array) -> Array:
     float64 array of shape (M, M)
         Mutual information over the mean of the two entropies; 1 for two constant labellings.
     """
+    _require(labels, "contingency", "pair_scores")
     return pair_scores(*_checks.encode_labels(labels))[0]
 
 
@@ -65,6 +68,7 @@ def consensus(labels: Array, kind: str = "nmi") -> float:
     """
     if not isinstance(kind, str) or kind not in CONSENSUS_KINDS:
         raise ValueError(f"kind={kind!r} is unknown. Use one of {CONSENSUS_KINDS}.")
+    _require(labels, "contingency", "pair_scores")
     nmi, agreement = pair_scores(*_checks.encode_labels(labels))
     return mean_over_pairs(to_host(nmi if kind == "nmi" else agreement))
 
@@ -101,6 +105,7 @@ def fwlc_fit(proba: Array, features: Array, y: Array, ridge: float = 1.0) -> Arr
             f"y runs from {lowest} to {highest}, but proba has {n_classes} classes. Pass each "
             f"class's position on proba's last axis, 0 to {n_classes - 1}."
         )
+    _require(proba, "fwlc")
     return fwlc_solve(proba, features, y.astype(np.int64, copy=False), [float(ridge)])[0]
 
 
@@ -127,4 +132,10 @@ def fwlc_predict(proba: Array, features: Array, v: Array) -> Array:
             f"v has the shape {v.shape}, but proba and features call for {expected}. Pass the "
             "learners and features that v was fitted on."
         )
+    _require(proba, "fwlc_scores")
     return fwlc_scores(proba, features, v)
+
+
+def _require(array: Array, *kernels: str) -> None:
+    if is_device_array(array):
+        require_kernels(kernels)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._device import Array, array_namespace, to_device, to_host
+from mc3_gpu._device import Array, array_namespace, faults, namespace, to_device, to_host
 from mc3_gpu.ops import _neighbours, _network
 from mc3_gpu.ops._adam import Adam
 from mc3_gpu.ops._contingency import contingency_tables, pair_scores
@@ -17,6 +17,7 @@ from mc3_gpu.ops._fwlc_problem import Problem
 from mc3_gpu.ops._lbfgs import HISTORY, Descent
 from mc3_gpu.ops._linear_loss import Loss, linear_loss
 from mc3_gpu.ops._meta import compute_meta_features
+from mc3_gpu.ops._softmax import softmax
 
 # Rows, learners, classes and features: several blocks of each kernel, and no multiple of a tile.
 SHAPES = ((1301, 3, 2, 5), (131, 9, 37, 11))
@@ -26,12 +27,23 @@ TOLERANCE = 1e-4
 Case = tuple[str, Callable[..., Array], tuple[Any, ...]]
 
 
-def check_kernels(xp: Any) -> dict[str, str | None]:
-    """For each kernel, what is wrong with it in the namespace `xp`, or None."""
+def check_kernels(xp: Any, prefixes: tuple[str, ...] = ("",)) -> dict[str, str | None]:
+    """For each kernel whose name starts so, what is wrong with it in `xp`, or None."""
     problems: dict[str, str | None] = {}
     for name, function, args in _cases():
-        problems[name] = problems.get(name) or _compare(xp, function, args)
+        if name.startswith(prefixes):
+            problems[name] = problems.get(name) or _compare(xp, function, args)
     return problems
+
+
+def require_kernels(prefixes: tuple[str, ...] = ("",)) -> None:
+    """Raise `GpuFault` unless they work on the current GPU. They are checked once a process."""
+
+    def first_problem() -> str | None:
+        problems = check_kernels(namespace("cuda"), prefixes).items()
+        return next((f"the kernel {name} {text}" for name, text in problems if text), None)
+
+    faults.require(f"kernels {prefixes}", first_problem)
 
 
 def _cases() -> Iterator[Case]:
@@ -46,6 +58,7 @@ def _cases() -> Iterator[Case]:
             features = rng.normal(size=(n_rows, n_features)).astype(dtype)
             v = rng.normal(size=(n_learners, n_features)).astype(dtype)
             yield "meta_features", compute_meta_features, (proba,)
+            yield "softmax", softmax, (20 * proba[:, 0],)
             yield "fwlc_expand", _gram, (proba, features, labels[:, 0])
             yield "fwlc_solve", _solution, (proba, features, labels[:, 0])
             yield "fwlc_scores", fwlc_scores, (proba, features, v)

@@ -11,19 +11,21 @@ It has no `cupy.random`, because the project draws on the host.
 import contextlib
 import importlib.machinery
 import sys
+from unittest import mock
 
 import numpy as np
 
-from mc3_gpu._device import gpu_problem, kernels
+from mc3_gpu._device import faults, gpu_problem, kernels
 from tests.gpu_support.standin import api, counters, cuda, functions
 from tests.gpu_support.standin.array import ndarray
 
 
 @contextlib.contextmanager
-def installed(*, checked=False, memory_limit=16 << 30):
+def installed(*, checked=False, memory_limit=16 << 30, first_use=True):
     """Be `cupy`, for all threads, and yield that module. Its `counters` are `counters.Counters`.
 
     `checked=True` also checks every memory access of every kernel, which is much slower.
+    `first_use=False` skips the package's checks before first use, which would add to the counts.
     """
     cupy = _make_module(checked, counters.Counters(memory_limit))
     submodules = (cupy.linalg, cupy.cuda, cupy.cuda.memory, cupy.cuda.runtime)
@@ -33,7 +35,8 @@ def installed(*, checked=False, memory_limit=16 << 30):
     counters.installed.append(cupy.counters)
     _forget_the_gpu()
     try:
-        yield cupy
+        with contextlib.nullcontext() if first_use else mock.patch.object(faults, "require", _skip):
+            yield cupy
     finally:
         counters.installed.remove(cupy.counters)
         for name in modules:
@@ -42,7 +45,12 @@ def installed(*, checked=False, memory_limit=16 << 30):
         _forget_the_gpu()
 
 
+def _skip(subject, find_problem):
+    pass
+
+
 def _forget_the_gpu():
+    faults.passed.clear()
     gpu_problem.cache_clear()
     kernels.clear_caches()
 

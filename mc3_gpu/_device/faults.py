@@ -1,0 +1,43 @@
+"""Failures of the GPU itself, and the checks that look for them before first use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from mc3_gpu._device.arrays import namespace
+
+passed: set[tuple[int, str]] = set()
+"""Cards and subjects. A failure is not remembered, since a card may just have been full."""
+
+
+class GpuFault(RuntimeError):
+    """Our own code does not run on this GPU, or departs there from the CPU's results."""
+
+    def __str__(self) -> str:
+        return (
+            f'The GPU failed a check: {self.args[0]}. Pass device="cpu" (to `ops`, NumPy arrays), '
+            "and report the output of `mc3 doctor`."
+        )
+
+
+def require(subject: str, find_problem: Callable[[], str | None]) -> None:
+    """Raise `GpuFault` if a problem is found. Once none is, `subject` is not checked again."""
+    key = namespace("cuda").cuda.runtime.getDevice(), subject
+    if key not in passed:
+        if (problem := find_problem()) is not None:
+            raise GpuFault(problem)
+        passed.add(key)
+
+
+def blames_the_gpu(error: BaseException | None) -> str | None:
+    """What failed, if it was the card, its memory or CUDA's libraries and not the user's input."""
+    while error is not None:
+        if isinstance(error, GpuFault):
+            return str(error.args[0])
+        if isinstance(error, MemoryError):
+            return f"its memory is too small ({str(error).partition('. ')[0]})"
+        kind = type(error)
+        if kind.__module__.startswith(("cupy.cuda", "cupy_backends")):
+            return f"{kind.__name__}: {error}"
+        error = error.__cause__
+    return None
