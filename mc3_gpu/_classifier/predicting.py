@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -11,8 +12,10 @@ import numpy as np
 
 from mc3_gpu._cascade.model import Cascade, Key
 from mc3_gpu._device import Array, namespace, pooled, row_chunks, with_smaller_chunks
+from mc3_gpu._learners.trees import host_threads
 from mc3_gpu._running.threads import limited, thread_budget
 from mc3_gpu._tables import TableEncoder
+from mc3_gpu.ops._selfcheck import require_kernels
 
 Keep: TypeAlias = Callable[[Array, dict[Key, Array]], list[Array]]
 """Picks what is wanted from a chunk's combined probabilities and its members'."""
@@ -52,6 +55,11 @@ class Predictor:
             with ThreadPoolExecutor(threads) as pool:
                 return list(pool.map(run, parts))
 
+        def beside_the_gpu() -> list[list[Array]]:
+            require_kernels()  # a pickle may have brought the model to another machine
+            host_threads.set(thread_budget(self.n_jobs))
+            return with_smaller_chunks(run_all)
+
         with pooled:
-            pieces = zip(*with_smaller_chunks(run_all), strict=True)
-        return [xp.concatenate(piece) for piece in pieces]
+            done = with_smaller_chunks(run_all) if xp is np else copy_context().run(beside_the_gpu)
+        return [xp.concatenate(piece) for piece in zip(*done, strict=True)]

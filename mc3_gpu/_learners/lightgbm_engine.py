@@ -28,7 +28,7 @@ from mc3_gpu._learners.boosting import (
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import FromStart, both_classes
 from mc3_gpu._learners.stopping import EarlyStopping
-from mc3_gpu._learners.trees import LiveTrees
+from mc3_gpu._learners.trees import LiveTrees, by_rows
 
 # OpenMP's threads spin while they wait for each other, which on a busy machine costs several times
 # the work itself. So spare threads go to whole folds first, and into a tree only for so many cells.
@@ -37,7 +37,8 @@ CELLS_PER_THREAD = 1_000_000
 
 class LightGbmTrees(LiveTrees):
     def predict(self, features: Features) -> Array:
-        scores = self.fitted.predict(features.on_host.raw, raw_score=True, num_threads=1)
+        predict = functools.partial(self.fitted.predict, raw_score=True, num_threads=1)
+        scores = by_rows(predict, features.on_host.raw)
         return to_device(both_classes(scores.astype(np.float32)), features.xp)
 
     def as_treelite(self) -> Any:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +19,19 @@ from mc3_gpu._learners.models import Mean, both_classes
 from mc3_gpu._plain import plain
 
 FEW_ROWS = 16
+ROWS_PER_THREAD = 2048
+
+host_threads: ContextVar[int] = ContextVar("host_threads", default=1)
+"""The threads that trees may predict with. Beside a GPU, nothing else uses the cores."""
+
+
+def by_rows(predict: Callable[[np.ndarray], np.ndarray], X: np.ndarray) -> np.ndarray:
+    """`predict(X)`, with the rows shared among `host_threads`, which changes no result."""
+    threads = min(host_threads.get(), len(X) // ROWS_PER_THREAD)
+    if threads <= 1:
+        return predict(X)
+    with ThreadPoolExecutor(threads) as pool:
+        return np.concatenate(list(pool.map(predict, np.array_split(X, threads))))
 
 
 @plain("trees")
@@ -44,7 +60,9 @@ class TreeliteTrees:
 
         model = self.model()
         X = np.ascontiguousarray(getattr(features.on_host, self.view), model.input_type)
-        output = treelite.gtil.predict(model, X, pred_margin=self.margins, nthread=1)
+        output = by_rows(
+            partial(treelite.gtil.predict, model, pred_margin=self.margins, nthread=1), X
+        )
         output /= self._count
         output = output.reshape(len(X), -1).astype(np.float32)
         if self.margins:
