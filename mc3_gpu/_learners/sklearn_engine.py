@@ -27,7 +27,7 @@ from mc3_gpu._learners.base import Model, Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Gaussian, Linear, SparseLinear
 from mc3_gpu._learners.neighbours import Neighbours, max_references
-from mc3_gpu._learners.trees import LiveTrees
+from mc3_gpu._learners.trees import LiveTrees, by_rows
 
 # A fully grown tree's size follows its rows, so a forest's rows are bounded.
 MAX_TREE_ROWS = 100_000
@@ -157,7 +157,7 @@ class ScikitTrees(LiveTrees):
     def predict(self, features: Features) -> Array:
         # A forest's own method spends far longer on checks than on few rows.
         X = np.ascontiguousarray(getattr(features.on_host, self.view), np.float32)
-        total = sum(tree.tree_.predict(X) for tree in self.fitted.estimators_)
+        total = by_rows(lambda X: sum(t.tree_.predict(X) for t in self.fitted.estimators_), X)
         return to_device(np.asarray(total / len(self.fitted.estimators_), np.float32), features.xp)
 
     def as_treelite(self) -> Any:
