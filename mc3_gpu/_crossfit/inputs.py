@@ -11,15 +11,17 @@ import numpy as np
 from mc3_gpu._crossfit.held_out import HeldOut, Objective
 from mc3_gpu._data.features import Features
 from mc3_gpu._data.training_set import Fold, TrainingSet
-from mc3_gpu._device import Array
+from mc3_gpu._device import Array, total_bytes
 from mc3_gpu._learners.base import early_stopping_batches
 from mc3_gpu._presets.candidate import Candidate
 from mc3_gpu._views.view import Cache, FittedView, View
 
 FromBelow: TypeAlias = tuple[Array, Array]
 """The `meta` and `start` of `Features`."""
-# Folds that each need a copy of the table train side by side on a GPU only up to this size.
+# Folds that each need a copy of the table train side by side only up to this size on the host...
 MAX_STACKED_CELLS = 200_000_000
+# ...and on a GPU, while it has this much memory for each cell. The copies take under half of that.
+CARD_BYTES_PER_CELL = 80
 
 
 @dataclass(eq=False)
@@ -51,7 +53,9 @@ class Inputs:
         if candidate.view.uses_labels or self.nested:
             if not candidate.learner.stops_early or self.tuning_folds is not None:
                 return [[fold] for fold in folds]
-            if len(folds) * self.data.features.table_scaled.size > MAX_STACKED_CELLS:
+            xp = self.data.xp
+            most = MAX_STACKED_CELLS if xp is np else total_bytes(xp) // CARD_BYTES_PER_CELL
+            if len(folds) * self.data.features.table_scaled.size > most:
                 return early_stopping_batches(folds)
         return candidate.learner.batches(self.data, folds)
 
