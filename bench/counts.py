@@ -140,6 +140,8 @@ def measure(n_rows: int) -> pd.DataFrame:
     launches, waits, seconds, launching = (Counter[Any]() for _ in range(4))
     with installed() as cupy:
         books = cupy.counters
+        model.fit(X[:200], y[:200])  # the checks before first use belong to a process, not a fit
+        books.reset()
         books.count_operation = _charging(books.count_operation, books.operations.total, launches)
         books.count_launch = _charging(books.count_launch, books.launches.total, launches)
         books.count_sync = _charging(books.count_sync, lambda: books.syncs, waits)

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import joblib
@@ -32,7 +33,6 @@ from mc3_gpu._device import (
     array_namespace,
     namespace,
     pooled,
-    resolve_device,
     to_device,
     to_host,
 )
@@ -40,6 +40,8 @@ from mc3_gpu._insight.drift import Profile
 from mc3_gpu._insight.survey import survey
 from mc3_gpu._learners.base import Params
 from mc3_gpu._learners.budget import Budget
+from mc3_gpu._learners.trial import require_learners
+from mc3_gpu._placement import placed
 from mc3_gpu._plain import moved
 from mc3_gpu._presets import monotone
 from mc3_gpu._running.checkpoint import Checkpoint
@@ -74,12 +76,19 @@ class Fitted:
 
 def fit(params: Params, X: Any, y: Any, sample_weight: Any, groups: Any) -> Fitted:
     options.check(params)
-    budget = Budget(time.time() + (params["time_limit"] or math.inf))
+    deadline = time.time() + (params["time_limit"] or math.inf)
     given = TrainingRows.of(X, y, sample_weight, groups)
+    wants_gpu = on_device(given.table) or params["engine"] == "cuml"
+    work = partial(_fit_on, params, given, sample_weight, deadline)
+    cells = math.prod(given.table.shape)
+    return placed(work, params["device"], cells=cells, input_on_device=wants_gpu)
+
+
+def _fit_on(
+    params: Params, given: TrainingRows, sample_weight: Any, deadline: float, device: str
+) -> Fitted:
+    budget = Budget(deadline)  # an attempt that fails cancels its own
     table, n_classes, objective = given.table, len(given.classes), _objective(params, given)
-    wants_gpu = on_device(table) or params["engine"] == "cuml"
-    cells = math.prod(table.shape)
-    device = resolve_device(params["device"], cells=cells, input_on_device=wants_gpu)
     xp = namespace(device)
 
     encoder = TableEncoder.fit(table)
@@ -88,6 +97,7 @@ def fit(params: Params, X: Any, y: Any, sample_weight: Any, groups: Any) -> Fitt
     seed = int(check_random_state(params["random_state"]).randint(2**31 - 1))
     plan = options.plan_from(params, objective, device, shape, seed)
     footprint.check_fits(shape, encoder.categories, plan, xp)
+    require_learners((c.learner for c in plan.candidates(1)), device)
     with pooled, limited(1), _runner(params, device) as runner:
         encoded = Encoded.of(table, xp, encoder)
         profile = survey(encoder, encoded.features.table_raw, given.labels, given.classes)

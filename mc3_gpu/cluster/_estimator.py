@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -18,11 +19,11 @@ from mc3_gpu._device import (
     array_namespace,
     gpu_problem,
     namespace,
-    resolve_device,
     to_device,
     to_host,
 )
 from mc3_gpu._insight.probe import host_cells
+from mc3_gpu._placement import placed
 from mc3_gpu._plain import moved
 from mc3_gpu._saving.estimator import SavableEstimator
 from mc3_gpu._tables import TableEncoder, as_table, on_device
@@ -104,13 +105,14 @@ class LocallyWeightedClustering(ClusterMixin, SavableEstimator):
     def fit(self, X: Any, y: Any = None) -> LocallyWeightedClustering:
         """Cluster the rows of `X`. `y` is ignored."""
         check_settings(self.n_clusters, self.method, self.theta, self.max_memory_gib)
-        rng = check_random_state(self.random_state)
         table = as_table(X)
         validate_data(self, table, skip_check_array=True)
+        work, cells = partial(self._fit_on, table), math.prod(table.shape)
+        return placed(work, self.device, cells=cells, input_on_device=on_device(table))
+
+    def _fit_on(self, table: Any, device: str) -> LocallyWeightedClustering:
+        rng = check_random_state(self.random_state)
         sizes = self._member_sizes(table.shape[0], rng)
-        device = resolve_device(
-            self.device, cells=math.prod(table.shape), input_on_device=on_device(table)
-        )
         xp = namespace(device)
         encoded = Encoded.of(table, xp)
         self._encoder, self._scaler = encoded.encoder, moved(encoded.scaler, np)

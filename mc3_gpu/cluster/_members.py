@@ -15,10 +15,10 @@ from mc3_gpu._device import (
     array_namespace,
     is_device_array,
     namespace,
-    resolve_device,
     to_device,
     to_host,
 )
+from mc3_gpu._placement import placed
 
 NOISE_LABELS = (-1, "-1")
 
@@ -108,9 +108,6 @@ def read_members(members: Any, device: str) -> Members:
     """Check an (n, M) table of labels of any type and number its clusters, on `device`."""
     table = _as_label_table(members)
     n_rows, n_members = table.shape
-    resolved = resolve_device(
-        device, cells=n_rows * n_members, input_on_device=is_device_array(table)
-    )
     source = array_namespace(table)
     ids = source.empty((n_rows, n_members), np.int32)
     labels: list[np.ndarray] = []
@@ -130,7 +127,12 @@ def read_members(members: Any, device: str) -> Members:
         )
     ids[ids < 0] = first
     names = tuple(getattr(table, "columns", range(n_members)))
-    return Members(to_device(ids, namespace(resolved)), tuple(labels), names)
+    return placed(
+        lambda place: Members(to_device(ids, namespace(place)), tuple(labels), names),
+        device,
+        cells=n_rows * n_members,
+        input_on_device=is_device_array(table),
+    )
 
 
 def _as_label_table(members: Any) -> Any:

@@ -29,9 +29,9 @@ from mc3_gpu.margin._measures import margins
 from mc3_gpu.margin._rows import (
     check_fraction,
     check_informative,
-    device_for,
     fit_folds,
     hold_out,
+    placed_for,
     removable,
 )
 
@@ -115,12 +115,14 @@ class MarginBaggingClassifier(ClassifierMixin, SavableEstimator):
 
     def fit(self, X: Any, y: Any) -> MarginBaggingClassifier:
         self._check_parameters()
-        rng = check_random_state(self.random_state)
         table = as_table(X)
         validate_data(self, table, skip_check_array=True)
         self.classes_, codes = encode_labels(y, table.shape[0])
         check_order(X, y=y)
-        device = device_for(table, self.device)
+        return placed_for(table, self.device, lambda device: self._fit_on(device, table, codes))
+
+    def _fit_on(self, device: str, table: Any, codes: np.ndarray) -> MarginBaggingClassifier:
+        rng = check_random_state(self.random_state)
         self.device_ = device if self.estimator is None else "cpu"
         encoded = Encoded.of(table, namespace(self.device_))
         check_informative(encoded.encoder.categories)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,13 +16,14 @@ from mc3_gpu._data.training_set import Fold, TrainingSet, subsample
 from mc3_gpu._device import Array, namespace, row_chunks, to_device, to_host
 from mc3_gpu._learners.base import Learner, Params
 from mc3_gpu._learners.catalogue import resolve_learner
+from mc3_gpu._learners.trial import require_learners
 from mc3_gpu._learners.user import UserLearner
 from mc3_gpu._tables import as_table, encode_labels
 from mc3_gpu._tables.labels import check_order
 from mc3_gpu._views.table import Encoded
 from mc3_gpu.margin._measures import margins
 from mc3_gpu.margin._noise import NoiseModel
-from mc3_gpu.margin._rows import check_informative, device_for, fit_folds
+from mc3_gpu.margin._rows import check_informative, fit_folds, placed_for
 
 # Each setting is a voter. Large leaves and neighbourhoods smooth noise; small ones keep detail.
 VOTERS: dict[str, list[Params]] = {
@@ -114,12 +117,18 @@ def rank_outvoted(
 ) -> pd.DataFrame:
     """The rows whose label loses the vote, by rising margin: row, winner, margin, flagged."""
     check_count("cv", cv, 2)
-    device = device_for(table, device)
-    panel = _resolve_voters(voters, device)
+    seed = rng.randint(2**31 - 1)
+    return placed_for(table, device, partial(_rank_on, table, codes, voters, cv, n_jobs, seed))
+
+
+def _rank_on(
+    table: Any, codes: np.ndarray, voters: Any, cv: int, n_jobs: int | None, seed: int, device: str
+) -> pd.DataFrame:
+    panel = _resolve_voters(voters, device, math.prod(table.shape))
+    require_learners((learner for learner, _ in panel), device)
     xp, n_classes = namespace(device), int(codes.max()) + 1
     encoded = Encoded.of(table, xp)
     check_informative(encoded.encoder.categories)
-    seed = rng.randint(2**31 - 1)
     data = TrainingSet(encoded.features, codes, n_classes, seed=seed)
     logits = _out_of_fold_logits(data, panel, Splitting(table, codes).folds(cv, seed), n_jobs)
 
@@ -148,7 +157,7 @@ def rank_outvoted(
     )
 
 
-def _resolve_voters(voters: Any, device: str) -> list[tuple[Learner, list[Params]]]:
+def _resolve_voters(voters: Any, device: str, cells: int) -> list[tuple[Learner, list[Params]]]:
     voters = list(VOTERS) if voters is None else voters
     if not isinstance(voters, list | tuple) or not voters:
         raise ValueError(
@@ -156,7 +165,7 @@ def _resolve_voters(voters: Any, device: str) -> list[tuple[Learner, list[Params
             '["knn", ExtraTreesClassifier()].'
         )
     return [
-        (resolve_learner(voter, "auto", device), VOTERS.get(voter, [{}]))
+        (resolve_learner(voter, "auto", device, cells=cells), VOTERS.get(voter, [{}]))
         if isinstance(voter, str)
         else (
             UserLearner(*voter if isinstance(voter, tuple) else (type(voter).__name__, voter)),

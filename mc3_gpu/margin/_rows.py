@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 from joblib import effective_n_jobs
 
 from mc3_gpu._data.training_set import Fold, TrainingSet
-from mc3_gpu._device import resolve_device
 from mc3_gpu._learners.base import FoldFit, Learner, LearnerError, Params
 from mc3_gpu._learners.budget import Budget
+from mc3_gpu._placement import placed
 from mc3_gpu._tables import on_device
 
 # No class is cut below this many rows: one for each fold of the usual cross-validation.
 MIN_CLASS_ROWS = 5
 
+T = TypeVar("T")
 
-def device_for(table: Any, device: str) -> str:
-    return resolve_device(device, cells=math.prod(table.shape), input_on_device=on_device(table))
+
+def placed_for(table: Any, device: str, work: Callable[[str], T]) -> T:
+    return placed(work, device, cells=math.prod(table.shape), input_on_device=on_device(table))
 
 
 def fit_folds(
