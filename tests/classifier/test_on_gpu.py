@@ -3,6 +3,8 @@
 import gc
 import logging
 import pickle
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -11,8 +13,13 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import TimeSeriesSplit
 
 from mc3_gpu import MC3RClassifier, MC3SClassifier, load
+from mc3_gpu._crossfit.inputs import Inputs
+from mc3_gpu._data.features import Features
+from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import gpu_problem, memory
-from mc3_gpu._learners import native
+from mc3_gpu._learners import native, trees
+from mc3_gpu._presets.candidate import Candidate
+from mc3_gpu._views.derived import DerivedView
 from tests.helpers import QUICK, blobs
 
 NATIVE = [cls.name for cls in native.LEARNERS]
@@ -135,6 +142,7 @@ def test_auto_falls_back_from_a_broken_gpu_and_says_why(standin, monkeypatch, ca
 def test_running_out_of_memory_retries_with_smaller_chunks(standin, monkeypatch, caplog):
     X, y = blobs(15_000)
     X = X[:, :2]
+    caplog.set_level(logging.INFO, "mc3_gpu")
     model = MC3RClassifier(["kernel"], tune=False, max_levels=1, **ON_GPU)
     monkeypatch.setattr("mc3_gpu._learners.native.kernel.MAX_KERNEL_ROWS", 400)
     expected = model.fit(X, y).oof_proba_
@@ -156,3 +164,41 @@ def test_thirty_fits_leak_nothing(standin):
     finally:
         gc.enable()
     assert held[-1] == held[0]
+
+
+@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize("learner", ["boosting", "tree"])
+def test_host_trees_predict_on_all_threads(cupy, monkeypatch, tmp_path, learner, saved):
+    X, y = blobs(300)
+    model = MC3RClassifier([learner], max_levels=1, n_jobs=1, **ON_GPU).fit(X, y)
+    if saved:
+        model.save(tmp_path / "model.mc3")
+        model = load(tmp_path / "model.mc3", "cuda")
+    monkeypatch.setattr(trees, "ROWS_PER_THREAD", 50)
+    monkeypatch.setattr(trees, "ThreadPoolExecutor", pool := mock.Mock(wraps=ThreadPoolExecutor))
+    expected = model.predict_proba(X)
+    assert not pool.called
+    np.testing.assert_array_equal(model.set_params(n_jobs=4).predict_proba(X), expected)
+    assert pool.call_args_list == [mock.call(4)] * 3
+
+
+def test_a_fit_inside_the_users_stream_does_not_race(standin):
+    X, y = blobs(300)
+    model = MC3RClassifier(["lda", "tree", "boosting"], max_levels=2, n_jobs=2, **ON_GPU)
+    standin.cuda.Stream.null.synchronize()
+    with standin.cuda.Stream(non_blocking=True) as own:
+        model.fit(standin.asarray(X) * 2, y).predict_proba(X)
+        assert standin.cuda.get_current_stream() is own and standin.counters.races == 0
+        standin.ones(3) * 2
+    standin.ones(3) * 2
+    assert standin.counters.races > 0
+
+
+@pytest.mark.parametrize(("gib", "batches"), [(16, 5), (80, 1)])
+def test_folds_train_together_as_far_as_the_card_allows(standin, gib, batches):
+    standin.counters.memory_limit, n = gib << 30, 5_000_000
+    table = standin.broadcast_to(standin.zeros(1, np.float32), (n, 18))
+    data = TrainingSet(Features(table, table, (0,) * 18), np.broadcast_to(0, n), 2)
+    folds = [Fold(k, range(n - n // 5), range(n // 5)) for k in range(5)]
+    candidate = Candidate("mlp", native.Mlp(), [{}], DerivedView())
+    assert len(Inputs(data, folds, None).batches(candidate, folds)) == batches

@@ -1,0 +1,164 @@
+"""A card that fails, in planted ways: "auto" warns once and uses the CPU, and "cuda" says why."""
+
+import io
+import logging
+import pickle
+import shutil
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from mc3_gpu import MC3RClassifier, load, ops
+from mc3_gpu._device import faults, kernels
+from mc3_gpu._device.faults import require
+from mc3_gpu._learners.base import LearnerError
+from mc3_gpu._learners.native.lda import Lda
+from mc3_gpu.cluster import LocallyWeightedClustering, consensus_labels
+from mc3_gpu.margin import MarginBaggingClassifier, find_mislabeled
+from mc3_gpu.ops import _selfcheck
+from tests.helpers import blobs
+
+X, y = blobs(300)
+
+
+@pytest.fixture
+def card(standin, monkeypatch):
+    """With the checks before first use, cut down to one kernel, and "auto" for any table."""
+    cases = [case for case in _selfcheck._cases() if case[0] == "meta_features"][:1]
+    monkeypatch.setattr(_selfcheck, "_cases", lambda: cases)
+    monkeypatch.setattr("mc3_gpu._device.probe.SMALL_TABLE_CELLS", 0)
+    with mock.patch.object(faults, "require", require):
+        yield standin
+
+
+@pytest.fixture
+def plant(card, monkeypatch, tmp_path):
+    def kernel(old, new):
+        shutil.copytree(kernels.source_directory(), tmp_path, dirs_exist_ok=True)
+        source = tmp_path / "meta_features.cu"
+        source.write_text(source.read_text().replace(old, new))
+        monkeypatch.setattr(kernels, "source_directory", lambda: tmp_path)
+        kernels.clear_caches()
+
+    def during_the_fit(error):
+        def fit(self, data, *args, fit=Lda.fit):
+            if data.xp is not np and len(data.labels) == len(y):
+                raise error
+            return fit(self, data, *args)
+
+        monkeypatch.setattr(Lda, "fit", fit)
+
+    solve, cuda = card.linalg.solve, card.cuda
+    failures = {
+        "no compiler": lambda: kernel("* largest", "* undeclared"),
+        "wrong kernel": lambda: kernel("* largest", "* entropy"),
+        "wrong solver": lambda: monkeypatch.setattr(card.linalg, "solve", lambda *a: solve(*a) / 4),
+        "small card": lambda: monkeypatch.setattr(cuda.runtime, "memGetInfo", lambda: (9000, 9000)),
+        "card fills up": lambda: during_the_fit(cuda.memory.OutOfMemoryError(1 << 30, 0)),
+        "launch fails": lambda: during_the_fit(cuda.runtime.CUDARuntimeError("launch failure")),
+        "other error": lambda: during_the_fit(ValueError("a bad parameter")),
+    }
+    return lambda name: failures[name]()
+
+
+def classifier(device):
+    return MC3RClassifier(["lda"], max_levels=1, cv=2, device=device, random_state=0)
+
+
+def falls_back(run, cause, caplog):
+    """`run(device)` gives an array."""
+    with pytest.warns(UserWarning, match=f"(?s)CPU takes over.*{cause}") as caught:
+        found = run("auto")
+    assert len(caught) == 1 and caught[0].filename == __file__
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+    np.testing.assert_array_equal(found, run("cpu"))
+    with pytest.raises((RuntimeError, MemoryError), match=f"(?s){cause}"):
+        run("cuda")
+
+
+@pytest.mark.parametrize(
+    ("failure", "cause"),
+    [
+        ("no compiler", "kernel meta_features failed.*undeclared"),
+        ("wrong kernel", "kernel meta_features differs"),
+        ("wrong solver", "learner 'lda'.*differed"),
+        ("small card", "GiB of GPU memory"),
+        ("card fills up", "Out of memory"),
+        ("launch fails", "launch failure"),
+    ],
+)
+def test_a_classifier(plant, caplog, failure, cause):
+    plant(failure)
+    falls_back(lambda device: classifier(device).fit(X, y).predict_proba(X), cause, caplog)
+
+
+def test_other_errors_are_not_hidden(plant):
+    plant("other error")
+    with pytest.raises(LearnerError, match="a bad parameter"):
+        classifier("auto").fit(X, y)
+
+
+def reopened(device):
+    file = io.BytesIO()
+    classifier("cpu").fit(X, y).save(file)
+    file.seek(0)
+    return load(file, device).predict_proba(X)
+
+
+def bagged(device):
+    model = MarginBaggingClassifier(n_estimators=3, max_rounds=1, device=device, random_state=0)
+    return model.fit(X, y).predict_proba(X)
+
+
+def mislabelled(device):
+    return find_mislabeled(
+        X, np.r_[y[:9][::-1], y[9:]], voters=["lda"], device=device, random_state=0
+    )
+
+
+def clustered(device):
+    return LocallyWeightedClustering(3, n_members=3, device=device, random_state=0).fit(X).labels_
+
+
+def agreed(device):
+    return consensus_labels(np.column_stack([y, y, y // 2]), 2, device=device)
+
+
+@pytest.mark.parametrize("run", [reopened, bagged, mislabelled, clustered, agreed])
+def test_the_other_ways_in(plant, caplog, run):
+    plant("wrong kernel")
+    falls_back(run, "kernel meta_features differs", caplog)
+
+
+def test_a_voter_takes_its_trial(plant, caplog):
+    plant("wrong solver")
+    falls_back(mislabelled, "learner 'lda'", caplog)
+
+
+def test_device_input_still_gets_device_output(card, plant):
+    plant("wrong kernel")
+    with pytest.warns(UserWarning, match="CPU takes over"):
+        model = classifier("auto").fit(card.asarray(X), y)
+    expected = classifier("cpu").fit(X, y).predict_proba(X)
+    np.testing.assert_allclose(model.predict_proba(card.asarray(X)).get(), expected, atol=1e-6)
+
+
+def test_ops_and_pickles_raise_rather_than_answer_wrongly(card, plant):
+    pickled, proba = pickle.dumps(classifier("cuda").fit(X, y)), card.full((5, 2, 2), 0.5)
+    faults.passed.clear()  # as in a new process
+    plant("wrong kernel")
+    for run in (lambda: ops.meta_features(proba), lambda: pickle.loads(pickled).predict(X)):
+        with pytest.raises(RuntimeError, match=r"meta_features differs.*mc3 doctor"):
+            run()
+    assert ops.consensus(card.zeros((5, 2), np.int32)) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_sound_card_is_checked_once(card):
+    launches = []
+    for _ in range(2):
+        card.counters.reset()
+        assert classifier("auto").fit(X, y).device_ == "cuda"
+        launches.append(card.counters.launches["meta_features_f32"])
+    assert launches == [1, 0]
