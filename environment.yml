@@ -11,8 +11,11 @@ dependencies:
   - cuml=26.10
   - cudf=26.10
   - dask-cuda=26.10
+  # Without this, the solver may take a build of XGBoost that has no CUDA.
+  - rapids-xgboost=26.10
   - cupy>=14.0.1,!=14.1.0
-  - py-xgboost>=2.1
+  - py-xgboost>=2.1,<3.4
+  - chardet>=7.7
   - joblib>=1.3
   - lightgbm>=4.4
   - matplotlib-base>=3.8
