@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from bench.card import boosters
 from bench.card.isolation import Outcome
 
 FIT_COLUMNS = {
@@ -17,6 +18,9 @@ FIT_COLUMNS = {
     "predict_s": "Prediction, s",
     "log_loss": "Test log loss",
     "pool_gib": "CuPy's pool, GiB",
+}
+RACE_COLUMNS = {"library": "Boosting alone"} | {
+    key: FIT_COLUMNS[key] for key in ("rows", "fit_s", "log_loss")
 }
 AGREEMENT_COLUMNS = {
     "data": "Shape",
@@ -45,9 +49,12 @@ def _sections(machine: dict[str, Any], steps: list[Outcome]) -> Iterator[str]:
     for kind, key, columns in (
         ("fit", "fit_s", FIT_COLUMNS),
         ("agreement", "saved_gap", AGREEMENT_COLUMNS),
+        ("race", "fit_s", RACE_COLUMNS),
     ):
         if found := having(kind, key):
             yield _table(columns.values(), ([step.get(c) for c in columns] for step in found))
+    if races := having("race", "fit_s"):
+        yield boosters.crossover(races)
     for step in having("kernels", "kernels"):
         yield (
             f"The card copies {step['copy_gb_s']:,.0f} GB/s, and multiplies matrices at "

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from bench import speed
-from bench.card import bandwidth
+from bench.card import bandwidth, boosters
 from bench.card.isolation import Outcome
 from bench.measuring import GIB, timed_fit
 from mc3_gpu import load
@@ -26,7 +26,7 @@ from mc3_gpu._version import __version__
 MIN_ROWS = 200
 # Small enough for the CPU to fit too.
 COMPARED_ROWS = {"susy": 5_000, "sensorless": 1_500}
-MAX_LOSS_RATIO = 1.1  # the two devices boost with different libraries
+MAX_LOSS_RATIO = 1.1  # the two devices use different libraries
 MAX_SAVED_GAP = 1e-3
 PROFILED_FUNCTIONS = 25
 
@@ -49,8 +49,10 @@ def in_order(sizes: list[int]) -> Iterator[Step]:
         yield Step(f"A default fit against the CPU's, {shape}", "agreement", run)
     yield Step("Kernels against the card's limits", "kernels", bandwidth.measure)
     yield Step("Profile", "profile", partial(profile, sizes[0]))
-    for method in ("MC3-R native", "MC3-R default"):
-        yield from (fit(rows, method) for rows in sizes)
+    for rows in sizes:
+        yield from (fit(rows, method) for method in ("MC3-R native", "MC3-R default"))
+        for library in boosters.ENGINES:
+            yield Step(f"{library}, {rows:,} rows", "race", partial(boosters.race, rows, library))
     yield from (fit(sizes[0], method) for method in ("MC3-S cuml", "stacking cuml"))
     yield fit(sizes[len(sizes) // 2], "MC3-R native", "cpu")
 

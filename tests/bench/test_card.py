@@ -10,9 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from bench import boosters as rounds
 from bench import kernels, speed
 from bench.card import __main__ as card
-from bench.card import bandwidth, isolation, steps
+from bench.card import bandwidth, boosters, isolation, round_trip, steps
+from bench.synthetic import rules
 from mc3_gpu._device import kernels as sources
 
 
@@ -29,7 +31,8 @@ def run(tmp_path, monkeypatch):
     return run
 
 
-def test_the_whole_command(cupy, run, monkeypatch):
+@pytest.mark.slow
+def test_the_whole_command(cupy, xgboost, run, monkeypatch):
     def quick(*case, build=speed.build):
         tune = {
             "mlp": {"max_iter": [1], "hidden_layer_sizes": [8]},
@@ -61,6 +64,8 @@ def test_the_whole_command(cupy, run, monkeypatch):
     assert {path.stem.split("_")[0] for path in sources.source_directory().glob("*.cu")} <= timed
     for row in ("| MC3-R default | cuda | 200 |", "| adam | copy |", "| mlp | cuda |", "| susy |"):
         assert row in table
+    raced = [s["learners"][0]["engine"] for s in found if s["kind"] == "race"]
+    assert raced == ["xgboost", "lightgbm"] and "The crossover to XGBoost lies" in table
     assert cupy.cuda.runtime.getDeviceProperties(0)["name"].decode() in table
 
 
@@ -102,3 +107,35 @@ def test_without_a_card_it_says_so(tmp_path):
     assert result.returncode == 2 and "Traceback" not in result.stdout
     assert result.stdout.splitlines()[-1].startswith("No GPU was found: ")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("lightgbm", "expected"),
+    [
+        ((1, 4, 40), "at about 1,000 cells"),
+        ((3, 1, 4), "at about 100,000 cells"),
+        ((3, 3, 3), "below 100 cells"),
+        ((1, 1), "above 10,000 cells"),
+        ((), "did not both finish"),
+    ],
+)
+def test_the_crossover(lightgbm, expected):
+    races = [
+        {"library": library, "cells": 100 ** (i + 1), "fit_s": seconds}
+        for library, times in (("XGBoost", (2, 2, 2)), ("LightGBM", lightgbm))
+        for i, seconds in enumerate(times)
+    ]
+    assert expected in boosters.crossover(races)
+
+
+def test_the_boosters_end_near_each_other(cupy, xgboost, monkeypatch):
+    monkeypatch.setattr(rounds, "TEST_ROWS", 2000)
+    assert rounds.measure("susy", 2000, seeds=1)["loss_ratio"] == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.slow
+def test_a_round_trip(cupy, tmp_path, capsys):
+    X, y = rules(200)
+    X.iloc[:, 10:14].assign(target=y).to_parquet(tmp_path / "rules.parquet")
+    assert round_trip.main([str(tmp_path / "rules.parquet")]) == 0
+    assert "rules: 150 training rows" in capsys.readouterr().out
