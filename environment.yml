@@ -15,7 +15,6 @@ dependencies:
   - rapids-xgboost=26.10
   - cupy>=14.0.1,!=14.1.0
   - py-xgboost>=2.1,<3.4
-  - chardet>=7.7
   - joblib>=1.3
   - lightgbm>=4.4
   - matplotlib-base>=3.8

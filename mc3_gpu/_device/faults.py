@@ -35,7 +35,7 @@ def blames_the_gpu(error: BaseException | None) -> str | None:
         if isinstance(error, GpuFault):
             return str(error.args[0])
         if isinstance(error, MemoryError):
-            return f"its memory is too small ({str(error).partition('. ')[0]})"
+            return f"its memory is too small ({str(error).partition('. ')[0].rstrip('.')})"
         kind = type(error)
         if kind.__module__.startswith(("cupy.cuda", "cupy_backends")):
             return f"{kind.__name__}: {error}"

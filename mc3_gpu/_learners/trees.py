@@ -25,7 +25,7 @@ host_threads: ContextVar[int] = ContextVar("host_threads", default=1)
 """The threads that trees may predict with. Beside a GPU, nothing else uses the cores."""
 
 
-def by_rows(predict: Callable[[np.ndarray], np.ndarray], X: np.ndarray) -> np.ndarray:
+def by_rows(predict: Callable[[np.ndarray], Any], X: np.ndarray) -> np.ndarray:
     """`predict(X)`, with the rows shared among `host_threads`, which changes no result."""
     threads = min(host_threads.get(), len(X) // ROWS_PER_THREAD)
     if threads <= 1:
