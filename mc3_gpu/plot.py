@@ -140,20 +140,22 @@ def calibration(clf: Any, y: Any, *, X: Any = None, bins: int = 10, ax: Axes | N
 
 
 def thresholds(clf: Any, y: Any, *, X: Any = None, ax: Axes | None = None) -> Axes:
-    """Precision, recall and F1 of the second of two classes by threshold, and the one in use.
+    """Precision, recall and F1 of the positive class by threshold, and the one in use.
 
     `y` and `X` are as in `calibration`.
     """
     proba, codes = _judged(clf, X, y)
     if proba.shape[1] != 2:
         raise ValueError(f"A threshold parts two classes, and the model has {proba.shape[1]}.")
-    precision, recall, cuts = precision_recall_curve(codes, proba[:, 1])
+    k = clf._positive()
+    in_use = clf.threshold_ if k else 1 - clf.threshold_
+    precision, recall, cuts = precision_recall_curve(codes == k, proba[:, k])
     f1 = 2 * precision * recall / np.maximum(precision + recall, 1e-12)
     ax = _axes(ax)
     for name, values in (("precision", precision), ("recall", recall), ("F1", f1)):
         ax.plot(cuts, values[:-1], label=name)
-    ax.axvline(clf.threshold_, color="0.5", ls=":", label=f"in use: {clf.threshold_:.2f}")
-    ax.set_xlabel(f"Threshold on the probability of class {clf.classes_[1]}", **_VERBATIM)
+    ax.axvline(in_use, color="0.5", ls=":", label=f"in use: {in_use:.2f}")
+    ax.set_xlabel(f"Threshold on the probability of class {clf.classes_[k]}", **_VERBATIM)
     ax.set(xlim=(0, 1), title="Thresholds" + (", out of fold" if X is None else ""))
     ax.legend(frameon=False)
     return ax
@@ -183,10 +185,9 @@ def explanation(
     k = classes.index(str(label))
     order = np.argsort(-np.abs(values[:, k]), kind="stable")[:top]
     names = [shares.feature_names[j] for j in order]
-    if shares.data is not None:
-        names = [
-            f"{name} = {cell}" for name, cell in zip(names, shares.data[row, order], strict=True)
-        ]
+    cells = shares.data if shares.display_data is None else shares.display_data
+    if cells is not None:
+        names = [f"{name} = {cell}" for name, cell in zip(names, cells[row, order], strict=True)]
     ax = _bars(ax, names, values[order, k], color=np.where(values[order, k] > 0, "C3", "C0"))
     ax.set_xlabel(f"Share in the probability of class {label}", **_VERBATIM)
     ax.set_title(f"From {base[k]:.2f} on average to {proba[k]:.2f}")

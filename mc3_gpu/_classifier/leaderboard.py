@@ -21,7 +21,8 @@ LISTED = {"neg_log_loss": ("log_loss", -1), "accuracy": ("accuracy", 1), "roc_au
 
 def decided(fitted: Fitted, params: dict[str, Any], decision: str) -> tuple[Rule | None, Report]:
     """The rule for `predict`, and the report with a `score` for each learner."""
-    report, scorer = fitted.report, Scorer(params["scoring"], fitted.classes)
+    report = fitted.report
+    scorer = Scorer(params["scoring"], fitted.classes, fitted.profile.class_counts)
     rule = choose_rule(decision, scorer, lambda: _held_out(report.oof, fitted))
     listed = LISTED.get(scorer.scoring) if isinstance(scorer.scoring, str) else None
 
@@ -32,7 +33,7 @@ def decided(fitted: Fitted, params: dict[str, Any], decision: str) -> tuple[Rule
         return np.nan if oof is None else score_under(rule, scorer, *_held_out(oof, fitted))
 
     report = replace(report, leaderboard=[ln | {"score": score(ln)} for ln in report.leaderboard])
-    if rule is not None:
+    if rule is not None or params["class_weight"] is not None:
         report.score = score_under(rule, scorer, *_held_out(report.oof, fitted))
     return rule, report
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,9 +12,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 
+from mc3_gpu._crossfit.positive import named_positive, positive_class
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
+from mc3_gpu._warn import warn_user
 
 FLOOR = float(np.finfo(np.float32).eps)
+OF_PROBABILITIES = ("neg_log_loss", "roc_auc", "roc_auc_ovr")
 
 
 class Truth:
@@ -77,6 +79,10 @@ class Scorer:
 
     scoring: str | Callable[..., float]
     classes: np.ndarray
+    counts: np.ndarray | None = None
+    """The training rows of each class."""
+    weight_scale: float = 1.0
+    """Times this, the weights are the user's own, which a sum of money needs."""
 
     def __call__(self, proba: Array, truth: Truth) -> float:
         if self.scoring == "neg_log_loss":
@@ -85,7 +91,7 @@ class Scorer:
             return accuracy(proba, truth)
         if self.scoring in ("roc_auc", "roc_auc_ovr"):
             return auc(proba, truth)
-        return self._on_host(_Echo(self._labels), proba, truth)
+        return self._on_host(self._echo(), proba, truth.labels, self._weights(truth))
 
     def of_decisions(self, called: np.ndarray, truth: Truth) -> float:
         """The score of the class positions `called`, for a scorer that `reads_labels`."""
@@ -94,14 +100,43 @@ class Scorer:
     @cached_property
     def reads_labels(self) -> bool:
         """Whether the score is one of `predict`, as F1 is, rather than of `predict_proba`."""
-        if self.scoring in ("neg_log_loss", "roc_auc", "roc_auc_ovr"):
+        if self.scoring in OF_PROBABILITIES:
             return False
-        echo = _Echo(self._labels)
-        self._on_host(echo, *self._trial(weighted=False))
+        self._try(echo := self._echo())
         return echo.asked == {"predict"}
 
+    @cached_property
+    def positive(self) -> int:
+        """Of two classes, the one that a metric such as F1 is about."""
+        if self._own_positive is not None and self._own_positive in self.classes.tolist():
+            return self.classes.tolist().index(self._own_positive)
+        return positive_class(self.classes, self.counts)
+
+    @cached_property
+    def _recodes(self) -> bool:
+        """Whether the scorer gets class positions, or 0 and 1, in place of the user's labels.
+
+        It gets the labels where it can take them, so that scores are scikit-learn's.
+        """
+        if isinstance(self.scoring, str):
+            return self.classes.dtype.kind not in "iuf" or self._fails(_Echo(self.classes))
+        if len(self.classes) > 2 or self._own_positive is not None:
+            return False
+        return self._fails(_Echo(self.classes)) and not self._fails(_Echo(np.arange(2)))
+
+    @cached_property
+    def needs_positive(self) -> bool:
+        """Whether the score depends on which of two classes is given to the scorer as 1."""
+        if len(self.classes) > 2 or not self._recodes:
+            return False
+        one, other = (self._try(_Echo(np.arange(2), swapped)) for swapped in (False, True))
+        return not np.isclose(one, other, equal_nan=True)
+
     def check(self, weighted: bool) -> None:
-        """Raise now, rather than after a level's work, if the scorer does not suit the target."""
+        """Raise now, rather than after a level's work, if the scorer does not suit the target.
+
+        Also says what had to be assumed. `weighted` is whether the user gave `sample_weight`.
+        """
         if callable(self.scoring):
             _refuse_bare_metric(self.scoring)
         elif self.scoring not in get_scorer_names():
@@ -109,39 +144,69 @@ class Scorer:
                 f"scoring={self.scoring!r} is unknown. Use a name from "
                 "sklearn.metrics.get_scorer_names(), such as 'neg_log_loss' or 'roc_auc'."
             )
+        elif self.scoring in (*OF_PROBABILITIES, "accuracy"):
+            return
         try:
-            self(*self._trial(weighted))
+            self._try(self._echo())
         except (ValueError, TypeError) as error:
             raise ValueError(
                 f"scoring={self.scoring!r} cannot score this target of {len(self.classes)} classes "
                 f"({error}). Use a scorer that can, such as 'f1_macro'."
             ) from error
+        if weighted and not self._takes[True]:
+            warn_user(
+                f"scoring={self.scoring!r} takes no sample_weight, so it counts all rows alike. "
+                "To weigh them, give its function that argument."
+            )
+        if self.needs_positive and named_positive(self.classes) is None:
+            taken, other = (self.classes.tolist()[k] for k in (self.positive, 1 - self.positive))
+            warn_user(
+                f"scoring={self.scoring!r} needs a positive class, and takes {taken!r}. For "
+                f"{other!r}, pass a scorer such as make_scorer(f1_score, pos_label={other!r})."
+            )
+
+    @property
+    def _own_positive(self) -> Any:
+        return getattr(self.scoring, "_kwargs", {}).get("pos_label")  # there is no public way
+
+    def _echo(self) -> _Echo:
+        if not self._recodes:
+            return _Echo(self.classes)
+        return _Echo(np.arange(len(self.classes)), len(self.classes) == 2 and self.positive == 0)
 
     @cached_property
-    def _labels(self) -> np.ndarray:
-        """The user's labels, so that scores are scikit-learn's.
+    def _takes(self) -> dict[bool, bool]:
+        """Whether it can be called with weights, and without."""
+        return {weighted: not self._fails(self._echo(), weighted) for weighted in (True, False)}
 
-        Where a named scorer would refuse them, as "f1" does without a label 1, their positions
-        serve, and so the second class is the positive one.
-        """
-        if callable(self.scoring):
-            return self.classes
-        if self.classes.dtype.kind in "iuf":
-            with suppress(ValueError):
-                self._on_host(_Echo(self.classes), *self._trial(weighted=False))
-                return self.classes
-        return np.arange(len(self.classes))
+    def _weights(self, truth: Truth) -> np.ndarray | None:
+        if truth.weights is None:
+            return None if self._takes[False] else np.ones(len(truth.labels))
+        return truth.weights.astype(np.float64) * self.weight_scale if self._takes[True] else None
 
-    def _trial(self, weighted: bool) -> tuple[np.ndarray, Truth]:
+    def _fails(self, echo: _Echo, weighted: bool | None = None) -> bool:
+        try:
+            self._try(echo, weighted)
+        except (ValueError, TypeError):
+            return True
+        return False
+
+    def _try(self, echo: _Echo, weighted: bool | None = None) -> float:
+        """The score of a few made-up rows: by default without weights, unless it needs them."""
+        if weighted is None:
+            weighted = self._fails(echo, False) and not self._fails(echo, True)
         n = len(self.classes)
-        truth = Truth(np.arange(n), np.ones(n, np.float32) if weighted else None, np)
-        return (np.eye(n, dtype=np.float32) + 1) / (n + 1), truth
+        labels = np.r_[np.arange(n), 0, 0, 0, 0, 1]
+        proba = np.eye(n)[np.r_[np.arange(n), 0, 0, 1, 1, 0]] + 1
+        return self._on_host(echo, proba, labels, np.ones(len(labels)) if weighted else None)
 
-    def _on_host(self, echo: _Echo, proba: Array, truth: Truth) -> float:
-        weights = {} if truth.weights is None else {"sample_weight": truth.weights}
+    def _on_host(
+        self, echo: _Echo, proba: Array, labels: np.ndarray, weights: np.ndarray | None
+    ) -> float:
         values = to_host(proba).astype(np.float64)
         values /= values.sum(axis=1, keepdims=True)
-        return float(get_scorer(self.scoring)(echo, values, echo.classes_[truth.labels], **weights))
+        options = {} if weights is None else {"sample_weight": weights}
+        return float(get_scorer(self.scoring)(echo, values, echo.named(labels), **options))
 
 
 def _refuse_bare_metric(scoring: Callable[..., float]) -> None:
@@ -151,7 +216,7 @@ def _refuse_bare_metric(scoring: Callable[..., float]) -> None:
     except ValueError:  # a compiled function
         return
     try:
-        first = next(iter(signature.bind(None, None, None).arguments))
+        first = next(iter(signature.bind_partial(None, None, None).arguments))
         if not first.startswith(("y", "label")):
             return
     except TypeError:
@@ -165,16 +230,23 @@ def _refuse_bare_metric(scoring: Callable[..., float]) -> None:
 
 
 class _Echo(ClassifierMixin, BaseEstimator):
-    """Lets a scikit-learn scorer judge ready probabilities, which it is given as X."""
+    """Lets a scikit-learn scorer judge ready probabilities, which it is given as X.
 
-    def __init__(self, classes: np.ndarray) -> None:
+    If `swapped`, it shows two classes in the other order.
+    """
+
+    def __init__(self, classes: np.ndarray, swapped: bool = False) -> None:
         self.classes = self.classes_ = classes
+        self.swapped = swapped
         self.asked: set[str] = set()
+
+    def named(self, positions: np.ndarray) -> np.ndarray:
+        return self.classes_[1 - positions if self.swapped else positions]
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
         self.asked.add("predict_proba")
-        return X
+        return X[:, ::-1] if self.swapped else X
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         self.asked.add("predict")
-        return self.classes_[X.argmax(axis=1)]
+        return self.named(X.argmax(axis=1))

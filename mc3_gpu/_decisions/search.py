@@ -28,7 +28,10 @@ CLEAR = 2.5
 
 
 class Search:
-    """`proba` is (n, l) and finite; `labels` are class positions."""
+    """`proba` is (n, l) and finite; `labels` are class positions.
+
+    A confusion matrix is (2, l, l): the weight in each cell, and the number of rows.
+    """
 
     def __init__(
         self, scorer: Scorer, proba: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
@@ -37,7 +40,7 @@ class Search:
         self.size = proba.shape[1]
         self.weights = np.ones(len(labels)) if weights is None else weights.astype(np.float64)
         self.argmax = np.eye(self.size)
-        self._weighs = weights is not None or self._takes_weights()
+        self._weighs = self._weights_count_as_rows()
 
     def by_formula(self) -> np.ndarray:
         """The best of argmax, weights that favour rare classes, and the gradient's gains."""
@@ -74,8 +77,8 @@ class Search:
         rng = np.random.default_rng(0)
         calls, leads = (self.called(one), self.called(other)), []
         for _ in range(RESAMPLES):
-            weights = self.weights * rng.poisson(size=len(self.labels))
-            first, second = (self._score(self._counts(called, weights)) for called in calls)
+            times = rng.poisson(size=len(self.labels))
+            first, second = (self._score(self._counts(called, times)) for called in calls)
             leads.append(first - second)
         return not lead <= CLEAR * np.std(leads)
 
@@ -93,14 +96,19 @@ class Search:
         return gains
 
     def _gradient(self, counts: np.ndarray) -> np.ndarray:
-        """What one more row in each cell adds, less what it would add if called rightly."""
-        counts = counts if self._weighs else np.round(counts)
-        scores = np.empty_like(counts)
-        for cell in np.ndindex(counts.shape):
+        """What a unit of weight in each cell adds, less what it would add if called rightly."""
+        steps = np.full(self.size, self.weights.mean())
+        if not self._weighs:  # one more row, of its class's usual weight
+            weights, rows = counts.sum(axis=2)
+            np.divide(weights, rows, out=steps, where=rows > 0)
+            whole = np.round(counts[1])
+            counts = np.stack([counts[0] * whole / np.maximum(counts[1], 1e-12), whole])
+        scores = np.empty((self.size, self.size))
+        for true, called in np.ndindex(scores.shape):
             probe = counts.copy()
-            probe[cell] += self.weights.mean()
-            scores[cell] = self._score(probe)
-        return scores - scores.diagonal()[:, None]
+            probe[:, true, called] += steps[true], 1
+            scores[true, called] = self._score(probe)
+        return (scores - scores.diagonal()[:, None]) / steps[:, None]
 
     def _prior_correction(self, shares: np.ndarray) -> np.ndarray:
         """Class factors under which probabilities average to `shares`, undoing `class_weight`."""
@@ -121,11 +129,12 @@ class Search:
             yield gains + bonus * (np.arange(self.size) == k)
 
     def _confusion(self, gains: np.ndarray) -> np.ndarray:
-        return self._counts(self.called(gains), self.weights)
+        return self._counts(self.called(gains), np.ones(len(self.labels)))
 
-    def _counts(self, called: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def _counts(self, called: np.ndarray, times: np.ndarray) -> np.ndarray:
         cells = self.labels * self.size + called
-        return np.bincount(cells, weights, self.size**2).reshape(self.size, self.size)
+        sums = [np.bincount(cells, each, self.size**2) for each in (self.weights * times, times)]
+        return np.reshape(sums, (2, self.size, self.size))
 
     def _score(self, counts: np.ndarray) -> float:
         score = self._ask(counts, self._weighs)
@@ -133,20 +142,18 @@ class Search:
 
     def _ask(self, counts: np.ndarray, weighs: bool) -> float:
         """A weighted row for each cell makes a score's cost independent of the number of rows."""
-        true, called = np.nonzero(counts)
-        amounts = counts[true, called]
-        if weighs:
-            return self.scorer.of_decisions(called, Truth(true, amounts, np))
-        repeats = amounts.astype(np.int64)
-        truth = Truth(true.repeat(repeats), None, np)
+        true, called = np.nonzero(counts[0])
+        weights, rows = counts[:, true, called]
+        repeats = np.ones(len(rows), np.int64) if weighs else rows.astype(np.int64)
+        truth = Truth(true.repeat(repeats), (weights / repeats).repeat(repeats), np)
         return self.scorer.of_decisions(called.repeat(repeats), truth)
 
-    def _takes_weights(self) -> bool:
-        """A user's function may lack `sample_weight`, or take it and pay it no heed."""
-        counts = np.arange(1.0, 5).reshape(2, 2)
+    def _weights_count_as_rows(self) -> bool:
+        """A user's function may lack `sample_weight`, pay it no heed, or read it as an amount."""
         trial = self.argmax.copy()
-        trial[:2, :2] = counts
+        trial[:2, :2] = np.arange(1.0, 5).reshape(2, 2)
         trial[-1, 0] += 5
+        counts = np.stack([trial, trial])
         with suppress(TypeError, ValueError):
-            return math.isclose(self._ask(trial, True), self._ask(trial, False), rel_tol=1e-6)
+            return math.isclose(self._ask(counts, True), self._ask(counts, False), rel_tol=1e-6)
         return False

@@ -15,7 +15,10 @@ from sklearn.utils import Tags, check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from mc3_gpu._classifier.rows import class_positions
+from mc3_gpu._crossfit.metrics import Scorer, Truth
 from mc3_gpu._device import to_host
+from mc3_gpu._learners.models import both_classes, softmax
 from mc3_gpu._saving.estimator import SavableEstimator
 from mc3_gpu._tables import as_table, encode_labels
 from mc3_gpu._tables.labels import check_order
@@ -102,11 +105,11 @@ class MislabelFilterClassifier(ClassifierMixin, MetaEstimatorMixin, SavableEstim
             raise ValueError("Only one of X_val and y_val was given. Pass both or neither.")
         rng = check_random_state(self.random_state)
         template = self._seeded_estimator(rng)
-        scorer = check_scoring(template, "accuracy" if self.scoring is None else self.scoring)
         table = as_table(X)
         validate_data(self, table, skip_check_array=True)
         self.classes_, codes = encode_labels(y, table.shape[0])
         check_order(X, y=y)
+        scorer = self._scorer(template, codes)
         # Polars and Arrow tables are kept, because a pipeline may expect their type.
         given = X if hasattr(X, "schema") else table
 
@@ -158,6 +161,29 @@ class MislabelFilterClassifier(ClassifierMixin, MetaEstimatorMixin, SavableEstim
     def decision_function(self, X: Any) -> Any:
         check_is_fitted(self, "estimator_")
         return self.estimator_.decision_function(X)
+
+    def _scorer(self, template: Any, codes: np.ndarray) -> Callable[[Any, Any, Any], float]:
+        """scikit-learn's, unless its metric needs a positive class and cannot tell which."""
+        scoring = "accuracy" if self.scoring is None else self.scoring
+        theirs = check_scoring(template, scoring)
+        ours = Scorer(scoring, self.classes_, np.bincount(codes))
+        # A plain function may ask more of the model than a metric does.
+        if not (isinstance(scoring, str) or hasattr(scoring, "set_score_request")):
+            return theirs
+        if not ours.needs_positive:
+            return theirs
+        ours.check(weighted=False)
+
+        def score(model: Any, X: Any, y: Any) -> float:
+            truth = Truth(class_positions(y, self.classes_, len(y)), None, np)
+            if ours.reads_labels:
+                called = class_positions(model.predict(X), self.classes_, len(y))
+                return ours.of_decisions(called, truth)
+            if hasattr(model, "predict_proba"):
+                return ours(model.predict_proba(X), truth)
+            return ours(softmax(both_classes(model.decision_function(X))), truth)
+
+        return score
 
     def _rank(self, table: Any, codes: np.ndarray, rng: np.random.RandomState) -> pd.DataFrame:
         ranked = rank_outvoted(table, codes, self.voters, self.cv, self.device, self.n_jobs, rng)
