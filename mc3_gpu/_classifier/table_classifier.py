@@ -16,9 +16,10 @@ from mc3_gpu._classifier import lazy, rows
 from mc3_gpu._crossfit.metrics import Scorer, Truth
 from mc3_gpu._decisions import Rule, decide, score_under
 from mc3_gpu._device import Array, namespace, to_host
-from mc3_gpu._insight.drift import Profile
+from mc3_gpu._insight import drift
 from mc3_gpu._insight.importances import permutation_importances
 from mc3_gpu._insight.probe import Probe
+from mc3_gpu._insight.profile import Profile
 from mc3_gpu._insight.shapley import explanation
 from mc3_gpu._saving.estimator import SavableEstimator
 from mc3_gpu._saving.frames import Frame
@@ -121,7 +122,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
 
         `distance` is the share of rows that would have to move to restore the column's histogram.
         `gaps` and `unseen` (new categories, or values far out of range) are shares of the rows,
-        beside those of training. `finding` says what is grossly wrong, if anything.
+        beside those of training. `finding` names any large move that chance cannot explain.
         """
         check_is_fitted(self)
         return self._drift([in_memory(X)])
@@ -129,7 +130,8 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
     def _drift(self, batches: Iterable[Table]) -> pd.DataFrame:
         if (profile := self._profile) is None:
             raise ValueError("This model was saved without a profile of its table. Refit it.")
-        return profile.table(self._encoder, (self._encoded(X, watch=False) for X in batches))
+        encoded = ((X, self._encoded(X, watch=False)) for X in batches)
+        return drift.compared(profile, self._encoder, encoded)
 
     def _proba(self, table: Table, watch: bool) -> Array:
         """With `watch`, gross drift gives a warning."""
@@ -154,7 +156,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
     def _encoded(self, table: Table, watch: bool) -> Array:
         raw = self._encoder.encoded(table, namespace(self.device_), type(self).__name__)
         if watch and self._profile is not None:
-            self._profile.warn(self._encoder, raw)
+            drift.watch(self._profile, self._encoder, table, raw)
         return raw
 
     def _checked(self, X: Any) -> Table:
@@ -170,11 +172,20 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
     def _truth(self, table: Table, y: Any, sample_weight: Any) -> Truth:
         check_order(table, y=y, sample_weight=sample_weight)
         n_rows = table.shape[0]
-        weights, _ = rows.sample_weights(sample_weight, n_rows)
+        weights, scale = rows.sample_weights(sample_weight, n_rows)
+        weights = None if weights is None else weights.astype(np.float64) * scale
         return Truth(rows.class_positions(y, self.classes_, n_rows), weights, np)
 
+    def _class_counts(self) -> np.ndarray | None:
+        return None if self._profile is None else self._profile.class_counts
+
+    def _positive(self) -> int:
+        """Of two classes, the position of the one that precision and recall are about."""
+        return Scorer(self.scoring, self.classes_, self._class_counts()).positive
+
     def _scorer(self, scoring: Any, truth: Truth) -> Scorer:
-        scorer = Scorer(self.scoring if scoring is None else scoring, self.classes_)
+        scoring = self.scoring if scoring is None else scoring
+        scorer = Scorer(scoring, self.classes_, self._class_counts())
         if isinstance(scorer.scoring, str) and not scorer.scoring.isidentifier():
             raise ValueError(
                 f"The model's scorer, {scorer.scoring}, was saved as text only. Set it again, "

@@ -6,20 +6,27 @@ import numpy as np
 
 from mc3_gpu._data.training_set import subsample
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
-from mc3_gpu._insight.drift import Profile
 from mc3_gpu._insight.leaks import warn_of_leaks
+from mc3_gpu._insight.profile import Profile
 from mc3_gpu._tables import TableEncoder
+from mc3_gpu._tables.inputs import Table
+from mc3_gpu._tables.subsets import take_rows
 
 SAMPLE_CELLS = 1_000_000
 MIN_ROWS, MAX_ROWS = 500, 20_000
 BACKGROUND_ROWS = 32
 
 
-def survey(encoder: TableEncoder, raw: Array, labels: np.ndarray, classes: np.ndarray) -> Profile:
-    """Warns of leaks in the encoded training rows `raw`, and describes them for `drift`."""
+def survey(
+    encoder: TableEncoder, table: Table, raw: Array, labels: np.ndarray, classes: np.ndarray
+) -> Profile:
+    """Warns of leaks in the training rows, and describes them for `drift`. `raw` encodes them."""
     rows, sample = _sample(raw, labels)
-    warn_of_leaks(encoder, sample, labels[rows], classes)
-    return Profile.fit(encoder, sample)
+    profile = Profile.fit(encoder, table, raw, sample)
+    profile.class_counts = np.bincount(labels, minlength=len(classes))
+    part = take_rows(table, rows) if profile.names else table
+    warn_of_leaks(encoder, profile.names or [], part, sample, labels[rows], classes)
+    return profile
 
 
 def background_rows(oof: Array, labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray:

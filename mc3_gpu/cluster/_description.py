@@ -5,20 +5,25 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from mc3_gpu._insight.drift import Profile
+from mc3_gpu._insight.drift import Tally
+from mc3_gpu._insight.probe import host_cells
+from mc3_gpu._insight.profile import Profile, first_features
 from mc3_gpu._tables import TableEncoder
+from mc3_gpu._tables.inputs import Table
+from mc3_gpu._tables.subsets import take_rows
 
 
 def description(
-    encoder: TableEncoder, cells: pd.DataFrame, raw: np.ndarray, labels: np.ndarray
+    encoder: TableEncoder, table: Table, raw: np.ndarray, labels: np.ndarray
 ) -> pd.DataFrame:
-    """`cells` are the columns in use, labelled by position, and `raw` is their encoding."""
-    profile, names = Profile.fit(encoder, raw), encoder.describe()["column"]
+    """`raw` is the encoded `table`."""
+    cells = host_cells(table, encoder, [column.position for column in encoder.used])
+    profile, names = Profile.fit(encoder, table, raw, raw), encoder.describe()["column"]
 
     def typical(rows: np.ndarray) -> pd.Series:
         found = [
             cells[column.position].iloc[rows[_middle(raw[rows, feature], column.categories[0])]]
-            for column, feature in zip(encoder.used, profile.features, strict=True)
+            for column, feature in zip(encoder.used, first_features(encoder), strict=True)
         ]
         return pd.Series(found, dtype=object)
 
@@ -27,7 +32,8 @@ def description(
     for cluster in np.unique(labels):
         rows = np.flatnonzero(labels == cluster)
         part = {"cluster": cluster, "size": len(rows), "column": columns, "typical": typical(rows)}
-        part |= {"overall": overall, "distance": profile.distance(profile.counts(raw[rows]))}
+        tally = Tally.of(profile, encoder, [(take_rows(table, rows), raw[rows])])
+        part |= {"overall": overall, "distance": tally.distances()}
         parts.append(pd.DataFrame(part).sort_values("distance", ascending=False, kind="stable"))
     return pd.concat(parts, ignore_index=True)
 

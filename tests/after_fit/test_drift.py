@@ -4,7 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from mc3_gpu import load
 from tests.helpers import customers, quick, reloaded
+from tests.store.make_fixture import rich_table
+from tests.store.test_store import FIXTURES
 
 
 @pytest.fixture(scope="module")
@@ -21,6 +24,7 @@ def clf():
         ("charge", lambda values: values * np.nan, "is empty in 100%"),
         ("region", lambda values: None, "is empty in 100%"),
         ("charge", lambda values: values * 100, "far outside"),
+        ("tenure", lambda values: 50, "stuck at one value"),
         ("charge", lambda values: values / 100, "far outside"),
         ("joined", lambda values: values - pd.Timedelta(days=50 * 365), "far outside"),
     ],
@@ -81,3 +85,75 @@ def test_rows_sorted_by_label_are_no_leak():
     X, y = customers()
     order = np.argsort(y)
     quick().fit(X.iloc[order], y[order])
+
+
+def shops(rng, n, n_shops=600, first=0):
+    codes = first + rng.integers(n_shops, size=n)
+    return ["".join(chr(97 + k // 26**p % 26) for p in range(4)) for k in codes]
+
+
+def line(clf, X, column):
+    return clf.drift(X).set_index("column").loc[column]
+
+
+def test_every_shop_is_known_however_rare():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"shop": shops(rng, 2400), "x": rng.normal(size=2400)})
+    clf = reloaded(quick().fit(X, rng.integers(2, size=2400)))
+    rare = X[X["shop"].map(X["shop"].value_counts()) < 4]
+    with warnings.catch_warnings(action="error"):
+        clf.predict(rare)
+    assert line(clf, rare, "shop")[["unseen", "finding"]].tolist() == [0, ""]
+    new = X[:500].assign(shop=[*X["shop"][:50], *shops(rng, 450, first=600)])
+    found = line(clf, new, "shop")
+    assert found["unseen"] == 0.9 and found["distance"] > 0.85
+    with pytest.warns(UserWarning, match="'shop' has unseen categories as 90%"):
+        clf.predict(new)
+
+
+def test_distance_tells_all_common_categories_apart():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"shop": shops(rng, 1500, 50)})
+    clf, new = quick().fit(X, rng.integers(2, size=1500)), X[X["shop"] > "m"]
+    assert line(clf, new, "shop")["distance"] == pytest.approx(1 - len(new) / len(X))
+
+
+def test_moves_that_gaps_or_zeros_would_hide_and_values_that_training_had():
+    rng = np.random.default_rng(0)
+    amounts, few = rng.gamma(4, 9, (2, 3000)), rng.random((3, 3000)) < 0.1
+    X = pd.DataFrame({"zeros": amounts[0] * few[0], "gaps": np.where(few[1], amounts[1], np.nan)})
+    X["flag"], X["age"] = few[2], np.r_[0, 0, rng.integers(18, 80, 2998)]
+    clf = quick().fit(X, rng.integers(2, size=3000))
+    changes = {"zeros": X["zeros"] * 3, "gaps": X["gaps"] / 3, "flag": False, "age": 0}
+    for column, values in changes.items():
+        table = clf.drift(X.assign(**{column: values}))
+        assert table["column"][table["finding"] != ""].tolist() == [column]
+    assert table["unseen"][0] == 0 and "outside" not in table["finding"][0]
+
+
+def test_dates_may_move_on_but_not_back(clf):
+    X, _ = customers(300, seed=1)
+    year = pd.Timedelta(days=500)
+    assert not line(clf, X.assign(joined=X["joined"] + year), "joined")["finding"]
+    assert "moved" in line(clf, X.assign(joined=X["joined"] - year), "joined")["finding"]
+
+
+def test_a_released_profile_finds_a_stuck_column_too():
+    clf, (X, _) = load(next(p for p in FIXTURES if p.stem == "v2-rich-views")), rich_table()
+    assert not clf.drift(X)["finding"].any()
+    assert "stuck" in line(clf, X.assign(assets=50.0), "assets")["finding"]
+
+
+@pytest.mark.parametrize("form", [str, int])
+def test_a_leak_among_many_categories_but_not_among_copies(form):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=1500)
+    codes = rng.permutation(400)[2 * rng.integers(200, size=1500) + y]
+    names = np.array(sorted(set(shops(rng, 9000))))
+    X = pd.DataFrame({"x": rng.normal(size=1500), "why": names[codes] if form is str else codes})
+    with pytest.warns(UserWarning, match="^Column 'why' gives the label away"):
+        quick().fit(X, y)
+    copies = np.arange(1500) // 5
+    with warnings.catch_warnings(record=True, action="always") as seen:
+        quick().fit(X.iloc[copies], rng.permutation(y)[copies])
+    assert not [warning for warning in seen if "label away" in str(warning.message)]
