@@ -36,7 +36,7 @@ from mc3_gpu._device import (
     to_device,
     to_host,
 )
-from mc3_gpu._insight.drift import Profile
+from mc3_gpu._insight.profile import Profile
 from mc3_gpu._insight.survey import survey
 from mc3_gpu._learners.base import Params
 from mc3_gpu._learners.budget import Budget
@@ -65,6 +65,7 @@ class Fitted:
     labels: np.ndarray
     """Positions in `classes`, one for each training row."""
     weights: np.ndarray | None
+    """As the user gave them."""
     encoder: TableEncoder
     cascade: Cascade
     report: Report
@@ -90,7 +91,7 @@ def fit(params: Params, X: Any, y: Any, sample_weight: Any, groups: Any) -> Fitt
     footprint.check_fits(shape, encoder.categories, plan, xp)
     with pooled, limited(1), _runner(params, device) as runner:
         encoded = Encoded.of(table, xp, encoder)
-        profile = survey(encoder, encoded.features.table_raw, given.labels, given.classes)
+        profile = survey(encoder, table, encoded.features.table_raw, given.labels, given.classes)
         reader, typed = TypedReader.fit(table, encoder, plan.reads)
         features = replace(encoded.features, typed=typed)
         data = TrainingSet(
@@ -110,7 +111,8 @@ def fit(params: Params, X: Any, y: Any, sample_weight: Any, groups: Any) -> Fitt
         report = _with_weightless_rows(report, predictor, splitting)
     if not on_device(table) or xp is np:
         report = moved(report, np)
-    weights, _ = rows.sample_weights(sample_weight, len(splitting.labels))
+    weights, scale = rows.sample_weights(sample_weight, len(splitting.labels))
+    weights = None if weights is None else weights.astype(np.float64) * scale
     return Fitted(
         given.classes, splitting.labels, weights, encoder, cascade, report, device, profile
     )
@@ -119,8 +121,9 @@ def fit(params: Params, X: Any, y: Any, sample_weight: Any, groups: Any) -> Fitt
 def _objective(params: Params, given: TrainingRows) -> Objective:
     classes, weights = given.classes, given.weights
     class_weights = rows.class_weights(params["class_weight"], classes, given.labels, weights)
-    scorer = Scorer(params["scoring"], classes)
-    scorer.check(weighted=weights is not None or class_weights is not None)
+    counts = np.bincount(given.labels, minlength=len(classes))
+    scorer = Scorer(params["scoring"], classes, counts, given.weight_scale)
+    scorer.check(weighted=weights is not None)
     return Objective(scorer, class_weights)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from mc3_gpu._cascade.model import Cascade
 from mc3_gpu._cascade.result import Report
 from mc3_gpu._decisions import Rule
-from mc3_gpu._insight.drift import Profile
+from mc3_gpu._insight.profile import Profile
 from mc3_gpu._learners.base import Params
 from mc3_gpu._plain import plain
 from mc3_gpu._saving.frames import Frame
