@@ -32,7 +32,7 @@ def permutation_importances(
             cells, shuffled = probe.cells(take_rows(table, rows)), rng.permutation(len(rows))
             intact = np.arange(len(rows))[:, None]
             scores: list[float] = []
-            step = max(1, probe.batch_rows // len(rows))
+            step = max(1, probe.batch_rows(cells) // len(rows))
             # The column after the last shuffles nothing, and gives the score to compare with.
             for first in range(0, width + 1, step):
                 columns = np.arange(first, min(first + step, width + 1))

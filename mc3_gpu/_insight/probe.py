@@ -16,6 +16,9 @@ from mc3_gpu._tables.inputs import Table, column_names, is_frame
 
 # One call of the model gets about this many cells: large batches are far cheaper than small ones.
 BATCH_CELLS = 2_000_000
+# And at most about this many characters, since a text's terms take many times its size.
+BATCH_CHARACTERS = 2_000_000
+MEASURED_ROWS = 200
 
 
 @dataclass
@@ -30,9 +33,13 @@ class Probe:
     def names(self) -> list[Any]:
         return list(self.encoder.feature_names_in or range(self.encoder.n_features_in))
 
-    @property
-    def batch_rows(self) -> int:
-        return max(1, BATCH_CELLS // max(1, len(self.positions)))
+    def batch_rows(self, cells: pd.DataFrame) -> int:
+        """How many rows like these the model gets at once."""
+        long = [c.position for c in self.encoder.used if c.kind in ("text", "tags", "list")]
+        some = cells[long].iloc[:: -(-len(cells) // MEASURED_ROWS)].to_numpy(object)
+        characters = sum(map(_length, some.flat)) // len(some)
+        most = BATCH_CELLS // max(1, len(self.positions)), BATCH_CHARACTERS // max(1, characters)
+        return max(1, min(most))
 
     def cells(self, table: Table) -> pd.DataFrame:
         """The columns that matter, on the host and labelled by position. `table` is checked."""
@@ -40,9 +47,9 @@ class Probe:
 
     def proba(self, cells: pd.DataFrame, sources: np.ndarray) -> np.ndarray:
         """(m, l) probabilities. Row i takes its cell j from row `sources[i, j]` of `cells`."""
-        parts = []
-        for start in range(0, len(sources), self.batch_rows):
-            rows = sources[start : start + self.batch_rows]
+        parts, step = [], self.batch_rows(cells)
+        for start in range(0, len(sources), step):
+            rows = sources[start : start + step]
             mixed = {p: cells[p].array.take(rows[:, j]) for j, p in enumerate(self.positions)}
             parts.append(to_host(self.predict(self.table(pd.DataFrame(mixed, range(len(rows)))))))
         return np.concatenate(parts)
@@ -79,6 +86,10 @@ def stacked(upper: pd.DataFrame, lower: pd.DataFrame) -> pd.DataFrame:
     if differing:
         upper, lower = upper.astype(differing), lower.astype(differing)
     return pd.concat([upper, lower], ignore_index=True)
+
+
+def _length(cell: Any) -> int:
+    return len(str(cell.tolist() if isinstance(cell, np.ndarray) else cell))
 
 
 def _numeric(cells: pd.DataFrame) -> bool:

@@ -1,8 +1,7 @@
-"""Shapley values of the user's columns, by SHAP's permutation explainer."""
+"""Shapley values of the user's columns, from a few orders of them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from mc3_gpu._tables.inputs import Table, column_names, is_frame
 ORDERS = 8
 # Probabilities held at once.
 MAX_OUTPUTS = 10_000_000
+EMPTY = "(empty)"
 
 
 def explanation(probe: Probe, table: Table, background: pd.DataFrame, classes: np.ndarray) -> Any:
@@ -32,63 +32,69 @@ def explanation(probe: Probe, table: Table, background: pd.DataFrame, classes: n
     groups = [others[k::ORDERS] for k in range(min(ORDERS, len(others)))]
     values = np.zeros((n_rows, probe.encoder.n_features_in, len(classes)))
     base = np.zeros((n_rows, len(classes)))
-    asked = (2 * width + 1) * len(groups[0])
-    step = max(1, min(probe.batch_rows, MAX_OUTPUTS // len(classes)) // asked)
+    at_once = max(1, min(probe.batch_rows(cells), MAX_OUTPUTS // len(classes)) // len(groups[0]))
+    step = max(1, at_once // (2 * width + 1))
     with Progress(1).bar("Explaining") as advance:
         for start in range(0, n_rows, step):
             rows = np.arange(start, min(start + step, n_rows))
             for seed, group in enumerate(groups):
-                shares, rest = _solve(shap, _game(probe, cells, rows, group), width, seed)
-                weight = len(group) / len(others)
-                shares = shares.reshape(width, len(rows), len(classes)).transpose(1, 0, 2)
+                turns = np.random.default_rng(seed).permutation(width)
+                path = _path(probe, cells, rows, group, turns, max(1, at_once // len(rows)))
+                changes, weight = np.diff(path, axis=0), len(group) / len(others)
+                shares = (changes[turns] - changes[width + turns]).transpose(1, 0, 2) / 2
                 values[rows[:, None], np.array(probe.positions, np.int64)] += weight * shares
-                base[rows] += weight * rest.reshape(len(rows), -1)
+                base[rows] += weight * path[0]
                 advance(weight * len(rows) / n_rows)
+    data, shown = _shown(table, probe.encoder.feature_names_in)
     return shap.Explanation(
         values,
         base,
-        _shown(table, probe.encoder.feature_names_in),
+        data,
+        shown,
         feature_names=[str(name) for name in probe.names],
         output_names=[str(label) for label in classes.tolist()],
     )
 
 
-def _game(
-    probe: Probe, cells: pd.DataFrame, rows: np.ndarray, background: np.ndarray
-) -> Callable[[np.ndarray], np.ndarray]:
-    """The mean probabilities when only some columns are known.
-
-    All `rows` are outputs of one game, so that the model sees few and large batches.
-    """
-
-    def outputs(known: np.ndarray) -> np.ndarray:
-        sources = np.where(known[:, None, None] > 0, rows[:, None, None], background[:, None])
+def _path(
+    probe: Probe,
+    cells: pd.DataFrame,
+    rows: np.ndarray,
+    background: np.ndarray,
+    turns: np.ndarray,
+    steps_at_once: int,
+) -> np.ndarray:
+    """(2d + 1, rows, classes) mean probabilities, as each column becomes known in its turn, and
+    then unknown again."""
+    parts, n_steps = [], 2 * len(turns) + 1
+    for first in range(0, n_steps, steps_at_once):
+        steps = np.arange(first, min(first + steps_at_once, n_steps))[:, None]
+        known = (turns < steps) & (steps <= turns + len(turns))
+        sources = np.where(known[:, None, None], rows[:, None, None], background[:, None])
         proba = probe.proba(cells, np.concatenate(np.concatenate(sources)))
-        proba = proba.reshape(*sources.shape[:3], -1)
-        return proba.mean(axis=2, dtype=np.float64).reshape(len(known), -1)
-
-    return outputs
+        parts.append(proba.reshape(*sources.shape[:3], -1).mean(axis=2, dtype=np.float64))
+    return np.concatenate(parts)
 
 
-def _solve(
-    shap: Any, game: Callable[[np.ndarray], np.ndarray], width: int, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's share of each output, and the outputs when no column is known."""
-    if width == 0:
-        return np.zeros(0), game(np.zeros((1, 0)))
-    state = np.random.get_state()  # SHAP seeds NumPy's global generator
-    try:
-        explainer = shap.PermutationExplainer(game, lambda known, _: known[None], seed=seed)
-        masks = 2 * width + 1
-        found = explainer(np.ones((1, width)), max_evals=masks, batch_size=masks, silent=True)
-    finally:
-        np.random.set_state(state)
-    return found.values[0], found.base_values[0]
-
-
-def _shown(table: Table, names: list[str] | None) -> np.ndarray | None:
-    """The cells that plots print beside their shares."""
-    if not is_frame(table):
-        return None if sparse.issparse(table) else to_host(table)
-    frame = table.to_pandas() if hasattr(table, "to_pandas") else table
-    return (frame.reindex(columns=names) if names and column_names(frame) else frame).to_numpy()
+def _shown(table: Table, names: list[str] | None) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The numbers that SHAP's plots place and colour by, and the cells that they print."""
+    if sparse.issparse(table):
+        return None, None
+    if is_frame(table):
+        frame = table.to_pandas() if hasattr(table, "to_pandas") else table
+        frame = frame.reindex(columns=names) if names and column_names(frame) else frame
+    else:
+        frame = pd.DataFrame(to_host(table))
+    if (cells := frame.to_numpy()).dtype.kind in "iuf":
+        return cells, None
+    data, shown = np.empty(frame.shape), frame.to_numpy(object, copy=True)
+    for j, gaps in enumerate(pd.isna(shown).T):
+        shown[gaps, j] = np.nan
+        try:
+            data[:, j] = shown[:, j].astype(np.float64)
+        except (TypeError, ValueError):
+            shown[:, j] = [
+                EMPTY if gap else str(c) for c, gap in zip(shown[:, j], gaps, strict=True)
+            ]
+            data[:, j] = np.unique(shown[:, j], return_inverse=True)[1]
+    return data, shown

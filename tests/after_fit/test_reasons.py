@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.inspection import permutation_importance
 
 from mc3_gpu import load
+from mc3_gpu._insight.probe import Probe
 from tests.helpers import base_table, customers, quick, reloaded
 from tests.store.make_fixture import table
 
@@ -103,3 +104,36 @@ def test_a_scorer_that_was_saved_as_text_is_asked_for():
     with pytest.raises(ValueError, match="saved as text"):
         clf.importances(X, y)
     assert clf.importances(X, y, scoring="accuracy")["column"][0] == 0
+
+
+def test_shares_do_not_depend_on_the_size_of_a_batch(shap, monkeypatch):
+    X, y = base_table()
+    clf, sizes = quick().fit(X, y), []
+    whole, proba = clf.explain(X[:2]), Probe.proba
+    monkeypatch.setattr("mc3_gpu._insight.probe.BATCH_CELLS", 40)
+    monkeypatch.setattr(Probe, "proba", lambda *a: sizes.append(a[2].size) or proba(*a))
+    np.testing.assert_allclose(clf.explain(X[:2]).values, whole.values, atol=1e-6)
+    assert max(sizes) <= 40
+
+
+@pytest.mark.slow
+def test_shaps_own_plots_take_words_dates_and_gaps(clf, shap):
+    pytest.importorskip("matplotlib").use("Agg")
+    from matplotlib import pyplot
+
+    X, _ = customers(12, seed=1)
+    X.loc[[0, 5], ["contract", "region", "joined"]] = None
+    shares = clf.explain(X)[:, :, 1]
+    for column in ("charge", "joined", "region", "contract"):
+        pyplot.close("all")
+        shap.plots.scatter(shares[:, column], show=False)
+    ticks = {label.get_text() for label in pyplot.gcf().axes[0].get_xticklabels()}
+    assert ticks == {"(empty)", *X["contract"].dropna()}
+    for draw in (shap.plots.violin, shap.plots.beeswarm, shap.plots.heatmap, shap.plots.bar):
+        pyplot.close("all")
+        draw(shares, show=False)
+    pyplot.close("all")
+    shap.plots.waterfall(shares[1], show=False)
+    labels = [label.get_text() for label in pyplot.gcf().axes[0].get_yticklabels()]
+    assert f"{X['contract'][1]} = contract" in labels
+    pyplot.close("all")
