@@ -17,9 +17,11 @@ from mc3_gpu._cascade.model import Cascade
 from mc3_gpu._classifier.table_classifier import TableClassifier
 from mc3_gpu._decisions import Rule, decide
 from mc3_gpu._device import Array, namespace, pooled, row_chunks, to_device, to_host
+from mc3_gpu._distill.lacking import Lacking
 from mc3_gpu._distill.lessons import real_rows, taught
 from mc3_gpu._distill.student import Student
-from mc3_gpu._insight.drift import Profile
+from mc3_gpu._insight.drift import listed
+from mc3_gpu._insight.profile import Profile
 from mc3_gpu._learners.base import Params
 from mc3_gpu._plain import moved, plain
 from mc3_gpu._running.threads import one_blas_thread
@@ -28,9 +30,13 @@ from mc3_gpu._saving.frames import Frame
 from mc3_gpu._tables import TableEncoder, on_device
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.subsets import take_rows
+from mc3_gpu._warn import warn_user
 
 COMPARED_ROWS = 2000
 TIMED_ROWS = 5
+PROBED_ROWS, PROBED_COLUMNS = 200, 50
+# Agreement on some kind of row is weak below this share of that on all.
+WEAK = 0.9
 
 
 @plain("distilled_classifier")
@@ -58,7 +64,8 @@ class DistilledClassifier(TableClassifier):
     report_ : DataFrame
         For the ensemble and the student: `agreement` with the ensemble's classes, the mean
         `distance` from its probabilities, the file's `kilobytes`, `rows_per_second` in a batch and
-        `one_row_ms`.
+        `one_row_ms`. Gaps and values that the rows given to `distill` lack are put into them
+        for this, as often as training had them.
     """
 
     _variant = "distilled"
@@ -114,7 +121,9 @@ def distilled(
     """A student on the host, which shares nothing with `teacher` that either can change."""
     seed = int(check_random_state(random_state).randint(2**31 - 1))
     table, probe = real_rows(table, seed), teacher._probe()
-    student = taught(cascade, probe, probe.cells(table), n_rows, seed)
+    cells = probe.cells(table)
+    lacking = Lacking.of(probe, cells, teacher._profile, cascade.reader)
+    student = taught(cascade, probe, cells, lacking, n_rows, seed)
     encoder, background = copy.deepcopy(teacher._encoder), teacher._background
     if background is not None:
         background = Frame.of(background.rebuilt()[[column.position for column in encoder.used]])
@@ -123,19 +132,48 @@ def distilled(
     small._restore(
         SavedStudent(small._variant, {}, *state, teacher._profile, background, {}), "cpu"
     )
-    small._report = _compared(teacher, small, table)
+    some = cells[:: -(-len(cells) // COMPARED_ROWS)].reset_index(drop=True)
+    rng, step = np.random.default_rng(seed), probe.batch_rows(cells)
+    small._report = _compared(teacher, small, probe.table(lacking.as_in_training(some, rng)), step)
+    _warn_of_weak_spots(teacher, small, some[: min(step, PROBED_ROWS)], lacking, rng)
     return small
 
 
+def _warn_of_weak_spots(
+    teacher: TableClassifier,
+    small: TableClassifier,
+    cells: pd.DataFrame,
+    lacking: Lacking,
+    rng: np.random.Generator,
+) -> None:
+    """Rare rows hardly move the overall agreement, so what X lacks is tried column by column."""
+    probe, found = teacher._probe(), {}
+    for lack in sorted(lacking.columns, key=lambda lack: -lack.shares.sum())[:PROBED_COLUMNS]:
+        if share := lack.shares.sum():
+            changed = cells.copy()
+            changed[lack.position] = lack.put(cells[lack.position], lack.shares / share, rng)
+            table = probe.table(changed)
+            one, other = (
+                decide(_timed(m, table, len(cells))[0], m._rule) for m in (teacher, small)
+            )
+            if (agreement := np.mean(one == other)) < WEAK * small._report["student"]["agreement"]:
+                found[probe.names[lack.position]] = f"in only {agreement:.0%} of rows"
+    if found:
+        warn_user(
+            "X lacks values or gaps that training had. Given those, the distilled model agrees "
+            f"with the ensemble for {listed(found)}. Distill on the training table."
+        )
+
+
 def _compared(
-    teacher: TableClassifier, small: TableClassifier, table: Table
+    teacher: TableClassifier, small: TableClassifier, table: Table, step: int
 ) -> dict[str, dict[str, float]]:
-    rows = np.arange(table.shape[0])[:: -(-table.shape[0] // COMPARED_ROWS)]
-    batch, singles = take_rows(table, rows), [take_rows(table, r) for r in rows[:TIMED_ROWS, None]]
+    rows = np.arange(table.shape[0])
+    singles = [take_rows(table, r) for r in rows[:TIMED_ROWS, None]]
     report, probas = {}, []
     for name, model in (("ensemble", teacher), ("student", small)):
-        one_row = min(_timed(model, row)[1] for row in singles)
-        proba, seconds = _timed(model, batch)
+        one_row = min(_timed(model, row, 1)[1] for row in singles)
+        proba, seconds = _timed(model, table, step)
         probas.append(proba)
         report[name] = {
             "agreement": float(
@@ -149,9 +187,10 @@ def _compared(
     return report
 
 
-def _timed(model: TableClassifier, table: Table) -> tuple[np.ndarray, float]:
-    start = time.perf_counter()
-    proba = to_host(model._proba(table, watch=False))
+def _timed(model: TableClassifier, table: Table, step: int) -> tuple[np.ndarray, float]:
+    rows, start = np.arange(table.shape[0]), time.perf_counter()
+    batches = (take_rows(table, rows[at : at + step]) for at in range(0, len(rows), step))
+    proba = np.concatenate([to_host(model._proba(batch, watch=False)) for batch in batches])
     return proba, time.perf_counter() - start
 
 

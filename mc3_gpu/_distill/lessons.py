@@ -7,6 +7,7 @@ import pandas as pd
 
 from mc3_gpu._cascade.model import Cascade
 from mc3_gpu._device import to_host
+from mc3_gpu._distill.lacking import Lacking
 from mc3_gpu._distill.mixing import Mixer
 from mc3_gpu._distill.student import Student, StudentView
 from mc3_gpu._distill.training import imitation
@@ -40,7 +41,12 @@ def real_rows(table: Table, seed: int) -> Table:
 
 
 def taught(
-    cascade: Cascade, probe: Probe, cells: pd.DataFrame, n_rows: int | None, seed: int
+    cascade: Cascade,
+    probe: Probe,
+    cells: pd.DataFrame,
+    lacking: Lacking,
+    n_rows: int | None,
+    seed: int,
 ) -> Student:
     """`cells` are real rows, as `probe` takes them. `n_rows` are made up from them."""
     view, encoder = StudentView.of(cascade), probe.encoder
@@ -50,7 +56,8 @@ def taught(
         typed = None if view.reader is None else view.reader.reading(table, encoder)(slice(None))
         return view.features(encoder.filled(encoder.transform(table)), typed).scaled
 
-    points = inputs(cells)
+    step = min(BATCH_ROWS, probe.batch_rows(cells))
+    points = np.concatenate([inputs(cells[at : at + step]) for at in range(0, len(cells), step)])
     if n_rows is None:
         wanted = min(max(ROWS_PER_REAL_ROW * len(cells), MIN_ROWS), MAX_ROWS)
         n_rows = min(wanted, MAX_VALUES // max(1, points.shape[1]))
@@ -58,10 +65,9 @@ def taught(
         mixer = Mixer.of(cells, points, encoder, seed)
     X, answers, progress = np.empty((n_rows, points.shape[1]), np.float32), [], Progress(1)
     with progress.bar("Asking the ensemble") as advance:
-        step = min(BATCH_ROWS, probe.batch_rows)
-        for start in range(0, n_rows, step):
-            rows = mixer.rows(min(step, n_rows - start))
-            X[start : start + step] = inputs(rows)
+        for number, mixed in enumerate(mixer.batches(n_rows, step)):
+            rows = lacking.to_teach(mixed, mixer.rng)
+            X[number * step : (number + 1) * step] = inputs(rows)
             answers.append(to_host(probe.predict(probe.table(rows))))
             advance(len(rows) / n_rows)
     with progress.bar("Training the student") as advance, limited(1):

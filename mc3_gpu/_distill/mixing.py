@@ -5,12 +5,14 @@ Each is a real row with some cells taken from a similar one, as in MUNGE (Bucila
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from sklearn.neighbors import NearestNeighbors
 
+from mc3_gpu._distill.lacking import NEW_NAME
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.columns import Column
 from mc3_gpu._views.typed import has_many_names
@@ -24,9 +26,8 @@ SWAPPED = (0.2, 0.6)
 # Numbers with fewer distinct values are only swapped; others also land between and beyond.
 MIN_CONTINUOUS = 20
 OVERSHOOT = 0.25
-# Reading text is dear, so only this many characters of new text are made up for a batch.
-MAX_CHARACTERS = 2_000_000
-NEW_NAME = "a name that training did not have"
+# Reading text is dear, so only this many characters of new text are made up for a row, on average.
+CHARACTERS_PER_ROW = 200
 
 
 @dataclass
@@ -49,9 +50,14 @@ class Mixer:
             neighbours[block] = block[search.kneighbors(return_distance=False)]
         return cls(cells, neighbours, {column.position: column for column in encoder.used}, rng)
 
-    def rows(self, count: int) -> pd.DataFrame:
-        rng, (n_rows, n_neighbours) = self.rng, self.neighbours.shape
-        own = np.resize(rng.permutation(n_rows), count)
+    def batches(self, count: int, step: int) -> Iterator[pd.DataFrame]:
+        """`count` rows in all. Those from one real row come together, so its text is read once."""
+        n_rows = len(self.neighbours)
+        own = self.rng.permutation(n_rows)[np.arange(count) * n_rows // count]
+        return (self._rows(own[start : start + step]) for start in range(0, count, step))
+
+    def _rows(self, own: np.ndarray) -> pd.DataFrame:
+        rng, count, (n_rows, n_neighbours) = self.rng, len(own), self.neighbours.shape
         other = self.neighbours[own, rng.integers(n_neighbours, size=count)]
         other = np.where(rng.random(count) < FAR_SHARE, rng.integers(n_rows, size=count), other)
         chance = rng.uniform(*SWAPPED, count)
@@ -66,7 +72,7 @@ class Mixer:
         if column is None:
             return mixed
         if column.kind == "text":
-            return self._spliced(real.take(own), real.take(other), mixed)
+            return self._spliced(real.take(own), real.take(other))
         if has_many_names(column):
             # A new row has a new name about as often as a name was seen only once.
             new = (real.value_counts() == 1).sum() / len(real)
@@ -95,12 +101,15 @@ class Mixer:
         exact = np.isnan(between) | (rng.random(len(own)) < 0.5)
         return pd.Series(np.where(exact, mixed.to_numpy(np.float64, na_value=np.nan), between))
 
-    def _spliced(self, heads: pd.Series, tails: pd.Series, mixed: pd.Series) -> pd.Series:
+    def _spliced(self, heads: pd.Series, tails: pd.Series) -> pd.Series:
         """One text's beginning and another's end."""
-        texts, room = mixed.to_numpy(object, copy=True), MAX_CHARACTERS
-        for row, (head, tail) in enumerate(zip(heads, tails, strict=True)):
-            if room > 0 and isinstance(head, str) and isinstance(tail, str):
-                cut = self.rng.random()
+        texts, others = heads.to_numpy(object, copy=True), tails.to_numpy(object)
+        room = CHARACTERS_PER_ROW * len(texts)
+        for row in self.rng.permutation(len(texts)):
+            head, tail, cut = texts[row], others[row], self.rng.random()
+            if not (isinstance(head, str) and isinstance(tail, str)):
+                texts[row] = head if cut < 0.5 else tail
+            elif room > 0:
                 texts[row] = head[: _space(head, cut)] + tail[_space(tail, cut) :]
                 room -= len(texts[row])
         return pd.Series(texts, dtype=object)

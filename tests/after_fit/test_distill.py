@@ -1,4 +1,5 @@
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -169,3 +170,50 @@ def test_mistakes_are_explained(clf, small):
         clf.distill(X, n_rows=0)
     with pytest.raises(TypeError, match="call its distill"):
         small.fit(X, y)
+
+
+@pytest.fixture(scope="module")
+def lacking():
+    """A model, its table, and three kinds of rare row that are always of the second class."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=1500), "pay": rng.normal(size=1500)})
+    X["plan"], X["vip"] = rng.choice(["a", "b", "c"], 1500), False
+    kinds = [np.arange(1500) % 25 == k for k in range(3)]
+    X.loc[kinds[0], "pay"], X.loc[kinds[1], "plan"], X.loc[kinds[2], "vip"] = np.nan, "z", True
+    odd = np.any(kinds, axis=0)
+    with warnings.catch_warnings(action="ignore"):
+        return quick().fit(X, (X["x"] + rng.normal(size=1500) / 2 > 1) | odd), X[~odd], X, kinds
+
+
+@pytest.mark.filterwarnings("ignore:X differs")
+def test_the_student_learns_what_its_rows_lack(lacking):
+    clf, ordinary, X, kinds = lacking
+    small = clf.distill(ordinary[:300], n_rows=4000)
+    for rows in kinds:
+        assert np.mean(small.predict(X[rows]) == clf.predict(X[rows])) > 0.9
+
+
+def test_a_student_that_failed_to_learn_it_says_so(lacking, monkeypatch):
+    clf, ordinary, X, _ = lacking
+    monkeypatch.setattr("mc3_gpu._distill.lacking.Lacking.to_teach", lambda self, rows, _: rows)
+    with pytest.warns(UserWarning, match="X lacks values.*'pay' in only"):
+        small = clf.distill(ordinary, n_rows=2000)
+    agreement = np.mean(small.predict(X) == clf.predict(X))
+    assert agreement < 0.95
+    assert small.report_["agreement"]["student"] == pytest.approx(agreement, abs=0.03)
+
+
+def test_long_texts_reach_the_model_a_few_at_a_time(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(
+        {"t": [" ".join(rng.choice(["to", "be", "or", "not"], 150)) for _ in range(40)]}
+    )
+    clf, sizes = quick(["sparse"]).fit(X, np.arange(40) % 2), []
+    proba = clf._proba
+    monkeypatch.setattr("mc3_gpu._insight.probe.BATCH_CHARACTERS", 20_000)
+    monkeypatch.setattr(
+        type(clf), "_proba", lambda _, X, watch: sizes.append(len(X)) or proba(X, watch)
+    )
+    clf.distill(X, n_rows=200)
+    clf.importances(X, np.arange(40) % 2, n_repeats=1)
+    assert 20 < max(sizes) < 45
