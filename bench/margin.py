@@ -1,8 +1,8 @@
 """Margin methods: finding flipped labels, cleaning before a fit, and margin bagging.
 
-python -m bench.margin DATA_FOLDER [mislabels] [cleaning] [bagging] [picture]
+python -m bench.margin DATA_FOLDER [mislabels] [tweets] [cleaning] [bagging] [picture]
 
-`mislabels` compares with cleanlab, which must be installed.
+`mislabels` and `tweets` compare with cleanlab, which must be installed.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 from bench.datasets import read_table
+from mc3_gpu import MC3RClassifier
 from mc3_gpu.margin import MarginBaggingClassifier, MislabelFilterClassifier, find_mislabeled
 
 TABLES = ("segment", "satimage", "waveform")
@@ -74,6 +75,24 @@ def mislabels(folder: Path) -> None:
                 row[method] = f1_score(noisy != y, flag) if share else flag.mean()
             rows.append(row)
     show(rows, ["flipped", "table"])
+
+
+def tweets(folder: Path) -> None:
+    """With 10% of the labels flipped: the share of flipped ones among the 100 most suspect."""
+    from cleanlab.filter import find_label_issues
+
+    X, y = read_table(folder / "text" / "airline_tweets.parquet")
+    rows = []
+    for seed in range(3):
+        noisy = flipped(y, 0.1, seed)
+        proba = MC3RClassifier(device="cpu", n_jobs=1, random_state=seed).fit(X, noisy).oof_proba_
+        ranked = {
+            "ours": find_mislabeled(X, noisy, device="cpu", random_state=seed)["row"].to_numpy()
+        }
+        for by in ("self_confidence", "normalized_margin"):
+            ranked[by] = find_label_issues(noisy, proba, return_indices_ranked_by=by, n_jobs=1)
+        rows.append({name: (noisy != y)[found[:100]].mean() for name, found in ranked.items()})
+    print(pd.DataFrame(rows).agg(["mean", "min", "max"]).round(3).to_string())
 
 
 def cleaning(folder: Path) -> None:
@@ -145,10 +164,10 @@ def picture(folder: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (mislabels, cleaning, bagging, picture)}
+    parts = {part.__name__: part for part in (mislabels, tweets, cleaning, bagging, picture)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds paper/NAME.parquet")
-    parser.add_argument("parts", nargs="*", default=["mislabels", "cleaning", "bagging"])
+    parser.add_argument("folder", type=Path, help="holds paper/ and text/")
+    parser.add_argument("parts", nargs="*", default=["mislabels", "tweets", "cleaning", "bagging"])
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"unknown parts {sorted(unknown)}; choose from {list(parts)}")

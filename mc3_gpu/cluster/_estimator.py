@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
@@ -22,7 +23,6 @@ from mc3_gpu._device import (
     to_device,
     to_host,
 )
-from mc3_gpu._insight.probe import host_cells
 from mc3_gpu._plain import moved
 from mc3_gpu._saving.estimator import SavableEstimator
 from mc3_gpu._tables import TableEncoder, as_table, on_device
@@ -33,6 +33,7 @@ from mc3_gpu.cluster._consensus import check_settings, combine
 from mc3_gpu.cluster._description import description
 from mc3_gpu.cluster._kmeans import base_centres, nearest
 from mc3_gpu.cluster._members import read_members
+from mc3_gpu.cluster._topics import Topics
 from mc3_gpu.cluster._weights import row_reliability
 
 # The square root of the rows, which the paper uses, would make k-means cost n^1.5.
@@ -42,7 +43,7 @@ MAX_MEMBER_CLUSTERS = 150
 class LocallyWeightedClustering(ClusterMixin, SavableEstimator):
     """The locally weighted consensus of k-means runs with random numbers of clusters.
 
-    `X` may be any table that the classifiers take, with categories and gaps.
+    `X` may be any table that the classifiers take, with categories, text and gaps.
 
     Parameters
     ----------
@@ -76,7 +77,8 @@ class LocallyWeightedClustering(ClusterMixin, SavableEstimator):
     """
 
     _variant = "clustering"
-    _private_state = ("_encoder", "_scaler", "_units", "_assignment")
+    _private_state = ("_encoder", "_scaler", "_units", "_assignment", "_topics")
+    _topics: Sequence[Topics] = ()
 
     def __init__(
         self,
@@ -120,7 +122,8 @@ class LocallyWeightedClustering(ClusterMixin, SavableEstimator):
                 "constant, empty or an identifier. Pass columns that vary."
             )
         self._units = None if self.standardize else _own_units(self._encoder, self._scaler)
-        points = self._points(encoded.features)
+        self._topics = Topics.of_table(self._encoder, table, self.n_clusters, rng)
+        points = self._points(encoded.features, table)
         centres = [base_centres(points, k, rng.randint(2**31 - 1)) for k in sizes]
         runs = xp.stack([nearest(points, run) for run in centres], axis=1)
         members = read_members(runs, device)
@@ -135,7 +138,7 @@ class LocallyWeightedClustering(ClusterMixin, SavableEstimator):
 
     def predict(self, X: Any) -> Array:
         """Each row's cluster; a CuPy array if `X` is on a GPU. Training rows get `labels_`."""
-        labels = self._assigned(self._encoded(X))
+        labels = self._assigned(self._encoded(table := as_table(X)), table)
         return to_device(labels, namespace("cuda" if on_device(X) else "cpu"))
 
     def describe(self, X: Any) -> pd.DataFrame:
@@ -146,18 +149,17 @@ class LocallyWeightedClustering(ClusterMixin, SavableEstimator):
         move for its histogram to be that of all rows. Each cluster's largest comes first.
         """
         raw = self._encoded(table := as_table(X))
-        cells = host_cells(table, self._encoder, [c.position for c in self._encoder.used])
-        return description(self._encoder, cells, to_host(raw), self._assigned(raw))
+        return description(self._encoder, table, to_host(raw), self._assigned(raw, table))
 
     def _encoded(self, X: Any) -> Array:
         check_is_fitted(self)
         xp = namespace("cuda" if self.device_ == "cuda" and gpu_problem() is None else "cpu")
         return self._encoder.transform(X, xp, type(self).__name__)
 
-    def _assigned(self, raw: Array) -> np.ndarray:
+    def _assigned(self, raw: Array, table: Any) -> np.ndarray:
         scaler = moved(self._scaler, array_namespace(raw))
         features = table_features(raw, self._encoder.categories, scaler)
-        return self._assignment.predict(self._points(features))
+        return self._assignment.predict(self._points(features, table))
 
     def _member_sizes(self, n_rows: int, rng: np.random.RandomState) -> list[int]:
         if not isinstance(self.n_members, Integral) or self.n_members < 1:
@@ -181,14 +183,20 @@ class LocallyWeightedClustering(ClusterMixin, SavableEstimator):
             )
         return np.minimum(rng.randint(bounds[0], bounds[1] + 1, self.n_members), n_rows).tolist()
 
-    def _points(self, features: Features) -> Array:
+    def _points(self, features: Features, table: Any) -> Array:
         points, xp = features.table_scaled, features.xp
         if self._units is not None:
             scaler = moved(self._scaler, xp)
             centred = features.table_raw[:, scaler.numeric] - scaler.median.astype(np.float32)
             points[:, : len(scaler.numeric)] = xp.where(xp.isnan(centred), 0, centred)
             points *= to_device(self._units, xp)
-        return points
+        blocks = [points]
+        for topics in self._topics:
+            own = np.searchsorted(to_host(self._scaler.numeric), topics.features(self._encoder))
+            points[:, to_device(own[2:], xp)] = 0  # its words' flags, after its two lengths
+            size = math.sqrt(len(own)) if self._units is None else self._units[own[0]]
+            blocks.append(to_device(topics.points(self._encoder, table) * np.float32(size), xp))
+        return xp.concatenate(blocks, axis=1) if self._topics else points
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from mc3_gpu._classifier.rows import check_count
 from mc3_gpu._data.features import Features
 from mc3_gpu._data.training_set import Fold, TrainingSet
-from mc3_gpu._device import Array, gpu_problem, namespace, to_device, to_host
+from mc3_gpu._device import Array, array_namespace, gpu_problem, namespace, to_device, to_host
 from mc3_gpu._learners.base import Learner, Params
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.trees import LiveTrees
@@ -24,6 +24,7 @@ from mc3_gpu._learners.user import UserLearner
 from mc3_gpu._saving.estimator import SavableEstimator
 from mc3_gpu._tables import as_table, decode_labels, encode_labels, on_device
 from mc3_gpu._tables.labels import check_order
+from mc3_gpu._views.scaling import Scaler
 from mc3_gpu._views.table import Encoded, table_features
 from mc3_gpu.margin._measures import margins
 from mc3_gpu.margin._rows import (
@@ -34,6 +35,7 @@ from mc3_gpu.margin._rows import (
     hold_out,
     removable,
 )
+from mc3_gpu.margin._words import WordScores
 
 logger = logging.getLogger("mc3_gpu")
 
@@ -84,7 +86,8 @@ class MarginBaggingClassifier(ClassifierMixin, SavableEstimator):
     """
 
     _variant = "margin_bagging"
-    _private_state = ("_encoder", "_scaler", "_model", "_n_voters")
+    _private_state = ("_encoder", "_scaler", "_model", "_n_voters", "_words")
+    _words: WordScores | None = None
 
     def __init__(
         self,
@@ -125,19 +128,27 @@ class MarginBaggingClassifier(ClassifierMixin, SavableEstimator):
         encoded = Encoded.of(table, namespace(self.device_))
         check_informative(encoded.encoder.categories)
         self._encoder = encoded.encoder
-        self._scaler = None if self.estimator is None else encoded.scaler
         self._n_voters = self.n_estimators
         seed = rng.randint(2**31 - 1)
-        data = TrainingSet(encoded.features, codes, len(self.classes_), seed=seed)
-        self._run_rounds(data, rng)
+        kept = judged = np.arange(len(codes))
+        if self.validation_fraction is not None:
+            kept, judged = hold_out(codes, self.validation_fraction, rng)
+        raw, self._words = encoded.features.table_raw, None
+        if fitted := WordScores.fit(table, self._encoder, codes, kept, seed):
+            self._words, raw = fitted[0], _beside(raw, fitted[1])
+        self._scaler = None if self.estimator is None else Scaler.fit(raw, self._categories(raw))
+        data = TrainingSet(self._features(raw), codes, len(self.classes_), seed=seed)
+        self._run_rounds(data, kept, judged, rng)
         return self
 
     def predict_proba(self, X: Any) -> Array:
         """Each class's share of the vote; a CuPy array if `X` is on a GPU."""
         check_is_fitted(self, "history_")
         xp = namespace("cuda" if self.device_ == "cuda" and gpu_problem() is None else "cpu")
-        raw = self._encoder.transform(X, xp, type(self).__name__)
-        votes = self._model.predict(self._features(self._encoder.filled(raw))).astype(np.float64)
+        raw = self._encoder.filled(self._encoder.transform(X, xp, type(self).__name__))
+        if self._words is not None:
+            raw = _beside(raw, self._words.scores(as_table(X), self._encoder))
+        votes = self._model.predict(self._features(raw)).astype(np.float64)
         proba = votes / votes.sum(axis=1, keepdims=True)
         return to_device(proba, namespace("cuda" if on_device(X) else "cpu"))
 
@@ -145,12 +156,11 @@ class MarginBaggingClassifier(ClassifierMixin, SavableEstimator):
         winners = self.predict_proba(X).argmax(axis=1)
         return decode_labels(self.classes_, winners)
 
-    def _run_rounds(self, data: TrainingSet, rng: np.random.RandomState) -> None:
+    def _run_rounds(
+        self, data: TrainingSet, kept: np.ndarray, judged: np.ndarray, rng: np.random.RandomState
+    ) -> None:
         learner, params = self._learner()
         codes, everything = data.labels, np.arange(len(data.labels))
-        kept = judged = everything
-        if self.validation_fraction is not None:
-            kept, judged = hold_out(codes, self.validation_fraction, rng)
         step = max(1, round(self.drop_fraction * len(kept)))
         history, best = [], 0.0
         for number in range(self.max_rounds + 1):
@@ -183,8 +193,13 @@ class MarginBaggingClassifier(ClassifierMixin, SavableEstimator):
 
     def _features(self, raw: Array) -> Features:
         if self._scaler is None:  # trees never read the scaled view
-            return Features(raw, raw[:, :0], self._encoder.categories)
-        return table_features(raw, self._encoder.categories, self._scaler)
+            return Features(raw, raw[:, :0], self._categories(raw))
+        return table_features(raw, self._categories(raw), self._scaler)
+
+    def _categories(self, raw: Array) -> tuple[int, ...]:
+        """The table's, and then those of any scores from words."""
+        own = self._encoder.categories
+        return own + (0,) * (raw.shape[1] - len(own))
 
     def _check_parameters(self) -> None:
         for name, known in CHOICES.items():
@@ -209,6 +224,11 @@ class MarginBaggingClassifier(ClassifierMixin, SavableEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
         return tags
+
+
+def _beside(raw: Array, scores: np.ndarray) -> Array:
+    xp = array_namespace(raw)
+    return xp.concatenate([raw, to_device(scores, xp)], axis=1)
 
 
 def _accuracies(right: np.ndarray, codes: np.ndarray) -> dict[str, float]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,9 @@ from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.user import UserLearner
 from mc3_gpu._tables import as_table, encode_labels
 from mc3_gpu._tables.labels import check_order
+from mc3_gpu._views.derived import fit_view
 from mc3_gpu._views.table import Encoded
+from mc3_gpu._views.typed import TypedReader, has_tokens
 from mc3_gpu.margin._measures import margins
 from mc3_gpu.margin._noise import NoiseModel
 from mc3_gpu.margin._rows import check_informative, device_for, fit_folds
@@ -27,6 +31,7 @@ VOTERS: dict[str, list[Params]] = {
     "forest": [{"min_samples_leaf": 1}, {"min_samples_leaf": 5}],
     "knn": [{"n_neighbors": 5}, {"n_neighbors": 20}],
     "logistic": [{}],
+    "sparse": [{"C": 0.5}, {"C": 3.0}],
 }
 # Added to probabilities before taking logarithms, so that no voter has a veto.
 SMOOTHING = 0.05
@@ -56,7 +61,8 @@ def find_mislabeled(
     y : labels of shape (n,)
     voters : list, optional
         Built-in learners' names and scikit-learn-style classifiers. The default is
-        `["forest", "knn", "logistic"]`.
+        `["forest", "knn", "logistic"]`, and `"sparse"` too for text or many categories.
+        `"logistic"` also gets the ratios and encodings that the classifiers derive.
     cv : int
         The number of folds.
     device : {"auto", "cpu", "cuda"}
@@ -67,9 +73,9 @@ def find_mislabeled(
     Returns
     -------
     DataFrame
-        `row` (the position in X), `label`, `suggested` (the vote's winner) and `margin` (the
-        supervised margin of the pooled vote, from -1 up to 0). If X or y has an index,
-        these rows keep theirs.
+        `row` (the position in X), `label`, `suggested` (the vote's winner) and `margin` (the label's
+        share of the pooled vote minus that of all other classes, from -1 up to 0). If X or y has
+        an index, these rows keep theirs.
     """
     table = as_table(X)
     classes, codes = encode_labels(y, table.shape[0])
@@ -115,12 +121,14 @@ def rank_outvoted(
     """The rows whose label loses the vote, by rising margin: row, winner, margin, flagged."""
     check_count("cv", cv, 2)
     device = device_for(table, device)
-    panel = _resolve_voters(voters, device)
     xp, n_classes = namespace(device), int(codes.max()) + 1
     encoded = Encoded.of(table, xp)
     check_informative(encoded.encoder.categories)
+    panel = _resolve_voters(voters, device, has_tokens(encoded.encoder))
+    forms = {"derived" if _derives(learner) else learner.view for learner, _ in panel}
+    features = replace(encoded.features, typed=TypedReader.fit(table, encoded.encoder, forms)[1])
     seed = rng.randint(2**31 - 1)
-    data = TrainingSet(encoded.features, codes, n_classes, seed=seed)
+    data = TrainingSet(features, codes, n_classes, seed=seed)
     logits = _out_of_fold_logits(data, panel, Splitting(table, codes).folds(cv, seed), n_jobs)
 
     cells = logits.shape[1] * logits.shape[2]
@@ -129,14 +137,15 @@ def rank_outvoted(
     parts = []
     for rows in row_chunks(xp, len(codes), 16 * cells):
         proba, wrong = model.judge(logits[rows], data.y[rows])
-        parts.append(
-            [to_host(a) for a in (proba.argmax(axis=1), margins(proba, data.y[rows]), wrong)]
-        )
-    winner, margin, wrong = map(np.concatenate, zip(*parts, strict=True))
+        # Against all other classes together: a label is no likelier for having two rivals.
+        margin = 2 * proba[xp.arange(len(proba)), data.y[rows]] - 1
+        lost = margins(proba, data.y[rows]) < 0
+        parts.append([to_host(a) for a in (proba.argmax(axis=1), lost, margin, wrong)])
+    winner, lost, margin, wrong = map(np.concatenate, zip(*parts, strict=True))
 
     # If the voters recognise no row of a class, they know too little about it to doubt any.
     recognised = np.bincount(codes[winner == codes], minlength=n_classes) > 0
-    order = np.flatnonzero((margin < 0) & recognised[codes])
+    order = np.flatnonzero(lost & recognised[codes])
     order = order[np.argsort(margin[order], kind="stable")]
     return pd.DataFrame(
         {
@@ -148,8 +157,28 @@ def rank_outvoted(
     )
 
 
-def _resolve_voters(voters: Any, device: str) -> list[tuple[Learner, list[Params]]]:
-    voters = list(VOTERS) if voters is None else voters
+def _derives(learner: Learner) -> bool:
+    return learner.name == "logistic" and not isinstance(learner, UserLearner)
+
+
+def _batches(
+    learner: Learner, data: TrainingSet, folds: list[Fold]
+) -> Iterator[tuple[TrainingSet, list[Fold]]]:
+    """The folds that are fitted together, with the rows as they see them."""
+    shared = []
+    for fold in folds:
+        view, encodings = fit_view(data, fold) if _derives(learner) else (None, [])
+        if view is not None and view.width:
+            yield data.with_features(view.joined(data.features, encodings)), [fold]
+        else:
+            shared.append(fold)
+    if shared:
+        yield from ((data, batch) for batch in learner.batches(data, shared))
+
+
+def _resolve_voters(voters: Any, device: str, tokens: bool) -> list[tuple[Learner, list[Params]]]:
+    if voters is None:
+        voters = [name for name in VOTERS if tokens or name != "sparse"]
     if not isinstance(voters, list | tuple) or not voters:
         raise ValueError(
             f"voters={voters!r} is not a list of voters. Pass names and classifiers, as in "
@@ -177,9 +206,9 @@ def _out_of_fold_logits(
     logits = xp.empty((n_voters, len(data.labels), data.n_classes), np.float32)
     first = 0
     for learner, grid in panel:
-        for batch in learner.batches(data, folds):
+        for seen, batch in _batches(learner, data, folds):
             for voter, fits in enumerate(
-                fit_folds(learner, data, batch, grid, "voters", n_jobs), first
+                fit_folds(learner, seen, batch, grid, "voters", n_jobs), first
             ):
                 for fold, fit in zip(batch, fits, strict=True):
                     scores = fit.held_out if learner.margins else xp.log(fit.held_out + SMOOTHING)

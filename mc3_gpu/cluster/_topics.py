@@ -1,0 +1,71 @@
+"""Free text as a direction among its main topics, by latent semantic analysis."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_svd
+
+from mc3_gpu._device import to_host
+from mc3_gpu._insight.names import texts_of
+from mc3_gpu._insight.profile import first_features
+from mc3_gpu._plain import plain
+from mc3_gpu._tables import TableEncoder
+from mc3_gpu._tables.inputs import Table
+from mc3_gpu._views.text import TfIdf
+
+# About k directions part k clusters, and many more would drown them in noise.
+TOPICS_PER_CLUSTER, MAX_TOPICS = 2, 64
+# The topics are found in this many distinct texts, and in their commonest terms.
+MAX_TEXTS, MAX_TERMS = 20_000, 20_000
+TEXTS_AT_ONCE = 2048
+
+
+@plain("topics")
+@dataclass(eq=False)
+class Topics:
+    """Of column number `column` among those in use. They replace its frequent words' flags."""
+
+    column: int
+    tf_idf: TfIdf
+    terms: np.ndarray
+    components: np.ndarray
+    centre: np.ndarray
+
+    stays_on_host: ClassVar[bool] = True
+
+    @classmethod
+    def of_table(
+        cls, encoder: TableEncoder, table: Table, n_clusters: int, rng: np.random.RandomState
+    ) -> list[Topics]:
+        found, count = [], min(TOPICS_PER_CLUSTER * n_clusters, MAX_TOPICS)
+        for j, column in enumerate(encoder.used):
+            if column.kind != "text":
+                continue
+            cells = texts_of(encoder, table, j)
+            some = rng.permutation(len(cells.values) - 1)[:MAX_TEXTS]
+            tf_idf, matrix = TfIdf.fit(cells.values[some], cells.counts().to_numpy()[some])
+            terms = np.sort(np.argsort(-matrix.getnnz(axis=0), kind="stable")[:MAX_TERMS])
+            if len(terms):
+                matrix = matrix[:, terms]
+                axes = randomized_svd(matrix, min(count, *matrix.shape), random_state=rng)[2].T
+                found.append(cls(j, tf_idf, terms, axes.copy(), (matrix @ axes).mean(axis=0)))
+        return found
+
+    def features(self, encoder: TableEncoder) -> np.ndarray:
+        """Where the encoded table has this text's lengths and flags."""
+        column = encoder.used[self.column]
+        end = first_features(encoder)[self.column] + len(column.categories)
+        return np.arange(end - len(column.readings[-1].categories), end)
+
+    def points(self, encoder: TableEncoder, table: Table) -> np.ndarray:
+        """A point of length 1 for each row."""
+        cells = texts_of(encoder, table, self.column)
+        batches = np.array_split(cells.values, math.ceil(len(cells.values) / TEXTS_AT_ONCE))
+        parts = [self.tf_idf.transform(texts)[:, self.terms] @ self.components for texts in batches]
+        points = normalize(np.concatenate(parts) - self.centre)
+        return points.astype(np.float32)[to_host(cells.codes)]
