@@ -17,7 +17,8 @@ from mc3_gpu._device import Array
 from mc3_gpu._learners.adapter import LibraryLearner, Sample, rows_of
 from mc3_gpu._learners.base import Model, Params
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.models import UserEstimator
+from mc3_gpu._learners.models import UserEstimator, library_output
+from mc3_gpu._learners.own_input import naming_columns, suited
 
 FORMS = {"scaled": "scaled", "codes": "raw", "table": "table"}
 """The views that users can name, and the form of `Features` behind each."""
@@ -75,7 +76,7 @@ class UserLearner(LibraryLearner):
             if takes_all or (name in ("n_jobs", "thread_count") and value not in (None, 1)):
                 estimator.set_params(**{key: budget.threads})
         prefix, last = _last_step(estimator)
-        X, y, options = sample.X, sample.y, {}
+        X, y, options = suited(estimator, sample.X), sample.y, {}
         weights = None if sample.weights is None else sample.weights * data.weight_scale
         if _stops_early(last):
             held = _validation_rows(sample, data)
@@ -87,16 +88,22 @@ class UserLearner(LibraryLearner):
             while isinstance(estimator, Pipeline):  # which would not transform the watched rows
                 if len(estimator) > 1:
                     head = estimator[:-1]
-                    X, X_watched = head.fit_transform(X, y), head.transform(X_watched)
+                    with naming_columns(sample.X):
+                        X, X_watched = head.fit_transform(X, y), head.transform(X_watched)
                     estimator.steps[:-1] = head.steps
                 estimator, prefix = estimator[-1], ""
             options = _watching(last, X_watched, y_watched)
         if weights is not None:
             options[f"{prefix}sample_weight"] = weights
-        estimator.fit(X, y, **options)
+        with naming_columns(sample.X):
+            estimator.fit(X, y, **options)
+
+    def output(self, estimator: Any, X: Array) -> Array:
+        with naming_columns(X):
+            return library_output(estimator, suited(estimator, X), self.margins)
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
-        return UserEstimator(estimator, self.margins, self.form)
+        return UserEstimator(estimator, self.margins, self.form, self.name)
 
 
 def _params(estimator: Any) -> Params:

@@ -9,8 +9,10 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
+import os
 import pickle
 import re
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -37,23 +39,23 @@ class Checkpoint:
         """Bind the folder to this fit, and return the seed that the fit began with."""
         assert self.folder is not None
         index = self.folder / INDEX
-        if not index.exists() and any(self.folder.glob("pass-*.pkl")):
-            raise ValueError(self._refusal("fit"))
-        self.folder.mkdir(parents=True, exist_ok=True)
+        if any(self.folder.glob("pass-*.pkl")):
+            if not index.exists():
+                raise ValueError(self._refusal("fit"))
+        elif index.exists() and _cut_short(index.read_bytes()):
+            index.unlink(missing_ok=True)  # an earlier release met a full disk; nothing is lost
+        if not index.exists():
+            _create(index, json.dumps(_record(fingerprint, seed)).encode())
         try:
-            with index.open("x") as file:  # of two fits that start together, one gets here
-                json.dump(_record(fingerprint, seed), file)
-        except FileExistsError:
-            try:
-                found = json.loads(index.read_bytes())
-                seed = found["seed"]
-                if found != _record(found["fingerprint"], seed):
-                    raise ValueError("Its digest does not match.")
-                differing = [k for k, v in fingerprint.items() if found["fingerprint"][k] != v]
-            except (ValueError, KeyError, TypeError) as error:
-                raise ValueError(self._refusal("program, or is damaged")) from error
-            if differing:
-                raise ValueError(self._refusal(f"fit (other {' and '.join(differing)})")) from None
+            found = json.loads(index.read_bytes())
+            seed = found["seed"]
+            if found != _record(found["fingerprint"], seed):
+                raise ValueError("Its digest does not match.")
+            differing = [k for k, v in fingerprint.items() if found["fingerprint"][k] != v]
+        except (ValueError, KeyError, TypeError) as error:
+            raise ValueError(self._refusal("program, or is damaged")) from error
+        if differing:
+            raise ValueError(self._refusal(f"fit (other {' and '.join(differing)})"))
         self._owner = json.dumps([fingerprint, seed]).encode()
         return seed
 
@@ -93,6 +95,26 @@ class Checkpoint:
             f"The checkpoint in {self.folder} comes from another {origin}. "
             "Name an empty folder, or delete this one to start again."
         )
+
+
+def _create(path: Path, content: bytes) -> None:
+    """Whole or not at all. Of two fits that start together, the first one's file stays."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+    try:
+        with replacing(draft) as file:
+            file.write(content)
+        try:
+            os.link(draft, path)
+        except OSError:
+            if not path.exists():  # a file system without links
+                draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _cut_short(index: bytes) -> bool:
+    return index[:15] == b'{"fingerprint":'[: len(index)] and not re.search(rb'"digest.*"}', index)
 
 
 def _record(fingerprint: dict[str, str], seed: int) -> dict[str, Any]:
