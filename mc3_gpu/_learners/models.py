@@ -10,6 +10,7 @@ import numpy as np
 from mc3_gpu._data.features import Features
 from mc3_gpu._device import Array, array_namespace, row_chunks, to_device
 from mc3_gpu._learners.base import Model
+from mc3_gpu._learners.own_input import predicting, suited
 from mc3_gpu._plain import plain
 
 
@@ -149,9 +150,12 @@ class UserEstimator:
     estimator: Any
     margins: bool
     view: str = "scaled"
+    name: str = ""
 
     def predict(self, features: Features) -> Array:
-        output = library_output(self.estimator, getattr(features.on_host, self.view), self.margins)
+        X = getattr(features.on_host, self.view)
+        with predicting(self.name or type(self.estimator).__name__, X):
+            output = library_output(self.estimator, suited(self.estimator, X), self.margins)
         return to_device(output, features.xp)
 
 
