@@ -41,10 +41,11 @@ class Names:
         """One for each column of categories, and for each such part of a code."""
         found = []
         for j, column in enumerate(encoder.used):
-            parts: dict[int | None, int] = {}
+            parts: dict[object, int] = {}
             for r, reading in enumerate(column.readings):
                 if reads_names(reading):
-                    parts.setdefault(getattr(reading, "index", None), r)
+                    part = isinstance(reading, Part) and (reading.split, reading.index)
+                    parts.setdefault(part, r)
             for r in parts.values():
                 hashes, counts = _counted(*_read(encoder, table, j, r))
                 found += [cls(j, r, hashes.astype(np.uint32), counts)] if len(counts) else []

@@ -121,7 +121,10 @@ def _values(raw: Array, features: np.ndarray, spans: np.ndarray) -> np.ndarray:
 
 
 def _extremes(raw: Array) -> np.ndarray:
-    xp, found = array_namespace(raw), np.tile(np.float32([np.inf, -np.inf]), (raw.shape[1], 1))
+    xp, found = (
+        array_namespace(raw),
+        np.tile(np.array([np.inf, -np.inf], np.float32), (raw.shape[1], 1)),
+    )
     for rows in row_chunks(xp, len(raw), 16 * raw.shape[1]):
         part, gaps = raw[rows], xp.isnan(raw[rows])
         low, high = (xp.where(gaps, np.float32(fill), part) for fill in (np.inf, -np.inf))

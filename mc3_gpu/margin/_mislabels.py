@@ -19,9 +19,10 @@ from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.user import UserLearner
 from mc3_gpu._tables import as_table, encode_labels
 from mc3_gpu._tables.labels import check_order
-from mc3_gpu._views.derived import fit_view
+from mc3_gpu._views.derived import DerivedView
 from mc3_gpu._views.table import Encoded
 from mc3_gpu._views.typed import TypedReader, has_tokens
+from mc3_gpu._views.view import Cache
 from mc3_gpu.margin._measures import margins
 from mc3_gpu.margin._noise import NoiseModel
 from mc3_gpu.margin._rows import check_informative, device_for, fit_folds
@@ -73,9 +74,9 @@ def find_mislabeled(
     Returns
     -------
     DataFrame
-        `row` (the position in X), `label`, `suggested` (the vote's winner) and `margin` (the label's
-        share of the pooled vote minus that of all other classes, from -1 up to 0). If X or y has
-        an index, these rows keep theirs.
+        `row` (the position in X), `label`, `suggested` (the vote's winner) and `margin` (the
+        label's share of the pooled vote minus that of all other classes, from -1 up to 0). If X
+        or y has an index, these rows keep theirs.
     """
     table = as_table(X)
     classes, codes = encode_labels(y, table.shape[0])
@@ -125,7 +126,7 @@ def rank_outvoted(
     encoded = Encoded.of(table, xp)
     check_informative(encoded.encoder.categories)
     panel = _resolve_voters(voters, device, has_tokens(encoded.encoder))
-    forms = {"derived" if _derives(learner) else learner.view for learner, _ in panel}
+    forms = {"derived" if _derives(learner) else learner.form for learner, _ in panel}
     features = replace(encoded.features, typed=TypedReader.fit(table, encoded.encoder, forms)[1])
     seed = rng.randint(2**31 - 1)
     data = TrainingSet(features, codes, n_classes, seed=seed)
@@ -167,9 +168,8 @@ def _batches(
     """The folds that are fitted together, with the rows as they see them."""
     shared = []
     for fold in folds:
-        view, encodings = fit_view(data, fold) if _derives(learner) else (None, [])
-        if view is not None and view.width:
-            yield data.with_features(view.joined(data.features, encodings)), [fold]
+        if _derives(learner) and (fitted := DerivedView().fit(data, [fold], Cache())):
+            yield data.with_features(fitted[0][1]), [fold]
         else:
             shared.append(fold)
     if shared:

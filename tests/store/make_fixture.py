@@ -83,6 +83,10 @@ def write_rich(folder):
         "filter": MislabelFilterClassifier(MC3RClassifier(["lda"], **options), random_state=0),
         "bagging": MarginBaggingClassifier(n_estimators=3, max_rounds=1, random_state=0),
         "clusters": LocallyWeightedClustering(3, n_members=3, random_state=0),
+        # These hold what the first files of their kinds lack: scores from words, topics and names.
+        "words": MarginBaggingClassifier(n_estimators=2, max_rounds=0, random_state=0),
+        "topics": LocallyWeightedClustering(2, n_members=2, random_state=0),
+        "names": MC3RClassifier(["lda"], **options),
     }
     for name, model in models.items():
         path = Path(folder) / f"v{VERSION}-rich-{name}.mc3"
