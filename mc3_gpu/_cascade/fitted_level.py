@@ -28,7 +28,7 @@ class FittedLevel:
     selected: list[CrossFitted]
     consensus: float
     helps: bool
-    """Whether it improves on the levels below, and so counts."""
+    """Whether it gains enough over the levels below for another to be worth trying."""
     pool: LogitBlend | None = None
     """Of the selected members, once a level is to go on top."""
 
@@ -86,6 +86,17 @@ class FittedLevel:
             if top
             else Level(members, [m.name for m in self.selected], self.pool)
         )
+
+
+def out_of_fold(levels: list[FittedLevel], held: HeldOut) -> list[Array]:
+    """Every member's values for the rows of `held`, which all the levels hold out too."""
+    return [
+        member.oof
+        if len(held.rows) == len(level.held.rows)
+        else member.oof[level.held.positions(held.rows)]
+        for level in levels
+        for member in level.members
+    ]
 
 
 def _pool(held: HeldOut, members: list[CrossFitted]) -> LogitBlend:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 
-from mc3_gpu._cascade.fitted_level import FittedLevel
+from mc3_gpu._cascade.fitted_level import FittedLevel, out_of_fold
 from mc3_gpu._cascade.guard import Guard
 from mc3_gpu._cascade.plan import Plan
 from mc3_gpu._cascade.protocols import SameFolds
@@ -25,7 +25,8 @@ def fit_levels(
         # Every learner predicts the rows that it did not train on.
         going_on = {m.name for m in levels[-1].members} if levels else None
         candidates = [c for c in plan.candidates(number) if going_on is None or c.name in going_on]
-        (members, rejected), helps = fitter.fit(candidates, inputs), True
+        below = out_of_fold(levels, inputs.held) if plan.guarded else []
+        (members, rejected), helps = fitter.fit(candidates, inputs, below), True
         if members and levels and plan.guarded:
             members, helps = guard.check(levels, candidates, members, inputs)
         if not members:

@@ -48,10 +48,9 @@ def conclude(
                 # In time order, each level holds out fewer rows. The rest keep the value below.
                 proba = xp.where(xp.isnan(proba), inputs[number - 1, member.name], proba)
             inputs[key] = proba
-    idle = [number for number, level in enumerate(levels, 1) if not level.helps]
     table = data.features.table_scaled
     table = table if len(held.rows) == len(table) else table[data.to_device(held.rows)]
-    combined = combine(combiner_name, inputs, held, table, idle)
+    combined = combine(combiner_name, inputs, held, table)
     cascade = Cascade(
         scaler,
         data.features.table_categories,

@@ -155,9 +155,9 @@ def _keeping_copies_together(splitting: Splitting, data: TrainingSet, plan: Plan
 
 def _note_derived(report: Report, cascade: Cascade, names: list[str]) -> None:
     """Add to the leaderboard what each member's folds derived, the commonest first."""
-    members = {member.name: member for member in cascade.levels[0].members}
+    members = dict(zip(cascade.keys, (m for lv in cascade.levels for m in lv.members), strict=True))
     for line in report.leaderboard:
-        member = members.get(line["learner"]) if line["level"] == 1 else None
+        member = members.get((line["level"], line["learner"]))
         views = [m.view for m in member.models if isinstance(m, OnView)] if member else []
         found = Counter(text for view in views for text in view.describe(names))
         line["derived"] = ", ".join(text for text, _ in found.most_common())

@@ -2,37 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import numpy as np
 
-from mc3_gpu._crossfit.blending import Gain, blend_losses
+from mc3_gpu._crossfit.blending import Gain, likeliest_shares, spaced
 from mc3_gpu._crossfit.held_out import HeldOut
-from mc3_gpu._crossfit.metrics import log_loss
-from mc3_gpu._device import Array
-
-# A candidate goes on after its first fold if it lowers the others' loss there by this share.
-AUDITION_GAIN = 0.003
-# Fewer rows cannot show such a gain, so there a loss within this factor of the best is enough too.
-FEW_ROWS, AUDITION_LOSS = 1_000, 1.1
+from mc3_gpu._crossfit.metrics import FLOOR
+from mc3_gpu._device import Array, to_host
 
 
-def audition(
-    trials: dict[str, Array], rivals: list[Array], held: HeldOut, slow: Collection[str] = ()
-) -> list[str]:
-    """The names of those probabilities for the rows of `held` that add to the `rivals`.
+def audition(trials: dict[str, Array], rivals: list[Array], held: HeldOut) -> list[str]:
+    """The names of those probabilities for the rows of `held` that may add to the `rivals`.
 
-    The `slow` ones, whose time grows with the classes, have to add that much more, and clearly,
-    also to the others that passed.
+    They are left out in turn, so put the slowest first, for as long as the blend of the rest is as
+    good as that of all. Of two twins, one thus stays.
     """
-    passed = [n for n in trials if n not in slow and _adds(trials[n], rivals, held, False)]
-    rivals = rivals + [trials[name] for name in passed]
-    return passed + [n for n in trials if n in slow and _adds(trials[n], rivals, held, True)]
+    index, truth = held.to_device(spaced(np.arange(len(held.rows)))), held.truth
+    probas = (held.reweighted(proba[index]) for proba in (*trials.values(), *rivals))
+    own = [proba[held.xp.arange(len(index)), truth.y[index]] + FLOOR for proba in probas]
+    *own, w = to_host(held.xp.stack([*own, truth.w[index]]))
 
+    def losses(kept: list[int]) -> np.ndarray:
+        lines = np.stack([own[i] for i in kept])
+        return -np.log(likeliest_shares(lines, w / w.mean()) @ lines) * w
 
-def _adds(proba: Array, others: list[Array], held: HeldOut, slow: bool) -> bool:
-    own, *rest = (log_loss(held.reweighted(p), held.truth) for p in (proba, *others))
-    if not others or own <= min(rest) * (AUDITION_LOSS if len(held.rows) < FEW_ROWS else 1):
-        return True
-    gain = Gain.between(blend_losses(held, others), blend_losses(held, [proba, *others]))
-    if slow:
-        return gain.share - 2 * gain.error > AUDITION_GAIN * held.n_classes
-    return gain.share > max(AUDITION_GAIN, gain.error / 2)
+    kept = list(range(len(own)))
+    best = losses(kept)
+    for leaving in range(len(trials)):
+        rest = [i for i in kept if i != leaving]
+        if rest and Gain.between(losses(rest), best).is_negligible():
+            kept = rest
+    return [name for i, name in enumerate(trials) if i in kept]

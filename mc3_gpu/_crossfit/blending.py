@@ -12,7 +12,7 @@ from mc3_gpu._crossfit.metrics import FLOOR
 from mc3_gpu._device import Array, array_namespace, to_host
 
 # Rows' worth of belief in equal shares. It steadies the blend of a small table.
-PRIOR_ROWS = 2.0
+PRIOR_ROWS = 0.5
 # A member with less than this share, and less than half an equal one, is not worth running.
 LEAST_SHARE = 0.03
 NEWTON_STEPS = 30
@@ -20,8 +20,8 @@ NEWTON_STEPS = 30
 LEAST_SHARPNESS = 1e-2
 # Enough to tell a gain of a few parts in a thousand.
 MAX_ROWS = 50_000
-# The members' own logarithms join the blend if that gains this share, and so many standard errors.
-PRODUCT_GAIN, PRODUCT_ERRORS = 0.003, 1.5
+# A smaller share of the log loss is not worth a member's time.
+LEAST_GAIN = 0.001
 
 
 def evidence(probas: list[Array], shares: list[float], prior: Array, product: bool) -> list[Array]:
@@ -45,7 +45,7 @@ def fit_blend(
     more than two classes: there, each member can rule out some that the others cannot.
     """
     truth, xp = held.truth, held.xp
-    index = held.to_device(_spaced(positions))
+    index = held.to_device(spaced(positions))
     y = truth.y[index]
     lines = to_host(xp.stack([*(proba[index, y] for proba in probas), truth.w[index]]))
     own, w = lines[:-1] + np.float32(FLOOR), lines[-1] / max(lines[-1].mean(), np.float32(1e-30))
@@ -69,10 +69,10 @@ def fit_blend(
     ).weights
     wider = LogitBlend(weights.tolist(), pool.bias)
     gain = Gain.between(_losses(pool.proba(scores[:1]), y, w), _losses(wider.proba(scores), y, w))
-    return shares, wider if gain.share > max(PRODUCT_GAIN, PRODUCT_ERRORS * gain.error) else pool
+    return shares, wider if gain.is_clear() else pool
 
 
-def _spaced(positions: np.ndarray) -> np.ndarray:
+def spaced(positions: np.ndarray) -> np.ndarray:
     return positions[
         np.linspace(0, len(positions) - 1, min(len(positions), MAX_ROWS)).astype(np.int64)
     ]
@@ -102,7 +102,7 @@ def likeliest_shares(own: np.ndarray, w: np.ndarray) -> np.ndarray:
 
 def blend_losses(held: HeldOut, probas: list[Array]) -> Array:
     """The weighted log loss of the best blend, on each of a sample of the held-out rows."""
-    positions = _spaced(np.arange(len(held.rows)))
+    positions = spaced(np.arange(len(held.rows)))
     probas = [held.reweighted(proba) for proba in probas]
     shares, pool = fit_blend(held, probas, positions)
     index = held.to_device(positions)
@@ -128,3 +128,11 @@ class Gain:
         fall = (before - after) / xp.maximum(before.mean(), 1e-4)
         mean, spread = to_host(xp.stack([fall.mean(), fall.std()])).tolist()
         return cls(mean, spread / len(fall) ** 0.5)
+
+    def is_clear(self, least: float = LEAST_GAIN) -> bool:
+        """Whether it is large enough to matter, and beyond chance."""
+        return self.share > max(least, 2 * self.error)
+
+    def is_negligible(self) -> bool:
+        """Whether it is too small to matter, even if chance hid some of it."""
+        return self.share + 2 * self.error < LEAST_GAIN

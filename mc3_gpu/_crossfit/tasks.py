@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mc3_gpu._crossfit.calibration import LogitBlend, calibrated
 from mc3_gpu._crossfit.held_out import HeldOut
 from mc3_gpu._crossfit.inputs import Inputs
-from mc3_gpu._data.training_set import Fold, TrainingSet, bounded
-from mc3_gpu._device import Array, to_host
+from mc3_gpu._data.training_set import Fold, TrainingSet, bounded, subsample
+from mc3_gpu._device import Array, array_namespace, to_host
 from mc3_gpu._learners.adapter import failure
 from mc3_gpu._learners.base import FoldFit, LearnerError, Params
 from mc3_gpu._learners.budget import Budget, OutOfTime
@@ -48,18 +48,23 @@ def run_task(inputs: Inputs, task: Task, budget: Budget) -> Outcome | None:
     try:
         budget.check()
         data, folds, views = inputs.for_batch(candidate.view, folds)
+        if most := candidate.max_rows:
+            folds = [
+                replace(f, train=subsample(f.train, data.labels, most, data.fold_seed(f)))
+                for f in folds
+            ]
         if len(grid) > 1 and inputs.tuning_folds is not None:
             fits: list[list[FoldFit]] = [[]]
             params: list[list[Params]] = [[]]
             for fold in folds:
                 point = _search(candidate, inputs, data, inputs.tuning_folds[fold.number], budget)
-                fits[0] += _fit(candidate, data, [fold], [point], budget)[0]
+                fits[0] += _finite(candidate.learner.fit(data, [fold], [point], budget))[0]
                 params[0].append(point)
         else:
             large = len(inputs.data.labels) > MAX_TUNING_ROWS
             if len(grid) > 1 and large and candidate.learner.tunes_on_sample:
                 grid = [_search(candidate, inputs, data, folds, budget)]
-            fits = _fit(candidate, data, folds, grid, budget)
+            fits = _finite(candidate.learner.fit(data, folds, grid, budget))
             params = [[point] * len(folds) for point in grid]
     except OutOfTime:
         return None
@@ -96,15 +101,13 @@ def _search(
     if not folds:
         return candidate.grid[0]
     data, folds = bounded(data, folds, MAX_TUNING_ROWS)
-    fits = _fit(candidate, data, folds, candidate.grid, budget)
+    fits = _finite(candidate.learner.fit(data, folds, candidate.grid, budget))
     held = HeldOut.of(data, folds, inputs.objective)
     return candidate.grid[best_point(held, fits, candidate.learner.margins)[0]]
 
 
-def _fit(
-    candidate: Candidate, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-) -> list[list[FoldFit]]:
-    fits, xp = candidate.learner.fit(data, folds, grid, budget), data.xp
+def _finite(fits: list[list[FoldFit]]) -> list[list[FoldFit]]:
+    xp = array_namespace(fits[0][0].held_out)
     finite = xp.stack([xp.isfinite(fit.held_out).all() for line in fits for fit in line])
     if not to_host(finite).all():
         raise ValueError("its output holds NaN or infinity")

@@ -70,6 +70,11 @@ class Learner(ABC):
     trial_gap = 0.005
     """The mean gap from the CPU's probabilities that rounding and stopping may leave there."""
 
+    @staticmethod
+    def above() -> Learner | None:
+        """What takes its place at upper levels, if it cannot itself start from the pool."""
+        return None
+
     def working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
         """How many numbers a task holds beside its rows, if the scaled table has this `width`."""
         return 0

@@ -20,7 +20,6 @@ MIN_CURVATURE = 0.2
 MAX_LEAF_VALUE = 10.0  # a rare class's first steps would be huge
 # Categories split one against the rest: splits into two sets overfit, even with smoothing.
 ONE_AGAINST_REST = 256
-CLEARLY_BEHIND = 1.01
 # Both the trees of a round and the meta-features grow with the classes, so a tree sees a sample.
 MAX_META_COLUMNS = 64
 # A tree learns only the interactions among the columns that it has.
@@ -70,27 +69,20 @@ class BoostedTrees(Learner):
     def batches(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
         return early_stopping_batches(folds)
 
-    def race(
+    def boosted(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget, boost: Boost
     ) -> list[list[FoldFit]]:
-        """Boost each grid point in turn, giving up on one that trails the best so far.
-
-        Each has as many rounds to catch up as the best took, or more if its steps are smaller.
-        """
+        """Boost each grid point in turn, each until its held-out loss stops falling."""
         rows = np.concatenate([fold.test for fold in folds])
         y, weights = data.labels[rows], None if data.weights is None else data.weights[rows]
         if not self.on_host:
             y, weights = data.y[data.to_device(rows)], data.w[data.to_device(rows)]
-        fits, (checks, rate, loss) = [], (0, 0.0, math.inf)
-        for params, share in self.points(grid, budget):
-            # A round grows a tree for each class, so it has to earn more the more there are.
-            min_gain = params["tol"] * min(data.n_classes / 2, 20)
-            bar = (checks * max(1.0, rate / params["learning_rate"]), loss * CLEARLY_BEHIND)
-            stopping = EarlyStopping(y, weights, min_gain=min_gain, bar=bar)
-            fits.append(boost(params, stopping, share))
-            if stopping.best < loss:
-                checks, rate, loss = stopping.checks, params["learning_rate"], stopping.best
-        return fits
+        # A round grows a tree for each class, so it has to earn more the more there are.
+        factor = min(data.n_classes / 2, 20)
+        return [
+            boost(params, EarlyStopping(y, weights, min_gain=params["tol"] * factor), share)
+            for params, share in self.points(grid, budget)
+        ]
 
 
 def max_bins(data: TrainingSet) -> int:

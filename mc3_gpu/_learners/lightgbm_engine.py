@@ -60,7 +60,7 @@ class Boosting(BoostedTrees):
         with ThreadPoolExecutor(side_by_side, initializer=_silence) as pool:
             each = pool.map if side_by_side > 1 else map
             boost = functools.partial(_boost, _binned(data, budget), folds, data, each)
-            return self.race(data, folds, grid, budget, boost)
+            return self.boosted(data, folds, grid, budget, boost)
 
 
 def _silence() -> None:

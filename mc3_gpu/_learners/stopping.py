@@ -16,8 +16,7 @@ class EarlyStopping:
     """Stops after `patience` checks, or a fifth of all checks so far, without a clear gain.
 
     The loss is the least over a few temperatures. Margins are calibrated later, so mere
-    overconfidence is no reason to stop. A `bar` of (checks, loss) also stops a run that is still
-    above that loss after so many checks.
+    overconfidence is no reason to stop.
     """
 
     def __init__(
@@ -26,14 +25,13 @@ class EarlyStopping:
         weights: Array | None,
         patience: int = 4,
         min_gain: float = MIN_GAIN,
-        bar: tuple[float, float] = (0, math.inf),
     ) -> None:
         xp = array_namespace(y)
         self._truth = (y, xp.arange(len(y)))
         weights = xp.ones(len(y), np.float32) if weights is None else weights
         self._weights = weights / xp.maximum(weights.sum(), 1e-30)
         self._scales = xp.asarray(TEMPERATURES, dtype=np.float32)[:, None, None]
-        self._patience, self._min_gain, self._bar = patience, min_gain, bar
+        self._patience, self._min_gain = patience, min_gain
         self.checks = self._last_gain = 0
         self.best = self._last_gain_loss = math.inf
 
@@ -54,6 +52,4 @@ class EarlyStopping:
 
     @property
     def done(self) -> bool:
-        if self.checks >= self._bar[0] and self.best > self._bar[1]:
-            return True
         return self.checks - self._last_gain >= max(self._patience, self.checks // 5)

@@ -18,3 +18,5 @@ class Candidate:
     """Whether it is fitted on one fold first, and on the rest only if it helps there."""
     optional: bool = False
     """Under a time limit, it gets only the time that the others leave."""
+    max_rows: int | None = None
+    """A bound on each fold's training rows."""

@@ -1,4 +1,8 @@
-"""The presets: lists of built-in learners, each with its parameters and its view."""
+"""The presets: tables of built-in learners, each with its parameters and its view.
+
+Sizes grow smoothly with the table. No member leaves at some number of rows: on a large table
+each auditions, and stops after one fold if it adds nothing.
+"""
 
 from __future__ import annotations
 
@@ -10,19 +14,10 @@ from mc3_gpu._data.shape import Shape
 from mc3_gpu._learners import catalogue
 from mc3_gpu._learners.base import Params
 
-# From this many classes, a round of boosting is dear enough to try it on one fold first.
+# From this many classes, a second model for each class takes longer than it is worth.
 MANY_CLASSES = 5
-# Above this many rows, learners that seldom add to a large table are tried on one fold first...
-SMALL_ROWS = 5_000
-# ...above this many, trees and networks are larger...
-MEDIUM_ROWS = 20_000
-# ...and above this many, only the learners that carry such tables remain.
-LARGE_ROWS = 100_000
-# "best" adds this many rows' worth of members, and at least two, so that it ends in minutes.
-BEST_ROWS = 200_000
-# With fewer rows than this for each column and leaf, a tree's last splits mostly fit noise.
-ROWS_PER_COLUMN_AND_LEAF = 5
-MIN_LEAVES = 8
+# A member that only varies the blend trains on so many rows at most, and fades as tables grow.
+SIDE_ROWS = 100_000
 # A split weighs about so many columns at most, which keeps wide tables affordable.
 BOOSTING_COLUMNS, FOREST_COLUMNS = 128, 32
 
@@ -44,6 +39,7 @@ class Recipe:
     derived: bool = False
     auditions: bool = False
     optional: bool = False
+    max_rows: int | None = None
     wanted: bool = True
     """Whether this table calls for it. If not, it is fitted only when `tune` names it."""
 
@@ -51,129 +47,97 @@ class Recipe:
 def built_in(name: str, learner: str, shape: Shape) -> Recipe:
     """The learner as it is when a user names it."""
     cls = catalogue.built_in(learner)
-    grid, boosting = cls.grid, cls.one_model_per_class
-    if boosting:  # a search gains about 0.5% in twice the time, so the table decides instead
-        grid = {key: [value] for key, value in _trees_for(shape, 0.1).items()}
-    return Recipe(
-        name,
-        learner,
-        grid=grid,
-        upper_grid=cls.upper_grid or grid,
-        derived=boosting,
-        auditions=boosting and shape.n_classes >= MANY_CLASSES,
-    )
+    recipe = Recipe(name, learner, grid=cls.grid, upper_grid=cls.upper_grid or cls.grid)
+    if not cls.one_model_per_class:
+        return recipe
+    # A search gains about 0.5% in twice the time, so the table sizes the trees instead.
+    grid = {key: [value] for key, value in _trees(shape).items()}
+    return replace(recipe, grid=grid, derived=True, auditions=shape.n_classes >= MANY_CLASSES)
 
 
-def _level_one(name: str, learner: str, fixed: Params, **flags: Any) -> Recipe:
-    return Recipe(name, learner, fixed, upper_grid=None, **flags)
+def _trees(shape: Shape, size: float = 1, pace: float = 1, columns: float = 0.3) -> Params:
+    """Trees grow with the rows for each column and class, and steps with rows and classes."""
+    rows, classes = shape.n_rows, shape.n_classes / 2
+    leaves = min(64, max(8, 2 * (rows / max(1, shape.n_columns) / classes) ** 0.5))
+    return {
+        "max_leaf_nodes": max(3, round(size * leaves)),
+        "learning_rate": round(pace * min(0.2, 0.012 * (rows * classes**2) ** 0.2), 3),
+        "max_features": _share(shape, columns, BOOSTING_COLUMNS),
+    }
 
 
-def _trees(shape: Shape, leaves: int, rate: float, columns: float, **more: Any) -> Params:
-    share = _share(shape, columns, BOOSTING_COLUMNS)
-    return {"max_leaf_nodes": leaves, "learning_rate": rate, "max_features": share, **more}
-
-
-def _trees_for(shape: Shape, small_table_rate: float) -> Params:
-    if shape.n_classes >= MANY_CLASSES:
-        return _narrowed(shape, _trees(shape, 16, 0.12, 0.3))
-    leaves, rate = (63, 0.1) if shape.n_rows > MEDIUM_ROWS else (31, small_table_rate)
-    return _narrowed(shape, _trees(shape, leaves, rate, 0.3))
-
-
-def _narrowed(shape: Shape, trees: Params) -> Params:
-    """`trees`, with fewer leaves if the table is wide."""
-    supported = shape.n_rows // (ROWS_PER_COLUMN_AND_LEAF * max(1, shape.n_columns))
-    return trees | {"max_leaf_nodes": min(trees["max_leaf_nodes"], max(MIN_LEAVES, supported))}
+def _forest(shape: Shape, columns: float = 0.5, **more: Any) -> Params:
+    return {"max_features": _share(shape, columns, FOREST_COLUMNS), **more}
 
 
 def _share(shape: Shape, usual: float, most_columns: int) -> float:
     return min(usual, float(f"{most_columns / max(1, shape.n_columns):.2g}"))
 
 
-def _default(shape: Shape) -> list[Recipe]:
-    rows, many = shape.n_rows, shape.n_classes >= MANY_CLASSES
-    larger, not_large = rows > MEDIUM_ROWS, rows <= LARGE_ROWS
-    on_trial: Params = {"auditions": rows > SMALL_ROWS, "wanted": not_large or many}
-    unless_larger: Params = {"wanted": not larger or many}
-    network = {"hidden_layer_sizes": (128, 128) if larger or many else (64, 64)}
-    scattered = _trees(shape, 63, 0.12, 0.6) if larger else _trees(shape, 31, 0.08, 0.6)
-    drawn = {"max_features": _share(shape, 0.5, FOREST_COLUMNS)}
-    boosting = replace(
-        built_in("boosting", "boosting", shape), fixed=_trees_for(shape, 0.06), grid={}
-    )
+def _network(*layers: int, **more: Any) -> Params:
+    return {"hidden_layer_sizes": layers, **more}
+
+
+def _member(name: str, learner: str, fixed: Params, upper: bool = False, **flags: Any) -> Recipe:
+    cls = catalogue.built_in(learner)
+    upper_grid = cls.upper_grid if upper else None
+    return replace(Recipe(name, learner, fixed, cls.grid, upper_grid, auditions=True), **flags)
+
+
+SCATTERED = {"extra_trees": True, "min_samples_leaf": 5}
+THINNED = {"dropout": 0.1, "input_dropout": 0.0, "alpha": 0.4}
+CAUTIOUS = {"min_samples_leaf": 50, "l2_regularization": 20.0, "subsample": 0.6, "tol": 1e-4}
+
+
+def _default(s: Shape) -> list[Recipe]:
+    few = s.n_classes < MANY_CLASSES
+    side: Params = {"derived": True, "max_rows": SIDE_ROWS}
+    scattered = _trees(s, pace=1.3, columns=0.6) | SCATTERED
     return [
-        built_in("logistic", "logistic", shape),
-        _level_one("lda", "lda", {}, grid=catalogue.built_in("lda").grid),
-        _level_one(
-            "sparse", "sparse", {}, grid=catalogue.built_in("sparse").grid, wanted=shape.has_tokens
-        ),
-        _level_one(
-            "additive",
-            "additive",
-            {},
-            grid=catalogue.built_in("additive").grid,
-            derived=True,
-            wanted=not_large and not many,
-        ),
-        _level_one(
-            "knn", "knn", {"weights": "distance"}, grid=catalogue.built_in("knn").grid, **on_trial
-        ),
-        _level_one("kernel", "kernel", {"n_components": 256}, **on_trial),
-        _level_one("extra_trees", "extra_trees", drawn, derived=True, **on_trial | unless_larger),
-        replace(built_in("mlp", "mlp", shape), fixed=network, derived=True),
-        replace(boosting, upper_grid=None) if many else boosting,
-        _level_one(
-            "extra_boosting",
-            "boosting",
-            _narrowed(shape, scattered) | {"extra_trees": True, "min_samples_leaf": 5},
-            derived=True,
-            wanted=not_large and not many,
-        ),
+        _member("logistic", "logistic", {}, upper=True),
+        _member("lda", "lda", {}),
+        _member("naive_bayes", "naive_bayes", {}),
+        _member("sparse", "sparse", {}, wanted=s.has_tokens),
+        _member("additive", "additive", {}, wanted=few, **side),
+        _member("knn", "knn", {"weights": "distance"}),
+        _member("kernel", "kernel", {"n_components": 500, "gamma": 0.5}, grid={"C": [10.0, 300.0]}),
+        _member("extra_trees", "extra_trees", _forest(s), **side),
+        _member("small_mlp", "mlp", _network(64, 64), **side),
+        _member("mlp", "mlp", THINNED, upper=True, derived=True),
+        _member("boosting", "boosting", _trees(s), upper=True, derived=True),
+        _member("extra_boosting", "boosting", scattered, wanted=few, **side),
     ]
 
 
-def _fast(shape: Shape) -> list[Recipe]:
-    members = {recipe.name: recipe for recipe in _default(shape)}
-    trees = _trees(shape, 31 if shape.n_rows > MEDIUM_ROWS else 12, 0.2, 0.4, max_iter=200)
-    network = {"hidden_layer_sizes": (48,), "learning_rate_init": 1e-2, "max_iter": 30}
+def _fast(s: Shape) -> list[Recipe]:
+    network = _network(48, learning_rate_init=1e-2, max_iter=30)
+    trees = _trees(s, size=0.5) | {"learning_rate": 0.2, "max_iter": 200}
     return [
-        replace(members["logistic"], grid={"C": [0.05, 1.0]}, derived=True),
-        replace(members["sparse"], grid={}),
-        replace(members["mlp"], fixed=network),
-        replace(members["boosting"], fixed=_narrowed(shape, trees)),
+        _member("logistic", "logistic", {}, upper=True, derived=True, grid={"C": [0.05, 1.0]}),
+        _member("sparse", "sparse", {}, wanted=s.has_tokens, grid={}),
+        _member("mlp", "mlp", network, upper=True, derived=True),
+        _member("boosting", "boosting", trees, upper=True, derived=True),
     ]
 
 
-def _best(shape: Shape) -> list[Recipe]:
+def _best(s: Shape) -> list[Recipe]:
     """The default's members, and then others in the order of what they add for their time."""
-    # Small steps pay on small tables. On large ones, they would take the time of several members.
-    many = 2 if shape.n_classes >= MANY_CLASSES else 1
-    pace = 2 if shape.n_rows > MEDIUM_ROWS else many
-    cautious = {"min_samples_leaf": 50, "l2_regularization": 20.0, "subsample": 0.6, "tol": 1e-4}
-    extra = {"extra_trees": True, "min_samples_leaf": 3}
-    forest = {"n_estimators": 100 // pace, "max_features": _share(shape, 0.5, FOREST_COLUMNS)}
-    fewer = {"min_samples_leaf": 3, "max_features": _share(shape, 0.25, FOREST_COLUMNS)}
-    further: dict[str, tuple[str, Params]] = {
-        "slow_boosting": ("boosting", _trees(shape, 24, 0.02 * many, 0.3, **cautious)),
-        "wide_mlp": ("mlp", _network((256, 128), 3e-3, 0.2)),
-        "shallow_boosting": ("boosting", _trees(shape, 6, 0.05 * pace, 0.4, subsample=0.7)),
-        "flat_mlp": ("mlp", _network((256,), 1e-2, 0.3)),
-        "shallow_extra_boosting": ("boosting", _trees(shape, 8, 0.08 * pace, 0.7, **extra)),
-        "deep_mlp": ("mlp", _network((128, 128, 128), 3e-3, 0.15)),
-        "deep_boosting": ("boosting", _trees(shape, 127, 0.025 * pace, 0.12, subsample=0.8)),
-        "deep_extra_boosting": ("boosting", _trees(shape, 127, 0.03 * pace, 0.5, **extra)),
-        "deep_extra_trees": ("extra_trees", forest | {"min_samples_leaf": 1}),
-        "forest": ("forest", forest | fewer),
+    further = {
+        "slow_boosting": ("boosting", _trees(s, pace=0.4) | CAUTIOUS),
+        "wide_mlp": ("mlp", _network(256, 128, learning_rate_init=3e-3, dropout=0.2)),
+        "shallow_boosting": ("boosting", _trees(s, size=0.2)),
+        "flat_mlp": ("mlp", _network(256, dropout=0.3)),
+        "shallow_extra_boosting": ("boosting", _trees(s, 0.3, 1.3, 0.6) | SCATTERED),
+        "deep_mlp": ("mlp", _network(128, 128, 128, **THINNED)),
+        "deep_boosting": ("boosting", _trees(s, 4, 0.5, 0.12)),
+        "deep_extra_boosting": ("boosting", _trees(s, 4, 0.5, 0.6) | SCATTERED),
+        "deep_extra_trees": ("extra_trees", _forest(s, n_estimators=100, min_samples_leaf=1)),
+        "forest": ("forest", _forest(s, 0.25, n_estimators=100, min_samples_leaf=3)),
     }
-    count = max(2, BEST_ROWS // shape.n_rows)
-    return _default(shape) + [
-        _level_one(name, learner, fixed, derived=True, optional=True, wanted=place < count)
-        for place, (name, (learner, fixed)) in enumerate(further.items())
+    return _default(s) + [
+        _member(name, learner, fixed, derived=True, optional=True)
+        for name, (learner, fixed) in further.items()
     ]
-
-
-def _network(layers: tuple[int, ...], rate: float, dropout: float) -> Params:
-    return {"hidden_layer_sizes": layers, "learning_rate_init": rate, "dropout": dropout}
 
 
 def _paper(shape: Shape) -> list[Recipe]:

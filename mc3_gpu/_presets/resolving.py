@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
 from mc3_gpu._data.shape import Shape
 from mc3_gpu._learners.base import Learner, Params
-from mc3_gpu._learners.catalogue import resolve_learner
+from mc3_gpu._learners.catalogue import BUILT_IN, resolve_learner
 from mc3_gpu._learners.user import FORMS, UserLearner
 from mc3_gpu._presets.candidate import Candidate
 from mc3_gpu._presets.monotone import constrained
@@ -41,17 +42,19 @@ def candidates_from(
             continue
         grids = [given.get(name, {})] * 2
         if tune is True:
-            own = not plain and recipe.upper_grid is not None
-            grids = [recipe.grid, recipe.upper_grid if own else recipe.grid]
+            differs = not plain and recipe.upper_grid is not None
+            grids = [recipe.grid, recipe.upper_grid if differs else recipe.grid]
         low, high = ([recipe.fixed | p for p in _points(name, grid, seed)] for grid in grids)
         learner = _learner(recipe, params["engine"], device, low + high, shape)
         # Derived columns come first, so they would shift constraints that go by position.
         derived = recipe.derived and not plain and not any("monotonic_cst" in p for p in low)
-        own_view = View(learner.form if learner.form in ("sparse", "table") else None)
-        view, auditions = DerivedView() if derived else own_view, recipe.auditions and blended
-        first.append(Candidate(name, learner, low, view, auditions, recipe.optional))
+        view = View(learner.form if learner.form in ("sparse", "table") else None)
+        view, auditions = DerivedView() if derived else view, recipe.auditions and blended
+        own = Candidate(name, learner, low, view, auditions, recipe.optional, recipe.max_rows)
+        first.append(own)
         if recipe.upper_grid is not None or not (blended or recipe.optional):
-            upper.append(Candidate(name, learner, high, own_view))
+            learner = learner if plain else _from_pool(learner, params["engine"], high)
+            upper.append(replace(own, learner=learner, grid=high, optional=False))
     return [first, upper]
 
 
@@ -109,6 +112,13 @@ def _learner(recipe: Recipe, engine: str, device: str, grid: list[Params], shape
             "Use names from its get_params()."
         )
     return learner
+
+
+def _from_pool(learner: Learner, engine: str, grid: list[Params]) -> Learner:
+    """Its form that starts from the level below, unless the user asks for a library's."""
+    above = None if learner.engine == "user" else BUILT_IN[learner.name].above()
+    suits = above is not None and above.accepts({key for point in grid for key in point})
+    return above if above and suits and engine in ("auto", "native") else learner
 
 
 def _points(name: str, grid: Any, seed: int) -> list[Params]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +13,8 @@ from mc3_gpu._crossfit.inputs import Inputs
 from mc3_gpu._crossfit.members import CrossFitted
 from mc3_gpu._crossfit.tasks import Outcome, Task
 from mc3_gpu._data.training_set import Fold
+from mc3_gpu._device import Array
+from mc3_gpu._learners.base import EARLY_STOPPING_ROWS
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._presets.candidate import Candidate
 from mc3_gpu._running.checkpoint import Checkpoint
@@ -32,23 +35,34 @@ class CrossFitter:
     """The candidates, optional ones aside, that did not finish in time."""
     _runs: int = 0
     """A rerun makes the same runs in the same order, so this numbers them for the checkpoint."""
+    seconds: float = 0.0
+    """The time of all tasks so far."""
 
     def fit(
-        self, candidates: list[Candidate], inputs: Inputs
+        self, candidates: list[Candidate], inputs: Inputs, below: Sequence[Array] = ()
     ) -> tuple[list[CrossFitted], list[dict[str, Any]]]:
-        """The members that finish in time, and the leaderboard's lines for those screened out."""
+        """The members that finish in time, and the leaderboard's lines for those screened out.
+
+        `below` are the out-of-fold values of lower levels, which a candidate has to add to.
+        """
         held, folds = inputs.held, inputs.folds
-        trying = [c for c in candidates if c.auditions and len(folds) > 1]
+        # Few rows cannot judge, and a candidate whose folds train at once has nothing to save.
+        trying = [
+            c
+            for c in candidates
+            if c.auditions
+            and len(folds[0].test) >= EARLY_STOPPING_ROWS
+            and len(inputs.batches(c, folds)) > 1
+        ]
         done = self._run({c: folds[:1] if c in trying else folds for c in candidates}, inputs)
         members = {c: CrossFitted.of(c, done[c], held) for c in done if c not in trying}
         rejected = []
-        if tried := [c for c in trying if c in done]:
+        if tried := sorted((c for c in trying if c in done), key=_leaves_first):
             first = HeldOut.of(inputs.data, folds[:1], inputs.objective)
             trials = {c.name: CrossFitted.of(c, done[c], first) for c in tried}
             positions = held.positions(first.rows)
-            rivals = [member.oof[positions] for member in members.values()]
-            slow = [c.name for c in tried if c.learner.one_model_per_class]
-            passed = audition({name: m.oof for name, m in trials.items()}, rivals, first, slow)
+            rivals = [oof[positions] for oof in (*below, *(m.oof for m in members.values()))]
+            passed = audition({name: m.oof for name, m in trials.items()}, rivals, first)
             rejected = [trial.line(first) for name, trial in trials.items() if name not in passed]
             rest = self._run({c: folds[1:] for c in tried if c.name in passed}, inputs)
             members |= {c: CrossFitted.of(c, done[c] + rest[c], held) for c in rest}
@@ -81,6 +95,7 @@ class CrossFitter:
                 self.runner.run(inputs, waiting, budget, finished)
         if any(outcome is None or outcome.hurried for outcome in found.values()):
             self.checkpoint = Checkpoint(None)  # what follows would not be what a rerun finds
+        self.seconds += sum(outcome.seconds for outcome in found.values() if outcome)
         late = {task.candidate for task in tasks if found[task] is None}
         self.late += [c.name for c in late if not c.optional]
         return {
@@ -88,3 +103,8 @@ class CrossFitter:
             for c in work
             if c not in late
         }
+
+
+def _leaves_first(candidate: Candidate) -> tuple[bool, float]:
+    """One that trains on a bounded sample is quick for its kind, so it is the last to go."""
+    return candidate.max_rows is not None, -candidate.learner.cost

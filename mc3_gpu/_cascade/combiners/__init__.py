@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from mc3_gpu._cascade.combiners.fwlc import fit_fwlc
@@ -21,19 +20,13 @@ class Combined:
     score: float
 
 
-def combine(
-    name: str,
-    probas: dict[Key, Array],
-    held: HeldOut,
-    table: Array = None,
-    idle: Collection[int] = (),
-) -> Combined:
+def combine(name: str, probas: dict[Key, Array], held: HeldOut, table: Array = None) -> Combined:
     """All arrays have a line for each held-out row. Only FWLC needs the scaled `table`.
 
-    A vote and FWLC take the last level; the blend takes all but the `idle` ones.
+    A vote and FWLC take the last level; the blend takes them all.
     """
     if name == "auto":
-        options = (combine(n, probas, held, table, idle) for n in ("weighted", "fwlc", "vote"))
+        options = (combine(n, probas, held, table) for n in ("weighted", "fwlc", "vote"))
         return max(options, key=lambda option: option.score)
     last = {key: proba for key, proba in probas.items() if key[0] == max(probas)[0]}
     combiner: Combiner
@@ -41,7 +34,7 @@ def combine(
         combiner = Vote(list(last))
         oof = combiner.predict(last, table)
     elif name == "weighted":
-        combiner, oof = fit_weighted({k: p for k, p in probas.items() if k[0] not in idle}, held)
+        combiner, oof = fit_weighted(probas, held)
     else:
         combiner, oof = fit_fwlc(last, held, table, as_printed=name == "fwlc_paper")
     return Combined(name, combiner, oof, held.objective.scorer(oof, held.truth))

@@ -92,7 +92,7 @@ class Boosting(BoostedTrees):
         make_room()
         try:
             boost = functools.partial(_boost, _binned(data, folds), folds, data)
-            return self.race(data, folds, grid, budget, boost)
+            return self.boosted(data, folds, grid, budget, boost)
         except XGBoostError as error:
             if any(sign in str(error) for sign in OUT_OF_MEMORY):
                 raise MemoryError(f"XGBoost: {str(error).splitlines()[0]}") from error

@@ -9,9 +9,9 @@ import numpy as np
 from mc3_gpu._data.shape import Shape
 from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array, row_chunks
-from mc3_gpu._learners.base import FoldFit, Params, evaluate
+from mc3_gpu._learners.base import FoldFit, Learner, Model, Params, evaluate
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.models import Linear
+from mc3_gpu._learners.models import FromStart, Linear
 from mc3_gpu._learners.native.lbfgs import minimise
 from mc3_gpu._learners.native.shared import NativeLearner, membership
 from mc3_gpu.ops._adam import Adam
@@ -40,6 +40,8 @@ class _Batch:
         self.row_weights /= self.totals.astype(np.float32)[:, None]
         self.fold = data.to_device(np.tile(np.arange(len(folds)), n_points))
         self.shape = (-1, self.k, self.X.shape[1] + 1)
+        self.start: Array | None = None
+        """(k, n) scores that the model's own add to."""
         self._design = None
         if self.X.size <= MAX_KEPT_VALUES:
             self._design = self.design(slice(None))
@@ -58,6 +60,8 @@ class _Batch:
         design = self.design(rows)
         scores = x.reshape(-1, self.shape[2]) @ design.T
         by_problem = scores.reshape(len(x), self.k, -1)
+        if self.start is not None:
+            by_problem += self.start[:, rows]
         sums = linear_loss(
             loss, by_problem, self.data.y[rows], self.row_weights[:, rows], self.fold
         )
@@ -138,11 +142,10 @@ class _LinearLearner(NativeLearner):
     ) -> list[list[FoldFit]]:
         solution = self.solve(data, folds, self.complete(grid), budget)
         solution = solution.reshape(len(grid), len(folds), -1, data.features.scaled.shape[1] + 1)
-        models = [
-            [Linear(x[:, :-1].copy(), x[:, -1].copy(), not self.margins) for x in point]
-            for point in solution
-        ]
-        return evaluate(data, folds, models)
+        return evaluate(data, folds, [[self.model(x) for x in point] for point in solution])
+
+    def model(self, x: Array) -> Model:
+        return Linear(x[:, :-1].copy(), x[:, -1].copy(), not self.margins)
 
 
 class Logistic(_LinearLearner):
@@ -152,10 +155,34 @@ class Logistic(_LinearLearner):
     upper_grid = {"C": [0.02]}
     cost = 2.0
 
+    @staticmethod
+    def above() -> Learner:
+        return _PooledLogistic()
+
     def solve(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> Array:
         return _Convex(data, folds, _positive(grid, "C"), Loss.CROSS_ENTROPY).solve(budget)
+
+
+class _PooledLogistic(Logistic):
+    """Learns what the level below got wrong, so a strong penalty leaves that level as it is."""
+
+    margins = True
+
+    def solve(
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
+    ) -> Array:
+        problems, start = (
+            _Convex(data, folds, _positive(grid, "C"), Loss.CROSS_ENTROPY),
+            data.features.start,
+        )
+        assert start is not None
+        problems.start = start.T if problems.k > 1 else (start[:, 1] - start[:, 0])[None]
+        return problems.solve(budget)
+
+    def model(self, x: Array) -> Model:
+        return FromStart(super().model(x))
 
 
 class Svm(_LinearLearner):

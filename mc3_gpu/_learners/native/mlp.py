@@ -21,7 +21,8 @@ from mc3_gpu.ops._network import softmax_gradient
 BATCH_ROWS = (128, 2048)
 STEPS_PER_CHECK = (16, 128)
 MAX_CHECK_ROWS = 20_000
-INPUT_DROPOUT = 0.05
+# A small network can sit on a plateau for so many steps, and then go on to learn.
+PATIENT_STEPS = 160
 
 
 class Mlp(NativeLearner):
@@ -34,8 +35,9 @@ class Mlp(NativeLearner):
         "learning_rate_init": 6e-3,
         "max_iter": 200,
         "dropout": 0.0,
+        "input_dropout": 0.05,
     }
-    upper_grid = {"hidden_layer_sizes": [(64,)], "learning_rate_init": [1e-3]}
+    upper_grid = {"hidden_layer_sizes": [(64, 64)], "learning_rate_init": [3e-3]}
     trial_params = {"hidden_layer_sizes": (16, 16), "max_iter": 2}
     margins = True
     stops_early = True
@@ -60,7 +62,9 @@ def _trained(data: TrainingSet, folds: list[Fold], params: Params, budget: Budge
     steps = int(np.clip(n_train // batch_rows, *STEPS_PER_CHECK))
     rngs = [data.rng(fold.number) for fold in folds]
     trainer, held_out = trainer_for(data, folds, params, batch_rows, rngs), _HeldOut(data, folds)
-    stopping = EarlyStopping(data.y[held_out.rows], data.w[held_out.rows])
+    stopping = EarlyStopping(
+        data.y[held_out.rows], data.w[held_out.rows], max(3, PATIENT_STEPS // steps)
+    )
     draws = _draws(data, folds, rngs, steps, batch_rows)
     for _, batches in zip(range(params["max_iter"]), draws, strict=False):
         trainer.train(batches, lambda _: params["learning_rate_init"], params["alpha"])
@@ -82,7 +86,7 @@ def trainer_for(
     hidden = np.atleast_1d(params["hidden_layer_sizes"]).tolist()
     counts = np.array([np.bincount(data.labels[f.train], minlength=data.n_classes) for f in folds])
     biases = np.log((counts + 0.5) / (counts.max(axis=1, keepdims=True) + 0.5)) * (start is None)
-    dropped = [(INPUT_DROPOUT, X.shape[1] + ramps[0].size)]
+    dropped = [(params["input_dropout"], X.shape[1] + ramps[0].size)]
     dropped += [(params["dropout"], size) for size in hidden if params["dropout"]]
     dropouts = [Dropout(share, width, batch_rows, data.seed, X) for share, width in dropped]
 

@@ -37,6 +37,8 @@ class Dropout:
         self._masks = to_device(masks.astype(np.float32), array_namespace(like)).T
 
     def apply(self, *layers: Array) -> None:
+        if not self.share:
+            return
         first = int(self._rng.integers(DROPOUT_PATTERNS))
         for layer in layers:
             layer *= self._masks[: layer.shape[1], first : first + self._rows]
