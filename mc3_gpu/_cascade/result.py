@@ -29,6 +29,10 @@ class Report:
     folds: Array
     oof: Array
     learner_oof: dict[Key, Array]
+    labels: np.ndarray | None = None
+    """Each training row's position in `classes_`, on the host. Files before version 3 lack it."""
+    weights: np.ndarray | None = None
+    """The user's `sample_weight`, on the host."""
 
 
 def conclude(

@@ -123,6 +123,7 @@ def _fit_on(
         report = moved(report, np)
     weights, scale = rows.sample_weights(sample_weight, len(splitting.labels))
     weights = None if weights is None else weights.astype(np.float64) * scale
+    report.labels, report.weights = splitting.labels, weights
     return Fitted(
         given.classes, splitting.labels, weights, encoder, cascade, report, device, profile
     )

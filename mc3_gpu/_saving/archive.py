@@ -25,7 +25,7 @@ from mc3_gpu._saving.frames import label_bytes, label_from
 from mc3_gpu._version import __version__
 
 FORMAT = "mc3_gpu model"
-VERSION = 2
+VERSION = 3
 MANIFEST = "manifest.json"
 # An archive that unpacks to more than these bytes, plus this many times its own size, is checked
 # against its hashes before any of it is held in memory.
