@@ -60,7 +60,7 @@ def timed_fit(model: Any, X: Any, y: np.ndarray, X_test: Any, y_test: np.ndarray
         columns = ["level", "learner", "engine", "device", "seconds"]
         row |= {
             "stages": stages.seconds,
-            "learners": model.leaderboard()[columns].to_dict("records"),
+            "learners": model.leaderboard()[:-1][columns].to_dict("records"),
         }
     return row
 

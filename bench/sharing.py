@@ -40,7 +40,7 @@ def one_level(split: Split) -> dict[str, Any]:
     row = {"ours_s": time.process_time() - start, "theirs_s": 0.0}
     X = Scaler.fit(raw, (0,) * raw.shape[1]).transform(raw).astype(np.float64)
     for (name, scoring), loss in zip(
-        SEARCHED.items(), model.leaderboard()["log_loss"], strict=True
+        SEARCHED.items(), model.leaderboard()[:-1]["log_loss"], strict=True
     ):
         start = time.process_time()
         learner = scikit_learners()[name]

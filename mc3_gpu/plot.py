@@ -233,7 +233,7 @@ def _scores(clf: Any, metric: str) -> pd.DataFrame:
     if metric not in _METRICS:
         raise ValueError(f"metric={metric!r} is unknown. Use one of {tuple(_METRICS)}.")
     _check_ensemble(clf)
-    return clf.leaderboard().pivot(index="level", columns="learner", values=metric)
+    return clf.leaderboard()[:-1].pivot(index="level", columns="learner", values=metric)
 
 
 def _check_ensemble(clf: Any) -> None:

@@ -118,7 +118,7 @@ def _inside(model: Any, split: Split) -> dict[str, Any]:
     if not hasattr(model, "oof_proba_"):
         return {}
     held_out = ~np.isnan(model.oof_proba_[:, 0])
-    board = model.leaderboard()
+    board = model.leaderboard()[:-1]
     by_level = board.groupby("level")["accuracy"]
     first = board[board["level"] == 1].sort_values("auc", ascending=False)
     return {

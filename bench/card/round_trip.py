@@ -39,7 +39,7 @@ def gap(table: Path, rows: int, engine: str) -> float:
         found = float(np.abs(in_fresh_process(served, path, split.X_test) - expected).max())
     print(
         f"{table.stem}: {len(split.y_train):,} training rows on "
-        f"{sorted(set(model.leaderboard()['engine']))}, test log loss "
+        f"{sorted(set(model.leaderboard()[:-1]['engine']))}, test log loss "
         f"{log_loss(split.y_test, expected, labels=model.classes_):.4f}, largest gap {found:.1e}",
         flush=True,
     )

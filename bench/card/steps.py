@@ -89,7 +89,9 @@ def agreement(shape: str, rows: int) -> Outcome:
         failures.append(f"the saved model's probabilities are off by {gap:.2g}")
     found = {"data": shape, "rows": rows, "gpu_loss": on_gpu, "cpu_loss": on_cpu}
     columns = ["level", "learner", "engine", "log_loss"]
-    boards = {key: model.leaderboard()[columns].to_dict("records") for key, model in models.items()}
+    boards = {
+        key: model.leaderboard()[:-1][columns].to_dict("records") for key, model in models.items()
+    }
     return _judged(found | {"saved_gap": float(gap), "learners": boards}, failures)
 
 

@@ -26,7 +26,7 @@ from mc3_gpu._saving.frames import Frame
 from mc3_gpu._tables import as_table, on_device
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.subsets import take_rows
-from mc3_gpu._warn import warn_user
+from mc3_gpu._warn import noting_warnings, warn_user
 
 
 class BaseMC3(TableClassifier):
@@ -42,6 +42,7 @@ class BaseMC3(TableClassifier):
         known = cls._get_param_names()  # MC3-S has no `max_levels`
         return cls(**{k: v for k, v in ARGUMENTS[name].items() if k in known} | params)
 
+    @noting_warnings
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit on a table of n rows as it is: text, gaps and any scale are fine.
 
@@ -60,8 +61,9 @@ class BaseMC3(TableClassifier):
 
     def learner_proba(self, X: Any) -> dict[Key, Array]:
         """Each learner's (n, l) probabilities, by (level, name)."""
-        parts = self._run(X, lambda _, probas: list(probas.values()), every=True)
-        return dict(zip(self._cascade.keys, parts, strict=True))
+        whole, *parts = self._run(X, lambda p, probas: [p, *probas.values()], every=True)
+        probas = dict(zip(self._cascade.keys, parts, strict=True))
+        return leaderboard.ByLearner(probas, self.n_levels_, whole)
 
     def disagreement(self, X: Any) -> Array:
         """A doubt score for each row, from 0 (all learners are sure of one class) to below 1.
@@ -76,11 +78,13 @@ class BaseMC3(TableClassifier):
     ) -> pd.DataFrame:
         """A row for each level and learner, with its out-of-fold scores; `score` is `scoring`.
 
-        With test rows `X` and `y`, also its scores on those, and a last row for the whole model.
+        The last row, "ensemble", is the whole model. With test rows `X` and `y`, each row also
+        has its scores on those.
         """
         check_is_fitted(self)
+        board = leaderboard.lines(self._report, self.device_)
         if X is None and y is None:
-            return pd.DataFrame(self._report.leaderboard)
+            return pd.DataFrame(board)
         if X is None or y is None:
             raise ValueError("Only one of X and y was given. Pass both or neither.")
         table = in_memory(X)
@@ -88,7 +92,7 @@ class BaseMC3(TableClassifier):
         scorer = self._scorer(None, truth)
         combined, *parts = self._run(table, lambda p, probas: [p, *probas.values()], every=True)
         probas = dict(zip(self._cascade.keys, parts, strict=True))
-        return leaderboard.tested(self._report, combined, probas, truth, scorer, self._rule)
+        return leaderboard.tested(board, combined, probas, truth, scorer, self._rule)
 
     def distill(
         self, X: Any, *, n_rows: int | None = None, random_state: Any = 0
@@ -124,7 +128,8 @@ class BaseMC3(TableClassifier):
         report = self._report = state.report
         self.n_levels_, self.consensus_ = len(report.consensus), np.array(report.consensus)
         self.combiner_, self.oof_score_, self.folds_ = report.combiner, report.score, report.folds
-        self.oof_proba_, self.oof_learner_proba_ = report.oof, report.learner_oof
+        self.oof_proba_ = oof = report.oof
+        self.oof_learner_proba_ = leaderboard.ByLearner(report.learner_oof, self.n_levels_, oof)
         return self
 
     def _positions_read(self) -> list[int]:

@@ -19,6 +19,43 @@ from mc3_gpu._device import Array, to_host
 LISTED = {"neg_log_loss": ("log_loss", -1), "accuracy": ("accuracy", 1), "roc_auc": ("auc", 1)}
 
 
+ENSEMBLE = "ensemble"
+
+
+class ByLearner(dict[Key, Array]):
+    """Each learner's probabilities. The leaderboard's last row can be looked up too, unlisted."""
+
+    def __init__(self, probas: dict[Key, Array], n_levels: int, combined: Array) -> None:
+        super().__init__(probas)
+        self._whole = {(n_levels + 1, ENSEMBLE): combined}
+
+    def __missing__(self, key: Key) -> Array:
+        return self._whole[key]
+
+    def to_plain(self) -> dict[Key, Array]:
+        return dict(self)
+
+
+def scoring_name(scoring: Any) -> str:
+    return scoring if isinstance(scoring, str) and scoring.isidentifier() else "score"
+
+
+def lines(report: Report, device: str) -> list[dict[str, Any]]:
+    """The learners' lines, and a last one for the whole model, which adds no weight or time."""
+    whole = {"level": len(report.consensus) + 1, "learner": ENSEMBLE, "role": "result"}
+    whole |= {"engine": "native", "device": device, "params": {}, "selected": True}
+    whole |= {"weight": 0.0, "seconds": 0.0, "derived": "", "score": report.score}
+    if report.labels is not None:
+        proba, truth = held_out(report)
+        whole |= {f.__name__: f(proba, truth) for f in (auc, log_loss, accuracy)}
+    return [*report.leaderboard, whole]
+
+
+def held_out(report: Report) -> tuple[np.ndarray, Truth]:
+    """The whole model's out-of-fold probabilities, for the rows that have them and that count."""
+    return _held_out(report.oof, report)
+
+
 def decided(fitted: Fitted, params: dict[str, Any], decision: str) -> tuple[Rule | None, Report]:
     """The rule for `predict`, and the report with a `score` for each learner."""
     report = fitted.report
@@ -39,14 +76,14 @@ def decided(fitted: Fitted, params: dict[str, Any], decision: str) -> tuple[Rule
 
 
 def tested(
-    report: Report,
+    board: list[dict[str, Any]],
     combined: Array,
     probas: dict[Key, Array],
     truth: Truth,
     scorer: Scorer,
     rule: Rule | None,
 ) -> pd.DataFrame:
-    """The leaderboard with test scores, and a last line for the whole model."""
+    """What `lines` gave, with test scores."""
 
     def scores(proba: Array | None) -> dict[str, float]:
         if proba is None:  # screened out
@@ -59,13 +96,12 @@ def tested(
             "test_accuracy": accuracy(proba, truth),
         }
 
-    lines = [ln | scores(probas.get((ln["level"], ln["learner"]))) for ln in report.leaderboard]
-    whole = {"level": len(report.consensus) + 1, "learner": "ensemble", "role": "result"}
-    whole |= {"selected": True, "score": report.score}
-    return pd.DataFrame([*lines, whole | scores(combined)])
+    own = [ln | scores(probas.get((ln["level"], ln["learner"]))) for ln in board[:-1]]
+    return pd.DataFrame([*own, board[-1] | scores(combined)])
 
 
-def _held_out(oof: Array, fitted: Fitted) -> tuple[np.ndarray, Truth]:
+def _held_out(oof: Array, fitted: Fitted | Report) -> tuple[np.ndarray, Truth]:
+    assert fitted.labels is not None
     oof = to_host(oof)
     counting = True if fitted.weights is None else fitted.weights > 0
     rows = np.flatnonzero(~np.isnan(oof[:, 0]) & counting)

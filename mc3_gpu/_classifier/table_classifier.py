@@ -194,6 +194,15 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         scorer.check(weighted=truth.weights is not None)
         return scorer
 
+    def _repr_html_inner(self) -> str:
+        from mc3_gpu._classifier.notebook import summary
+
+        return summary(self) if self.__sklearn_is_fitted__() else super()._repr_html_inner()
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        html = {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}
+        return {"text/plain": repr(self)} | html
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         inputs = tags.input_tags

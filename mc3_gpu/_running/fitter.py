@@ -37,6 +37,8 @@ class CrossFitter:
     """A rerun makes the same runs in the same order, so this numbers them for the checkpoint."""
     seconds: float = 0.0
     """The time of all tasks so far."""
+    _auditioned: dict[Candidate, list[Outcome]] = field(default_factory=dict)
+    """The first folds of the candidates whose other folds are running."""
 
     def fit(
         self, candidates: list[Candidate], inputs: Inputs, below: Sequence[Array] = ()
@@ -64,7 +66,9 @@ class CrossFitter:
             rivals = [oof[positions] for oof in (*below, *(m.oof for m in members.values()))]
             passed = audition({name: m.oof for name, m in trials.items()}, rivals, first)
             rejected = [trial.line(first) for name, trial in trials.items() if name not in passed]
+            self._auditioned = done
             rest = self._run({c: folds[1:] for c in tried if c.name in passed}, inputs)
+            self._auditioned = {}
             members |= {c: CrossFitted.of(c, done[c] + rest[c], held) for c in rest}
         return [members[c] for c in candidates if c in members], rejected
 
@@ -87,6 +91,7 @@ class CrossFitter:
 
             def finished(task: Task, outcome: Outcome) -> None:
                 found[task] = outcome
+                self._announce(task.candidate, found, inputs)
                 advance(task.cost / total)
                 if not outcome.hurried:
                     self.checkpoint.save(self._runs, task, outcome)
@@ -103,6 +108,21 @@ class CrossFitter:
             for c in work
             if c not in late
         }
+
+    def _announce(
+        self, candidate: Candidate, found: dict[Task, Outcome | None], inputs: Inputs
+    ) -> None:
+        """Name the candidate, with its score once it has been through every fold."""
+        if not self.progress.verbose:
+            return
+        self.progress.fitting(candidate.name)
+        own = [o for task, o in found.items() if o and task.candidate is candidate]
+        own, held = self._auditioned.get(candidate, []) + own, inputs.held
+        if {fold.number for fold in held.folds} <= {n for o in own for n in o.fold_numbers}:
+            score = held.score(CrossFitted.of(candidate, own, held).oof)
+            name = held.objective.scorer.scoring
+            name = name if isinstance(name, str) else "score"
+            self.progress.scored(inputs.data.features.level, candidate.name, name, score)
 
 
 def _leaves_first(candidate: Candidate) -> tuple[bool, float]:

@@ -1,4 +1,4 @@
-"""A progress bar for each level, in terminals and notebooks."""
+"""Progress: a bar in terminals and notebooks, and plain lines where the output is piped."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ QUIET_SECONDS = 0.5
 class Progress:
     def __init__(self, verbose: int) -> None:
         terminal = getattr(sys.stderr, "isatty", bool)()
-        self.shown = bool(verbose) and (terminal or "ipykernel" in sys.modules)
+        self.verbose = bool(verbose)
+        self.shown = self.verbose and (terminal or "ipykernel" in sys.modules)
+        self._bar: Any = None
+        self._best: tuple[float, str] | None = None
 
     @contextmanager
     def bar(self, title: str) -> Iterator[Callable[[float], Any]]:
@@ -23,6 +26,29 @@ class Progress:
             return
         from tqdm import tqdm
 
-        layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}"
+        layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
         with tqdm(desc=title, total=1, bar_format=layout, delay=QUIET_SECONDS) as bar:
-            yield lambda part: bar.update(min(part, 1 - bar.n))
+            self._bar = bar
+            try:
+                yield lambda part: bar.update(min(part, 1 - bar.n))
+            finally:
+                self._bar = None
+
+    def fitting(self, learner: str) -> None:
+        """Name, beside the bar, the learner that has just finished a task."""
+        if self._bar is not None:
+            self._bar.set_postfix_str(", ".join(filter(None, [learner, self._record])), False)
+
+    def scored(self, level: int, learner: str, scoring: str, score: float) -> None:
+        """A learner has finished all its folds."""
+        if self._best is None or not score <= self._best[0]:
+            self._best = score, learner
+        if self.shown:
+            self.fitting(learner)
+        elif sys.stderr is not None:
+            line = f"Level {level}, {learner}: {scoring} {score:.4f}, {self._record}"
+            print(line, file=sys.stderr, flush=True)
+
+    @property
+    def _record(self) -> str:
+        return "" if self._best is None else "best so far {:.4f} ({})".format(*self._best)

@@ -111,7 +111,7 @@ def test_the_leaderboard_has_the_users_metric_and_test_scores():
         ("ensemble", "test_score"): metrics.f1_score(y[600:], clf.predict(X[600:])),
     }
     assert {key: board.loc[key] for key in expected} == pytest.approx(expected, rel=1e-4)
-    assert list(clf.leaderboard()["learner"]) == ["logistic", "knn"]
+    assert list(clf.leaderboard()["learner"]) == ["logistic", "knn", "ensemble"]
     with pytest.raises(ValueError, match="both or neither"):
         clf.leaderboard(X)
     with pytest.raises(ValueError, match="y holds 2"):

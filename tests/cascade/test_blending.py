@@ -37,4 +37,4 @@ def test_members_that_rule_out_different_classes_are_multiplied():
     model = reloaded(quick(learners).fit(X[:2000], y[:2000]), trusted=True)
     expected = GaussianNB().fit(X[:2000], y[:2000]).predict_proba(X[2000:])
     assert np.abs(model.predict_proba(X[2000:]) - expected).mean() < 0.01
-    np.testing.assert_allclose(model.leaderboard()["weight"], 0.5, atol=0.05)
+    np.testing.assert_allclose(model.leaderboard()[:-1]["weight"], 0.5, atol=0.05)

@@ -84,4 +84,4 @@ def test_large_tables_are_tuned_on_a_sample(monkeypatch):
     sizes = sorted(len(call["train"]) for call in spied(model, *base_table(600)))
     assert sizes[-3:] == [400] * 3
     assert max(sizes[:-3]) <= 90
-    assert model.leaderboard()["params"].tolist() == [{"C": 1.0}] * 2
+    assert model.leaderboard()[:-1]["params"].tolist() == [{"C": 1.0}] * 2

@@ -101,6 +101,6 @@ def test_workers_with_a_gpu(cupy):
     options = {"processes": False, "threads_per_worker": 1, "dashboard_address": None}
     with distributed.Client(n_workers=2, host="127.0.0.1", protocol="tcp", **options) as client:
         remote = clone(local).set_params(client=client).fit(cupy.asarray(X), y)
-    assert set(remote.leaderboard()["device"]) == {"cuda"}
+    assert set(remote.leaderboard()["device"][:-1]) == {"cuda"}
     assert isinstance(remote.oof_proba_, cupy.ndarray)
     np.testing.assert_allclose(remote.predict_proba(X), local.fit(X, y).predict_proba(X), atol=1e-4)

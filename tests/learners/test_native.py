@@ -77,7 +77,7 @@ def test_out_of_fold_log_loss_at_both_levels(name, slack):
     ours, theirs = (
         MC3RClassifier([name, "knn"], engine=engine, max_levels=2, random_state=0)
         .fit(X, y)
-        .leaderboard()
+        .leaderboard()[:-1]
         for engine in ("native", "sklearn")
     )
     assert set(ours["engine"]) == {"native"}

@@ -43,6 +43,6 @@ def test_it_is_tuned_fitted_at_every_level_saved_and_loaded(monkeypatch):
     monkeypatch.setitem(BUILT_IN, "centroid", Centroid)
     X, y = blobs()
     model = MC3RClassifier(["centroid"], max_levels=2, random_state=0).fit(X, y)
-    assert [set(params) for params in model.leaderboard()["params"]] == [{"power"}] * 2
+    assert [set(params) for params in model.leaderboard()[:-1]["params"]] == [{"power"}] * 2
     assert model.score(X, y) > NearestCentroid().fit(X, y).score(X, y) - 0.05
     np.testing.assert_array_equal(reloaded(model).predict_proba(X), model.predict_proba(X))

@@ -57,7 +57,7 @@ def test_released_files_open_whole(fixture):
     np.testing.assert_allclose(
         model.predict_proba(X), np.load(fixture.with_suffix(".npy")), atol=1e-5
     )
-    assert model.leaderboard()["level"].max() == model.n_levels_
+    assert model.leaderboard()["level"][:-1].max() == model.n_levels_
     assert model.oof_proba_.shape == (len(X), 4)
 
 

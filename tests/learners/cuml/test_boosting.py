@@ -149,7 +149,7 @@ def test_it_takes_large_tables_without_random_thresholds(
     model = MC3RClassifier(
         ["boosting"], tune=tune, cv=2, max_levels=1, device="cuda", engine=engine
     )
-    assert model.fit(*table(n_rows)).leaderboard()["engine"].tolist() == [expected]
+    assert model.fit(*table(n_rows)).leaderboard()[:-1]["engine"].tolist() == [expected]
 
 
 @pytest.mark.parametrize(

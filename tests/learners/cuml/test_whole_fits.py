@@ -36,7 +36,7 @@ def test_every_cuml_learner_through_two_levels_and_a_file(cuml, tmp_path):
     X, y = messy_table(3)
     model = MC3RClassifier(learners=list(CUML_NAMES), tune=QUICK, max_levels=2, **ON_CUML)
     model.set_params(combiner="vote").fit(X[:180], y[:180])
-    board = model.leaderboard()
+    board = model.leaderboard()[:-1]
     assert len(board) == 2 * len(CUML_NAMES)
     assert set(board["engine"]) == {"cuml"} and set(board["device"]) == {"cuda"}
     assert model.score(X[180:], y[180:]) > 0.85
@@ -54,7 +54,7 @@ def test_xgboost_through_two_levels_and_a_file(xgboost, tmp_path, n_classes):
         combiner="vote",
         **ON_CUML,
     ).fit(X[:180], y[:180], sample_weight=1.0 + (y[:180] == "bee"))
-    assert model.leaderboard()["engine"].tolist() == ["native", "xgboost"] * 2
+    assert model.leaderboard()[:-1]["engine"].tolist() == ["native", "xgboost"] * 2
     assert model.score(X[180:], y[180:]) > 0.85
     assert_same_without_a_gpu(model, X[180:], tmp_path / "model.mc3")
 

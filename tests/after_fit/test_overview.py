@@ -1,0 +1,63 @@
+"""What a fit shows of itself: the leaderboard's last row, the notebook and the progress."""
+
+import copy
+import re
+
+import numpy as np
+import pytest
+from sklearn import config_context, metrics
+
+from tests.helpers import base_table, customers, quick, reloaded
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+def test_the_last_row_is_the_whole_model_out_of_fold():
+    X, y = base_table(90)
+    weights = 1.0 + np.arange(90) % 4
+    clf = reloaded(quick(["logistic", "lda"]).fit(X, y, weights))
+    board, proba = clf.leaderboard(), clf.oof_proba_
+    expected = {
+        "log_loss": metrics.log_loss(y, proba, sample_weight=weights),
+        "accuracy": metrics.accuracy_score(y, proba.argmax(axis=1), sample_weight=weights),
+        "score": clf.oof_score_,
+    }
+    assert board.iloc[-1][list(expected)].to_dict() == pytest.approx(expected, rel=1e-4)
+    assert board["level"].tolist() == [1, 1, 2] and board["level"].dtype.kind == "i"
+    assert board["weight"].to_numpy().sum() == pytest.approx(1)
+
+
+def test_every_row_can_be_looked_up_and_the_last_is_not_listed():
+    X, y = base_table(90)
+    clf = copy.deepcopy(quick(["logistic", "lda"]).fit(X, y))
+    keys = [(row.level, row.learner) for row in clf.leaderboard().itertuples()]
+    assert list(clf.oof_learner_proba_) == list(clf.learner_proba(X)) == keys[:-1]
+    np.testing.assert_array_equal(clf.oof_learner_proba_[keys[-1]], clf.oof_proba_)
+    np.testing.assert_array_equal(clf.learner_proba(X)[keys[-1]], clf.predict_proba(X))
+    with pytest.raises(KeyError):
+        clf.oof_learner_proba_[1, "knn"]
+
+
+def test_a_notebook_shows_the_score_and_the_fits_warnings_with_markup_as_text():
+    X, y = customers(200)
+    y = np.where(y == "left", MARKUP, "kept")
+    clf = quick([("<b>mine</b>", "logistic")])
+    assert "max_levels" in clf._repr_mimebundle_()["text/html"]
+    with pytest.warns(UserWarning, match="<script>"):
+        clf.fit(X.assign(**{"<script>": y}), y)
+    page = reloaded(clf)._repr_mimebundle_()["text/html"]
+    assert f"{clf.oof_score_:.4f}" in page and "ensemble" in page and "max_levels" not in page
+    for text in (MARKUP, "<script>", "<b>mine</b>"):
+        assert text not in page and text.replace("<", "&lt;").replace(">", "&gt;") in page
+    with config_context(display="text"):
+        assert list(clf._repr_mimebundle_()) == ["text/plain"]
+
+
+def test_piped_progress_is_a_line_for_each_learner(capsys):
+    clf = quick(["lda", "logistic", "knn"], verbose=1).fit(*base_table(90))
+    lines = re.findall(
+        r"^Level 1, (\w+): neg_log_loss (\S+), best so far (\S+) ", capsys.readouterr().err, re.M
+    )
+    scores = clf.leaderboard()[:-1].set_index("learner")["score"]
+    assert {name: float(s) for name, s, _ in lines} == pytest.approx(scores.to_dict(), abs=1e-4)
+    assert float(lines[-1][2]) == pytest.approx(scores.max(), abs=1e-4)
