@@ -18,14 +18,13 @@ from mc3_gpu._classifier.saved import Saved
 from mc3_gpu._classifier.table_classifier import TableClassifier, in_memory
 from mc3_gpu._decisions import check_decision, decide
 from mc3_gpu._device import Array, namespace, to_device
-from mc3_gpu._insight.survey import background_rows
+from mc3_gpu._insight import background
 from mc3_gpu._plain import moved
 from mc3_gpu._presets.presets import ARGUMENTS
 from mc3_gpu._saving import parameters
 from mc3_gpu._saving.frames import Frame
 from mc3_gpu._tables import as_table, on_device
 from mc3_gpu._tables.inputs import Table
-from mc3_gpu._tables.subsets import take_rows
 from mc3_gpu._warn import noting_warnings, warn_user
 
 
@@ -55,8 +54,8 @@ class BaseMC3(TableClassifier):
         rule, report = leaderboard.decided(fitted, params, decision)
         state = (fitted.classes, fitted.encoder, fitted.cascade, report)
         self._adopt(Saved(self._variant, {}, *state, {}, rule, fitted.profile), fitted.device)
-        typical = background_rows(report.oof, fitted.labels, fitted.weights)
-        self._background = Frame.of_cells(self._probe().cells(take_rows(as_table(X), typical)))
+        seen = (as_table(X), report.oof, fitted.labels, fitted.weights)
+        self._background = Frame.of_cells(background.of_training(self._probe(), *seen))
         return self
 
     def learner_proba(self, X: Any) -> dict[Key, Array]:

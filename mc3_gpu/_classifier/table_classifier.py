@@ -17,10 +17,10 @@ from mc3_gpu._crossfit.metrics import Scorer, Truth
 from mc3_gpu._decisions import Rule, decide, score_under
 from mc3_gpu._device import Array, namespace, to_host
 from mc3_gpu._insight import drift
+from mc3_gpu._insight.explanation import explanation
 from mc3_gpu._insight.importances import permutation_importances
 from mc3_gpu._insight.probe import Probe
 from mc3_gpu._insight.profile import Profile
-from mc3_gpu._insight.shapley import explanation
 from mc3_gpu._saving.estimator import SavableEstimator
 from mc3_gpu._saving.frames import Frame
 from mc3_gpu._tables import TableEncoder, as_table, decode_labels
@@ -101,9 +101,19 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
     def explain(self, X: Any, *, background: Any = None) -> Any:
         """Each column's share in each row's probabilities, as a `shap.Explanation`.
 
-        `values` (rows, columns, classes), summed over the columns and added to `base_values`, give
-        `predict_proba`. Rows are compared with those of `background`, by default 32 training rows.
-        Each row costs two predictions for each column and background row.
+        Parameters
+        ----------
+        X : table of n rows
+        background : table, default None
+            The rows to compare with. By default, typical training rows that the model keeps.
+
+        Returns
+        -------
+        shap.Explanation
+            `values` (n, columns, classes), summed over the columns and added to `base_values`,
+            give `predict_proba`. `data` has the cells. `words` is a DataFrame of the ten strongest
+            words of each text, with `row`, `column`, `word`, `class` and `effect`: what the
+            probability loses when the word is struck out.
         """
         table, probe = self._checked(X), self._probe()
         if background is not None:
@@ -113,9 +123,9 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         else:
             raise ValueError(
                 "This model was saved without training rows to compare with. Refit it, or pass "
-                "a few dozen as background."
+                "some as background."
             )
-        return explanation(probe, table, others, self.classes_)
+        return explanation(self, probe, table, others)
 
     def drift(self, X: Any) -> pd.DataFrame:
         """How far each column of `X` has moved from training, the most changed first.

@@ -1,100 +1,130 @@
-"""Shapley values of the user's columns, from a few orders of them."""
+"""Shapley values of the user's columns.
+
+A surrogate gives them over the whole background. The model's own walks then correct them, as a
+control variate, and are only as many as the surrogate's errors call for.
+"""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from mc3_gpu._device import to_host
+from mc3_gpu._insight.background import CANDIDATES, FEW_ROWS, ROWS, typical
 from mc3_gpu._insight.probe import Probe, stacked
+from mc3_gpu._insight.surrogate import Surrogate, suits
+from mc3_gpu._insight.walks import orders, walked
 from mc3_gpu._running.progress import Progress
-from mc3_gpu._tables.inputs import Table, column_names, is_frame
+from mc3_gpu._running.threads import one_blas_thread
 
-# The background is dealt into this many groups, and each meets its own order of the columns.
-ORDERS = 8
-# Probabilities held at once.
-MAX_OUTPUTS = 10_000_000
-EMPTY = "(empty)"
+CHUNK_ROWS = 1000
+# A surrogate whose errors have less than this share of the shares' power needs no correction...
+NEGLIGIBLE = 0.03
+# ...except in the rows whose probabilities it misses by more than this.
+FAR_OFF = 0.1
+LEAST_WALKS = 8
+# The corrected shares are about as steady as those from this many walks through the model.
+AS_STEADY_AS = 128
 
-
-def explanation(probe: Probe, table: Table, background: pd.DataFrame, classes: np.ndarray) -> Any:
-    """A `shap.Explanation`. A column that is left out takes its value from a background row."""
-    try:
-        import shap
-    except ImportError as error:
-        raise ImportError('explain needs SHAP: pip install "mc3-gpu[explain]".') from error
-    n_rows, width = table.shape[0], len(probe.positions)
-    cells = stacked(probe.cells(table), background)
-    others = np.arange(n_rows, len(cells))
-    groups = [others[k::ORDERS] for k in range(min(ORDERS, len(others)))]
-    values = np.zeros((n_rows, probe.encoder.n_features_in, len(classes)))
-    base = np.zeros((n_rows, len(classes)))
-    at_once = max(1, min(probe.batch_rows(cells), MAX_OUTPUTS // len(classes)) // len(groups[0]))
-    step = max(1, at_once // (2 * width + 1))
-    with Progress(1).bar("Explaining") as advance:
-        for start in range(0, n_rows, step):
-            rows = np.arange(start, min(start + step, n_rows))
-            for seed, group in enumerate(groups):
-                turns = np.random.default_rng(seed).permutation(width)
-                path = _path(probe, cells, rows, group, turns, max(1, at_once // len(rows)))
-                changes, weight = np.diff(path, axis=0), len(group) / len(others)
-                shares = (changes[turns] - changes[width + turns]).transpose(1, 0, 2) / 2
-                values[rows[:, None], np.array(probe.positions, np.int64)] += weight * shares
-                base[rows] += weight * path[0]
-                advance(weight * len(rows) / n_rows)
-    data, shown = _shown(table, probe.encoder.feature_names_in)
-    return shap.Explanation(
-        values,
-        base,
-        data,
-        shown,
-        feature_names=[str(name) for name in probe.names],
-        output_names=[str(label) for label in classes.tolist()],
-    )
+_explainers: WeakKeyDictionary[Any, Explainer] = WeakKeyDictionary()
+"""Each model's last one. It is kept here, so that no copy or file of the model holds it."""
 
 
-def _path(
-    probe: Probe,
-    cells: pd.DataFrame,
-    rows: np.ndarray,
-    background: np.ndarray,
-    turns: np.ndarray,
-    steps_at_once: int,
-) -> np.ndarray:
-    """(2d + 1, rows, classes) mean probabilities, as each column becomes known in its turn, and
-    then unknown again."""
-    parts, n_steps = [], 2 * len(turns) + 1
-    for first in range(0, n_steps, steps_at_once):
-        steps = np.arange(first, min(first + steps_at_once, n_steps))[:, None]
-        known = (turns < steps) & (steps <= turns + len(turns))
-        sources = np.where(known[:, None, None], rows[:, None, None], background[:, None])
-        proba = probe.proba(cells, np.concatenate(np.concatenate(sources)))
-        parts.append(proba.reshape(*sources.shape[:3], -1).mean(axis=2, dtype=np.float64))
-    return np.concatenate(parts)
+def shapley_values(
+    model: Any, probe: Probe, cells: pd.DataFrame, background: pd.DataFrame, n_classes: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The shares (rows, columns in use, classes) and the base values (rows, classes).
+
+    A column that is left out takes its value from a row of the background.
+    """
+    with Progress(1).bar("Explaining") as advance, one_blas_thread:
+
+        def done(count: float) -> None:
+            advance(count / len(cells))
+
+        if len(background) <= FEW_ROWS or not suits(probe, n_classes):
+            rows, others = np.split(np.arange(len(cells) + len(background)), [len(cells)])
+            return walked(probe, stacked(cells, background), rows, others, n_classes, done)
+        explainer = Explainer.of(model, probe, background)
+        chunks = (cells[at : at + CHUNK_ROWS] for at in range(0, len(cells), CHUNK_ROWS))
+        values = np.concatenate([explainer.shares(probe, chunk, done) for chunk in chunks])
+    return values, np.tile(explainer.base, (len(cells), 1))
 
 
-def _shown(table: Table, names: list[str] | None) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """The numbers that SHAP's plots place and colour by, and the cells that they print."""
-    if sparse.issparse(table):
-        return None, None
-    if is_frame(table):
-        frame = table.to_pandas() if hasattr(table, "to_pandas") else table
-        frame = frame.reindex(columns=names) if names and column_names(frame) else frame
-    else:
-        frame = pd.DataFrame(to_host(table))
-    if (cells := frame.to_numpy()).dtype.kind in "iuf":
-        return cells, None
-    data, shown = np.empty(frame.shape), frame.to_numpy(object, copy=True)
-    for j, gaps in enumerate(pd.isna(shown).T):
-        shown[gaps, j] = np.nan
-        try:
-            data[:, j] = shown[:, j].astype(np.float64)
-        except (TypeError, ValueError):
-            shown[:, j] = [
-                EMPTY if gap else str(c) for c, gap in zip(shown[:, j], gaps, strict=True)
-            ]
-            data[:, j] = np.unique(shown[:, j], return_inverse=True)[1]
-    return data, shown
+@dataclass
+class Explainer:
+    """`given` is the whole background, with its `proba`, and `background` stands for it."""
+
+    given: pd.DataFrame
+    proba: np.ndarray
+    background: pd.DataFrame
+    surrogate: Surrogate
+    terms: np.ndarray
+    error: float = 0.0
+    """The squared errors of the surrogate's shares along some walks, over the squared shares."""
+
+    @classmethod
+    def of(cls, model: Any, probe: Probe, given: pd.DataFrame) -> Explainer:
+        proba, known = _whole(probe, given), _explainers.get(model)
+        if known and np.array_equal(known.proba, proba) and known.given.equals(given):
+            return known
+        chosen = np.random.default_rng(0).permutation(len(given))[:CANDIDATES]
+        chosen = chosen[typical(probe, given.iloc[chosen], proba[chosen])]
+        background, rows = given.iloc[chosen].reset_index(drop=True), np.arange(len(chosen))
+        surrogate = Surrogate.fit(probe, background)
+        terms = surrogate.terms(probe, background, rows, rows)
+        self = cls(given.copy(), proba, background, surrogate, terms)
+        tried = rows[-FEW_ROWS:]
+        own, imitated = self._both(probe, background, tried, terms[tried], rows[:2])
+        self.error = float(np.square(own - imitated).sum() / max(np.square(own).sum(), 1e-12))
+        _explainers[model] = self
+        return self
+
+    @property
+    def base(self) -> np.ndarray:
+        return self.proba.mean(axis=0, dtype=np.float64)
+
+    def shares(self, probe: Probe, new: pd.DataFrame, done: Callable[[float], Any]) -> np.ndarray:
+        cells, proba = stacked(new, self.background), _whole(probe, new)
+        rows, others = np.split(np.arange(len(cells)), [len(new)])
+        terms = self.surrogate.terms(probe, cells, rows, others)
+        turns = orders(len(others), cells.shape[1], kinds=ROWS)
+        values = self.surrogate.shares(terms, self.terms, turns).astype(np.float64)
+        doubtful = rows
+        if self.error < NEGLIGIBLE:
+            doubtful = rows[np.abs(self.surrogate.proba(terms) - proba).max(axis=1) > FAR_OFF]
+        done(len(rows) - len(doubtful))
+        if len(doubtful):
+            count = min(max(math.ceil(AS_STEADY_AS * self.error), LEAST_WALKS), FEW_ROWS)
+            walks = others[:count]
+            own, imitated = self._both(probe, cells, doubtful, terms[doubtful], walks, done)
+            # A surrogate that errs by more than the shares themselves only adds noise.
+            values[doubtful] = own + (values[doubtful] - imitated) * (self.error < 1)
+        # What little is left over goes to the columns by their sizes, so that the shares add up.
+        sizes = np.abs(values).sum(axis=2, keepdims=True) + 1e-30
+        left = proba - self.base - values.sum(axis=1)
+        return values + left[:, None] * sizes / sizes.sum(axis=1, keepdims=True)
+
+    def _both(
+        self,
+        probe: Probe,
+        cells: pd.DataFrame,
+        rows: np.ndarray,
+        terms: np.ndarray,
+        first: np.ndarray,
+        done: Callable[[float], Any] = float,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The model's shares and the surrogate's, by the same walks from the `first` rows of the
+        background."""
+        own, _ = walked(probe, cells, rows, first, self.proba.shape[1], done)
+        turns = orders(len(first), cells.shape[1])
+        return own, self.surrogate.shares(terms, self.terms[: len(first)], turns)
+
+
+def _whole(probe: Probe, cells: pd.DataFrame) -> np.ndarray:
+    return probe.proba(cells, np.broadcast_to(np.arange(len(cells))[:, None], cells.shape))

@@ -14,7 +14,6 @@ from mc3_gpu._tables.subsets import take_rows
 
 SAMPLE_CELLS = 1_000_000
 MIN_ROWS, MAX_ROWS = 500, 20_000
-BACKGROUND_ROWS = 32
 
 
 def survey(
@@ -27,17 +26,6 @@ def survey(
     part = take_rows(table, rows) if profile.names else table
     warn_of_leaks(encoder, profile.names or [], part, sample, labels[rows], classes)
     return profile
-
-
-def background_rows(oof: Array, labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """Positions spread evenly over the predictions, so that a few rows average as all do."""
-    rows, proba = _sample(oof, labels)
-    counting = ~np.isnan(proba[:, 0]) & (True if weights is None else weights[rows] > 0)
-    if counting.any():
-        rows, proba = rows[counting], proba[counting]
-    order = rows[np.lexsort((proba.max(axis=1), proba.argmax(axis=1)))]
-    count = min(BACKGROUND_ROWS, len(order))
-    return np.sort(order[((np.arange(count) + 0.5) * len(order) / count).astype(np.int64)])
 
 
 def _sample(values: Array, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copyreg
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import pandas as pd
@@ -43,10 +43,27 @@ class SavableEstimator(BaseEstimator):
             # Users name the class to skops, so its module is the public one.
             cls.__module__ = cls.__module__.partition("._")[0]
 
-    def save(self, path: archive.File) -> None:
-        """Write the fitted model to a path or a binary file object, for `mc3_gpu.load`."""
+    def save(self, path: archive.File, keep_rows: bool = True) -> None:
+        """Write the fitted model, for `mc3_gpu.load`.
+
+        Parameters
+        ----------
+        path : path or binary file object
+        keep_rows : bool, default True
+            With False, the file lacks the raw training rows that `explain` compares with, which
+            then needs `background`. The model in memory keeps them, and predictions are the same.
+
+        Examples
+        --------
+        >>> import io
+        >>> from sklearn.datasets import load_iris
+        >>> from mc3_gpu import MC3RClassifier
+        >>> clf = MC3RClassifier(["lda"], device="cpu").fit(*load_iris(return_X_y=True))
+        >>> clf.save(io.BytesIO(), keep_rows=False)
+        """
         check_is_fitted(self)
-        archive.write(path, self._as_saved())
+        saved = self._as_saved()
+        archive.write(path, saved if keep_rows else _without_rows(saved))
 
     def _as_saved(self) -> Any:
         params = parameters.pack(self.get_params(deep=False))
@@ -85,6 +102,17 @@ class SavableEstimator(BaseEstimator):
             }
             state = parameters.unpack(values)
         super().__setstate__(state)
+
+
+def _without_rows(saved: Any) -> Any:
+    """What `_as_saved` gave, less its background and those of the estimators in it."""
+    if isinstance(saved, SavedEstimator):
+        params, attributes = (
+            {k: Nested(_without_rows(v.saved)) if isinstance(v, Nested) else v for k, v in d.items()}
+            for d in (saved.params, saved.attributes)
+        )
+        return replace(saved, params=params, attributes=attributes)
+    return replace(saved, background=None)
 
 
 def _for_skops(value: Any) -> Any:
