@@ -79,7 +79,10 @@ def main() -> None:
     called = clf.predict_proba(new).argmax(axis=1)
     flagged = np.flatnonzero(called > 0)[: args.flagged]
     if len(flagged):
-        ours, halves = shares[flagged, :, called[flagged]], reference(clf, new.iloc[flagged], X, args.walks)
+        ours, halves = (
+            shares[flagged, :, called[flagged]],
+            reference(clf, new.iloc[flagged], X, args.walks),
+        )
         exact, tops = halves.mean(axis=0), halves.argmax(axis=2)
         same = np.mean(ours.argmax(axis=1) == exact.argmax(axis=1))
         print(f"The same top reason for {same:.1%} of {len(flagged)} flagged rows")

@@ -119,22 +119,35 @@ def calibration(clf: Any, y: Any, *, X: Any = None, bins: int = 10, ax: Axes | N
     if bins < 1:
         raise ValueError(f"bins={bins!r} is not valid. Use a whole number from 1.")
     proba, codes = _judged(clf, X, y)
+    ax = _calibration(_axes(ax), proba, codes, np.ones(len(codes)), clf.classes_, bins, 1)
+    ax.set_title("Calibration" + (", out of fold" if X is None else ""))
+    return ax
+
+
+def _calibration(
+    ax: Axes,
+    proba: np.ndarray,
+    codes: np.ndarray,
+    weights: np.ndarray,
+    classes: Any,
+    bins: int,
+    k: int,
+) -> Axes:
     if proba.shape[1] == 2:
-        predicted, hits, subject = proba[:, 1], codes == 1, f"class {clf.classes_[1]}"
+        predicted, hits, subject = proba[:, k], codes == k, f"class {classes[k]}"
     else:
         predicted, hits = proba.max(axis=1), proba.argmax(axis=1) == codes
         subject = "the predicted class"
     ranges = np.searchsorted(np.arange(1, bins) / bins, predicted)
-    groups = pd.DataFrame({"predicted": predicted, "observed": hits}).groupby(ranges)
-    points, rows = groups.mean(), groups.size()
+    sums = pd.DataFrame({"predicted": predicted * weights, "observed": hits * weights})
+    rows = pd.Series(weights).groupby(ranges).sum()
+    points = sums.groupby(ranges).sum().div(rows, axis=0)
 
-    ax = _axes(ax)
     ax.plot([0, 1], [0, 1], ":", color="0.5", label="perfect calibration")
     ax.plot(points["predicted"], points["observed"], color="C0", label="this model")
     ax.scatter(points["predicted"], points["observed"], 10 + 200 * rows / rows.max(), color="C0")
     ax.set_xlabel(f"Probability of {subject}", **_VERBATIM)
     ax.set_ylabel("Observed frequency")
-    ax.set_title("Calibration" + (", out of fold" if X is None else ""))
     ax.legend(frameon=False)
     return ax
 
@@ -147,16 +160,28 @@ def thresholds(clf: Any, y: Any, *, X: Any = None, ax: Axes | None = None) -> Ax
     proba, codes = _judged(clf, X, y)
     if proba.shape[1] != 2:
         raise ValueError(f"A threshold parts two classes, and the model has {proba.shape[1]}.")
-    k = clf._positive()
-    in_use = clf.threshold_ if k else 1 - clf.threshold_
-    precision, recall, cuts = precision_recall_curve(codes == k, proba[:, k])
+    ax = _thresholds(_axes(ax), proba, codes, None, clf.classes_, clf._positive(), clf.threshold_)
+    ax.set_title("Thresholds" + (", out of fold" if X is None else ""))
+    return ax
+
+
+def _thresholds(
+    ax: Axes,
+    proba: np.ndarray,
+    codes: np.ndarray,
+    weights: np.ndarray | None,
+    classes: Any,
+    k: int,
+    threshold: float,
+) -> Axes:
+    in_use = threshold if k else 1 - threshold
+    precision, recall, cuts = precision_recall_curve(codes == k, proba[:, k], sample_weight=weights)
     f1 = 2 * precision * recall / np.maximum(precision + recall, 1e-12)
-    ax = _axes(ax)
     for name, values in (("precision", precision), ("recall", recall), ("F1", f1)):
         ax.plot(cuts, values[:-1], label=name)
     ax.axvline(in_use, color="0.5", ls=":", label=f"in use: {in_use:.2f}")
-    ax.set_xlabel(f"Threshold on the probability of class {clf.classes_[k]}", **_VERBATIM)
-    ax.set(xlim=(0, 1), title="Thresholds" + (", out of fold" if X is None else ""))
+    ax.set_xlabel(f"Threshold on the probability of class {classes[k]}", **_VERBATIM)
+    ax.set_xlim(0, 1)
     ax.legend(frameon=False)
     return ax
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import io
+import os
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -12,11 +13,14 @@ from typing import Any, NoReturn, Self
 import numpy as np
 import pandas as pd
 from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
 
+from mc3_gpu._atomic import replacing
 from mc3_gpu._cascade.model import Cascade
 from mc3_gpu._classifier.table_classifier import TableClassifier
 from mc3_gpu._decisions import Rule, decide
 from mc3_gpu._device import Array, namespace, pooled, row_chunks, to_device, to_host
+from mc3_gpu._distill.canonical import canonical, other_spellings
 from mc3_gpu._distill.lacking import Lacking
 from mc3_gpu._distill.lessons import real_rows, taught
 from mc3_gpu._distill.student import Student
@@ -87,6 +91,42 @@ class DistilledClassifier(TableClassifier):
     def report_(self) -> pd.DataFrame:
         return pd.DataFrame.from_dict(self._report, orient="index")
 
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as an ONNX graph, which needs no Python to run. Needs the extra `onnx`.
+
+        The graph has an input of shape (rows, 1) for each column in use, under the column's name
+        (`x0`, `x1`, ... without names): float32 for numbers, with NaN for a gap, and strings for
+        categories, with "" for a gap. Its outputs are `label` (rows,), under the decision rule,
+        and `probabilities` (rows, classes), in the order of `classes_`.
+
+        Parameters
+        ----------
+        path : str or path
+
+        Raises
+        ------
+        ValueError
+            If a column in use is neither a number nor a category, such as free text or a date.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile, onnx
+        >>> from sklearn.datasets import load_iris
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X, y = load_iris(return_X_y=True)
+        >>> small = MC3RClassifier(["lda"], device="cpu").fit(X, y).distill(X, n_rows=500)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     small.to_onnx(path := pathlib.Path(folder, "model.onnx"))
+        ...     [value.name for value in onnx.load(path).graph.input]
+        ['x0', 'x1', 'x2', 'x3']
+        """
+        check_is_fitted(self)
+        from mc3_gpu._onnx.export import serialised
+
+        graph = serialised(self)
+        with replacing(path) as stream:
+            stream.write(graph)
+
     def _proba(self, table: Table, watch: bool) -> Array:
         student, xp = self._student, namespace(self.device_)
         raw, reader = self._encoder.filled(self._encoded(table, watch)), student.view.reader
@@ -121,14 +161,17 @@ def distilled(
     """A student on the host, which shares nothing with `teacher` that either can change."""
     seed = int(check_random_state(random_state).randint(2**31 - 1))
     table, probe = real_rows(table, seed), teacher._probe()
-    cells = probe.cells(table)
+    cells = given = probe.cells(table)
+    if cascade.reader is None or cascade.reader.template is None:  # else a learner takes raw cells
+        cells = canonical(given, probe.encoder)
     lacking = Lacking.of(probe, cells, teacher._profile, cascade.reader)
     student = taught(cascade, probe, cells, lacking, n_rows, seed)
     encoder, background = copy.deepcopy(teacher._encoder), teacher._background
     if background is not None:
         background = Frame.of(background.rebuilt()[[column.position for column in encoder.used]])
     small = DistilledClassifier(scoring=teacher.scoring, random_state=random_state)
-    state = (teacher.classes_, encoder, student, dict(teacher._notes), teacher._rule)
+    notes = teacher._notes | {"spellings": other_spellings(given, encoder, student.view.reader)}
+    state = (teacher.classes_, encoder, student, notes, teacher._rule)
     small._restore(
         SavedStudent(small._variant, {}, *state, teacher._profile, background, {}), "cpu"
     )

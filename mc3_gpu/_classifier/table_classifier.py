@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -136,6 +137,40 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         """
         check_is_fitted(self)
         return self._drift([in_memory(X)])
+
+    def report(
+        self, path: str | os.PathLike[str], X: Any = None, y: Any = None, segments: Any = ()
+    ) -> None:
+        """Write one HTML file on the model, which opens offline. Needs the extra `report`.
+
+        Parameters
+        ----------
+        path : str or path
+        X : table of n rows, default None
+            Rows that the model has not seen. They add drift and, with `y`, test results. Without
+            them, all scores are out of fold.
+        y : array of shape (n,), default None
+        segments : list of column names, default ()
+            The test results are also given within each value of these columns of `X`, or within
+            ranges of many numbers. The model need not read them.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> from sklearn.datasets import load_iris
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> clf = MC3RClassifier(["lda"], device="cpu").fit(X[::2], y[::2])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "report.html")
+        ...     clf.report(path, X[1::2], y[1::2], segments=["sepal width (cm)"])
+        ...     "75 test rows" in path.read_text("utf-8")
+        True
+        """
+        check_is_fitted(self)
+        from mc3_gpu._report.page import report
+
+        report(self, path, X, y, segments)
 
     def _drift(self, batches: Iterable[Table]) -> pd.DataFrame:
         if (profile := self._profile) is None:

@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Sequence
 
 from mc3_gpu._cli.arguments import build_parser
-from mc3_gpu._cli.report import printable
+from mc3_gpu._cli.printing import printable
 
 # What bad input raises. Their messages stand alone; any other error is named by its type too.
 EXPLAINED = (ValueError, RuntimeError, MemoryError, ImportError, OSError)

@@ -6,7 +6,7 @@ import argparse
 import codecs
 import functools
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from mc3_gpu._device.probe import DEVICES
 from mc3_gpu._version import __version__
@@ -30,12 +30,12 @@ def build_parser() -> argparse.ArgumentParser:
         # Abbreviations would stop working whenever an option is added.
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
-    def model_command(name: str, summary: str) -> argparse.ArgumentParser:
+    def model_command(name: str, summary: str, data: Any = None) -> argparse.ArgumentParser:
         """A command that reads a table for a saved model, with `serving`."""
         each = command(name, summary)
         add = each.add_argument
         add("model", type=Path, metavar="MODEL", help="a file from mc3 fit")
-        add("data", type=Path, metavar="DATA", help=TABLE)
+        add("data", type=Path, nargs=data, metavar="DATA", help=TABLE)
         add("--trust", action="store_true", help="open a model with pickled parts, which run code")
         _add_table_options(each)
         return each
@@ -84,9 +84,22 @@ def build_parser() -> argparse.ArgumentParser:
 
     distill = model_command("distill", "Train one small, fast model to imitate a saved ensemble.")
     add = distill.add_argument
-    add("--out", type=Path, required=True, metavar="FILE", help="the model file to write")
+    add("--out", type=Path, metavar="FILE", help="the model file to write")
+    add("--onnx", type=Path, metavar="FILE", help="the ONNX file to write")
     add("--rows", type=_count, metavar="N", help="rows to make up; more are slower and closer")
     add("--seed", type=int, default=0, metavar="N", help="default: %(default)s")
+
+    report = model_command("report", "Write a saved model's report as one HTML file.", "?")
+    add = report.add_argument
+    add(
+        "--out", type=Path, default=Path("report.html"), metavar="FILE", help="default: %(default)s"
+    )
+    add("--target", metavar="COL", help="the true classes; default: the target of training")
+    each_value = "also give the results for each value of these columns"
+    add("--segments", nargs="+", action="extend", default=[], metavar="COL", help=each_value)
+
+    for each in (fit, distill):
+        each.add_argument("--no-rows", action="store_true", help="save no raw training rows")
 
     for each in (importances, explain, drift):
         each.add_argument(

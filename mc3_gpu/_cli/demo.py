@@ -10,7 +10,7 @@ from sklearn.metrics import accuracy_score, log_loss
 from sklearn.model_selection import train_test_split
 
 from mc3_gpu import MC3RClassifier
-from mc3_gpu._cli.report import print_levels
+from mc3_gpu._cli.printing import print_levels
 
 TRAINING_ROWS = 500  # few, so that a laptop answers soon
 

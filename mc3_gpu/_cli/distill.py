@@ -4,24 +4,40 @@ from __future__ import annotations
 
 import argparse
 
-import pandas as pd
+import numpy as np
 
 from mc3_gpu._cli import findings
+from mc3_gpu._cli.output import check_output
+from mc3_gpu._cli.sampling import sample
 from mc3_gpu._cli.serving import Data
 from mc3_gpu._cli.signals import cleaning_up
+from mc3_gpu._distill.lessons import most_real_rows
 
 WHOLE = ("kilobytes", "rows_per_second")
 
 
 def run(args: argparse.Namespace) -> int:
+    if not (args.out or args.onnx):
+        raise ValueError("Name a file to write, with --out or --onnx.")
+    if args.onnx:
+        check_output(args.onnx, [args.model, args.data, args.out])
     clf = findings.start(args)
     if not hasattr(clf, "distill"):
         raise ValueError(f"{args.model} is distilled already. Name the ensemble from mc3 fit.")
-    X = pd.concat([X for X, _ in Data(clf, args).batches([])], ignore_index=True)
+    if args.onnx:
+        from mc3_gpu._onnx.inputs import input_names
+
+        input_names(clf._encoder)  # for its errors, before the long work
+    data = Data(clf, args)
+    batches = ((X, np.zeros(len(X), int)) for X, _ in data.batches([]))
+    X, _ = sample(batches, most_real_rows(len(data.sources)), seed=args.seed)
     small = clf.distill(X, n_rows=args.rows, random_state=args.seed)
     with cleaning_up():
-        small.save(args.out)
+        if args.out:
+            small.save(args.out, keep_rows=not args.no_rows)
+        if args.onnx:
+            small.to_onnx(args.onnx)
     shown = small.report_.round({"agreement": 4, "distance": 4, "one_row_ms": 2})
     print(shown.to_string(formatters=dict.fromkeys(WHOLE, "{:,.0f}".format)))
-    print(f"Saved the student to {args.out}.")
+    print(f"Saved the student to {' and '.join(str(p) for p in (args.out, args.onnx) if p)}.")
     return 0

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import argparse
+from collections import defaultdict
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mc3_gpu._cli import findings
 from mc3_gpu._cli.names import listed, match_name
+from mc3_gpu._cli.sampling import sample
 from mc3_gpu._cli.serving import Data
 from mc3_gpu._decisions import decide
+from mc3_gpu._insight.background import ROWS
+from mc3_gpu._warn import warn_user
+
+WORDS = 3
 
 
 def run(args: argparse.Namespace) -> int:
@@ -20,7 +27,11 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError(f"--class {args.label!r} is unknown. Use one of {listed(data.labels)}.")
     id_name = data.id and match_name(data.id, data.file.names)
     X, written = _first_rows(data, id_name, args.rows)
-    shares = clf.explain(X)
+    if clf._background is None:
+        warn_user(
+            f"{args.model} holds no training rows, so each row is compared with the file's others."
+        )
+    shares = clf.explain(X, background=None if clf._background else _typical(data))
     proba = shares.base_values + shares.values.sum(axis=1)
     if args.label is None:
         classes = decide(clf.predict_proba(X), clf._rule)
@@ -41,10 +52,29 @@ def run(args: argparse.Namespace) -> int:
             "share": values[rows, best],
         }
     )
+    if any(column.kind == "text" for column in clf._encoder.used):
+        words = _words(shares.words)
+        cases = zip(
+            rows.tolist(), table["column"], clf.classes_[classes[rows]].tolist(), strict=True
+        )
+        table["words"] = [" ".join(words.get(case, [])) for case in cases]
     if id_name:
         table.insert(1, "id", written[id_name].to_numpy()[rows])
     findings.deliver(table, args)
     return 0
+
+
+def _typical(data: Data) -> pd.DataFrame:
+    return sample(((X, np.zeros(len(X), int)) for X, _ in data.batches([])), ROWS)[0]
+
+
+def _words(effects: pd.DataFrame) -> dict[tuple[int, str, Any], list[str]]:
+    """By row, column and class, the words that speak most for that class."""
+    best = effects[effects["effect"] > 0].sort_values("effect", ascending=False, kind="stable")
+    found = defaultdict(list)
+    for row, column, word, label, _ in best.itertuples(index=False):
+        found[row, str(column), label].append(word)
+    return {case: words[:WORDS] for case, words in found.items()}
 
 
 def _first_rows(

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from mc3_gpu._cli.output import check_output, write_csv
-from mc3_gpu._cli.report import MAX_NAME_WIDTH, printable
+from mc3_gpu._cli.printing import MAX_NAME_WIDTH, printable
 from mc3_gpu._cli.serving import open_model
 
 

@@ -16,7 +16,7 @@ from mc3_gpu._cli.files import Hints, TableFile, open_table
 from mc3_gpu._cli.files.columns import as_frame, for_training, verbatim
 from mc3_gpu._cli.names import find_name, find_names
 from mc3_gpu._cli.output import check_output, write_csv
-from mc3_gpu._cli.report import print_columns, print_levels
+from mc3_gpu._cli.printing import print_columns, print_levels
 from mc3_gpu._cli.signals import cleaning_up, ended_by_ctrl_c
 from mc3_gpu._cli.target import labelled_rows, read_labels
 from mc3_gpu._decisions import decide
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
     if file.decimal == ",":
         clf._encoder.expect_decimal(",")
     with cleaning_up():
-        clf.save(args.model)
+        clf.save(args.model, keep_rows=not args.no_rows)
     if args.oof:
         write_csv(args.oof, [_out_of_fold(clf, given, labelled)], not args.no_escape)
 

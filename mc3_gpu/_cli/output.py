@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 from mc3_gpu._atomic import check_writable, replacing
-from mc3_gpu._cli.report import printable
+from mc3_gpu._cli.printing import printable
 from mc3_gpu._cli.signals import cleaning_up
 from mc3_gpu._tables.spelling import is_number
 

@@ -1,49 +1,48 @@
-"""Prints what a fit found."""
+"""`mc3 report`: a saved model, and any test rows in a table file, as one HTML file."""
 
 from __future__ import annotations
 
+import argparse
 from typing import Any
 
-import pandas as pd
+import numpy as np
 
-from mc3_gpu._classifier.leaderboard import LISTED
+from mc3_gpu._cli import findings
+from mc3_gpu._cli.importances import AS_WRITTEN, labelled
+from mc3_gpu._cli.names import match_name
+from mc3_gpu._cli.sampling import sample
+from mc3_gpu._cli.serving import Data
+from mc3_gpu._cli.signals import cleaning_up
+from mc3_gpu._report.page import write
+from mc3_gpu._warn import warn_user
 
-MAX_COLUMNS_SHOWN = 60
-MAX_NAME_WIDTH = 60
-LEADERBOARD = [
-    *("level", "learner", "engine", "device", "weight"),
-    *("score", "auc", "log_loss", "accuracy", "seconds", "role"),
-]
-
-
-def print_columns(columns: pd.DataFrame) -> None:
-    """Of a wide table, the columns that were not read as plain numbers come first."""
-    shown = columns
-    if len(columns) > MAX_COLUMNS_SHOWN:
-        plain = (columns["kind"] == "number") & (columns["detail"] == "")
-        shown = columns.loc[plain.sort_values(kind="stable").index[:MAX_COLUMNS_SHOWN]]
-    width = min(MAX_NAME_WIDTH, max(len(str(name)) for name in shown["column"]))
-    print("\nColumns")
-    for name, kind, detail in shown.itertuples(index=False):
-        print(printable(f"  {name!s:{width}}  {kind:10}  {detail}").rstrip())
-    if len(rest := columns.drop(index=shown.index)):
-        kinds = ", ".join(f"{n} {kind}" for kind, n in rest["kind"].value_counts().items())
-        print(f"  and {len(rest)} more: {kinds}")
+SAMPLE_ROWS = 100_000
+SAMPLE_BYTES = 256 << 20
 
 
-def print_levels(clf: Any) -> None:
-    print("\nConsensus by level")
-    for level, consensus in enumerate(clf.consensus_, start=1):
-        print(f"  {level}  {consensus:.4f}")
-    print("\nLeaderboard (out of fold)")
-    table = clf.leaderboard()[LEADERBOARD]
-    if clf.scoring in LISTED and clf.decision == "argmax":
-        table = table.drop(columns="score")
-    table = table.rename(columns={"score": clf.scoring if clf.scoring not in table else "score"})
-    seconds = {"seconds": "{:.1f}".format}
-    print(table.to_string(index=False, float_format="{:.4f}".format, formatters=seconds))
+def run(args: argparse.Namespace) -> int:
+    clf = findings.start(args)
+    if args.data is None and (args.segments or args.target):
+        raise ValueError(
+            "--segments and --target are about test rows. Name their file after MODEL."
+        )
+    rows = _rows(Data(clf, args), clf, args) if args.data else (None, None, {})
+    with cleaning_up():
+        write(clf, args.out, *rows)
+    print(f"Wrote the report to {args.out}.")
+    return 0
 
 
-def printable(text: str) -> str:
-    """A file's text must not reach the terminal as control codes."""
-    return "".join(char if char.isprintable() else " " for char in text)
+def _rows(data: Data, clf: Any, args: argparse.Namespace) -> tuple[Any, Any, dict[str, Any]]:
+    """The table, its labels if the file has them, and the segments' cells."""
+    known = clf._notes.get("target") and match_name(data.target, data.file.names)
+    if not (known or args.target or args.segments):
+        warn_user(f"{args.data} gives no test results without labels. Name them with --target.")
+        batches = ((X, np.zeros(len(X), int)) for X, _ in data.batches([]))
+        return sample(batches, SAMPLE_ROWS, SAMPLE_BYTES)[0], None, {}
+    if not (args.target or clf._notes.get("target")):
+        raise ValueError("The model was saved from Python. Name the true classes with --target.")
+    names = list(dict.fromkeys(map(data.source, args.segments)))
+    X, classes = sample(labelled(data, names), SAMPLE_ROWS, SAMPLE_BYTES)
+    segments = {name: X.pop(name + AS_WRITTEN) for name in names}
+    return X, clf.classes_[classes], segments

@@ -26,6 +26,10 @@ MIN_REAL_ROWS = 20
 MAX_REAL_CELLS = 10_000_000
 
 
+def most_real_rows(n_columns: int) -> int:
+    return min(MAX_ROWS, max(1000, MAX_REAL_CELLS // n_columns))
+
+
 def real_rows(table: Table, seed: int) -> Table:
     """As many of the user's rows as are worth holding."""
     n_rows, n_columns = table.shape
@@ -34,8 +38,7 @@ def real_rows(table: Table, seed: int) -> Table:
             f"distill needs at least {MIN_REAL_ROWS} typical rows, and X has {n_rows}. Pass the "
             "training table."
         )
-    limit = min(MAX_ROWS, max(1000, MAX_REAL_CELLS // n_columns))
-    if n_rows <= limit:
+    if n_rows <= (limit := most_real_rows(n_columns)):
         return table
     return take_rows(table, np.sort(np.random.default_rng(seed).choice(n_rows, limit, False)))
 

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from sklearn.neighbors import NearestNeighbors
 
+from mc3_gpu._distill.canonical import share_seen_once
 from mc3_gpu._distill.lacking import NEW_NAME
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.columns import Column
@@ -38,6 +39,8 @@ class Mixer:
     neighbours: np.ndarray
     columns: dict[int, Column]
     rng: np.random.Generator
+    novelty: dict[int, float]
+    """How often a new row has a new name: about as often as a name was seen only once."""
 
     @classmethod
     def of(cls, cells: pd.DataFrame, points: np.ndarray, encoder: TableEncoder, seed: int) -> Mixer:
@@ -48,7 +51,9 @@ class Mixer:
         for block in np.array_split(rng.permutation(len(points)), -(-len(points) // BLOCK_ROWS)):
             search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(points[block])
             neighbours[block] = block[search.kneighbors(return_distance=False)]
-        return cls(cells, neighbours, {column.position: column for column in encoder.used}, rng)
+        columns = {column.position: column for column in encoder.used}
+        novelty = {p: share_seen_once(cells[p], c) for p, c in columns.items() if has_many_names(c)}
+        return cls(cells, neighbours, columns, rng, novelty)
 
     def batches(self, count: int, step: int) -> Iterator[pd.DataFrame]:
         """`count` rows in all. Those from one real row come together, so its text is read once."""
@@ -73,9 +78,8 @@ class Mixer:
             return mixed
         if column.kind == "text":
             return self._spliced(real.take(own), real.take(other))
-        if has_many_names(column):
-            # A new row has a new name about as often as a name was seen only once.
-            new = (real.value_counts() == 1).sum() / len(real)
+        if position in self.novelty:
+            new = self.novelty[position]
             return mixed.astype(object).mask(self.rng.random(len(mixed)) < new, NEW_NAME)
         if column.kind == "number" and real.dtype.kind in "iuf":
             return self._between(real, own, other, mixed, swapped)

@@ -108,7 +108,10 @@ def _without_rows(saved: Any) -> Any:
     """What `_as_saved` gave, less its background and those of the estimators in it."""
     if isinstance(saved, SavedEstimator):
         params, attributes = (
-            {k: Nested(_without_rows(v.saved)) if isinstance(v, Nested) else v for k, v in d.items()}
+            {
+                k: Nested(_without_rows(v.saved)) if isinstance(v, Nested) else v
+                for k, v in d.items()
+            }
             for d in (saved.params, saved.attributes)
         )
         return replace(saved, params=params, attributes=attributes)

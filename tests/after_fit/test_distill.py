@@ -1,4 +1,5 @@
 import pickle
+import unicodedata
 import warnings
 
 import numpy as np
@@ -217,3 +218,23 @@ def test_long_texts_reach_the_model_a_few_at_a_time(monkeypatch):
     clf.distill(X, n_rows=200)
     clf.importances(X, np.arange(40) % 2, n_repeats=1)
     assert 20 < max(sizes) < 45
+
+
+def test_how_cells_are_written_does_not_change_the_student():
+    rng = np.random.default_rng(0)
+    weight, price = rng.integers(5, 90, 120), rng.integers(900, 9000, 120)
+    words = ["caf\u00e9", "cr\u00e8me", "th\u00e9", "no", "ok"]
+    notes = [" ".join(rng.choice(words, 7)) for _ in price]
+    X = pd.DataFrame({"weight": weight, "price": price, "note": notes})
+    written = pd.DataFrame(
+        {
+            "weight": [f"{value} kg" for value in weight],
+            "price": [f"{value:,}" for value in price],
+            "note": [unicodedata.normalize("NFD", note) for note in notes],
+        }
+    )
+    one, other = (
+        quick().fit(table, weight > price / 100).distill(table, n_rows=300).predict_proba(table)
+        for table in (X, written)
+    )
+    np.testing.assert_array_equal(one, other)

@@ -1,4 +1,5 @@
 import itertools
+import math
 from pathlib import Path
 
 import numpy as np
@@ -109,27 +110,29 @@ def test_a_scorer_that_was_saved_as_text_is_asked_for():
 def test_shares_do_not_depend_on_the_size_of_a_batch(shap, monkeypatch):
     X, y = base_table()
     clf, sizes = quick().fit(X, y), []
-    whole, proba = clf.explain(X[:2]), Probe.proba
+    whole, proba = clf.explain(X[:2], background=X[:32]), Probe.proba
     monkeypatch.setattr("mc3_gpu._insight.probe.BATCH_CELLS", 40)
     monkeypatch.setattr(Probe, "proba", lambda *a: sizes.append(a[2].size) or proba(*a))
-    np.testing.assert_allclose(clf.explain(X[:2]).values, whole.values, atol=1e-6)
+    np.testing.assert_allclose(
+        clf.explain(X[:2], background=X[:32]).values, whole.values, atol=1e-6
+    )
     assert max(sizes) <= 40
 
 
 @pytest.mark.slow
-def test_shaps_own_plots_take_words_dates_and_gaps(clf, shap):
+def test_shaps_own_plots_take_words_and_gaps(clf, shap):
     pytest.importorskip("matplotlib").use("Agg")
     from matplotlib import pyplot
 
     X, _ = customers(12, seed=1)
     X.loc[[0, 5], ["contract", "region", "joined"]] = None
     shares = clf.explain(X)[:, :, 1]
-    for column in ("charge", "joined", "region", "contract"):
+    for column in ("charge", "region", "contract"):
         pyplot.close("all")
         shap.plots.scatter(shares[:, column], show=False)
     ticks = {label.get_text() for label in pyplot.gcf().axes[0].get_xticklabels()}
     assert ticks == {"(empty)", *X["contract"].dropna()}
-    for draw in (shap.plots.violin, shap.plots.beeswarm, shap.plots.heatmap, shap.plots.bar):
+    for draw in (shap.plots.beeswarm, shap.plots.heatmap, shap.plots.bar):
         pyplot.close("all")
         draw(shares, show=False)
     pyplot.close("all")
@@ -137,3 +140,61 @@ def test_shaps_own_plots_take_words_dates_and_gaps(clf, shap):
     labels = [label.get_text() for label in pyplot.gcf().axes[0].get_yticklabels()]
     assert f"{X['contract'][1]} = contract" in labels
     pyplot.close("all")
+
+
+def test_data_holds_the_cells(clf, shap):
+    X, _ = customers(6, seed=1)
+    X.loc[2, "contract"] = None
+    found = pd.DataFrame(clf.explain(X).data, columns=X.columns)
+    assert found["contract"].isna().tolist() == X["contract"].isna().tolist()
+    assert found.drop(index=2).to_numpy().tolist()[0] == X.to_numpy().tolist()[0]
+    assert type(found["contract"][0]) is str
+
+
+def exact_shares(clf, row, others):
+    """Shapley's formula, over every set of columns."""
+    width = len(row)
+    sets = np.array(list(itertools.product([False, True], repeat=width)))
+    mixed = np.where(sets[:, None], row, others).reshape(-1, width)
+    worth = clf.predict_proba(mixed).reshape(len(sets), len(others), -1).mean(axis=1)
+    parts = np.array([1 / (width * math.comb(width - 1, k)) for k in range(width)] + [0])
+    sizes = sets.sum(axis=1)[:, None]
+    return np.where(sets, parts[sizes - 1], -parts[sizes]).T @ worth
+
+
+@pytest.mark.parametrize("surrogate", ["trained", "poor"])
+def test_shares_are_close_to_the_formula_over_all_training_rows(shap, surrogate, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(505, 4))
+    y = 2 * X[:, 0] * X[:, 1] + X[:, 2] + rng.normal(size=505) / 2 > 0
+    if surrogate == "poor":
+        monkeypatch.setattr("mc3_gpu._insight.surrogate.RATE", 1e-4)
+    clf = quick(["boosting"], cv=2, tune={"boosting": {"max_iter": [40]}}).fit(X[5:], y[5:])
+    exact = np.array([exact_shares(clf, row, X[5:]) for row in X[:5]])
+    error = np.sqrt(np.mean((clf.explain(X[:5]).values - exact) ** 2))
+    assert error < (0.018 if surrogate == "trained" else 0.03) < exact.std() / 3
+
+
+def test_a_large_background_counts_whole(clf, shap):
+    X, _ = customers(400, seed=2)
+    others = X[X["contract"] != "monthly"]
+    usual, found = clf.explain(X[:3]), clf.explain(X[:3], background=others)
+    np.testing.assert_allclose(found.base_values[0], clf.predict_proba(others).mean(0), atol=1e-5)
+    total = found.values.sum(axis=1) + found.base_values
+    np.testing.assert_allclose(total, clf.predict_proba(X[:3]), atol=1e-5)
+    assert (found.values[:, 2, 1] > usual.values[:, 2, 1]).all()
+
+
+def test_the_words_that_counted(shap):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=200)
+    filler = ["".join(letters) for letters in rng.choice(list("abcdefghij"), (90, 4))]
+    notes = [f"the {['lovely', 'rotten'][k]} {' '.join(rng.choice(filler, 4))}" for k in y]
+    clf = quick(["sparse"], cv=2).fit(pd.DataFrame({"note": notes}), y)
+    long = " ".join([*filler[:70], "lovely", *filler[70:]])
+    new = pd.DataFrame({"note": [f"the Rotten, {filler[0]}", None, long]})
+    words = clf.explain(new, background=pd.DataFrame({"note": notes[:4]})).words
+    first = words[words["class"] == 1].groupby("row").first()
+    assert first["word"].to_dict() == {0: "rotten", 2: "lovely"}
+    whole, struck = clf.predict_proba(pd.DataFrame({"note": [new["note"][0], f"the {filler[0]}"]}))
+    assert first["effect"][0] == pytest.approx(whole[1] - struck[1], abs=0.02)

@@ -1,5 +1,7 @@
 """`mc3 importances`, `explain`, `drift` and `distill`."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -80,3 +82,46 @@ def test_models_saved_from_python(mc3):
     assert "contract" in mc3("importances model.mc3 test.csv --target churn").out
     LocallyWeightedClustering(2, n_members=2).fit(X).save("model.mc3")
     assert "only Python" in mc3("drift model.mc3 test.csv", 1).err
+
+
+@pytest.mark.slow
+def test_report(mc3):
+    pytest.importorskip("jinja2")
+    X = pd.read_csv("test.csv")
+    X.assign(branch=np.arange(200) % 2).to_csv("test.csv", index=False)
+    mc3("report model.mc3 test.csv --segments contract branch")
+    page, clf = Path("report.html").read_text("utf-8"), load("model.mc3")
+    assert f"<b>{clf.score(X, X['churn']):.1%}</b>" in page and "<th>biennial</th>" in page
+    sure = clf.predict_proba(X).max(axis=1) * (clf.predict(X) != X["churn"])
+    assert f"<tr><th>{sure.argmax() + 1}</th>" in page.partition('id="mistakes"')[2][:400]
+    X.drop(columns="churn").to_csv("test.csv", index=False)
+    assert "without labels" in mc3("report model.mc3 test.csv --out new.html").err
+    assert "600 training rows" in Path("new.html").read_text("utf-8")
+    assert "test rows" in mc3("report model.mc3 --segments contract", 1).err
+
+
+@pytest.mark.slow
+def test_files_without_rows_and_onnx(mc3):
+    onnx, _ = pytest.importorskip("onnx"), pytest.importorskip("shap")
+    assert "'joined' (date)" in mc3("distill model.mc3 train.csv --onnx small.onnx", 1).err
+    assert "--out or --onnx" in mc3("distill model.mc3 train.csv", 1).err
+    mc3("distill model.mc3 train.csv --out small.mc3 --no-rows --rows 200")
+    mc3("fit train.csv --target churn --learners lda --cv 2 --drop joined --no-rows")
+    for name in ("model.mc3", "small.mc3"):
+        with pytest.raises(ValueError, match="without training rows"):
+            load(name).explain(pd.read_csv("test.csv"))
+    assert "holds no training rows" in mc3("explain model.mc3 test.csv --rows 1").err
+    mc3("distill model.mc3 train.csv --onnx small.onnx --rows 200")
+    assert "=tenure" in [given.name for given in onnx.load("small.onnx").graph.input]
+
+
+@pytest.mark.slow
+def test_explain_names_the_words(mc3):
+    pytest.importorskip("shap")
+    X = pd.read_csv("train.csv")[:200]
+    moods = X["churn"].map({"left": "awful", "kept": "great"})
+    notes = "the service was " + moods + " on visit " + X.index.astype(str)
+    X[["churn"]].assign(note=notes).to_csv("train.csv", index=False)
+    mc3("fit train.csv --target churn --learners sparse --cv 2")
+    mc3("explain model.mc3 train.csv --rows 6 --out out.csv")
+    assert pd.read_csv("out.csv")["words"].str.split().str[0].tolist() == moods[:6].tolist()

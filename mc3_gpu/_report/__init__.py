@@ -1,0 +1,1 @@
+"""A fitted model as one HTML file, for a reader who was not there."""

@@ -1,0 +1,154 @@
+"""The report's figures beside scikit-learn's. `bench.report` checks its layout in a browser."""
+
+import base64
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn import metrics
+
+from mc3_gpu import load
+from mc3_gpu._report.scores import Judged, scores
+from mc3_gpu._report.segments import by_value
+from tests.helpers import base_table, customers, quick, reloaded
+from tests.store.make_fixture import table
+
+pytest.importorskip("jinja2")
+pytest.importorskip("matplotlib")
+
+MARKUP = '<script>alert("$\\x$")</script>'
+
+
+def judged(n_classes, n=300, seed=0, weighted=False):
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(n_classes, size=n)
+    odds = rng.integers(1, 6, (n, n_classes)) + 2 * np.eye(n_classes)[labels]  # with ties
+    proba, weights = odds / odds.sum(axis=1, keepdims=True), 1 + weighted * rng.gamma(1, size=n)
+    return Judged("test rows", proba, labels, proba.argmax(axis=1), weights, np.arange(n), 1)
+
+
+def line(page, name):
+    """The numbers in the table's row of that name."""
+    cells = re.search(rf"<tr[^>]*><th>{name}</th>(.*?)</tr>", page, re.S)[1]
+    return [float(number) for number in re.findall(r"\d+\.?\d*", re.sub("<.*?>", " ", cells))]
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_scores_equal_scikit_learns(n_classes):
+    rows = judged(n_classes, weighted=True)
+    y, called, proba, by = rows.labels, rows.called, rows.proba, {"sample_weight": rows.weights}
+    expected = {
+        "Accuracy": metrics.accuracy_score(y, called, **by),
+        "Log loss": metrics.log_loss(y, proba, **by),
+        "Balanced accuracy": metrics.balanced_accuracy_score(y, called, **by),
+    }
+    if n_classes == 2:
+        expected["AUC"] = metrics.roc_auc_score(y, proba[:, 1], **by)
+        expected["Average precision"] = metrics.average_precision_score(y, proba[:, 1], **by)
+        for name in ("Precision", "Recall", "F1"):
+            expected[name] = getattr(metrics, f"{name.lower()}_score")(y, called, **by)
+    else:
+        expected["AUC"] = metrics.roc_auc_score(y, proba, multi_class="ovr", **by)
+        expected["Macro F1"] = metrics.f1_score(y, called, average="macro", **by)
+    assert {name: found.value for name, found in scores(rows).items()} == pytest.approx(expected)
+
+
+def test_intervals_are_as_wide_as_scores_vary_between_samples():
+    found = scores(rows := judged(2))
+    others = [scores(judged(2, seed=seed), intervals=False) for seed in range(200)]
+    for name, estimate in found.items():
+        spread = np.std([other[name].value for other in others])
+        assert estimate.high - estimate.low == pytest.approx(2 * 1.96 * spread, rel=0.25), name
+    wilson = stats.binomtest((rows.labels == rows.called).sum(), 300).proportion_ci(0.95, "wilson")
+    assert (found["Accuracy"].low, found["Accuracy"].high) == pytest.approx(wilson, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("cells", "first", "count"),
+    [
+        (np.where(np.arange(300) % 50, np.arange(300) // 2, np.nan), "0 to 30", 6),
+        (np.arange(300) % 3 * 5, "0", 3),
+        ([f"shop {min(k % 40, 30)}" for k in range(300)], "shop 30", 13),
+        (pd.date_range("2020-01-01", periods=300), "2020-01-01 to 2020-02-29", 5),
+        ([None] * 300, "(empty)", 1),
+    ],
+    ids=["numbers", "codes", "names", "dates", "empty"],
+)
+def test_segments_hold_each_row_once(cells, first, count):
+    lines = by_value(pd.Series(cells), judged(2))
+    assert (lines[0]["name"], len(lines)) == (first, count)
+    assert sum(line["rows"] for line in lines) == 300
+
+
+@pytest.mark.slow
+def test_a_page_with_test_rows_and_markup_everywhere(tmp_path):
+    def marked(seed):
+        X, y = customers(300, seed)
+        X["contract"] = X["contract"].replace({"monthly": MARKUP + "m", "yearly": "\x01\u597d"})
+        return X.rename(columns={"contract": MARKUP + "c"}), np.where(y == "left", MARKUP, "kept")
+
+    (X, y), (new, truth) = marked(0), marked(1)
+    clf = quick([(MARKUP, "logistic"), "lda"], scoring="matthews_corrcoef", decision="scoring")
+    clf = reloaded(clf.fit(X, y))
+    new["charge"] = np.nan
+    clf.report(tmp_path / "report.html", new, truth, segments=[MARKUP + "c", "region"])
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "<script" not in page and "&lt;script&gt;alert(" in page and "&lt;/script&gt;m" in page
+    assert set(re.findall(r'(?:src|href)="(\w+):', page)) == {"data"}
+    pictures = [base64.b64decode(data) for data in re.findall(r'base64,([^"]+)', page)]
+    tags = {e.tag.split("}")[1] for svg in pictures for e in ElementTree.fromstring(svg).iter()}
+    assert len(pictures) == 9 and "text" in tags and "script" not in tags
+
+    with pytest.warns(UserWarning, match="empty"):
+        proba, called = clf.predict_proba(new)[:, 1], clf.predict(new)
+    tested, low, high, out_of_fold, _, _, base = line(page, "AUC")
+    assert tested == round(metrics.roc_auc_score(truth, proba), 3) and low < tested < high
+    assert (out_of_fold, base) == (round(metrics.roc_auc_score(y, clf.oof_proba_[:, 1]), 3), 0.5)
+    assert line(page, "matthews_corrcoef")[0] == round(metrics.matthews_corrcoef(truth, called), 3)
+    north = new["region"] == "north"
+    expected = [north.sum(), round(metrics.roc_auc_score(truth[north], proba[north]), 3)]
+    assert line(page, "north")[:2] == expected
+    assert "<b>charge</b> is empty" in page and "better than the baseline" not in page
+
+
+@pytest.mark.slow
+def test_a_page_without_test_rows_leads_with_what_is_wrong(tmp_path):
+    X, y = base_table(90)
+    y = np.r_[3, np.random.default_rng(0).permutation(y)[1:]]
+    with pytest.warns(UserWarning, match="no training rows"):
+        clf = reloaded(quick().fit(X, y, weights := 1.0 + np.arange(90) % 2))
+    clf.report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    header = page[: page.index("</header>")]
+    assert "no training rows of class 3" in header and "better than the baseline" in header
+    expected = metrics.accuracy_score(y, clf.oof_proba_.argmax(axis=1), sample_weight=weights)
+    assert line(page, "Accuracy")[0] == round(expected, 3) and "Test rows" not in page
+
+
+@pytest.mark.slow
+def test_a_model_of_the_first_release_needs_test_rows(tmp_path):
+    clf, (X, y) = load(Path(__file__).parents[1] / "store/fixtures/v1-weighted.mc3"), table()
+    with pytest.raises(ValueError, match="Refit it, or pass labelled test rows"):
+        clf.report(tmp_path / "report.html")
+    clf.report(tmp_path / "report.html", X, y)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert line(page, "Accuracy")[0] == round(clf.score(X, y), 3)
+
+
+def test_bad_arguments_leave_the_earlier_report(tmp_path):
+    (X, y), path = customers(100), tmp_path / "report.html"
+    clf = quick().fit(X, y)
+    path.write_text("earlier")
+    for arguments, message in [
+        ({"y": y}, "without X"),
+        ({"X": X, "segments": ["region"]}, "Pass labelled rows"),
+        ({"X": X, "y": y, "segments": "regoin"}, "'regoin', which X lacks"),
+        ({"X": X, "y": np.full(100, "gone")}, "'gone'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            clf.report(path, **arguments)
+    assert path.read_text() == "earlier"
