@@ -19,7 +19,7 @@ def parser() -> argparse.ArgumentParser:
     result = argparse.ArgumentParser("python -m bench.arena", description=__doc__)
     add = result.add_argument
     add("folder", type=Path, help="of Parquet files with `target` and `is_test`, and published.csv")
-    add("--preset", default="default", choices=("fast", "default", "best"))
+    add("--preset", default="default", choices=("fast", "default", "best", "extreme"))
     add("--params", type=json.loads, default={}, help="the classifier's arguments, as JSON")
     add("--label", help="the name of this run's records; by default the preset's")
     add("--sets", nargs="+", help="only the sets whose names start so")

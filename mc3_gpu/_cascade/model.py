@@ -13,6 +13,7 @@ from mc3_gpu._data.features import Features, TypedColumns
 from mc3_gpu._device import Array, array_namespace, to_host
 from mc3_gpu._learners.base import LearnerError, Model
 from mc3_gpu._learners.models import mean_of
+from mc3_gpu._learners.pretrained.runtime import runs_torch
 from mc3_gpu._plain import plain
 from mc3_gpu._views.scaling import Scaler
 from mc3_gpu._views.table import table_features
@@ -106,6 +107,10 @@ class Cascade:
         """The members that a prediction needs."""
         needed = {*self.combiner.inputs, *self.feeding}
         return [key for key in self.keys if key in needed]
+
+    def runs_torch(self, keys: list[Key]) -> bool:
+        members = ((i, m) for i, level in enumerate(self.levels, 1) for m in level.members)
+        return any(runs_torch(m.models[0]) for i, m in members if (i, m.name) in keys)
 
     def run(
         self, raw: Array, typed: TypedColumns | None, keys: list[Key]

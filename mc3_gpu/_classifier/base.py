@@ -35,7 +35,7 @@ class BaseMC3(TableClassifier):
 
     @classmethod
     def preset(cls, name: str, **params: Any) -> Self:
-        """The preset "fast", "default" or "best" as parameter values, which `params` override."""
+        """ "fast", "default", "best" or "extreme" as parameter values, which `params` override."""
         if not (isinstance(name, str) and name in ARGUMENTS):
             raise ValueError(f"The preset {name!r} is unknown. Use one of {tuple(ARGUMENTS)}.")
         known = cls._get_param_names()  # MC3-S has no `max_levels`

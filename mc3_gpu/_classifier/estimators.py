@@ -22,7 +22,7 @@ class MC3RClassifier(BaseMC3):
 
     Parameters
     ----------
-    learners : "default", "fast", "best", "paper" or list
+    learners : "default", "fast", "best", "extreme", "paper" or list
         A list holds those names, built-in learners, (name, built-in learner) pairs, and your own
         as (name, classifier) or (name, classifier, view), with the view "scaled", "codes" or
         "table".

@@ -26,7 +26,6 @@ from mc3_gpu._crossfit.copies import originals
 from mc3_gpu._crossfit.folds import Splitting
 from mc3_gpu._crossfit.held_out import Objective
 from mc3_gpu._crossfit.metrics import Scorer
-from mc3_gpu._data.shape import Shape
 from mc3_gpu._data.training_set import TrainingSet
 from mc3_gpu._device import (
     Array,
@@ -44,6 +43,7 @@ from mc3_gpu._learners.trial import require_learners
 from mc3_gpu._placement import placed
 from mc3_gpu._plain import moved
 from mc3_gpu._presets import monotone
+from mc3_gpu._presets.pretrained import asks_for_them
 from mc3_gpu._running.checkpoint import Checkpoint
 from mc3_gpu._running.fitter import CrossFitter
 from mc3_gpu._running.progress import Progress
@@ -53,7 +53,7 @@ from mc3_gpu._tables import TableEncoder, on_device
 from mc3_gpu._tables.subsets import take_rows
 from mc3_gpu._version import __version__
 from mc3_gpu._views.table import Encoded, sources
-from mc3_gpu._views.typed import TypedReader, has_tokens
+from mc3_gpu._views.typed import TypedReader, shape_of
 from mc3_gpu._views.view import OnView
 from mc3_gpu._warn import warn_user
 
@@ -79,7 +79,7 @@ def fit(params: Params, X: Any, y: Any, sample_weight: Any, groups: Any) -> Fitt
     options.check(params)
     deadline = time.time() + (params["time_limit"] or math.inf)
     given = TrainingRows.of(X, y, sample_weight, groups)
-    wants_gpu = on_device(given.table) or params["engine"] == "cuml"
+    wants_gpu = on_device(given.table) or params["engine"] == "cuml" or asks_for_them(params)
     work = partial(_fit_on, params, given, sample_weight, deadline)
     cells = math.prod(given.table.shape)
     return placed(work, params["device"], cells=cells, input_on_device=wants_gpu)
@@ -94,14 +94,14 @@ def _fit_on(
 
     encoder = TableEncoder.fit(table)
     signs = monotone.signs_from(params, encoder, n_classes)
-    shape = Shape(table.shape[0], len(encoder.categories), n_classes, has_tokens(encoder), signs)
+    shape = shape_of(encoder, table.shape[0], n_classes, signs)
     seed = int(check_random_state(params["random_state"]).randint(2**31 - 1))
     plan = options.plan_from(params, objective, device, shape, seed)
     footprint.check_fits(shape, encoder.categories, plan, xp)
     require_learners((c.learner for c in plan.candidates(1)), device)
     with pooled, limited(1), _runner(params, device) as runner:
-        encoded = Encoded.of(table, xp, encoder)
-        profile = survey(encoder, table, encoded.features.table_raw, given.labels, given.classes)
+        encoded = Encoded.of(table, xp, encoder, components=True)
+        profile = survey(encoder, table, encoded.raw, given.labels, given.classes)
         reader, typed = TypedReader.fit(table, encoder, plan.reads)
         features = replace(encoded.features, typed=typed)
         data = TrainingSet(

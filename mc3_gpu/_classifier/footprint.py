@@ -17,10 +17,12 @@ GIB = 2**30
 
 def estimate_bytes(shape: Shape, categories: tuple[int, ...], plan: Plan) -> int:
     """Scratch space is left out, since chunks shrink to fit what remains."""
-    raw, n_classes = len(categories), shape.n_classes
+    raw, n_classes = shape.n_columns, shape.n_classes
+    cut = len(categories) - raw  # the vectors' numbers, less their components
     scaled = sum(min(count, MAX_INDICATORS) or 1 for count in categories)
+    scaled += shape.vector_numbers - cut
     first, upper = plan.candidates(1), len(plan.candidates(2))
-    per_row = raw + scaled + 16  # and labels, weights, folds
+    per_row = shape.vector_numbers + raw + scaled + 16  # and labels, weights, folds
     # Out-of-fold probabilities of every level, and one more level's worth while it is tuned.
     per_row += (2 * len(first) + (plan.max_levels - 1) * upper) * n_classes
     # One level's own copy of both views with the meta-features, or a fold's with derived columns.

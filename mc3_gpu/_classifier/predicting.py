@@ -12,6 +12,7 @@ import numpy as np
 
 from mc3_gpu._cascade.model import Cascade, Key
 from mc3_gpu._device import Array, namespace, pooled, row_chunks, with_smaller_chunks
+from mc3_gpu._learners.pretrained.runtime import ROWS_AT_ONCE, predicting_on
 from mc3_gpu._learners.trees import host_threads
 from mc3_gpu._running.threads import limited, thread_budget
 from mc3_gpu._tables import TableEncoder
@@ -42,14 +43,17 @@ class Predictor:
         keys = cascade.keys if every else cascade.used
         row_bytes = 16 * cascade.scaler.width + 64 * len(keys) * self.n_classes
         typed = None if cascade.reader is None else cascade.reader.reading(table, self.encoder)
+        # PyTorch has threads of its own, and does best on large chunks.
+        on_torch, budget = cascade.runs_torch(keys), thread_budget(self.n_jobs)
+        least = ROWS_AT_ONCE if on_torch else 2048
 
         def run(part: slice) -> list[Array]:
-            with limited(1):
+            with limited(1), predicting_on(budget):
                 return keep(*cascade.run(raw[part], typed and typed(part), keys))
 
         def run_all() -> list[list[Array]]:
-            parts = list(row_chunks(xp, len(raw), row_bytes, at_least=2048))
-            threads = min(len(parts), thread_budget(self.n_jobs)) if xp is np else 1
+            parts = list(row_chunks(xp, len(raw), row_bytes, at_least=least))
+            threads = min(len(parts), budget) if xp is np and not on_torch else 1
             if threads == 1:
                 return [run(part) for part in parts]
             with ThreadPoolExecutor(threads) as pool:
@@ -57,7 +61,7 @@ class Predictor:
 
         def beside_the_gpu() -> list[list[Array]]:
             require_kernels()  # a pickle may have brought the model to another machine
-            host_threads.set(thread_budget(self.n_jobs))
+            host_threads.set(budget)
             return with_smaller_chunks(run_all)
 
         with pooled:

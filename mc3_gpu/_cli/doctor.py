@@ -6,10 +6,13 @@ import platform
 import sys
 from collections.abc import Sequence
 from importlib import metadata
+from importlib.util import find_spec
 
 from mc3_gpu._device import gpu_problem, namespace
 from mc3_gpu._learners import cuml_engine, native
 from mc3_gpu._learners.catalogue import BUILT_IN, resolve_learner
+from mc3_gpu._learners.pretrained.runtime import has_cuda
+from mc3_gpu._learners.pretrained.weights import FOLDER_VARIABLE, SOURCES, at_hand, missing_packages
 from mc3_gpu._learners.trial import trial_problem
 from mc3_gpu._version import __version__
 from mc3_gpu.ops._selfcheck import check_kernels
@@ -17,6 +20,7 @@ from mc3_gpu.ops._selfcheck import check_kernels
 LIBRARIES = (
     *("numpy", "scipy", "scikit-learn", "pandas", "lightgbm", "treelite"),
     *("cupy", "cuml", "cudf", "xgboost", "distributed"),
+    *("torch", "sentence-transformers", "tabicl"),
 )
 # One library comes under several package names.
 SUFFIXES = ("", "-cuda12x", "-cuda13x", "-cu12", "-cu13", "-cpu")
@@ -26,6 +30,7 @@ def run() -> int:
     """Print the report. The status is 1 if a check failed; having no GPU is no failure."""
     problem = gpu_problem()
     _section("Libraries", _libraries())
+    _section("Pretrained weights", [(name, _weights(name)) for name in SOURCES])
     _section("Device", _gpu() if problem is None else [("GPU", f"none: {problem}")])
     if problem is not None:
         _section('Learners, with device="auto" and engine="auto"', _learners("cpu"))
@@ -68,6 +73,15 @@ def _libraries() -> list[tuple[str, str]]:
     return rows
 
 
+def _weights(learner: str) -> str:
+    """Nothing is downloaded, and PyTorch is not imported."""
+    if missing := missing_packages(learner):
+        return f"needs the extra pretrained, for {', '.join(missing)}"
+    path = at_hand(learner)
+    where = f"at {path}" if path else f"not here yet; `fit` asks the hub, or set {FOLDER_VARIABLE}"
+    return f"{SOURCES[learner].model}: {where}"
+
+
 def _gpu() -> list[tuple[str, str]]:
     runtime = namespace("cuda").cuda.runtime
     card = runtime.getDeviceProperties(runtime.getDevice())
@@ -81,6 +95,7 @@ def _gpu() -> list[tuple[str, str]]:
         ("capability", f"{card['major']}.{card['minor']}"),
         ("memory", f"{free / 2**30:.1f} of {total / 2**30:.1f} GiB free"),
         ("CUDA", f"runtime {toolkit}, driver supports {driver}"),
+        *([("PyTorch", "uses it" if has_cuda() else "CPU only")] if find_spec("torch") else []),
     ]
 
 

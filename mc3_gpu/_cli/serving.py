@@ -26,7 +26,7 @@ from mc3_gpu._tables.numeric import Number
 from mc3_gpu._tables.spelling import as_text, category_key
 from mc3_gpu._tables.words import Category
 
-LISTS = ("tags", "list")
+LISTS = ("tags", "list", "vector")
 
 
 def open_model(args: argparse.Namespace) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from mc3_gpu._data.texts import TextColumns
 from mc3_gpu._device import Array, array_namespace, to_host
 
 # Stands for a gap where a tree cannot take NaN: below every value, so one split isolates it.
@@ -37,6 +38,7 @@ class TypedColumns:
     """The table as the user gave it, as a pandas DataFrame."""
     meta_names: tuple[str, ...] = ()
     """What to call the meta-features when they join `frame`."""
+    texts: TextColumns | None = None
 
     def take(self, rows: np.ndarray | slice) -> TypedColumns:
         return TypedColumns(
@@ -44,6 +46,7 @@ class TypedColumns:
             None if self.tokens is None else self.tokens[rows],
             None if self.frame is None else self.frame.iloc[rows],
             self.meta_names,
+            None if self.texts is None else self.texts.take(rows),
         )
 
 
@@ -114,6 +117,12 @@ class Features:
         return pd.concat(
             [frame, pd.DataFrame(to_host(self.meta), columns=self.typed.meta_names)], axis=1
         )
+
+    @property
+    def texts(self) -> TextColumns:
+        """The columns of free text: for a sentence encoder."""
+        assert self.typed is not None and self.typed.texts is not None
+        return self.typed.texts
 
     @property
     def on_host(self) -> Features:

@@ -14,3 +14,7 @@ class Shape:
     """Whether a column holds free text, or more categories than get indicators."""
     signs: tuple[int, ...] = ()
     """For each encoded column, the direction in which the model must move with it, if any."""
+    vector_numbers: int = 0
+    """The sizes of the vector columns, added up. `n_columns` counts only their components."""
+    n_texts: int = 0
+    """How many columns hold free text."""

@@ -14,6 +14,7 @@ from mc3_gpu._data.features import DENSE_BESIDE_TOKENS, Features, TypedColumns
 from mc3_gpu._device import Array, to_device, to_host
 from mc3_gpu._learners.models import SparseLinear, softmax
 from mc3_gpu._learners.native.network import Network
+from mc3_gpu._learners.pretrained.embedding import Embedded
 from mc3_gpu._plain import moved, plain
 from mc3_gpu._views.derived import Derived
 from mc3_gpu._views.encodings import Encoding
@@ -54,6 +55,9 @@ class StudentView:
         encodings = [_merged(group) for group in groups]
         width = len(formulas) + sum(encoding.values.shape[1] for encoding in encodings)
         derived = Derived([group[0] for group in formulas], encodings, width)
+        # The student has no sentence encoder, so it needs the words even if the ensemble does not.
+        if any(isinstance(view, Embedded) for view in fitted):
+            members = cascade.levels[0].members
         # A model of fewer classes, or of derived columns, is wrapped and has another shape.
         linear = [m for member in members for m in member.models if isinstance(m, SparseLinear)]
         words = None
@@ -130,5 +134,5 @@ def _reader(reader: TypedReader | None, tokens: bool, names: bool) -> TypedReade
     if reader is None or not (tokens or (names and reader.named)):
         return None
     if tokens and reader.worded:
-        return replace(reader, template=None)
-    return replace(reader, worded=[], tf_idf=[], tokens=False, template=None)
+        return replace(reader, template=None, texts=[])
+    return replace(reader, worded=[], tf_idf=[], tokens=False, template=None, texts=[])

@@ -19,6 +19,7 @@ BATCH_CELLS = 2_000_000
 # And at most about this many characters, since a text's terms take many times its size.
 BATCH_CHARACTERS = 2_000_000
 MEASURED_ROWS = 200
+LONG_KINDS = ("text", "tags", "list", "vector")
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Probe:
 
     def batch_rows(self, cells: pd.DataFrame) -> int:
         """How many rows like these the model gets at once."""
-        long = [c.position for c in self.encoder.used if c.kind in ("text", "tags", "list")]
+        long = [c.position for c in self.encoder.used if c.kind in LONG_KINDS]
         some = cells[long].iloc[:: -(-len(cells) // MEASURED_ROWS)].to_numpy(object)
         characters = sum(map(_length, some.flat)) // len(some)
         most = BATCH_CELLS // max(1, len(self.positions)), BATCH_CHARACTERS // max(1, characters)

@@ -7,6 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from mc3_gpu._learners import lightgbm_engine, native, sklearn_engine
 from mc3_gpu._learners.base import Learner, Params
+from mc3_gpu._learners.pretrained.base import Pretrained
+from mc3_gpu._learners.pretrained.embedding import Embedding
+from mc3_gpu._learners.pretrained.in_context import TabIcl
 
 ENGINES = ("auto", "cuml", "native", "sklearn")
 BUILT_IN: dict[str, type[Learner]] = {
@@ -21,15 +24,16 @@ BUILT_IN: dict[str, type[Learner]] = {
     )
 }
 """Each learner on an engine that every machine has. To add a learner, list it here."""
+PRETRAINED: dict[str, type[Pretrained]] = {cls.name: cls for cls in (Embedding, TabIcl)}
+"""The built-in learners that need the extra of that name, and weights."""
 
 
 def built_in(name: str) -> type[Learner]:
-    if name not in BUILT_IN:
+    if name not in (known := BUILT_IN | PRETRAINED):
         raise ValueError(
-            f"Learner {name!r} is unknown. Use one of {tuple(BUILT_IN)}, or a (name, classifier) "
-            "pair."
+            f"Learner {name!r} is unknown. Use one of {tuple(known)}, or a (name, classifier) pair."
         )
-    return BUILT_IN[name]
+    return known[name]
 
 
 def resolve_learner(
@@ -39,6 +43,8 @@ def resolve_learner(
     own, parameters = built_in(name), {key for point in grid for key in point}
     for learner in _engines(own, engine, device, grid, cells):
         if learner.accepts(parameters):
+            if isinstance(learner, Pretrained):
+                learner.prepare(list(grid), device)
             return learner
     raise ValueError(
         f"`tune` sets {sorted(parameters)} for {name!r}, which takes {sorted(own.defaults)}. "
@@ -49,7 +55,7 @@ def resolve_learner(
 def _engines(
     own: type[Learner], engine: str, device: str, grid: Sequence[Params], cells: float
 ) -> Iterator[Learner]:
-    if device == "cuda" and engine in ("auto", "cuml"):
+    if device == "cuda" and engine in ("auto", "cuml") and own.name not in PRETRAINED:
         from mc3_gpu._learners import cuml_engine  # whose trials compare with this catalogue
 
         if (on_gpu := cuml_engine.find(own.name, engine == "cuml", grid, cells)) is not None:

@@ -19,6 +19,7 @@ from mc3_gpu._learners.base import Learner
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.models import softmax
+from mc3_gpu._learners.pretrained.base import Pretrained
 from mc3_gpu._learners.trees import LiveTrees
 
 FOLD = Fold(0, np.arange(240), np.arange(240, 360))
@@ -37,6 +38,8 @@ def require_learners(learners: Iterable[Learner], device: str) -> None:
         return found and f"the learner {learner.name!r}, {found}"
 
     for learner in learners:
+        if isinstance(learner, Pretrained):
+            learner.open_weights()
         if device == "cuda" and learner.engine == "native":
             with pooled:
                 faults.require(f"learner {learner.name}", partial(problem, learner))

@@ -48,6 +48,8 @@ def built_in(name: str, learner: str, shape: Shape) -> Recipe:
     """The learner as it is when a user names it."""
     cls = catalogue.built_in(learner)
     recipe = Recipe(name, learner, grid=cls.grid, upper_grid=cls.upper_grid or cls.grid)
+    if learner in catalogue.PRETRAINED:
+        return replace(recipe, upper_grid=None, auditions=True)
     if not cls.one_model_per_class:
         return recipe
     # A search gains about 0.5% in twice the time, so the table sizes the trees instead.
@@ -140,6 +142,14 @@ def _best(s: Shape) -> list[Recipe]:
     ]
 
 
+def _extreme(s: Shape) -> list[Recipe]:
+    return [
+        *_best(s),
+        _member("tabicl", "tabicl", {}),
+        _member("embedding", "embedding", {}, wanted=s.n_texts > 0),
+    ]
+
+
 def _paper(shape: Shape) -> list[Recipe]:
     names = ("tree", "kde_bayes", "knn", "logistic", "svm", "lda", "sgd")
     return [built_in(name, name, shape) for name in names]
@@ -149,11 +159,13 @@ PRESETS: dict[str, Callable[[Shape], list[Recipe]]] = {
     "fast": _fast,
     "default": _default,
     "best": _best,
+    "extreme": _extreme,
     "paper": _paper,
 }
 ARGUMENTS: dict[str, Params] = {
     "fast": {"learners": "fast", "cv": 3, "max_levels": 1},
     "default": {},
     "best": {"learners": "best", "cv": 8},
+    "extreme": {"learners": "extreme", "cv": 8},
 }
 """What `preset` passes to the constructor."""

@@ -9,14 +9,19 @@ from typing import Any
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
 from mc3_gpu._data.shape import Shape
+from mc3_gpu._learners import catalogue
 from mc3_gpu._learners.base import Learner, Params
-from mc3_gpu._learners.catalogue import BUILT_IN, resolve_learner
+from mc3_gpu._learners.catalogue import resolve_learner
+from mc3_gpu._learners.pretrained.base import Pretrained
 from mc3_gpu._learners.user import FORMS, UserLearner
 from mc3_gpu._presets.candidate import Candidate
 from mc3_gpu._presets.monotone import constrained
 from mc3_gpu._presets.presets import PRESETS, Recipe, built_in
+from mc3_gpu._presets.pretrained import sits_out
+from mc3_gpu._running.threads import thread_budget
 from mc3_gpu._views.derived import DerivedView
-from mc3_gpu._views.view import View
+from mc3_gpu._views.vectors import BY_COMPONENTS, ComponentsView
+from mc3_gpu._views.view import TYPED_FORMS, View
 
 MAX_LEARNERS = 64
 MAX_GRID_POINTS = 10_000
@@ -38,7 +43,7 @@ def candidates_from(
         raise ValueError(f"`tune` names {strangers}, but the learners are {list(recipes)}.")
     first, upper = [], []
     for name, recipe in recipes.items():
-        if not recipe.wanted and name not in given:
+        if (not recipe.wanted and name not in given) or sits_out(recipe, shape, len(recipes) == 1):
             continue
         grids = [given.get(name, {})] * 2
         if tune is True:
@@ -46,9 +51,13 @@ def candidates_from(
             grids = [recipe.grid, recipe.upper_grid if differs else recipe.grid]
         low, high = ([recipe.fixed | p for p in _points(name, grid, seed)] for grid in grids)
         learner = _learner(recipe, params["engine"], device, low + high, shape)
+        if isinstance(learner, Pretrained) and params["client"] is None:
+            learner.threads = thread_budget(params["n_jobs"])
         # Derived columns come first, so they would shift constraints that go by position.
         derived = recipe.derived and not plain and not any("monotonic_cst" in p for p in low)
-        view = View(learner.form if learner.form in ("sparse", "table") else None)
+        view = View(learner.form if learner.form in TYPED_FORMS else None)
+        if shape.vector_numbers and learner.engine != "user" and learner.name in BY_COMPONENTS:
+            view = ComponentsView(dropped=shape.vector_numbers)
         view, auditions = DerivedView() if derived else view, recipe.auditions and blended
         own = Candidate(name, learner, low, view, auditions, recipe.optional, recipe.max_rows)
         first.append(own)
@@ -116,7 +125,7 @@ def _learner(recipe: Recipe, engine: str, device: str, grid: list[Params], shape
 
 def _from_pool(learner: Learner, engine: str, grid: list[Params]) -> Learner:
     """Its form that starts from the level below, unless the user asks for a library's."""
-    above = None if learner.engine == "user" else BUILT_IN[learner.name].above()
+    above = None if learner.engine == "user" else catalogue.built_in(learner.name).above()
     suits = above is not None and above.accepts({key for point in grid for key in point})
     return above if above and suits and engine in ("auto", "native") else learner
 

@@ -12,6 +12,7 @@ from mc3_gpu._crossfit.held_out import HeldOut
 from mc3_gpu._crossfit.inputs import Inputs
 from mc3_gpu._crossfit.members import CrossFitted
 from mc3_gpu._crossfit.tasks import Outcome, Task
+from mc3_gpu._crossfit.worth import no_better_than_chance
 from mc3_gpu._data.training_set import Fold
 from mc3_gpu._device import Array
 from mc3_gpu._learners.base import EARLY_STOPPING_ROWS
@@ -70,6 +71,7 @@ class CrossFitter:
             rest = self._run({c: folds[1:] for c in tried if c.name in passed}, inputs)
             self._auditioned = {}
             members |= {c: CrossFitted.of(c, done[c] + rest[c], held) for c in rest}
+        rejected += [members.pop(c).line(held) for c in no_better_than_chance(members, held)]
         return [members[c] for c in candidates if c in members], rejected
 
     def _run(

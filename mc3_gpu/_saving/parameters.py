@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from inspect import signature
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,8 @@ def as_data(value: Any) -> Any:
         value = value.to_numpy()
     if isinstance(value, np.generic):
         value = value.item()
+    if isinstance(value, PurePath):
+        value = str(value)
     if value is None or isinstance(value, bool | int | float | str | np.ndarray):
         return value
     if isinstance(value, Mapping):

@@ -19,6 +19,7 @@ from mc3_gpu._tables.lists import Tags, Vector
 from mc3_gpu._tables.numeric import Number, infinity_error
 from mc3_gpu._tables.parts import Part
 from mc3_gpu._tables.spelling import as_text, is_gap
+from mc3_gpu._tables.vectors import is_long, stacked_cells
 from mc3_gpu._tables.words import Category, Frequency, Rank, Words
 from mc3_gpu._warn import warn_user
 
@@ -73,6 +74,10 @@ class Column:
     def features(self, table: Table, position: int, name: str) -> Array:
         """The output columns (n, width) for the column of `table` at `position`, on its device."""
         first = self.readings[0]
+        if is_long(first) and self.readings == [Vector(len(first.categories))]:
+            values = stacked_cells(table, position)
+            if values is not None and values.shape[1] == len(first.categories):
+                return values
         cells = cells_of(table, position, not isinstance(first, Number | Date | Tags | Vector))
         if isinstance(cells, Numbers):
             if bool(array_namespace(cells.values).isinf(cells.values).any()):

@@ -14,9 +14,8 @@ import pandas as pd
 
 from mc3_gpu._device import Array, array_namespace, namespace, to_device, to_host
 from mc3_gpu._plain import plain
-from mc3_gpu._tables.cells import cells_of
 from mc3_gpu._tables.columns import Column, label
-from mc3_gpu._tables.inference import infer_column, may_be_an_id
+from mc3_gpu._tables.inference import column_at, may_be_an_id
 from mc3_gpu._tables.inputs import (
     Table,
     as_table,
@@ -61,7 +60,7 @@ class TableEncoder:
             return cls(table.shape[1], None, infer_matrix(table))
         together = _numbers_to_infer(table, names)
         columns = [
-            infer_column(cells_of(table, position), position, names[position] if names else None)
+            column_at(table, position, names[position] if names else None)
             for position in sorted(set(range(table.shape[1])).difference(together))
         ]
         columns += infer_matrix(table, together) if together else []

@@ -9,13 +9,15 @@ from dataclasses import replace
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, to_device
-from mc3_gpu._tables.cells import Numbers, Texts
+from mc3_gpu._tables.cells import Numbers, Texts, cells_of
 from mc3_gpu._tables.columns import Column, Reading, label
 from mc3_gpu._tables.dates import AS_ISO, Date, date_spelling, fit_date, other_spelling
+from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.lists import Tags, Vector, are_lists, list_readings, tick_separator
 from mc3_gpu._tables.numeric import Extent, Number, fit_numbers, infinity_error, sample_of
 from mc3_gpu._tables.parts import BOUNDS, Part, common_shape, part_of, units_of
 from mc3_gpu._tables.spelling import BOOLEANS, category_key, decimal_evidence, is_gap
+from mc3_gpu._tables.vectors import is_long, stacked_cells
 from mc3_gpu._tables.words import (
     MAX_CODES,
     Category,
@@ -49,6 +51,13 @@ _ID_NAME = re.compile(
 _RECORD_WITH_A_NUMBER = re.compile(r"""\{.*['"]: ?(-?\d|np\.)""", re.DOTALL)
 _TIMESTAMP = re.compile(r"(?=.{,40}$)(?=.*(19|20)\d\d).*\d:\d\d")
 _COUNTER_NAME = re.compile(r"(?i).*id|#|row|serial|(s[lr]?[ ._]{0,2})?n[or]\.?|level_0")
+
+
+def column_at(table: Table, position: int, name: str | None) -> Column:
+    vectors = stacked_cells(table, position)
+    if vectors is not None and (np.fmax.reduce(vectors) > np.fmin.reduce(vectors)).any():
+        return Column(position, "vector", [Vector(vectors.shape[1])])
+    return infer_column(cells_of(table, position), position, name)
 
 
 def infer_column(cells: Numbers | Texts, position: int, name: str | None) -> Column:
@@ -202,7 +211,8 @@ def _text_readings(counts: Counter[str], identifier: bool) -> tuple[str, list[Re
     if parts := _amount_readings(counts, probe):
         return "code", whole + parts
     if items := list_readings(counts, probe):
-        return "list" if isinstance(items[-1], Vector) else "tags", [*whole, *items]
+        kind = "list" if isinstance(items[-1], Vector) else "tags"
+        return "vector" if is_long(items[-1]) else kind, [*whole, *items]
 
     spaces = np.mean([text.count(" ") for text in probe])
     words = 1 + spaces + np.mean([unspaced_length(text) // 3 for text in probe])

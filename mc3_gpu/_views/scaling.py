@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, row_chunks, to_device, to_host
 from mc3_gpu._plain import plain
+
+if TYPE_CHECKING:
+    from mc3_gpu._views.vectors import Basis
 
 SAMPLE_CELLS = 2_000_000
 MIN_SAMPLE_ROWS = 2_000
@@ -25,7 +30,10 @@ WILD_SHARE = 0.02
 @plain("scaler")
 @dataclass(eq=False)
 class Scaler:
-    """Output columns, in order: the numeric ones, their gap flags, the category indicators."""
+    """Output columns, in order: the numeric ones, their gap flags, the category indicators.
+
+    With `vectors`, it is fitted on the table that has their components, and they follow whole.
+    """
 
     numeric: Array
     median: Array
@@ -35,10 +43,12 @@ class Scaler:
     gappy: Array
     indicator_columns: Array
     indicator_codes: Array
+    vectors: Sequence[Basis] = ()
 
     @property
     def width(self) -> int:
-        return len(self.numeric) + len(self.gappy) + len(self.indicator_codes)
+        whole = sum(basis.size for basis in self.vectors)
+        return len(self.numeric) + len(self.gappy) + len(self.indicator_codes) + whole
 
     @classmethod
     def fit(cls, raw: Array, categories: tuple[int, ...]) -> Scaler:
@@ -71,11 +81,14 @@ class Scaler:
             indicator_codes=to_device(codes.astype(np.float32), xp),
         )
 
-    def transform(self, raw: Array) -> Array:
+    def transform(self, raw: Array, wholes: Sequence[Array] = ()) -> Array:
         xp = array_namespace(raw)
         out = xp.empty((len(raw), self.width), np.float32)
         flags = len(self.numeric)
         indicators = flags + len(self.gappy)
+        end = indicators + len(self.indicator_codes)
+        if self.vectors:
+            out[:, end:] = xp.concatenate(list(wholes), axis=1)
         mean, spread = self.mean.astype(np.float32), self.spread.astype(np.float32)
         for rows in row_chunks(xp, len(raw), 32 * self.width):
             part = raw[rows]
@@ -85,7 +98,7 @@ class Scaler:
             # Close to z up to 6, and bounded, so that no outlier dominates a distance.
             out[rows, :flags] = z / xp.sqrt(xp.sqrt(1 + xp.square(xp.square(z / SOFT_LIMIT))))
             out[rows, flags:indicators] = xp.isnan(part[:, self.gappy])
-            out[rows, indicators:] = part[:, self.indicator_columns] == self.indicator_codes
+            out[rows, indicators:end] = part[:, self.indicator_columns] == self.indicator_codes
         return out
 
 

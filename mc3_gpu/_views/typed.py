@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from mc3_gpu._data.features import TypedColumns
+from mc3_gpu._data.shape import Shape
+from mc3_gpu._data.texts import TextColumns
 from mc3_gpu._device import to_host
 from mc3_gpu._plain import plain
 from mc3_gpu._tables import TableEncoder
@@ -21,6 +23,7 @@ from mc3_gpu._tables.words import Category, Frequency
 from mc3_gpu._views.frames import like_training, own_frame
 from mc3_gpu._views.scaling import MAX_INDICATORS
 from mc3_gpu._views.text import TfIdf
+from mc3_gpu._views.vectors import narrowed, spans
 
 # Codes are held as float32, which counts exactly up to here.
 MAX_NAMES = 2**24
@@ -32,6 +35,19 @@ def has_many_names(column: Column) -> bool:
         isinstance(reading, Frequency)
         or (isinstance(reading, Category) and reading.categories[0] > MAX_INDICATORS)
         for reading in column.readings
+    )
+
+
+def shape_of(encoder: TableEncoder, n_rows: int, n_classes: int, signs: tuple[int, ...]) -> Shape:
+    """`signs` are by encoded column."""
+    return Shape(
+        n_rows,
+        len(narrowed(encoder, encoder.categories)),
+        n_classes,
+        has_tokens(encoder),
+        narrowed(encoder, signs),
+        sum(size for _, size in spans(encoder)),
+        sum(column.kind == "text" for column in encoder.used),
     )
 
 
@@ -53,6 +69,8 @@ class TypedReader:
     tokens: bool
     template: Any
     """The training frame without its rows, if a learner takes the table as it is."""
+    texts: Sequence[int] = ()
+    """The columns that a learner takes as whole texts."""
     _codes: list[dict[str, int]] | None = field(default=None, init=False, repr=False)
 
     @classmethod
@@ -76,20 +94,24 @@ class TypedReader:
                 blocks.append(block[to_host(cells.codes)])
         frame = own_frame(table) if "table" in forms else None
         reader.template = None if frame is None else frame.iloc[:0].copy()
-        return reader, reader._assembled(named, blocks, frame)
+        free = [column for column in encoder.used if column.kind == "text" and "texts" in forms]
+        reader.texts = [column.position for column in free]
+        texts = _text_columns([column.as_texts(table, column.position) for column in free])
+        return reader, replace(reader._assembled(named, blocks, frame), texts=texts)
 
     def reading(self, table: Any, encoder: TableEncoder) -> Callable[[slice], TypedColumns]:
         """A function that reads some rows of `table`, so that long texts come a chunk at a time."""
         cells = {}
-        if self.named or self.worded:
+        if self.named or self.worded or self.texts:
             with warnings.catch_warnings():  # the encoder has given them
                 warnings.simplefilter("ignore")
                 places = encoder._positions_in(table, "the model")
-            wanted = {*self.named, *self.worded}
+            wanted = {*self.named, *self.worded, *self.texts}
             for column, place in zip(encoder.used, places, strict=True):
                 if column.position in wanted:
                     cells[column.position] = column.as_texts(table, place)
         frame = None if self.template is None else like_training(own_frame(table), self.template)
+        texts = _text_columns([cells[position] for position in self.texts])
 
         def read(rows: slice) -> TypedColumns:
             part = {position: _within(column, rows) for position, column in cells.items()}
@@ -98,7 +120,9 @@ class TypedReader:
                 for position, model in zip(self.worded, self.tf_idf, strict=True)
             ]
             own = None if frame is None else frame.iloc[rows]
-            return self._assembled([part[position] for position in self.named], blocks, own)
+            typed = self._assembled([part[position] for position in self.named], blocks, own)
+            typed.texts = None if texts is None else texts.take(rows)
+            return typed
 
         return read
 
@@ -122,6 +146,10 @@ class TypedReader:
             sparse.hstack(blocks, format="csr") if blocks else None,
             frame,
         )
+
+
+def _text_columns(columns: list[Texts]) -> TextColumns | None:
+    return TextColumns.of([c.values[to_host(c.codes)] for c in columns]) if columns else None
 
 
 def _within(cells: Texts, rows: slice) -> Texts:

@@ -15,6 +15,8 @@ from mc3_gpu._plain import plain
 
 T = TypeVar("T")
 
+TYPED_FORMS = ("sparse", "table", "texts")
+
 
 class Cache:
     """What views have found out. Candidates that start together wait for one search."""
@@ -43,7 +45,7 @@ class View:
     """The features as they are, the same in every fold."""
 
     reads: str | None = None
-    """What `TypedReader` must read for it beside the matrices: "sparse", "table" or "derived"."""
+    """What `TypedReader` must read for it beside the matrices: "derived" or a typed form."""
     uses_labels = False
 
     @property

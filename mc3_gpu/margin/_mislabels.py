@@ -132,7 +132,7 @@ def _rank_on(
     table: Any, codes: np.ndarray, voters: Any, cv: int, n_jobs: int | None, seed: int, device: str
 ) -> pd.DataFrame:
     xp, n_classes = namespace(device), int(codes.max()) + 1
-    encoded = Encoded.of(table, xp)
+    encoded = Encoded.of(table, xp, components=True)
     check_informative(encoded.encoder.categories)
     panel = _resolve_voters(voters, device, math.prod(table.shape), has_tokens(encoded.encoder))
     require_learners((learner for learner, _ in panel), device)

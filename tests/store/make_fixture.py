@@ -64,6 +64,13 @@ def rich_table(n=480):
     return frame, np.where(factor > 1, "a", np.where(word == "poor", "b", "c"))
 
 
+def vector_table(n=480):
+    """The rich table, with a vector that follows its label."""
+    X, y = rich_table(n)
+    i, k = np.ogrid[:n, :64]
+    return X.assign(vector=list((i * (k + 3) ** 2 % 29 + (y == "a")[:, None] * (k % 7)) / 8)), y
+
+
 def answers(model, X):
     return getattr(model, "predict_proba", model.predict)(X)
 
@@ -96,6 +103,13 @@ def write_rich(folder):
         np.save(path.with_suffix(".npy"), answers(model, X))
 
 
+def write_vectors(folder):
+    (X, y), path = vector_table(), Path(folder) / f"v{VERSION}-rich-vectors.mc3"
+    model = MC3RClassifier(["logistic", "knn"], cv=2, max_levels=1, combiner="vote", random_state=0)
+    model.fit(X[["grade", "vector"]][:120], y[:120]).save(path)
+    np.save(path.with_suffix(".npy"), model.predict_proba(X))
+
+
 def write(folder):
     X, y = table()
     y[0] = "rare"
@@ -116,3 +130,4 @@ def write(folder):
 if __name__ == "__main__":
     write(sys.argv[1])
     write_rich(sys.argv[1])
+    write_vectors(sys.argv[1])

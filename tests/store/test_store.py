@@ -20,7 +20,7 @@ from mc3_gpu._learners.catalogue import BUILT_IN
 from mc3_gpu._plain import CLASSES
 from mc3_gpu._saving.frames import Frame
 from tests.helpers import QUICK, base_table, blobs, customers
-from tests.store.make_fixture import answers, rich_table, table
+from tests.store.make_fixture import answers, rich_table, table, vector_table
 
 # CI adds a folder of models that other versions of scikit-learn and NumPy have just written.
 FOLDERS = [Path(__file__).parent / "fixtures", *filter(None, [os.environ.get("MC3_MORE_MODELS")])]
@@ -38,7 +38,7 @@ def test_there_are_fixtures_in_every_folder():
 
 
 def test_every_saved_class_has_a_fixture():
-    kept = FOLDERS[0].glob("*.mc3")
+    kept = [*FOLDERS[0].glob("*.mc3"), *FOLDERS[0].glob("pretrained/*.mc3")]
     text = "".join(zipfile.Path(path, "manifest.json").read_text("utf-8") for path in kept)
     ours = {tag for tag, cls in CLASSES.items() if cls.__module__.startswith("mc3_gpu")}
     assert {tag for tag in ours if f'["{tag}", ' not in text} == {"user_estimator"}  # a pickle
@@ -46,7 +46,8 @@ def test_every_saved_class_has_a_fixture():
 
 @pytest.mark.parametrize("fixture", RICH, ids=lambda path: path.stem)
 def test_released_views_students_and_other_estimators_answer_as_they_did(fixture):
-    found = answers(load(fixture), rich_table()[0])
+    X, _ = vector_table() if "vectors" in fixture.name else rich_table()
+    found = answers(load(fixture), X)
     np.testing.assert_allclose(found, np.load(fixture.with_suffix(".npy")), atol=1e-4)
 
 

@@ -1,0 +1,1 @@
+"""Learners on pretrained weights. Their libraries are imported only when one of them runs."""
