@@ -94,7 +94,7 @@ def _light() -> Iterator[None]:
     search, narrow = knn.Knn.search, (4,)
     with (
         mock.patch.object(knn.Knn, "search", lambda self, q, r, k: search(self, q, r[: 2 * k], k)),
-        mock.patch.object(mlp, "table_ramps", lambda features: ramps(features.table_scaled, 0)),
+        mock.patch.object(mlp, "table_ramps", lambda features, _: ramps(features.table_scaled, 0)),
         mock.patch.dict(mlp.Mlp.defaults, hidden_layer_sizes=narrow, max_iter=5),
         mock.patch.dict(mlp.Mlp.upper_grid, hidden_layer_sizes=[narrow]),
     ):

@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from mc3_gpu._crossfit.blending import LEAST_SHARE
 from mc3_gpu._crossfit.metrics import Truth
 from mc3_gpu._device import Array, array_namespace
 from mc3_gpu.ops._contingency import mean_over_pairs
 
-USEFUL_SHARE = 0.04
 # With fewer voices than this, the table outweighs the meta-features and consensus falls.
 ALWAYS_USEFUL = 3
 
@@ -57,7 +57,7 @@ def greedy(quality: list[float], diversity: Diversity, alpha: float) -> list[int
 def useful(pool_weights: list[float], losses: list[float]) -> list[int]:
     """The best few learners, and any other with a noticeable share of the pool."""
     least, best = (
-        USEFUL_SHARE * sum(pool_weights),
+        LEAST_SHARE * sum(pool_weights),
         np.argsort(losses, kind="stable")[:ALWAYS_USEFUL],
     )
     return [i for i, weight in enumerate(pool_weights) if weight > least or i in best]

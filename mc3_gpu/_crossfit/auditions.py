@@ -13,8 +13,8 @@ from mc3_gpu._device import Array, to_host
 def audition(trials: dict[str, Array], rivals: list[Array], held: HeldOut) -> list[str]:
     """The names of those probabilities for the rows of `held` that may add to the `rivals`.
 
-    They are left out in turn, so put the slowest first, for as long as the blend of the rest is as
-    good as that of all. Of two twins, one thus stays.
+    They are left out in turn, so put the slowest first, wherever the blend is as good without them.
+    Of two twins, one thus stays.
     """
     index, truth = held.to_device(spaced(np.arange(len(held.rows)))), held.truth
     probas = (held.reweighted(proba[index]) for proba in (*trials.values(), *rivals))
@@ -29,6 +29,6 @@ def audition(trials: dict[str, Array], rivals: list[Array], held: HeldOut) -> li
     best = losses(kept)
     for leaving in range(len(trials)):
         rest = [i for i in kept if i != leaving]
-        if rest and Gain.between(losses(rest), best).is_negligible():
-            kept = rest
+        if rest and Gain.between(without := losses(rest), best).is_negligible():
+            kept, best = rest, without
     return [name for i, name in enumerate(trials) if i in kept]

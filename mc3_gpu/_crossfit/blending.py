@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,7 +38,7 @@ def blended(probas: list[Array], shares: list[float], pool: LogitBlend) -> Array
 
 
 def fit_blend(
-    held: HeldOut, probas: list[Array], positions: np.ndarray
+    held: HeldOut, probas: list[Array], positions: np.ndarray, depths: Sequence[int] = ()
 ) -> tuple[list[float], LogitBlend]:
     """Convex shares, and the pool of their `evidence`, fitted on the lines `positions` of `probas`.
 
@@ -49,7 +50,8 @@ def fit_blend(
     y = truth.y[index]
     lines = to_host(xp.stack([*(proba[index, y] for proba in probas), truth.w[index]]))
     own, w = lines[:-1] + np.float32(FLOOR), lines[-1] / max(lines[-1].mean(), np.float32(1e-30))
-    found = likeliest_shares(own, w)
+    depth = np.array(depths or [1] * len(probas))
+    found = _by_evidence(own, w, depth)
     kept = found >= min(LEAST_SHARE, 0.5 / len(found))
     shares = (found * kept / found[kept].sum()).tolist()
     product = held.n_classes > 2 and len(probas) > 1
@@ -59,8 +61,12 @@ def fit_blend(
     pool = fit_logit_blend(scores[:1], y, w, held.prior, fit_bias=False, least=LEAST_SHARPNESS)
     if not product:
         return shares, pool
-    wider = fit_logit_blend(scores, y, w, held.prior, fit_bias=False)
-    weights = np.array(wider.weights)
+    weights, allowed = (
+        np.zeros(len(scores)),
+        np.flatnonzero(np.r_[True, depth <= depth[kept].max()]),
+    )
+    some = [scores[i] for i in allowed]
+    weights[allowed] = fit_logit_blend(some, y, w, held.prior, fit_bias=False).weights
     if not (used := np.flatnonzero(weights > LEAST_SHARE * weights.sum())).any():
         return shares, pool
     weights[:] = 0
@@ -70,6 +76,23 @@ def fit_blend(
     wider = LogitBlend(weights.tolist(), pool.bias)
     gain = Gain.between(_losses(pool.proba(scores[:1]), y, w), _losses(wider.proba(scores), y, w))
     return shares, wider if gain.is_clear() else pool
+
+
+def _by_evidence(own: np.ndarray, w: np.ndarray, depth: np.ndarray) -> np.ndarray:
+    """The likeliest shares, to which each level moves those below only as far as its gain is sure.
+
+    New rows get the mean of a level's fold models, which is better than out-of-fold values show.
+    So what an upper level mends within the noise is seldom there to mend.
+    """
+    shares = np.zeros(len(own))
+    for level in np.unique(depth):
+        wider = np.zeros(len(own))
+        wider[depth <= level] = likeliest_shares(own[depth <= level], w)
+        sure = 1.0
+        if shares.any():
+            sure = Gain.between(-np.log(shares @ own) * w, -np.log(wider @ own) * w).credence
+        shares += sure * (wider - shares)
+    return shares
 
 
 def spaced(positions: np.ndarray) -> np.ndarray:
@@ -129,10 +152,15 @@ class Gain:
         mean, spread = to_host(xp.stack([fall.mean(), fall.std()])).tolist()
         return cls(mean, spread / len(fall) ** 0.5)
 
+    @property
+    def credence(self) -> float:
+        """The part of it to believe, by James and Stein's rule."""
+        return 1 - (self.error / self.share) ** 2 if self.share > self.error else 0.0
+
     def is_clear(self, least: float = LEAST_GAIN) -> bool:
         """Whether it is large enough to matter, and beyond chance."""
         return self.share > max(least, 2 * self.error)
 
     def is_negligible(self) -> bool:
         """Whether it is too small to matter, even if chance hid some of it."""
-        return self.share + 2 * self.error < LEAST_GAIN
+        return self.share + self.error < LEAST_GAIN

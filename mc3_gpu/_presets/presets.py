@@ -6,6 +6,7 @@ each auditions, and stops after one fold if it adds nothing.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,10 +15,10 @@ from mc3_gpu._data.shape import Shape
 from mc3_gpu._learners import catalogue
 from mc3_gpu._learners.base import Params
 
-# From this many classes, a second model for each class takes longer than it is worth.
+# From this many classes, a model for each class has to earn its time.
 MANY_CLASSES = 5
 # A member that only varies the blend trains on so many rows at most, and fades as tables grow.
-SIDE_ROWS = 100_000
+SIDE_ROWS = 20_000
 # A split weighs about so many columns at most, which keeps wide tables affordable.
 BOOSTING_COLUMNS, FOREST_COLUMNS = 128, 32
 
@@ -57,27 +58,40 @@ def built_in(name: str, learner: str, shape: Shape) -> Recipe:
     return replace(recipe, grid=grid, derived=True, auditions=shape.n_classes >= MANY_CLASSES)
 
 
-def _trees(shape: Shape, size: float = 1, pace: float = 1, columns: float = 0.3) -> Params:
-    """Trees grow with the rows for each column and class, and steps with rows and classes."""
+def _trees(shape: Shape, size: float = 1, pace: float = 1, scattered: bool = False) -> Params:
+    """Trees grow with the rows for each column and class, and steps with rows and classes.
+
+    `scattered` ones draw their thresholds at random, and so need more columns to choose from.
+    """
     rows, classes = shape.n_rows, shape.n_classes / 2
-    leaves = min(64, max(8, 2 * (rows / max(1, shape.n_columns) / classes) ** 0.5))
+    leaves = min(64, max(8, 2 * math.sqrt(rows / max(1, shape.n_columns) / classes)))
     return {
-        "max_leaf_nodes": max(3, round(size * leaves)),
-        "learning_rate": round(pace * min(0.2, 0.012 * (rows * classes**2) ** 0.2), 3),
-        "max_features": _share(shape, columns, BOOSTING_COLUMNS),
-    }
+        "max_leaf_nodes": round(size * leaves),
+        "learning_rate": _short(pace * min(0.25, 0.008 * (rows * classes**2) ** 0.25)),
+        "max_features": _share(shape, 0.3 * (1 + scattered), BOOSTING_COLUMNS),
+    } | ({"extra_trees": True, "min_samples_leaf": 5} if scattered else {})
 
 
-def _forest(shape: Shape, columns: float = 0.5, **more: Any) -> Params:
-    return {"max_features": _share(shape, columns, FOREST_COLUMNS), **more}
+def _forest(shape: Shape, **more: Any) -> Params:
+    return {"max_features": _share(shape, 1 / 2, FOREST_COLUMNS), **more}
+
+
+def _network(shape: Shape, *widths: int, **more: Any) -> Params:
+    """Its layers widen with the classes, and it needs less restraint the more rows there are."""
+    unit, few = round(64 * math.cbrt(shape.n_classes / 2)), min(1, 3000 / shape.n_rows)
+    return {
+        "hidden_layer_sizes": tuple(unit * width for width in widths),
+        "alpha": _short(0.15 * few**0.25),
+        "input_dropout": round(0.05 * few, 2),
+    } | more
 
 
 def _share(shape: Shape, usual: float, most_columns: int) -> float:
-    return min(usual, float(f"{most_columns / max(1, shape.n_columns):.2g}"))
+    return min(usual, _short(most_columns / max(1, shape.n_columns)))
 
 
-def _network(*layers: int, **more: Any) -> Params:
-    return {"hidden_layer_sizes": layers, **more}
+def _short(value: float) -> float:
+    return float(f"{value:.2g}")
 
 
 def _member(name: str, learner: str, fixed: Params, upper: bool = False, **flags: Any) -> Recipe:
@@ -86,34 +100,29 @@ def _member(name: str, learner: str, fixed: Params, upper: bool = False, **flags
     return replace(Recipe(name, learner, fixed, cls.grid, upper_grid, auditions=True), **flags)
 
 
-SCATTERED = {"extra_trees": True, "min_samples_leaf": 5}
-THINNED = {"dropout": 0.1, "input_dropout": 0.0, "alpha": 0.4}
-CAUTIOUS = {"min_samples_leaf": 50, "l2_regularization": 20.0, "subsample": 0.6, "tol": 1e-4}
-
-
 def _default(s: Shape) -> list[Recipe]:
-    few = s.n_classes < MANY_CLASSES
     side: Params = {"derived": True, "max_rows": SIDE_ROWS}
-    scattered = _trees(s, pace=1.3, columns=0.6) | SCATTERED
     return [
         _member("logistic", "logistic", {}, upper=True),
         _member("lda", "lda", {}),
         _member("naive_bayes", "naive_bayes", {}),
         _member("sparse", "sparse", {}, wanted=s.has_tokens),
-        _member("additive", "additive", {}, wanted=few, **side),
-        _member("knn", "knn", {"weights": "distance"}),
-        _member("kernel", "kernel", {"n_components": 500, "gamma": 0.5}, grid={"C": [10.0, 300.0]}),
+        _member("additive", "additive", {}, wanted=s.n_classes < MANY_CLASSES, **side),
+        _member("knn", "knn", {"weights": "distance"}, max_rows=SIDE_ROWS),
+        _member("kernel", "kernel", {}),
         _member("extra_trees", "extra_trees", _forest(s), **side),
-        _member("small_mlp", "mlp", _network(64, 64), **side),
-        _member("mlp", "mlp", THINNED, upper=True, derived=True),
+        _member("mlp", "mlp", _network(s, 1, 1), upper=True, derived=True),
+        _member("smooth_mlp", "mlp", _network(s, 1, 1, input_dropout=0, ramps=False), **side),
         _member("boosting", "boosting", _trees(s), upper=True, derived=True),
-        _member("extra_boosting", "boosting", scattered, wanted=few, **side),
+        _member(
+            "extra_boosting", "boosting", _trees(s, scattered=True), derived=True, wanted=False
+        ),
     ]
 
 
 def _fast(s: Shape) -> list[Recipe]:
-    network = _network(48, learning_rate_init=1e-2, max_iter=30)
-    trees = _trees(s, size=0.5) | {"learning_rate": 0.2, "max_iter": 200}
+    network = _network(s, 1, learning_rate_init=1e-2, max_iter=30)
+    trees = _trees(s, size=1 / 2) | {"learning_rate": 0.2, "max_iter": 200}
     return [
         _member("logistic", "logistic", {}, upper=True, derived=True, grid={"C": [0.05, 1.0]}),
         _member("sparse", "sparse", {}, wanted=s.has_tokens, grid={}),
@@ -124,19 +133,22 @@ def _fast(s: Shape) -> list[Recipe]:
 
 def _best(s: Shape) -> list[Recipe]:
     """The default's members, and then others in the order of what they add for their time."""
+    cautious = {"min_samples_leaf": 50, "l2_regularization": 20.0, "subsample": 0.6, "tol": 1e-4}
+    big, slow, thinned, many = 4, 1 / 2, {"dropout": 0.2}, {"n_estimators": 100}
     further = {
-        "slow_boosting": ("boosting", _trees(s, pace=0.4) | CAUTIOUS),
-        "wide_mlp": ("mlp", _network(256, 128, learning_rate_init=3e-3, dropout=0.2)),
-        "shallow_boosting": ("boosting", _trees(s, size=0.2)),
-        "flat_mlp": ("mlp", _network(256, dropout=0.3)),
-        "shallow_extra_boosting": ("boosting", _trees(s, 0.3, 1.3, 0.6) | SCATTERED),
-        "deep_mlp": ("mlp", _network(128, 128, 128, **THINNED)),
-        "deep_boosting": ("boosting", _trees(s, 4, 0.5, 0.12)),
-        "deep_extra_boosting": ("boosting", _trees(s, 4, 0.5, 0.6) | SCATTERED),
-        "deep_extra_trees": ("extra_trees", _forest(s, n_estimators=100, min_samples_leaf=1)),
-        "forest": ("forest", _forest(s, 0.25, n_estimators=100, min_samples_leaf=3)),
+        "slow_boosting": ("boosting", _trees(s, pace=slow) | cautious),
+        "wide_mlp": ("mlp", _network(s, big, 2, **thinned)),
+        "shallow_boosting": ("boosting", _trees(s, 1 / big)),
+        "flat_mlp": ("mlp", _network(s, big, **thinned)),
+        "shallow_extra_boosting": ("boosting", _trees(s, 1 / big, scattered=True)),
+        "deep_mlp": ("mlp", _network(s, 2, 2, 2, input_dropout=0, ramps=False)),
+        "deep_boosting": ("boosting", _trees(s, big, slow)),
+        "deep_extra_boosting": ("boosting", _trees(s, big, slow, scattered=True)),
+        "deep_extra_trees": ("extra_trees", _forest(s, min_samples_leaf=1, **many)),
+        "forest": ("forest", _forest(s, min_samples_leaf=2, **many)),
     }
-    return _default(s) + [
+    usual = [replace(r, wanted=True) if r.learner == "boosting" else r for r in _default(s)]
+    return usual + [
         _member(name, learner, fixed, derived=True, optional=True)
         for name, (learner, fixed) in further.items()
     ]

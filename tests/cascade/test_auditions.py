@@ -25,26 +25,31 @@ def stripes(X):
     return 4.0 * np.eye(6)[np.floor(5 * X[:, 0]).astype(int) % 6]
 
 
+def few_rounds(**params):
+    return quick(["logistic", "boosting"], tune={"boosting": {"max_iter": [8]}}, **params)
+
+
 @pytest.mark.parametrize(("rule", "stops"), [(planes, True), (stripes, False)])
 def test_boosting_goes_on_only_where_it_adds(rule, stops):
     X, y = six_classes(rule)
-    model = quick(["logistic", "boosting"], tune=True).fit(X, y)
+    model = few_rounds().fit(X, y)
     assert ((1, "boosting") not in model.learner_proba(X[:5])) == stops
 
 
-def test_a_slow_learner_must_add_to_the_quick_ones_that_passed():
+def test_of_twins_the_later_stays_and_one_that_knows_nothing_leaves():
     X, y = six_classes(stripes, 3000)
     rows, knowing = np.arange(3000), softmax(stripes(X), axis=1).astype(np.float32)
     objective = Objective(Scorer("neg_log_loss", np.arange(6)), None)
     held, blind = HeldOut(y, None, [Fold(0, rows, rows)], objective), np.full_like(knowing, 1 / 6)
-    blurred = 0.9 * knowing + 0.1 * blind
-    assert audition({"slow": blurred}, [blind], held, ["slow"]) == ["slow"]
-    assert audition({"slow": blurred, "quick": knowing}, [blind], held, ["slow"]) == ["quick"]
+    assert audition({"slow": knowing, "quick": knowing}, [blind], held) == ["quick"]
+    assert audition({"knowing": knowing, "shuffled": knowing[::-1]}, [], held) == ["knowing"]
+    assert audition({"twin": knowing}, [knowing], held) == []
+    assert audition({"alone": blind}, [], held) == ["alone"]
 
 
 def test_a_resumed_fit_screens_out_the_same_learners(tmp_path):
     X, y = six_classes(planes)
-    model = quick(["logistic", "boosting"], tune=True, checkpoint=tmp_path)
+    model = few_rounds(checkpoint=tmp_path)
     expected = model.fit(X, y).leaderboard().drop(columns="seconds")
     assert expected["role"][1] == "screened out"
     for path in sorted(tmp_path.glob("*.pkl")):

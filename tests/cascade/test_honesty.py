@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
 
 from mc3_gpu import MC3RClassifier
-from tests.helpers import QUICK, quick
+from tests.helpers import QUICK, Faulty, quick
 
 
 @pytest.mark.parametrize("signal", [0.0, 0.9])
@@ -78,3 +78,20 @@ def test_one_class_with_a_long_tail_of_repeats_is_not_taken_for_copies():
     with warnings.catch_warnings(action="error"):
         model = quick().fit(X[rows], y[rows])
     assert len(set(model.folds_[rows == 0])) > 1
+
+
+def test_the_leaderboard_counts_the_seconds_of_the_leak_check():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 6))
+    y = 3 * (np.hypot(X[:, 0], X[:, 1]) - 1.2) + X[:, 2:].sum(axis=1) > 0
+    model = quick([("sleepy", Faulty(sleep=0.05)), "knn"], max_levels=2, cv=5).fit(X, y)
+    # Five folds at each level, and for the check ten pairs of folds and five more.
+    assert model.leaderboard().query("level <= 2")["seconds"].sum() > 25 * 0.05
+
+
+def test_an_upper_logistic_starts_from_the_level_below():
+    X = np.random.default_rng(0).normal(size=(400, 2))
+    frozen = {"logistic": {"C": [1e-9]}}
+    model = quick(["logistic", "knn"], tune=frozen, max_levels=2).fit(X, np.hypot(*X.T) > 1.2)
+    auc = model.leaderboard().set_index(["level", "learner"])["auc"]
+    assert auc[1, "logistic"] < 0.6 and auc[2, "logistic"] > auc[1, "knn"] - 0.01

@@ -39,3 +39,16 @@ def test_out_of_fold_values_labels_and_folds_are_enough_to_combine():
         dict(zip(combined.combiner.inputs, combined.combiner.parts, strict=True))[1, "truth"] > 0.9
     )
     assert -combined.score == pytest.approx(log_loss(y, truth), rel=0.01)
+
+
+@pytest.mark.parametrize(("noise", "counts"), [(0.02, False), (1.0, True)])
+def test_an_upper_level_has_weight_only_on_evidence(noise, counts):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(size=(1000, 2)).astype(np.float32)
+    truth = softmax(logits, axis=1)
+    blurred = softmax(logits + noise * rng.standard_normal(logits.shape, np.float32), axis=1)
+    y = (rng.random(1000) < truth[:, 1]).astype(np.int32)
+    held = HeldOut(y, None, dealt(1000, 3), Objective(Scorer("neg_log_loss", np.arange(2)), None))
+    blend = combine("weighted", {(1, "own"): blurred, (2, "own"): truth}, held).combiner
+    above = dict(zip(blend.inputs, blend.parts, strict=True)).get((2, "own"), 0)
+    assert above > 0.7 if counts else above == 0

@@ -75,10 +75,21 @@ def test_a_split_weighs_a_bounded_number_of_columns(name):
         assert member.fixed["max_features"] * 4000 == pytest.approx(most[member.learner])
 
 
-@pytest.mark.parametrize(("columns", "leaves"), [(10, 31), (40, 15), (400, 8)])
-def test_trees_have_a_leaf_for_five_rows_a_column(columns, leaves):
-    members = PRESETS["default"](Shape(3000, columns, n_classes=2, has_tokens=False))
-    assert {m.fixed["max_leaf_nodes"] for m in members if m.learner == "boosting"} == {leaves}
+@pytest.mark.parametrize("name", ["fast", "default", "best"])
+def test_no_member_leaves_or_jumps_in_size_at_some_number_of_rows(name):
+    rows = np.geomspace(100, 1e7, 400).astype(int)
+    tables = [PRESETS[name](Shape(int(n), 20, n_classes=2)) for n in rows]
+    assert len({tuple(m.name for m in table if m.wanted) for table in tables}) == 1
+    trees = [next(m.fixed for m in table if m.name == "boosting") for table in tables]
+    for key in ("max_leaf_nodes", "learning_rate"):
+        values = np.array([point[key] for point in trees])
+        assert (values[1:] >= values[:-1]).all() and (values[1:] <= 1.25 * values[:-1]).all()
+    assert trees[0]["max_leaf_nodes"] < trees[-1]["max_leaf_nodes"]
+
+
+def test_every_member_that_a_release_had_can_still_be_tuned():
+    tune = {"extra_boosting": {"max_iter": [2]}, "extra_trees": {"n_estimators": [2]}}
+    assert set(tune) <= set(names(quick(["default"], tune=tune, cv=2).fit(*blobs(60))))
 
 
 def test_the_default_can_be_extended_and_a_learner_can_come_twice():

@@ -76,3 +76,12 @@ def test_text_does_as_well_as_tf_idf(letters, space):
     terms = TfidfVectorizer(analyzer="char", ngram_range=(1, 3)).fit_transform(X["note"])
     plain = LogisticRegression(C=3).fit(terms[:1200], y[:1200]).decision_function(terms[1200:])
     assert fitted(X, y, 1200, ["sparse"])[1] > roc_auc_score(y[1200:], plain) - 0.01
+
+
+def test_an_upper_level_sees_the_derived_columns():
+    rng = np.random.default_rng(0)
+    size, factor = rng.uniform(1, 100, 800), rng.uniform(0.99, 1.01, 800)
+    X = pd.DataFrame({"assets": size, "debts": size * factor})
+    model = quick(["boosting"], tune={"boosting": {"max_iter": [8]}}, max_levels=2)
+    board = model.fit(X, factor > 1).leaderboard().set_index(["level", "learner"])
+    assert "assets" in board["derived"][2, "boosting"]

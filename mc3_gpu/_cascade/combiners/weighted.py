@@ -51,7 +51,8 @@ def fit_weighted(probas: dict[Key, Array], held: HeldOut) -> tuple[Weighted, Arr
         if len(positions) == 0:  # the first fold in time order has nothing earlier to learn from
             equal = [1 / len(probas)] * len(probas)
             return Weighted(list(probas), equal, LogitBlend([1.0], held.prior))
-        return Weighted.of(list(probas), *fit_blend(held, list(probas.values()), positions))
+        blend = fit_blend(held, list(probas.values()), positions, [level for level, _ in probas])
+        return Weighted.of(list(probas), *blend)
 
     outputs = []
     for train, test in held.splits:

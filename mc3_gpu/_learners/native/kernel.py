@@ -51,8 +51,8 @@ class Kernel(NativeLearner):
     """`gamma` is in units of 1 / the rows' total variance; `n_components` counts landmarks."""
 
     name = "kernel"
-    defaults = {"gamma": 1.0, "C": 30.0, "n_components": 400}
-    grid = {"C": [3.0, 100.0]}
+    defaults = {"gamma": 0.5, "C": 30.0, "n_components": 500}
+    grid = {"C": [10.0, 300.0]}
     upper_grid = {"C": [3.0], "gamma": [0.3], "n_components": [128]}
     trial_params = {"n_components": 30}
     margins = True

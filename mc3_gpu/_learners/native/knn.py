@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from mc3_gpu._data.training_set import Fold, TrainingSet, subsample
 from mc3_gpu._device import Array
-from mc3_gpu._learners.base import FoldFit, Params
+from mc3_gpu._learners.base import FoldFit, Params, early_stopping_batches
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.native.shared import NativeLearner
-from mc3_gpu._learners.neighbours import MAX_REFERENCE_ROWS, Neighbours, max_references
+from mc3_gpu._learners.neighbours import Neighbours, max_references
 from mc3_gpu.ops._neighbours import nearest
 
 
@@ -23,8 +23,7 @@ class Knn(NativeLearner):
         return nearest(queries, references, k)
 
     def batches(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
-        large = len(data.labels) > MAX_REFERENCE_ROWS
-        return [[fold] for fold in folds] if large else [folds]
+        return early_stopping_batches(folds)  # the models of one task share the table
 
     def fit(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget

@@ -36,6 +36,7 @@ class Mlp(NativeLearner):
         "max_iter": 200,
         "dropout": 0.0,
         "input_dropout": 0.05,
+        "ramps": True,
     }
     upper_grid = {"hidden_layer_sizes": [(64, 64)], "learning_rate_init": [3e-3]}
     trial_params = {"hidden_layer_sizes": (16, 16), "max_iter": 2}
@@ -82,7 +83,8 @@ def trainer_for(
     batch_rows: int,
     rngs: list[np.random.Generator],
 ) -> Trainer:
-    X, start, ramps = data.features.scaled, data.features.start, table_ramps(data.features)
+    X, start = data.features.scaled, data.features.start
+    ramps = table_ramps(data.features, params["ramps"])
     hidden = np.atleast_1d(params["hidden_layer_sizes"]).tolist()
     counts = np.array([np.bincount(data.labels[f.train], minlength=data.n_classes) for f in folds])
     biases = np.log((counts + 0.5) / (counts.max(axis=1, keepdims=True) + 0.5)) * (start is None)

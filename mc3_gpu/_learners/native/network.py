@@ -113,7 +113,7 @@ def ramps(
     return (edges[1:] + edges[:-1]) / 2, 1 / widths
 
 
-def table_ramps(features: Features) -> tuple[Array, Array]:
+def table_ramps(features: Features, wanted: bool = True) -> tuple[Array, Array]:
     """Above level 1 there are none."""
     numbers = features.table_scaled[:, : features.table_categories.count(0)]
-    return ramps(numbers) if features.meta is None else ramps(numbers, most=0)
+    return ramps(numbers) if wanted and features.meta is None else ramps(numbers, most=0)
