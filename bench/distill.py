@@ -1,7 +1,8 @@
-"""The distilled model against its ensemble, on one thread: test log loss, speed and cold start.
+"""The distilled model against its ensemble and its ONNX graph: log loss, speed and cold start.
 
     python -m bench.distill [--rows N] [--baseline FOLDER] FILE ...
 
+All run on one thread. The graph's `agreement` and largest `difference` are with the student.
 A file is Parquet or CSV, with the label in `target` or else in its last column. `--baseline` names
 a folder with another version of the package, whose default ensemble is measured too.
 """
@@ -72,7 +73,44 @@ def measure(path: Path, rows: int, baseline: bool) -> dict[str, dict[str, float]
     small, seconds = timed(clf.distill, X)
     agreement = float(np.mean(small.predict(X_test) == clf.predict(X_test)))
     student = served(small, X_test, y_test) | {"fit_s": seconds, "agreement": agreement}
-    return {"ensemble": ensemble, "student": student}
+    return {"ensemble": ensemble, "student": student} | in_onnx(small, X_test)
+
+
+def in_onnx(small: Any, X: pd.DataFrame) -> dict[str, dict[str, float]]:
+    """ONNX Runtime beside `predict_proba`, with gaps and new categories in a tenth of the cells."""
+    import onnxruntime
+
+    options, rng = onnxruntime.SessionOptions(), np.random.default_rng(0)
+    options.intra_op_num_threads = 1
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            small.to_onnx(path := Path(folder) / "model.onnx")
+        except ValueError as error:
+            print(error, file=sys.stderr)
+            return {}
+        session, load = timed(onnxruntime.InferenceSession, path, options)
+        kilobytes = path.stat().st_size / 1000
+    X, feed = X.copy(), {}
+    for given in session.get_inputs():
+        name, draws = given.name, rng.random(len(X))
+        if given.type == "tensor(string)":
+            X[name] = X[name].astype(object).mask(draws < 0.1, "never seen").mask(draws < 0.05)
+            feed[name] = X[[name]].fillna("").map(str).to_numpy(object)
+        else:
+            X[name] = pd.to_numeric(X[name], errors="coerce").astype(float).mask(draws < 0.05)
+            feed[name] = X[[name]].to_numpy(np.float32)
+    rows = [{name: cells[k : k + 1] for name, cells in feed.items()} for k in range(SINGLE_ROWS)]
+    singles = [timed(session.run, None, row)[1] for row in rows]
+    (labels, proba), seconds = timed(session.run, None, feed)
+    figures = {
+        "batch_us": 1e6 * seconds / len(X),
+        "one_row_ms": 1000 * float(np.median(singles)),
+        "load_ms": 1000 * (load + singles[0]),
+        "kilobytes": kilobytes,
+        "agreement": float(np.mean(labels == small.predict(X))),
+        "difference": float(np.abs(proba - small.predict_proba(X)).max()),
+    }
+    return {"onnx": figures}
 
 
 def in_worker(path: Path, rows: int, baseline: Path | None) -> dict[str, dict[str, float]]:
@@ -85,7 +123,7 @@ def in_worker(path: Path, rows: int, baseline: Path | None) -> dict[str, dict[st
 
 def ratios(table: pd.DataFrame, to: str) -> pd.DataFrame:
     """The student's figures over those of the model `to`."""
-    each = (table.xs("student", level=1) / table.xs(to, level=1)).drop(columns="agreement")
+    each = (table.xs("student", level=1) / table.xs(to, level=1)).dropna(axis=1, how="all")
     summary = {"geometric mean": np.exp(np.log(each).mean()), "median": each.median()}
     return pd.concat([each, pd.DataFrame(summary | {"worst": each.max()}).T])
 

@@ -24,6 +24,7 @@ from mc3_gpu._report.scores import Judged
 # In inches. At this width, the text is legible on a phone.
 WIDTH, HEIGHT = 4.2, 3.2
 MAX_CURVES = MAX_CLASSES = 30
+MAX_NAMED_CURVES = 6
 MAX_LABEL = 24
 BARS = 15
 STYLE = {
@@ -31,6 +32,7 @@ STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
+    "legend.fontsize": 8,
     "svg.fonttype": "none",  # the browser has fonts for every script
     "svg.hashsalt": "mc3",
     "text.parse_math": False,
@@ -73,17 +75,17 @@ def of_results(rows: Judged, classes: list[str], threshold: float | None) -> lis
         (
             "ROC curve",
             f"How many rows of {subject} are found, for each rate of false alarms.{each}",
-            lambda ax: _roc(ax, rows),
+            lambda ax: _roc(ax, rows, names),
         ),
         (
             "Precision and recall",
             f"How often a flag is right, as more rows of {subject} are found.{each}",
-            lambda ax: _precision(ax, rows),
+            lambda ax: _precision(ax, rows, names),
         ),
         (
             "Lift",
             f"How much commoner {subject} is among the top-ranked rows than among all.{each}",
-            lambda ax: _lift(ax, rows),
+            lambda ax: _lift(ax, rows, names),
         ),
     ][: 3 * bool(rows.present)]
     drawings.append(
@@ -144,27 +146,37 @@ def _commonest(rows: Judged, classes: Any, count: int) -> np.ndarray:
     return np.sort(np.asarray(classes)[np.argsort(-sizes, kind="stable")[:count]])
 
 
-def _curves(ax: Axes, rows: Judged, curve: Callable[[np.ndarray, np.ndarray], Any]) -> None:
+def _curves(
+    ax: Axes, rows: Judged, names: list[str], curve: Callable[[np.ndarray, np.ndarray], Any]
+) -> None:
     classes = _commonest(rows, rows.present, MAX_CURVES)
-    style: dict[str, Any] = {"lw": 1, "alpha": 0.5} if len(classes) > 1 else {}
     for k in classes:
-        ax.plot(*curve(rows.labels == k, rows.proba[:, k]), color="C0", **style)
+        style: dict[str, Any] = {}
+        if len(classes) > MAX_NAMED_CURVES:
+            style = {"color": "C0", "lw": 1, "alpha": 0.5}
+        elif len(classes) > 1:
+            style = {"label": f" {names[k]}"}  # a legend skips what starts with "_"
+        ax.plot(*curve(rows.labels == k, rows.proba[:, k]), **style)
 
 
-def _roc(ax: Axes, rows: Judged) -> None:
-    _curves(ax, rows, lambda own, p: roc_curve(own, p, sample_weight=rows.weights)[:2])
+def _roc(ax: Axes, rows: Judged, names: list[str]) -> None:
+    _curves(ax, rows, names, lambda own, p: roc_curve(own, p, sample_weight=rows.weights)[:2])
     ax.plot([0, 1], [0, 1], ":", color="0.5", label="baseline")
     ax.set(xlabel="False alarm rate", ylabel="Recall")
     ax.legend(loc="lower right")
 
 
-def _precision(ax: Axes, rows: Judged) -> None:
+def _precision(ax: Axes, rows: Judged, names: list[str]) -> None:
     _curves(
-        ax, rows, lambda own, p: precision_recall_curve(own, p, sample_weight=rows.weights)[1::-1]
+        ax,
+        rows,
+        names,
+        lambda own, p: precision_recall_curve(own, p, sample_weight=rows.weights)[1::-1],
     )
     if rows.n_classes == 2:
         share = rows.share(rows.labels == rows.positive).value
         ax.axhline(share, ls=":", color="0.5", label="baseline")
+    if len(rows.present) <= MAX_NAMED_CURVES:
         ax.legend(loc="lower left")
     ax.set(xlabel="Recall", ylabel="Precision", ylim=(0, 1.03))
 
@@ -179,12 +191,12 @@ def _among_top(rows: Judged, hits: np.ndarray, score: np.ndarray) -> tuple[np.nd
     return shares, np.interp(shares * taken[-1], taken, found) / (shares * taken[-1])
 
 
-def _lift(ax: Axes, rows: Judged) -> None:
+def _lift(ax: Axes, rows: Judged, names: list[str]) -> None:
     def curve(own: np.ndarray, proba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         shares, rates = _among_top(rows, own, proba)
         return shares, rates / rates[-1]
 
-    _curves(ax, rows, curve)
+    _curves(ax, rows, names, curve)
     ax.axhline(1, ls=":", color="0.5", label="baseline")
     ax.set(xlabel="Rows taken, from the highest probability down", ylabel="Lift", ylim=(0, None))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
