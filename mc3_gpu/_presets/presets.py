@@ -101,22 +101,22 @@ def _member(name: str, learner: str, fixed: Params, upper: bool = False, **flags
 
 
 def _default(s: Shape) -> list[Recipe]:
+    few = s.n_classes < MANY_CLASSES
     side: Params = {"derived": True, "max_rows": SIDE_ROWS}
+    longer = side | {"max_rows": 5 * SIDE_ROWS}
     return [
         _member("logistic", "logistic", {}, upper=True),
         _member("lda", "lda", {}),
         _member("naive_bayes", "naive_bayes", {}),
         _member("sparse", "sparse", {}, wanted=s.has_tokens),
-        _member("additive", "additive", {}, wanted=s.n_classes < MANY_CLASSES, **side),
+        _member("additive", "additive", {}, wanted=few, **side),
         _member("knn", "knn", {"weights": "distance"}, max_rows=SIDE_ROWS),
         _member("kernel", "kernel", {}),
         _member("extra_trees", "extra_trees", _forest(s), **side),
         _member("mlp", "mlp", _network(s, 1, 1), upper=True, derived=True),
         _member("smooth_mlp", "mlp", _network(s, 1, 1, input_dropout=0, ramps=False), **side),
         _member("boosting", "boosting", _trees(s), upper=True, derived=True),
-        _member(
-            "extra_boosting", "boosting", _trees(s, scattered=True), derived=True, wanted=False
-        ),
+        _member("extra_boosting", "boosting", _trees(s, scattered=True), wanted=few, **longer),
     ]
 
 
@@ -147,8 +147,7 @@ def _best(s: Shape) -> list[Recipe]:
         "deep_extra_trees": ("extra_trees", _forest(s, min_samples_leaf=1, **many)),
         "forest": ("forest", _forest(s, min_samples_leaf=2, **many)),
     }
-    usual = [replace(r, wanted=True) if r.learner == "boosting" else r for r in _default(s)]
-    return usual + [
+    return _default(s) + [
         _member(name, learner, fixed, derived=True, optional=True)
         for name, (learner, fixed) in further.items()
     ]
