@@ -87,6 +87,8 @@ class Cascade:
     levels: list[Level]
     combiner: Combiner
     reader: TypedReader | None = None
+    n_outside: int = 0
+    """So many of the encoder's last columns hold probabilities from outside."""
 
     @property
     def keys(self) -> list[Key]:
@@ -112,11 +114,20 @@ class Cascade:
         members = ((i, m) for i, level in enumerate(self.levels, 1) for m in level.members)
         return any(runs_torch(m.models[0]) for i, m in members if (i, m.name) in keys)
 
+    def features(self, raw: Array, typed: TypedColumns | None) -> Features:
+        width = raw.shape[1] - self.n_outside
+        if not self.n_outside:
+            return table_features(raw, self.categories, self.scaler, typed)
+        own = array_namespace(raw).ascontiguousarray(raw[:, :width])
+        features = table_features(own, self.categories, self.scaler, typed)
+        features.outside = raw[:, width:].copy()
+        return features
+
     def run(
         self, raw: Array, typed: TypedColumns | None, keys: list[Key]
     ) -> tuple[Array, dict[Key, Array]]:
         """The combined probabilities, and those of `keys`, which are `used` or all."""
-        features = table_features(raw, self.categories, self.scaler, typed)
+        features = self.features(raw, typed)
         probas: dict[Key, Array] = {}
         for number, level in enumerate(self.levels[: keys[-1][0]], 1):
             for member in level.members:

@@ -29,6 +29,7 @@ class Plan:
     """With 0, every level is fitted."""
     max_levels: int
     combiner: str
+    refit: bool | Literal["auto"] = False
 
     @property
     def reads(self) -> set[str]:

@@ -10,6 +10,7 @@ import numpy as np
 from mc3_gpu._cascade.combiners import combine
 from mc3_gpu._cascade.fitted_level import FittedLevel
 from mc3_gpu._cascade.model import Cascade, Key
+from mc3_gpu._cascade.origin import Origin
 from mc3_gpu._crossfit.folds import fold_numbers
 from mc3_gpu._crossfit.held_out import HeldOut
 from mc3_gpu._device import Array
@@ -33,6 +34,7 @@ class Report:
     """Each training row's position in `classes_`, on the host. Files before version 3 lack it."""
     weights: np.ndarray | None = None
     """The user's `sample_weight`, on the host."""
+    origin: Origin | None = None
 
 
 def conclude(

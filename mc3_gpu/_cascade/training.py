@@ -7,9 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from mc3_gpu._cascade import refitting
 from mc3_gpu._cascade.fitted_level import FittedLevel
 from mc3_gpu._cascade.levels import fit_levels
 from mc3_gpu._cascade.model import Cascade
+from mc3_gpu._cascade.origin import Origin
 from mc3_gpu._cascade.plan import Plan
 from mc3_gpu._cascade.protocols import PROTOCOLS
 from mc3_gpu._cascade.result import Report, conclude
@@ -35,12 +37,18 @@ def train(
     first = protocol.first_inputs()
     _warn_of_gaps(first, plan)
     logger.info("Encoded %d columns.", scaler.width, extra={"stage": "encoding"})
+    if not scaler.width:  # only probabilities from outside can tell the rows apart
+        outside = [c for c in plan.candidates(1) if c.learner.engine == "outside"]
+        plan = replace(plan, by_level=[outside], max_levels=1)
+    refits, whole = refitting.is_wanted(plan, first), fitter.budget
+    if refits:
+        fitter.budget = refitting.leaving_time(whole, first)
     searched = any(len(c.grid) > 1 for candidates in plan.by_level for c in candidates)
     n_iter = plan.n_iter if searched else 1
     passes: list[list[FittedLevel]] = []
     trouble = None
     # With several passes, a last one gives each learner the parameters of its best.
-    for iteration in range(n_iter + (n_iter > 1) if scaler.width else 0):
+    for iteration in range(n_iter + (n_iter > 1) if plan.candidates(1) else 0):
         protocol.iteration = iteration
         inputs = first if iteration in (0, n_iter) else protocol.first_inputs()
         this_plan = _pinned(plan, passes) if iteration == n_iter else plan
@@ -61,6 +69,7 @@ def train(
         end = f"level {len(levels)}" if levels else "the class prior alone"
         warn_user(f"{trouble}, so the model ends with {end}.")
     if not levels:
+        refits = False  # the prior is that of all rows already
         plan = replace(
             plan,
             by_level=[[Candidate("prior", Prior(), [{}], View())]],
@@ -70,8 +79,12 @@ def train(
         levels = list(fit_levels(first, plan, protocol, CrossFitter(ThreadRunner(1))))
     elif fitter.budget.expired and plan.combiner == "auto":
         plan = replace(plan, combiner="weighted")  # the quickest to fit
+    if refits:
+        fitter.budget = whole
+        refitting.refit(levels, plan, fitter)
     judged = levels[0 if plan.splits == "same folds" else -1].held
     cascade, report = with_smaller_chunks(lambda: conclude(levels, judged, plan.combiner, scaler))
+    report.origin = Origin.of(levels, plan, refits)
     logger.info("Out-of-fold score %.4f.", report.score, extra={"stage": "combiner"})
     return cascade, report
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,14 +12,19 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from mc3_gpu._cascade.model import Key, doubt
-from mc3_gpu._classifier import fitting, leaderboard, options, rows
+from mc3_gpu._classifier import extending, fitting, leaderboard, options, outside, rows
+from mc3_gpu._classifier.adjustable import AdjustableClassifier
 from mc3_gpu._classifier.distilled import DistilledClassifier, distilled
 from mc3_gpu._classifier.predicting import Keep, Predictor
 from mc3_gpu._classifier.saved import Saved
-from mc3_gpu._classifier.table_classifier import TableClassifier, in_memory
+from mc3_gpu._classifier.table_classifier import in_memory
+from mc3_gpu._classifier.training_rows import TrainingRows
+from mc3_gpu._crossfit.metrics import Truth
 from mc3_gpu._decisions import check_decision, decide
-from mc3_gpu._device import Array, namespace, to_device
+from mc3_gpu._decisions.sets import SetScores
+from mc3_gpu._device import Array, namespace, to_device, to_host
 from mc3_gpu._insight import background
+from mc3_gpu._placement import placed
 from mc3_gpu._plain import moved
 from mc3_gpu._presets.presets import ARGUMENTS
 from mc3_gpu._saving import parameters
@@ -28,8 +34,11 @@ from mc3_gpu._tables.inputs import Table
 from mc3_gpu._warn import noting_warnings, warn_user
 
 
-class BaseMC3(TableClassifier):
+class BaseMC3(AdjustableClassifier):
+    learners: Any
     cv: Any
+    class_weight: Any
+    refit: Any = "auto"  # which the pickles of earlier releases lack
     monotonic_cst: Any
     n_jobs: int | None
 
@@ -50,11 +59,70 @@ class BaseMC3(TableClassifier):
         self.cv = options.reusable(self.cv)
         params = self.get_params(deep=False)
         check_decision(decision := params.pop("decision"))
-        fitted = fitting.fit(params, X, y, sample_weight, groups)
-        rule, report = leaderboard.decided(fitted, params, decision)
+        options.check(params)
+        deadline, given = (
+            fitting.deadline_from(params),
+            TrainingRows.of(X, y, sample_weight, groups),
+        )
+        work = partial(fitting.fit_on, params, given, sample_weight, deadline)
+        fitted = placed(work, **fitting.placement(params, given))
+        return self._take(fitted, decision, given.splitting.table, {})
+
+    def extend(self, learners: Any, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit further learners on the folds of `fit`, and combine old and new again.
+
+        The fitted learners stay as they are, and `self.learners` grows. If anything fails, the
+        model is as it was. An assigned `threshold_` stays; a recalibration has to be done again.
+
+        Parameters
+        ----------
+        learners : list
+            As in the constructor. A preset brings its members that are not there yet.
+        X : table of shape (n, d)
+            That of `fit`, with the columns of any new `FromColumns` added.
+        y : labels of shape (n,)
+            Those of `fit`.
+        sample_weight : array of shape (n,), default None
+            The weights of `fit` are used in any case; others are an error.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X, y = load_iris(return_X_y=True)
+        >>> clf = MC3RClassifier(["lda"], max_levels=1).fit(X, y)
+        >>> clf.extend(["knn"], X, y).leaderboard()["learner"].tolist()
+        ['lda', 'knn', 'ensemble']
+        """
+        check_is_fitted(self)
+        params = self.get_params(deep=False) | {"learners": learners}
+        check_decision(decision := params.pop("decision"))
+        deadline, state, rule = fitting.deadline_from(params), self._state({}), self._rule
+        given = extending.checked_rows(state, learners, in_memory(X), y, sample_weight)
+        self._scorer(None, Truth(given.labels, given.weights, np))
+        work = partial(extending.extend_on, state, params, given, deadline)
+        fitted = placed(work, **fitting.placement(params, given))
+        if self._recalibration is not None:
+            warn_user("extend changes the blend, and so undoes recalibrate. Call that again.")
+        self._take(fitted, decision, given.splitting.table, self._notes)
+        self.learners = extending.longer_list(self.learners, learners)
+        if rule is not None and rule.cut is not None:
+            self._rule = rule
+        if state.background is None:  # it was saved without training rows, and stays so
+            self._background = None
+        return self
+
+    def _take(
+        self, fitted: fitting.Fitted, decision: str, table: Table, notes: dict[str, Any]
+    ) -> Self:
+        rule, report = leaderboard.decided(fitted, self.get_params(deep=False), decision)
         state = (fitted.classes, fitted.encoder, fitted.cascade, report)
-        self._adopt(Saved(self._variant, {}, *state, {}, rule, fitted.profile), fitted.device)
-        seen = (as_table(X), report.oof, fitted.labels, fitted.weights)
+        self._adopt(Saved(self._variant, {}, *state, notes, rule, fitted.profile), fitted.device)
+        seen = (table, report.oof, fitted.labels, fitted.weights)
         self._background = Frame.of_cells(background.of_training(self._probe(), *seen))
         return self
 
@@ -104,6 +172,11 @@ class BaseMC3(TableClassifier):
         if n_rows is not None:
             rows.check_count("n_rows", n_rows, 100)
         table = self._checked(X)
+        if outside.positions_in(self._encoder):
+            raise ValueError(
+                "A student cannot stand in for the outside model behind FromColumns. Distill a "
+                "model without it, or bring that model in as a (name, classifier) pair."
+            )
         if any((self.monotonic_cst or {}).values()):
             warn_user(
                 "The distilled model follows monotonic_cst only roughly. Serve the ensemble itself "
@@ -113,9 +186,21 @@ class BaseMC3(TableClassifier):
 
     def _as_saved(self) -> Saved:
         report = replace(self._report, leaderboard=parameters.as_data(self._report.leaderboard))
-        params = parameters.pack(self.get_params(deep=False))
-        state = (self.classes_, self._encoder, self._cascade, report, self._notes)
-        return Saved(self._variant, params, *state, self._rule, self._profile, self._background)
+        return replace(self._state(parameters.pack(self.get_params(deep=False))), report=report)
+
+    def _state(self, params: dict[str, Any]) -> Saved:
+        state = (self.classes_, self._encoder, self._cascade, self._report, self._notes, self._rule)
+        adjusted = (self._recalibration, self._set_scores if self._recalibration else None)
+        return Saved(self._variant, params, *state, self._profile, self._background, *adjusted)
+
+    def _scores_for_sets(self) -> SetScores | None:
+        report = self._report
+        if self._set_scores is None and report.labels is not None:
+            self._set_scores = SetScores.of(to_host(report.oof), report.labels, report.weights)
+        return self._set_scores
+
+    def _class_weight(self) -> Any:
+        return self.class_weight
 
     def _restore(self, saved: Saved, device: str) -> Self:
         return self._adopt(replace(saved, cascade=moved(saved.cascade, namespace(device))), device)
@@ -124,6 +209,7 @@ class BaseMC3(TableClassifier):
         self._set_table(state.classes, state.encoder, state.rule)
         self._cascade, self._notes, self.device_ = state.cascade, state.notes, device
         self._profile, self._background = state.profile, state.background
+        self._recalibration, self._set_scores = state.recalibration, state.set_scores
         report = self._report = state.report
         self.n_levels_, self.consensus_ = len(report.consensus), np.array(report.consensus)
         self.combiner_, self.oof_score_, self.folds_ = report.combiner, report.score, report.folds
@@ -147,6 +233,7 @@ class BaseMC3(TableClassifier):
         check_is_fitted(self)
         table, fitted = as_table(X), (self._encoder, self._cascade, len(self.classes_))
         predictor = Predictor(*fitted, self.device_, self.n_jobs, type(self).__name__)
+        predictor = replace(predictor, recalibration=self._recalibration)
         parts = predictor.run_encoded(table, self._encoded(table, watch), keep, every)
         return [to_device(part, namespace("cuda") if on_device(table) else np) for part in parts]
 

@@ -7,7 +7,7 @@ import io
 import os
 import time
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -17,8 +17,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from mc3_gpu._atomic import replacing
 from mc3_gpu._cascade.model import Cascade
+from mc3_gpu._classifier.adjustable import AdjustableClassifier
 from mc3_gpu._classifier.table_classifier import TableClassifier
 from mc3_gpu._decisions import Rule, decide
+from mc3_gpu._decisions.recalibration import Recalibration
+from mc3_gpu._decisions.sets import SetScores
 from mc3_gpu._device import Array, namespace, pooled, row_chunks, to_device, to_host
 from mc3_gpu._distill.canonical import canonical, other_spellings
 from mc3_gpu._distill.lacking import Lacking
@@ -41,6 +44,8 @@ TIMED_ROWS = 5
 PROBED_ROWS, PROBED_COLUMNS = 200, 50
 # Agreement on some kind of row is weak below this share of that on all.
 WEAK = 0.9
+# Of the ensemble's out-of-fold scores, a student keeps this many for each class.
+SET_SCORES = 500
 
 
 @plain("distilled_classifier")
@@ -56,9 +61,12 @@ class SavedStudent:
     profile: Profile | None
     background: Frame | None
     report: dict[str, dict[str, float]]
+    recalibration: Recalibration | None = None
+    """It is part of the network already."""
+    set_scores: SetScores | None = None
 
 
-class DistilledClassifier(TableClassifier):
+class DistilledClassifier(AdjustableClassifier):
     """One small network that imitates an ensemble. Get one from that ensemble's `distill`.
 
     It reads the same tables and follows the same decision rule.
@@ -73,6 +81,7 @@ class DistilledClassifier(TableClassifier):
     """
 
     _variant = "distilled"
+    _student: Student
 
     def __init__(
         self, *, scoring: Any = "neg_log_loss", device: str = "cpu", random_state: Any = None
@@ -137,18 +146,35 @@ class DistilledClassifier(TableClassifier):
             parts = [student.predict(raw[rows], typed and typed(rows)) for rows in chunks]
         return to_device(xp.concatenate(parts), namespace("cuda") if on_device(table) else np)
 
+    def _calibrate(self, recalibration: Recalibration | None) -> None:
+        """It goes into the last layer, so it costs no time and is exported with the network."""
+        network, xp = self._student.network, namespace(self.device_)
+        weights, biases = network.weights[-1], network.biases[-1]
+        for step in (self._recalibration and self._recalibration.inverse, recalibration):
+            if step is not None:
+                slope = np.float32(step.slope)
+                weights, biases = slope * weights, slope * biases + to_device(step.bias, xp)
+        network = replace(
+            network, weights=[*network.weights[:-1], weights], biases=[*network.biases[:-1], biases]
+        )
+        self._student, self._recalibration = replace(self._student, network=network), recalibration
+
+    def _class_weight(self) -> Any:
+        return self._notes.get("class_weight")
+
     def _as_saved(self) -> SavedStudent:
         params = parameters.pack(self.get_params(deep=False))
         state = (self.classes_, self._encoder, self._student, self._notes, self._rule)
-        return SavedStudent(
-            self._variant, params, *state, self._profile, self._background, self._report
-        )
+        rest = (self._profile, self._background, self._report)
+        adjusted = (self._recalibration, self._set_scores)
+        return SavedStudent(self._variant, params, *state, *rest, *adjusted)
 
     def _restore(self, saved: SavedStudent, device: str) -> Self:
         self._set_table(saved.classes, saved.encoder, saved.rule)
         self._student, self.device_ = moved(saved.student, namespace(device)), device
         self._profile, self._background = saved.profile, saved.background
         self._notes, self._report = saved.notes, saved.report
+        self._recalibration, self._set_scores = saved.recalibration, saved.set_scores
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -156,7 +182,11 @@ class DistilledClassifier(TableClassifier):
 
 
 def distilled(
-    teacher: TableClassifier, cascade: Cascade, table: Table, n_rows: int | None, random_state: Any
+    teacher: AdjustableClassifier,
+    cascade: Cascade,
+    table: Table,
+    n_rows: int | None,
+    random_state: Any,
 ) -> DistilledClassifier:
     """A student on the host, which shares nothing with `teacher` that either can change."""
     seed = int(check_random_state(random_state).randint(2**31 - 1))
@@ -175,6 +205,10 @@ def distilled(
     small._restore(
         SavedStudent(small._variant, {}, *state, teacher._profile, background, {}), "cpu"
     )
+    if (class_weight := teacher._class_weight()) is not None:
+        small._notes["class_weight"] = parameters.as_data(class_weight)
+    if (scores := teacher._scores_for_sets()) is not None:
+        small._set_scores = scores.thinned(SET_SCORES)
     some = cells[:: -(-len(cells) // COMPARED_ROWS)].reset_index(drop=True)
     rng, step = np.random.default_rng(seed), probe.batch_rows(cells)
     small._report = _compared(teacher, small, probe.table(lacking.as_in_training(some, rng)), step)

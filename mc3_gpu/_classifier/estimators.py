@@ -25,7 +25,7 @@ class MC3RClassifier(BaseMC3):
     learners : "default", "fast", "best", "extreme", "paper" or list
         A list holds those names, built-in learners, (name, built-in learner) pairs, and your own
         as (name, classifier) or (name, classifier, view), with the view "scaled", "codes" or
-        "table".
+        "table". (name, FromColumns(...)) brings in probabilities that were made elsewhere.
     tune : bool or dict
         The built-in grids, none, or {learner: {parameter: values}} for the learners it names.
         A scipy distribution can stand for the values.
@@ -53,6 +53,10 @@ class MC3RClassifier(BaseMC3):
         level does not help. With 0 it runs to `max_levels`.
     max_levels : int
     combiner : "weighted", "vote", "fwlc", "fwlc_paper" or "auto"
+    refit : "auto", True or False
+        With True, each learner is fitted once more on all rows, and that model alone predicts.
+        With False, its fold models are averaged. "auto" refits where no fold trains on some rows,
+        as in time order.
     device : "auto", "cpu" or "cuda"
     engine : "auto", "cuml", "native" or "sklearn"
         A preference: a learner that it lacks runs on the next engine that has it.
@@ -76,6 +80,7 @@ class MC3RClassifier(BaseMC3):
     ----------
     classes_ : (l,) labels
     threshold_ : with two classes, the probability above which the second is predicted
+        Assign it to move `predict`.
     n_levels_ : int
     consensus_ : (n_levels_,) values from 0 to 1
     oof_proba_ : (n, l) out-of-fold probabilities, NaN where a row was never held out
@@ -106,6 +111,7 @@ class MC3RClassifier(BaseMC3):
         tol: float = 0.02,
         max_levels: int = 3,
         combiner: str = "weighted",
+        refit: bool | str = "auto",
         device: str = "auto",
         engine: str = "auto",
         class_weight: Any = None,
@@ -151,6 +157,7 @@ class MC3SClassifier(BaseMC3):
         diversity: str = "entropy",
         alpha: float = 0.5,
         combiner: str = "weighted",
+        refit: bool | str = "auto",
         device: str = "auto",
         engine: str = "auto",
         class_weight: Any = None,

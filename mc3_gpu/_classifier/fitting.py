@@ -8,7 +8,6 @@ import time
 from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import joblib
@@ -20,6 +19,7 @@ from mc3_gpu._cascade.plan import Plan
 from mc3_gpu._cascade.result import Report
 from mc3_gpu._cascade.training import train
 from mc3_gpu._classifier import footprint, options, rows
+from mc3_gpu._classifier.outside import Outside, warn_if_in_sample
 from mc3_gpu._classifier.predicting import Predictor
 from mc3_gpu._classifier.training_rows import TrainingRows
 from mc3_gpu._crossfit.copies import originals
@@ -40,7 +40,6 @@ from mc3_gpu._insight.survey import survey
 from mc3_gpu._learners.base import Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.trial import require_learners
-from mc3_gpu._placement import placed
 from mc3_gpu._plain import moved
 from mc3_gpu._presets import monotone
 from mc3_gpu._presets.pretrained import asks_for_them
@@ -57,8 +56,9 @@ from mc3_gpu._views.typed import TypedReader, shape_of
 from mc3_gpu._views.view import OnView
 from mc3_gpu._warn import warn_user
 
-# These change how a fit runs but not what it finds, so a checkpoint ignores them.
-RUN_TIME_PARAMETERS = ("n_jobs", "client", "verbose", "time_limit", "checkpoint")
+# These change how a fit runs but not what it finds, so a checkpoint ignores them. A refit only
+# adds tasks at the end.
+RUN_TIME_PARAMETERS = ("n_jobs", "client", "verbose", "time_limit", "checkpoint", "refit")
 
 
 @dataclass
@@ -75,58 +75,63 @@ class Fitted:
     profile: Profile
 
 
-def fit(params: Params, X: Any, y: Any, sample_weight: Any, groups: Any) -> Fitted:
-    options.check(params)
-    deadline = time.time() + (params["time_limit"] or math.inf)
-    given = TrainingRows.of(X, y, sample_weight, groups)
+def deadline_from(params: Params) -> float:
+    return time.time() + (params["time_limit"] or math.inf)
+
+
+def placement(params: Params, given: TrainingRows) -> dict[str, Any]:
+    """What `placed` chooses a device by."""
     wants_gpu = on_device(given.table) or params["engine"] == "cuml" or asks_for_them(params)
-    work = partial(_fit_on, params, given, sample_weight, deadline)
     cells = math.prod(given.table.shape)
-    return placed(work, params["device"], cells=cells, input_on_device=wants_gpu)
+    return {"requested": params["device"], "cells": cells, "input_on_device": wants_gpu}
 
 
-def _fit_on(
+def fit_on(
     params: Params, given: TrainingRows, sample_weight: Any, deadline: float, device: str
 ) -> Fitted:
     budget = Budget(deadline)  # an attempt that fails cancels its own
     table, n_classes, objective = given.table, len(given.classes), _objective(params, given)
     xp = namespace(device)
 
-    encoder = TableEncoder.fit(table)
+    outside = Outside.of(params["learners"], table, n_classes)
+    asked, params = params, params | {"learners": outside.learners}
+    encoder = outside.hidden_from(TableEncoder.fit(table))
     signs = monotone.signs_from(params, encoder, n_classes)
     shape = shape_of(encoder, table.shape[0], n_classes, signs)
     seed = int(check_random_state(params["random_state"]).randint(2**31 - 1))
     plan = options.plan_from(params, objective, device, shape, seed)
     footprint.check_fits(shape, encoder.categories, plan, xp)
     require_learners((c.learner for c in plan.candidates(1)), device)
-    with pooled, limited(1), _runner(params, device) as runner:
+    with pooled, limited(1), runner_for(params, device) as runner:
         encoded = Encoded.of(table, xp, encoder, components=True)
-        profile = survey(encoder, table, encoded.raw, given.labels, given.classes)
+        whole, values = outside.joined_to(encoder), outside.values(encoder, table, xp)
+        raw = encoded.raw if values is None else xp.concatenate([encoded.raw, values], axis=1)
+        profile = survey(whole, table, raw, given.labels, given.classes)
         reader, typed = TypedReader.fit(table, encoder, plan.reads)
-        features = replace(encoded.features, typed=typed)
+        outside.hide_in_frame(reader, typed, encoder)
+        features = replace(encoded.features, typed=typed, outside=values)
         data = TrainingSet(
             features, given.labels, n_classes, given.weights, given.weight_scale, given.groups
         )
         checkpoint = Checkpoint(params["checkpoint"])
         if checkpoint.folder is not None:
-            seed = checkpoint.claim(_fingerprint(params, data, given), seed)
+            seed = checkpoint.claim(_fingerprint(asked, data, given), seed)
             plan = options.plan_from(params, objective, device, shape, seed)
         data.seed, splitting = seed, _keeping_copies_together(given.splitting, data, plan)
         fitter = CrossFitter(runner, budget, checkpoint, Progress(params["verbose"]))
         cascade, report = train(data, encoded.scaler, plan, splitting, fitter)
-    cascade.reader = reader
-    _note_derived(report, cascade, sources(encoder, reader.named))
+    cascade.reader, cascade.n_outside = reader, len(outside.positions)
+    warn_if_in_sample(outside.names, report, data, objective)
+    note_derived(report, cascade, sources(encoder, reader.named))
     if splitting.used is not None:
-        predictor = Predictor(encoder, cascade, n_classes, device, params["n_jobs"])
-        report = _with_weightless_rows(report, predictor, splitting)
+        predictor = Predictor(whole, cascade, n_classes, device, params["n_jobs"])
+        report = with_weightless_rows(report, predictor, splitting)
     if not on_device(table) or xp is np:
         report = moved(report, np)
     weights, scale = rows.sample_weights(sample_weight, len(splitting.labels))
     weights = None if weights is None else weights.astype(np.float64) * scale
     report.labels, report.weights = splitting.labels, weights
-    return Fitted(
-        given.classes, splitting.labels, weights, encoder, cascade, report, device, profile
-    )
+    return Fitted(given.classes, splitting.labels, weights, whole, cascade, report, device, profile)
 
 
 def _objective(params: Params, given: TrainingRows) -> Objective:
@@ -154,7 +159,7 @@ def _keeping_copies_together(splitting: Splitting, data: TrainingSet, plan: Plan
     return replace(splitting, originals=data.groups)
 
 
-def _note_derived(report: Report, cascade: Cascade, names: list[str]) -> None:
+def note_derived(report: Report, cascade: Cascade, names: list[str]) -> None:
     """Add to the leaderboard what each member's folds derived, the commonest first."""
     members = dict(zip(cascade.keys, (m for lv in cascade.levels for m in lv.members), strict=True))
     for line in report.leaderboard:
@@ -164,7 +169,7 @@ def _note_derived(report: Report, cascade: Cascade, names: list[str]) -> None:
         line["derived"] = ", ".join(text for text, _ in found.most_common())
 
 
-def _with_weightless_rows(report: Report, predictor: Predictor, splitting: Splitting) -> Report:
+def with_weightless_rows(report: Report, predictor: Predictor, splitting: Splitting) -> Report:
     """No model saw the rows of weight 0, so their predictions serve as out-of-fold values."""
     used, n_rows = splitting.used, len(splitting.labels)
     assert used is not None
@@ -187,7 +192,7 @@ def _with_weightless_rows(report: Report, predictor: Predictor, splitting: Split
     )
 
 
-def _runner(params: Params, device: str) -> AbstractContextManager[Runner]:
+def runner_for(params: Params, device: str) -> AbstractContextManager[Runner]:
     if params["client"] is None:
         return nullcontext(ThreadRunner(thread_budget(params["n_jobs"])))
     from mc3_gpu._running.dask_runner import DaskRunner
@@ -211,10 +216,11 @@ def _fingerprint(params: Params, data: TrainingSet, given: TrainingRows) -> dict
     features, typed = data.features, data.features.typed
     assert typed is not None
     table = (to_host(features.table_raw), features.table_categories, typed.names, typed.tokens)
+    outside = None if features.outside is None else to_host(features.outside)
     per_row = (data.labels, data.weights, data.weight_scale, data.groups, given.splitting.used)
     frame = None if typed.frame is None else typed.frame.to_csv()
     # A splitter may read a column that no learner does.
     folds = [(fold.train, fold.test) for fold in given.splitting.folds(params["cv"], seed=0)]
-    content = joblib.hash((table, frame, given.classes, per_row))
+    content = joblib.hash((table, frame, outside, given.classes, per_row))
     hashed = {"parameters": joblib.hash(hashes), "folds": joblib.hash(folds)}
     return {"data": content, **hashed, "version": __version__}

@@ -51,6 +51,7 @@ RULES = {
     ),
     "tuning_cv": (lambda v: v is None or _splitter(v), "None, a number from 2, or a splitter"),
     "tune": (lambda v: isinstance(v, bool | Mapping), "True, False or {learner: {name: values}}"),
+    "refit": (lambda v: isinstance(v, bool | np.bool_) or v == "auto", 'True, False or "auto"'),
     "n_iter": (lambda v: _whole(v, 1), "a whole number from 1"),
     "max_levels": (lambda v: _whole(v, 1), "a whole number from 1"),
     "alpha": (lambda v: _number(v, 0, 1), "a number from 0 to 1"),
@@ -81,7 +82,7 @@ def plan_from(params: Params, objective: Objective, device: str, shape: Shape, s
     """MC3-S has no `consensus`, `tol` or `max_levels` among its parameters."""
     if params["engine"] == "cuml" and device == "cpu":
         logger.warning('engine="cuml" needs a GPU, so the CPU engines run. See `mc3 doctor`.')
-    shared = ("cv", "tuning_cv", "n_iter", "selection", "diversity", "alpha")
+    shared = ("cv", "tuning_cv", "n_iter", "selection", "diversity", "alpha", "refit")
     halves = params["protocol"] == "halves"
     blended = params["combiner"] == "weighted" and not halves
     return Plan(

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mc3_gpu._cascade.model import Cascade, Key
+from mc3_gpu._decisions.recalibration import Recalibration
 from mc3_gpu._device import Array, namespace, pooled, row_chunks, with_smaller_chunks
 from mc3_gpu._learners.pretrained.runtime import ROWS_AT_ONCE, predicting_on
 from mc3_gpu._learners.trees import host_threads
@@ -31,6 +32,7 @@ class Predictor:
     n_jobs: int | None
     owner: str = "the model"
     """Its name in messages."""
+    recalibration: Recalibration | None = None
 
     def run(self, table: Any, keep: Keep, every: bool = False) -> list[Array]:
         """What `keep` takes from each chunk, joined. With `every`, unused members run too."""
@@ -49,7 +51,10 @@ class Predictor:
 
         def run(part: slice) -> list[Array]:
             with limited(1), predicting_on(budget):
-                return keep(*cascade.run(raw[part], typed and typed(part), keys))
+                combined, probas = cascade.run(raw[part], typed and typed(part), keys)
+                if self.recalibration is not None:
+                    combined = self.recalibration.proba(combined)
+                return keep(combined, probas)
 
         def run_all() -> list[list[Array]]:
             parts = list(row_chunks(xp, len(raw), row_bytes, at_least=least))

@@ -10,6 +10,8 @@ import numpy as np
 from mc3_gpu._cascade.model import Cascade
 from mc3_gpu._cascade.result import Report
 from mc3_gpu._decisions import Rule
+from mc3_gpu._decisions.recalibration import Recalibration
+from mc3_gpu._decisions.sets import SetScores
 from mc3_gpu._insight.profile import Profile
 from mc3_gpu._learners.base import Params
 from mc3_gpu._plain import plain
@@ -32,3 +34,5 @@ class Saved:
     rule: Rule | None = None
     profile: Profile | None = None
     background: Frame | None = None
+    recalibration: Recalibration | None = None
+    set_scores: SetScores | None = None

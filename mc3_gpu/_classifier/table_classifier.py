@@ -191,7 +191,6 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
 
     def _set_table(self, classes: np.ndarray, encoder: TableEncoder, rule: Rule | None) -> None:
         self.classes_, self._encoder, self._rule = classes, encoder, rule
-        self.threshold_ = None if len(classes) > 2 else rule.threshold if rule else 0.5
         self.n_features_in_ = encoder.n_features_in
         if encoder.feature_names_in is not None:
             self.feature_names_in_ = np.array(encoder.feature_names_in, object)

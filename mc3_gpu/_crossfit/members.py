@@ -31,6 +31,8 @@ class CrossFitted:
     outputs: list[Array]
     """Each fold's part of `oof`, before calibration."""
     seconds: float
+    length: float | None = None
+    """How long its folds trained on average, if they stopped early."""
 
     @classmethod
     def of(cls, candidate: Candidate, outcomes: list[Outcome], held: HeldOut) -> CrossFitted:
@@ -42,6 +44,7 @@ class CrossFitted:
         best, proba, calibration = best_point(held, fits, learner.margins)
         chosen = [outcome.params[best][position] for outcome, position in positions]
         popularity = Counter(map(repr, chosen))
+        lengths = [fit.length for fit in fits[best] if fit.length is not None]
         return cls(
             name=candidate.name,
             engine=learner.engine,
@@ -52,6 +55,7 @@ class CrossFitted:
             oof=proba,
             outputs=[fit.held_out for fit in fits[best]],
             seconds=sum(outcome.seconds for outcome in outcomes),
+            length=float(np.mean(lengths)) if lengths else None,
         )
 
     def line(self, held: HeldOut) -> dict[str, Any]:

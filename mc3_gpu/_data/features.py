@@ -16,7 +16,7 @@ from mc3_gpu._device import Array, array_namespace, to_host
 # Stands for a gap where a tree cannot take NaN: below every value, so one split isolates it.
 GAP = -1e30
 PROBABILITY_FLOOR = 1e-4
-ARRAYS = ("table_raw", "table_scaled", "meta", "start")
+ARRAYS = ("table_raw", "table_scaled", "meta", "start", "outside")
 # One penalty serves all of a sparse model's inputs, and a column of unit scale outweighs a token.
 DENSE_BESIDE_TOKENS = 0.25
 
@@ -66,6 +66,8 @@ class Features:
     """(n, l) logits pooled from the same learners, which iterative learners go on from."""
     level: int = 1
     typed: TypedColumns | None = None
+    outside: Array | None = None
+    """The columns that `FromColumns` learners name, which are in no other form."""
 
     def __len__(self) -> int:
         return len(self.table_raw)

@@ -22,12 +22,20 @@ class Rule:
     """
 
     gains: np.ndarray
+    cut: float | None = None
+    """A threshold that the user assigned. `gains` say the same, up to rounding."""
 
     stays_on_host: ClassVar[bool] = True
+
+    @classmethod
+    def above(cls, cut: float) -> Rule:
+        return cls(np.diag([cut, 1 - cut]), cut)
 
     @property
     def threshold(self) -> float:
         """With two classes, the probability above which the second is called."""
+        if self.cut is not None:
+            return self.cut
         against, towards = np.maximum(self.gains.diagonal() - self.gains[[0, 1], [1, 0]], 0)
         return float(against / (against + towards)) if against else 0.0
 
@@ -36,6 +44,8 @@ def decide(proba: Array, rule: Rule | None) -> Array:
     """Each row's class position, beside its (n, l) probabilities."""
     if rule is None:
         return proba.argmax(axis=1)
+    if rule.cut is not None:
+        return (proba[:, 1] > np.float32(rule.cut)).astype(np.int64)
     return (proba.astype(np.float64) @ to_device(rule.gains, array_namespace(proba))).argmax(axis=1)
 
 

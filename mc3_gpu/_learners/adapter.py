@@ -62,39 +62,49 @@ class LibraryLearner(Learner):
         for fold in folds:
             for point, params in zip(fits, self.complete(grid), strict=True):
                 budget.check()
+                seed = data.fold_seed(fold)
+                rows = subsample(fold.train, data.labels, self.max_rows(data), seed)
+                present, labels = np.unique(data.labels[rows], return_inverse=True)
+                if len(present) == 1:
+                    point.append(_one_class(data, fold, present[0]))
+                    continue
                 try:
-                    point.append(self._fit_one(data, fold, params, budget))
+                    sample = self._sample(data, rows, labels)
+                    estimator = self.build(params, data, seed, len(rows))
+                    self.train(estimator, sample, data, budget)
+                    point.append(self._fold_fit(estimator, data, fold, sample, present))
                 except MemoryError:
                     raise
                 except Exception as error:
                     raise failure(self.name, data, [fold], error) from error
         return fits
 
-    def _fit_one(self, data: TrainingSet, fold: Fold, params: Params, budget: Budget) -> FoldFit:
-        seed = data.fold_seed(fold)
-        rows = subsample(fold.train, data.labels, self.max_rows(data), seed)
-        present, labels = np.unique(data.labels[rows], return_inverse=True)
-        if len(present) == 1:
-            only = to_device(np.eye(1, data.n_classes, present[0], np.float32)[0], data.xp)
-            return FoldFit(Constant(only), data.xp.tile(only, (len(fold.test), 1)))
-        xp = np if self.on_host else data.xp
-        X = getattr(data.features.on_host if self.on_host else data.features, self.form)
-        y = to_device(labels.astype(np.int32), xp)
-        weights = None
+    def _rows(self, data: TrainingSet, rows: np.ndarray) -> Any:
+        features = data.features.on_host if self.on_host else data.features
+        return rows_of(getattr(features, self.form), to_device(rows, features.xp))
+
+    def _sample(self, data: TrainingSet, rows: np.ndarray, labels: np.ndarray) -> Sample:
+        xp, weights = np if self.on_host else data.xp, None
         if data.weights is not None and self.takes_weights:
             weights = to_device(data.weights[rows], xp)
-        estimator = self.build(params, data, seed, len(rows))
-        self.train(
-            estimator, Sample(rows_of(X, to_device(rows, xp)), y, weights, rows), data, budget
-        )
-        held_out = to_device(self.output(estimator, rows_of(X, to_device(fold.test, xp))), data.xp)
+        return Sample(self._rows(data, rows), to_device(labels.astype(np.int32), xp), weights, rows)
+
+    def _fold_fit(
+        self, estimator: Any, data: TrainingSet, fold: Fold, sample: Sample, present: np.ndarray
+    ) -> FoldFit:
+        held_out = to_device(self.output(estimator, self._rows(data, fold.test)), data.xp)
         if held_out.shape != (len(fold.test), len(present)):
             raise ValueError(f"its output has shape {held_out.shape}, not a column for each class")
-        model = self.export(estimator, data, rows, y)
+        model = self.export(estimator, data, sample.rows, sample.y)
         if len(present) == data.n_classes:
             return FoldFit(model, held_out)
         partial = SomeClasses(model, present.tolist(), data.n_classes, self.margins)
         return FoldFit(partial, partial.widen(held_out))
+
+
+def _one_class(data: TrainingSet, fold: Fold, label: int) -> FoldFit:
+    only = to_device(np.eye(1, data.n_classes, label, np.float32)[0], data.xp)
+    return FoldFit(Constant(only), data.xp.tile(only, (len(fold.test), 1)))
 
 
 def rows_of(X: Any, rows: Array) -> Any:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
@@ -20,6 +21,8 @@ Params: TypeAlias = dict[str, Any]
 # Folds that stop early do so together until they hold out this many rows between them.
 # On fewer, the stopping point would be fitted to the held-out labels.
 EARLY_STOPPING_ROWS = 2_000
+LENGTH = "_length"
+"""Among the parameters of a learner that stops early: train for this long, and watch no rows."""
 
 
 class LearnerError(RuntimeError):
@@ -38,6 +41,8 @@ class FoldFit:
     model: Model
     held_out: Array
     """The model's output on the fold's test rows, where the features are."""
+    length: float | None = None
+    """How long it trained, in the learner's own unit, if it stopped early."""
 
 
 class Learner(ABC):
@@ -97,6 +102,15 @@ class Learner(ABC):
     ) -> list[list[FoldFit]]:
         """Fit every grid point on every fold; the result is indexed [point][fold]."""
 
+    def for_all_rows(
+        self, params: Params, models: list[Model], length: float | None, growth: float
+    ) -> Params:
+        """The parameters for one fit on `growth` times the rows that the folds' `models` had.
+
+        `length` is the mean of their fits'.
+        """
+        return params if length is None else params | {LENGTH: length * growth}
+
     def complete(self, grid: list[Params]) -> list[Params]:
         return [self.defaults | point for point in grid]
 
@@ -104,7 +118,11 @@ class Learner(ABC):
         """The grid points in turn, each with its share of a time limit."""
         for done, params in enumerate(self.complete(grid)):
             budget.check()
-            yield params, budget.share(1 / (len(grid) - done))
+            if LENGTH not in params:
+                yield params, budget.share(1 / (len(grid) - done))
+                continue
+            yield params, replace(budget, soft_deadline=math.inf)
+            budget.check()  # cut short, it would not suit the calibration from its folds
 
 
 def early_stopping_batches(folds: list[Fold]) -> list[list[Fold]]:

@@ -9,9 +9,9 @@ import numpy as np
 
 from mc3_gpu._data.shape import Shape
 from mc3_gpu._data.training_set import Fold, TrainingSet
-from mc3_gpu._learners.base import FoldFit, Learner, Params, early_stopping_batches
+from mc3_gpu._learners.base import LENGTH, FoldFit, Learner, Params, early_stopping_batches
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.stopping import EarlyStopping
+from mc3_gpu._learners.stopping import EarlyStopping, FixedLength
 
 ROUNDS_PER_CHECK = 4
 MANY_LEAVES = 4096  # stands for no limit
@@ -79,10 +79,13 @@ class BoostedTrees(Learner):
             y, weights = data.y[data.to_device(rows)], data.w[data.to_device(rows)]
         # A round grows a tree for each class, so it has to earn more the more there are.
         factor = min(data.n_classes / 2, 20)
-        return [
-            boost(params, EarlyStopping(y, weights, min_gain=params["tol"] * factor), share)
-            for params, share in self.points(grid, budget)
-        ]
+
+        def stopping(params: Params) -> EarlyStopping:
+            if LENGTH in params:
+                return FixedLength(params[LENGTH] / ROUNDS_PER_CHECK)
+            return EarlyStopping(y, weights, min_gain=params["tol"] * factor)
+
+        return [boost(point, stopping(point), share) for point, share in self.points(grid, budget)]
 
 
 def max_bins(data: TrainingSet) -> int:

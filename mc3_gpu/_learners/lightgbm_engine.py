@@ -149,7 +149,7 @@ def _boost(
         model: Model = LightGbmTrees(kept, "raw", margins=True)
         if data.features.start is not None:
             model = FromStart(model)
-        fits.append(FoldFit(model, to_device(held_out, data.xp)))
+        fits.append(FoldFit(model, to_device(held_out, data.xp), rounds))
     return fits
 
 

@@ -53,3 +53,18 @@ class EarlyStopping:
     @property
     def done(self) -> bool:
         return self.checks - self._last_gain >= max(self._patience, self.checks // 5)
+
+
+class FixedLength(EarlyStopping):
+    """Stops after so many checks, and takes the last for the best."""
+
+    def __init__(self, checks: float) -> None:
+        self.checks, self._last = 0, max(1, round(checks))
+
+    def improved(self, logits: Array) -> bool:
+        self.checks += 1
+        return True
+
+    @property
+    def done(self) -> bool:
+        return self.checks >= self._last

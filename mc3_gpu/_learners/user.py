@@ -28,6 +28,7 @@ STOPPING_PARAMETERS = (
     *("od_wait", "od_type", "use_best_model"),
 )
 VALIDATION_SHARE = 0.15
+ROUND_PARAMETERS = ("iterations", "num_boost_round", "num_iterations", "num_trees", "n_estimators")
 
 
 class UserLearner(LibraryLearner):
@@ -104,6 +105,34 @@ class UserLearner(LibraryLearner):
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         return UserEstimator(estimator, self.margins, self.form, self.name)
+
+    def for_all_rows(
+        self, params: Params, models: list[Model], length: float | None, growth: float
+    ) -> Params:
+        """A booster that stopped early gets its folds' rounds, and then needs no rows to watch."""
+        inner = (getattr(model, "model", model) for model in models)
+        fitted = [_last_step(m.estimator) for m in inner if isinstance(m, UserEstimator)]
+        rounds = [count for _, last in fitted if _stops_early(last) and (count := _rounds(last))]
+        if not rounds:
+            return params
+        prefix, last = fitted[0]
+        own = _params(last)
+        name = next((name for name in ROUND_PARAMETERS if own.get(name)), "n_estimators")
+        fixed: Params = {name: round(float(np.mean(rounds)) * growth / (1 - VALIDATION_SHARE))}
+        fixed |= {name: None for name in STOPPING_PARAMETERS if own.get(name)}
+        if own.get("callbacks"):
+            fixed["callbacks"] = [
+                c for c in own["callbacks"] if type(c).__name__ != "EarlyStopping"
+            ]
+        if hasattr(last, "learning_rate_"):  # CatBoost would choose another for fewer rounds
+            fixed["learning_rate"] = float(np.mean([each.learning_rate_ for _, each in fitted]))
+        return params | {prefix + name: value for name, value in fixed.items()}
+
+
+def _rounds(booster: Any) -> int | None:
+    """How many were best. LightGBM counts them, and XGBoost and CatBoost number them from 0."""
+    best = getattr(booster, "best_iteration_", getattr(booster, "best_iteration", None))
+    return best if best is None or hasattr(booster, "booster_") else best + 1
 
 
 def _params(estimator: Any) -> Params:

@@ -12,6 +12,7 @@ from mc3_gpu._data.shape import Shape
 from mc3_gpu._learners import catalogue
 from mc3_gpu._learners.base import Learner, Params
 from mc3_gpu._learners.catalogue import resolve_learner
+from mc3_gpu._learners.outside import FromColumns, OutsideLearner
 from mc3_gpu._learners.pretrained.base import Pretrained
 from mc3_gpu._learners.user import FORMS, UserLearner
 from mc3_gpu._presets.candidate import Candidate
@@ -56,7 +57,11 @@ def candidates_from(
         # Derived columns come first, so they would shift constraints that go by position.
         derived = recipe.derived and not plain and not any("monotonic_cst" in p for p in low)
         view = View(learner.form if learner.form in TYPED_FORMS else None)
-        if shape.vector_numbers and learner.engine != "user" and learner.name in BY_COMPONENTS:
+        if (
+            shape.vector_numbers
+            and isinstance(recipe.learner, str)
+            and learner.name in BY_COMPONENTS
+        ):
             view = ComponentsView(dropped=shape.vector_numbers)
         view, auditions = DerivedView() if derived else view, recipe.auditions and blended
         own = Candidate(name, learner, low, view, auditions, recipe.optional, recipe.max_rows)
@@ -65,6 +70,14 @@ def candidates_from(
             learner = learner if plain else _from_pool(learner, params["engine"], high)
             upper.append(replace(own, learner=learner, grid=high, optional=False))
     return [first, upper]
+
+
+def names_in(learners: Any, shape: Shape) -> tuple[list[str], list[str]]:
+    """The names of all the learners, and of those that are listed one by one."""
+    every = list(_recipes(learners, shape))
+    listed = [] if isinstance(learners, str) else learners
+    own = [item if isinstance(item, str) else item[0] for item in listed]
+    return every, [name for name in every if name in own]
 
 
 def _recipes(learners: Any, shape: Shape) -> dict[str, Recipe]:
@@ -100,6 +113,10 @@ def _recipe(item: Any, shape: Shape) -> Recipe:
     name, learner, *view = item
     if view and not (isinstance(view[0], str) and view[0] in FORMS):
         raise ValueError(f"The view {view[0]!r} of {name!r} is unknown. Use one of {tuple(FORMS)}.")
+    if isinstance(learner, FromColumns | OutsideLearner):
+        if view:
+            raise ValueError(f"{name!r} reads its own columns. Leave out the view {view[0]!r}.")
+        return Recipe(name, learner, upper_grid=None)
     if learner is not None and not isinstance(learner, str):
         return Recipe(name, learner, view=view[0] if view else "scaled")
     if view:
@@ -114,7 +131,9 @@ def _learner(recipe: Recipe, engine: str, device: str, grid: list[Params], shape
     if isinstance(recipe.learner, str):
         return resolve_learner(recipe.learner, engine, device, grid, shape.n_rows * shape.n_columns)
     keys = {key for point in grid for key in point}
-    learner = UserLearner(recipe.name, recipe.learner, recipe.view)
+    learner = recipe.learner
+    if not isinstance(learner, OutsideLearner):
+        learner = UserLearner(recipe.name, learner, recipe.view)
     if not learner.accepts(keys):
         raise ValueError(
             f"`tune` sets {sorted(keys)} for {recipe.name!r}, which does not take them all. "
@@ -125,7 +144,8 @@ def _learner(recipe: Recipe, engine: str, device: str, grid: list[Params], shape
 
 def _from_pool(learner: Learner, engine: str, grid: list[Params]) -> Learner:
     """Its form that starts from the level below, unless the user asks for a library's."""
-    above = None if learner.engine == "user" else catalogue.built_in(learner.name).above()
+    ours = learner.engine not in ("user", "outside")
+    above = catalogue.built_in(learner.name).above() if ours else None
     suits = above is not None and above.accepts({key for point in grid for key in point})
     return above if above and suits and engine in ("auto", "native") else learner
 

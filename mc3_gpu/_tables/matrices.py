@@ -63,7 +63,8 @@ def transform_matrix(
     xp = array_namespace(table)
     if sparse.issparse(table):
         require_room(table.shape[0], len(positions))
-    wanted = slice(None) if len(positions) == table.shape[1] else xp.asarray(positions)
+    every = len(positions) == table.shape[1] and positions == sorted(positions)
+    wanted = slice(None) if every else xp.asarray(positions)
     if is_frame(table) or sparse.issparse(table):
         table, wanted = (table.iloc if is_frame(table) else table)[:, positions], slice(None)
     as_they_are = all(number.shift == 0 and number.scale == 1 for number in numbers)

@@ -159,7 +159,7 @@ def _boost(
         model: Model = XGBoostTrees(run.booster[:rounds], "raw", margins=True)
         if data.features.start is not None:
             model = FromStart(model)
-        fits.append(FoldFit(model, held_out))
+        fits.append(FoldFit(model, held_out, rounds))
     return fits
 
 

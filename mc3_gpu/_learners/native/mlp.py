@@ -9,13 +9,13 @@ import numpy as np
 from mc3_gpu._data.shape import Shape
 from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array
-from mc3_gpu._learners.base import FoldFit, Model, Params, early_stopping_batches, evaluate
+from mc3_gpu._learners.base import LENGTH, FoldFit, Model, Params, early_stopping_batches, evaluate
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import FromStart
 from mc3_gpu._learners.native.network import table_ramps
 from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._learners.native.trainer import Dropout, Trainer
-from mc3_gpu._learners.stopping import EarlyStopping
+from mc3_gpu._learners.stopping import EarlyStopping, FixedLength
 from mc3_gpu.ops._network import softmax_gradient
 
 BATCH_ROWS = (128, 2048)
@@ -53,11 +53,18 @@ class Mlp(NativeLearner):
     def fit(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> list[list[FoldFit]]:
-        models = [_trained(data, folds, *point) for point in self.points(grid, budget)]
-        return evaluate(data, folds, models)
+        trained = [_trained(data, folds, *point) for point in self.points(grid, budget)]
+        fits = evaluate(data, folds, [models for models, _ in trained])
+        for line, (_, length) in zip(fits, trained, strict=True):
+            for fit in line:
+                fit.length = length
+        return fits
 
 
-def _trained(data: TrainingSet, folds: list[Fold], params: Params, budget: Budget) -> list[Model]:
+def _trained(
+    data: TrainingSet, folds: list[Fold], params: Params, budget: Budget
+) -> tuple[list[Model], int]:
+    """The folds' networks, and how many rows each had drawn when they were best."""
     n_train, start = max(len(fold.train) for fold in folds), data.features.start
     batch_rows = min(n_train, int(np.clip(n_train // 64, *BATCH_ROWS)))
     steps = int(np.clip(n_train // batch_rows, *STEPS_PER_CHECK))
@@ -66,14 +73,16 @@ def _trained(data: TrainingSet, folds: list[Fold], params: Params, budget: Budge
     stopping = EarlyStopping(
         data.y[held_out.rows], data.w[held_out.rows], max(3, PATIENT_STEPS // steps)
     )
+    if LENGTH in params:
+        stopping = FixedLength(params[LENGTH] / (steps * batch_rows))
     draws = _draws(data, folds, rngs, steps, batch_rows)
     for _, batches in zip(range(params["max_iter"]), draws, strict=False):
         trainer.train(batches, lambda _: params["learning_rate_init"], params["alpha"])
         if stopping.improved(held_out.logits(trainer, matrices := trainer.averaged())):
-            best = matrices
+            best, drawn = matrices, trainer.steps * batch_rows
         if stopping.done or budget.hurry:
             break
-    return [n if start is None else FromStart(n) for n in trainer.networks(best)]
+    return [n if start is None else FromStart(n) for n in trainer.networks(best)], drawn
 
 
 def trainer_for(

@@ -1,0 +1,151 @@
+"""What can change after a fit without touching the learners: threshold, calibration and sets."""
+
+from __future__ import annotations
+
+import copy
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from mc3_gpu._classifier import lazy, rows
+from mc3_gpu._classifier.table_classifier import TableClassifier, in_memory
+from mc3_gpu._decisions import Rule, choose_rule
+from mc3_gpu._decisions.recalibration import Recalibration
+from mc3_gpu._decisions.sets import SetScores
+from mc3_gpu._device import array_namespace, to_device, to_host
+from mc3_gpu._warn import warn_user
+
+MIN_ROWS = 10
+
+
+class AdjustableClassifier(TableClassifier):
+    _recalibration: Recalibration | None = None
+    _set_scores: SetScores | None = None
+
+    @property
+    def threshold_(self) -> float | None:
+        """With two classes, the probability above which the second is predicted; else None.
+
+        Assigning a number from 0 to 1 moves `predict`. It is saved, and stays until the next `fit`.
+        """
+        check_is_fitted(self)
+        return None if len(self.classes_) > 2 else self._rule.threshold if self._rule else 0.5
+
+    @threshold_.setter
+    def threshold_(self, value: Any) -> None:
+        check_is_fitted(self)
+        if len(self.classes_) > 2:
+            raise ValueError(
+                f"A threshold needs two classes, and the model has {len(self.classes_)}. Fit with "
+                'decision="scoring" and a scorer that holds your costs.'
+            )
+        if isinstance(value, bool) or not (isinstance(value, Real) and 0 <= float(value) <= 1):
+            raise ValueError(f"The threshold {value!r} is not a probability. Use one from 0 to 1.")
+        self._rule = Rule.above(float(value))
+
+    def recalibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Refit the calibration, the decision rule and the prediction sets; the learners stay.
+
+        Probabilities move as far as the rows give evidence for. A second call replaces the first.
+        An assigned `threshold_` stays, and so do the out-of-fold values.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+            Rows that the model has not seen, and like those that it will see. At least 10.
+        y : labels of shape (n,)
+        sample_weight : array of shape (n,), default None
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from sklearn.datasets import make_classification
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X, y = make_classification(1500, class_sep=0.5, random_state=0)
+        >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X[:500], y[:500])
+        >>> recent = [row for row in range(500, 1500) if y[row] == 0 or row % 5 == 0]
+        >>> before = clf.predict_proba(X)[:, 1].mean()
+        >>> bool(clf.recalibrate(X[recent], y[recent]).predict_proba(X)[:, 1].mean() < before - 0.1)
+        True
+        """
+        check_is_fitted(self)
+        table = in_memory(X)
+        truth = self._truth(table, y, sample_weight)
+        labels, weights = truth.labels, truth.w
+        if (count := np.count_nonzero(weights)) < MIN_ROWS:
+            raise ValueError(f"recalibrate needs {MIN_ROWS} rows or more, and has {count}.")
+        present = np.bincount(labels, weights, len(self.classes_)) > 0
+        if present.sum() < 2:
+            raise ValueError(
+                f"y has only the class {self.classes_[present].tolist()[0]!r}. Pass a fair sample "
+                "of recent rows, with two classes or more."
+            )
+        shift = rows.class_weights(self._class_weight(), self.classes_, labels, weights)
+        trial = copy.copy(self)
+        trial._calibrate(None)
+        proba = to_host(trial._proba(table, watch=False))
+        wanted = weights if shift is None else weights * shift[labels]
+        recalibration = Recalibration.fit(proba, labels, wanted)
+        proba, rule = recalibration.proba(proba), self._rule
+        if rule is not None and rule.cut is None:
+            rule = choose_rule("scoring", self._scorer(None, truth), lambda: (proba, truth))
+        if absent := self.classes_[~present].tolist():
+            warn_user(f"y has no rows of class {absent[:10]}, so the model now takes it for rare.")
+        self._calibrate(recalibration)
+        self._rule, self._set_scores = rule, SetScores.of(proba, labels, truth.weights)
+        return self
+
+    def predict_set(self, X: Any, coverage: float = 0.9, by_class: bool = False) -> Any:
+        """For each row, the classes that cannot be ruled out: a conformal prediction set.
+
+        It rests on the out-of-fold probabilities, or on the rows given to `recalibrate`. A set
+        may hold several classes, or none where no class is likely enough.
+
+        Parameters
+        ----------
+        X : table of shape (n, d)
+        coverage : float, default 0.9
+            About this share of the sets hold the true class, if rows are like those held out.
+        by_class : bool, default False
+            Whether that is to hold for the rows of each class, rare ones too.
+
+        Returns
+        -------
+        boolean array of shape (n, l), in the order of `classes_`
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X, y = load_iris(return_X_y=True)
+        >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X, y)
+        >>> clf.predict_set(X[:1], coverage=0.95).tolist()
+        [[True, False, False]]
+        """
+        check_is_fitted(self)
+        if (scores := self._scores_for_sets()) is None:
+            raise ValueError(
+                "This model was saved without the held-out labels that sets need. Refit it, or "
+                "recalibrate it on labelled rows."
+            )
+        cuts = scores.cuts(coverage, by_class, self.classes_)
+        if lazy.is_lazy(X):
+            return self.predict_proba(X) >= cuts
+        proba = self.predict_proba(X)
+        return proba >= to_device(cuts, array_namespace(proba))
+
+    def _scores_for_sets(self) -> SetScores | None:
+        return self._set_scores
+
+    def _calibrate(self, recalibration: Recalibration | None) -> None:
+        """Put this in the place of the present one, changing no object that a copy shares."""
+        self._recalibration = recalibration
+
+    def _class_weight(self) -> Any:
+        """The `class_weight` whose reweighted classes the probabilities are those of."""
+        raise NotImplementedError
