@@ -185,7 +185,7 @@ def main() -> None:
         else:
             print(f"\n{part}: beyond two standard errors\n{table[table['z'].abs() > 2]}")
         groups = table.drop(columns=["set", "case"], errors="ignore").groupby(
-            table.get("case", lambda _: part)
+            table["case"] if "case" in table else np.full(len(table), part)
         )
         print(
             groups.agg(["count", "mean", "median", "min", "max"]).T.to_string(float_format="%.4f")

@@ -2,34 +2,28 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar, cast
-
-Method = TypeVar("Method", bound=Callable[..., Any])
+from typing import Any
 
 _noted: ContextVar[list[str] | None] = ContextVar("noted", default=None)
 
 
-def noting_warnings(method: Method) -> Method:
-    """For an estimator's `fit`: its warnings are also kept with the model, shown or not."""
-
-    @functools.wraps(method)
-    def noting(self: Any, *args: Any, **options: Any) -> Any:
-        noted: list[str] = []
-        token = _noted.set(noted)
-        try:
-            result = method(self, *args, **options)
-        finally:
-            _noted.reset(token)
-        if noted:
-            self._notes["warnings"] = list(dict.fromkeys(self._notes.get("warnings", []) + noted))
-        return result
-
-    return cast(Method, noting)
+@contextmanager
+def noting_warnings(estimator: Any) -> Iterator[None]:
+    """Around a fit: its warnings are also kept with the model, shown or not."""
+    noted: list[str] = []
+    token = _noted.set(noted)
+    try:
+        yield
+    finally:
+        _noted.reset(token)
+    if noted:
+        notes = estimator._notes
+        notes["warnings"] = list(dict.fromkeys(notes.get("warnings", []) + noted))
 
 
 def warn_user(message: str) -> None:

@@ -50,7 +50,6 @@ class BaseMC3(AdjustableClassifier):
         known = cls._get_param_names()  # MC3-S has no `max_levels`
         return cls(**{k: v for k, v in ARGUMENTS[name].items() if k in known} | params)
 
-    @noting_warnings
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit on a table of n rows as it is: text, gaps and any scale are fine.
 
@@ -60,13 +59,12 @@ class BaseMC3(AdjustableClassifier):
         params = self.get_params(deep=False)
         check_decision(decision := params.pop("decision"))
         options.check(params)
-        deadline, given = (
-            fitting.deadline_from(params),
-            TrainingRows.of(X, y, sample_weight, groups),
-        )
-        work = partial(fitting.fit_on, params, given, sample_weight, deadline)
-        fitted = placed(work, **fitting.placement(params, given))
-        return self._take(fitted, decision, given.splitting.table, {})
+        deadline = fitting.deadline_from(params)
+        with noting_warnings(self):
+            given = TrainingRows.of(X, y, sample_weight, groups)
+            work = partial(fitting.fit_on, params, given, sample_weight, deadline)
+            fitted = placed(work, **fitting.placement(params, given))
+            return self._take(fitted, decision, given.splitting.table, {})
 
     def extend(self, learners: Any, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit further learners on the folds of `fit`, and combine old and new again.
@@ -105,10 +103,11 @@ class BaseMC3(AdjustableClassifier):
         given = extending.checked_rows(state, learners, in_memory(X), y, sample_weight)
         self._scorer(None, Truth(given.labels, given.weights, np))
         work = partial(extending.extend_on, state, params, given, deadline)
-        fitted = placed(work, **fitting.placement(params, given))
-        if self._recalibration is not None:
-            warn_user("extend changes the blend, and so undoes recalibrate. Call that again.")
-        self._take(fitted, decision, given.splitting.table, self._notes)
+        with noting_warnings(self):
+            fitted = placed(work, **fitting.placement(params, given))
+            if self._recalibration is not None:
+                warn_user("extend changes the blend, and so undoes recalibrate. Call that again.")
+            self._take(fitted, decision, given.splitting.table, dict(self._notes))
         self.learners = extending.longer_list(self.learners, learners)
         if rule is not None and rule.cut is not None:
             self._rule = rule

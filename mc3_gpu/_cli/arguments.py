@@ -49,8 +49,9 @@ def build_parser() -> argparse.ArgumentParser:
     add("--model", type=Path, default=Path("model.mc3"), metavar="OUT", help="default: %(default)s")
     add("--groups", metavar="COL", help="rows with one value here stay in one fold")
     add("--weight", metavar="COL", help="each row's weight, not a feature")
-    add_list("--drop", metavar="COL", help="columns to leave out")
-    add_list("--categorical", metavar="COL", help="columns whose values are names, not numbers")
+    add("--time", metavar="COL", help="dates or numbers: each fold learns from earlier rows only")
+    add("--folds", metavar="COL", help="each row's fold, not a feature")
+    _add_column_options(fit)
     add("--preset", choices=PRESETS, default="default", help="default: %(default)s")
     add_list("--learners", metavar="NAME", help="built-in learners, such as boosting,logistic")
     add("--cv", type=int, metavar="K", help="the number of folds; default: the preset's")
@@ -67,6 +68,36 @@ def build_parser() -> argparse.ArgumentParser:
     add("--out", type=Path, required=True, metavar="FILE", help="the CSV file to write")
     add("--proba", action="store_true", help="write probabilities, not classes")
     add("--like", type=Path, metavar="SAMPLE", help="follow this sample submission's columns")
+    add("--threshold", type=float, metavar="P", help="predict the last of two classes above P")
+    add("--coverage", type=float, metavar="P", help="add sets that hold this share of true classes")
+    add("--by-class", action="store_true", help="the coverage holds for each class's rows")
+
+    recalibrate = model_command("recalibrate", "Fit a saved model's probabilities to recent rows.")
+    add = recalibrate.add_argument
+    add("--out", type=Path, required=True, metavar="FILE", help="the model file to write")
+    add("--target", metavar="COL", help="the true classes; default: the target of training")
+    add("--weight", metavar="COL", help="each row's weight")
+
+    mislabeled = command("mislabeled", "List the rows whose label is probably wrong.")
+    add = mislabeled.add_argument
+    add("--target", required=True, metavar="COL", help="the labels to check")
+    add("--cv", type=int, default=5, metavar="K", help="the number of folds; default: %(default)s")
+    add("--out", type=Path, metavar="FILE", help="write a CSV file, not the screen")
+
+    cluster = command("cluster", "Group the rows, and say what sets each group apart.")
+    add = cluster.add_argument
+    add("--clusters", type=_count, default=8, metavar="K", help="default: %(default)s")
+    add("--method", choices=("lwgp", "lwea", "eac"), default="lwgp", help="default: %(default)s")
+    add("--out", type=Path, metavar="FILE", help="write each row's cluster to this CSV file")
+    add("--model", type=Path, metavar="OUT", help="save the model, for mc3 predict")
+
+    for each in (mislabeled, cluster):
+        add = each.add_argument
+        add("data", type=Path, metavar="DATA", help=TABLE)
+        add("--id", metavar="COL", help="a column to copy to the output, not a feature")
+        add("--seed", type=int, default=0, metavar="N", help="default: %(default)s")
+        _add_column_options(each)
+        _add_table_options(each)
 
     importances = model_command("importances", "Rank the columns by what the score owes to each.")
     add = importances.add_argument
@@ -117,6 +148,12 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _add_device(command: argparse.ArgumentParser) -> None:
     command.add_argument("--device", choices=DEVICES, default="auto", help="default: %(default)s")
+
+
+def _add_column_options(command: argparse.ArgumentParser) -> None:
+    add = functools.partial(command.add_argument, nargs="+", action="extend", metavar="COL")
+    add("--drop", default=[], help="columns to leave out")
+    add("--categorical", default=[], help="columns whose values are names, not numbers")
 
 
 def _add_table_options(command: argparse.ArgumentParser) -> None:

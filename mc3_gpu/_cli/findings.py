@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -21,15 +22,21 @@ def start(args: argparse.Namespace) -> Any:
 
 
 def deliver(table: pd.DataFrame, args: argparse.Namespace) -> None:
-    texts = [name for name in table if table[name].dtype.kind != "f"]
-    table = table.assign(**{name: table[name].map(str) for name in texts})
     if args.out:
-        n_rows = write_csv(args.out, [table], not args.no_escape)
+        n_rows = write_csv(args.out, [_spelled(table, str)], not args.no_escape)
         print(f"Wrote {n_rows:,} rows to {args.out}.", file=sys.stderr)
-        return
-    shown = table.assign(**{name: table[name].map(_shortened) for name in texts})
-    shown = shown.rename(columns=printable)
+    else:
+        show(table)
+
+
+def show(table: pd.DataFrame) -> None:
+    shown = _spelled(table, lambda cell: _shortened(str(cell))).rename(columns=printable)
     print(shown.to_string(index=False, float_format="{:.4f}".format, na_rep=""))
+
+
+def _spelled(table: pd.DataFrame, spell: Callable[[Any], str]) -> pd.DataFrame:
+    texts = [name for name in table if table[name].dtype.kind != "f"]
+    return table.assign(**{name: table[name].map(spell) for name in texts})
 
 
 def _shortened(text: str) -> str:

@@ -7,9 +7,11 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mc3_gpu._cli.files.table import MAX_NAMED_LINES
+from mc3_gpu._cli.other_models import data_for, predictor_in
 from mc3_gpu._cli.output import check_output, write_csv
 from mc3_gpu._cli.serving import Data, open_model
 from mc3_gpu._cli.submission import Submission, plain_submission, submission_like
@@ -17,15 +19,17 @@ from mc3_gpu._cli.submission import Submission, plain_submission, submission_lik
 
 def run(args: argparse.Namespace) -> int:
     check_output(args.out, [args.model, args.data])
-    clf = open_model(args)
-    data = Data(clf, args)
+    clf = predictor_in(open_model(args, any_kind=True))
+    data, classes = data_for(clf, args)
     labels, target = data.labels, data.target
     if args.like:
         submission = submission_like(args.like, labels, target, data.file.names, args.proba)
     else:
         copied = {data.id: data.source(data.id)} if data.id else {}
         submission = plain_submission(labels, target, copied, args.proba)
-    n_rows = write_csv(args.out, _predictions(clf, data, submission), not args.no_escape)
+    _apply_options(clf, submission, args)
+    batches = _predictions(clf, classes, data, submission, args)
+    n_rows = write_csv(args.out, batches, not args.no_escape)
     meaning = ""
     if len(submission.probabilities) == 1:
         meaning = f", each the probability of {labels[1]!r}"
@@ -33,6 +37,25 @@ def run(args: argparse.Namespace) -> int:
         print(f"Skipped {_named(data.file.skipped)} of {args.data}.", file=sys.stderr)
     print(f"Wrote {n_rows:,} predictions to {args.out}{meaning}.", file=sys.stderr)
     return 0
+
+
+def _apply_options(clf: Any, submission: Submission, args: argparse.Namespace) -> None:
+    adjusted = args.threshold is not None or args.coverage is not None
+    if args.by_class and args.coverage is None:
+        raise ValueError("--by-class is for prediction sets. Add --coverage, such as 0.9.")
+    if (adjusted and not hasattr(clf, "predict_set")) or (
+        submission.probabilities and not hasattr(clf, "predict_proba")
+    ):
+        raise ValueError(
+            f"{args.model} holds a {type(clf).__name__}, which cannot give that. Leave out "
+            f"{'--threshold and --coverage' if adjusted else '--proba'}."
+        )
+    if args.coverage is not None and args.like:
+        raise ValueError("A sample submission has no columns for --coverage. Leave out --like.")
+    if args.threshold is not None:
+        if submission.probabilities:
+            raise ValueError("--threshold decides classes, but probabilities are to be written.")
+        clf.threshold_ = args.threshold
 
 
 def _named(lines: set[int]) -> str:
@@ -44,13 +67,19 @@ def _named(lines: set[int]) -> str:
     return ", ".join(runs) + " and any later ones without data" * (len(lines) >= MAX_NAMED_LINES)
 
 
-def _predictions(clf: Any, data: Data, submission: Submission) -> Iterator[pd.DataFrame]:
+def _predictions(
+    clf: Any, classes: np.ndarray, data: Data, submission: Submission, args: argparse.Namespace
+) -> Iterator[pd.DataFrame]:
     start = 0
     for X, copied in data.batches(set(submission.copied.values())):
         if submission.probabilities:
             answers = clf.predict_proba(X)
         else:
-            answers = pd.Index(clf.classes_).get_indexer(clf.predict(X))
-        yield submission.rows(copied, start, answers)
+            answers = pd.Index(classes).get_indexer(clf.predict(X))
+        rows = submission.rows(copied, start, answers)
+        if args.coverage is not None:
+            sets = np.where(clf.predict_set(X, args.coverage, args.by_class), "1", "0")
+            rows = rows.join(pd.DataFrame(sets, columns=[f"may_be_{k}" for k in data.labels]))
+        yield rows
         start += len(X)
     submission.check_length(start)

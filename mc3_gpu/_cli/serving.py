@@ -29,15 +29,15 @@ from mc3_gpu._tables.words import Category
 LISTS = ("tags", "list", "vector")
 
 
-def open_model(args: argparse.Namespace) -> Any:
+def open_model(args: argparse.Namespace, any_kind: bool = False) -> Any:
     try:
         clf = load(args.model, device=args.device, trusted=args.trust)
     except ValueError as error:
         raise ValueError(str(error).replace("load it with trusted=True", "add --trust")) from error
-    if not isinstance(clf, TableClassifier):
+    if not (any_kind or isinstance(clf, TableClassifier)):
         raise ValueError(
-            f"{args.model} holds a {type(clf).__name__}, which only Python can use. Open it with "
-            "mc3_gpu.load."
+            f"{args.model} holds a {type(clf).__name__}, which only Python and mc3 predict can "
+            "use. Open it with mc3_gpu.load."
         )
     if args.n_jobs is not None and hasattr(clf, "n_jobs"):
         clf.n_jobs = args.n_jobs

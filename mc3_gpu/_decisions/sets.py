@@ -69,7 +69,7 @@ def _cut(own: np.ndarray, weights: np.ndarray, squares: float, coverage: float, 
     count = weights.sum() ** 2 / squares if squares else 0.0
     misses = (1 - coverage) * (count + 1) - 1 + 1e-9 * (count + 1)
     if misses < 0:
-        needed = math.ceil(coverage / (1 - coverage) - 1e-9)
+        needed = math.ceil(round(coverage / (1 - coverage), 4))
         raise ValueError(
             f"coverage={coverage} needs {needed:,} held-out {what}, and the model has "
             f"{count:,.0f}. Ask for less, or fit or recalibrate on more rows."

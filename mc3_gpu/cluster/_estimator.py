@@ -78,7 +78,9 @@ class LocallyWeightedClustering(ClusterMixin, SavableEstimator):
     """
 
     _variant = "clustering"
-    _private_state = ("_encoder", "_scaler", "_units", "_assignment", "_topics")
+    _private_state = ("_encoder", "_scaler", "_units", "_assignment", "_topics", "_notes")
+    _notes: dict[str, Any]
+    """How `mc3 cluster` read its file, if that made the model."""
     _topics: Sequence[Topics] = ()
 
     def __init__(

@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.metrics import f1_score, make_scorer
 from sklearn.model_selection import KFold
 
-from mc3_gpu import MC3RClassifier, MC3SClassifier
+from mc3_gpu import FromColumns, MC3RClassifier, MC3SClassifier
 from mc3_gpu._learners.catalogue import BUILT_IN
 from mc3_gpu._saving.archive import VERSION
 from mc3_gpu.cluster import LocallyWeightedClustering
@@ -72,6 +72,7 @@ def vector_table(n=480):
 
 
 def answers(model, X):
+    X = with_outside(X) if "outside" in getattr(model, "feature_names_in_", ()) else X
     return getattr(model, "predict_proba", model.predict)(X)
 
 
@@ -110,6 +111,24 @@ def write_vectors(folder):
     np.save(path.with_suffix(".npy"), model.predict_proba(X))
 
 
+def write_adjusted(folder):
+    """Refitted, extended by a column of outside probabilities, recalibrated, with a threshold."""
+    X, y = rich_table()
+    y, model = y == "a", MC3RClassifier(["lda"], cv=2, max_levels=2, refit=True, random_state=0)
+    X = with_outside(X)
+    model.fit(X[:120].drop(columns="outside"), y[:120])
+    model.extend([("given", FromColumns(["outside"]))], X[:120], y[:120])
+    model.recalibrate(X[120:], y[120:]).threshold_ = 0.3
+    model.save(path := Path(folder) / f"v{VERSION}-rich-adjusted.mc3")
+    np.save(path.with_suffix(".npy"), answers(model, X))
+
+
+def with_outside(X):
+    return X.assign(
+        outside=np.where(X["debts"] > X["assets"], 0.55, 0.45) + np.arange(len(X)) % 7 / 20
+    )
+
+
 def write(folder):
     X, y = table()
     y[0] = "rare"
@@ -131,3 +150,4 @@ if __name__ == "__main__":
     write(sys.argv[1])
     write_rich(sys.argv[1])
     write_vectors(sys.argv[1])
+    write_adjusted(sys.argv[1])

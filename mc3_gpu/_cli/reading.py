@@ -1,0 +1,92 @@
+"""Reads a whole table file to learn from: its features, and the columns that have a role."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mc3_gpu._cli.arguments import DECIMAL_MARKS
+from mc3_gpu._cli.files import Hints, TableFile, open_table
+from mc3_gpu._cli.files.columns import as_frame, for_training, verbatim
+from mc3_gpu._cli.names import find_name, find_names
+from mc3_gpu._tables.dates import SERIAL_OF_1970, SERIALS
+from mc3_gpu._tables.spelling import as_text, parse_numbers
+from mc3_gpu._warn import warn_user
+
+_DATE_NAME = re.compile(r"(?<![A-Za-z])(?i:date)|Date")
+
+
+@dataclass
+class Read:
+    file: TableFile
+    roles: dict[str, str]
+    """The file's name for the column of each option that was given, such as "target"."""
+    X: pd.DataFrame
+    given: pd.DataFrame
+    """Those columns, as they are written. Only the time is a feature too."""
+
+    @classmethod
+    def of(cls, path: Path, args: argparse.Namespace, options: Sequence[str]) -> Read:
+        asked = {role: name for role in options if (name := vars(args)[role]) is not None}
+        decimal = DECIMAL_MARKS.get(args.decimal)
+        hints = Hints(asked.values(), args.encoding, decimal, args.header_rows, args.footer_rows)
+        file = open_table(path, hints)
+        roles = {role: find_name(name, file.names, path) for role, name in asked.items()}
+        dropped = find_names(args.drop, file.names, path)
+        categorical = find_names(args.categorical, file.names, path)
+        if [*roles.values(), *dropped].count(roles.get("target", "")) > 1:
+            others = ", ".join(f"--{role}" for role in options if role != "target")
+            raise ValueError(f"The target {roles['target']!r} cannot also be {others} or --drop.")
+        columns = file.read()
+        given = pd.DataFrame({name: verbatim(columns[name]) for name in roles.values()})
+        for name in [*(name for role, name in roles.items() if role != "time"), *dropped]:
+            columns.pop(name, None)
+        if not columns:
+            raise ValueError(f"{path} has no feature columns. Check its separator and header.")
+        if file.is_text:
+            for name, column in columns.items():
+                columns[name] = for_training(column, file.decimal, name in categorical)
+        X = as_frame(columns)
+        for name in categorical.intersection(columns):
+            X[name] = X[name].astype("category")
+        _warn_of_serial_dates(X)
+        return cls(file, roles, X, given)
+
+    def note_in(self, model: Any, target: str, labels: list[str]) -> None:
+        """Tell a fitted model how to read and write files like this one."""
+        model._notes.update(target=target, id=self.roles.get("id"), labels=labels)
+        if self.file.decimal:
+            model._notes.update(decimal=self.file.decimal, separator=self.file.separator)
+        if self.file.decimal == ",":
+            model._encoder.expect_decimal(",")
+
+    def naming(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """The columns that tell a reader which rows these are: their number from 1, and the id."""
+        ids = {"id": self.given[self.roles["id"]].to_numpy()[rows]} if "id" in self.roles else {}
+        return {"row": rows + 1} | ids
+
+
+def weights_from(texts: pd.Series, decimal: str | None) -> np.ndarray:
+    weights = parse_numbers(map(as_text, texts), decimal or ".")
+    if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
+        raise ValueError(
+            f"The weight {texts.name!r} is {texts[bad].iloc[0][:40]!r} in row "
+            f"{texts.index[bad][0] + 1}. Give every row a number from 0."
+        )
+    return weights
+
+
+def _warn_of_serial_dates(X: pd.DataFrame) -> None:
+    for name in filter(_DATE_NAME.search, X.select_dtypes("number")):
+        if SERIALS.stop > X[name].max() > X[name].min() > SERIAL_OF_1970:
+            warn_user(
+                f"Column {name!r} is read as numbers. If they are a spreadsheet's count of days, "
+                "format them as dates, so that the month and the weekday can be used."
+            )

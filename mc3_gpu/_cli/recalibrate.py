@@ -1,0 +1,38 @@
+"""`mc3 recalibrate`: fits a saved model's probabilities to recent labelled rows."""
+
+from __future__ import annotations
+
+import argparse
+
+import numpy as np
+
+from mc3_gpu._cli import findings
+from mc3_gpu._cli.importances import AS_WRITTEN, labelled
+from mc3_gpu._cli.reading import weights_from
+from mc3_gpu._cli.sampling import sample
+from mc3_gpu._cli.serving import Data
+from mc3_gpu._cli.signals import cleaning_up
+from mc3_gpu._crossfit.metrics import Truth, log_loss
+
+# Far more than a few numbers and a quantile need.
+SAMPLE_ROWS = 200_000
+
+
+def run(args: argparse.Namespace) -> int:
+    clf = findings.start(args)
+    if not (args.target or clf._notes.get("target")):
+        raise ValueError("The model was saved from Python. Name the true classes with --target.")
+    data, weights = Data(clf, args), None
+    copied = [data.source(args.weight)] if args.weight else []
+    X, classes = sample(labelled(data, copied), SAMPLE_ROWS)
+    for name in copied:
+        texts = X.pop(name + AS_WRITTEN).rename(name).set_axis(X.index - 1)
+        weights = weights_from(texts, data.file.decimal)
+    truth = Truth(classes, weights, np)
+    before = log_loss(clf.predict_proba(X), truth)
+    after = log_loss(clf.recalibrate(X, clf.classes_[classes], weights).predict_proba(X), truth)
+    with cleaning_up():
+        clf.save(args.out)
+    print(f"Log loss on these {len(X):,} rows: {before:.4f} before, {after:.4f} after.")
+    print(f"Saved the model to {args.out}.")
+    return 0
