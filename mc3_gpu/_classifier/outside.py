@@ -144,8 +144,10 @@ def warn_if_in_sample(
     for name in names:
         scores = [log_proba(sample(name))]
         stretched = fit_logit_blend(scores, y, w, np.zeros_like(prior), fit_bias=False)
-        gain = Gain.between(rival, losses(stretched.proba(scores)))
+        best = losses(stretched.proba(scores))
+        gain = Gain.between(rival, best)
         timid = stretched.weights[0] > (SUSPECT_STRETCH if others else SUSPECT_STRETCH_ALONE)
+        timid = timid and Gain.between(losses(sample(name)), best).is_clear()
         if gain.is_clear(SUSPECT_GAIN) and (timid or gain.share > 1 - NO_LOSS):
             warn_user(
                 f"The probabilities of {name!r} look fitted in sample: they cut the log loss of "
