@@ -76,6 +76,14 @@ def test_it_knows_words_that_training_lacks_and_encodes_each_text_once(encoded):
     assert (model.classes_[model.learner_proba(NEW)[1, "sparse"].argmax(1)] == TRUTH).mean() < 0.6
 
 
+def test_it_can_join_a_fitted_model_and_be_refitted(encoded):
+    X, y = remarks()
+    model = model_of("lda", tune=False, refit=True).fit(X, y)
+    model.set_params(tune=TUNE).extend(["embedding"], X, y)
+    assert sorted(encoded) == sorted(X["remark"])
+    assert model.score(NEW, TRUTH) > 0.85
+
+
 def test_gaps_single_rows_and_upper_levels():
     X, y = remarks()
     X.loc[::10, "remark"] = None

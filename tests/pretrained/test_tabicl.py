@@ -73,6 +73,12 @@ def test_it_gives_the_librarys_own_values_also_from_a_file(checkpoint, n_classes
     np.testing.assert_allclose(model.learner_proba(new[1:2])[1, "tabicl"], expected[1:2], atol=1e-6)
 
 
+def test_refitted_it_is_the_library_on_all_rows(checkpoint):
+    X, y = mixed(3)
+    found = model_on(checkpoint, refit=True).fit(X, y).learner_proba(X[:9])[1, "tabicl"]
+    np.testing.assert_allclose(found, library(checkpoint).fit(X, y).predict_proba(X[:9]), atol=1e-6)
+
+
 def test_a_class_that_a_fold_lacks_gets_no_probability(checkpoint):
     X, y = blobs(60)
     y[y == 0], y[0] = 2, 0

@@ -121,6 +121,13 @@ def test_each_learner_predicts_new_rows_alone_in_a_batch_and_from_a_file(tmp_pat
     np.testing.assert_allclose(copy.predict_proba(X[9:10]), expected[9:10], atol=1e-5)
 
 
+def test_learners_that_join_later_see_the_same():
+    X, y, _ = table()
+    later = fitted(["logistic"], tune=False, refit=True).extend(["knn"], X, y)
+    together, new = fitted(["logistic", "knn"], tune=False, refit=True), table(20, seed=5)[0]
+    np.testing.assert_allclose(later.predict_proba(new), together.predict_proba(new), atol=1e-5)
+
+
 def test_a_constraint_on_a_later_column_holds():
     model = fitted(["boosting"], monotonic_cst={"age": -1})  # against the data
     X = table(30)[0]
