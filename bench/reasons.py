@@ -1,10 +1,11 @@
 """`explain`: its speed beside another version's, and its top reasons beside near-exact ones.
 
-    python -m bench.reasons [--baseline FOLDER] [--flagged N] [--walks N] FILE
+    python -m bench.reasons [--baseline FOLDER] [--flagged N] FILE
 
-The reference walks through the model alone, from `--walks` training rows drawn anew for each row,
-each along its own order of the columns and back. `--baseline` names a folder with another version
-of the package, which fits its own default model; its time is scaled up from `--baseline-rows`.
+The reference asks the model alone. It samples up to 4,000 training rows for each flagged row, each
+with its own order of the columns, until one column leads by three standard errors. `--baseline`
+names a folder with another version of the package, which fits its own default model; its time is
+scaled up from `--baseline-rows`.
 """
 
 from __future__ import annotations
@@ -26,25 +27,32 @@ from sklearn.model_selection import train_test_split
 import mc3_gpu
 
 ROWS = 1000
+ROUNDS = (40, 160, 400, 1000, 2400)
 
 
-def reference(clf: Any, rows: pd.DataFrame, train: pd.DataFrame, walks: int) -> np.ndarray:
-    """(2, rows, columns) shares in the predicted class, from each half of the walks."""
-    rng, width = np.random.default_rng(1), train.shape[1]
-    cells, steps = pd.concat([train, rows], ignore_index=True), np.arange(2 * width)[:, None]
-    ranked = np.argsort(clf.predict_proba(train)[:, -1])
-    found = np.zeros((2, len(rows), width))
-    for i, k in enumerate(clf.predict_proba(rows).argmax(axis=1)):
-        others = ranked[((np.arange(walks) + rng.random(walks)) * len(train) / walks).astype(int)]
-        turns = rng.random((walks, width)).argsort(axis=1)
-        known = (turns[:, None] < steps) & (steps <= turns[:, None] + width)
-        sources = np.where(known, len(train) + i, others[:, None, None]).reshape(-1, width)
+def top_reason(clf: Any, row: pd.DataFrame, train: pd.DataFrame, ranked: np.ndarray) -> int:
+    """The column with the largest Shapley value for the row's class, by a race among them.
+
+    `ranked` orders `train` by its predictions, so that each round can draw evenly from it.
+    """
+    rng, width = np.random.default_rng(row.index[0]), train.shape[1]
+    cells, k = pd.concat([train, row], ignore_index=True), clf.predict_proba(row).argmax()
+    racing, gains = np.arange(width), np.zeros((width, 0))
+    for count in ROUNDS:
+        others = ranked[((np.arange(count) + rng.random(count)) * len(train) / count).astype(int)]
+        turns = rng.random((count, width))
+        own = turns.T[racing][:, :, None]
+        known = np.stack([turns <= own, turns < own, turns >= own, turns > own])
+        sources = np.where(known, len(train), others[:, None]).reshape(-1, width)
         mixed = {name: cells[name].array.take(sources[:, j]) for j, name in enumerate(cells)}
-        path = clf.predict_proba(pd.DataFrame(mixed))[:, k].reshape(walks, -1)
-        changes = np.roll(path, -1, axis=1) - path
-        joins, leaves = (np.take_along_axis(changes, turns + at, 1) for at in (0, width))
-        found[:, i] = [(joins - leaves)[half::2].mean(axis=0) / 2 for half in (0, 1)]
-    return found
+        p = clf.predict_proba(pd.DataFrame(mixed))[:, k].reshape(4, len(racing), count)
+        gains = np.hstack([gains, (p[0] - p[1] + p[2] - p[3]) / 2])
+        behind = gains[gains.mean(axis=1).argmax()] - gains
+        close = behind.mean(axis=1) <= 3 * behind.std(axis=1) / gains.shape[1] ** 0.5
+        racing, gains = racing[close], gains[close]
+        if len(racing) == 1:
+            break
+    return int(racing[gains.mean(axis=1).argmax()])
 
 
 def split(path: Path) -> list[Any]:
@@ -59,7 +67,6 @@ def main() -> None:
     parser.add_argument("--baseline", type=Path, metavar="FOLDER")
     parser.add_argument("--baseline-rows", type=int, default=50)
     parser.add_argument("--flagged", type=int, default=100)
-    parser.add_argument("--walks", type=int, default=400)
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -79,15 +86,10 @@ def main() -> None:
     called = clf.predict_proba(new).argmax(axis=1)
     flagged = np.flatnonzero(called > 0)[: args.flagged]
     if len(flagged):
-        ours, halves = (
-            shares[flagged, :, called[flagged]],
-            reference(clf, new.iloc[flagged], X, args.walks),
-        )
-        exact, tops = halves.mean(axis=0), halves.argmax(axis=2)
-        same = np.mean(ours.argmax(axis=1) == exact.argmax(axis=1))
+        ranked = np.argsort(clf.predict_proba(X)[:, -1])
+        exact = [top_reason(clf, new.iloc[[i]], X, ranked) for i in flagged]
+        same = np.mean(shares[flagged, :, called[flagged]].argmax(axis=1) == exact)
         print(f"The same top reason for {same:.1%} of {len(flagged)} flagged rows")
-        print(f"The reference's halves agree for {np.mean(tops[0] == tops[1]):.1%}")
-        print(f"Root mean square difference: {np.sqrt(np.mean((ours - exact) ** 2)):.4f}")
 
 
 if __name__ == "__main__":

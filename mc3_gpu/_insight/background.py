@@ -13,10 +13,10 @@ from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.subsets import take_rows
 from mc3_gpu._views.scaling import Scaler
 
-ROWS = 128
+ROWS = 256
 # Without a surrogate, each row of the background costs a walk through the model itself.
 FEW_ROWS = 32
-CANDIDATES = 3000
+CANDIDATES = 6000
 MAX_FEATURES = 200
 # A number's effect is rarely straight, so the shares of rows above these quantiles are kept too.
 CUTS = (0.05, 0.12, 0.25, 0.4, 0.6, 0.8, 0.92)

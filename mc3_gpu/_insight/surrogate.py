@@ -23,7 +23,7 @@ MAX_EFFECTS = 1000
 MAX_FEATURES = 1000
 # A cell's own effect is its mean effect on this many rows of the background.
 REFERENCES = 6
-LESSONS_PER_COLUMN, LESSONS = 800, (3000, 30_000)
+LESSONS_PER_COLUMN, LESSONS = 1200, (3000, 30_000)
 HIDDEN = (32, 24)
 BATCH_ROWS, PASSES, RATE, DECAY = 256, 16, 0.02, 0.02
 FLOOR = 1e-4
