@@ -120,7 +120,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         if background is not None:
             others = probe.cells(self._checked(background))
         elif self._background is not None:
-            others = self._background.rebuilt()
+            others = self._background.rebuilt()[probe.positions]
         else:
             raise ValueError(
                 "This model was saved without training rows to compare with. Refit it, or pass "

@@ -50,6 +50,8 @@ def _logits(graph: Graph, network: Network, layer: str) -> str:
 
 
 def _decided(graph: Graph, proba: str, rule: Rule | None) -> str:
+    if rule is not None and rule.cut is not None:
+        return graph.cast(graph("Greater", graph.columns(proba, 1), np.float32(rule.cut)), np.int64)
     if rule is not None:
         proba = graph("MatMul", graph.cast(proba, np.float64), rule.gains.astype(np.float64))
     return graph("ArgMax", proba, axis=1, keepdims=0)

@@ -76,6 +76,17 @@ def test_formulas_encodings_and_scores_of_many_names(tmp_path):
         assert_same(small, new, tmp_path / "model.onnx")
 
 
+def test_a_recalibration_and_an_assigned_threshold(tmp_path):
+    X, y = base_table(200)
+    small = quick().fit(X, y > 0).distill(X, n_rows=2000)
+    before = small.predict_proba(X)
+    small.recalibrate(X, y > 1)
+    small.threshold_ = 0.2
+    assert np.abs(small.predict_proba(X) - before).max() > 0.1
+    assert (small.predict(X) != small.predict_proba(X).argmax(axis=1)).any()
+    assert_same(small, X, tmp_path / "model.onnx")
+
+
 @pytest.mark.parametrize("labels", [[False, True, True], [0.0, 1.0, 7.0], [3, 4, 5]], ids=str)
 def test_an_array_and_labels_that_are_no_text(labels, tmp_path):
     X, y = base_table()
