@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from bench.arena import ratings, report, runs
+from bench.broad.suites import PARTS
 from bench.records import Records
 
 BENCH = Path(__file__).parents[1]
@@ -23,12 +24,13 @@ def parser() -> argparse.ArgumentParser:
     add("--params", type=json.loads, default={}, help="the classifier's arguments, as JSON")
     add("--label", help="the name of this run's records; by default the preset's")
     add("--sets", nargs="+", help="only the sets whose names start so")
+    add("--without", nargs="+", default=[], help="leave out the sets whose names start so")
+    add("--part", default="all", choices=PARTS, help="aside: the sets kept for confirming")
     add("--redo", action="store_true", help="first drop this label's records of these sets")
     add("--no-fit", action="store_true", help="only report")
     add("--against", metavar="LABEL", help="also give ratios to these records")
     add("--portfolio", nargs="+", metavar="MEMBER", help="blend only these cached members")
     add("--choose", type=int, metavar="N", help="pick N cached members; judge on the other sets")
-    add("--depth", action="store_true", help="what levels 2 and 3 add, from the cache")
     add("--results", type=Path, default=BENCH / "results" / "arena", help="the records' folder")
     add("--out", type=Path, default=BENCH / "out" / "arena", help="for the cache and the plot")
     return result
@@ -40,6 +42,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     args.label = args.label or args.preset
     paths = sorted(args.folder.glob("*.parquet"))
     paths = [path for path in paths if path.stem.startswith(tuple(args.sets or [""]))]
+    paths = [p for p in paths if PARTS[args.part](p.stem)]
+    paths = [p for p in paths if not p.stem.startswith(tuple(args.without))]
     if not paths:
         cli.error(f"{args.folder} holds no such Parquet file")
     records = Records(args.results / f"{args.folder.resolve().name}.jsonl")
@@ -58,10 +62,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         cli.error(f"{records.path} has no record of these sets; leave out --no-fit")
     source = args.folder / "published.csv"
     published = pd.read_csv(source) if source.exists() else None
-    if args.portfolio or args.choose or args.depth:
+    if args.portfolio or args.choose:
         if absent := [str(path) for path in caches.values() if not path.exists()]:
             cli.error(f"{absent[0]} is not cached; fit again with --redo")
-        tables = _from_cache(args, caches, ours[ours["method"] == args.label], published)
+        tables = _from_cache(args, caches, published)
     elif published is None:
         tables = [ours.drop(columns="fold").set_index(["dataset", "method"]).sort_index()]
     else:
@@ -75,16 +79,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _from_cache(
-    args: argparse.Namespace,
-    caches: dict[str, Path],
-    ours: pd.DataFrame,
-    published: pd.DataFrame | None,
+    args: argparse.Namespace, caches: dict[str, Path], published: pd.DataFrame | None
 ) -> list[pd.DataFrame]:
     from bench.arena import portfolios  # late, so that the rest can measure an older release
 
     sets = {name: portfolios.Cached.read(path) for name, path in caches.items()}
-    if args.depth:
-        return [portfolios.depths(sets, ours)]
     if args.portfolio:
         table = portfolios.portfolio(sets, args.portfolio)
     else:

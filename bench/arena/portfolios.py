@@ -1,4 +1,4 @@
-"""Blends cached members again, to try a portfolio or a depth without fitting anything."""
+"""Blends cached members again, to try a portfolio without fitting anything."""
 
 from __future__ import annotations
 
@@ -47,31 +47,18 @@ class Cached:
         keys = [key for key in self.oof if key in keys]
         if not keys:
             return np.nan, np.nan
-        blend = fit_blend(self.held, [self.oof[key] for key in keys], self.held.rows)
-        proba = Weighted(keys, *blend).predict(self.test, None)
-        return error(self.y_test, proba), float(sum(self.seconds[key] for key in keys))
+        return error(self.y_test, self.predict(keys)), float(sum(map(self.seconds.get, keys)))
+
+    def predict(self, keys: list[Key]) -> np.ndarray:
+        levels = [level for level, _ in keys]
+        blend = fit_blend(self.held, [self.oof[key] for key in keys], self.held.rows, levels)
+        return Weighted(keys, *blend).predict(self.test, None)
 
 
 def portfolio(sets: dict[str, Cached], names: Collection[str]) -> pd.DataFrame:
     """Level 1 with these members alone."""
     found = {name: cached.blend([(1, n) for n in names]) for name, cached in sets.items()}
     return pd.DataFrame(found, ["error", "cpu_seconds"]).T.rename_axis("dataset")
-
-
-def depths(sets: dict[str, Cached], records: pd.DataFrame) -> pd.DataFrame:
-    """By set, the error with each level that counts, over the error of level 1."""
-    lines = {}
-    for name, cached in sets.items():
-        used = records.set_index("dataset")["levels_used"][name]
-        blends = [cached.blend([k for k in cached.oof if k[0] <= min(n, used)]) for n in (1, 2, 3)]
-        above = sum(seconds for (level, _), seconds in cached.seconds.items() if level > 1)
-        lines[name] = {
-            "levels used": used,
-            "2 levels": blends[1][0] / blends[0][0],
-            "3 levels": blends[2][0] / blends[0][0],
-            "upper levels' time": above / blends[0][1],
-        }
-    return pd.DataFrame(lines).T
 
 
 def chosen_elsewhere(sets: dict[str, Cached], size: int) -> tuple[list[str], pd.Series]:

@@ -12,15 +12,11 @@ from pathlib import Path
 import pandas as pd
 
 from bench.broad import comparison
-from bench.broad.suites import SET_ASIDE, SUITES
-from bench.records import Records
+from bench.broad.suites import PARTS, SUITES
+from bench.records import Records, scores
 
 BENCH = Path(__file__).parents[1]
-PARTS = {
-    "tuning": lambda name: name not in SET_ASIDE,
-    "aside": lambda name: name in SET_ASIDE,
-    "all": lambda name: True,
-}
+LEVEL_ONE = "level 1 alone"
 
 
 def parser() -> argparse.ArgumentParser:
@@ -37,6 +33,7 @@ def parser() -> argparse.ArgumentParser:
     add("--sets", nargs="+", default=[""], help="only the sets whose names start so")
     add("--splits", nargs="+", type=int, help="their numbers; by default 0 1 2, or 0 if large")
     add("--redo", action="store_true", help="first drop this label's records of these sets")
+    add("--depth", action="store_true", help="compare with level 1 alone, blended from the cache")
     add("--no-fit", action="store_true", help="only compare")
     add("--results", type=Path, default=BENCH / "results" / "broad", help="the records' folder")
     add("--out", type=Path, default=BENCH / "out" / "broad", help="for the cached predictions")
@@ -67,7 +64,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 cache = args.out / args.label / f"{name}-{number}.npz"
                 records.add(split, args.label, runs.run(split, args.preset, args.params, cache))
     table = pd.DataFrame([r for r in records.rows if r["dataset"] in sets and r["fold"] in numbers])
-    for other in args.against:
+    if args.depth:
+        table = pd.concat([table, _level_one(table[table["method"] == args.label], args.out)])
+    for other in args.against + [LEVEL_ONE] * args.depth:
         ratios = comparison.by_set(table, args.label, other)
         if ratios.empty:
             cli.error(f"{args.label} and {other} have no split in common")
@@ -75,6 +74,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
         lines = {part: comparison.summary(own) for part, own in parts.items() if len(own)}
         print(f"{args.label} over {other}", ratios.to_string(float_format="%.4g"), sep="\n")
         print(pd.DataFrame.from_dict(lines, orient="index").to_string(float_format="%.4g"))
+
+
+def _level_one(records: pd.DataFrame, out: Path) -> pd.DataFrame:
+    """The records that `max_levels=1` would give. Its time to predict is not known."""
+    from bench.arena.portfolios import Cached
+    from bench.arena.runs import error
+
+    lines = []
+    for line in records.to_dict("records"):
+        cached = Cached.read(out / line["method"] / f"{line['dataset']}-{line['fold']}.npz")
+        proba = cached.predict([key for key in cached.oof if key[0] == 1])
+        above = sum(seconds for (level, _), seconds in cached.seconds.items() if level > 1)
+        line |= scores(cached.y_test, proba) | {"error": error(cached.y_test, proba)}
+        line |= {"cpu_seconds": line["cpu_seconds"] - above, "predict_seconds": float("nan")}
+        lines.append(line | {"method": LEVEL_ONE})
+    return pd.DataFrame(lines)
 
 
 def _unpacked(commit: str, folder: Path) -> Path:

@@ -16,15 +16,14 @@ from bench.datasets import Split, read_table
 SET_ASIDE = (
     *("analcatdata_dmft", "balance_scale", "Bank_Customer_Churn", "car", "connect_4"),
     *("credit_card_clients_default", "diabetes", "elevators", "Fitness_Club"),
-    *(
-        "hill_valley_with_noise",
-        "jm1",
-        "led24",
-        "mfeat_morphological",
-        "polish_companies_bankruptcy",
-    ),
-    *("sick", "students_dropout_and_academic_success", "wind"),
+    *("hill_valley_with_noise", "jm1", "led24", "mfeat_morphological"),
+    *("polish_companies_bankruptcy", "sick", "students_dropout_and_academic_success", "wind"),
 )
+PARTS = {
+    "tuning": lambda name: name not in SET_ASIDE,
+    "aside": lambda name: name in SET_ASIDE,
+    "all": lambda name: True,
+}
 # Split 0 is a set's own. The others are drawn anew, and cut to these sizes to keep the suite quick.
 MAX_TRAIN_ROWS, MAX_TEST_ROWS = 10_000, 30_000
 LARGE_REAL = (
