@@ -37,9 +37,31 @@ _VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def levels(clf: Any, *, metric: str = "accuracy", ax: Axes | None = None) -> Axes:
-    """The learners' consensus and their out-of-fold `metric` at each level.
+    """The consensus at each level, with the mean and range of the learners' out-of-fold scores.
 
-    `metric` is "accuracy", "auc" or "log_loss".
+    Learners that agree can be wrong together, so read consensus beside the score.
+
+    Parameters
+    ----------
+    clf : MC3RClassifier or MC3SClassifier
+        A fitted ensemble.
+    metric : "accuracy", "auc" or "log_loss", default "accuracy"
+        The score to show.
+    ax : Axes or None, default None
+        Where to draw; None makes a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from mc3_gpu import MC3RClassifier, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> clf = MC3RClassifier(["lda", "knn"], max_levels=2).fit(X, y)
+    >>> plot.levels(clf, metric="auc").get_title()
+    'Consensus and out-of-fold AUC'
     """
     scores = _scores(clf, metric)
     ax = _axes(ax)
@@ -54,9 +76,29 @@ def levels(clf: Any, *, metric: str = "accuracy", ax: Axes | None = None) -> Axe
 
 
 def gains(clf: Any, *, metric: str = "accuracy", ax: Axes | None = None) -> Axes:
-    """Each learner's out-of-fold `metric` at its first level and at its last.
+    """Each learner's out-of-fold score at its first level and at its last, the best on top.
 
-    `metric` is "accuracy", "auc" or "log_loss".
+    Parameters
+    ----------
+    clf : MC3RClassifier or MC3SClassifier
+        A fitted ensemble.
+    metric : "accuracy", "auc" or "log_loss", default "accuracy"
+        The score to show.
+    ax : Axes or None, default None
+        Where to draw; None makes a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from mc3_gpu import MC3RClassifier, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> clf = MC3RClassifier(["lda", "knn"], max_levels=2).fit(X, y)
+    >>> plot.gains(clf).get_xlabel()
+    'Out-of-fold accuracy'
     """
     scores = _scores(clf, metric)
     ax = _axes(ax)
@@ -78,8 +120,29 @@ def gains(clf: Any, *, metric: str = "accuracy", ax: Axes | None = None) -> Axes
 def agreement(clf: Any, X: Any = None, *, level: int | None = None, ax: Axes | None = None) -> Axes:
     """The share of rows on which each pair of learners predicts the same class.
 
-    It shows the learners that the model keeps at `level`, by default the first. The rows are
-    those of `X`, or else the training rows, out of fold.
+    Parameters
+    ----------
+    clf : MC3RClassifier or MC3SClassifier
+        A fitted ensemble.
+    X : table of shape (rows, columns) or None, default None
+        The rows to predict. None is the training rows, out of fold.
+    level : int or None, default None
+        Whose learners to show. None is the first level.
+    ax : Axes or None, default None
+        Where to draw; None makes a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from mc3_gpu import MC3RClassifier, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> clf = MC3RClassifier(["lda", "knn"], max_levels=1).fit(X, y)
+    >>> plot.agreement(clf).get_title()
+    'Agreement at level 1'
     """
     _check_ensemble(clf)
     probas = clf.oof_learner_proba_ if X is None else clf.learner_proba(X)
@@ -110,11 +173,35 @@ def agreement(clf: Any, X: Any = None, *, level: int | None = None, ax: Axes | N
 
 
 def calibration(clf: Any, y: Any, *, X: Any = None, bins: int = 10, ax: Axes | None = None) -> Axes:
-    """Predicted probability against observed frequency, in `bins` ranges of equal width.
+    """Predicted probability against observed frequency. Larger points hold more rows.
 
-    `y` holds the labels of `X`, or without `X` those of the training rows, which are then judged
-    out of fold. Two classes show the probability of the second; more show that of the predicted.
-    A point's area grows with its number of rows.
+    Two classes show the probability of the second; more show that of the predicted class.
+
+    Parameters
+    ----------
+    clf : classifier
+        A fitted ensemble or a distilled model.
+    y : array of shape (rows,)
+        The labels of `X`, or without `X` those of the training rows, in their order.
+    X : table of shape (rows, columns) or None, default None
+        The rows to predict. None is the training rows, out of fold, which needs an ensemble.
+    bins : int, default 10
+        The number of ranges, of equal width.
+    ax : Axes or None, default None
+        Where to draw; None makes a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from mc3_gpu import MC3RClassifier, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> clf = MC3RClassifier(["lda"], max_levels=1).fit(X, y)
+    >>> plot.calibration(clf, y).get_title()
+    'Calibration, out of fold'
     """
     if bins < 1:
         raise ValueError(f"bins={bins!r} is not valid. Use a whole number from 1.")
@@ -155,7 +242,29 @@ def _calibration(
 def thresholds(clf: Any, y: Any, *, X: Any = None, ax: Axes | None = None) -> Axes:
     """Precision, recall and F1 of the positive class by threshold, and the one in use.
 
-    `y` and `X` are as in `calibration`.
+    Parameters
+    ----------
+    clf : classifier
+        A fitted ensemble or a distilled model, of two classes.
+    y : array of shape (rows,)
+        The labels of `X`, or without `X` those of the training rows, in their order.
+    X : table of shape (rows, columns) or None, default None
+        The rows to predict. None is the training rows, out of fold, which needs an ensemble.
+    ax : Axes or None, default None
+        Where to draw; None makes a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_classification
+    >>> from mc3_gpu import MC3RClassifier, plot
+    >>> X, y = make_classification(200, random_state=0)
+    >>> clf = MC3RClassifier(["lda"], max_levels=1).fit(X, y)
+    >>> plot.thresholds(clf, y).get_title()
+    'Thresholds, out of fold'
     """
     proba, codes = _judged(clf, X, y)
     if proba.shape[1] != 2:
@@ -187,7 +296,30 @@ def _thresholds(
 
 
 def importances(table: pd.DataFrame, *, top: int = 15, ax: Axes | None = None) -> Axes:
-    """The `top` lines of what `clf.importances` gave, with their spread."""
+    """The most important columns, with their spread.
+
+    Parameters
+    ----------
+    table : DataFrame
+        What `clf.importances` gave.
+    top : int, default 15
+        The most columns to show.
+    ax : Axes or None, default None
+        Where to draw; None makes a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from mc3_gpu import MC3RClassifier, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> clf = MC3RClassifier(["lda"], max_levels=1).fit(X, y)
+    >>> len(plot.importances(clf.importances(X, y), top=3).patches)
+    3
+    """
     shown = table.head(top)
     ax = _bars(ax, shown["column"], shown["importance"], xerr=shown["spread"])
     ax.set(xlabel="Drop in score when the column is shuffled", title="Importances")
@@ -197,9 +329,33 @@ def importances(table: pd.DataFrame, *, top: int = 15, ax: Axes | None = None) -
 def explanation(
     shares: Any, row: int = 0, *, label: Any = None, top: int = 10, ax: Axes | None = None
 ) -> Axes:
-    """The `top` columns that move one row's probability of `label`, from what `clf.explain` gave.
+    """The columns that move one row's probability most.
 
-    `row` is a position. `label` is by default the second of two classes, or the most probable.
+    Parameters
+    ----------
+    shares : shap.Explanation
+        What `clf.explain` gave.
+    row : int, default 0
+        The row's position in `shares`.
+    label : class or None, default None
+        Whose probability to show. None is the second of two classes, or else the most probable.
+    top : int, default 10
+        The most columns to show.
+    ax : Axes or None, default None
+        Where to draw; None makes a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from mc3_gpu import MC3RClassifier, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> clf = MC3RClassifier(["lda"], max_levels=1).fit(X, y)
+    >>> plot.explanation(clf.explain(X[:1], background=X[::15])).get_xlabel()
+    'Share in the probability of class 0'
     """
     values, base, classes = shares.values[row], shares.base_values[row], list(shares.output_names)
     proba = base + values.sum(axis=0)
@@ -220,7 +376,30 @@ def explanation(
 
 
 def drift(table: pd.DataFrame, *, top: int = 15, ax: Axes | None = None) -> Axes:
-    """The `top` lines of what `clf.drift` gave. Columns with a finding are red."""
+    """The columns that have moved most. Those with a finding are red.
+
+    Parameters
+    ----------
+    table : DataFrame
+        What `clf.drift` gave.
+    top : int, default 15
+        The most columns to show.
+    ax : Axes or None, default None
+        Where to draw; None makes a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from mc3_gpu import MC3RClassifier, plot
+    >>> X, y = load_iris(return_X_y=True)
+    >>> clf = MC3RClassifier(["lda"], max_levels=1).fit(X, y)
+    >>> plot.drift(clf.drift(X + 1)).get_xlabel()
+    'Distance from training'
+    """
     shown = table.dropna(subset="distance").head(top)
     colours = np.where(shown["finding"] != "", "C3", "C0")
     ax = _bars(ax, shown["column"], shown["distance"], color=colours)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Self, overload
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from mc3_gpu._classifier import lazy, rows
@@ -29,6 +30,17 @@ class AdjustableClassifier(TableClassifier):
         """With two classes, the probability above which the second is predicted; else None.
 
         Assigning a number from 0 to 1 moves `predict`. It is saved, and stays until the next `fit`.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import make_classification
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X, y = make_classification(200, random_state=0)
+        >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X, y)
+        >>> before = clf.predict(X).sum()
+        >>> clf.threshold_ = 0.1
+        >>> bool(clf.predict(X).sum() > before)
+        True
         """
         check_is_fitted(self)
         return None if len(self.classes_) > 2 else self._rule.threshold if self._rule else 0.5
@@ -53,10 +65,12 @@ class AdjustableClassifier(TableClassifier):
 
         Parameters
         ----------
-        X : table of shape (n, d)
+        X : table of shape (rows, columns)
             Rows that the model has not seen, and like those that it will see. At least 10.
-        y : labels of shape (n,)
-        sample_weight : array of shape (n,), default None
+        y : array of shape (rows,)
+            Their labels, of two classes or more.
+        sample_weight : array of shape (rows,) or None, default None
+            Their weights.
 
         Returns
         -------
@@ -100,6 +114,12 @@ class AdjustableClassifier(TableClassifier):
         self._rule, self._set_scores = rule, SetScores.of(proba, labels, truth.weights)
         return self
 
+    @overload
+    def predict_set(self, X: lazy.Lazy, coverage: float = 0.9, by_class: bool = False) -> Any: ...
+    @overload
+    def predict_set(
+        self, X: object, coverage: float = 0.9, by_class: bool = False
+    ) -> NDArray[np.bool_]: ...
     def predict_set(self, X: Any, coverage: float = 0.9, by_class: bool = False) -> Any:
         """For each row, the classes that cannot be ruled out: a conformal prediction set.
 
@@ -108,7 +128,8 @@ class AdjustableClassifier(TableClassifier):
 
         Parameters
         ----------
-        X : table of shape (n, d)
+        X : table of shape (rows, columns)
+            As for `predict`.
         coverage : float, default 0.9
             About this share of the sets hold the true class, if rows are like those held out.
         by_class : bool, default False
@@ -116,7 +137,8 @@ class AdjustableClassifier(TableClassifier):
 
         Returns
         -------
-        boolean array of shape (n, l), in the order of `classes_`
+        array of shape (rows, classes)
+            True for each class in the row's set, in the order of `classes_`.
 
         Examples
         --------

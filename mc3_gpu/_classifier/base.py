@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from mc3_gpu._cascade.model import Key, doubt
+from mc3_gpu._cascade.model import doubt
 from mc3_gpu._classifier import extending, fitting, leaderboard, options, outside, rows
 from mc3_gpu._classifier.adjustable import AdjustableClassifier
-from mc3_gpu._classifier.distilled import DistilledClassifier, distilled
+from mc3_gpu._classifier.distilled import distilled
 from mc3_gpu._classifier.predicting import Keep, Predictor
 from mc3_gpu._classifier.saved import Saved
 from mc3_gpu._classifier.table_classifier import in_memory
@@ -33,6 +34,9 @@ from mc3_gpu._tables import as_table, on_device
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._warn import noting_warnings, warn_user
 
+if TYPE_CHECKING:
+    from mc3_gpu import DistilledClassifier
+
 
 class BaseMC3(AdjustableClassifier):
     learners: Any
@@ -42,18 +46,80 @@ class BaseMC3(AdjustableClassifier):
     monotonic_cst: Any
     n_jobs: int | None
 
+    oof_proba_: NDArray[np.floating[Any]]
+    oof_score_: float
+    oof_learner_proba_: dict[tuple[int, str], NDArray[np.floating[Any]]]
+    folds_: NDArray[np.integer[Any]]
+    n_levels_: int
+    consensus_: NDArray[np.floating[Any]]
+    combiner_: str
+
     @classmethod
     def preset(cls, name: str, **params: Any) -> Self:
-        """ "fast", "default", "best" or "extreme" as parameter values, which `params` override."""
+        """An unfitted estimator with the parameter values of a preset.
+
+        The table's rows, classes and kinds of column decide which members are fitted, and how
+        large. `leaderboard` lists them.
+
+        Parameters
+        ----------
+        name : "fast", "default", "best" or "extreme"
+            - "fast" is `learners="fast", cv=3, max_levels=1`: a small linear model, network and
+              booster, for a first look. `MC3SClassifier` keeps its two levels.
+            - "default" is the plain constructor, for most work.
+            - "best" is `learners="best", cv=8`: the default's learners, then more networks,
+              boosted trees and forests, for the last bit of accuracy.
+            - "extreme" is `learners="extreme", cv=8`: "best" and the pretrained learners, which
+              need the extra `pretrained` and download weights.
+        **params
+            Arguments of the constructor, which override the preset's.
+
+        Returns
+        -------
+        estimator
+
+        Examples
+        --------
+        >>> from mc3_gpu import MC3RClassifier
+        >>> MC3RClassifier.preset("best", time_limit=600)
+        MC3RClassifier(cv=8, learners='best', time_limit=600)
+        """
         if not (isinstance(name, str) and name in ARGUMENTS):
             raise ValueError(f"The preset {name!r} is unknown. Use one of {tuple(ARGUMENTS)}.")
         known = cls._get_param_names()  # MC3-S has no `max_levels`
         return cls(**{k: v for k, v in ARGUMENTS[name].items() if k in known} | params)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit on a table of n rows as it is: text, gaps and any scale are fine.
+        """Fit the learners and their combiner on a table as it is.
 
-        `y`, `sample_weight` and `groups` have one value a row. No group is split across folds.
+        Ctrl-C keeps the finished levels; during the first it raises `KeyboardInterrupt` as usual.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            A pandas, Polars or cuDF frame, or a NumPy, SciPy sparse or CuPy matrix. Text,
+            categories, dates, gaps and any scale are fine; `columns` tells how each was read.
+        y : array of shape (rows,)
+            Labels of any one type, without gaps. They come back as given.
+        sample_weight : array of shape (rows,) or None, default None
+            They reach every fit, score and combiner. A warning names learners that take none.
+        groups : array of shape (rows,) or None, default None
+            Such as each row's patient or customer. No group crosses a split, and a splitter that
+            ignores groups is refused. Without them, related rows make the scores too good.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X = pd.DataFrame({"plan": ["basic", "plus", None] * 20, "months": range(60)})
+        >>> y = ["left"] * 25 + ["stayed", "left"] * 5 + ["stayed"] * 25
+        >>> clf = MC3RClassifier(["logistic"], max_levels=1, random_state=0).fit(X, y)
+        >>> clf.predict({"plan": "plus", "months": 55}).tolist()
+        ['stayed']
         """
         self.cv = options.reusable(self.cv)
         params = self.get_params(deep=False)
@@ -76,11 +142,11 @@ class BaseMC3(AdjustableClassifier):
         ----------
         learners : list
             As in the constructor. A preset brings its members that are not there yet.
-        X : table of shape (n, d)
+        X : table of shape (rows, columns)
             That of `fit`, with the columns of any new `FromColumns` added.
-        y : labels of shape (n,)
+        y : array of shape (rows,)
             Those of `fit`.
-        sample_weight : array of shape (n,), default None
+        sample_weight : array of shape (rows,) or None, default None
             The weights of `fit` are used in any case; others are an error.
 
         Returns
@@ -125,27 +191,99 @@ class BaseMC3(AdjustableClassifier):
         self._background = Frame.of_cells(background.of_training(self._probe(), *seen))
         return self
 
-    def learner_proba(self, X: Any) -> dict[Key, Array]:
-        """Each learner's (n, l) probabilities, by (level, name)."""
+    def learner_proba(self, X: Any) -> dict[tuple[int, str], NDArray[np.floating[Any]]]:
+        """Each learner's own probabilities, for a blend of your own.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            As for `predict`, but in memory.
+
+        Returns
+        -------
+        dict
+            `{(level, name): array of shape (rows, classes)}`, for every learner that was not
+            screened out. The keys are those of `oof_learner_proba_`.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X, y = load_iris(return_X_y=True)
+        >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X, y)
+        >>> {key: proba.shape for key, proba in clf.learner_proba(X).items()}
+        {(1, 'lda'): (150, 3)}
+        """
         whole, *parts = self._run(X, lambda p, probas: [p, *probas.values()], every=True)
         probas = dict(zip(self._cascade.keys, parts, strict=True))
         return leaderboard.ByLearner(probas, self.n_levels_, whole)
 
-    def disagreement(self, X: Any) -> Array:
-        """A doubt score for each row, from 0 (all learners are sure of one class) to below 1.
+    def disagreement(self, X: Any) -> NDArray[np.floating[Any]]:
+        """A doubt score for each row.
 
         It is the chance that two learners in use, picked at random, name different classes when
         each draws one from its probabilities.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            As for `predict`, but in memory.
+
+        Returns
+        -------
+        array of shape (rows,)
+            From 0, where all learners are sure of one class, to below 1.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X, y = load_iris(return_X_y=True)
+        >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X, y)
+        >>> (clf.disagreement(X[[0, 133]]) > 0.1).tolist()
+        [False, True]
         """
         return self._run(X, lambda _, probas: [doubt(list(probas.values()))])[0]
 
     def leaderboard(
         self, X: Any = None, y: Any = None, *, sample_weight: Any = None
     ) -> pd.DataFrame:
-        """A row for each level and learner, with its out-of-fold scores; `score` is `scoring`.
+        """The scores and role of each learner at each level, and of the whole model.
 
-        The last row, "ensemble", is the whole model. With test rows `X` and `y`, each row also
-        has its scores on those.
+        Parameters
+        ----------
+        X : table of shape (rows, columns) or None, default None
+            Test rows, to be scored too.
+        y : array of shape (rows,) or None, default None
+            Their labels. Pass both or neither.
+        sample_weight : array of shape (rows,) or None, default None
+            Their weights.
+
+        Returns
+        -------
+        DataFrame
+            A row for each level and learner. The last, "ensemble", is the whole model: one level
+            above the others, with no weight or time of its own.
+
+            - `level`, `learner`, `engine`, `device`, `params`, `seconds`: what was fitted, where
+              and for how long.
+            - `score`, `auc`, `log_loss`, `accuracy`: out of fold. `score` is `scoring`, under the
+              decision rule. With test rows, each has a twin such as `test_score`.
+            - `role`: whether it is combined into the result, feeds the next level, is unused or
+              was screened out after one fold. `selected` is true for the first two.
+            - `weight`: its part in the result; NaN under FWLC, where that differs by row.
+            - `derived`: the ratios, differences and encodings that it was given.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X, y = load_iris(return_X_y=True)
+        >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X, y)
+        >>> clf.leaderboard()[["level", "learner", "role"]]
+           level   learner      role
+        0      1       lda  combined
+        1      2  ensemble    result
         """
         check_is_fitted(self)
         board = leaderboard.lines(self._report, self.device_)
@@ -163,10 +301,34 @@ class BaseMC3(AdjustableClassifier):
     def distill(
         self, X: Any, *, n_rows: int | None = None, random_state: Any = 0
     ) -> DistilledClassifier:
-        """One small network that imitates this model; its `report_` says how closely.
+        """Train one small, fast network that imitates this model, on the CPU.
 
-        `X` holds typical rows, such as those of training, and needs no labels. The network learns
-        this model's probabilities for `n_rows` rows that are made up from them.
+        It follows `monotonic_cst` only roughly, and cannot stand in for `FromColumns`.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            Typical rows, such as those of training. They need no labels.
+        n_rows : int or None, default None
+            How many rows to make up from `X` for the network to learn from; at least 100. None is
+            20 for each row of `X`, from 10,000 to 300,000, and fewer for a wide table.
+        random_state : int, RandomState or None, default 0
+            Seeds those rows and the network.
+
+        Returns
+        -------
+        DistilledClassifier
+            Its `report_` says how closely it follows this model.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X, y = load_iris(return_X_y=True)
+        >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X, y)
+        >>> small = clf.distill(X, n_rows=3000)
+        >>> bool(small.report_.loc["student", "agreement"] > 0.9)
+        True
         """
         if n_rows is not None:
             rows.check_count("n_rows", n_rows, 100)

@@ -1,4 +1,4 @@
-"""The estimator that `distill` returns."""
+"""The estimator that `distill` returns, and how it is made."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import os
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -39,6 +39,9 @@ from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.subsets import take_rows
 from mc3_gpu._warn import warn_user
 
+if TYPE_CHECKING:
+    from mc3_gpu import DistilledClassifier
+
 COMPARED_ROWS = 2000
 TIMED_ROWS = 5
 PROBED_ROWS, PROBED_COLUMNS = 200, 50
@@ -66,31 +69,26 @@ class SavedStudent:
     set_scores: SetScores | None = None
 
 
-class DistilledClassifier(AdjustableClassifier):
-    """One small network that imitates an ensemble. Get one from that ensemble's `distill`.
+class BaseDistilled(AdjustableClassifier):
+    """The work of `DistilledClassifier`."""
 
-    It reads the same tables and follows the same decision rule.
-
-    Attributes
-    ----------
-    report_ : DataFrame
-        For the ensemble and the student: `agreement` with the ensemble's classes, the mean
-        `distance` from its probabilities, the file's `kilobytes`, `rows_per_second` in a batch and
-        `one_row_ms`. Gaps and values that the rows given to `distill` lack are put into them
-        for this, as often as training had them.
-    """
-
-    _variant = "distilled"
     _student: Student
 
-    def __init__(
-        self, *, scoring: Any = "neg_log_loss", device: str = "cpu", random_state: Any = None
-    ) -> None:
-        self.scoring = scoring
-        self.device = device
-        self.random_state = random_state
-
     def fit(self, X: Any, y: Any = None) -> NoReturn:
+        """Refuse: a distilled model comes from an ensemble's `distill`.
+
+        Parameters
+        ----------
+        X : table
+            Not used.
+        y : array or None, default None
+            Not used.
+
+        Raises
+        ------
+        TypeError
+            Always.
+        """
         raise TypeError(
             "A distilled model learns from an ensemble, not from labels. Fit the ensemble, and "
             "call its distill(X)."
@@ -98,6 +96,16 @@ class DistilledClassifier(AdjustableClassifier):
 
     @property
     def report_(self) -> pd.DataFrame:
+        """How the network compares, in a row "ensemble" and a row "student".
+
+        - `agreement`: the share of rows that get the ensemble's class.
+        - `distance`: the mean total variation from the ensemble's probabilities.
+        - `kilobytes`, `rows_per_second`, `one_row_ms`: the file's size, and the speed in a batch
+          and for one row, on the machine that distilled it.
+
+        They are measured on rows given to `distill`. Gaps and values that those lack are put in,
+        as often as training had them.
+        """
         return pd.DataFrame.from_dict(self._report, orient="index")
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
@@ -110,7 +118,8 @@ class DistilledClassifier(AdjustableClassifier):
 
         Parameters
         ----------
-        path : str or path
+        path : path
+            The file to write.
 
         Raises
         ------
@@ -123,7 +132,7 @@ class DistilledClassifier(AdjustableClassifier):
         >>> from sklearn.datasets import load_iris
         >>> from mc3_gpu import MC3RClassifier
         >>> X, y = load_iris(return_X_y=True)
-        >>> small = MC3RClassifier(["lda"], device="cpu").fit(X, y).distill(X, n_rows=500)
+        >>> small = MC3RClassifier(["lda"], max_levels=1).fit(X, y).distill(X, n_rows=3000)
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     small.to_onnx(path := pathlib.Path(folder, "model.onnx"))
         ...     [value.name for value in onnx.load(path).graph.input]
@@ -189,6 +198,8 @@ def distilled(
     random_state: Any,
 ) -> DistilledClassifier:
     """A student on the host, which shares nothing with `teacher` that either can change."""
+    from mc3_gpu import DistilledClassifier  # which is built on this module
+
     seed = int(check_random_state(random_state).randint(2**31 - 1))
     table, probe = real_rows(table, seed), teacher._probe()
     cells = given = probe.cells(table)

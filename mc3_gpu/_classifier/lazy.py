@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import uuid
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 from mc3_gpu._device import to_host
+
+
+class Lazy(Protocol):
+    """A Dask collection."""
+
+    def __dask_graph__(self) -> Any: ...
 
 
 def is_lazy(X: object) -> bool:

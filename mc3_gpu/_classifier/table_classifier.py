@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import check_random_state
@@ -33,7 +34,9 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
     """The base of the ensembles and of a distilled model."""
 
     scoring: Any
-    classes_: np.ndarray
+    classes_: NDArray[Any]
+    n_features_in_: int
+    feature_names_in_: NDArray[Any]
     device_: str
     _encoder: TableEncoder
     _notes: dict[str, Any]
@@ -41,29 +44,119 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
     _profile: Profile | None
     _background: Frame | None
 
+    @overload
+    def predict(self, X: lazy.Lazy) -> Any: ...
+    @overload
+    def predict(self, X: object) -> NDArray[Any]: ...
     def predict(self, X: Any) -> Any:
-        """The class of each row under `decision`, as the labels were given to `fit`."""
+        """The class of each row: the most probable, unless `decision` or `threshold_` moves it.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            Of any type that `fit` takes, or a Dask collection; one row may be a dict. Columns go
+            by name if both tables have names, and otherwise by position.
+
+        Returns
+        -------
+        array of shape (rows,)
+            Labels as they were given to `fit`. Input on a GPU gets CuPy output if they are
+            numbers, and a Dask collection gets a lazy one.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X, y = load_iris(return_X_y=True)
+        >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X, y)
+        >>> clf.predict(X[::50]).tolist()
+        [0, 1, 2]
+        """
         check_is_fitted(self)
         if lazy.is_lazy(X):
             return lazy.map_lazily(self, "predict", X)
         return decode_labels(self.classes_, self._decided(as_table(X)))
 
+    @overload
+    def predict_proba(self, X: lazy.Lazy) -> Any: ...
+    @overload
+    def predict_proba(self, X: object) -> NDArray[np.floating[Any]]: ...
     def predict_proba(self, X: Any) -> Any:
-        """(n, l) probabilities, in the order of `classes_`."""
+        """The probability of each class for each row.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            As for `predict`.
+
+        Returns
+        -------
+        array of shape (rows, classes)
+            In the order of `classes_`. Input on a GPU gets CuPy output, and a Dask collection
+            gets a lazy one.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X, y = load_iris(return_X_y=True)
+        >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X, y)
+        >>> clf.predict_proba(X[:1]).round(1).tolist()
+        [[1.0, 0.0, 0.0]]
+        """
         check_is_fitted(self)
         if lazy.is_lazy(X):
             return lazy.map_lazily(self, "predict_proba", X)
         return self._proba(as_table(X), watch=True)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy."""
+        """The accuracy of `predict`, whatever `scoring` is.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            Test rows.
+        y : array of shape (rows,)
+            Their labels.
+        sample_weight : array of shape (rows,) or None, default None
+            Their weights.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X, y = load_iris(return_X_y=True)
+        >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X[::2], y[::2])
+        >>> clf.score(X[1::2], y[1::2]) > 0.9
+        True
+        """
         check_order(X, y=y, sample_weight=sample_weight)
         predicted = to_host(self.predict(X))
         weights, _ = rows.sample_weights(sample_weight, len(predicted))
         return float(accuracy_score(rows.on_host(y), predicted, sample_weight=weights))
 
     def columns(self) -> pd.DataFrame:
-        """How each column of the training table was read."""
+        """How each column of the training table was read.
+
+        Returns
+        -------
+        DataFrame
+            A row for each: `column`, its `kind`, such as "number", "category" or "text", and a
+            `detail` of what was made of it.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X.assign(site="A"), y)
+        >>> clf.columns()["kind"].tolist()
+        ['number', 'number', 'number', 'number', 'constant']
+        """
         check_is_fitted(self)
         return self._encoder.describe()
 
@@ -78,11 +171,41 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         max_rows: int = 2000,
         random_state: Any = 0,
     ) -> pd.DataFrame:
-        """How much `scoring` (by default the model's) drops when each column is shuffled.
+        """How much the score drops when each column is shuffled.
 
-        Pass rows that the model was not trained on. Each of the `n_repeats` predicts up to
-        `max_rows` of them once for each column. The result has `column`, `importance` (the mean
-        drop) and `spread` (its standard deviation), most important first.
+        Columns that carry the same information share the credit.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            Rows that the model has not seen.
+        y : array of shape (rows,)
+            Their labels.
+        sample_weight : array of shape (rows,) or None, default None
+            Their weights.
+        scoring : str, scorer or None, default None
+            The score; None is the model's own.
+        n_repeats : int, default 5
+            How often each column is shuffled.
+        max_rows : int, default 2000
+            Each repeat predicts at most this many rows, once for each column.
+        random_state : int, RandomState or None, default 0
+            Seeds the sample and the shuffles.
+
+        Returns
+        -------
+        DataFrame
+            `column`, `importance` (the mean drop) and `spread` (its standard deviation), the most
+            important first.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X[::2], y[::2])
+        >>> sorted(clf.importances(X[1::2], y[1::2])["column"][:2])
+        ['petal length (cm)', 'petal width (cm)']
         """
         rows.check_count("n_repeats", n_repeats, 1)
         rows.check_count("max_rows", max_rows, 2)
@@ -100,21 +223,39 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         )
 
     def explain(self, X: Any, *, background: Any = None) -> Any:
-        """Each column's share in each row's probabilities, as a `shap.Explanation`.
+        """Each column's share in each row's probabilities. Needs the extra `explain`.
+
+        The shares are Shapley values over your own columns, so a date or a text counts as one.
+        The first call may take a few seconds to prepare.
 
         Parameters
         ----------
-        X : table of n rows
-        background : table, default None
-            The rows to compare with. By default, typical training rows that the model keeps.
+        X : table of shape (rows, columns)
+            The rows to explain. A row's shares do not depend on the others.
+        background : table or None, default None
+            The rows to compare with. None is typical training rows, which the model keeps.
 
         Returns
         -------
         shap.Explanation
-            `values` (n, columns, classes), summed over the columns and added to `base_values`,
-            give `predict_proba`. `data` has the cells. `words` is a DataFrame of the ten strongest
-            words of each text, with `row`, `column`, `word`, `class` and `effect`: what the
-            probability loses when the word is struck out.
+            - `values` (rows, columns, classes), summed over the columns and added to
+              `base_values` (rows, classes), give `predict_proba`.
+            - `data` has the cells.
+            - `words` is a DataFrame of each text's ten strongest words: `row`, `column`, `word`,
+              `class` and `effect`, which is what the probability loses without the word.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X, y = load_iris(return_X_y=True)
+        >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X, y)
+        >>> shares = clf.explain(X[:2], background=X[::15])
+        >>> shares.values.shape
+        (2, 4, 3)
+        >>> total = shares.base_values + shares.values.sum(axis=1)
+        >>> bool(abs(total - clf.predict_proba(X[:2])).max() < 1e-4)
+        True
         """
         table, probe = self._checked(X), self._probe()
         if background is not None:
@@ -129,11 +270,32 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         return explanation(self, probe, table, others)
 
     def drift(self, X: Any) -> pd.DataFrame:
-        """How far each column of `X` has moved from training, the most changed first.
+        """How far each column of new rows has moved from training.
 
-        `distance` is the share of rows that would have to move to restore the column's histogram.
-        `gaps` and `unseen` (new categories, or values far out of range) are shares of the rows,
-        beside those of training. `finding` names any large move that chance cannot explain.
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            The new rows. They need no labels.
+
+        Returns
+        -------
+        DataFrame
+            A row for each `column`, with its `kind`, the most changed first.
+
+            - `distance`: the share of rows that would have to move to restore its histogram.
+            - `gaps`, `unseen`: the shares of rows with a gap, and with a new category or a value
+              far out of range. `training_gaps` and `training_unseen` are what to expect.
+            - `finding`: any large move that chance cannot explain, or else "".
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X, y)
+        >>> X["sepal width (cm)"] *= 10
+        >>> clf.drift(X).query("finding != ''")["column"].tolist()
+        ['sepal width (cm)']
         """
         check_is_fitted(self)
         return self._drift([in_memory(X)])
@@ -145,11 +307,13 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
 
         Parameters
         ----------
-        path : str or path
-        X : table of n rows, default None
+        path : path
+            The file to write. It shows a few cells of test rows, so share it as you would those.
+        X : table of shape (rows, columns) or None, default None
             Rows that the model has not seen. They add drift and, with `y`, test results. Without
             them, all scores are out of fold.
-        y : array of shape (n,), default None
+        y : array of shape (rows,) or None, default None
+            Their labels. A distilled model needs `X` and `y`, as does one from before 0.3.0.
         segments : list of column names, default ()
             The test results are also given within each value of these columns of `X`, or within
             ranges of many numbers. The model need not read them.
@@ -160,7 +324,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         >>> from sklearn.datasets import load_iris
         >>> from mc3_gpu import MC3RClassifier
         >>> X, y = load_iris(return_X_y=True, as_frame=True)
-        >>> clf = MC3RClassifier(["lda"], device="cpu").fit(X[::2], y[::2])
+        >>> clf = MC3RClassifier(["lda"], max_levels=1).fit(X[::2], y[::2])
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     path = pathlib.Path(folder, "report.html")
         ...     clf.report(path, X[1::2], y[1::2], segments=["sepal width (cm)"])

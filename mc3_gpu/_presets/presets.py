@@ -103,7 +103,7 @@ def _member(name: str, learner: str, fixed: Params, upper: bool = False, **flags
 def _default(s: Shape) -> list[Recipe]:
     few = s.n_classes < MANY_CLASSES
     side: Params = {"derived": True, "max_rows": SIDE_ROWS}
-    longer = side | {"max_rows": 5 * SIDE_ROWS}
+    longer: Params = side | {"max_rows": 5 * SIDE_ROWS}
     return [
         _member("logistic", "logistic", {}, upper=True),
         _member("lda", "lda", {}),

@@ -1,4 +1,9 @@
-"""The base of every public estimator: `save`, and its state for pickle and for skops."""
+"""The base of every public estimator: `save`, and its state for pickle and for skops.
+
+Pickles and skops name a class by the module that defines it, and users give that name to skops.
+So each public class stands in its public module, with its docstring and constructor, and inherits
+its work from a private base.
+"""
 
 from __future__ import annotations
 
@@ -40,25 +45,28 @@ class SavableEstimator(BaseEstimator):
         super().__init_subclass__(**options)
         if "_variant" in vars(cls):
             VARIANTS[cls._variant] = cls
-            # Users name the class to skops, so its module is the public one.
-            cls.__module__ = cls.__module__.partition("._")[0]
 
     def save(self, path: archive.File, keep_rows: bool = True) -> None:
-        """Write the fitted model, for `mc3_gpu.load`.
+        """Write the fitted model to one file, which `mc3_gpu.load` opens in every later release.
+
+        The file needs no GPU. `client` and `checkpoint` are not kept, and a scorer or splitter of
+        your own is kept as text only.
 
         Parameters
         ----------
         path : path or binary file object
+            An existing file is replaced only once the new one is complete.
         keep_rows : bool, default True
             With False, the file lacks the raw training rows that `explain` compares with, which
-            then needs `background`. The model in memory keeps them, and predictions are the same.
+            then needs `background`. Predictions are the same. The file is still not anonymous.
 
         Examples
         --------
         >>> import io
         >>> from sklearn.datasets import load_iris
         >>> from mc3_gpu import MC3RClassifier
-        >>> clf = MC3RClassifier(["lda"], device="cpu").fit(*load_iris(return_X_y=True))
+        >>> X, y = load_iris(return_X_y=True)
+        >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X, y)
         >>> clf.save(io.BytesIO(), keep_rows=False)
         """
         check_is_fitted(self)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
-from mc3_gpu._device import Array, array_namespace, to_device
+from mc3_gpu._device import array_namespace, to_device
 from mc3_gpu.cluster._accumulation import (
     average_linkage,
     check_matrix_fits,
@@ -32,13 +33,28 @@ METHODS = ("lwea", "lwgp", "eac")
 def cluster_reliability(members: Any, theta: float = 0.4, *, device: str = "auto") -> pd.DataFrame:
     """The uncertainty and the ensemble-driven cluster index (ECI) of every base cluster.
 
-    Parameters are those of `consensus_labels`.
+    Parameters
+    ----------
+    members : array or DataFrame of shape (rows, clusterings)
+        As in `consensus_labels`.
+    theta : float, default 0.4
+        As in `consensus_labels`.
+    device : "auto", "cpu" or "cuda", default "auto"
+        Where the work is done, as in `MC3RClassifier`.
 
     Returns
     -------
-    DataFrame with a row for each cluster
-        `member` (its column in `members`), `label`, `size`, `uncertainty` (H: the entropy in
-        bits of how the clusterings divide it, summed over all M) and `eci`, exp(-H / (theta M)).
+    DataFrame
+        A row for each cluster: `member` (its column in `members`), `label`, `size`, `uncertainty`
+        and `eci`. The uncertainty H is the entropy in bits of how a clustering divides the cluster,
+        summed over all M of them, and the ECI is `exp(-H / (theta * M))`.
+
+    Examples
+    --------
+    >>> from mc3_gpu.cluster import cluster_reliability
+    >>> members = [[0, 0, 0], [0, 0, 0], [0, 0, 1], [1, 1, 1], [1, 1, 1]]
+    >>> cluster_reliability(members)["eci"].round(2).tolist()
+    [0.47, 1.0, 0.47, 1.0, 1.0, 0.22]
     """
     check_theta(theta)
     ensemble = read_members(members, device)
@@ -56,16 +72,32 @@ def cluster_reliability(members: Any, theta: float = 0.4, *, device: str = "auto
 
 def coassociation_matrix(
     members: Any, theta: float = 0.4, *, max_memory_gib: float = 4.0, device: str = "auto"
-) -> Array:
-    """The locally weighted co-association (LWCA) matrix.
+) -> NDArray[np.floating[Any]]:
+    """The locally weighted co-association (LWCA) matrix: how surely two rows belong together.
 
-    Parameters are those of `consensus_labels`. `theta=np.inf` gives every cluster the weight 1,
-    and so the plain co-association matrix.
+    Parameters
+    ----------
+    members : array or DataFrame of shape (rows, clusterings)
+        As in `consensus_labels`.
+    theta : float, default 0.4
+        As in `consensus_labels`. `np.inf` weighs all clusters alike, for the plain matrix.
+    max_memory_gib : float, default 4.0
+        A larger matrix raises `MemoryError` before it is built.
+    device : "auto", "cpu" or "cuda", default "auto"
+        Where the work is done, as in `MC3RClassifier`.
 
     Returns
     -------
-    array of shape (n_rows, n_rows), CuPy if `members` is
-        The summed ECI of the clusters that hold both rows, divided by M; 1 on the diagonal.
+    array of shape (rows, rows)
+        The summed ECI of the clusters that hold both rows, over the number of clusterings; 1 on
+        the diagonal. CuPy if `members` is.
+
+    Examples
+    --------
+    >>> from mc3_gpu.cluster import coassociation_matrix
+    >>> members = [[0, 0, 0], [0, 0, 0], [0, 0, 1], [1, 1, 1], [1, 1, 1]]
+    >>> coassociation_matrix(members, theta=float("inf"))[0].round(2)
+    array([1.  , 1.  , 0.67, 0.  , 0.  ])
     """
     check_theta(theta)
     check_memory_limit(max_memory_gib)
@@ -85,30 +117,44 @@ def consensus_labels(
     max_memory_gib: float = 4.0,
     device: str = "auto",
     random_state: Any = None,
-) -> Array:
+) -> NDArray[np.integer[Any]]:
     """Combine several clusterings of the same rows into one.
 
     Parameters
     ----------
-    members : array or DataFrame of shape (n_rows, M)
+    members : array or DataFrame of shape (rows, clusterings)
         One clustering a column, with labels of any type. A label of -1, or a missing one, means
         that this clustering says nothing about the row: such rows do not form a cluster.
     n_clusters : int
-    method : {"lwea", "lwgp", "eac"}
-        Locally weighted evidence accumulation (quadratic in the distinct label vectors), locally
-        weighted graph partitioning (linear in the rows), or plain evidence accumulation.
-    theta : float
-        The smaller it is, the less an uncertain cluster counts. "eac" ignores it.
-    max_memory_gib : float
-        "lwea" and "eac" raise MemoryError at once if their matrix would be larger.
-    device : {"auto", "cpu", "cuda"}
-    random_state : int, RandomState or None
+        The number of clusters to find. "lwgp" finds no more than there are base clusters.
+    method : "lwea", "lwgp" or "eac", default "lwea"
+        "lwea" is average linkage on `coassociation_matrix`, and takes 8 bytes times the square of
+        the number of distinct rows in `members`. "lwgp" is a spectral cut of the graph between
+        rows and clusters, and is linear in the rows. "eac" is "lwea" with all clusters weighted
+        alike, as a baseline.
+    theta : float, default 0.4
+        The smaller it is, the less an uncertain cluster counts; the method's authors advise 0.2 to
+        1. "eac" ignores it.
+    max_memory_gib : float, default 4.0
+        "lwea" and "eac" raise `MemoryError` at once if their matrix would be larger than this, or
+        than the free memory. The default holds about 23,000 distinct rows.
+    device : "auto", "cpu" or "cuda", default "auto"
+        Where the work is done, as in `MC3RClassifier`.
+    random_state : int, RandomState or None, default None
         Seeds "lwgp". The other methods draw nothing.
 
     Returns
     -------
-    int32 array of shape (n_rows,), CuPy if `members` is
+    array of shape (rows,)
         Clusters numbered from the largest down; -1 for a row that no clustering has clustered.
+        CuPy if `members` is.
+
+    Examples
+    --------
+    >>> from mc3_gpu.cluster import consensus_labels
+    >>> members = [[0, 0, 0], [0, 0, 0], [0, 0, 1], [1, 1, 1], [1, 1, 1]]
+    >>> consensus_labels(members, 2).tolist()
+    [0, 0, 0, 1, 1]
     """
     check_settings(n_clusters, method, theta, max_memory_gib)
     rng = check_random_state(random_state)

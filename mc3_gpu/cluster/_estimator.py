@@ -6,10 +6,11 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.base import ClusterMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -23,6 +24,7 @@ from mc3_gpu._device import (
     to_device,
     to_host,
 )
+from mc3_gpu._moved import moved_to
 from mc3_gpu._placement import placed
 from mc3_gpu._plain import moved
 from mc3_gpu._saving.estimator import SavableEstimator
@@ -41,80 +43,51 @@ from mc3_gpu.cluster._weights import row_reliability
 MAX_MEMBER_CLUSTERS = 150
 
 
-class LocallyWeightedClustering(ClusterMixin, SavableEstimator):
-    """The locally weighted consensus of k-means runs with random numbers of clusters.
+class BaseClustering(ClusterMixin, SavableEstimator):
+    """The work of `LocallyWeightedClustering`."""
 
-    `X` may be any table that the classifiers take, with categories, text and gaps.
+    n_clusters: int
+    method: str
+    n_members: int
+    member_clusters: tuple[int, int] | None
+    theta: float
+    standardize: bool
+    max_memory_gib: float
+    device: str
+    random_state: Any
 
-    Parameters
-    ----------
-    n_clusters : int
-    method : {"lwgp", "lwea", "eac"}
-        As in `consensus_labels`. The default is the one that takes any number of rows.
-    n_members : int
-        The number of k-means runs.
-    member_clusters : (int, int) or None
-        The range, both ends included, that each run draws its number of clusters from. None is
-        from `n_clusters` to the square root of the rows (at most 150), or to 2 * `n_clusters`
-        if that is more.
-    theta, max_memory_gib : float
-        As in `consensus_labels`.
-    standardize : bool
-        Whether numeric columns are brought to one scale, with long tails compressed. Pass False
-        if they already share a unit, as pixels or embeddings do.
-    device : {"auto", "cpu", "cuda"}
-    random_state : int, RandomState or None
+    labels_: NDArray[np.integer[Any]]
+    reliability_: NDArray[np.floating[Any]]
+    members_: NDArray[np.integer[Any]]
+    device_: str
+    n_features_in_: int
 
-    Attributes
-    ----------
-    labels_ : ndarray of shape (n_rows,)
-        Clusters numbered from the largest down.
-    reliability_ : ndarray of shape (n_rows,)
-        The share of each row's base clusters that lies inside its final cluster, weighted by
-        their ECI: 1 deep inside a cluster, lower at a disputed border.
-    members_ : ndarray of shape (n_rows, n_members)
-        The base clusterings, for `consensus_labels` to combine in other ways.
-    device_ : str
-    """
-
-    _variant = "clustering"
     _private_state = ("_encoder", "_scaler", "_units", "_assignment", "_topics", "_notes")
     _notes: dict[str, Any]
     """How `mc3 cluster` read its file, if that made the model."""
     _topics: Sequence[Topics] = ()
 
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        method: str = "lwgp",
-        n_members: int = 20,
-        member_clusters: tuple[int, int] | None = None,
-        theta: float = 0.4,
-        standardize: bool = True,
-        max_memory_gib: float = 4.0,
-        device: str = "auto",
-        random_state: Any = None,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.method = method
-        self.n_members = n_members
-        self.member_clusters = member_clusters
-        self.theta = theta
-        self.standardize = standardize
-        self.max_memory_gib = max_memory_gib
-        self.device = device
-        self.random_state = random_state
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Run k-means `n_members` times, and combine the runs.
 
-    def fit(self, X: Any, y: Any = None) -> LocallyWeightedClustering:
-        """Cluster the rows of `X`. `y` is ignored."""
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            Any table that `MC3RClassifier` takes, with text and gaps.
+        y : array or None, default None
+            Not used.
+
+        Returns
+        -------
+        self
+        """
         check_settings(self.n_clusters, self.method, self.theta, self.max_memory_gib)
         table = as_table(X)
         validate_data(self, table, skip_check_array=True)
         work, cells = partial(self._fit_on, table), math.prod(table.shape)
         return placed(work, self.device, cells=cells, input_on_device=on_device(table))
 
-    def _fit_on(self, table: Any, device: str) -> LocallyWeightedClustering:
+    def _fit_on(self, table: Any, device: str) -> Self:
         rng = check_random_state(self.random_state)
         sizes = self._member_sizes(table.shape[0], rng)
         xp = namespace(device)
@@ -140,17 +113,39 @@ class LocallyWeightedClustering(ClusterMixin, SavableEstimator):
         self.device_ = device
         return self
 
-    def predict(self, X: Any) -> Array:
-        """Each row's cluster; a CuPy array if `X` is on a GPU. Training rows get `labels_`."""
+    def predict(self, X: Any) -> NDArray[np.integer[Any]]:
+        """Each row's cluster; training rows get `labels_`.
+
+        A row joins the nearest centre of each run, and those base clusters vote, weighted by ECI.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            The rows, with the columns of training.
+
+        Returns
+        -------
+        array of shape (rows,)
+            CuPy if `X` is on a GPU.
+        """
         labels = self._assigned(self._encoded(table := as_table(X)), table)
         return to_device(labels, namespace("cuda" if on_device(X) else "cpu"))
 
     def describe(self, X: Any) -> pd.DataFrame:
-        """What sets the clusters apart among the rows of `X`: a line for each cluster and column.
+        """What sets the clusters apart, in your own columns and values.
 
-        `typical` is the cluster's median or commonest value, as `X` has it, and `overall` that of
-        all rows. `distance`, from 0 to 1, is the share of the cluster's rows that would have to
-        move for its histogram to be that of all rows. Each cluster's largest comes first.
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            The rows to describe, such as those of training.
+
+        Returns
+        -------
+        DataFrame
+            A row for each `cluster`, of `size` rows, and each `column`. `typical` is the cluster's
+            median or commonest value, and `overall` that of all rows. `distance`, from 0 to 1, is
+            the share of the cluster's rows that would have to move for its histogram to be that of
+            all rows. Each cluster's largest comes first.
         """
         raw = self._encoded(table := as_table(X))
         return description(self._encoder, table, to_host(raw), self._assigned(raw, table))
@@ -218,3 +213,6 @@ def _own_units(encoder: TableEncoder, scaler: Scaler) -> np.ndarray:
     units = np.ones(scaler.width)
     units[: len(scaler.numeric)] = np.array(scales)[scaler.numeric]
     return (units / units.max()).astype(np.float32)
+
+
+__getattr__ = moved_to("mc3_gpu.cluster", "LocallyWeightedClustering")

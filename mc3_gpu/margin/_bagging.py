@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import logging
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.ensemble import BaggingClassifier
 from sklearn.utils import Tags, check_random_state
@@ -21,6 +22,7 @@ from mc3_gpu._learners.base import Learner, Params
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.trees import LiveTrees
 from mc3_gpu._learners.user import UserLearner
+from mc3_gpu._moved import moved_to
 from mc3_gpu._saving.estimator import SavableEstimator
 from mc3_gpu._tables import as_table, decode_labels, encode_labels, on_device
 from mc3_gpu._tables.labels import check_order
@@ -44,79 +46,45 @@ CHOICES = {"margin": ("unsupervised", "supervised"), "criterion": ("accuracy", "
 PATIENCE = 3
 
 
-class MarginBaggingClassifier(ClassifierMixin, SavableEstimator):
-    """Bagging that drops its highest-margin, most redundant training rows round by round.
+class BaseMarginBagging(ClassifierMixin, SavableEstimator):
+    """The work of `MarginBaggingClassifier`."""
 
-    Each round fits a new ensemble on the remaining rows. The last round whose score is within
-    `tol` of the best is kept. No class is cut below five rows.
+    estimator: Any
+    n_estimators: int
+    margin: str
+    criterion: str
+    drop_fraction: float
+    max_rounds: int
+    tol: float
+    validation_fraction: float | None
+    device: str
+    n_jobs: int | None
+    random_state: Any
 
-    Parameters
-    ----------
-    estimator : classifier or None
-        What to bag. None is fully grown trees, by cuML on a GPU. Any other runs on the CPU and
-        sees standardised, one-hot columns.
-    n_estimators : int
-    margin : {"unsupervised", "supervised"}
-        Which margin orders the rows; see `ensemble_margin`.
-    criterion : {"accuracy", "hardest_class"}
-        A round's score: overall accuracy, or the lowest accuracy of any class.
-    drop_fraction : float
-        The share of the original training rows that each round drops.
-    max_rounds : int
-        The most dropping rounds. With 0 this is plain bagging.
-    tol : float
-        How much score may be given up for fewer rows.
-    validation_fraction : float or None
-        The share of rows that score the rounds and are never trained on. None scores on all
-        training rows, the dropped ones included.
-    device : {"auto", "cpu", "cuda"}
-    n_jobs : int or None
-    random_state : int, RandomState or None
+    classes_: NDArray[Any]
+    kept_rows_: NDArray[np.integer[Any]]
+    history_: pd.DataFrame
+    best_round_: int
+    device_: str
+    n_features_in_: int
 
-    Attributes
-    ----------
-    kept_rows_ : ndarray
-        The positions of the rows that the final ensemble learnt from.
-    history_ : DataFrame
-        For each round: `round`, `n_rows`, `accuracy`, `hardest_class`, and `score`, which
-        repeats the one that `criterion` names. Round 0 is plain bagging.
-    best_round_ : int
-    classes_ : ndarray
-    device_ : str
-    """
-
-    _variant = "margin_bagging"
     _private_state = ("_encoder", "_scaler", "_model", "_n_voters", "_words")
     _words: WordScores | None = None
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        n_estimators: int = 50,
-        margin: str = "unsupervised",
-        criterion: str = "accuracy",
-        drop_fraction: float = 0.05,
-        max_rounds: int = 15,
-        tol: float = 0.001,
-        validation_fraction: float | None = None,
-        device: str = "auto",
-        n_jobs: int | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.estimator = estimator
-        self.n_estimators = n_estimators
-        self.margin = margin
-        self.criterion = criterion
-        self.drop_fraction = drop_fraction
-        self.max_rounds = max_rounds
-        self.tol = tol
-        self.validation_fraction = validation_fraction
-        self.device = device
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    def fit(self, X: Any, y: Any) -> Self:
+        """Run the rounds, and keep one round's ensemble.
 
-    def fit(self, X: Any, y: Any) -> MarginBaggingClassifier:
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            Any table that `MC3RClassifier` takes, with text and gaps.
+        y : array of shape (rows,)
+            The labels.
+
+        Returns
+        -------
+        self
+        """
         self._check_parameters()
         table = as_table(X)
         validate_data(self, table, skip_check_array=True)
@@ -124,7 +92,7 @@ class MarginBaggingClassifier(ClassifierMixin, SavableEstimator):
         check_order(X, y=y)
         return placed_for(table, self.device, lambda device: self._fit_on(device, table, codes))
 
-    def _fit_on(self, device: str, table: Any, codes: np.ndarray) -> MarginBaggingClassifier:
+    def _fit_on(self, device: str, table: Any, codes: np.ndarray) -> Self:
         rng = check_random_state(self.random_state)
         self.device_ = device if self.estimator is None else "cpu"
         encoded = Encoded.of(table, namespace(self.device_))
@@ -143,8 +111,19 @@ class MarginBaggingClassifier(ClassifierMixin, SavableEstimator):
         self._run_rounds(data, kept, judged, rng)
         return self
 
-    def predict_proba(self, X: Any) -> Array:
-        """Each class's share of the vote; a CuPy array if `X` is on a GPU."""
+    def predict_proba(self, X: Any) -> NDArray[np.floating[Any]]:
+        """Each class's share of the vote.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            The rows, with the columns of training.
+
+        Returns
+        -------
+        array of shape (rows, classes)
+            In the order of `classes_`; CuPy if `X` is on a GPU.
+        """
         check_is_fitted(self, "history_")
         xp = namespace("cuda" if self.device_ == "cuda" and gpu_problem() is None else "cpu")
         raw = self._encoder.filled(self._encoder.transform(X, xp, type(self).__name__))
@@ -154,7 +133,19 @@ class MarginBaggingClassifier(ClassifierMixin, SavableEstimator):
         proba = votes / votes.sum(axis=1, keepdims=True)
         return to_device(proba, namespace("cuda" if on_device(X) else "cpu"))
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The class that wins each row's vote.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            The rows, with the columns of training.
+
+        Returns
+        -------
+        array of shape (rows,)
+            Labels as they were given to `fit`.
+        """
         winners = self.predict_proba(X).argmax(axis=1)
         return decode_labels(self.classes_, winners)
 
@@ -237,3 +228,6 @@ def _accuracies(right: np.ndarray, codes: np.ndarray) -> dict[str, float]:
     sizes = np.bincount(codes)
     recalls = np.bincount(codes, right)[sizes > 0] / sizes[sizes > 0]
     return {"accuracy": float(right.mean()), "hardest_class": float(recalls.min())}
+
+
+__getattr__ = moved_to("mc3_gpu.margin", "MarginBaggingClassifier")

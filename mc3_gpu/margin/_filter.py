@@ -5,10 +5,11 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.metrics import check_scoring
 from sklearn.utils import Tags, check_random_state, get_tags
@@ -19,6 +20,7 @@ from mc3_gpu._classifier.rows import class_positions
 from mc3_gpu._crossfit.metrics import Scorer, Truth
 from mc3_gpu._device import to_host
 from mc3_gpu._learners.models import both_classes, softmax
+from mc3_gpu._moved import moved_to
 from mc3_gpu._saving.estimator import SavableEstimator
 from mc3_gpu._tables import as_table, encode_labels
 from mc3_gpu._tables.labels import check_order
@@ -35,71 +37,45 @@ def _inner_has(method: str) -> Callable[[Any], bool]:
     return lambda self: hasattr(getattr(self, "estimator_", self.estimator), method)
 
 
-class MislabelFilterClassifier(ClassifierMixin, MetaEstimatorMixin, SavableEstimator):
-    """Removes or relabels suspect rows, then fits `estimator` on what results.
+class BaseMislabelFilter(ClassifierMixin, MetaEstimatorMixin, SavableEstimator):
+    """The work of `MislabelFilterClassifier`."""
 
-    The rows that lose their out-of-fold vote are ranked by margin, as in `find_mislabeled`. For
-    each cut, that share of them is cleaned and `estimator` is scored on validation rows. The best
-    cut, or the smallest of equals, is applied to all of X. No class is cut below five rows.
+    estimator: Any
+    action: str
+    cuts: Any
+    validation_fraction: float
+    scoring: Any
+    voters: Any
+    cv: int
+    device: str
+    n_jobs: int | None
+    random_state: Any
 
-    Parameters
-    ----------
-    estimator : classifier
-        It receives rows of X and y as they were given, not encoded.
-    action : {"remove", "relabel"}
-    cuts : sequence of floats from 0 to 1
-        The shares of the outvoted rows to try. A single one needs no validation.
-    validation_fraction : float
-        The share of rows held out to choose the cut, unless `fit` is given validation data.
-    scoring : str, callable or None
-        A scikit-learn scorer; accuracy by default.
-    voters, cv, device, n_jobs
-        As in `find_mislabeled`. `estimator` keeps its own device and threads.
-    random_state : int, RandomState or None
-        It also seeds `estimator`, where that has no seed of its own.
+    classes_: NDArray[Any]
+    estimator_: Any
+    mislabeled_: pd.DataFrame
+    cut_: float
+    history_: pd.DataFrame
+    n_features_in_: int
 
-    Attributes
-    ----------
-    estimator_ : classifier
-    mislabeled_ : DataFrame
-        The rows that were removed or relabelled, laid out as by `find_mislabeled`.
-    cut_ : float
-    history_ : DataFrame
-        For each cut tried: `cut`, `n_cleaned` and the validation `score`.
-    classes_ : ndarray
-    """
+    def fit(self, X: Any, y: Any, *, X_val: Any = None, y_val: Any = None) -> Self:
+        """Choose a cut, clean the rows, and fit `estimator` on them.
 
-    _variant = "mislabel_filter"
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            A table that both `estimator` and `MC3RClassifier` take.
+        y : array of shape (rows,)
+            The labels.
+        X_val : table or None, default None
+            Rows to choose the cut on, in the place of held-out ones.
+        y_val : array or None, default None
+            Their labels, ideally checked ones. Pass both or neither.
 
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        action: str = "remove",
-        cuts: Any = (0.0, 0.25, 0.5, 0.75, 1.0),
-        validation_fraction: float = 0.2,
-        scoring: Any = None,
-        voters: Any = None,
-        cv: int = 5,
-        device: str = "auto",
-        n_jobs: int | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.estimator = estimator
-        self.action = action
-        self.cuts = cuts
-        self.validation_fraction = validation_fraction
-        self.scoring = scoring
-        self.voters = voters
-        self.cv = cv
-        self.device = device
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-
-    def fit(
-        self, X: Any, y: Any, *, X_val: Any = None, y_val: Any = None
-    ) -> MislabelFilterClassifier:
-        """`X_val` and `y_val`, ideally with checked labels, replace the held-out rows."""
+        Returns
+        -------
+        self
+        """
         cuts = self._checked_cuts()
         if (X_val is None) != (y_val is None):
             raise ValueError("Only one of X_val and y_val was given. Pass both or neither.")
@@ -149,16 +125,50 @@ class MislabelFilterClassifier(ClassifierMixin, MetaEstimatorMixin, SavableEstim
         return self
 
     def predict(self, X: Any) -> Any:
+        """The classes that `estimator_` predicts.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            The rows, with the columns of training.
+
+        Returns
+        -------
+        array of shape (rows,)
+        """
         check_is_fitted(self, "estimator_")
         return self.estimator_.predict(X)
 
     @available_if(_inner_has("predict_proba"))
     def predict_proba(self, X: Any) -> Any:
+        """The probabilities of `estimator_`, if it has this method.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            The rows, with the columns of training.
+
+        Returns
+        -------
+        array of shape (rows, classes)
+        """
         check_is_fitted(self, "estimator_")
         return self.estimator_.predict_proba(X)
 
     @available_if(_inner_has("decision_function"))
     def decision_function(self, X: Any) -> Any:
+        """The scores of `estimator_`, if it has this method.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            The rows, with the columns of training.
+
+        Returns
+        -------
+        array of shape (rows, classes)
+            Or (rows,) for two classes.
+        """
         check_is_fitted(self, "estimator_")
         return self.estimator_.decision_function(X)
 
@@ -247,3 +257,6 @@ class _HostOutput:
 
         on_host.__name__ = name  # Scorers tell the methods apart by it.
         return on_host
+
+
+__getattr__ = moved_to("mc3_gpu.margin", "MislabelFilterClassifier")

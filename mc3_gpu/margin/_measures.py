@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from mc3_gpu._device import Array, array_namespace, namespace, to_device, to_host
 from mc3_gpu._tables import on_device
@@ -23,7 +24,7 @@ def ensemble_margin(
     kind: str = "auto",
     voting: str = "hard",
     device: str = "auto",
-) -> Array:
+) -> NDArray[np.floating[Any]]:
     """How clearly an ensemble decides each row.
 
     Without `y`: the winning class's share of the vote minus the runner-up's, from 0 to 1.
@@ -32,27 +33,38 @@ def ensemble_margin(
     Parameters
     ----------
     votes : array, dict or fitted classifier
-        (n, classes) vote counts or probabilities; (n, voters) predicted labels;
-        (n, voters, classes) probabilities; a dict of (n, classes) probabilities, as
-        `learner_proba` returns; or a fitted classifier. MC3 models and scikit-learn's forests,
-        bagging and voting ensembles give each member one vote; others give `predict_proba`.
-    y : labels of shape (n,), optional
-    X : table
+        Counts or probabilities (rows, classes); predicted labels (rows, voters); probabilities
+        (rows, voters, classes); a dict as from `learner_proba`; or a fitted classifier. In MC3
+        models each learner of each level has one vote, as has each member of scikit-learn's
+        forests, bagging and voting ensembles. Other classifiers give their `predict_proba`.
+    y : array of shape (rows,) or None, default None
+        The labels, for the supervised margin.
+    X : table of shape (rows, columns) or None, default None
         The rows to vote on, if `votes` is a classifier.
-    classes : array, optional
-        The class of each column. By default: a DataFrame's headers if they cover `y`; else the
+    classes : array of shape (classes,) or None, default None
+        The class of each column. None is a DataFrame's headers if they cover `y`; else the
         sorted labels in `y` if there is one for each column; else 0, 1, 2, ...
-    kind : {"auto", "labels", "scores"}
+    kind : "auto", "labels" or "scores", default "auto"
         What a two-dimensional `votes` holds. "auto" reads text as labels, and as scores both
         fractions and whole numbers whose rows all have one sum. It refuses to guess the rest.
-    voting : {"hard", "soft"}
+    voting : "hard" or "soft", default "hard"
         Whether a member votes for its likeliest class, or with its probabilities.
-    device : {"auto", "cpu", "cuda"}
+    device : "auto", "cpu" or "cuda", default "auto"
+        Where the work is done, as in `MC3RClassifier`.
 
     Returns
     -------
-    array of shape (n,), CuPy if the input is
-        NaN where nobody voted.
+    array of shape (rows,)
+        NaN where nobody voted; CuPy if the input is on a GPU.
+
+    Examples
+    --------
+    >>> from mc3_gpu.margin import ensemble_margin
+    >>> votes = [["cat", "cat", "cat", "cat"], ["cat", "cat", "cat", "dog"]]
+    >>> ensemble_margin(votes).tolist()
+    [1.0, 0.5]
+    >>> ensemble_margin(votes, ["cat", "dog"]).tolist()
+    [1.0, -0.5]
     """
     counted = tally(votes, X, kind, voting, classes, device)
     shares = counted.shares()
@@ -77,9 +89,33 @@ def margin_diversity(
 ) -> float:
     """An ensemble's diversity: 0 if it is always unanimous, 1 if it never wins by over one vote.
 
-    It is the mean over rows of -ln max(margin, 1/T) / ln T, for T voters and the unsupervised
-    margin, so rows with low margins count most. `n_voters` gives T where `votes` holds only
-    averaged probabilities. The other parameters are those of `ensemble_margin`.
+    It is the mean over rows of `-ln(max(margin, 1 / T)) / ln(T)`, for T voters and the
+    unsupervised margin, so rows with low margins count most. The formula is this library's own.
+
+    Parameters
+    ----------
+    votes : array, dict or fitted classifier
+        As in `ensemble_margin`.
+    X : table of shape (rows, columns) or None, default None
+        As in `ensemble_margin`.
+    n_voters : int or None, default None
+        T, which is needed where `votes` holds only averaged probabilities.
+    kind : "auto", "labels" or "scores", default "auto"
+        As in `ensemble_margin`.
+    voting : "hard" or "soft", default "hard"
+        As in `ensemble_margin`.
+    device : "auto", "cpu" or "cuda", default "auto"
+        Where the work is done, as in `MC3RClassifier`.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> from mc3_gpu.margin import margin_diversity
+    >>> round(margin_diversity([["cat", "cat", "cat"], ["cat", "cat", "dog"]]), 2)
+    0.5
     """
     counted = tally(votes, X, kind, voting, None, device)
     count = counted.n_voters if n_voters is None else n_voters

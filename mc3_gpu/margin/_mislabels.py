@@ -56,30 +56,44 @@ def find_mislabeled(
     """The rows whose label is more likely wrong than right, most suspect first.
 
     Every row is voted on by models that never saw it. The amount of noise is estimated from the
-    rows on which they are surest, so it need not be known.
+    rows on which they are surest, so it need not be known. Where even those are often wrong, as
+    with credit default, many correct rows are flagged.
 
     Parameters
     ----------
-    X : table of shape (n, d)
-        Any table that the classifiers take.
-    y : labels of shape (n,)
-    voters : list, optional
-        Built-in learners' names and scikit-learn-style classifiers. The default is
-        `["forest", "knn", "logistic"]`, and `"sparse"` too for text or many categories.
-        `"logistic"` also gets the ratios and encodings that the classifiers derive.
-    cv : int
+    X : table of shape (rows, columns)
+        Any table that `MC3RClassifier` takes, with text and gaps.
+    y : array of shape (rows,)
+        The labels to check.
+    voters : list or None, default None
+        Built-in learners' names and scikit-learn-style classifiers. None is
+        `["forest", "knn", "logistic"]`, and "sparse" too for text or many categories.
+        "logistic" also gets the ratios and encodings that the classifiers derive.
+    cv : int, default 5
         The number of folds.
-    device : {"auto", "cpu", "cuda"}
-    n_jobs : int, optional
-        Threads for the voters that run on the CPU.
-    random_state : int, RandomState or None
+    device : "auto", "cpu" or "cuda", default "auto"
+        Where the work is done, as in `MC3RClassifier`.
+    n_jobs : int or None, default None
+        Threads for the voters that run on the CPU; None is one, and -1 is all cores.
+    random_state : int, RandomState or None, default None
+        Seeds the folds and the voters.
 
     Returns
     -------
     DataFrame
-        `row` (the position in X), `label`, `suggested` (the vote's winner) and `margin` (the
-        label's share of the pooled vote minus that of all other classes, from -1 up to 0). If X
-        or y has an index, these rows keep theirs.
+        `row` (the position in `X`), `label`, `suggested` (the vote's winner) and `margin` (the
+        label's share of the pooled vote minus that of all other classes, from -1 up to 0). If `X`
+        or `y` has an index, these rows keep theirs, so `X.drop(found.index)` removes them.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from mc3_gpu.margin import find_mislabeled
+    >>> X, y = load_iris(return_X_y=True)
+    >>> y[7] = 2
+    >>> found = find_mislabeled(X, y, voters=["knn", "lda"], random_state=0)
+    >>> found[["row", "label", "suggested"]].head(1).to_numpy().tolist()
+    [[7, 2, 0]]
     """
     table = as_table(X)
     classes, codes = encode_labels(y, table.shape[0])

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import numbers
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mc3_gpu._device import Array, is_device_array, to_host
 from mc3_gpu.ops import _checks
@@ -17,18 +19,25 @@ from mc3_gpu.ops._selfcheck import require_kernels
 CONSENSUS_KINDS = ("nmi", "binary")
 
 
-def meta_features(proba: Array) -> Array:
+def meta_features(proba: Array) -> NDArray[np.floating[Any]]:
     """The features that one level of learners hands to the next.
 
     Parameters
     ----------
     proba : array of shape (n, M, l)
-        The probabilities that M learners give to l classes.
+        The probabilities that M learners give to l classes, for n rows.
 
     Returns
     -------
     array of shape (n, M * (2 * l + 1))
-        For each learner in turn: p, p * max(p), and the entropy of p in bits.
+        For each learner in turn: p, `p * max(p)`, and the entropy of p in bits.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mc3_gpu import ops
+    >>> ops.meta_features(np.array([[[0.5, 0.5]]])).round(2).tolist()
+    [[0.5, 0.5, 0.25, 0.25, 1.0]]
     """
     proba = _checks.check_real(proba, "proba", ("rows", "learners", "classes"))
     if proba.size and not bool((proba.min() >= -1e-3) & (proba.max() <= 1 + 1e-3)):
@@ -39,7 +48,7 @@ def meta_features(proba: Array) -> Array:
     return compute_meta_features(proba)
 
 
-def pairwise_nmi(labels: Array) -> Array:
+def pairwise_nmi(labels: Array) -> NDArray[np.floating[Any]]:
     """Normalised mutual information between all pairs of labellings.
 
     Parameters
@@ -51,6 +60,14 @@ def pairwise_nmi(labels: Array) -> Array:
     -------
     float64 array of shape (M, M)
         Mutual information over the mean of the two entropies; 1 for two constant labellings.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mc3_gpu import ops
+    >>> labels = np.array([[0, 7, 0], [0, 7, 1], [1, 3, 0], [1, 3, 1]])
+    >>> ops.pairwise_nmi(labels)[0].round(2).tolist()
+    [1.0, 1.0, 0.0]
     """
     _require(labels, "contingency", "pair_scores")
     return pair_scores(*_checks.encode_labels(labels))[0]
@@ -63,8 +80,19 @@ def consensus(labels: Array, kind: str = "nmi") -> float:
     ----------
     labels : integer array of shape (n, M)
         One labelling a column, with any integer values.
-    kind : {"nmi", "binary"}
+    kind : "nmi" or "binary", default "nmi"
         A pair's score: its NMI, or the share of rows on which its labels are equal.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mc3_gpu import ops
+    >>> ops.consensus(np.array([[0, 0], [0, 1], [1, 1], [1, 1]]), kind="binary")
+    0.75
     """
     if not isinstance(kind, str) or kind not in CONSENSUS_KINDS:
         raise ValueError(f"kind={kind!r} is unknown. Use one of {CONSENSUS_KINDS}.")
@@ -73,10 +101,13 @@ def consensus(labels: Array, kind: str = "nmi") -> float:
     return mean_over_pairs(to_host(nmi if kind == "nmi" else agreement))
 
 
-def fwlc_fit(proba: Array, features: Array, y: Array, ridge: float = 1.0) -> Array:
+def fwlc_fit(
+    proba: Array, features: Array, y: Array, ridge: float = 1.0
+) -> NDArray[np.floating[Any]]:
     """Fit a feature-weighted linear combination of M learners.
 
-    Minimises sum_s sum_k (sum_i (v_i . f_s) p_isk - [y_s = k])^2 + ridge * |v|^2.
+    Minimises `sum_s sum_k (sum_i (v_i . f_s) p_isk - [y_s = k])^2 + ridge * |v|^2`, over rows s,
+    classes k and learners i.
 
     Parameters
     ----------
@@ -86,12 +117,22 @@ def fwlc_fit(proba: Array, features: Array, y: Array, ridge: float = 1.0) -> Arr
         What a learner's weight may depend on. Include a constant column for a fixed weight.
     y : integer array of shape (n,)
         The true classes, as positions 0..l-1 on the last axis of `proba`.
-    ridge : float
+    ridge : float, default 1.0
         At least 0. A ridge below the rounding error of the input's precision is raised to it.
 
     Returns
     -------
-    v : array of shape (M, F)
+    array of shape (M, F)
+        v, the weight of each feature for each learner.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mc3_gpu import ops
+    >>> proba = np.array([[[1.0, 0.0], [0.5, 0.5]], [[0.0, 1.0], [0.5, 0.5]]])
+    >>> v = ops.fwlc_fit(proba, np.ones((2, 1)), np.array([0, 1]), ridge=0.001)
+    >>> v.round(1).tolist()  # the first learner is right, and the second knows nothing
+    [[1.0], [0.0]]
     """
     if not isinstance(ridge, numbers.Real) or not 0 <= float(ridge) < math.inf:
         raise ValueError(f"ridge={ridge!r} is not allowed. Pass a finite number, at least 0.")
@@ -109,19 +150,29 @@ def fwlc_fit(proba: Array, features: Array, y: Array, ridge: float = 1.0) -> Arr
     return fwlc_solve(proba, features, y.astype(np.int64, copy=False), [float(ridge)])[0]
 
 
-def fwlc_predict(proba: Array, features: Array, v: Array) -> Array:
-    """The raw scores sum_i (v_i . f_s) p_isk, which need not be positive or sum to 1.
+def fwlc_predict(proba: Array, features: Array, v: Array) -> NDArray[np.floating[Any]]:
+    """The raw scores `sum_i (v_i . f_s) p_isk`, which need not be positive or sum to 1.
 
     Parameters
     ----------
     proba : array of shape (n, M, l)
+        The probabilities of the learners that `v` was fitted on.
     features : array of shape (n, F)
+        The same features, for these rows.
     v : array of shape (M, F)
         The result of `fwlc_fit`.
 
     Returns
     -------
     array of shape (n, l)
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mc3_gpu import ops
+    >>> proba = np.array([[[1.0, 0.0], [0.5, 0.5]]])
+    >>> ops.fwlc_predict(proba, np.ones((1, 1)), np.array([[0.5], [0.5]])).tolist()
+    [[0.75, 0.25]]
     """
     _checks.check_same_device(proba=proba, features=features, v=v)
     proba, features = _checks.check_fwlc_inputs(proba, features)
