@@ -8,7 +8,7 @@ from typing import Any
 
 from mc3_gpu._moved import moved_to
 
-__getattr__ = moved_to("mc3_gpu", "MC3RClassifier", "MC3SClassifier")
+__getattr__ = moved_to(MC3RClassifier="mc3_gpu", MC3SClassifier="mc3_gpu")
 
 PAPER: dict[str, Any] = {
     "learners": "paper",

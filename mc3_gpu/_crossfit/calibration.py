@@ -120,3 +120,6 @@ def calibrated(
         return values, None
     calibration = held_out_blend(held, [values], fit_bias=True)
     return calibration.proba([values]), calibration
+
+
+Pool = LogitBlend  # as the pickles of version 0.2.0 name it

@@ -45,6 +45,9 @@ class _Gap(float):
     def __gt__(self, other: Any) -> bool:
         return False
 
+    def __reduce__(self) -> tuple[type[float], tuple[str]]:
+        return float, ("nan",)  # stored cells must open without this package
+
 
 def _shown(table: Table, names: list[str] | None) -> tuple[np.ndarray | None, np.ndarray | None]:
     """The cells and, if words have gaps among them, the same with a name for those."""
@@ -62,5 +65,9 @@ def _shown(table: Table, names: list[str] | None) -> tuple[np.ndarray | None, np
     if not gaps.any():
         return cells, None
     data, shown = cells.copy(), cells.copy()
-    data[gaps], shown[gaps] = np.array([_Gap("nan")], object), EMPTY
+    shown[gaps] = EMPTY
+    # None and pd.NA stay as they are: programs test the cells for them.
+    data[gaps] = np.array(
+        [_Gap(gap) if isinstance(gap, float) else gap for gap in cells[gaps]], object
+    )
     return data, shown

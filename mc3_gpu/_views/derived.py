@@ -14,6 +14,7 @@ import numpy as np
 from mc3_gpu._data.features import Features
 from mc3_gpu._data.training_set import Fold, TrainingSet, subsample
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
+from mc3_gpu._moved import moved_to
 from mc3_gpu._plain import plain
 from mc3_gpu._views import search
 from mc3_gpu._views.encodings import INNER_FOLDS, Encoding, keys_of
@@ -153,3 +154,6 @@ def _formula(operation: str, pair: tuple[int, int], sample: np.ndarray, xp: Any)
     middle = (np.searchsorted(values, knots) + np.searchsorted(values, knots, "right")) / 2
     ranks = (middle / len(values) - 0.5) * 12**0.5
     return Formula(operation, pair, to_device(knots, xp), to_device(ranks, xp))
+
+
+__getattr__ = moved_to(OnView="mc3_gpu._views.view")

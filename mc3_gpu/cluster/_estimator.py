@@ -215,4 +215,4 @@ def _own_units(encoder: TableEncoder, scaler: Scaler) -> np.ndarray:
     return (units / units.max()).astype(np.float32)
 
 
-__getattr__ = moved_to("mc3_gpu.cluster", "LocallyWeightedClustering")
+__getattr__ = moved_to(LocallyWeightedClustering="mc3_gpu.cluster")

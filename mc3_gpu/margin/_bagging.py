@@ -230,4 +230,4 @@ def _accuracies(right: np.ndarray, codes: np.ndarray) -> dict[str, float]:
     return {"accuracy": float(right.mean()), "hardest_class": float(recalls.min())}
 
 
-__getattr__ = moved_to("mc3_gpu.margin", "MarginBaggingClassifier")
+__getattr__ = moved_to(MarginBaggingClassifier="mc3_gpu.margin")

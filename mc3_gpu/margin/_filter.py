@@ -259,4 +259,4 @@ class _HostOutput:
         return on_host
 
 
-__getattr__ = moved_to("mc3_gpu.margin", "MislabelFilterClassifier")
+__getattr__ = moved_to(MislabelFilterClassifier="mc3_gpu.margin")

@@ -1,5 +1,6 @@
 import itertools
 import math
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -125,7 +126,7 @@ def test_shaps_own_plots_take_words_and_gaps(clf, shap):
     from matplotlib import pyplot
 
     X, _ = customers(12, seed=1)
-    X.loc[[0, 5], ["contract", "region", "joined"]] = None
+    X.loc[[0, 5], ["contract", "region", "joined"]] = np.nan
     shares = clf.explain(X)[:, :, 1]
     for column in ("charge", "region", "contract"):
         pyplot.close("all")
@@ -149,6 +150,16 @@ def test_data_holds_the_cells(clf, shap):
     assert found["contract"].isna().tolist() == X["contract"].isna().tolist()
     assert found.drop(index=2).to_numpy().tolist()[0] == X.to_numpy().tolist()[0]
     assert type(found["contract"][0]) is str
+
+
+@pytest.mark.parametrize("gap", [None, pd.NA, np.nan], ids=repr)
+def test_data_keeps_each_kind_of_gap_and_pickles_without_us(clf, shap, gap):
+    X, _ = customers(3, seed=1)
+    X["contract"] = pd.Series([X["contract"][0], gap, X["contract"][2]], dtype=object)
+    data = clf.explain(X, background=X).data
+    cell = data[1, X.columns.get_loc("contract")]
+    assert isinstance(cell, type(gap)) and pd.isna(cell)
+    assert b"mc3_gpu" not in pickle.dumps(data)
 
 
 def exact_shares(clf, row, others):
