@@ -1,0 +1,181 @@
+"""The code of every page runs, and the outputs that a page shows are what its code prints."""
+
+import contextlib
+import functools
+import io
+import re
+from pathlib import Path
+
+import distributed
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import mc3_gpu
+from mc3_gpu._cli import main
+from mc3_gpu._cli.arguments import build_parser
+from tests.docs.pages import PAGES, WITH_RESULTS, Example, examples, pictures
+
+EXAMPLES = [example for page in PAGES for example in examples(page)]
+RUN = [example for example in EXAMPLES if not example.excuse]
+GUIDES = sorted({example.page for example in RUN} - set(WITH_RESULTS))
+TUTORIAL, PLOTS = WITH_RESULTS
+ROWS = 160
+NUMBER = re.compile(r"-?\d+\.\d+")
+
+
+def customers(seed):
+    rng = np.random.default_rng(seed)
+    contract = rng.choice(["Monthly", "One year", "Two year"], ROWS)
+    tenure, charge = rng.integers(1, 72, ROWS), rng.uniform(20, 110, ROWS).round(2)
+    risk = 2 * (contract == "Monthly") - tenure / 20 + charge / 60
+    X = pd.DataFrame({"Contract": contract, "Tenure": tenure, "Charge": charge})
+    return X, pd.Series(risk + rng.logistic(size=ROWS) > 0).astype(int)
+
+
+def write_files(target, id_name):
+    for seed, name in enumerate(("train.csv", "labelled.csv", "test.csv")):
+        X, y = customers(seed)
+        X.insert(0, id_name, [f"C{seed}{k:03}" for k in range(ROWS)])
+        (X if name == "test.csv" else X.assign(**{target: y})).to_csv(name, index=False)
+    Path("rows").mkdir()
+    customers(2)[0].to_parquet("rows/0.parquet")
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    with contextlib.chdir(tmp_path_factory.mktemp("model")):
+        write_files("Churn", "CustomerID")
+        assert main("fit train.csv --target Churn --id CustomerID --preset fast".split()) == 0
+        return Path("model.mc3").read_bytes()
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    plt.switch_backend("agg")
+    yield
+    plt.close("all")
+
+
+@pytest.fixture
+def workers_in_threads(monkeypatch):
+    """Processes take long to start, and tests/classifier/test_cluster.py has real ones."""
+    cluster = functools.partial(distributed.LocalCluster, processes=False, dashboard_address=None)
+    with contextlib.ExitStack() as stack:
+
+        def closed_later(make):
+            return lambda *args, **options: stack.enter_context(make(*args, **options))
+
+        monkeypatch.setattr("dask.distributed.LocalCluster", closed_later(cluster))
+        monkeypatch.setattr("dask.distributed.Client", closed_later(distributed.Client))
+        yield
+
+
+def taken_for_granted(page, model):
+    """What a page may use without making it: these names, the tables' files and model.mc3."""
+    commands = " ".join(example.code for example in RUN if example.page == page)
+    target, id_name = (re.search(rf"--{option} (\w+)", commands) for option in ("target", "id"))
+    write_files(target[1] if target else "Churn", id_name[1] if id_name else "CustomerID")
+    Path("model.mc3").write_bytes(model)
+    (X, y), (X_test, y_test) = customers(0), customers(1)
+    return {
+        **{name: getattr(mc3_gpu, name) for name in ("MC3RClassifier", "MC3SClassifier")},
+        **{"__name__": "__main__", "mc3_gpu": mc3_gpu, "clf": mc3_gpu.load(io.BytesIO(model))},
+        **{"X": X, "y": y, "customer_ids": np.arange(ROWS) // 2, "X_new": X_test[:8]},
+        **{"X_test": X_test, "y_test": y_test, "X_recent": X_test, "y_recent": y_test},
+        **{"train": X.assign(target=y), "test": X_test},
+    }
+
+
+def is_like(shown, printed):
+    """Whether most lines have the same words, and decimals that another library might give."""
+
+    def parts(line):
+        return NUMBER.sub(" ", line).split(), [float(n) for n in NUMBER.findall(line)]
+
+    def agree(one, other):
+        (words, numbers), (its_words, its_numbers) = parts(one), parts(other)
+        alike = words == its_words and len(numbers) == len(its_numbers)
+        return alike and np.allclose(numbers, its_numbers, rtol=0, atol=0.12)
+
+    shown, printed = shown.splitlines(), printed.splitlines()
+    kept = sum(any(agree(line, other) for other in printed) for line in shown)
+    return kept >= 2 / 3 * max(len(shown), len(printed), 1)
+
+
+def run_beside_its_results(page):
+    text, names = page.read_text("utf-8"), {"__name__": "__main__"}
+    again = "If the page is stale, run `python -m tests.docs.pages`."
+    for example in examples(page):
+        printed = example.run(names)
+        if printed or example.output:
+            shown = text[example.output] if example.output else ""
+            assert is_like(shown, printed), f"{example} prints\n{printed}{again}"
+    for picture, made in pictures(page).items():
+        assert picture.exists() and made.exists(), again
+        if made.suffix == ".png":
+            new = plt.imread(made)
+            assert new.shape == plt.imread(picture).shape and new.std() > 0.05, again
+    return names
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::UserWarning:__main__")  # the page shows no warning
+def test_the_tutorial_prints_what_it_shows_and_its_claims_hold():
+    made = run_beside_its_results(TUTORIAL)
+    X, y, clf, small = (made[name] for name in ("X_test", "y_test", "clf", "small"))
+    whole, lean, distilled = (
+        roc_auc_score(y, model.predict_proba(X)[:, 1]) for model in (clf, made["lean"], small)
+    )
+    assert whole > lean > 0.75 and distilled > lean - 0.01
+    least = clf.importances(X, y, n_repeats=2)["column"][-2:]
+    assert set(least) == {"CustomerID", "Paid"} and clf.threshold_ == 0.3
+    assert np.allclose(made["probabilities"], small.predict_proba(made["customer"]), atol=1e-4)
+
+
+@pytest.mark.slow
+def test_the_page_of_plots_draws_its_picture():
+    assert all(ax.has_data() for ax in run_beside_its_results(PLOTS)["axes"].flat)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
+def test_a_page_runs_and_writes_the_files_that_it_names(page, model, workers_in_threads):
+    names = taken_for_granted(page, model)
+    for example in (example for example in RUN if example.page == page):
+        example.run(names)
+        written = r"""(?:--(?:out|oof|onnx|model) |\.(?:save|report|to_onnx)\(")([\w.]+)"""
+        for name in re.findall(written, example.code):
+            assert Path(name).stat().st_size > 0, f"{example} left {name} empty"
+
+
+@pytest.mark.parametrize(
+    "example", [each for each in EXAMPLES if each.excuse], ids=lambda e: f"{e} {e.excuse}"
+)
+def test_what_cannot_run_here_is_at_least_well_formed(example):
+    if example.is_command:
+        assert build_parser().parse_args(example.arguments).command
+    else:
+        assert example.compiled().co_names
+
+
+def test_code_is_found_in_every_form_and_a_broken_command_fails():
+    page = Path("page.md")
+    page.write_text(
+        "```python\nprint(1)\n```\n\n```text\n1\n```\n\n- A list:\n\n  ```sh\n"
+        "  pip install . && mc3 predict \\\n    lost.mc3 a.csv --out b.csv  # fails\n  ```\n"
+    )
+    code, command = examples(page)
+    assert code.run({}) == page.read_text()[code.output] == "1\n"
+    assert command.arguments == ["predict", "lost.mc3", "a.csv", "--out", "b.csv"]
+    with pytest.raises(AssertionError, match="status 1"):
+        command.run({})
+    assert Example(page, 1, 'fit(device="cuda")').excuse == "needs a card"
+
+
+def test_an_output_may_move_a_little_but_not_change():
+    assert is_like("AUC  0.84\n", "AUC 0.821\n")
+    assert not any(is_like("AUC 0.84\n", other) for other in ("AUC 0.51\n", "F1 0.84\n", ""))
