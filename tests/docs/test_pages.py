@@ -22,7 +22,7 @@ EXAMPLES = [example for page in PAGES for example in examples(page)]
 RUN = [example for example in EXAMPLES if not example.excuse]
 GUIDES = sorted({example.page for example in RUN} - set(WITH_RESULTS))
 TUTORIAL, PLOTS = WITH_RESULTS
-ROWS = 160
+ROWS = 120
 NUMBER = re.compile(r"-?\d+\.\d+")
 
 
@@ -48,7 +48,8 @@ def write_files(target, id_name):
 def model(tmp_path_factory):
     with contextlib.chdir(tmp_path_factory.mktemp("model")):
         write_files("Churn", "CustomerID")
-        assert main("fit train.csv --target Churn --id CustomerID --preset fast".split()) == 0
+        command = "mc3 fit train.csv --target Churn --id CustomerID --preset fast"
+        assert main(command.split()[1:]) == 0
         return Path("model.mc3").read_bytes()
 
 

@@ -62,5 +62,5 @@ def test_the_guide_to_the_command_line_has_every_command_and_no_unknown_option()
     page = (ROOT / "docs/command-line.md").read_text("utf-8")
     [commands] = [action.choices for action in build_parser()._actions if action.choices]
     helps = " ".join(command.format_help() for command in commands.values())
-    assert set(re.findall(r"\bmc3 ([a-z]+)", page)) == set(commands)
+    assert set(re.findall(r"(?<!\.)mc3 ([a-z]+)", page)) == set(commands)
     assert set(re.findall(r"--[a-z][a-z-]+", page)) <= set(re.findall(r"--[a-z-]+", helps))
