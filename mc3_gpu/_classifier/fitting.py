@@ -38,7 +38,7 @@ from mc3_gpu._device import (
 from mc3_gpu._insight.profile import Profile
 from mc3_gpu._insight.survey import survey
 from mc3_gpu._learners.base import Params
-from mc3_gpu._learners.budget import Budget
+from mc3_gpu._learners.budget import Budget, thread_budget
 from mc3_gpu._learners.trial import require_learners
 from mc3_gpu._plain import moved
 from mc3_gpu._presets import monotone
@@ -47,7 +47,7 @@ from mc3_gpu._running.checkpoint import Checkpoint
 from mc3_gpu._running.fitter import CrossFitter
 from mc3_gpu._running.progress import Progress
 from mc3_gpu._running.schedule import Runner
-from mc3_gpu._running.threads import ThreadRunner, limited, thread_budget
+from mc3_gpu._running.threads import ThreadRunner, limited
 from mc3_gpu._tables import TableEncoder, on_device
 from mc3_gpu._tables.subsets import take_rows
 from mc3_gpu._version import __version__

@@ -13,9 +13,10 @@ import numpy as np
 from mc3_gpu._cascade.model import Cascade, Key
 from mc3_gpu._decisions.recalibration import Recalibration
 from mc3_gpu._device import Array, namespace, pooled, row_chunks, with_smaller_chunks
+from mc3_gpu._learners.budget import thread_budget
 from mc3_gpu._learners.pretrained.runtime import ROWS_AT_ONCE, predicting_on
 from mc3_gpu._learners.trees import host_threads
-from mc3_gpu._running.threads import limited, thread_budget
+from mc3_gpu._running.threads import limited
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu.ops._selfcheck import require_kernels
 

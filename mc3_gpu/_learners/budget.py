@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 from dataclasses import dataclass, field, replace
+
+from joblib import cpu_count
 
 
 class OutOfTime(Exception):
@@ -50,3 +53,12 @@ class Budget:
         now = time.time()
         end = min(self.deadline, self.soft_deadline)
         return replace(self, soft_deadline=now + (end - now) * min(1.0, fraction))
+
+
+def thread_budget(n_jobs: int | None) -> int:
+    if n_jobs is None or n_jobs > 0:
+        return n_jobs or 1
+    # An outer joblib or Dask pool gives each of its processes a share through this variable.
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    cores = min(cpu_count(), int(share)) if share.isdigit() and int(share) else cpu_count()
+    return max(1, cores + 1 + n_jobs)

@@ -11,6 +11,7 @@ from sklearn.model_selection import ParameterGrid, ParameterSampler
 from mc3_gpu._data.shape import Shape
 from mc3_gpu._learners import catalogue
 from mc3_gpu._learners.base import Learner, Params
+from mc3_gpu._learners.budget import thread_budget
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.outside import FromColumns, OutsideLearner
 from mc3_gpu._learners.pretrained.base import Pretrained
@@ -19,7 +20,6 @@ from mc3_gpu._presets.candidate import Candidate
 from mc3_gpu._presets.monotone import constrained
 from mc3_gpu._presets.presets import PRESETS, Recipe, built_in
 from mc3_gpu._presets.pretrained import sits_out
-from mc3_gpu._running.threads import thread_budget
 from mc3_gpu._views.derived import DerivedView
 from mc3_gpu._views.vectors import BY_COMPONENTS, ComponentsView
 from mc3_gpu._views.view import TYPED_FORMS, View

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +10,6 @@ from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
-from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
 from mc3_gpu._crossfit.inputs import Inputs
@@ -19,15 +17,6 @@ from mc3_gpu._crossfit.tasks import Task, run_task
 from mc3_gpu._device import default_stream, same_card, with_smaller_chunks
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._running.schedule import Finished, Queue, starting_order
-
-
-def thread_budget(n_jobs: int | None) -> int:
-    if n_jobs is None or n_jobs > 0:
-        return n_jobs or 1
-    # An outer joblib or Dask pool gives each of its processes a share through this variable.
-    share = os.environ.get("OMP_NUM_THREADS", "")
-    cores = min(cpu_count(), int(share)) if share.isdigit() and int(share) else cpu_count()
-    return max(1, cores + 1 + n_jobs)
 
 
 @cache
