@@ -64,7 +64,10 @@ def test_a_splitter_that_ignores_groups_is_refused():
 def test_time_order(combiner):
     model = MC3RClassifier(**TUNED_SPY, cv=TimeSeriesSplit(3), tol=0, combiner=combiner)
     calls = spied(model, *base_table())
-    assert all(call["train"].max() < call["test"].min() for call in calls)
+    refits = [call for call in calls if call["train"].max() == 59]
+    assert len(refits[0]["train"]) == 60
+    folds = calls[: -len(refits)]  # the refits come last, and give no out-of-fold values
+    assert all(call["train"].max() < call["test"].min() for call in folds)
     assert min(call["train"].min() for call in calls if call["width"] > 5) == 15
     assert np.isnan(model.oof_proba_[:15]).all()
     assert is_distribution(model.oof_proba_[15:])
