@@ -68,6 +68,7 @@ def test_a_saved_student_is_whole_and_needs_no_trust(clf, small):
         small.predict(X.assign(contract="weekly"))
 
 
+@pytest.mark.slow
 def test_skops_has_one_name_to_trust(small):
     skops, (X, _) = pytest.importorskip("skops.io"), customers(20, seed=1)
     twin = skops.loads(skops.dumps(small), trusted=["mc3_gpu.DistilledClassifier"])

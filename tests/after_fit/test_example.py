@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 
+@pytest.mark.slow
 def test_from_a_raw_file_to_decisions_reasons_and_drift(tmp_path, monkeypatch):
     pytest.importorskip("shap")
     pyplot = pytest.importorskip("matplotlib.pyplot")

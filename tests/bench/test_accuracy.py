@@ -178,6 +178,7 @@ def test_peers(data: Path, cheap: None, monkeypatch: pytest.MonkeyPatch) -> None
     assert f"| spambase | {found.loc['default_r', 'log_loss']:.4f} |" in text
 
 
+@pytest.mark.slow
 def test_peers_need_no_mc3_gpu(data: Path, tmp_path: Path) -> None:
     arguments = ["peers", data, "--results", tmp_path, "--out", tmp_path, "--methods", "boosting"]
     code = (
@@ -208,6 +209,7 @@ def test_table2_puts_each_score_in_its_cell(data: Path, cheap: None) -> None:
     assert f"| r_binary/vote | - | {loss[methods[2]]:.3f} |" in text
 
 
+@pytest.mark.slow
 def test_studies(data: Path, cheap: None, monkeypatch: pytest.MonkeyPatch) -> None:
     small = {"paper_s": partial(models.paper, "s", learners=["lda", "knn"])}
     sizes = {"DROPPED": (0, 2), "PERCENTS": (50, 75), "ITERATIONS": (1, 2)}

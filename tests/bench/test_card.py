@@ -95,6 +95,7 @@ def test_a_step_s_process_may_answer_die_or_hang(step, seconds, expected):
     assert isolation.attempt(step, seconds).items() >= expected.items()
 
 
+@pytest.mark.slow
 def test_without_a_card_it_says_so(tmp_path):
     result = subprocess.run(
         [sys.executable, "-m", "bench.card", "--out", tmp_path / "out"],

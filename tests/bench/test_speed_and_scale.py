@@ -37,12 +37,14 @@ def test_generated_tables_have_their_shape(shape):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Peak memory is read from /proc.")
+@pytest.mark.slow
 def test_a_fresh_process_has_its_own_peak_memory():
     ballast = np.ones(1 << 27)
     row = measuring.in_fresh_process(speed.measure, ("susy", 200, "MC3-R native", "cpu"))
     assert 0 < row["host_gib"] < ballast.nbytes / measuring.GIB
 
 
+@pytest.mark.slow
 def test_without_a_gpu_it_reports_the_cpu(table, tmp_path, in_process, monkeypatch, capsys):
     monkeypatch.setattr(speed, "gpu_problem", lambda: "there is no driver")
     monkeypatch.setattr(speed.kernels, "run", lambda quick: [{"operation": "none"}])
@@ -55,6 +57,7 @@ def test_without_a_gpu_it_reports_the_cpu(table, tmp_path, in_process, monkeypat
     assert (tmp_path / "speed.png").stat().st_size > 5000
 
 
+@pytest.mark.slow
 def test_gpu_cases_run_on_the_device(cupy):
     cases = list(speed.cases({"susy": 300}, large=True))
     assert cases[0] == ("susy", 5_000_000, "MC3-R native", "cuda")
@@ -65,6 +68,7 @@ def test_gpu_cases_run_on_the_device(cupy):
     assert measuring.machine()["gpu"]
 
 
+@pytest.mark.slow
 def test_stacking_takes_cuml_learners(table, monkeypatch):
     """cuML's classes have the names and parameters of scikit-learn's, which stand in."""
     monkeypatch.setattr(
@@ -89,6 +93,7 @@ def test_lifting_a_bound_changes_the_model(monkeypatch):
     assert free["log_loss"] < bounded["log_loss"]
 
 
+@pytest.mark.slow
 def test_scale_prints_a_line_for_each_size(in_process, capsys):
     scale.main(["rows", "--rows", "500"])
     lines = capsys.readouterr().out.splitlines()

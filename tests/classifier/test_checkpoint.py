@@ -32,6 +32,7 @@ def fitted(folder):
     return MC3RClassifier(learners, cv=3, tol=0, checkpoint=folder, random_state=0).fit(*blobs(200))
 
 
+@pytest.mark.slow
 def test_resumes_after_sigkill(tmp_path):
     code = f"from tests.classifier.test_checkpoint import fitted; fitted({str(tmp_path)!r})"
     environment = os.environ | {"KILL_AT_LEVEL_2": "1"}

@@ -45,6 +45,7 @@ def test_the_table_travels_once(client, monkeypatch):
     assert [name.split("-")[1] for name in sent] == ["table", "level", "level", "level"]
 
 
+@pytest.mark.slow
 def test_a_killed_worker_changes_nothing(client, tmp_path):
     marker = str(tmp_path / "killed")
 
@@ -94,6 +95,7 @@ def test_prediction_is_lazy(client):
     assert model.predict(lazy).compute().tolist() == model.predict(frame).tolist()
 
 
+@pytest.mark.slow
 def test_workers_with_a_gpu(cupy):
     """The workers are threads here, so that they see the stand-in."""
     X, y = blobs(200)

@@ -25,10 +25,18 @@ EXPECTED_FAILURES = {
 
 @pytest.mark.filterwarnings("ignore:Some folds")
 @parametrize_with_checks(
-    [MC3RClassifier(QUICK, cv=3, tune=False), MC3SClassifier(cv=2, tune=False)],
-    expected_failed_checks=lambda _: EXPECTED_FAILURES,
+    [MC3RClassifier(QUICK, cv=3, tune=False)], expected_failed_checks=lambda _: EXPECTED_FAILURES
 )
 def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Some folds")
+@parametrize_with_checks(
+    [MC3SClassifier(cv=2, tune=False)], expected_failed_checks=lambda _: EXPECTED_FAILURES
+)
+def test_scikit_learn_checks_with_the_default_learners(estimator, check):
     check(estimator)
 
 

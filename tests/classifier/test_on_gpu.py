@@ -52,6 +52,7 @@ def test_every_native_learner_matches_the_cpu(cupy, n_classes):
         {"cv": TimeSeriesSplit(3), "learners": ["lda", "tree", "boosting", "mlp"]},
     ],
 )
+@pytest.mark.slow
 def test_device_input_gets_device_output(cupy, params):
     X, y = blobs(300)
     model = MC3SClassifier(**({"learners": QUICK} | ON_GPU | params))
@@ -86,6 +87,7 @@ def test_derived_columns_match_the_cpu_s(cupy):
 
 
 @pytest.mark.parametrize(("extra", "returns"), [([], False), (["tree"], True)])
+@pytest.mark.slow
 def test_rows_return_to_the_host_only_for_a_learner_that_runs_there(
     standin, monkeypatch, extra, returns
 ):
@@ -155,6 +157,7 @@ def test_running_out_of_memory_retries_with_smaller_chunks(standin, monkeypatch,
     assert "retrying with chunks" in caplog.text
 
 
+@pytest.mark.slow
 def test_thirty_fits_leak_nothing(standin):
     X, y = blobs(90)
     model = MC3SClassifier(["lda", "knn"], tune=False, **ON_GPU)

@@ -36,6 +36,7 @@ def compile_with_nvrtc(nvrtc, code, architecture):
 
 @pytest.mark.parametrize("architecture", [60, 75, 80, 90])
 @pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_nvrtc_compiles(nvrtc, source, architecture):
     if architecture not in nvrtc.getSupportedArchs():
         pytest.skip(f"This NVRTC has no sm_{architecture}.")
@@ -54,6 +55,7 @@ def test_nvrtc_rejects_what_a_host_compiler_accepts(nvrtc):
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed.")
 @pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_nvcc_compiles_each_file_alone(source, tmp_path):
     shutil.copy(source, tmp_path)
     command = ["nvcc", "-std=c++17", "-arch=sm_75", "-Werror=all-warnings", "-ptx", source.name]
