@@ -9,7 +9,7 @@ import numpy as np
 
 from mc3_gpu._learners.models import softmax
 from mc3_gpu._learners.native.network import Network, ramps
-from mc3_gpu._learners.native.trainer import Trainer
+from mc3_gpu._learners.native.trainer import STEPS_PER_AVERAGE, Trainer
 
 UNITS_PER_CLASS, UNITS = 12, (64, 256)
 BATCH_ROWS = 256
@@ -30,7 +30,7 @@ def imitation(
     # The ensemble's answers hold no noise, so the ramps can be finer than a learner's.
     fine = ramps(X[:, :n_numeric], most=16, total=384, least_width=0.1, overlap=1)
     hidden = [int(np.clip(UNITS_PER_CLASS * proba.shape[1], *UNITS))] * 2
-    rng, batches = np.random.default_rng(seed), max(1, len(X) // BATCH_ROWS)
+    rng, batches = np.random.default_rng(seed), max(STEPS_PER_AVERAGE, len(X) // BATCH_ROWS)
     trainer = Trainer(X, fine, hidden, loss, np.log(proba.mean(axis=0) + 1e-6)[None], [rng])
 
     def rate_at(step: int) -> float:

@@ -129,6 +129,14 @@ def test_a_model_of_the_first_release(name):
     assert distance(clf, clf.distill(X, n_rows=2000), X) < 0.05
 
 
+@pytest.mark.parametrize("n_rows", [200, 1000])
+def test_a_student_learns_from_few_rows(n_rows):
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    clf = quick().fit(X, X[:, 0] > 0)
+    small = clf.distill(X, n_rows=n_rows, random_state=0)
+    assert (small.predict(X) == (X[:, 0] > 0)).mean() > 0.9
+
+
 def test_a_table_without_a_useful_column():
     X, y = np.ones((40, 2)), np.arange(40) % 4 == 0
     clf = quick().fit(X, y)

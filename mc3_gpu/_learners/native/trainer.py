@@ -110,7 +110,10 @@ class Trainer:
     def train(
         self, batches: Iterable[Array], rate_at: Callable[[int], float], decay: float
     ) -> None:
-        """A step for each batch. `rate_at` gives the rate after so many steps in all."""
+        """A step for each batch. `rate_at` gives the rate after so many steps in all.
+
+        Give at least STEPS_PER_AVERAGE batches, or the kept average does not move.
+        """
         for step, rows in enumerate(batches, 1):
             self.backpropagate(rows)
             rate, self.steps = rate_at(self.steps), self.steps + 1
