@@ -132,7 +132,7 @@ def _charging(count: Callable[..., None], total: Callable[[], int], books: Count
     return charged
 
 
-def measure(n_rows: int) -> pd.DataFrame:
+def measure(n_rows: int, light: bool = False) -> pd.DataFrame:
     """A line for each part of the fit and function."""
     options = {"device": "cuda", "engine": "native", "n_jobs": 1, "random_state": 0}
     model = mc3_gpu.MC3RClassifier(LEARNERS, **options)
@@ -146,7 +146,7 @@ def measure(n_rows: int) -> pd.DataFrame:
         books.count_launch = _charging(books.count_launch, books.launches.total, launches)
         books.count_sync = _charging(books.count_sync, lambda: books.syncs, waits)
         books.count_download = _charging(books.count_download, lambda: books.syncs, waits)
-        with _quick_search(), _sampling(seconds, launching):
+        with _light() if light else nullcontext(), _quick_search(), _sampling(seconds, launching):
             model.fit(X, y)
     print(f"{n_rows:,} rows, {model.n_levels_} levels, out-of-fold score {model.oof_score_:.5f}")
     columns = {"launches": launches, "waits": waits, "host_s": seconds, "launching_s": launching}
@@ -161,8 +161,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--detail", action="store_true", help="list the costliest functions")
     parser.add_argument("--against", metavar="CHECKOUT", help="then measure that version too")
     args = parser.parse_args(argv)
-    with _light() if args.light else nullcontext():
-        table = measure(args.rows)
+    table = measure(args.rows, args.light)
     for column in table.columns if args.detail else []:
         print(table.nlargest(20, column).round(3).to_string(), end="\n\n")
     parts = table.groupby("part").sum()
