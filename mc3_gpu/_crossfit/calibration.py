@@ -87,12 +87,14 @@ def fit_logit_blend(
         parts = [loss.reshape(1), stack @ odds.ravel(), stretch * odds.sum(axis=1)]
         values = to_host(xp.concatenate([part.astype(np.float64) for part in parts]))
         pull = np.r_[np.zeros(count), x[count:]] * stretch**2 / (4 * n)
-        return values[0] + pull @ x / 2, values[1:] + pull
+        # Its logarithm makes the tolerances relative, so they suit a loss of any size.
+        whole = values[0] + pull @ x / 2 + 1e-30
+        return np.log(whole), (values[1:] + pull) / whole
 
     scale = to_host(spread).astype(np.float64)
     start = np.r_[np.clip(scale, 1, 20) / count + least * scale, np.zeros(n_classes)]
     bounds = [(least * s, None) for s in scale] + [(None, None)] * n_classes
-    options = {"maxfun": 60, "ftol": 1e-6, "gtol": 1e-6}
+    options = {"maxfun": 60, "ftol": 1e-6, "gtol": 1e-4}  # float32 resolves no finer
     x = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
     bias = base + to_device((stretch * x[count:]).astype(np.float32), xp)
     return LogitBlend((x[:count] / scale).tolist(), bias)
