@@ -11,7 +11,7 @@ import pandas as pd
 from mc3_gpu._cascade.model import Key
 from mc3_gpu._cascade.result import Report
 from mc3_gpu._classifier.fitting import Fitted
-from mc3_gpu._crossfit.metrics import Scorer, Truth, accuracy, auc, log_loss
+from mc3_gpu._crossfit.metrics import Scorer, Truth, listed_scores
 from mc3_gpu._decisions import Rule, choose_rule, score_under
 from mc3_gpu._device import Array, to_host
 
@@ -46,8 +46,7 @@ def lines(report: Report, device: str) -> list[dict[str, Any]]:
     whole |= {"engine": "native", "device": device, "params": {}, "selected": True}
     whole |= {"weight": 0.0, "seconds": 0.0, "derived": "", "score": report.score}
     if report.labels is not None:
-        proba, truth = held_out(report)
-        whole |= {f.__name__: f(proba, truth) for f in (auc, log_loss, accuracy)}
+        whole |= listed_scores(*held_out(report))
     return [*report.leaderboard, whole]
 
 
@@ -89,12 +88,8 @@ def tested(
         if proba is None:  # screened out
             return {}
         proba = to_host(proba)
-        return {
-            "test_score": score_under(rule, scorer, proba, truth),
-            "test_auc": auc(proba, truth),
-            "test_log_loss": log_loss(proba, truth),
-            "test_accuracy": accuracy(proba, truth),
-        }
+        found = {"score": score_under(rule, scorer, proba, truth)} | listed_scores(proba, truth)
+        return {f"test_{name}": value for name, value in found.items()}
 
     own = [ln | scores(probas.get((ln["level"], ln["learner"]))) for ln in board[:-1]]
     return pd.DataFrame([*own, board[-1] | scores(combined)])

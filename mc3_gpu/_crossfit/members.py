@@ -10,7 +10,7 @@ import numpy as np
 
 from mc3_gpu._crossfit.calibration import LogitBlend
 from mc3_gpu._crossfit.held_out import HeldOut
-from mc3_gpu._crossfit.metrics import accuracy, auc, log_loss
+from mc3_gpu._crossfit.metrics import listed_scores
 from mc3_gpu._crossfit.tasks import Outcome, best_point
 from mc3_gpu._device import Array
 from mc3_gpu._learners.base import Model, Params
@@ -62,5 +62,5 @@ class CrossFitted:
         """Its part of the leaderboard."""
         proba = held.reweighted(self.oof)
         facts = {name: getattr(self, name) for name in ("engine", "device", "params")}
-        scores = {f.__name__: f(proba, held.truth) for f in (auc, log_loss, accuracy)}
+        scores = listed_scores(proba, held.truth)
         return {"learner": self.name, **facts, **scores, "seconds": self.seconds}

@@ -35,17 +35,30 @@ class Truth:
         classes = np.flatnonzero(present).tolist()
         return {k: to_device(np.flatnonzero(self.labels == k), xp) for k in classes}
 
-    def mean(self, values: Array) -> float:
+    def mean(self, values: Array) -> Any:
+        """A float, or a list with one for each line of `values`."""
         total = len(self.labels) if self.weights is None else self.weights.sum(dtype=np.float64)
-        return float((values * self.w).sum(dtype=np.float64)) / max(float(total), 1e-30)
+        sums = to_host((values * self.w).sum(axis=-1, dtype=np.float64))
+        return (sums / max(float(total), 1e-30)).tolist()
 
     def own_class(self, proba: Array) -> Array:
         return proba[array_namespace(proba).arange(len(proba)), self.y]
 
 
-def log_loss(proba: Array, truth: Truth) -> float:
+def listed_scores(proba: Array, truth: Truth) -> dict[str, float]:
+    """The leaderboard's."""
+    rows = [_row_losses(proba, truth), (proba.argmax(axis=1) == truth.y).astype(proba.dtype)]
+    loss, right = truth.mean(array_namespace(proba).stack(rows))
+    return {"auc": auc(proba, truth), "log_loss": loss, "accuracy": right}
+
+
+def _row_losses(proba: Array, truth: Truth) -> Array:
     xp = array_namespace(proba)
-    return truth.mean(-xp.log(xp.maximum(truth.own_class(proba), FLOOR)))
+    return -xp.log(xp.maximum(truth.own_class(proba), FLOOR))
+
+
+def log_loss(proba: Array, truth: Truth) -> float:
+    return truth.mean(_row_losses(proba, truth))
 
 
 def accuracy(proba: Array, truth: Truth) -> float:

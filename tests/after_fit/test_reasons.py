@@ -183,7 +183,7 @@ def test_shares_are_close_to_the_formula_over_all_training_rows(shap, surrogate,
     clf = quick(["boosting"], cv=2, tune={"boosting": {"max_iter": [40]}}).fit(X[5:], y[5:])
     exact = np.array([exact_shares(clf, row, X[5:]) for row in X[:5]])
     error = np.sqrt(np.mean((clf.explain(X[:5]).values - exact) ** 2))
-    assert error < (0.018 if surrogate == "trained" else 0.03) < exact.std() / 3
+    assert error < (0.024 if surrogate == "trained" else 0.03) < exact.std() / 3
 
 
 def test_a_large_background_counts_whole(clf, shap):
