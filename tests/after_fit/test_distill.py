@@ -101,6 +101,7 @@ def test_words_and_many_names_reach_the_student(text):
     assert small.score(X[1200:], y[1200:]) > max(0.7, clf.score(X[1200:], y[1200:]) - 0.05)
 
 
+@pytest.mark.slow
 def test_a_learner_of_the_users_leaves_no_pickle_behind():
     X, y = customers(300)
     own = make_column_transformer((OneHotEncoder(), ["contract"]), ("passthrough", ["tenure"]))
@@ -143,6 +144,7 @@ def test_a_table_without_a_useful_column():
     np.testing.assert_allclose(clf.distill(X, n_rows=500).predict_proba(X)[:, 1], 0.25, atol=0.02)
 
 
+@pytest.mark.slow
 def test_a_student_predicts_the_same_on_a_gpu(small, cupy):
     X, y = base_table(90)
     rows, _ = customers(30, seed=1)

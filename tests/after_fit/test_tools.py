@@ -27,6 +27,7 @@ def skops():
     return pytest.importorskip("skops.io")
 
 
+@pytest.mark.slow
 def test_skops_has_only_the_estimator_to_trust(clf, skops):
     X, y = customers(50, seed=1)
     data = skops.dumps(clf)
@@ -46,6 +47,7 @@ def test_a_users_own_learner_is_not_hidden_from_skops(skops):
 @pytest.mark.parametrize(
     "options", [{"skops_trusted_types": OURS}, {"serialization_format": "cloudpickle"}]
 )
+@pytest.mark.slow
 def test_mlflow_loads_what_it_saved(clf, skops, options, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "runs").as_uri())

@@ -189,6 +189,7 @@ def test_peers_need_no_mc3_gpu(data: Path, tmp_path: Path) -> None:
     assert "| dataset | boosting |" in output
 
 
+@pytest.mark.slow
 def test_table1_without_the_defaults(data: Path, cheap: None) -> None:
     methods = [*baselines.BASELINES, *table1.PAPER]
     text, records = run_twice(data, "table1", "--sets", "spambase", "--methods", *methods)

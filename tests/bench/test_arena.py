@@ -18,6 +18,7 @@ def test_three_wins_in_four_are_191_points():
     assert elo["other"] == pytest.approx(1000 + 400 * np.log10(3), abs=1)
 
 
+@pytest.mark.slow
 def test_a_run_is_recorded_cached_and_blended_again(tmp_path, capsys):
     folder = tmp_path / "sets"
     folder.mkdir()

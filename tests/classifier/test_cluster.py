@@ -24,6 +24,7 @@ def client():
         yield client
 
 
+@pytest.mark.slow
 def test_both_workers_run_tasks_and_the_result_is_the_local_one(client):
     X, y = blobs(300)
     local = MC3RClassifier(["logistic", "knn", "mlp", "boosting", "forest"], cv=3, random_state=0)
@@ -70,6 +71,7 @@ def test_a_failing_learner_is_named(client):
         MC3SClassifier([("bad", Faulty(KeyError))], client=client).fit(*blobs(100))
 
 
+@pytest.mark.slow
 def test_prediction_is_lazy(client):
     import dask.array as da
     import dask.dataframe as dd

@@ -42,6 +42,7 @@ def test_fit_predict_save_and_load(alone, tmp_path):
             np.testing.assert_allclose(found[key], proba, atol=1e-4, err_msg=str(key))
 
 
+@pytest.mark.slow
 def test_doctor_passes_and_says_what_runs_on_the_host(alone, monkeypatch, capsys):
     monkeypatch.setattr(doctor, "check_kernels", lambda xp: {})
     monkeypatch.setattr(doctor, "trial_problem", lambda learner: None)

@@ -28,6 +28,7 @@ BRIEF = {"mlp": {"max_iter": [1], "hidden_layer_sizes": [8]}, "kernel": {"n_comp
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.slow
 def test_every_native_learner_matches_the_cpu(cupy, n_classes):
     X, y = blobs(300, n_classes)
     X[::9, 1] = np.nan
@@ -112,6 +113,7 @@ def test_the_table_is_uploaded_once(standin):
     assert sum(shape[:1] == (450,) and len(shape) == 2 for shape in standin.counters.uploads) == 1
 
 
+@pytest.mark.slow
 def test_train_on_a_gpu_and_serve_on_either_device(cupy, tmp_path):
     X, y = blobs(200)
     model = MC3SClassifier(NATIVE, combiner="fwlc", tune=BRIEF, **ON_GPU).fit(X, y)

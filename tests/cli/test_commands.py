@@ -327,6 +327,7 @@ def test_doctor_returns_its_status(mc3, monkeypatch):
     assert mc3("doctor", 3).err == ""
 
 
+@pytest.mark.slow
 def test_the_module_is_the_command():
     command = [sys.executable, "-m", "mc3_gpu", "--version"]
     printed = subprocess.check_output(command, text=True, cwd=Path(mc3_gpu.__file__).parents[1])
