@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 
 import numpy as np
 import pytest
@@ -11,6 +12,13 @@ from tests.gpu_support.emulator.build import compiler_is_installed
 from tests.gpu_support.standin import installed
 
 pytest_plugins = ["tests.gpu_support.cuml_fixtures"]
+
+
+def pytest_configure(config):
+    """Parallel workers fill the cores already, so their libraries' threads would only compete."""
+    if config.getoption("numprocesses", None):
+        for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+            os.environ.setdefault(name, "1")
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
