@@ -25,7 +25,7 @@ MAX_FEATURES = 1000
 REFERENCES = 6
 LESSONS_PER_COLUMN, LESSONS = 1200, (3000, 30_000)
 HIDDEN = (32, 24)
-BATCH_ROWS, PASSES, RATE, DECAY = 256, 16, 0.02, 0.02
+BATCH_ROWS, PASSES, RATE, WARM_UP, DECAY = 256, 16, 0.02, 0.05, 0.02
 FLOOR = 1e-4
 
 
@@ -154,14 +154,8 @@ def _trained(
     def loss(logits: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return (softmax(logits + start[rows].mT, axis=1).mT - proba[rows]) / np.float32(rows.size)
 
-    no_ramps, batches = np.zeros((0, 0), np.float32), len(X) // BATCH_ROWS
+    no_ramps = np.zeros((0, 0), np.float32)
     X = np.ascontiguousarray(X, np.float32)
     trainer = Trainer(X, (no_ramps, no_ramps), HIDDEN, loss, np.zeros((1, proba.shape[1])), [rng])
-
-    def rate_at(step: int) -> float:
-        part = (step + 0.5) / (batches * PASSES)
-        return RATE * min(20 * part, 1 - part)
-
-    for _ in range(PASSES):
-        trainer.train(np.array_split(rng.permutation(len(X))[None], batches, 1), rate_at, DECAY)
+    trainer.passes(PASSES, BATCH_ROWS, rng, rate=RATE, warm_up=WARM_UP, decay=DECAY)
     return trainer.averaged()

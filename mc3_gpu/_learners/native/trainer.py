@@ -63,6 +63,7 @@ class Trainer:
         dropouts: Sequence[Dropout] = (),
     ) -> None:
         xp = self.xp = array_namespace(X)
+        self.n_rows = len(X)
         self.ramps, self.loss, self.dropouts, self.steps = ramps, loss, dropouts, 0
         width, self.inputs = X.shape[1] + ramps[0].size, first_layer(X, *ramps)
         if xp is np and len(X) * width <= MAX_TABULATED_VALUES:
@@ -125,6 +126,33 @@ class Trainer:
             self._of_gains.step(slopes, GAIN_RATE * rate, GAIN_KEPT, blend)
             self.xp.exp(self._log_gains, out=self._gains[:, :, 0])
             self._of_weights.step(self.gradient, rate, 1 - STEPS_PER_AVERAGE * rate * decay, blend)
+
+    def passes(
+        self,
+        count: int,
+        batch_rows: int,
+        rng: np.random.Generator,
+        *,
+        rate: float,
+        warm_up: float,
+        decay: float,
+        advance: Callable[[float], object] = float,
+    ) -> None:
+        """Train one network on the host, with `count` passes over all the rows.
+
+        The rate rises over the part `warm_up` of the steps, and then falls to zero. `advance`
+        takes the parts done.
+        """
+        batches = max(STEPS_PER_AVERAGE, self.n_rows // batch_rows)
+
+        def rate_at(step: int) -> float:
+            part = (step + 0.5) / (batches * count)
+            return rate * min(part / warm_up, 1 - part)
+
+        for _ in range(count):
+            rows = rng.permutation(self.n_rows)[None]
+            self.train(np.array_split(rows, batches, 1), rate_at, decay)
+            advance(1 / count)
 
     def averaged(self) -> list[Array]:
         """The matrices to keep, which need neither gains nor masks."""
