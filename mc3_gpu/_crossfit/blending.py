@@ -13,7 +13,10 @@ from mc3_gpu._crossfit.metrics import FLOOR
 from mc3_gpu._device import Array, array_namespace, to_host
 
 # Rows' worth of belief in equal shares. It steadies the blend of a small table.
-PRIOR_ROWS = 0.5
+PRIOR_ROWS = 2.0
+# Some members always fit noise a little. A blend that saves only this much log loss on all its rows
+# together is believed by half.
+LUCKY_NATS = 2.0
 # A member with less than this share, and less than half an equal one, is not worth running.
 LEAST_SHARE = 0.03
 NEWTON_STEPS = 30
@@ -59,23 +62,29 @@ def fit_blend(
     scores = evidence([proba[index] for proba in probas], shares, held.prior, product)
     y, w = truth.y[index], truth.w[index]
     pool = fit_logit_blend(scores[:1], y, w, held.prior, fit_bias=False, least=LEAST_SHARPNESS)
-    if not product:
-        return shares, pool
-    weights, allowed = (
-        np.zeros(len(scores)),
-        np.flatnonzero(np.r_[True, depth <= depth[kept].max()]),
-    )
-    some = [scores[i] for i in allowed]
-    weights[allowed] = fit_logit_blend(some, y, w, held.prior, fit_bias=False).weights
-    if not (used := np.flatnonzero(weights > LEAST_SHARE * weights.sum())).any():
-        return shares, pool
-    weights[:] = 0
-    weights[used] = fit_logit_blend(
-        [scores[i] for i in used], y, w, held.prior, fit_bias=False
-    ).weights
-    wider = LogitBlend(weights.tolist(), pool.bias)
-    gain = Gain.between(_losses(pool.proba(scores[:1]), y, w), _losses(wider.proba(scores), y, w))
-    return shares, wider if gain.is_clear() else pool
+    losses = _losses(pool.proba(scores[:1]), y, w)
+    if product and (wider := _product(scores, depth <= depth[kept].max(), y, w, held.prior)):
+        fewer = _losses(wider.proba(scores), y, w)
+        if Gain.between(losses, fewer).is_clear():
+            pool, losses = wider, fewer
+    saved = max(0.0, float((-held.prior[y] * w - losses).sum() / xp.maximum(w.mean(), 1e-30)))
+    sure = max(saved / (saved + LUCKY_NATS), LEAST_SHARPNESS / sum(pool.weights))
+    return shares, LogitBlend([sure * weight for weight in pool.weights], pool.bias)
+
+
+def _product(
+    scores: list[Array], allowed: np.ndarray, y: Array, w: Array, prior: Array
+) -> LogitBlend | None:
+    """The pool of the blend and those `allowed` members that matter, or None if none does."""
+
+    def fitted(used: np.ndarray) -> np.ndarray:
+        weights, some = np.zeros(len(scores)), [scores[i] for i in used]
+        weights[used] = fit_logit_blend(some, y, w, prior, fit_bias=False).weights
+        return weights
+
+    weights = fitted(np.flatnonzero(np.r_[True, allowed]))
+    used = np.flatnonzero(weights > LEAST_SHARE * weights.sum())
+    return LogitBlend(fitted(used).tolist(), prior) if used.any() else None
 
 
 def _by_evidence(own: np.ndarray, w: np.ndarray, depth: np.ndarray) -> np.ndarray:

@@ -8,7 +8,10 @@ from sklearn.compose import make_column_transformer
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 
-from mc3_gpu._crossfit.blending import PRIOR_ROWS, likeliest_shares
+from mc3_gpu._crossfit.blending import PRIOR_ROWS, blended, fit_blend, likeliest_shares
+from mc3_gpu._crossfit.held_out import HeldOut, Objective
+from mc3_gpu._crossfit.metrics import Scorer
+from mc3_gpu._data.training_set import Fold
 from tests.helpers import quick, reloaded
 
 
@@ -38,3 +41,28 @@ def test_members_that_rule_out_different_classes_are_multiplied():
     expected = GaussianNB().fit(X[:2000], y[:2000]).predict_proba(X[2000:])
     assert np.abs(model.predict_proba(X[2000:]) - expected).mean() < 0.01
     np.testing.assert_allclose(model.leaderboard()[:-1]["weight"], 0.5, atol=0.05)
+
+
+def blend_of(probas, y):
+    rows = np.arange(len(y))
+    objective = Objective(Scorer("neg_log_loss", np.unique(y)), None)
+    held = HeldOut(y, None, [Fold(0, rows, rows)], objective)
+    shares, pool = fit_blend(held, probas, rows)
+    return lambda new: blended(new, shares, pool)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_the_luckiest_of_many_guessing_members_is_doubted(n_classes):
+    rng, excess = np.random.default_rng(0), []
+    for _ in range(20):
+        y = np.arange(120) % n_classes
+        guesses = softmax(0.5 * rng.standard_normal((2, 12, 120, n_classes), np.float32), axis=3)
+        proba = blend_of(list(guesses[0]), y)(list(guesses[1]))
+        excess.append(-np.log(proba).mean() / np.log(n_classes))
+    assert np.mean(excess) < 1.02
+
+
+def test_a_member_that_finds_all_of_three_rare_rows_is_believed():
+    y = (np.arange(1000) < 3).astype(np.int64)
+    proba = np.float32([[0.999, 0.001], [0.1, 0.9]])[y]
+    assert blend_of([proba], y)([proba])[:3, 1].min() > 0.9

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 
 from mc3_gpu import load
 from mc3_gpu._cli import main
@@ -34,7 +35,8 @@ def test_time_orders_the_folds_and_keeps_equal_times_together(mc3):
     assert oof["id"].equals(train["id"])
     spans = pd.to_datetime(train["joined"], dayfirst=True).groupby(oof["fold"].fillna(-1))
     assert len(spans) == 4 and (spans.max().to_numpy()[:-1] < spans.min().to_numpy()[1:]).all()
-    assert oof["churn_left"][train["churn"] == "left"].mean() > oof["churn_left"].mean() + 0.1
+    held = oof["fold"].notna()
+    assert roc_auc_score(train["churn"][held] == "left", oof["churn_left"][held]) > 0.65
     assert len(load("model.mc3")._cascade.levels[0].members[0].models) == 1
     assert "in row 1" in mc3(f"{FIT} --time region", 1).err
     assert "Leave one out" in mc3(f"{FIT} --time joined --folds part", 1).err
