@@ -35,8 +35,11 @@ class Truth:
         classes = np.flatnonzero(present).tolist()
         return {k: to_device(np.flatnonzero(self.labels == k), xp) for k in classes}
 
-    def mean(self, values: Array) -> Any:
-        """A float, or a list with one for each line of `values`."""
+    def mean(self, values: Array) -> float:
+        return self.means(values[None])[0]
+
+    def means(self, values: Array) -> list[float]:
+        """One for each line of `values`."""
         total = len(self.labels) if self.weights is None else self.weights.sum(dtype=np.float64)
         sums = to_host((values * self.w).sum(axis=-1, dtype=np.float64))
         return (sums / max(float(total), 1e-30)).tolist()
@@ -48,7 +51,7 @@ class Truth:
 def listed_scores(proba: Array, truth: Truth) -> dict[str, float]:
     """The leaderboard's."""
     rows = [_row_losses(proba, truth), (proba.argmax(axis=1) == truth.y).astype(proba.dtype)]
-    loss, right = truth.mean(array_namespace(proba).stack(rows))
+    loss, right = truth.means(array_namespace(proba).stack(rows))
     return {"auc": auc(proba, truth), "log_loss": loss, "accuracy": right}
 
 
