@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -31,6 +32,7 @@ LARGE_REAL = (
     *("large/skin", "large/kddcup99"),
 )
 GENERATED_ROWS, GENERATED_TEST_ROWS = 1_000_000, 200_000
+SHUFFLED_ROWS = 100  # in split 0, and twice as many in each later one
 
 Splitter = Callable[[int], Split]
 
@@ -46,7 +48,20 @@ def large(data: Path) -> dict[str, Splitter]:
     return real | {f"generated_{task}": partial(_generated, task) for task in ("susy", "rules")}
 
 
-SUITES = {"broad": broad, "large": large}
+def shuffled(data: Path) -> dict[str, Splitter]:
+    """A few rows of each broad set, with labels that tell nothing: the prior cannot be beaten."""
+    return {name: partial(_shuffled, splitter) for name, splitter in broad(data).items()}
+
+
+SUITES = {"broad": broad, "large": large, "shuffled": shuffled}
+
+
+def _shuffled(splitter: Splitter, number: int) -> Split:
+    split, rng = splitter(number), np.random.default_rng(number)
+    rows = rng.permutation(len(split.y_train))[: SHUFFLED_ROWS << number]
+    y = rng.permutation(np.unique(split.y_train[rows], return_inverse=True)[1])
+    y_test = rng.choice(y, len(split.y_test))
+    return replace(split, X_train=split.X_train.iloc[rows], y_train=y, y_test=y_test)
 
 
 def _read(path: Path, number: int) -> Split:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bench.broad import comparison
+from bench.broad import comparison, suites
 from bench.broad.__main__ import _level_one, main
 from tests.helpers import blobs
 
@@ -44,3 +44,14 @@ def test_sets_aside_are_left_alone_and_the_cache_gives_level_one(tmp_path, capsy
     assert deep["levels_fitted"].item() > 1
     again = _level_one(deep, tmp_path)
     assert again["log_loss"].item() == pytest.approx(flat["log_loss"].item(), abs=1e-4)
+
+
+def test_shuffled_labels_keep_their_shares_and_lose_their_meaning(tmp_path):
+    (tmp_path / "broad").mkdir()
+    x = np.arange(3000) % 4
+    pd.DataFrame({"x": x, "target": x == 0}).to_parquet(tmp_path / "broad" / "own.parquet")
+    split = suites.shuffled(tmp_path)["own"](2)
+    assert len(split.X_train) == 400
+    for X, y in ((split.X_train, split.y_train), (split.X_test, split.y_test)):
+        assert y.mean() == pytest.approx(0.25, abs=0.07)
+        assert abs(np.corrcoef(X["x"] == 0, y)[0, 1]) < 0.15
