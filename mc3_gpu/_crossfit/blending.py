@@ -47,6 +47,7 @@ def fit_blend(
 
     The pool is one temperature, unless a product of the members is clearly better. That takes
     more than two classes: there, each member can rule out some that the others cannot.
+    Either is then doubted, since it may owe its gain to luck.
     """
     truth, xp = held.truth, held.xp
     index = held.to_device(spaced(positions))
@@ -64,12 +65,17 @@ def fit_blend(
     pool = fit_logit_blend(scores[:1], y, w, held.prior, fit_bias=False, least=LEAST_SHARPNESS)
     losses = _losses(pool.proba(scores[:1]), y, w)
     if product and (wider := _product(scores, depth <= depth[kept].max(), y, w, held.prior)):
-        fewer = _losses(wider.proba(scores), y, w)
-        if Gain.between(losses, fewer).is_clear():
-            pool, losses = wider, fewer
-    saved = max(0.0, float((-held.prior[y] * w - losses).sum() / xp.maximum(w.mean(), 1e-30)))
+        wider_losses = _losses(wider.proba(scores), y, w)
+        if Gain.between(losses, wider_losses).is_clear():
+            pool, losses = wider, wider_losses
+    return shares, _doubted(pool, -held.prior[y] * w - losses, w)
+
+
+def _doubted(pool: LogitBlend, savings: Array, w: Array) -> LogitBlend:
+    """`pool` drawn back to the prior, the further the less of its rows' log loss it saves."""
+    saved = max(0.0, float(savings.sum() / array_namespace(w).maximum(w.mean(), 1e-30)))
     sure = max(saved / (saved + LUCKY_NATS), LEAST_SHARPNESS / sum(pool.weights))
-    return shares, LogitBlend([sure * weight for weight in pool.weights], pool.bias)
+    return LogitBlend([sure * weight for weight in pool.weights], pool.bias)
 
 
 def _product(
