@@ -50,6 +50,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--groups", metavar="COL", help="rows with one value here stay in one fold")
     add("--weight", metavar="COL", help="each row's weight, not a feature")
     add("--time", metavar="COL", help="dates or numbers: each fold learns from earlier rows only")
+    add("--horizon", metavar="SPAN", help="how long after --time a label is known, such as 90D")
     add("--folds", metavar="COL", help="each row's fold, not a feature")
     _add_column_options(fit)
     add("--preset", choices=PRESETS, default="default", help="default: %(default)s")
