@@ -63,7 +63,7 @@ class BaseMC3(AdjustableClassifier):
 
         Parameters
         ----------
-        name : "fast", "default", "best" or "extreme"
+        name : "fast", "default", "best", "extreme" or "rapids"
             - "fast" is `learners="fast", cv=3, max_levels=1`: a small linear model, network and
               booster, for a first look. `MC3SClassifier` keeps its two levels.
             - "default" is the plain constructor, for most work.
@@ -71,6 +71,9 @@ class BaseMC3(AdjustableClassifier):
               boosted trees and forests, for the last bit of accuracy.
             - "extreme" is `learners="extreme", cv=8`: "best" and the pretrained learners, which
               need the extra `pretrained` and download weights.
+            - "rapids" is "logistic", "svm", "knn", "forest", "naive_bayes" and "sgd", on cuML where
+              it is present, with all their meta-features, NMI consensus and FWLC as the combiner.
+              It runs on a CPU too.
         **params
             Arguments of the constructor, which override the preset's.
 

@@ -12,7 +12,7 @@ from mc3_gpu._device.probe import DEVICES
 from mc3_gpu._version import __version__
 
 DECIMAL_MARKS = {"point": ".", "comma": ","}
-PRESETS = ("fast", "default", "best", "extreme")
+PRESETS = ("fast", "default", "best", "extreme", "rapids")
 TABLE = "CSV, TSV or JSON Lines (also compressed), Excel, Parquet or Feather"
 
 
