@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -148,7 +147,7 @@ def _rank_on(
     xp, n_classes = namespace(device), int(codes.max()) + 1
     encoded = Encoded.of(table, xp, components=True)
     check_informative(encoded.encoder.categories)
-    panel = _resolve_voters(voters, device, math.prod(table.shape), has_tokens(encoded.encoder))
+    panel = _resolve_voters(voters, device, has_tokens(encoded.encoder))
     require_learners((learner for learner, _ in panel), device)
     forms = {"derived" if _derives(learner) else learner.form for learner, _ in panel}
     features = replace(encoded.features, typed=TypedReader.fit(table, encoded.encoder, forms)[1])
@@ -199,9 +198,7 @@ def _batches(
         yield from ((data, batch) for batch in learner.batches(data, shared))
 
 
-def _resolve_voters(
-    voters: Any, device: str, cells: int, tokens: bool
-) -> list[tuple[Learner, list[Params]]]:
+def _resolve_voters(voters: Any, device: str, tokens: bool) -> list[tuple[Learner, list[Params]]]:
     if voters is None:
         voters = [name for name in VOTERS if tokens or name != "sparse"]
     if not isinstance(voters, list | tuple) or not voters:
@@ -210,7 +207,7 @@ def _resolve_voters(
             '["knn", ExtraTreesClassifier()].'
         )
     return [
-        (resolve_learner(voter, "auto", device, cells=cells), VOTERS.get(voter, [{}]))
+        (resolve_learner(voter, "auto", device), VOTERS.get(voter, [{}]))
         if isinstance(voter, str)
         else (
             UserLearner(*voter if isinstance(voter, tuple) else (type(voter).__name__, voter)),
