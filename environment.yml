@@ -14,7 +14,6 @@ dependencies:
   # Without this, the solver may take a build of XGBoost that has no CUDA.
   - rapids-xgboost=26.10
   - cupy>=14.0.1,!=14.1.0
-  - py-xgboost>=2.1,<3.4
   - joblib>=1.3
   - lightgbm>=4.4
   - matplotlib-base>=3.8

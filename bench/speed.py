@@ -52,7 +52,7 @@ def build(method: str, device: str) -> Any:
         return MC3SClassifier(list(scikit_learners()), engine=option, device=device, random_state=0)
     if option == "native":
         return MC3RClassifier(NATIVE, engine="native", device=device, random_state=0)
-    return MC3RClassifier(device=device, random_state=0)
+    return MC3RClassifier.preset(option, device=device, random_state=0)
 
 
 def load(source: str, rows: int) -> tuple[np.ndarray, ...]:

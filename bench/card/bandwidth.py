@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bench import kernels
+from bench.card import boosters
 from bench.card.isolation import Outcome
 from bench.synthetic import SHAPES
 from mc3_gpu._device import Array, namespace
@@ -20,6 +21,7 @@ from mc3_gpu.ops._linear_loss import Loss, linear_loss
 from mc3_gpu.ops._softmax import softmax
 
 EFFORT = kernels.QUICK
+BOOSTED_ROWS = 1_000_000
 FOLDS, UNITS, RAMPS, NEIGHBOURS, REFERENCES, VARIABLES = 5, 128, 8, 15, 32_768, 4096
 
 Case = tuple[str, Callable[[], Any], int, str]
@@ -38,6 +40,9 @@ def measure() -> Outcome:
             ms = kernels.device_ms(xp, call, (), EFFORT.repeats)
             line = {"kernel": name, "shape": shape, "ms": ms, "bound": bound}
             lines.append(line | {"share": work / ms / peaks[bound]})
+    for name, ms, work in boosters.kernel_times(xp, BOOSTED_ROWS):
+        line = {"kernel": name, "shape": "susy", "ms": ms, "bound": "copy"}
+        lines.append(line | {"share": work / ms / peaks["copy"]})
     rates = {"copy_gb_s": peaks["copy"] / 1e6, "matrix_gflop_s": peaks["matrix"] / 1e6}
     return rates | {"kernels": lines}
 

@@ -1,50 +1,102 @@
-"""Races XGBoost on the card against LightGBM on the host, and finds the crossover."""
+"""Times a round of boosting on five folds: our kernels against XGBoost and LightGBM."""
 
 from __future__ import annotations
 
-import math
-from itertools import pairwise
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
 
-from bench import speed
+import numpy as np
+from joblib import cpu_count
+from sklearn.metrics import log_loss
+
 from bench.card.isolation import Outcome
-from bench.measuring import timed_fit
-from mc3_gpu import MC3RClassifier
+from bench.synthetic import generate
+from mc3_gpu._data.features import Features
+from mc3_gpu._data.training_set import Fold, TrainingSet
+from mc3_gpu._device import kernels, namespace, to_host
+from mc3_gpu._learners.base import LENGTH
+from mc3_gpu._learners.budget import Budget
+from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.cuml_engine import learner_problem
-from mc3_gpu._learners.cuml_engine.boosting import MIN_CELLS
+from mc3_gpu._learners.models import softmax
+from mc3_gpu._learners.native.boosting import Booster, Boosting, FoldRows
 
-ENGINES = {"XGBoost": "cuml", "LightGBM": "native"}
+ENGINES = {"Native": "native", "XGBoost": "cuml", "LightGBM": "sklearn"}
+# The default's trees on a large table.
+PARAMS = {"max_leaf_nodes": 64, "max_features": 0.3, "learning_rate": 0.2}
+FOLDS, ROUNDS = 5, (8, 72)
+
+
+def _problem(rows: int, xp: Any) -> tuple[TrainingSet, list[Fold]]:
+    X, y = generate("susy", rows)
+    X, index = xp.asarray(X), np.arange(rows, dtype=np.int32)
+    folds = [Fold(k, index[index % FOLDS != k], index[k::FOLDS]) for k in range(FOLDS)]
+    return TrainingSet(Features(X, X, (0,) * X.shape[1]), y, 2), folds
 
 
 def race(rows: int, library: str) -> Outcome:
-    """Each library has a step of its own, so a slow one cannot take the other's result with it."""
-    if problem := learner_problem("boosting"):  # which also starts both libraries
+    """A round's time is the difference between a short fit and a long one, so binning is left out.
+
+    Each library has a step of its own, so a slow one cannot take another's result with it.
+    """
+    if library == "XGBoost" and (problem := learner_problem("boosting")):
         return {"status": "skipped", "reason": str(problem)}
-    model = MC3RClassifier(
-        ["boosting"], max_levels=1, device="cuda", engine=ENGINES[library], random_state=0
-    )
-    data = speed.load("susy", rows)
-    return {"library": library, "rows": rows, "cells": data[0].size} | timed_fit(model, *data)
+    learner = resolve_learner("boosting", ENGINES[library], "cuda")
+    data, folds = _problem(rows, np if learner.on_host else namespace("cuda"))
+    seconds = []
+    for rounds in (ROUNDS[0], *ROUNDS):  # the first only warms up
+        start = time.perf_counter()
+        [fits] = learner.fit(data, folds, [PARAMS | {LENGTH: rounds}], Budget(threads=cpu_count()))
+        proba = softmax(to_host(fits[0].held_out).astype(np.float64))
+        seconds.append(time.perf_counter() - start)
+    return {
+        "library": library,
+        "engine": learner.engine,
+        "rows": rows,
+        "round_ms": 1000 * (seconds[2] - seconds[1]) / (ROUNDS[1] - ROUNDS[0]),
+        "fit_s": seconds[2],
+        "log_loss": log_loss(data.labels[folds[0].test], proba),
+    }
 
 
-def crossover(races: list[Outcome]) -> str:
-    """Interpolated between the last size that LightGBM wins and the next, on log scales."""
-    seconds = {(step["cells"], step["library"]): step["fit_s"] for step in races}
-    leads = [
-        (cells, math.log(seconds[cells, "LightGBM"] / seconds[cells, "XGBoost"]))
-        for cells in sorted({cells for cells, _ in seconds})
-        if all((cells, library) in seconds for library in ENGINES)
-    ]
-    if not leads:
-        return "No crossover: the boosters did not both finish at any size."
-    if leads[-1][1] <= 0:
-        found = f"above {leads[-1][0]:,} cells, the most that both finished"
-    elif turns := [pair for pair in pairwise(leads) if pair[0][1] <= 0]:
-        (small, behind), (large, ahead) = turns[-1]
-        cells = small * (large / small) ** (behind / (behind - ahead))
-        found = f"at about {float(f'{cells:.2g}'):,.0f} cells"
-    else:
-        found = f"below {leads[0][0]:,} cells, the fewest that were tried"
-    return (
-        f"The crossover to XGBoost lies {found}. `MIN_CELLS` in "
-        f"`mc3_gpu/_learners/cuml_engine/boosting.py` is {MIN_CELLS:,}."
-    )
+def kernel_times(xp: Any, rows: int) -> Iterator[tuple[str, float, int]]:
+    """Yield each kernel's name, milliseconds and bytes, for one round of all folds.
+
+    The bytes are those that the design must move, in cache or not; see docs/kernels.md.
+    """
+    data, folds = _problem(rows, xp)
+    events, launch = defaultdict(list), kernels.launch
+
+    def timed(source: str, name: str, *args: Any, **options: Any) -> None:
+        events[name].append((start := xp.cuda.Event(), end := xp.cuda.Event()))
+        start.record()
+        launch(source, name, *args, **options)
+        end.record()
+
+    def work() -> Booster:
+        booster = Booster(FoldRows(data, folds), Boosting.defaults | PARAMS, seed=0)
+        booster.advance(ROUNDS[0])
+        return booster
+
+    [[fit]] = Boosting().fit(data, folds[:1], [PARAMS | {LENGTH: ROUNDS[0]}], Budget())
+    with mock.patch.object(kernels, "launch", timed):
+        settings = work().grower.settings
+        fit.model.predict(data.features)
+    xp.cuda.Device().synchronize()
+    columns, depth, n_train = settings.tree_columns, settings.max_depth, len(folds[0].train)
+    width = data.features.raw.shape[1]
+    per_launch = {
+        "boosting_bins": (1, FOLDS * rows * (4 + 5 * width)),
+        "boosting_gradients": (1, FOLDS * rows * 17),
+        "trees_histograms": (depth, FOLDS * n_train * (columns + 5 * -(-columns // 4))),
+        "trees_splits": (depth, FOLDS * 2 * settings.max_leaves * columns * 256 * 32 // depth),
+        "trees_routing": (depth, FOLDS * n_train * 3),
+        "trees_add": (1, FOLDS * rows * (8 + 6)),
+        "boosting_predict": (1, rows * 4 * (width + 1)),
+    }
+    for name, (launches, size) in per_launch.items():
+        mean = np.mean([xp.cuda.get_elapsed_time(*pair) for pair in events[name]])
+        yield name, float(launches * mean), launches * size

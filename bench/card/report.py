@@ -7,7 +7,6 @@ from typing import Any
 
 import pandas as pd
 
-from bench.card import boosters
 from bench.card.isolation import Outcome
 
 FIT_COLUMNS = {
@@ -19,8 +18,17 @@ FIT_COLUMNS = {
     "log_loss": "Test log loss",
     "pool_gib": "CuPy's pool, GiB",
 }
-RACE_COLUMNS = {"library": "Boosting alone"} | {
-    key: FIT_COLUMNS[key] for key in ("rows", "fit_s", "log_loss")
+RACE_COLUMNS = {
+    "library": "Boosting alone",
+    "rows": "Rows",
+    "round_ms": "A round of five folds, ms",
+    "log_loss": "Held-out log loss",
+}
+FIRST_FIT_COLUMNS = {
+    "cores": "Cores",
+    "compiled": "Kernels compiled",
+    "first_s": "First fit, s",
+    "second_s": "Second fit, s",
 }
 AGREEMENT_COLUMNS = {
     "data": "Shape",
@@ -50,11 +58,10 @@ def _sections(machine: dict[str, Any], steps: list[Outcome]) -> Iterator[str]:
         ("fit", "fit_s", FIT_COLUMNS),
         ("agreement", "saved_gap", AGREEMENT_COLUMNS),
         ("race", "fit_s", RACE_COLUMNS),
+        ("first fit", "first_s", FIRST_FIT_COLUMNS),
     ):
         if found := having(kind, key):
             yield _table(columns.values(), ([step.get(c) for c in columns] for step in found))
-    if races := having("race", "fit_s"):
-        yield boosters.crossover(races)
     for step in having("kernels", "kernels"):
         yield (
             f"The card copies {step['copy_gb_s']:,.0f} GB/s, and multiplies matrices at "

@@ -4,26 +4,34 @@ from __future__ import annotations
 
 import cProfile
 import io
+import itertools
+import os
 import pstats
+import tempfile
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
+from joblib import cpu_count
 
 from bench import speed
 from bench.card import bandwidth, boosters
 from bench.card.isolation import Outcome
 from bench.measuring import GIB, timed_fit
+from bench.synthetic import rules
 from mc3_gpu import load
 from mc3_gpu._cli import doctor
 from mc3_gpu._device import namespace
-from mc3_gpu._learners.cuml_engine import cuml_problem, learner_problem
+from mc3_gpu._learners.cuml_engine import cuml_problem
 from mc3_gpu._version import __version__
 
 MIN_ROWS = 200
+FIRST_FIT_ROWS = 20_000
 # Small enough for the CPU to fit too.
 COMPARED_ROWS = {"susy": 5_000, "sensorless": 1_500}
 MAX_LOSS_RATIO = 1.1  # the two devices use different libraries
@@ -39,22 +47,25 @@ class Step:
 
 
 def in_order(sizes: list[int]) -> Iterator[Step]:
+    """The first two steps say whether each kernel is right, and how fast it is."""
+
     def fit(rows: int, method: str, device: str = "cuda") -> Step:
         title = f"{method} on {device}, {rows:,} rows"
-        return Step(title, "fit", partial(whole_fit, rows, method, device, rows > sizes[0]))
+        return Step(title, "fit", partial(whole_fit, rows, method, device))
 
     yield Step("Kernels and learners against the CPU", "checks", checks)
+    yield Step("Kernels against the card's limits", "kernels", bandwidth.measure)
     for shape, rows in COMPARED_ROWS.items():
         run = partial(agreement, shape, min(rows, sizes[0]))
         yield Step(f"A default fit against the CPU's, {shape}", "agreement", run)
-    yield Step("Kernels against the card's limits", "kernels", bandwidth.measure)
     yield Step("Profile", "profile", partial(profile, sizes[0]))
-    for rows in sizes:
-        yield from (fit(rows, method) for method in ("MC3-R native", "MC3-R default"))
-        for library in boosters.ENGINES:
-            yield Step(f"{library}, {rows:,} rows", "race", partial(boosters.race, rows, library))
+    yield from (fit(rows, "MC3-R default") for rows in sizes)
+    for rows, library in itertools.product(sizes[:2], boosters.ENGINES):
+        yield Step(f"{library}, {rows:,} rows", "race", partial(boosters.race, rows, library))
+    yield Step("A first fit", "first fit", partial(first_fit, min(sizes[0], FIRST_FIT_ROWS)))
+    yield from (fit(sizes[0], "MC3-R rapids", device) for device in ("cuda", "cpu"))
     yield from (fit(sizes[0], method) for method in ("MC3-S cuml", "stacking cuml"))
-    yield fit(sizes[len(sizes) // 2], "MC3-R native", "cpu")
+    yield from (fit(rows, "MC3-R default", "cpu") for rows in sizes[:2])
 
 
 def card() -> dict[str, Any]:
@@ -109,11 +120,25 @@ def profile(rows: int) -> Outcome:
     return found | {"functions": lines[:PROFILED_FUNCTIONS]}
 
 
-def whole_fit(rows: int, method: str, device: str, large: bool) -> Outcome:
+def first_fit(rows: int) -> Outcome:
+    """Time a default fit with an empty kernel cache on two cores, and then the same fit again."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    X, y = rules(rows)
+    seconds = []
+    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, CUPY_CACHE_DIR=cache):
+        for _ in range(2):
+            start = time.perf_counter()
+            speed.build("MC3-R default", "cuda").fit(X, y)
+            seconds.append(time.perf_counter() - start)
+        compiled = sum(path.is_file() for path in Path(cache).rglob("*"))
+    times = dict(zip(("first_s", "second_s"), seconds, strict=True))
+    return {"cores": cpu_count(), "compiled": compiled} | times
+
+
+def whole_fit(rows: int, method: str, device: str) -> Outcome:
     if method.endswith("cuml") and (problem := cuml_problem()):
         return {"status": "skipped", "reason": str(problem)}
-    if method.endswith("default") and large and (problem := learner_problem("boosting")):
-        return {"status": "skipped", "reason": f"boosting would run on the host: {problem}"}
     return speed.measure(("susy", rows, method, device))
 
 

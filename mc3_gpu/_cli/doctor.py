@@ -9,6 +9,7 @@ from importlib import metadata
 from importlib.util import find_spec
 
 from mc3_gpu._device import gpu_problem, namespace
+from mc3_gpu._device.streams import map_on_gpu
 from mc3_gpu._learners import cuml_engine, native
 from mc3_gpu._learners.catalogue import BUILT_IN, resolve_learner
 from mc3_gpu._learners.pretrained.runtime import has_cuda
@@ -111,7 +112,9 @@ def checks() -> list[tuple[str, str]]:
     """Every kernel and learner on the GPU, with "ok", or why it FAILED or was skipped."""
     kernels = check_kernels(namespace("cuda"))
     rows = [(f"kernel {name}", _verdict(problem)) for name, problem in kernels.items()]
-    rows += [(f"native {cls.name}", _verdict(trial_problem(cls()))) for cls in native.LEARNERS]
+    learners = [cls() for cls in (*native.LEARNERS, *native.GPU_ONLY.values())]
+    problems = zip(learners, map_on_gpu(trial_problem, learners), strict=True)
+    rows += [(f"native {learner.name}", _verdict(problem)) for learner, problem in problems]
     for name, learner in cuml_engine.LEARNERS.items():
         problem = cuml_engine.library_problem(name)
         if isinstance(problem, cuml_engine.Absent):

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 from mc3_gpu._device.arrays import namespace
+
+# XGBoost, cuML and PyTorch have no class of their own for CUDA's errors, but name them so.
+CUDA_ERROR = re.compile(r"cudaError|CUDA[ _](error|ERROR|out of memory)|CU[A-Z]+_STATUS_")
 
 passed: set[tuple[int, str]] = set()
 """Cards and subjects. A failure is not remembered, since a card may just have been full."""
@@ -37,7 +41,10 @@ def blames_the_gpu(error: BaseException | None) -> str | None:
         if isinstance(error, MemoryError):
             return f"its memory is too small ({str(error).partition('. ')[0].rstrip('.')})"
         kind = type(error)
-        if kind.__module__.startswith(("cupy.cuda", "cupy_backends")):
+        if kind.__module__.startswith(("cupy.cuda", "cupy_backends")) or (
+            (isinstance(error, RuntimeError) or kind.__module__.startswith("xgboost"))
+            and CUDA_ERROR.search(str(error))
+        ):
             return f"{kind.__name__}: {error}"
         error = error.__cause__
     return None

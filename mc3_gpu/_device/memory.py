@@ -28,12 +28,14 @@ def free_bytes(xp: Any) -> int:
     free, total = xp.cuda.runtime.memGetInfo()
     if user_manages_memory():
         return int(total)  # RMM does not say how much of a pool is in use
-    return int(free + xp.get_default_memory_pool().free_bytes())
+    pool = xp.get_default_memory_pool()
+    return int(min(free + pool.free_bytes(), total_bytes(xp) - pool.used_bytes()))
 
 
 def total_bytes(xp: Any) -> int:
-    """The card's size. Unlike its free part, a choice that goes by it repeats."""
-    return int(xp.cuda.runtime.memGetInfo()[1])
+    """Return the GPU's size, or CuPy's limit if that is less. A choice made by it repeats."""
+    total = xp.cuda.runtime.memGetInfo()[1]
+    return int(min(total, xp.get_default_memory_pool().get_limit() or total))
 
 
 def row_chunks(xp: Any, n_rows: int, bytes_per_row: int, at_least: int = 1) -> Iterator[slice]:

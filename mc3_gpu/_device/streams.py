@@ -5,17 +5,32 @@ Either choice belongs to one thread. Our other threads would not follow it, nor 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from joblib import cpu_count
+
+from mc3_gpu._device.arrays import namespace
+
+T = TypeVar("T")
 
 
 def same_card(xp: Any) -> Callable[[], None] | None:
     """An initialiser that puts new threads on the calling thread's GPU."""
     return None if xp is np else partial(xp.cuda.runtime.setDevice, xp.cuda.runtime.getDevice())
+
+
+def map_on_gpu(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    """Call `function` on each item in threads that use this GPU, so that kernels compile at once.
+
+    The calls must share no arrays on the device with the caller, whose stream they do not follow.
+    """
+    with ThreadPoolExecutor(cpu_count(), "mc3", same_card(namespace("cuda"))) as pool:
+        return list(pool.map(function, items))
 
 
 @contextmanager

@@ -70,6 +70,8 @@ class Learner(ABC):
     """Searched at level 1 under `tune=True`."""
     upper_grid: ClassVar[Params | None] = None
     """For the levels above, if it differs. There, small and smooth models do best."""
+    kernels: ClassVar[tuple[str, ...]] = ()
+    """The prefixes of the kernels that only this learner uses, which its self-test checks."""
     trial_params: ClassVar[Params] = {}
     """What keeps its trial on a GPU quick."""
     trial_gap = 0.005

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 import numpy as np
 
 from mc3_gpu._data.shape import Shape
 from mc3_gpu._data.training_set import Fold, TrainingSet
+from mc3_gpu._device import to_device
 from mc3_gpu._learners.base import LENGTH, FoldFit, Learner, Params, early_stopping_batches
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.stopping import EarlyStopping, FixedLength
+from mc3_gpu._learners.stopping import EarlyStopping, FixedLength, HeldOutLoss
 
 ROUNDS_PER_CHECK = 4
 MANY_LEAVES = 4096  # stands for no limit
@@ -70,22 +72,25 @@ class BoostedTrees(Learner):
         return early_stopping_batches(folds)
 
     def boosted(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget, boost: Boost
+        self, data: TrainingSet, grid: list[Params], budget: Budget, boost: Boost
     ) -> list[list[FoldFit]]:
         """Boost each grid point in turn, each until its held-out loss stops falling."""
-        rows = np.concatenate([fold.test for fold in folds])
-        y, weights = data.labels[rows], None if data.weights is None else data.weights[rows]
-        if not self.on_host:
-            y, weights = data.y[data.to_device(rows)], data.w[data.to_device(rows)]
         # A round grows a tree for each class, so it has to earn more the more there are.
         factor = min(data.n_classes / 2, 20)
 
         def stopping(params: Params) -> EarlyStopping:
             if LENGTH in params:
                 return FixedLength(params[LENGTH] / ROUNDS_PER_CHECK)
-            return EarlyStopping(y, weights, min_gain=params["tol"] * factor)
+            return EarlyStopping(min_gain=params["tol"] * factor)
 
         return [boost(point, stopping(point), share) for point, share in self.points(grid, budget)]
+
+
+def pooled_loss(data: TrainingSet, folds: list[Fold], xp: Any) -> HeldOutLoss:
+    """Return the loss over the folds' held-out rows, one fold after another, in `xp`."""
+    rows = np.concatenate([fold.test for fold in folds])
+    weights = None if data.weights is None else to_device(data.weights[rows], xp)
+    return HeldOutLoss(to_device(data.labels[rows], xp), weights)
 
 
 def max_bins(data: TrainingSet) -> int:
@@ -111,7 +116,7 @@ def monotone_signs(data: TrainingSet, params: Params) -> tuple[int, ...]:
     return signs if any(signs) else ()
 
 
-def column_shares(data: TrainingSet, params: Params) -> tuple[float, float]:
+def column_counts(data: TrainingSet, params: Params) -> tuple[int, int]:
     """`max_features`, drawn in two equal steps: for each tree, and then for each split.
 
     Only the first saves time, since a tree builds histograms for all the columns it has.
@@ -121,7 +126,13 @@ def column_shares(data: TrainingSet, params: Params) -> tuple[float, float]:
     offered = min(n_columns, features.table_raw.shape[1] + MAX_META_COLUMNS)
     by_tree = min(n_columns, max(MIN_TREE_COLUMNS, round(offered * step)))
     by_split = min(by_tree, max(MIN_SPLIT_COLUMNS, round(offered * params["max_features"])))
-    return _share(by_tree, n_columns), _share(by_split, by_tree)
+    return by_tree, by_split
+
+
+def column_shares(data: TrainingSet, params: Params) -> tuple[float, float]:
+    """Return `column_counts` as the fractions that LightGBM and XGBoost take."""
+    by_tree, by_split = column_counts(data, params)
+    return _share(by_tree, data.features.raw.shape[1]), _share(by_split, by_tree)
 
 
 def _share(count: int, total: int) -> float:

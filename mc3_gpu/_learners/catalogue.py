@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 
 from mc3_gpu._learners import lightgbm_engine, native, sklearn_engine
@@ -36,12 +35,10 @@ def built_in(name: str) -> type[Learner]:
     return known[name]
 
 
-def resolve_learner(
-    name: str, engine: str, device: str, grid: Sequence[Params] = (), cells: float = math.inf
-) -> Learner:
-    """The first engine, from the preferred one on, that suits `grid` and a table of `cells`."""
+def resolve_learner(name: str, engine: str, device: str, grid: Sequence[Params] = ()) -> Learner:
+    """The first engine, from the preferred one on, that suits `grid`."""
     own, parameters = built_in(name), {key for point in grid for key in point}
-    for learner in _engines(own, engine, device, grid, cells):
+    for learner in _engines(own, engine, device, grid):
         if learner.accepts(parameters):
             if isinstance(learner, Pretrained):
                 learner.prepare(list(grid), device)
@@ -53,12 +50,18 @@ def resolve_learner(
 
 
 def _engines(
-    own: type[Learner], engine: str, device: str, grid: Sequence[Params], cells: float
+    own: type[Learner], engine: str, device: str, grid: Sequence[Params]
 ) -> Iterator[Learner]:
     if device == "cuda" and engine in ("auto", "cuml") and own.name not in PRETRAINED:
         from mc3_gpu._learners import cuml_engine  # whose trials compare with this catalogue
 
-        if (on_gpu := cuml_engine.find(own.name, engine == "cuml", grid, cells)) is not None:
+        if (on_gpu := cuml_engine.find(own.name, engine == "cuml", grid)) is not None:
             yield on_gpu
+    if device == "cuda" and engine != "sklearn" and own.name in native.GPU_ONLY:
+        from mc3_gpu._learners.trial import passes_trial
+
+        learner = native.GPU_ONLY[own.name]()
+        if learner.suits(grid) and passes_trial(learner):
+            yield learner
     twin = sklearn_engine.TWINS.get(own.name, own)
     yield from (cls() for cls in ((twin, own) if engine == "sklearn" else (own, twin)))

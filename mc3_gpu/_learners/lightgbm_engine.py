@@ -24,11 +24,12 @@ from mc3_gpu._learners.boosting import (
     max_bins,
     max_leaves,
     monotone_signs,
+    pooled_loss,
 )
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import FromStart, both_classes
 from mc3_gpu._learners.stopping import EarlyStopping
-from mc3_gpu._learners.trees import LiveTrees, by_rows
+from mc3_gpu._learners.trees import LiveTrees, lightgbm_scores, limit_lightgbm
 
 # OpenMP's threads spin while they wait for each other, which on a busy machine costs several times
 # the work itself. So spare threads go to whole folds first, and into a tree only for so many cells.
@@ -37,8 +38,7 @@ CELLS_PER_THREAD = 1_000_000
 
 class LightGbmTrees(LiveTrees):
     def predict(self, features: Features) -> Array:
-        predict = functools.partial(self.fitted.predict, raw_score=True, num_threads=1)
-        scores = by_rows(predict, features.on_host.raw)
+        scores = lightgbm_scores(self.fitted, features.on_host.raw)
         return to_device(both_classes(scores.astype(np.float32)), features.xp)
 
     def as_treelite(self) -> Any:
@@ -57,17 +57,19 @@ class Boosting(BoostedTrees):
         side_by_side = min(budget.threads, len(folds))
         worthwhile = len(folds[0].train) * data.features.raw.shape[1] // CELLS_PER_THREAD
         budget = replace(budget, threads=max(1, min(budget.threads // side_by_side, worthwhile)))
-        with ThreadPoolExecutor(side_by_side, initializer=_silence) as pool:
+        pool = ThreadPoolExecutor(side_by_side, initializer=_start_thread, initargs=(budget,))
+        with limit_lightgbm(budget.threads), pool:
             each = pool.map if side_by_side > 1 else map
             boost = functools.partial(_boost, _binned(data, budget), folds, data, each)
-            return self.boosted(data, folds, grid, budget, boost)
+            return self.boosted(data, grid, budget, boost)
 
 
-def _silence() -> None:
+def _start_thread(budget: Budget) -> None:
     """LightGBM keeps a log level for each thread, and sets it only when it reads parameters."""
     import lightgbm
 
-    lightgbm.Dataset(np.zeros((1, 1)), params={"verbosity": -1, "num_threads": 1}).construct()
+    limit_lightgbm(budget.threads)
+    lightgbm.Dataset(np.zeros((1, 1)), params={"verbosity": -1}).construct()
 
 
 def _binned(data: TrainingSet, budget: Budget) -> Any:
@@ -77,20 +79,24 @@ def _binned(data: TrainingSet, budget: Budget) -> Any:
     start = features.start
     if start is not None and data.n_classes == 2:
         start = start[:, 1] - start[:, 0]
-    options = {"verbosity": -1, "feature_pre_filter": False, "num_threads": budget.threads}
+    options = {"verbosity": -1, "feature_pre_filter": False}
     options["max_bin"] = max_bins(data) - 1
     options["min_data_in_bin"] = 1
-    return lightgbm.Dataset(
+    # A sparse column's buffers would overrun if a user's own LightGBM set `num_threads` meanwhile.
+    options["is_enable_sparse"] = False
+    dataset = lightgbm.Dataset(
         features.raw,
         data.labels,
         weight=data.weights,
         init_score=start,
         categorical_feature=[i for i, count in enumerate(features.table_categories) if count > 2],
         params=options,
-    ).construct()
+    )
+    with limit_lightgbm(budget.threads):
+        return dataset.construct()
 
 
-def _options(data: TrainingSet, params: Params, seed: int, budget: Budget) -> Params:
+def _options(data: TrainingSet, params: Params, seed: int) -> Params:
     by_tree, by_split = column_shares(data, params)
     return {
         "objective": "binary" if data.n_classes == 2 else "multiclass",
@@ -112,7 +118,6 @@ def _options(data: TrainingSet, params: Params, seed: int, budget: Budget) -> Pa
         "monotone_constraints": list(monotone_signs(data, params)) or None,
         "metric": "None",
         "seed": seed,
-        "num_threads": budget.threads,
         "deterministic": True,
         "force_col_wise": True,
         "verbosity": -1,
@@ -131,15 +136,15 @@ def _boost(
     """Grow the folds' boosters side by side, until their pooled held-out loss stops falling."""
     import lightgbm
 
-    boosters = []
+    boosters, loss = [], pooled_loss(data, folds, np)
     for fold in folds:
         train = binned.subset(np.sort(fold.train))
-        booster = lightgbm.Booster(_options(data, params, data.fold_seed(fold), budget), train)
+        booster = lightgbm.Booster(_options(data, params, data.fold_seed(fold)), train)
         boosters.append(booster.add_valid(binned.subset(fold.test), "held out"))
     for done in range(0, params["max_iter"], ROUNDS_PER_CHECK):
         rounds = min(ROUNDS_PER_CHECK, params["max_iter"] - done)
         logits = list(each(_grow, boosters, [rounds] * len(boosters)))
-        if stopping.improved(np.concatenate(logits)):
+        if stopping.record(loss(np.concatenate(logits))):
             best = [(b.current_iteration(), z) for b, z in zip(boosters, logits, strict=True)]
         if stopping.done or budget.hurry:
             break

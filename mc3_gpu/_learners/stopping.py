@@ -7,42 +7,44 @@ import math
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace
+from mc3_gpu.ops._boosting import TEMPERATURES
 
 MIN_GAIN = 1e-3
-TEMPERATURES = (0.6, 0.8, 1.0, 1.25)
 
 
-class EarlyStopping:
-    """Stops after `patience` checks, or a fifth of all checks so far, without a clear gain.
+class HeldOutLoss:
+    """The weighted log loss of logits for the labels `y`, at the best of a few temperatures.
 
-    The loss is the least over a few temperatures. Margins are calibrated later, so mere
-    overconfidence is no reason to stop.
+    Raw scores are calibrated later, so mere overconfidence is no reason to stop.
     """
 
-    def __init__(
-        self,
-        y: Array,
-        weights: Array | None,
-        patience: int = 4,
-        min_gain: float = MIN_GAIN,
-    ) -> None:
+    def __init__(self, y: Array, weights: Array | None) -> None:
         xp = array_namespace(y)
         self._truth = (y, xp.arange(len(y)))
         weights = xp.ones(len(y), np.float32) if weights is None else weights
         self._weights = weights / xp.maximum(weights.sum(), 1e-30)
         self._scales = xp.asarray(TEMPERATURES, dtype=np.float32)[:, None, None]
-        self._patience, self._min_gain = patience, min_gain
-        self.checks = self._last_gain = 0
-        self.best = self._last_gain_loss = math.inf
 
-    def improved(self, logits: Array) -> bool:
-        """Record a check of (n, l) logits, and say whether it is the best so far."""
+    def __call__(self, logits: Array) -> float:
+        """Return the loss of logits of shape (rows, classes)."""
         xp = array_namespace(logits)
         by_class = xp.ascontiguousarray(logits.T)
         by_class = xp.maximum(by_class - by_class.max(axis=0), -60.0)
         losses = xp.log(xp.exp(self._scales * by_class).sum(axis=1))
         losses -= self._scales[:, 0] * by_class[self._truth]
-        loss = float((losses @ self._weights).min())
+        return float((losses @ self._weights).min())
+
+
+class EarlyStopping:
+    """Stops after `patience` checks, or a fifth of all checks so far, without a clear gain."""
+
+    def __init__(self, patience: int = 4, min_gain: float = MIN_GAIN) -> None:
+        self._patience, self._min_gain = patience, min_gain
+        self.checks = self._last_gain = 0
+        self.best = self._last_gain_loss = math.inf
+
+    def record(self, loss: float) -> bool:
+        """Record the held-out loss of a check, and return whether it is the best so far."""
         self.checks += 1
         if loss < self._last_gain_loss * (1 - self._min_gain) - 1e-5:
             self._last_gain, self._last_gain_loss = self.checks, loss
@@ -51,8 +53,13 @@ class EarlyStopping:
         return improved
 
     @property
+    def checks_left(self) -> int:
+        """How many more checks are needed, whatever their losses."""
+        return self._last_gain + max(self._patience, self.checks // 5) - self.checks
+
+    @property
     def done(self) -> bool:
-        return self.checks - self._last_gain >= max(self._patience, self.checks // 5)
+        return self.checks_left <= 0
 
 
 class FixedLength(EarlyStopping):
@@ -61,10 +68,10 @@ class FixedLength(EarlyStopping):
     def __init__(self, checks: float) -> None:
         self.checks, self._last = 0, max(1, round(checks))
 
-    def improved(self, logits: Array) -> bool:
+    def record(self, loss: float) -> bool:
         self.checks += 1
         return True
 
     @property
-    def done(self) -> bool:
-        return self.checks >= self._last
+    def checks_left(self) -> int:
+        return self._last - self.checks

@@ -5,12 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from mc3_gpu._data.features import Features
 from mc3_gpu._device import Array, to_device
@@ -23,6 +25,32 @@ ROWS_PER_THREAD = 2048
 
 host_threads: ContextVar[int] = ContextVar("host_threads", default=1)
 """The threads that trees may predict with. Beside a GPU, nothing else uses the cores."""
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    import lightgbm  # noqa: F401  (which loads its OpenMP)
+
+    return ThreadpoolController().select(user_api="openmp")
+
+
+def limit_lightgbm(threads: int) -> AbstractContextManager[Any]:
+    """Limit the LightGBM calls of the calling thread, from now until the context is left.
+
+    LightGBM's own `num_threads` is one number for the process, and it overruns buffers if another
+    thread raises that number meanwhile. So it is left at 0, which defers to this limit.
+    """
+    return _openmp().limit(limits=threads)
+
+
+def lightgbm_scores(booster: Any, X: np.ndarray) -> np.ndarray:
+    """Return a LightGBM booster's raw scores for the rows of `X`."""
+
+    def predict(rows: np.ndarray) -> np.ndarray:
+        with limit_lightgbm(1):
+            return booster.predict(rows, raw_score=True, num_threads=0)
+
+    return by_rows(predict, X)
 
 
 def by_rows(predict: Callable[[np.ndarray], Any], X: np.ndarray) -> np.ndarray:

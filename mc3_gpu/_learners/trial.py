@@ -6,8 +6,8 @@ library, or a release that lays out its results differently.
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,16 @@ import numpy as np
 from mc3_gpu._data.features import Features
 from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array, faults, is_device_array, namespace, pooled, to_device, to_host
+from mc3_gpu._device.streams import map_on_gpu
 from mc3_gpu._learners.base import Learner
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.models import softmax
 from mc3_gpu._learners.pretrained.base import Pretrained
 from mc3_gpu._learners.trees import LiveTrees
+from mc3_gpu.ops._selfcheck import require_kernels
+
+logger = logging.getLogger("mc3_gpu")
 
 FOLD = Fold(0, np.arange(240), np.arange(240, 360))
 MIN_AGREEMENT = 0.8
@@ -32,17 +36,33 @@ def require_learners(learners: Iterable[Learner], device: str) -> None:
 
     A library's learner that fails just takes its next engine. A native one has none on the GPU.
     """
-
-    def problem(learner: Learner) -> str | None:
-        found = trial_problem(learner)
-        return found and f"the learner {learner.name!r}, {found}"
-
+    native = {}
     for learner in learners:
         if isinstance(learner, Pretrained):
             learner.open_weights()
         if device == "cuda" and learner.engine == "native":
-            with pooled:
-                faults.require(f"learner {learner.name}", partial(problem, learner))
+            native[learner.name] = learner
+    if native:
+        with pooled:
+            map_on_gpu(_require, native.values())
+
+
+def passes_trial(learner: Learner) -> bool:
+    """Return whether a native learner that has a library to fall back on works on this GPU."""
+    try:
+        require_learners([learner], "cuda")
+    except faults.GpuFault as fault:
+        logger.warning("Learner %r takes its next engine: %s.", learner.name, fault.args[0])
+        return False
+    return True
+
+
+def _require(learner: Learner) -> None:
+    def problem() -> str | None:
+        found = trial_problem(learner)
+        return found and f"the learner {learner.name!r}, {found}"
+
+    faults.require(f"learner {learner.name}", problem)
 
 
 def trial_problem(learner: Learner) -> str | None:
@@ -52,7 +72,10 @@ def trial_problem(learner: Learner) -> str | None:
     )
     for n_classes in (2, 3):
         try:
+            require_kernels(learner.kernels)
             problem = _compare(learner, twin, n_classes)
+        except faults.GpuFault as fault:
+            return str(fault.args[0])
         except Exception as error:
             cause = error.__cause__ or error
             problem = f"it raised {type(cause).__name__}: {cause}"

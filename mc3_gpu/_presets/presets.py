@@ -43,6 +43,8 @@ class Recipe:
     max_rows: int | None = None
     wanted: bool = True
     """Whether this table calls for it. If not, it is fitted only when `tune` names it."""
+    prefers_cuml: bool = False
+    """Whether `engine="auto"` means "cuml" for it, where cuML works."""
 
 
 def built_in(name: str, learner: str, shape: Shape) -> Recipe:
@@ -166,11 +168,17 @@ def _paper(shape: Shape) -> list[Recipe]:
     return [built_in(name, name, shape) for name in names]
 
 
+def _rapids(shape: Shape) -> list[Recipe]:
+    names = ("logistic", "svm", "knn", "forest", "naive_bayes", "sgd")
+    return [replace(built_in(name, name, shape), prefers_cuml=True) for name in names]
+
+
 PRESETS: dict[str, Callable[[Shape], list[Recipe]]] = {
     "fast": _fast,
     "default": _default,
     "best": _best,
     "extreme": _extreme,
+    "rapids": _rapids,
     "paper": _paper,
 }
 ARGUMENTS: dict[str, Params] = {
@@ -178,5 +186,6 @@ ARGUMENTS: dict[str, Params] = {
     "default": {},
     "best": {"learners": "best", "cv": 8},
     "extreme": {"learners": "extreme", "cv": 8},
+    "rapids": {"learners": "rapids", "selection": "all", "consensus": "nmi", "combiner": "fwlc"},
 }
 """What `preset` passes to the constructor."""

@@ -13,6 +13,7 @@ from mc3_gpu._learners import catalogue
 from mc3_gpu._learners.base import Learner, Params
 from mc3_gpu._learners.budget import thread_budget
 from mc3_gpu._learners.catalogue import resolve_learner
+from mc3_gpu._learners.cuml_engine import cuml_problem
 from mc3_gpu._learners.outside import FromColumns, OutsideLearner
 from mc3_gpu._learners.pretrained.base import Pretrained
 from mc3_gpu._learners.user import FORMS, UserLearner
@@ -51,7 +52,7 @@ def candidates_from(
             differs = not plain and recipe.upper_grid is not None
             grids = [recipe.grid, recipe.upper_grid if differs else recipe.grid]
         low, high = ([recipe.fixed | p for p in _points(name, grid, seed)] for grid in grids)
-        learner = _learner(recipe, params["engine"], device, low + high, shape)
+        learner = _learner(recipe, params["engine"], device, low + high)
         if isinstance(learner, Pretrained) and params["client"] is None:
             learner.threads = thread_budget(params["n_jobs"])
         # Derived columns come first, so they would shift constraints that go by position.
@@ -127,9 +128,11 @@ def _recipe(item: Any, shape: Shape) -> Recipe:
     return built_in(name, learner or name, shape)
 
 
-def _learner(recipe: Recipe, engine: str, device: str, grid: list[Params], shape: Shape) -> Learner:
+def _learner(recipe: Recipe, engine: str, device: str, grid: list[Params]) -> Learner:
     if isinstance(recipe.learner, str):
-        return resolve_learner(recipe.learner, engine, device, grid, shape.n_rows * shape.n_columns)
+        if recipe.prefers_cuml and (engine, device) == ("auto", "cuda") and not cuml_problem():
+            engine = "cuml"
+        return resolve_learner(recipe.learner, engine, device, grid)
     keys = {key for point in grid for key in point}
     learner = recipe.learner
     if not isinstance(learner, OutsideLearner):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, faults, namespace, to_device, to_host
+from mc3_gpu._device.streams import map_on_gpu
 from mc3_gpu.ops import _neighbours, _network
 from mc3_gpu.ops._adam import Adam
 from mc3_gpu.ops._contingency import contingency_tables, pair_scores
@@ -18,32 +19,43 @@ from mc3_gpu.ops._lbfgs import HISTORY, Descent
 from mc3_gpu.ops._linear_loss import Loss, linear_loss
 from mc3_gpu.ops._meta import compute_meta_features
 from mc3_gpu.ops._softmax import softmax
+from mc3_gpu.ops._tree_cases import tree_cases
 
 # Rows, learners, classes and features: several blocks of each kernel, and no multiple of a tile.
 SHAPES = ((1301, 3, 2, 5), (131, 9, 37, 11))
 CLASSES_BEYOND_SHARED_MEMORY = 150
 TOLERANCE = 1e-4
+# Checked before any work on a GPU. The trees' kernels are checked by the learners that use them.
+ESSENTIAL = (
+    *("contingency", "pair_scores", "meta_features", "softmax", "fwlc"),
+    *("network", "adam", "linear_loss", "lbfgs", "neighbours"),
+)
 
 Case = tuple[str, Callable[..., Array], tuple[Any, ...]]
 
 
 def check_kernels(xp: Any, prefixes: tuple[str, ...] = ("",)) -> dict[str, str | None]:
     """For each kernel whose name starts so, what is wrong with it in `xp`, or None."""
-    problems: dict[str, str | None] = {}
-    for name, function, args in _cases():
-        if name.startswith(prefixes):
-            problems[name] = problems.get(name) or _compare(xp, function, args)
-    return problems
+    by_name: dict[str, list[Case]] = {}
+    for case in _cases():
+        if case[0].startswith(prefixes):
+            by_name.setdefault(case[0], []).append(case)
+
+    def first_problem(cases: list[Case]) -> str | None:
+        return next(filter(None, (_compare(xp, *case[1:]) for case in cases)), None)
+
+    return dict(zip(by_name, map_on_gpu(first_problem, by_name.values()), strict=True))
 
 
-def require_kernels(prefixes: tuple[str, ...] = ("",)) -> None:
+def require_kernels(prefixes: tuple[str, ...] = ESSENTIAL) -> None:
     """Raise `GpuFault` unless they work on the current GPU. They are checked once a process."""
 
     def first_problem() -> str | None:
         problems = check_kernels(namespace("cuda"), prefixes).items()
         return next((f"the kernel {name} {text}" for name, text in problems if text), None)
 
-    faults.require(f"kernels {prefixes}", first_problem)
+    if prefixes:
+        faults.require(f"kernels {prefixes}", first_problem)
 
 
 def _cases() -> Iterator[Case]:
@@ -63,6 +75,7 @@ def _cases() -> Iterator[Case]:
             yield "fwlc_solve", _solution, (proba, features, labels[:, 0])
             yield "fwlc_scores", fwlc_scores, (proba, features, v)
     yield from _learner_cases(rng)
+    yield from tree_cases(rng)
 
 
 def _learner_cases(rng: np.random.Generator) -> Iterator[Case]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import logging
-import math
 import warnings
 from collections.abc import Sequence
 
@@ -33,20 +32,19 @@ logger = logging.getLogger("mc3_gpu")
 LEARNERS: dict[str, type[Learner]] = {
     cls.name: cls for cls in (Logistic, Svm, Sgd, Knn, NaiveBayes, Tree, Forest, Boosting)
 }
+# cuML's SGD has open accuracy bugs, and XGBoost waits for the host at every level of every tree.
+ONLY_IF_ASKED = ("sgd", "boosting")
 
 
-def find(
-    name: str, asked: bool, grid: Sequence[Params] = (), cells: float = math.inf
-) -> Learner | None:
+def find(name: str, asked: bool, grid: Sequence[Params] = ()) -> Learner | None:
     """The learner on cuML or XGBoost, if it works here. `asked`: engine is "cuml", not "auto"."""
-    # cuML's SGD has open accuracy bugs, so "auto" leaves it to the native engine.
-    if name not in LEARNERS or (name == "sgd" and not asked) or learner_problem(name) is not None:
+    if name in ONLY_IF_ASKED and not asked:
+        return None
+    if name not in LEARNERS or learner_problem(name) is not None:
         if asked and (problem := cuml_problem()) is not None:
             _warn_once(problem)
         return None
-    if name == "boosting" and not suits(grid, math.inf if asked else cells):
-        return None
-    return LEARNERS[name]()
+    return LEARNERS[name]() if name != "boosting" or suits(grid) else None
 
 
 def library_problem(name: str) -> str | None:

@@ -22,6 +22,7 @@ from mc3_gpu._learners.boosting import (
     max_bins,
     max_leaves,
     monotone_signs,
+    pooled_loss,
 )
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.cuml_engine.library import Absent, make_room
@@ -36,9 +37,6 @@ MAX_EDGE_ROWS = 500_000
 # that grows its best leaf first, it goes deeper, and its small leaves shrink more.
 # `python -m bench.boosters` compares the two.
 DEEPER, MORE_L2 = 4 / 3, 5.0
-# The host waits for the card at every level of every tree, whatever the rows, so LightGBM should be
-# faster on fewer cells than this. An estimate, which `python -m bench.card` corrects.
-MIN_CELLS = 5_000_000
 OUT_OF_MEMORY = ("out of memory", "bad_alloc", "Memory allocation error")
 
 
@@ -92,16 +90,16 @@ class Boosting(BoostedTrees):
         make_room()
         try:
             boost = functools.partial(_boost, _binned(data, folds), folds, data)
-            return self.boosted(data, folds, grid, budget, boost)
+            return self.boosted(data, grid, budget, boost)
         except XGBoostError as error:
             if any(sign in str(error) for sign in OUT_OF_MEMORY):
                 raise MemoryError(f"XGBoost: {str(error).splitlines()[0]}") from error
             raise
 
 
-def suits(grid: Sequence[Params], cells: float) -> bool:
-    """Whether XGBoost should take this job from LightGBM. It cannot draw thresholds at random."""
-    return cells >= MIN_CELLS and not any(point.get("extra_trees") for point in grid)
+def suits(grid: Sequence[Params]) -> bool:
+    """Return whether XGBoost can grow these trees: it cannot draw thresholds at random."""
+    return not any(point.get("extra_trees") for point in grid)
 
 
 class _Run:
@@ -146,10 +144,11 @@ def _boost(
     if params["max_iter"] < 1:
         raise ValueError(f"max_iter={params['max_iter']!r} must be at least 1")
     runs = [_Run(data, fold, own, params, budget) for fold, own in zip(folds, binned, strict=True)]
+    loss = pooled_loss(data, folds, data.xp)
     for first in range(0, params["max_iter"], ROUNDS_PER_CHECK):
         last = int(min(first + ROUNDS_PER_CHECK, params["max_iter"]))
         logits = [run.grow(first, last) for run in runs]
-        if stopping.improved(data.xp.concatenate(logits)):
+        if stopping.record(loss(data.xp.concatenate(logits))):
             rounds, best = last, logits
         if stopping.done or budget.hurry:
             break

@@ -15,7 +15,7 @@ from mc3_gpu._learners.models import FromStart
 from mc3_gpu._learners.native.network import table_ramps
 from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._learners.native.trainer import Dropout, Trainer
-from mc3_gpu._learners.stopping import EarlyStopping, FixedLength
+from mc3_gpu._learners.stopping import EarlyStopping, FixedLength, HeldOutLoss
 from mc3_gpu._moved import moved_to
 from mc3_gpu.ops._network import softmax_gradient
 
@@ -71,15 +71,14 @@ def _trained(
     steps = int(np.clip(n_train // batch_rows, *STEPS_PER_CHECK))
     rngs = [data.rng(fold.number) for fold in folds]
     trainer, held_out = trainer_for(data, folds, params, batch_rows, rngs), _HeldOut(data, folds)
-    stopping = EarlyStopping(
-        data.y[held_out.rows], data.w[held_out.rows], max(3, PATIENT_STEPS // steps)
-    )
+    loss = HeldOutLoss(data.y[held_out.rows], data.w[held_out.rows])
+    stopping = EarlyStopping(max(3, PATIENT_STEPS // steps))
     if LENGTH in params:
         stopping = FixedLength(params[LENGTH] / (steps * batch_rows))
     draws = _draws(data, folds, rngs, steps, batch_rows)
     for _, batches in zip(range(params["max_iter"]), draws, strict=False):
         trainer.train(batches, lambda _: params["learning_rate_init"], params["alpha"])
-        if stopping.improved(held_out.logits(trainer, matrices := trainer.averaged())):
+        if stopping.record(loss(held_out.logits(trainer, matrices := trainer.averaged()))):
             best, drawn = matrices, trainer.steps * batch_rows
         if stopping.done or budget.hurry:
             break

@@ -21,10 +21,13 @@ _card = threading.Lock()
 
 
 def has_cuda() -> bool:
-    """False for a CPU build of PyTorch, even where CuPy has a GPU."""
+    """Return whether PyTorch computes on the GPU: a build may have no kernels for it, or none."""
     import torch
 
-    return bool(torch.cuda.is_available())
+    try:
+        return torch.cuda.is_available() and (torch.ones(2, device="cuda") * 2).sum().item() == 4
+    except RuntimeError:
+        return False
 
 
 @contextmanager

@@ -64,9 +64,14 @@ def _encoded(encoder: Any, texts: np.ndarray, device: str) -> np.ndarray:
 @functools.lru_cache(maxsize=2)
 def opened(folder: Path, sha256: str) -> Any:
     """It rests on the host. The hash tells a folder's old content from its new."""
-    from sentence_transformers import SentenceTransformer
+    from sentence_transformers import SentenceTransformer, __version__
     from transformers.utils import logging
 
+    if int(__version__.partition(".")[0]) < 6:
+        raise ImportError(
+            f"sentence-transformers {__version__} would run any code that a folder of weights "
+            'names. Upgrade it: pip install "sentence-transformers>=6".'
+        )
     shown = logging.is_progress_bar_enabled()
     logging.disable_progress_bar()
     try:

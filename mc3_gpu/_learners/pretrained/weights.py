@@ -108,7 +108,8 @@ def require_extra(learner: str) -> None:
     if missing := missing_packages(learner):
         raise ImportError(
             f"The learner {learner!r} needs {', '.join(missing)}. Install mc3_gpu with the extra "
-            'pretrained: pip install ".[pretrained]".'
+            'pretrained: pip install ".[pretrained]". With RAPIDS, name both extras at once, as in '
+            '".[cuda12,pretrained]", so that PyTorch takes the same version of CUDA.'
         )
 
 

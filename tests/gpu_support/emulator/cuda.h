@@ -17,6 +17,7 @@
 
 inline float expf(float x) { return __builtin_expf(x); }
 inline float logf(float x) { return __builtin_logf(x); }
+inline float floorf(float x) { return __builtin_floorf(x); }
 inline float sqrtf(float x) { return __builtin_sqrtf(x); }
 inline float log2f(float x) { return __builtin_log2f(x); }
 inline double log2(double x) { return __builtin_log2(x); }
@@ -27,12 +28,21 @@ template <typename T> T max(T a, T b) { return b > a || a != a ? b : a; }
 
 inline void __syncthreads(int line = __builtin_LINE()) { emu::barrier(line); }
 
+inline int __syncthreads_count(int predicate, int line = __builtin_LINE()) {
+    return emu::barrier(line, predicate);
+}
+
 template <typename T>
-T __shfl_xor_sync(unsigned mask, T value, int distance, int line = __builtin_LINE()) {
+T __shfl_sync(unsigned mask, T value, int lane, int line = __builtin_LINE()) {
     union { uint64_t bits; T value; } word = {0};
     word.value = value;
-    word.bits = emu::shuffle(mask, word.bits, (threadIdx.x % 32) ^ distance, line);
+    word.bits = emu::shuffle(mask, word.bits, lane, line);
     return word.value;
+}
+
+template <typename T>
+T __shfl_xor_sync(unsigned mask, T value, int distance, int line = __builtin_LINE()) {
+    return __shfl_sync(mask, value, (threadIdx.x % 32) ^ distance, line);
 }
 
 template <typename T>

@@ -13,7 +13,7 @@ dim3 thread_index();
 dim3 block_index();
 dim3 block_size();
 dim3 grid_size();
-void barrier(int line);
+int barrier(int line, bool vote = false);  // Returns how many threads voted.
 uint64_t shuffle(unsigned mask, uint64_t value, int source_lane, int line);
 [[noreturn]] void fail(const char* format, ...);
 

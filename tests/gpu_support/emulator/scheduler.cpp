@@ -30,6 +30,7 @@ alignas(64) char stacks[MAX_THREADS][STACK_BYTES];
 jmp_buf scheduler, abandon;
 Moment moment;
 unsigned n_blocks, n_threads;
+int votes, last_votes;
 void (*kernel)(uint64_t*);
 uint64_t* arguments;
 char problem[512];
@@ -89,6 +90,8 @@ void run_block() {
     const int count = n_threads;
     do {
         ++moment.interval;
+        last_votes = votes;
+        votes = 0;
         for (int thread = 0; thread < count; ++thread) fibers[thread].state = State::ready;
         for (int first = 0; first < count; first += 32) {
             const int end = std::min(first + 32, count);
@@ -112,7 +115,12 @@ dim3 block_index() { return {unsigned(moment.block), 0, 0}; }
 dim3 block_size() { return {n_threads, 1, 1}; }
 dim3 grid_size() { return {n_blocks, 1, 1}; }
 Moment now() { return moment; }
-void barrier(int line) { wait(State::at_barrier, line); }
+
+int barrier(int line, bool vote) {
+    votes += vote;
+    wait(State::at_barrier, line);
+    return last_votes;
+}
 
 bool on_own_stack(const void* address) {
     return uintptr_t(address) - uintptr_t(stacks[moment.thread]) < STACK_BYTES;

@@ -95,6 +95,9 @@ class MemoryPool:
     def total_bytes(self):
         return current().live_bytes
 
+    def get_limit(self):
+        return 0
+
     def free_bytes(self):
         return 0
 

@@ -1,0 +1,225 @@
+"""Boosted trees from our own kernels, with every fold and class in the same launches."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from mc3_gpu._data.shape import Shape
+from mc3_gpu._data.training_set import Fold, TrainingSet
+from mc3_gpu._device import Array, to_host
+from mc3_gpu._learners.base import FoldFit, Learner, Params, evaluate
+from mc3_gpu._learners.boosting import (
+    MAX_LEAF_VALUE,
+    MIN_CURVATURE,
+    ROUNDS_PER_CHECK,
+    BoostedTrees,
+    column_counts,
+    max_bins,
+    max_leaves,
+)
+from mc3_gpu._learners.budget import Budget
+from mc3_gpu._learners.models import FromStart
+from mc3_gpu._learners.native.binning import Binning
+from mc3_gpu._learners.native.boosted_model import BoostedModel
+from mc3_gpu._learners.stopping import EarlyStopping
+from mc3_gpu.ops import _trees
+from mc3_gpu.ops._boosting import (
+    LOSS_UNITS,
+    MAX_INTEGER,
+    TEMPERATURES,
+    BoostingLoss,
+    Objective,
+    bin_rows,
+)
+from mc3_gpu.ops._trees import TreeGrower, TreeSettings, as_splits
+
+# The host reads the held-out losses when early stopping could first end the fit, but at least this
+# often, so that it notices a time limit or Ctrl-C.
+MAX_ROUNDS_PER_WAIT = 64
+# Every level costs three launches, so a tree may be only this much deeper than a balanced one.
+EXTRA_LEVELS = 4
+# Each parameter's least and greatest value.
+RANGES = {
+    "learning_rate": (1e-12, math.inf),
+    "max_iter": (1, math.inf),
+    "max_leaf_nodes": (2, math.inf),
+    "min_samples_leaf": (0, math.inf),
+    "l2_regularization": (0, math.inf),
+    "reg_alpha": (0, math.inf),
+    "max_features": (1e-12, 1),
+    "subsample": (1e-12, 1),
+}
+
+
+class Boosting(BoostedTrees):
+    """On NumPy arrays it grows the same trees, slowly, as the reference for the kernels."""
+
+    engine = "native"
+    kernels = ("trees", "boosting")
+    trial_params = {"max_iter": 4, "learning_rate": 0.4, "max_leaf_nodes": 4}
+    trial_gap = Learner.trial_gap
+
+    @staticmethod
+    def suits(grid: Sequence[Params]) -> bool:
+        """Return whether the kernels can grow these trees. One leaf too many is overlooked."""
+        leaves = [point.get("max_leaf_nodes", 0) for point in grid]
+        return all(count is not None and count <= _trees.MAX_LEAVES + 1 for count in leaves)
+
+    def accepts(self, names: Collection[str]) -> bool:
+        return set(names) <= set(self.defaults)  # so monotonic constraints go to a library
+
+    def working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
+        per_row = shape.n_columns // 4 + 3 * shape.n_classes + 3  # bins; scores; targets
+        return n_folds * shape.n_rows * per_row
+
+    def batches(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
+        return [folds]
+
+    def fit(
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
+    ) -> list[list[FoldFit]]:
+        boost = functools.partial(_boost, data, folds, FoldRows(data, folds))
+        return self.boosted(data, grid, budget, boost)
+
+
+class FoldRows:
+    """Each fold's rows, binned: its training rows, then its held-out rows, then padding."""
+
+    def __init__(self, data: TrainingSet, folds: list[Fold]) -> None:
+        self.data, self.binning = data, Binning.fit(data, max_bins(data))
+        self.sizes = np.array([(len(f.train), len(f.train) + len(f.test)) for f in folds], np.int32)
+        rows = np.zeros((len(folds), -(-self.sizes.max() // 32) * 32), np.int32)
+        for own, fold, (middle, end) in zip(rows, folds, self.sizes, strict=True):
+            own[:middle], own[middle:end] = fold.train, fold.test
+        self.rows = data.to_device(rows)
+        self.bins = bin_rows(data.features.raw, self.rows, data.to_device(self.binning.edges))
+        self.n_outputs = 1 if data.n_classes == 2 else data.n_classes
+        self.intercepts = np.array([_intercept(data, fold) for fold in folds], np.float32)
+        self.held_out_weight = sum(
+            len(f.test) if data.weights is None else float(data.weights[f.test].sum())
+            for f in folds
+        )
+
+    def build_objective(self, subsample: float) -> Objective:
+        data = self.data
+        scale = MAX_INTEGER / (1.0 if data.weights is None else float(data.weights.max()))
+        targets, sizes = data.y[self.rows].astype(np.float32), data.to_device(self.sizes)
+        # The log loss has gradients of at most 1, and hessians below a half.
+        scales = scale, 2 * scale
+        return Objective(
+            BoostingLoss.LOG_LOSS, targets, data.w[self.rows], sizes, *scales, subsample
+        )
+
+    def initial_scores(self) -> Array:
+        """Return scores of shape (folds * outputs, stride): the prior, or the level below's."""
+        data, start = self.data, self.data.features.start
+        scores = data.xp.empty((len(self.rows), self.n_outputs, self.rows.shape[1]), np.float32)
+        if start is None:
+            scores[...] = data.to_device(self.intercepts)[:, :, None]
+        else:
+            start = start[:, 1:] - start[:, :1] if self.n_outputs == 1 else start
+            scores[...] = start[self.rows].mT
+        return scores.reshape(-1, scores.shape[2])
+
+
+def _intercept(data: TrainingSet, fold: Fold) -> np.ndarray:
+    """Return the log prior of a fold's training rows, or zeros where a level below gives it."""
+    weights = None if data.weights is None else data.weights[fold.train]
+    counts = np.bincount(data.labels[fold.train], weights, data.n_classes)
+    logits = np.log(np.maximum(counts / counts.sum(), 1e-7)) * (data.features.start is None)
+    return logits[1:] - logits[:1] if data.n_classes == 2 else logits
+
+
+def tree_settings(data: TrainingSet, params: Params, objective: Objective) -> TreeSettings:
+    """Translate scikit-learn's parameters into the units of the integer gradients."""
+    for name, (least, most) in RANGES.items():
+        if not least <= params[name] <= most:
+            raise ValueError(f"{name}={params[name]!r} must lie between {least:g} and {most:g}")
+    leaves = int(min(max_leaves(data, params), _trees.MAX_LEAVES))
+    balanced = math.log2(leaves)
+    depth = params["max_depth"] or round(balanced + min(balanced, EXTRA_LEVELS))
+    by_tree, by_split = (min(count, _trees.MAX_COLUMNS) for count in column_counts(data, params))
+    ratio = objective.hessian_scale / objective.gradient_scale
+    return TreeSettings(
+        max_leaves=leaves,
+        max_depth=int(min(depth if depth > 0 else leaves, leaves - 1, _trees.MAX_DEPTH)),
+        tree_columns=by_tree,
+        split_columns=by_split,
+        random_thresholds=bool(params["extra_trees"]),
+        l1=params["reg_alpha"] * objective.gradient_scale,
+        l2=params["l2_regularization"] * objective.hessian_scale,
+        min_hessian=max(1.0, MIN_CURVATURE * objective.hessian_scale),
+        min_rows=params["min_samples_leaf"] - 0.5,  # the estimated count is rounded off
+        max_value=MAX_LEAF_VALUE / ratio,
+        rate=params["learning_rate"] * ratio,
+    )
+
+
+class Booster:
+    """The state of all folds' boosting for one set of parameters."""
+
+    def __init__(self, rows: FoldRows, params: Params, seed: int) -> None:
+        self.data, self.rng = rows.data, np.random.default_rng(seed)
+        self.objective = rows.build_objective(params["subsample"])
+        settings = tree_settings(self.data, params, self.objective)
+        n_train, root_rows = int(rows.sizes[:, 0].max()), rows.sizes[:, 0] * params["subsample"]
+        self.grower = TreeGrower(
+            *(rows.bins, rows.binning.kinds, n_train, root_rows.astype(np.int32)),
+            *(rows.n_outputs, settings),
+        )
+        self.scores = rows.initial_scores()
+        self.gradients = self.data.xp.empty(self.scores.shape, np.int32)
+        self.slots = self.data.xp.empty(self.scores.shape, np.uint8)
+        self.objective.differentiate(self.scores, self.gradients, self.slots, seed, None)
+        self.trees: list[Array] = []
+
+    def advance(self, n_rounds: int) -> Array:
+        """Queue so many rounds without waiting, and return the held-out losses of their checks."""
+        grower, xp = self.grower, self.data.xp
+        draws = self.rng.random((n_rounds, grower.n_trees, grower.bins.shape[1] + 1))
+        seeds = (draws[:, 0, -1] * 2**32).astype(np.int64).tolist()
+        columns = draws[:, :, :-1].argsort(axis=2)[:, :, : grower.settings.tree_columns]
+        columns = self.data.to_device(columns.astype(np.int32, order="C"))
+        self.trees.append(trees := grower.allocate(n_rounds))
+        losses = xp.zeros((-(-n_rounds // ROUNDS_PER_CHECK), len(TEMPERATURES)), np.int64)
+        for number, seed in enumerate(seeds):
+            grower.grow(self.gradients, self.slots, columns[number], seed, trees[number])
+            grower.add(trees[number], self.scores)
+            is_check = (number + 1) % ROUNDS_PER_CHECK == 0 or number + 1 == n_rounds
+            sums = losses[number // ROUNDS_PER_CHECK] if is_check else None
+            self.objective.differentiate(self.scores, self.gradients, self.slots, seed, sums)
+        return losses
+
+
+def _boost(
+    data: TrainingSet,
+    folds: list[Fold],
+    rows: FoldRows,
+    params: Params,
+    stopping: EarlyStopping,
+    budget: Budget,
+) -> list[FoldFit]:
+    """Boost all folds together, until their pooled held-out loss stops falling."""
+    booster, done, best = Booster(rows, params, data.fold_seed(folds[0])), 0, 0
+    while not done or not (stopping.done or budget.hurry or done == params["max_iter"]):
+        n_rounds = min(stopping.checks_left * ROUNDS_PER_CHECK, MAX_ROUNDS_PER_WAIT)
+        n_rounds = int(min(n_rounds, params["max_iter"] - done))
+        losses = to_host(booster.advance(n_rounds)).min(axis=1) / LOSS_UNITS
+        for check, loss in enumerate(losses / max(rows.held_out_weight, 1e-30), 1):
+            if stopping.record(loss):
+                best = done + min(check * ROUNDS_PER_CHECK, n_rounds)
+        done += n_rounds
+    trees = as_splits(data.xp.concatenate(booster.trees)[:best])
+    models = [
+        BoostedModel.from_splits(own, rows.binning, intercept)
+        for own, intercept in zip(np.split(trees, len(folds), axis=1), rows.intercepts, strict=True)
+    ]
+    from_prior = data.features.start is None
+    [fits] = evaluate(data, folds, [models if from_prior else list(map(FromStart, models))])
+    for fit in fits:
+        fit.length = best
+    return fits
