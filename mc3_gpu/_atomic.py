@@ -51,6 +51,11 @@ def check_writable(path: Path) -> None:
         raise PermissionError(errno.EACCES, "Its folder is not writable", str(path))
 
 
+def is_stream(path: Path) -> bool:
+    """Whether `path` is written to as it is, and so replaces no file."""
+    return _descriptor(path) is not None or _is_special(path)
+
+
 def _is_special(path: Path) -> bool:
     return path.exists() and not path.is_file()
 

@@ -13,6 +13,7 @@ from sklearn.metrics import precision_recall_curve
 from sklearn.utils.validation import check_is_fitted
 
 from mc3_gpu._classifier.rows import class_positions, on_host
+from mc3_gpu._classifier.table_classifier import TableClassifier, in_memory
 from mc3_gpu._device import to_host
 
 if TYPE_CHECKING:
@@ -175,7 +176,7 @@ def agreement(clf: Any, X: Any = None, *, level: int | None = None, ax: Axes | N
 def calibration(clf: Any, y: Any, *, X: Any = None, bins: int = 10, ax: Axes | None = None) -> Axes:
     """Predicted probability against observed frequency. Larger points hold more rows.
 
-    Two classes show the probability of the second; more show that of the predicted class.
+    Two classes show the probability of the positive one; more show that of the predicted class.
 
     Parameters
     ----------
@@ -206,7 +207,8 @@ def calibration(clf: Any, y: Any, *, X: Any = None, bins: int = 10, ax: Axes | N
     if bins < 1:
         raise ValueError(f"bins={bins!r} is not valid. Use a whole number from 1.")
     proba, codes = _judged(clf, X, y)
-    ax = _calibration(_axes(ax), proba, codes, np.ones(len(codes)), clf.classes_, bins, 1)
+    positive = clf._positive() if isinstance(clf, TableClassifier) else 1
+    ax = _calibration(_axes(ax), proba, codes, np.ones(len(codes)), clf.classes_, bins, positive)
     ax.set_title("Calibration" + (", out of fold" if X is None else ""))
     return ax
 
@@ -269,7 +271,8 @@ def thresholds(clf: Any, y: Any, *, X: Any = None, ax: Axes | None = None) -> Ax
     proba, codes = _judged(clf, X, y)
     if proba.shape[1] != 2:
         raise ValueError(f"A threshold parts two classes, and the model has {proba.shape[1]}.")
-    ax = _thresholds(_axes(ax), proba, codes, None, clf.classes_, clf._positive(), clf.threshold_)
+    in_use = clf._threshold_under(clf._out_of_fold_rule()) if X is None else clf.threshold_
+    ax = _thresholds(_axes(ax), proba, codes, None, clf.classes_, clf._positive(), in_use)
     ax.set_title("Thresholds" + (", out of fold" if X is None else ""))
     return ax
 
@@ -281,9 +284,8 @@ def _thresholds(
     weights: np.ndarray | None,
     classes: Any,
     k: int,
-    threshold: float,
+    in_use: float,
 ) -> Axes:
-    in_use = threshold if k else 1 - threshold
     precision, recall, cuts = precision_recall_curve(codes == k, proba[:, k], sample_weight=weights)
     f1 = 2 * precision * recall / np.maximum(precision + recall, 1e-12)
     for name, values in (("precision", precision), ("recall", recall), ("F1", f1)):
@@ -338,7 +340,7 @@ def explanation(
     row : int, default 0
         The row's position in `shares`.
     label : class or None, default None
-        Whose probability to show. None is the second of two classes, or else the most probable.
+        Whose probability to show. None is the positive of two classes, or else the most probable.
     top : int, default 10
         The most columns to show.
     ax : Axes or None, default None
@@ -360,7 +362,8 @@ def explanation(
     values, base, classes = shares.values[row], shares.base_values[row], list(shares.output_names)
     proba = base + values.sum(axis=0)
     if label is None:
-        label = classes[1 if len(classes) == 2 else proba.argmax()]
+        positive = getattr(shares, "positive_class", classes[-1])  # a slice has lost it
+        label = positive if len(classes) == 2 else classes[proba.argmax()]
     if str(label) not in classes:
         raise ValueError(f"label={label!r} is not one of the classes {classes[:20]}.")
     k = classes.index(str(label))
@@ -422,6 +425,8 @@ def _judged(clf: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     check_is_fitted(clf)
     if X is None and not hasattr(clf, "oof_proba_"):
         raise ValueError("This model has no out-of-fold values. Pass rows as X, with their y.")
+    if X is not None and isinstance(clf, TableClassifier):
+        clf._check_unseen(in_memory(X), "Pass new rows, or leave out X for out-of-fold values.")
     proba, labels = to_host(clf.oof_proba_ if X is None else clf.predict_proba(X)), on_host(y)
     if labels.shape != (len(proba),):
         raise ValueError(

@@ -24,10 +24,30 @@ MIN_ROWS = 10
 class AdjustableClassifier(TableClassifier):
     _recalibration: Recalibration | None = None
     _set_scores: SetScores | None = None
+    _oof_rule: Rule | None = None
+
+    @property
+    def positive_class_(self) -> Any:
+        """Of two classes, the one that `threshold_`, F1 and the report are about; else None.
+
+        It is the scorer's `pos_label`, or the class that the labels name (1, yes, true), or else
+        the rarer of two words or the higher of two numbers.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import make_classification
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X, y = make_classification(200, weights=[0.8], random_state=0)
+        >>> labels = ["fraud" if label else "ok" for label in y]
+        >>> MC3RClassifier(["lda"], max_levels=1).fit(X, labels).positive_class_
+        'fraud'
+        """
+        check_is_fitted(self)
+        return None if len(self.classes_) > 2 else self.classes_.tolist()[self._positive()]
 
     @property
     def threshold_(self) -> float | None:
-        """With two classes, the probability above which the second is predicted; else None.
+        """The probability above which `positive_class_` is predicted; None for more classes.
 
         Assigning a number from 0 to 1 moves `predict`. It is saved, and stays until the next `fit`.
 
@@ -43,7 +63,7 @@ class AdjustableClassifier(TableClassifier):
         True
         """
         check_is_fitted(self)
-        return None if len(self.classes_) > 2 else self._rule.threshold if self._rule else 0.5
+        return self._threshold_under(self._rule)
 
     @threshold_.setter
     def threshold_(self, value: Any) -> None:
@@ -51,11 +71,11 @@ class AdjustableClassifier(TableClassifier):
         if len(self.classes_) > 2:
             raise ValueError(
                 f"A threshold needs two classes, and the model has {len(self.classes_)}. Fit with "
-                'decision="scoring" and a scorer that holds your costs.'
+                "a `scoring` that holds your costs."
             )
         if isinstance(value, bool) or not (isinstance(value, Real) and 0 <= float(value) <= 1):
             raise ValueError(f"The threshold {value!r} is not a probability. Use one from 0 to 1.")
-        self._rule = Rule.above(float(value))
+        self._rule = Rule.above(float(value) if self._positive() else 1 - float(value))
 
     def recalibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Refit the calibration, the decision rule and the prediction sets; the learners stay.
@@ -66,7 +86,7 @@ class AdjustableClassifier(TableClassifier):
         Parameters
         ----------
         X : table of shape (rows, columns)
-            Rows that the model has not seen, and like those that it will see. At least 10.
+            At least 10 rows like those that the model will see. Training rows are an error.
         y : array of shape (rows,)
             Their labels, of two classes or more.
         sample_weight : array of shape (rows,) or None, default None
@@ -99,6 +119,7 @@ class AdjustableClassifier(TableClassifier):
                 f"y has only the class {self.classes_[present].tolist()[0]!r}. Pass a fair sample "
                 "of recent rows, with two classes or more."
             )
+        self._check_unseen(table, "Pass labelled rows that it has not seen.")
         shift = rows.class_weights(self._class_weight(), self.classes_, labels, weights)
         trial = copy.copy(self)
         trial._calibrate(None)
@@ -108,8 +129,11 @@ class AdjustableClassifier(TableClassifier):
         proba, rule = recalibration.proba(proba), self._rule
         if rule is not None and rule.cut is None:
             rule = choose_rule("scoring", self._scorer(None, truth), lambda: (proba, truth))
+        elif rule is None and getattr(self, "decision", "") == "auto" and self._has_scorer():
+            rule = choose_rule("auto", self._scorer(None, truth), lambda: (proba, truth))
         if absent := self.classes_[~present].tolist():
             warn_user(f"y has no rows of class {absent[:10]}, so the model now takes it for rare.")
+        self._oof_rule = self._out_of_fold_rule()
         self._calibrate(recalibration)
         self._rule, self._set_scores = rule, SetScores.of(proba, labels, truth.weights)
         return self
@@ -160,6 +184,16 @@ class AdjustableClassifier(TableClassifier):
             return self.predict_proba(X) >= cuts
         proba = self.predict_proba(X)
         return proba >= to_device(cuts, array_namespace(proba))
+
+    def _out_of_fold_rule(self) -> Rule | None:
+        """Return the rule that suits the out-of-fold values, which `recalibrate` does not move."""
+        return self._rule if self._recalibration is None else self._oof_rule
+
+    def _threshold_under(self, rule: Rule | None) -> float | None:
+        if len(self.classes_) > 2:
+            return None
+        of_second = 0.5 if rule is None else rule.threshold
+        return of_second if self._positive() else round(1 - of_second, 15)
 
     def _scores_for_sets(self) -> SetScores | None:
         return self._set_scores

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -13,18 +14,20 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from mc3_gpu._cascade.model import doubt
-from mc3_gpu._classifier import extending, fitting, leaderboard, options, outside, rows
+from mc3_gpu._classifier import extending, fitting, leaderboard, options, outside, pruning, rows
 from mc3_gpu._classifier.adjustable import AdjustableClassifier
 from mc3_gpu._classifier.distilled import distilled
 from mc3_gpu._classifier.predicting import Keep, Predictor
 from mc3_gpu._classifier.saved import Saved
 from mc3_gpu._classifier.table_classifier import in_memory
 from mc3_gpu._classifier.training_rows import TrainingRows
-from mc3_gpu._crossfit.metrics import Truth
+from mc3_gpu._crossfit.label_order import OrderedScoring, declared_ranks
+from mc3_gpu._crossfit.metrics import Scorer, Truth
 from mc3_gpu._decisions import check_decision, decide
 from mc3_gpu._decisions.sets import SetScores
 from mc3_gpu._device import Array, namespace, to_device, to_host
 from mc3_gpu._insight import background
+from mc3_gpu._insight.probe import Probe
 from mc3_gpu._placement import placed
 from mc3_gpu._plain import moved
 from mc3_gpu._presets.presets import ARGUMENTS
@@ -32,7 +35,7 @@ from mc3_gpu._saving import parameters
 from mc3_gpu._saving.frames import Frame
 from mc3_gpu._tables import as_table, on_device
 from mc3_gpu._tables.inputs import Table
-from mc3_gpu._warn import noting_warnings, warn_user
+from mc3_gpu._warn import ignore_warnings, noting_warnings, warn_user
 
 if TYPE_CHECKING:
     from mc3_gpu import DistilledClassifier
@@ -103,7 +106,8 @@ class BaseMC3(AdjustableClassifier):
             A pandas, Polars or cuDF frame, or a NumPy, SciPy sparse or CuPy matrix. Text,
             categories, dates, gaps and any scale are fine; `columns` tells how each was read.
         y : array of shape (rows,)
-            Labels of any one type, without gaps. They come back as given.
+            Labels of any one type, without gaps. They come back as given. `scoring` follows the
+            order of an ordered categorical.
         sample_weight : array of shape (rows,) or None, default None
             They reach every fit, score and combiner. A warning names learners that take none.
         groups : array of shape (rows,) or None, default None
@@ -131,15 +135,17 @@ class BaseMC3(AdjustableClassifier):
         deadline = fitting.deadline_from(params)
         with noting_warnings(self):
             given = TrainingRows.of(X, y, sample_weight, groups)
+            notes = _label_notes(y, given.classes, self.scoring)
+            params["scoring"] = _ordered(self.scoring, notes)
             work = partial(fitting.fit_on, params, given, sample_weight, deadline)
             fitted = placed(work, **fitting.placement(params, given))
-            return self._take(fitted, decision, given.splitting.table, {})
+            return self._take(fitted, decision, given.splitting.table, notes)
 
     def extend(self, learners: Any, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit further learners on the folds of `fit`, and combine old and new again.
 
         The fitted learners stay as they are, and `self.learners` grows. If anything fails, the
-        model is as it was. An assigned `threshold_` stays; a recalibration has to be done again.
+        model is as it was. An assigned `threshold_` stays, and so does a recalibration.
 
         Parameters
         ----------
@@ -167,6 +173,7 @@ class BaseMC3(AdjustableClassifier):
         """
         check_is_fitted(self)
         params = self.get_params(deep=False) | {"learners": learners}
+        params["scoring"] = _ordered(self.scoring, self._notes)
         check_decision(decision := params.pop("decision"))
         deadline, state, rule = fitting.deadline_from(params), self._state({}), self._rule
         given = extending.checked_rows(state, learners, in_memory(X), y, sample_weight)
@@ -174,20 +181,21 @@ class BaseMC3(AdjustableClassifier):
         work = partial(extending.extend_on, state, params, given, deadline)
         with noting_warnings(self):
             fitted = placed(work, **fitting.placement(params, given))
-            if self._recalibration is not None:
-                warn_user("extend changes the blend, and so undoes recalibrate. Call that again.")
             self._take(fitted, decision, given.splitting.table, dict(self._notes))
         self.learners = extending.longer_list(self.learners, learners)
-        if rule is not None and rule.cut is not None:
+        if state.recalibration is not None:
+            # It corrects for a change in the data, which the new blend has not seen either.
+            self._recalibration, self._set_scores = state.recalibration, state.set_scores
+            self._oof_rule, self._rule = self._rule, rule
+        elif rule is not None and rule.cut is not None:
             self._rule = rule
-        if state.background is None:  # it was saved without training rows, and stays so
-            self._background = None
         return self
 
     def _take(
         self, fitted: fitting.Fitted, decision: str, table: Table, notes: dict[str, Any]
     ) -> Self:
-        rule, report = leaderboard.decided(fitted, self.get_params(deep=False), decision)
+        params = self.get_params(deep=False) | {"scoring": _ordered(self.scoring, notes)}
+        rule, report = leaderboard.decided(fitted, params, decision)
         state = (fitted.classes, fitted.encoder, fitted.cascade, report)
         self._adopt(Saved(self._variant, {}, *state, notes, rule, fitted.profile), fitted.device)
         seen = (table, report.oof, fitted.labels, fitted.weights)
@@ -206,7 +214,7 @@ class BaseMC3(AdjustableClassifier):
         -------
         dict
             `{(level, name): array of shape (rows, classes)}`, for every learner that was not
-            screened out. The keys are those of `oof_learner_proba_`.
+            screened out, or left out by `save`. The keys are those of `oof_learner_proba_`.
 
         Examples
         --------
@@ -256,7 +264,7 @@ class BaseMC3(AdjustableClassifier):
         Parameters
         ----------
         X : table of shape (rows, columns) or None, default None
-            Test rows, to be scored too.
+            Test rows, to be scored too. Training rows are an error.
         y : array of shape (rows,) or None, default None
             Their labels. Pass both or neither.
         sample_weight : array of shape (rows,) or None, default None
@@ -296,6 +304,7 @@ class BaseMC3(AdjustableClassifier):
             raise ValueError("Only one of X and y was given. Pass both or neither.")
         table = in_memory(X)
         truth = self._truth(table, y, sample_weight)
+        self._check_unseen(table, "Leave out X and y for their out-of-fold scores.")
         scorer = self._scorer(None, truth)
         combined, *parts = self._run(table, lambda p, probas: [p, *probas.values()], every=True)
         probas = dict(zip(self._cascade.keys, parts, strict=True))
@@ -355,7 +364,43 @@ class BaseMC3(AdjustableClassifier):
     def _state(self, params: dict[str, Any]) -> Saved:
         state = (self.classes_, self._encoder, self._cascade, self._report, self._notes, self._rule)
         adjusted = (self._recalibration, self._set_scores if self._recalibration else None)
-        return Saved(self._variant, params, *state, self._profile, self._background, *adjusted)
+        rest = (self._profile, self._background, *adjusted, self._oof_rule)
+        return Saved(self._variant, params, *state, *rest)
+
+    def _without_rows(self) -> Self:
+        model = super()._without_rows()
+        if not self.__sklearn_is_fitted__():
+            return model
+        state = model._state({})
+        cascade, report = pruning.drop_unused_rows(state.cascade, state.report)
+        return model._adopt(replace(state, cascade=cascade, report=report), self.device_)
+
+    def _training_overlap(self, raw: Array) -> float:
+        if self._profile is None or self._profile.seen_rows is None:  # a file of version 3 or less
+            return float(self._is_training_table(raw))
+        return super()._training_overlap(raw)
+
+    def _is_training_table(self, raw: Array) -> bool:
+        """Whether the encoded rows are those of `fit`, in their order."""
+        report = self._report
+        if report.origin is None or len(raw) != len(report.folds) or not raw.shape[1]:
+            return False
+        if report.weights is not None:
+            raw = raw[to_device(np.flatnonzero(report.weights), namespace(self.device_))]
+        return not len(report.origin.differing(self._cascade.features(raw, None).table_raw))
+
+    def _held_out_probes(self, table: Table) -> tuple[list[Probe], np.ndarray]:
+        with ignore_warnings():  # prediction gives them
+            is_training_table = self._is_training_table(self._encoded(table, watch=False))
+        folds = pruning.split_by_fold(self._cascade, self._report) if is_training_table else []
+        if not folds:
+            return super()._held_out_probes(table)
+        probes, judges = [], np.full(table.shape[0], -1)
+        for number, (cascade, held_out) in enumerate(folds):
+            model = copy.copy(self)
+            model._cascade, judges[held_out] = cascade, number
+            probes.append(model._probe())
+        return probes, judges
 
     def _scores_for_sets(self) -> SetScores | None:
         report = self._report
@@ -374,6 +419,7 @@ class BaseMC3(AdjustableClassifier):
         self._cascade, self._notes, self.device_ = state.cascade, state.notes, device
         self._profile, self._background = state.profile, state.background
         self._recalibration, self._set_scores = state.recalibration, state.set_scores
+        self._oof_rule = state.oof_rule
         report = self._report = state.report
         self.n_levels_, self.consensus_ = len(report.consensus), np.array(report.consensus)
         self.combiner_, self.oof_score_, self.folds_ = report.combiner, report.score, report.folds
@@ -416,3 +462,17 @@ class BaseMC3(AdjustableClassifier):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_cascade")
+
+
+def _label_notes(y: Any, classes: np.ndarray, scoring: Any) -> dict[str, Any]:
+    """Return what `classes_` cannot show: a declared order, or the scorer's positive class."""
+    notes: dict[str, Any] = {}
+    if (ranks := declared_ranks(y, classes)) is not None:
+        notes["ranks"] = ranks
+    if len(classes) == 2 and (scorer := Scorer(scoring, classes)).own_positive is not None:
+        notes["positive"] = scorer.positive
+    return notes
+
+
+def _ordered(scoring: Any, notes: dict[str, Any]) -> Any:
+    return OrderedScoring(scoring, notes["ranks"]) if "ranks" in notes else scoring

@@ -5,8 +5,6 @@ from __future__ import annotations
 from html import escape
 from typing import Any
 
-import pandas as pd
-
 from mc3_gpu._classifier.leaderboard import scoring_name
 
 SHOWN = ["level", "learner", "weight", "score", "auc", "log_loss", "accuracy", "role"]
@@ -25,8 +23,7 @@ def summary(model: Any) -> str:
     else:
         score = f"agrees with its ensemble on {model.report_['agreement']['student']:.1%} of rows"
         table = model.report_.reset_index(names="model")
-    with pd.option_context("display.max_colwidth", None):
-        lines = table.to_html(index=False, float_format="{:.4f}".format, na_rep="", border=0)
+    lines = table.to_html(index=False, float_format="{:.4f}".format, na_rep="", border=0)
     warnings = "".join(
         f"<p><b>Warning:</b> {escape(text)}</p>" for text in model._notes.get("warnings", [])
     )

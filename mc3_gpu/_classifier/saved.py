@@ -36,3 +36,5 @@ class Saved:
     background: Frame | None = None
     recalibration: Recalibration | None = None
     set_scores: SetScores | None = None
+    oof_rule: Rule | None = None
+    """Of a recalibrated model, the rule that it had before, which suits the out-of-fold values."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import Any, overload
+from typing import Any, Self, overload
 
 import numpy as np
 import pandas as pd
@@ -17,17 +17,21 @@ from sklearn.utils.validation import check_is_fitted
 from mc3_gpu._classifier import lazy, rows
 from mc3_gpu._crossfit.metrics import Scorer, Truth
 from mc3_gpu._decisions import Rule, decide, score_under
+from mc3_gpu._decisions.costs import find_cost_matrix
 from mc3_gpu._device import Array, namespace, to_host
 from mc3_gpu._insight import drift
 from mc3_gpu._insight.explanation import explanation
 from mc3_gpu._insight.importances import permutation_importances
 from mc3_gpu._insight.probe import Probe
 from mc3_gpu._insight.profile import Profile
+from mc3_gpu._insight.synthetic import synthesize
+from mc3_gpu._saving import parameters
 from mc3_gpu._saving.estimator import SavableEstimator
 from mc3_gpu._saving.frames import Frame
 from mc3_gpu._tables import TableEncoder, as_table, decode_labels
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.labels import check_order
+from mc3_gpu._warn import ignore_warnings
 
 
 class TableClassifier(ClassifierMixin, SavableEstimator):
@@ -178,7 +182,8 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         Parameters
         ----------
         X : table of shape (rows, columns)
-            Rows that the model has not seen.
+            Rows that the model has not seen. An ensemble also takes its whole training table, and
+            then predicts each row with the fold models that did not train on it.
         y : array of shape (rows,)
             Their labels.
         sample_weight : array of shape (rows,) or None, default None
@@ -212,6 +217,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         table = self._checked(X)
         truth = self._truth(table, y, sample_weight)
         scorer = self._scorer(scoring, truth)
+        probes, judges = self._held_out_probes(table)
 
         def score(proba: np.ndarray, among: np.ndarray) -> float:
             weights = None if truth.weights is None else truth.weights[among]
@@ -219,7 +225,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
 
         rng = check_random_state(random_state)
         return permutation_importances(
-            self._probe(), table, truth.labels, score, n_repeats, max_rows, rng
+            probes, judges, table, truth.labels, score, n_repeats, max_rows, rng
         )
 
     def explain(self, X: Any, *, background: Any = None) -> Any:
@@ -233,7 +239,8 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         X : table of shape (rows, columns)
             The rows to explain. A row's shares do not depend on the others.
         background : table or None, default None
-            The rows to compare with. None is typical training rows, which the model keeps.
+            The rows to compare with. None is typical training rows or, in a model that was saved
+            without those, synthetic rows with their distribution.
 
         Returns
         -------
@@ -301,22 +308,30 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         return self._drift([in_memory(X)])
 
     def report(
-        self, path: str | os.PathLike[str], X: Any = None, y: Any = None, segments: Any = ()
+        self,
+        path: str | os.PathLike[str],
+        X: Any = None,
+        y: Any = None,
+        segments: Any = (),
+        show_rows: bool = False,
     ) -> None:
         """Write one HTML file on the model, which opens offline. Needs the extra `report`.
 
         Parameters
         ----------
         path : path
-            The file to write. It shows a few cells of test rows, so share it as you would those.
+            The file to write.
         X : table of shape (rows, columns) or None, default None
             Rows that the model has not seen. They add drift and, with `y`, test results. Without
-            them, all scores are out of fold.
+            them, all scores are out of fold. Training rows with `y` are an error.
         y : array of shape (rows,) or None, default None
             Their labels. A distilled model needs `X` and `y`, as does one from before 0.3.0.
         segments : list of column names, default ()
             The test results are also given within each value of these columns of `X`, or within
             ranges of many numbers. The model need not read them.
+        show_rows : bool, default False
+            Mistakes are named by their position, counted from 0. True adds their index and some
+            of their cells, so share that file as you would the rows.
 
         Examples
         --------
@@ -334,7 +349,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         check_is_fitted(self)
         from mc3_gpu._report.page import report
 
-        report(self, path, X, y, segments)
+        report(self, path, X, y, segments, show_rows)
 
     def _drift(self, batches: Iterable[Table]) -> pd.DataFrame:
         if (profile := self._profile) is None:
@@ -377,6 +392,25 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
     def _probe(self) -> Probe:
         return Probe(lambda X: self._proba(X, watch=False), self._encoder, self._positions_read())
 
+    def _held_out_probes(self, table: Table) -> tuple[list[Probe], np.ndarray]:
+        """Return some probes and, for each row, the number of one that did not train on it."""
+        self._check_unseen(table, "Pass rows that it has not seen.")
+        return [self._probe()], np.zeros(table.shape[0], np.int64)
+
+    def _check_unseen(self, table: Table, remedy: str) -> None:
+        """Refuse test rows of which more are training rows than chance explains."""
+        with ignore_warnings():  # prediction gives them
+            overlap = self._training_overlap(self._encoded(table, watch=False))
+        if overlap:
+            raise ValueError(
+                f"About {overlap:.0%} of these rows are the model's training rows, on which it "
+                f"looks better than it is. {remedy}"
+            )
+
+    def _training_overlap(self, raw: Array) -> float:
+        seen = self._profile and self._profile.seen_rows
+        return seen.estimate_overlap(raw) if seen else 0.0
+
     def _truth(self, table: Table, y: Any, sample_weight: Any) -> Truth:
         check_order(table, y=y, sample_weight=sample_weight)
         n_rows = table.shape[0]
@@ -388,17 +422,41 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         return None if self._profile is None else self._profile.class_counts
 
     def _positive(self) -> int:
-        """Of two classes, the position of the one that precision and recall are about."""
-        return Scorer(self.scoring, self.classes_, self._class_counts()).positive
+        """Of two classes, the position of `positive_class_`."""
+        scorer = self._unchecked_scorer(self.scoring)
+        if scorer.own_positive is None:  # a saved scorer may have lost its `pos_label`
+            return self._notes.get("positive", scorer.positive)
+        return scorer.positive
+
+    def _has_scorer(self) -> bool:
+        """Whether `scoring` is usable, which a function that was saved as text is not."""
+        return not isinstance(self.scoring, str) or self.scoring.isidentifier()
+
+    def _unchecked_scorer(self, scoring: Any) -> Scorer:
+        return Scorer(scoring, self.classes_, self._class_counts(), ranks=self._notes.get("ranks"))
+
+    def _without_rows(self) -> Self:
+        model = super()._without_rows()
+        if (background := vars(self).get("_background")) is not None:
+            model._background = synthesize(background, self._encoder)
+        if (profile := vars(self).get("_profile")) is not None:
+            model._profile = profile.without_single_names()
+        return model
+
+    def _with_plain_scorer(self) -> Self:
+        model = super()._with_plain_scorer()
+        is_function = callable(self.scoring) and isinstance(parameters.as_data(self.scoring), str)
+        if is_function and self.__sklearn_is_fitted__():
+            model.scoring = find_cost_matrix(self._unchecked_scorer(self.scoring)) or self.scoring
+        return model
 
     def _scorer(self, scoring: Any, truth: Truth) -> Scorer:
-        scoring = self.scoring if scoring is None else scoring
-        scorer = Scorer(scoring, self.classes_, self._class_counts())
-        if isinstance(scorer.scoring, str) and not scorer.scoring.isidentifier():
+        if scoring is None and not self._has_scorer():
             raise ValueError(
-                f"The model's scorer, {scorer.scoring}, was saved as text only. Set it again, "
+                f"The model's scorer, {self.scoring}, was saved as text only. Set it again, "
                 "with set_params(scoring=...)."
             )
+        scorer = self._unchecked_scorer(self.scoring if scoring is None else scoring)
         scorer.check(weighted=truth.weights is not None)
         return scorer
 

@@ -8,6 +8,7 @@ import functools
 from pathlib import Path
 from typing import Any, NoReturn
 
+from mc3_gpu._decisions.choice import DECISIONS
 from mc3_gpu._device.probe import DEVICES
 from mc3_gpu._version import __version__
 
@@ -19,6 +20,13 @@ TABLE = "CSV, TSV or JSON Lines (also compressed), Excel, Parquet or Feather"
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"mc3: error: {message}. See {self.prog} --help.\n")
+
+
+class _Rows(argparse.Action):
+    """`mc3 distill --rows` takes a count, or none to mean what it does for `mc3 fit`."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        vars(namespace).update({"keep_rows": True} if values is None else {"rows": values})
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -57,7 +65,7 @@ def build_parser() -> argparse.ArgumentParser:
     add_list("--learners", metavar="NAME", help="built-in learners, such as boosting,logistic")
     add("--cv", type=int, metavar="K", help="the number of folds; default: the preset's")
     add("--scoring", metavar="NAME", help="a scikit-learn scorer name; default: neg_log_loss")
-    add("--decision", choices=("argmax", "scoring"), help="scoring: fit a threshold to --scoring")
+    add("--decision", choices=DECISIONS, help="how classes are chosen; default: auto")
     add("--oof", type=Path, metavar="FILE", help="write the out-of-fold probabilities here")
     add("--seed", type=int, default=0, metavar="N", help="default: %(default)s")
     add("--time-limit", type=float, metavar="S", help="seconds; keeps the best finished model")
@@ -69,7 +77,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--out", type=Path, required=True, metavar="FILE", help="the CSV file to write")
     add("--proba", action="store_true", help="write probabilities, not classes")
     add("--like", type=Path, metavar="SAMPLE", help="follow this sample submission's columns")
-    add("--threshold", type=float, metavar="P", help="predict the last of two classes above P")
+    add("--threshold", type=float, metavar="P", help="predict the positive class above P")
     add("--coverage", type=float, metavar="P", help="add sets that hold this share of true classes")
     add("--by-class", action="store_true", help="the coverage holds for each class's rows")
 
@@ -78,6 +86,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("--out", type=Path, required=True, metavar="FILE", help="the model file to write")
     add("--target", metavar="COL", help="the true classes; default: the target of training")
     add("--weight", metavar="COL", help="each row's weight")
+    add("--scoring", metavar="NAME", help="a scikit-learn scorer name; default: the model's")
+    add("--threshold", type=float, metavar="P", help="save this threshold, and fit none")
 
     mislabeled = command("mislabeled", "List the rows whose label is probably wrong.")
     add = mislabeled.add_argument
@@ -118,7 +128,8 @@ def build_parser() -> argparse.ArgumentParser:
     add = distill.add_argument
     add("--out", type=Path, metavar="FILE", help="the model file to write")
     add("--onnx", type=Path, metavar="FILE", help="the ONNX file to write")
-    add("--rows", type=_count, metavar="N", help="rows to make up; more are slower and closer")
+    rows = "with N, how many rows to make up; alone, save the training rows that explain uses"
+    add("--rows", type=_count, nargs="?", action=_Rows, metavar="N", help=rows)
     add("--seed", type=int, default=0, metavar="N", help="default: %(default)s")
 
     report = model_command("report", "Write a saved model's report as one HTML file.", "?")
@@ -130,13 +141,25 @@ def build_parser() -> argparse.ArgumentParser:
     each_value = "also give the results for each value of these columns"
     add("--segments", nargs="+", action="extend", default=[], metavar="COL", help=each_value)
 
-    for each in (fit, distill):
-        each.add_argument("--no-rows", action="store_true", help="save no raw training rows")
+    add("--id", metavar="COL", help="names the mistakes; default: the id of training, or positions")
+    add("--show-rows", action="store_true", help="show some cells of each mistake")
+
+    for each in (fit, recalibrate):
+        rows = "also save the training rows that explain uses, and unused learners that hold rows"
+        each.add_argument("--rows", dest="keep_rows", action="store_true", help=rows)
+    for each in (fit, recalibrate, distill):
+        rows = "save only the rows that prediction needs, which is the default"
+        each.add_argument("--no-rows", dest="keep_rows", action="store_false", help=rows)
+        each.set_defaults(keep_rows=False)
 
     for each in (importances, explain, drift):
         each.add_argument(
             "--out", type=Path, metavar="FILE", help="write a CSV file, not the screen"
         )
+
+    for each in commands.choices.values():
+        force = "replace a file even if it is no earlier output of the same kind"
+        each.add_argument("--force", action="store_true", help=force)
 
     demo = command("demo", "Train and test on handwritten digits that ship with scikit-learn.")
     _add_device(demo)

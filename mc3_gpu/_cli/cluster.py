@@ -9,19 +9,22 @@ import numpy as np
 import pandas as pd
 
 from mc3_gpu._cli import findings
-from mc3_gpu._cli.output import check_output, write_csv
+from mc3_gpu._cli.output import write_csv
+from mc3_gpu._cli.overwriting import check_output, is_model, is_table_of
 from mc3_gpu._cli.reading import Read
 from mc3_gpu._cli.signals import cleaning_up
 from mc3_gpu._device import to_host
 from mc3_gpu.cluster import LocallyWeightedClustering
 
+COLUMNS = ["row", "id", "cluster", "reliability"]
 COLUMNS_SHOWN = 3
 
 
 def run(args: argparse.Namespace) -> int:
-    for path, other in ((args.out, args.model), (args.model, args.out)):
-        if path:
-            check_output(path, [args.data, other])
+    if args.out:
+        check_output(args.out, [args.data, args.model], args.force, is_table_of(COLUMNS))
+    if args.model:
+        check_output(args.model, [args.data], args.force, is_model("clustering", "cluster"))
     read = Read.of(args.data, args, ("id",))
     if len(read.X) < args.clusters:
         raise ValueError(f"{args.data} has only {len(read.X)} rows. Ask for fewer --clusters.")

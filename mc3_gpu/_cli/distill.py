@@ -6,10 +6,10 @@ import argparse
 
 import numpy as np
 
-from mc3_gpu._cli import findings
-from mc3_gpu._cli.output import check_output
+from mc3_gpu._atomic import replacing
+from mc3_gpu._cli.overwriting import check_output, is_model, is_onnx
 from mc3_gpu._cli.sampling import sample
-from mc3_gpu._cli.serving import Data
+from mc3_gpu._cli.serving import Data, open_model
 from mc3_gpu._cli.signals import cleaning_up
 from mc3_gpu._distill.lessons import most_real_rows
 
@@ -20,11 +20,15 @@ def run(args: argparse.Namespace) -> int:
     if not (args.out or args.onnx):
         raise ValueError("Name a file to write, with --out or --onnx.")
     if args.onnx:
-        check_output(args.onnx, [args.model, args.data, args.out])
-    clf = findings.start(args)
+        check_output(args.onnx, [args.model, args.data, args.out], args.force, is_onnx)
+    clf = open_model(args)
+    if args.out:
+        is_earlier = is_model("distilled", clf._notes.get("target"))
+        check_output(args.out, [args.model, args.data], args.force, is_earlier)
     if not hasattr(clf, "distill"):
         raise ValueError(f"{args.model} is distilled already. Name the ensemble from mc3 fit.")
     if args.onnx:
+        from mc3_gpu._onnx.export import serialised
         from mc3_gpu._onnx.inputs import input_names
 
         input_names(clf._encoder)  # for its errors, before the long work
@@ -34,9 +38,10 @@ def run(args: argparse.Namespace) -> int:
     small = clf.distill(X, n_rows=args.rows, random_state=args.seed)
     with cleaning_up():
         if args.out:
-            small.save(args.out, keep_rows=not args.no_rows)
+            small.save(args.out, keep_rows=args.keep_rows)
         if args.onnx:
-            small.to_onnx(args.onnx)
+            with replacing(args.onnx) as stream:
+                stream.write(serialised(small))
     shown = small.report_.round({"agreement": 4, "distance": 4, "one_row_ms": 2})
     print(shown.to_string(formatters=dict.fromkeys(WHOLE, "{:,.0f}".format)))
     print(f"Saved the student to {' and '.join(str(p) for p in (args.out, args.onnx) if p)}.")

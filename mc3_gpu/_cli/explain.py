@@ -18,10 +18,11 @@ from mc3_gpu._insight.background import ROWS
 from mc3_gpu._warn import warn_user
 
 WORDS = 3
+COLUMNS = ["row", "id", "class", "probability", "column", "value", "share", "words"]
 
 
 def run(args: argparse.Namespace) -> int:
-    clf = findings.start(args)
+    clf = findings.start(args, COLUMNS)
     data = Data(clf, args)
     if args.label is not None and args.label not in data.labels:
         raise ValueError(f"--class {args.label!r} is unknown. Use one of {listed(data.labels)}.")

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import pandas as pd
 
-from mc3_gpu._cli.output import check_output, write_csv
+from mc3_gpu._cli.output import write_csv
+from mc3_gpu._cli.overwriting import check_output, is_table_of
 from mc3_gpu._cli.printing import MAX_NAME_WIDTH, printable
 from mc3_gpu._cli.serving import open_model
 
 
-def start(args: argparse.Namespace) -> Any:
-    """The model, once it is clear that the result can be written."""
+def start(args: argparse.Namespace, columns: Collection[str]) -> Any:
+    """Open the model, once it is clear that a table of these `columns` can be written."""
     if args.out:
-        check_output(args.out, [args.model, args.data])
+        check_output(args.out, [args.model, args.data], args.force, is_table_of(columns))
     return open_model(args)
 
 

@@ -23,9 +23,11 @@ AS_WRITTEN = " (as written)"
 
 
 def run(args: argparse.Namespace) -> int:
-    clf = findings.start(args)
+    clf = findings.start(args, ["column", "importance", "spread"])
     if not (args.target or clf._notes.get("target")):
         raise ValueError("The model was saved from Python. Name the true classes with --target.")
+    if not (args.scoring or clf._has_scorer()):
+        raise ValueError("The model's own scorer could not be saved. Name one with --scoring.")
     X, classes = sample(labelled(Data(clf, args)), SAMPLE_ROWS, SAMPLE_BYTES)
     findings.deliver(clf.importances(X, clf.classes_[classes], scoring=args.scoring), args)
     return 0

@@ -8,15 +8,17 @@ import sys
 import pandas as pd
 
 from mc3_gpu._cli import findings
-from mc3_gpu._cli.output import check_output
+from mc3_gpu._cli.overwriting import check_output, is_table_of
 from mc3_gpu._cli.reading import Read
 from mc3_gpu._cli.target import labelled_rows, read_labels
 from mc3_gpu.margin import find_mislabeled
 
+COLUMNS = ["row", "id", "label", "suggested", "margin"]
+
 
 def run(args: argparse.Namespace) -> int:
     if args.out:
-        check_output(args.out, [args.data])
+        check_output(args.out, [args.data], args.force, is_table_of(COLUMNS))
     read = Read.of(args.data, args, ("target", "id"))
     texts = read.given[read.roles["target"]]
     labelled = labelled_rows(texts)

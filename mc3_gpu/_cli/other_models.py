@@ -12,6 +12,7 @@ import pandas as pd
 
 from mc3_gpu._cli.files.columns import for_training
 from mc3_gpu._cli.serving import Data
+from mc3_gpu._crossfit.positive import positive_class
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.columns import Column
 from mc3_gpu._tables.numeric import Number
@@ -24,6 +25,15 @@ def predictor_in(model: Any) -> Any:
     while isinstance(model, MislabelFilterClassifier) and hasattr(model.estimator_, "_encoder"):
         model = model.estimator_
     return model
+
+
+def find_positive(model: Any, classes: np.ndarray) -> int:
+    """Of two `classes`, return the position of the one that a single probability is about."""
+    if len(classes) != 2:
+        return 1
+    if hasattr(model, "_positive"):
+        return model._positive()
+    return positive_class(classes, getattr(model, "_class_counts", None))
 
 
 def data_for(model: Any, args: argparse.Namespace) -> tuple[Data, np.ndarray]:

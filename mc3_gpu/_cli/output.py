@@ -11,21 +11,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from mc3_gpu._atomic import check_writable, replacing
+from mc3_gpu._atomic import replacing
 from mc3_gpu._cli.printing import printable
 from mc3_gpu._cli.signals import cleaning_up
 from mc3_gpu._tables.spelling import is_number
 
 # A sign with no letter or digit after it, such as the class "+", runs nothing.
 _FORMULA = re.compile(r"\s*([=\uff1d].|[-+@\uff0d\uff0b\uff20].*\w)", re.DOTALL)
-
-
-def check_output(path: Path, others: Iterable[Path | None]) -> None:
-    """Refuse, before any long work, a path that cannot be written or that is one of `others`."""
-    target = path.resolve()
-    if any(other is not None and other.resolve() == target for other in others):
-        raise ValueError(f"{path} is named twice, and would be overwritten. Name another file.")
-    check_writable(path)
 
 
 def write_csv(path: Path, chunks: Iterable[pd.DataFrame], escape: bool = True) -> int:

@@ -11,28 +11,33 @@ import numpy as np
 import pandas as pd
 
 from mc3_gpu._cli.files.table import MAX_NAMED_LINES
-from mc3_gpu._cli.other_models import data_for, predictor_in
-from mc3_gpu._cli.output import check_output, write_csv
+from mc3_gpu._cli.other_models import data_for, find_positive, predictor_in
+from mc3_gpu._cli.output import write_csv
+from mc3_gpu._cli.overwriting import check_output, is_table_of
 from mc3_gpu._cli.serving import Data, open_model
 from mc3_gpu._cli.submission import Submission, plain_submission, submission_like
 
 
 def run(args: argparse.Namespace) -> int:
-    check_output(args.out, [args.model, args.data])
     clf = predictor_in(open_model(args, any_kind=True))
     data, classes = data_for(clf, args)
     labels, target = data.labels, data.target
+    positive = find_positive(clf, classes)
     if args.like:
-        submission = submission_like(args.like, labels, target, data.file.names, args.proba)
+        names = data.file.names
+        submission = submission_like(args.like, labels, positive, target, names, args.proba)
     else:
         copied = {data.id: data.source(data.id)} if data.id else {}
-        submission = plain_submission(labels, target, copied, args.proba)
+        submission = plain_submission(labels, positive, target, copied, args.proba)
+    prefixes = ("", f"{target}_", "may_be_")
+    columns = [*submission.header, target, data.id, *(p + k for p in prefixes for k in labels)]
+    check_output(args.out, [args.model, args.data, args.like], args.force, is_table_of(columns))
     _apply_options(clf, submission, args)
     batches = _predictions(clf, classes, data, submission, args)
     n_rows = write_csv(args.out, batches, not args.no_escape)
     meaning = ""
     if len(submission.probabilities) == 1:
-        meaning = f", each the probability of {labels[1]!r}"
+        meaning = f", each the probability of {labels[positive]!r}"
     if data.file.skipped:
         print(f"Skipped {_named(data.file.skipped)} of {args.data}.", file=sys.stderr)
     print(f"Wrote {n_rows:,} predictions to {args.out}{meaning}.", file=sys.stderr)
@@ -44,7 +49,7 @@ def _apply_options(clf: Any, submission: Submission, args: argparse.Namespace) -
     if args.by_class and args.coverage is None:
         raise ValueError("--by-class is for prediction sets. Add --coverage, such as 0.9.")
     if (adjusted and not hasattr(clf, "predict_set")) or (
-        submission.probabilities and not hasattr(clf, "predict_proba")
+        submission.needs_probabilities and not hasattr(clf, "predict_proba")
     ):
         raise ValueError(
             f"{args.model} holds a {type(clf).__name__}, which cannot give that. Leave out "
@@ -53,7 +58,7 @@ def _apply_options(clf: Any, submission: Submission, args: argparse.Namespace) -
     if args.coverage is not None and args.like:
         raise ValueError("A sample submission has no columns for --coverage. Leave out --like.")
     if args.threshold is not None:
-        if submission.probabilities:
+        if submission.needs_probabilities:
             raise ValueError("--threshold decides classes, but probabilities are to be written.")
         clf.threshold_ = args.threshold
 
@@ -72,7 +77,7 @@ def _predictions(
 ) -> Iterator[pd.DataFrame]:
     start = 0
     for X, copied in data.batches(set(submission.copied.values())):
-        if submission.probabilities:
+        if submission.needs_probabilities:
             answers = clf.predict_proba(X)
         else:
             answers = pd.Index(classes).get_indexer(clf.predict(X))

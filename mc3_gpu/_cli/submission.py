@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,11 +16,14 @@ from mc3_gpu._cli.files.columns import verbatim
 from mc3_gpu._cli.names import find_name, listed, match_name
 from mc3_gpu._tables.spelling import category_key, parse_numbers
 
+SEPARATORS = (", ", "; ", " ", ",", ";", "|")
+CELLS_EXAMINED = 100
+
 
 @dataclass
 class Submission:
     """Each name in `header` is copied from the data, given by the sample, the probability of a
-    class, or else the predicted label."""
+    class, or else the predicted label. With `n_ranked`, that is the likeliest labels, in order."""
 
     labels: list[str]
     header: list[str]
@@ -26,11 +31,17 @@ class Submission:
     given: dict[str, np.ndarray] = field(default_factory=dict)
     probabilities: dict[str, int] = field(default_factory=dict)
     sample_rows: int | None = None
+    n_ranked: int = 0
+    separator: str = " "
+
+    @property
+    def needs_probabilities(self) -> bool:
+        return bool(self.probabilities or self.n_ranked)
 
     def rows(self, chunk: pd.DataFrame, start: int, answers: np.ndarray) -> pd.DataFrame:
         """The output for `chunk`, whose first row is row `start` of the data.
 
-        `answers` are probabilities if any are wanted, and else positions in `labels`.
+        `answers` are probabilities if those are needed, and else positions in `labels`.
         """
         columns = {name: chunk[source].to_numpy() for name, source in self.copied.items()}
         columns |= {name: answers[:, k] for name, k in self.probabilities.items()}
@@ -38,7 +49,11 @@ class Submission:
             columns[name] = values[start : start + len(chunk)]
             if len(columns[name]) < len(chunk):
                 self.check_length(start + len(chunk))
-        predicted = None if self.probabilities else np.array(self.labels, dtype=object)[answers]
+        labels = np.array(self.labels, dtype=object)
+        predicted: Any = None if self.needs_probabilities else labels[answers]
+        if self.n_ranked:
+            best = np.argsort(-answers, axis=1, kind="stable")[:, : self.n_ranked]
+            predicted = [self.separator.join(row) for row in labels[best]]
         return pd.DataFrame({name: columns.get(name, predicted) for name in self.header})
 
     def check_length(self, n_rows: int) -> None:
@@ -51,19 +66,19 @@ class Submission:
 
 
 def plain_submission(
-    labels: list[str], target: str, copied: dict[str, str], proba: bool
+    labels: list[str], positive: int, target: str, copied: dict[str, str], proba: bool
 ) -> Submission:
     if not proba:
         return Submission(labels, [*copied, target], copied)
     if len(labels) == 2:
-        return Submission(labels, [*copied, target], copied, probabilities={target: 1})
+        return Submission(labels, [*copied, target], copied, probabilities={target: positive})
     prefix = f"{target}_" if copied.keys() & labels else ""
     classes = {prefix + label: k for k, label in enumerate(labels)}
     return Submission(labels, [*copied, *classes], copied, probabilities=classes)
 
 
 def submission_like(
-    path: Path, labels: list[str], target: str, data_names: list[str], proba: bool
+    path: Path, labels: list[str], positive: int, target: str, data_names: list[str], proba: bool
 ) -> Submission:
     """The columns of the sample submission at `path`."""
     file = open_table(path, Hints([target, *data_names], decimal="."))
@@ -73,10 +88,9 @@ def submission_like(
     result.probabilities = _class_columns(header, labels)
     answer = None if result.probabilities else match_name(target, header) or header[-1]
     if header == [answer] and not match_name(target, header) and match_name(header[0], data_names):
-        warnings.warn(
-            f"{path} has only the column {answer!r}, so that gets the answers. To copy it from "
-            f"the data, add a column named {target!r}.",
-            stacklevel=2,
+        raise ValueError(
+            f"{path} has only the column {answer!r}, which the data has too, and none for the "
+            f"answers. Add a column named {target!r}."
         )
     for name in header:
         if name == answer or name in result.probabilities:
@@ -90,13 +104,15 @@ def submission_like(
             )
         else:
             result.copied[name] = find_name(name, data_names, "The data")
-    if answer is not None and (proba or _holds_probabilities(sample[answer], labels)):
+    if answer is not None and not proba and (ranking := _find_ranking(sample[answer], labels)):
+        result.n_ranked, result.separator = ranking
+    elif answer is not None and (proba or _holds_probabilities(sample[answer], labels)):
         if len(labels) > 2:
             raise ValueError(
                 f"{path} has one column for the answer, which cannot hold the probabilities of "
                 f"{len(labels)} classes. Leave out --like or --proba."
             )
-        result.probabilities[answer] = 1
+        result.probabilities[answer] = positive
     return result
 
 
@@ -109,6 +125,23 @@ def _class_columns(header: list[str], labels: list[str]) -> dict[str, int]:
         if None not in columns and len(columns) == len(labels):
             return {str(name): k for name, k in columns.items()}
     return {}
+
+
+def _find_ranking(column: pd.Series, labels: list[str]) -> tuple[int, str] | None:
+    """Return how many classes the sample's cells list, and what joins them, if that is several."""
+    known = {label.casefold() for label in labels}
+    cells = [c for c in column.unique()[:CELLS_EXAMINED] if c.casefold() not in known]
+    if len(labels) < 3 or not cells:
+        return None
+    # A label may hold the separator itself, so the longest labels are tried first.
+    names = "|".join(map(re.escape, sorted(known, key=len, reverse=True)))
+    for separator in SEPARATORS:
+        joint = re.escape(separator)
+        item = re.compile(rf"(?:({names})|.+?)(?:{joint}|$)")
+        found = [item.findall(cell.casefold()) for cell in cells]
+        if any(any(items) for items in found) and (count := max(map(len, found))) > 1:
+            return count, separator
+    return None
 
 
 def _holds_probabilities(column: pd.Series, labels: list[str]) -> bool:

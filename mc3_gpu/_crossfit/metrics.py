@@ -12,6 +12,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 
+from mc3_gpu._crossfit.label_order import OrderedScoring
 from mc3_gpu._crossfit.positive import named_positive, positive_class
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
 from mc3_gpu._warn import warn_user
@@ -99,6 +100,13 @@ class Scorer:
     """The training rows of each class."""
     weight_scale: float = 1.0
     """Times this, the weights are the user's own, which a sum of money needs."""
+    ranks: list[int] | None = None
+    """Each class's rank in the declared order of ordinal labels."""
+
+    def __post_init__(self) -> None:
+        if isinstance(ordered := self.scoring, OrderedScoring):
+            object.__setattr__(self, "scoring", ordered.scoring)
+            object.__setattr__(self, "ranks", ordered.ranks)
 
     def __call__(self, proba: Array, truth: Truth) -> float:
         if self.scoring == "neg_log_loss":
@@ -124,8 +132,8 @@ class Scorer:
     @cached_property
     def positive(self) -> int:
         """Of two classes, the one that a metric such as F1 is about."""
-        if self._own_positive is not None and self._own_positive in self.classes.tolist():
-            return self.classes.tolist().index(self._own_positive)
+        if self.own_positive is not None and self.own_positive in self.classes.tolist():
+            return self.classes.tolist().index(self.own_positive)
         return positive_class(self.classes, self.counts)
 
     @cached_property
@@ -136,16 +144,31 @@ class Scorer:
         """
         if isinstance(self.scoring, str):
             return self.classes.dtype.kind not in "iuf" or self._fails(_Echo(self.classes))
-        if len(self.classes) > 2 or self._own_positive is not None:
+        if len(self.classes) > 2 or self.own_positive is not None:
             return False
         return self._fails(_Echo(self.classes)) and not self._fails(_Echo(np.arange(2)))
+
+    @cached_property
+    def _takes_ranks(self) -> bool:
+        """Whether the scorer gets the ranks of ordinal labels: unless it knows them by name."""
+        positions = _Echo(np.arange(len(self.classes)))
+        if self.ranks is None or self._fails(positions):
+            return False
+        if self._fails(labels := _Echo(self.classes)):
+            return True
+        size, rng = len(self.classes), np.random.default_rng(0)
+        true = np.r_[np.arange(size), rng.integers(size, size=1000)]
+        proba = rng.dirichlet(np.ones(size), len(true))
+        weights = np.ones(len(true)) if self._fails(labels, weighted=False) else None
+        one, other = (self._on_host(echo, proba, true, weights) for echo in (labels, positions))
+        return bool(np.isclose(one, other))
 
     @cached_property
     def needs_positive(self) -> bool:
         """Whether the score depends on which of two classes is given to the scorer as 1."""
         if len(self.classes) > 2 or not self._recodes:
             return False
-        one, other = (self._try(_Echo(np.arange(2), swapped)) for swapped in (False, True))
+        one, other = (self._try(_Echo(np.arange(2), ranks)) for ranks in ([0, 1], [1, 0]))
         return not np.isclose(one, other, equal_nan=True)
 
     def check(self, weighted: bool) -> None:
@@ -182,13 +205,16 @@ class Scorer:
             )
 
     @property
-    def _own_positive(self) -> Any:
+    def own_positive(self) -> Any:
         return getattr(self.scoring, "_kwargs", {}).get("pos_label")  # there is no public way
 
     def _echo(self) -> _Echo:
+        positions = np.arange(len(self.classes))
+        if self._takes_ranks:
+            return _Echo(positions, self.ranks)
         if not self._recodes:
             return _Echo(self.classes)
-        return _Echo(np.arange(len(self.classes)), len(self.classes) == 2 and self.positive == 0)
+        return _Echo(positions, [1, 0] if len(positions) == 2 and self.positive == 0 else None)
 
     @cached_property
     def _takes(self) -> dict[bool, bool]:
@@ -203,7 +229,7 @@ class Scorer:
     def _fails(self, echo: _Echo, weighted: bool | None = None) -> bool:
         try:
             self._try(echo, weighted)
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, LookupError):
             return True
         return False
 
@@ -248,20 +274,20 @@ def _refuse_bare_metric(scoring: Callable[..., float]) -> None:
 class _Echo(ClassifierMixin, BaseEstimator):
     """Lets a scikit-learn scorer judge ready probabilities, which it is given as X.
 
-    If `swapped`, it shows two classes in the other order.
+    With `ranks`, class k is shown to the scorer as `classes[ranks[k]]`.
     """
 
-    def __init__(self, classes: np.ndarray, swapped: bool = False) -> None:
+    def __init__(self, classes: np.ndarray, ranks: list[int] | None = None) -> None:
         self.classes = self.classes_ = classes
-        self.swapped = swapped
+        self.ranks = ranks
         self.asked: set[str] = set()
 
     def named(self, positions: np.ndarray) -> np.ndarray:
-        return self.classes_[1 - positions if self.swapped else positions]
+        return self.classes_[positions if self.ranks is None else np.array(self.ranks)[positions]]
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
         self.asked.add("predict_proba")
-        return X[:, ::-1] if self.swapped else X
+        return X if self.ranks is None else X[:, np.argsort(self.ranks)]
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         self.asked.add("predict")

@@ -63,6 +63,17 @@ class Search:
                 best = max([best, *self._with_bonus(best, k, coarse)], key=self.score)
         return best if self.clearly_better(best, gains) else gains
 
+    def ignores_a_class(self) -> bool:
+        """Whether mistakes on some class cost nothing, as under precision or recall alone."""
+        perfect = self.size * self.argmax
+        best = self._score(np.stack([perfect, perfect]))
+        for k in range(min(self.size, MAX_PROBED_CLASSES)):
+            counts = perfect.copy()
+            counts[k] += self.argmax[k] == 0
+            if self._score(np.stack([counts, counts])) == best:
+                return True
+        return False
+
     def called(self, gains: np.ndarray) -> np.ndarray:
         return (self.proba @ gains).argmax(axis=1)
 

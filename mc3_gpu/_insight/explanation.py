@@ -12,6 +12,7 @@ from mc3_gpu._device import to_host
 from mc3_gpu._insight.probe import Probe
 from mc3_gpu._insight.shapley import shapley_values
 from mc3_gpu._insight.wording import word_effects
+from mc3_gpu._tables.cells import NUMERIC_OBJECTS
 from mc3_gpu._tables.inputs import Table, column_names, is_frame
 
 EMPTY = "(empty)"
@@ -32,6 +33,7 @@ def explanation(model: Any, probe: Probe, table: Table, background: pd.DataFrame
         feature_names=[str(name) for name in probe.names],
         output_names=[str(label) for label in classes.tolist()],
     )
+    result.positive_class = str(model.positive_class_)
     result.words = word_effects(probe, cells, classes)
     return result
 
@@ -59,9 +61,12 @@ def _shown(table: Table, names: list[str] | None) -> tuple[np.ndarray | None, np
         cells = frame.to_numpy()
     if cells is None or cells.dtype != object:
         return cells, None
-    gaps = pd.isna(cells)
+    cells, gaps = cells.copy(), pd.isna(cells)
     for j in np.flatnonzero(gaps.any(axis=0)):
-        gaps[:, j] &= pd.api.types.infer_dtype(cells[~gaps[:, j], j]) == "string"
+        content = pd.api.types.infer_dtype(cells[~gaps[:, j], j])
+        if content in NUMERIC_OBJECTS:  # SHAP's plots take only NaN among numbers
+            cells[gaps[:, j], j] = np.nan
+        gaps[:, j] &= content == "string"
     if not gaps.any():
         return cells, None
     data, shown = cells.copy(), cells.copy()

@@ -15,7 +15,8 @@ from mc3_gpu._tables.subsets import take_rows
 
 
 def permutation_importances(
-    probe: Probe,
+    probes: list[Probe],
+    judges: np.ndarray,
     table: Table,
     labels: np.ndarray,
     score: Callable[[np.ndarray, np.ndarray], float],
@@ -23,12 +24,16 @@ def permutation_importances(
     max_rows: int,
     rng: np.random.RandomState,
 ) -> pd.DataFrame:
-    """`score` takes probabilities and their rows. Each repeat draws its own sample of those."""
+    """Row i is predicted by `probes[judges[i]]`, or left out if that number is -1.
+
+    `score` takes probabilities and their rows. Each repeat draws its own sample of those.
+    """
+    probe, judged = probes[0], np.flatnonzero(judges >= 0)
     width = len(probe.positions)
     drops = np.zeros((n_repeats, probe.encoder.n_features_in))
     with Progress(1).bar("Importances") as advance:
         for repeat in range(n_repeats):
-            rows = subsample(np.arange(len(labels)), labels, max_rows, rng.randint(2**31 - 1))
+            rows = subsample(judged, labels, max_rows, rng.randint(2**31 - 1))
             cells, shuffled = probe.cells(take_rows(table, rows)), rng.permutation(len(rows))
             intact = np.arange(len(rows))[:, None]
             scores: list[float] = []
@@ -38,7 +43,8 @@ def permutation_importances(
                 columns = np.arange(first, min(first + step, width + 1))
                 chosen = (columns[:, None] == np.arange(width))[:, None]
                 sources = np.concatenate(np.where(chosen, shuffled[:, None], intact))
-                probas = np.split(probe.proba(cells, sources), len(columns))
+                whole = _predict(probes, np.tile(judges[rows], len(columns)), cells, sources)
+                probas = np.split(whole, len(columns))
                 scores += [score(proba, rows) for proba in probas]
                 advance(len(columns) / (width + 1) / n_repeats)
             drops[repeat, probe.positions] = scores[-1] - np.array(scores[:-1])
@@ -46,3 +52,10 @@ def permutation_importances(
     return pd.DataFrame(result).sort_values(
         "importance", ascending=False, kind="stable", ignore_index=True
     )
+
+
+def _predict(
+    probes: list[Probe], judges: np.ndarray, cells: pd.DataFrame, sources: np.ndarray
+) -> np.ndarray:
+    parts = [probes[k].proba(cells, sources[judges == k]) for k in np.unique(judges)]
+    return np.concatenate(parts)[judges.argsort(kind="stable").argsort()]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -28,13 +28,15 @@ GAP = -1
 class Names:
     """The sorted hashes of training's names, and their numbers of rows.
 
-    They come from reading number `reading` of column number `column` among those in use.
+    They come from reading number `reading` of column number `column` among those in use. If
+    `singles_hidden`, the names of one row have stand-ins, and so pass for new ones.
     """
 
     column: int
     reading: int
     hashes: np.ndarray
     counts: np.ndarray
+    singles_hidden: bool = False
 
     @classmethod
     def of_table(cls, encoder: TableEncoder, table: Table) -> list[Names]:
@@ -50,6 +52,15 @@ class Names:
                 hashes, counts = _counted(*_read(encoder, table, j, r))
                 found += [cls(j, r, hashes.astype(np.uint32), counts)] if len(counts) else []
         return found
+
+    def hide_singles(self) -> Names:
+        """Return a copy from which nobody can tell whether some name was in one training row."""
+        single, hashes = self.counts == 1, self.hashes.copy()
+        if self.singles_hidden or not single.any():
+            return self
+        hashes[single] = np.sort(hashes[single] % POOLS) + POOLS * np.arange(single.sum())
+        order = np.argsort(hashes, kind="stable")
+        return replace(self, hashes=hashes[order], counts=self.counts[order], singles_hidden=True)
 
     def read(self, encoder: TableEncoder, table: Table) -> tuple[np.ndarray, Texts]:
         """The column's cells, and a hash or `GAP` for each of their distinct values."""
@@ -72,7 +83,8 @@ class Names:
     @cached_property
     def novelty(self) -> float:
         """A new row has a new name about as often as a training row had one of its own."""
-        return float((self.counts == 1).sum() / self.counts.sum())
+        # Leave one row out: its name is unknown if no other row has it or, if hidden, only one.
+        return float(self.counts[self.counts <= 1 + self.singles_hidden].sum() / self.counts.sum())
 
     @cached_property
     def _common(self) -> np.ndarray:

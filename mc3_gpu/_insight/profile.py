@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, row_chunks, to_device, to_host
 from mc3_gpu._insight.names import Names, reads_names
+from mc3_gpu._insight.seen_rows import SeenRows
 from mc3_gpu._plain import plain
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.inputs import Table
@@ -46,6 +47,7 @@ class Profile:
     extremes: np.ndarray | None = None
     names: list[Names] | None = None
     class_counts: np.ndarray | None = None
+    seen_rows: SeenRows | None = None
 
     stays_on_host: ClassVar[bool] = True
 
@@ -60,9 +62,14 @@ class Profile:
         # Codes run from the commonest category down, and the last stands for all others.
         fences[codes > 0] = np.stack([0 * codes, codes - 2], axis=1)[codes > 0]
         extremes = _extremes(raw)[features]
+        edges, extremes = _blur_edges(edges, values), _blur_extremes(extremes, values)
         extremes[len(features) - len(spans) :, 1] = spans
         shares, names = _counts(values, edges, fences) / len(sample), Names.of_table(encoder, table)
         return cls(features, edges, fences, shares, len(sample), further, spans, extremes, names)
+
+    def without_single_names(self) -> Profile:
+        """Return a copy without the hashes of the categories that only one row had."""
+        return replace(self, names=self.names and [each.hide_singles() for each in self.names])
 
     @property
     def columns(self) -> np.ndarray:
@@ -145,6 +152,27 @@ def _edges(values: np.ndarray) -> np.ndarray:
     deciles = _quantiles(np.where(values == median, np.nan, values), [*np.arange(BINS) / BINS])
     below = np.nextafter(median, np.float32(-np.inf))
     return np.sort(np.column_stack([*np.where(np.isnan(deciles), median, deciles), below, median]))
+
+
+def _blur_edges(edges: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Move each edge that is one row's own value part of the way to the next value."""
+    blurred = edges.copy()
+    for b, edge in enumerate(edges.T):
+        above = np.where(values > edge, values, np.inf).min(axis=0)
+        single = ((values == edge).sum(axis=0) == 1) & np.isfinite(above)
+        blurred[single, b] += (above[single] - edge[single]) / 3
+    return np.sort(blurred)
+
+
+def _blur_extremes(extremes: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Round an extreme's distance from the median up to one digit, unless rows share it."""
+    shared = np.stack([(values == extreme).sum(axis=0) > 1 for extreme in extremes.T], axis=1)
+    median = _quantiles(values, [0.5]).T.astype(np.float64)
+    with np.errstate(all="ignore"):
+        distance = extremes - median
+        step = 10 ** np.floor(np.log10(abs(distance)))
+        rounded = median + np.sign(distance) * step * (abs(distance) // step + 1)
+    return np.where(shared | ~np.isfinite(rounded), extremes, rounded).astype(np.float32)
 
 
 def _fences(values: np.ndarray, dates: np.ndarray) -> np.ndarray:

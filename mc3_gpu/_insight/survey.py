@@ -8,6 +8,7 @@ from mc3_gpu._data.training_set import subsample
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
 from mc3_gpu._insight.leaks import warn_of_leaks
 from mc3_gpu._insight.profile import Profile
+from mc3_gpu._insight.seen_rows import SeenRows
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.subsets import take_rows
@@ -23,6 +24,7 @@ def survey(
     rows, sample = _sample(raw, labels)
     profile = Profile.fit(encoder, table, raw, sample)
     profile.class_counts = np.bincount(labels, minlength=len(classes))
+    profile.seen_rows = SeenRows.fit(raw)
     part = take_rows(table, rows) if profile.names else table
     warn_of_leaks(encoder, profile.names or [], part, sample, labels[rows], classes)
     return profile

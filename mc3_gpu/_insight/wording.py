@@ -22,9 +22,9 @@ MAX_TRIED = 48
 TEXTS_AT_ONCE = 200
 COLUMNS = ["row", "column", "word", "class", "effect"]
 
-_DENSE = _UNSPACED.pattern[1:-2]
+DENSE = _UNSPACED.pattern[1:-2]
 # A script without spaces is taken two characters at a time.
-_PIECE = re.compile(rf"([{_DENSE}]{{1,2}}|[^\s{_DENSE}]+)")
+_PIECE = re.compile(rf"([{DENSE}]{{1,2}}|[^\s{DENSE}]+)")
 
 
 @dataclass

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import io
 import re
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +19,7 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 
 from mc3_gpu import plot
 from mc3_gpu._report.scores import Judged
+from mc3_gpu._warn import ignore_warnings
 
 # In inches. At this width, the text is legible on a phone.
 WIDTH, HEIGHT = 4.2, 3.2
@@ -48,8 +48,7 @@ class Chart:
 
 
 def chart(title: str, caption: str, draw: Callable[[Axes], Any], height: float = HEIGHT) -> Chart:
-    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+    with matplotlib.style.context(["default", STYLE]), ignore_warnings():  # of missing glyphs
         figure = Figure((WIDTH, height), layout="constrained")
         draw(ax := figure.subplots())
         ax.set_title("")
@@ -64,7 +63,10 @@ def short(name: Any, most: int = MAX_LABEL) -> str:
     return text if len(text) <= most else f"{text[: most - most // 3 - 1]}…{text[-(most // 3) :]}"
 
 
-def of_results(rows: Judged, classes: list[str], threshold: float | None) -> list[Chart]:
+def of_results(
+    rows: Judged, classes: list[str], threshold: float | None, ranks: list[int] | None
+) -> list[Chart]:
+    """`ranks` are those of ordinal classes in their declared order."""
     two, name = rows.n_classes == 2, short(classes[rows.positive])
     subject = f"“{name}”" if two else "a class"
     each = "" if two else " Each line is one class against the rest."
@@ -109,7 +111,7 @@ def of_results(rows: Judged, classes: list[str], threshold: float | None) -> lis
     height = HEIGHT if rows.n_classes <= 8 else WIDTH
     return [
         *charts,
-        chart("Confusion matrix", caption, lambda ax: _confusion(ax, rows, classes), height),
+        chart("Confusion matrix", caption, lambda ax: _confusion(ax, rows, classes, ranks), height),
     ]
 
 
@@ -211,13 +213,16 @@ def _confidence(ax: Axes, rows: Judged) -> None:
     ax.xaxis.set_major_formatter(PercentFormatter(1))
 
 
-def _confusion(ax: Axes, rows: Judged, classes: list[str]) -> None:
+def _confusion(ax: Axes, rows: Judged, classes: list[str], ranks: list[int] | None) -> None:
     shown, table = _commonest(rows, range(rows.n_classes), MAX_CLASSES), rows.confusion()
+    if ranks is not None:
+        shown = shown[np.argsort(np.array(ranks)[shown])]
+    counts = table[np.ix_(shown, shown)]
     shares = (table / np.maximum(table.sum(axis=1, keepdims=True), 1e-300))[np.ix_(shown, shown)]
     # The root keeps rare confusions visible.
     ax.pcolormesh(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1)
     few, places = len(shown) <= 8, np.arange(len(shown)) + 0.5
-    for (i, j), weight in np.ndenumerate(table if few else table[:0]):
+    for (i, j), weight in np.ndenumerate(counts if few else counts[:0]):
         text = f"{weight:,.0f}" if weight >= 10 else f"{weight:.2g}"
         colour, size = "white" if shares[i, j] > 0.36 else "black", min(10, 42 / len(shown))
         ax.text(j + 0.5, i + 0.5, text, ha="center", va="center", color=colour, size=size)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mc3_gpu._crossfit.metrics import Scorer, Truth, log_loss
-from mc3_gpu._decisions import decide, score_under
+from mc3_gpu._crossfit.metrics import Truth, log_loss
+from mc3_gpu._decisions import Rule, decide, score_under
 from mc3_gpu._device import to_host
 from mc3_gpu._insight.importances import permutation_importances
 from mc3_gpu._report.scores import Estimate, Judged, resampled
@@ -31,20 +31,23 @@ def out_of_fold(model: Any) -> Judged | None:
     proba = to_host(report.oof)
     weights = np.ones(len(proba)) if report.weights is None else report.weights
     rows = np.flatnonzero(~np.isnan(proba[:, 0]) & (weights > 0))
-    return _judged(model, "out of fold", proba[rows], report.labels[rows], weights[rows], rows)
+    known = (proba[rows], report.labels[rows], weights[rows], rows)
+    return _judged(model, "out of fold", model._out_of_fold_rule(), *known)
 
 
-def tested(model: Any, table: Table, y: Any) -> Judged:
+def tested(model: Any, table: Table, y: Any, names: Any) -> Judged:
+    """`names` identify the rows on the page."""
     labels, proba = model._truth(table, y, None).labels, to_host(model._proba(table, watch=False))
-    names = table.index.to_numpy() if isinstance(table, pd.DataFrame) else np.arange(len(labels))
-    return _judged(model, "test rows", proba, labels, np.ones(len(labels)), names)
+    model._check_unseen(table, "Pass new rows, or none for a report on out-of-fold values.")
+    weights = np.ones(len(labels))
+    return _judged(model, "test rows", model._rule, proba, labels, weights, np.asarray(names))
 
 
 def _judged(
-    model: Any, source: str, proba: Any, labels: Any, weights: np.ndarray, names: np.ndarray
+    model: Any, source: str, rule: Rule | None, proba: Any, labels: Any, weights: Any, names: Any
 ) -> Judged:
-    called, positive = decide(proba, model._rule), model._positive() if proba.shape[1] == 2 else 0
-    return Judged(source, proba, labels.astype(np.int64), called, weights, names, positive)
+    called, positive = decide(proba, rule), model._positive() if proba.shape[1] == 2 else 0
+    return Judged(source, proba, labels.astype(np.int64), called, weights, names, positive, rule)
 
 
 def baseline(model: Any, trained: Judged | None, rows: Judged) -> Judged:
@@ -60,13 +63,13 @@ def own_score(model: Any, rows: Judged, trivial: bool = False) -> dict[str, Esti
     scoring = model.scoring
     if isinstance(scoring, str) and (scoring in LISTED or not scoring.isidentifier()):
         return {}
-    scorer = Scorer(scoring, model.classes_, model._class_counts())
+    scorer = model._unchecked_scorer(scoring)
 
     def score(weights: np.ndarray) -> float:
         drawn = np.arange(len(rows)).repeat(np.rint(weights / rows.weights).astype(np.int64))
         truth = Truth(rows.labels[drawn], rows.weights[drawn] if weighted else None, np)
         try:
-            return score_under(None if trivial else model._rule, scorer, rows.proba[drawn], truth)
+            return score_under(None if trivial else rows.rule, scorer, rows.proba[drawn], truth)
         except ValueError:  # these rows lack a class that the scorer needs
             return np.nan
 
@@ -96,4 +99,5 @@ def importances(model: Any, table: Table | None, rows: Judged | None) -> pd.Data
 
     labels = np.zeros(table.shape[0], np.int64) if rows is None else rows.labels
     n_repeats, rng = int(np.clip(each // n_rows, 2, 5)), np.random.RandomState(0)
-    return permutation_importances(probe, table, labels, score, n_repeats, n_rows, rng)
+    judges = np.zeros(len(labels), np.int64)
+    return permutation_importances([probe], judges, table, labels, score, n_repeats, n_rows, rng)

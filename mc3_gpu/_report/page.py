@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import datetime
 import os
-import warnings
+import threading
+from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,10 @@ from mc3_gpu._classifier.leaderboard import scoring_name
 from mc3_gpu._classifier.table_classifier import in_memory
 from mc3_gpu._report import evidence, segments, tables
 from mc3_gpu._report.scores import Judged, scores
+from mc3_gpu._saving.archive import check_not_model
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._version import __version__
+from mc3_gpu._warn import ignore_warnings
 
 try:
     import jinja2
@@ -30,24 +33,37 @@ except ImportError as error:
         'report needs Jinja and matplotlib: pip install "mc3-gpu[report]".'
     ) from error
 
+# Matplotlib's style belongs to the process, so threads take turns to write their reports.
+_ONE_AT_A_TIME = threading.Lock()
 
-def report(model: Any, path: str | os.PathLike[str], X: Any, y: Any, names: Any) -> None:
+
+@dataclass
+class NewRows:
+    """The rows given to a report. `names` identify them, and `shown` allows their cells too."""
+
+    table: Table | None = None
+    y: Any = None
+    segments: dict[Any, pd.Series] = field(default_factory=dict)
+    names: Any = None
+    shown: bool = False
+
+
+def report(
+    model: Any, path: str | os.PathLike[str], X: Any, y: Any, names: Any, show_rows: bool
+) -> None:
     """The arguments are those of the estimator's `report`."""
     if X is None and y is not None:
         raise ValueError("y was given without X. Pass the test rows too, or neither.")
     if y is None and (isinstance(names, str | int) or len(names)):
         raise ValueError("segments divide the test rows. Pass labelled rows as X and y.")
+    check_not_model(path)
     table = None if X is None else in_memory(X)
-    write(model, path, table, y, {} if y is None else segments.columns_of(table, names))
+    index = table.index if show_rows and isinstance(table, pd.DataFrame) else None
+    columns = {} if y is None else segments.columns_of(table, names)
+    write(model, path, NewRows(table, y, columns, index, show_rows))
 
 
-def write(
-    model: Any,
-    path: str | os.PathLike[str],
-    table: Table | None,
-    y: Any,
-    groups: dict[Any, pd.Series],
-) -> None:
+def write(model: Any, path: str | os.PathLike[str], new: NewRows) -> None:
     check_writable(Path(path))
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -55,14 +71,17 @@ def write(
     environment.filters |= {"number": _number, "percent": _percent, "short": charts.short}
     environment.filters["grouped"] = "{:,}".format
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
-    page = environment.from_string(template).render(_content(model, table, y, groups))
+    with _ONE_AT_A_TIME:
+        page = environment.from_string(template).render(_content(model, new))
     with replacing(path) as stream:
         stream.write(page.encode(errors="replace"))
 
 
-def _content(model: Any, table: Table | None, y: Any, groups: dict[Any, Any]) -> dict[str, Any]:
-    trained = evidence.out_of_fold(model)
-    tested = None if y is None else evidence.tested(model, table, y)
+def _content(model: Any, new: NewRows) -> dict[str, Any]:
+    table, trained, tested = new.table, evidence.out_of_fold(model), None
+    if table is not None and new.y is not None:
+        names = np.arange(table.shape[0]) if new.names is None else new.names
+        tested = evidence.tested(model, table, new.y, names)
     if (rows := tested or trained) is None:
         remedy = "Refit it, or pass" if hasattr(model, "leaderboard") else "Pass"
         raise ValueError(
@@ -70,7 +89,7 @@ def _content(model: Any, table: Table | None, y: Any, groups: dict[Any, Any]) ->
             "test rows."
         )
     classes = model._notes.get("labels") or [str(label) for label in model.classes_.tolist()]
-    two, threshold = rows.n_classes == 2, model.threshold_
+    two, threshold = rows.n_classes == 2, model._threshold_under(rows.rule)
     ranked = evidence.importances(model, table, tested)
     drift = None if table is None or model._profile is None else model._drift([table])
     return {
@@ -86,18 +105,20 @@ def _content(model: Any, table: Table | None, y: Any, groups: dict[Any, Any]) ->
         "weighted": trained is not None and bool((trained.weights != 1).any()),
         "has_table": table is not None,
         "tested": tested is not None,
+        "show_rows": (show_rows := tested is not None and new.shown),
+        "by_position": tested is None or np.array_equal(rows.names, np.arange(len(rows))),
+        "recalibrated": model._recalibration is not None,
         **_headline(model, trained, tested, classes),
-        "segments": {name: segments.by_value(cells, rows) for name, cells in groups.items()},
+        "segments": {name: segments.by_value(cells, rows) for name, cells in new.segments.items()},
         "n_columns": model.n_features_in_,
         "n_used": len(model._positions_read()),
         "columns": tables.columns(model),
         "fit": _fit(model) if hasattr(model, "leaderboard") else None,
-        "results": charts.of_results(rows, classes, threshold),
-        "thresholds": two
-        and tables.by_threshold(rows, threshold if rows.positive else 1 - threshold),
+        "results": charts.of_results(rows, classes, threshold, model._notes.get("ranks")),
+        "thresholds": two and tables.by_threshold(rows, threshold),
         "by_class": [] if two else tables.by_class(rows, classes),
         "importances": None if ranked is None else _importances(ranked, tested is not None),
-        "mistakes": tables.mistakes(model, rows, classes, table if tested else None, ranked),
+        "mistakes": tables.mistakes(model, rows, classes, table if show_rows else None, ranked),
         "drift": None if drift is None else _drift(drift),
     }
 
@@ -107,7 +128,7 @@ def _headline(
 ) -> dict[str, Any]:
     sources = [rows for rows in (tested, trained) if rows is not None]
     trivial = evidence.baseline(model, trained, sources[0])
-    with warnings.catch_warnings(action="ignore"):  # of scores that a resample does not define
+    with ignore_warnings():  # of scores that a resample does not define
         found = {rows.source: scores(rows) | evidence.own_score(model, rows) for rows in sources}
         base = scores(trivial, intervals=False) | evidence.own_score(model, trivial, trivial=True)
     main = found[sources[0].source]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._crossfit.metrics import FLOOR
+from mc3_gpu._decisions import Rule
 
 Z = 1.96
 RESAMPLES = (30, 200)
@@ -41,6 +42,7 @@ class Judged:
     weights: np.ndarray
     names: np.ndarray
     positive: int
+    rule: Rule | None = None
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -53,27 +53,45 @@ def by_value(cells: pd.Series, rows: Judged) -> list[dict[str, Any]]:
 
 
 def _groups(cells: pd.Series) -> dict[str, np.ndarray]:
-    """Rows by value. Many numbers or dates go by range, and of many names the commonest count."""
+    """Rows by value. Many numbers or dates go by range, and of many names the commonest count.
+
+    No group is named by a value that only one row has.
+    """
     texts = cells.astype(object).map(as_text, na_action="ignore").dropna()
     counts, numbers = texts.value_counts(), pd.Series(parse_numbers(texts), texts.index)
     ordered = cells[texts.index] if cells.dtype.kind in "mM" else numbers
     if ordered.isna().any():
         kept = counts.index[:MAX_VALUES] if len(counts) > MAX_VALUES + 1 else counts.index
+        kept = kept[counts[kept] > 1]
         if isinstance(cells.dtype, pd.CategoricalDtype) and cells.dtype.ordered:
             kept = [text for text in map(as_text, cells.dtype.categories) if text in kept]
         groups = {text: texts.index[texts == text] for text in kept}
         groups[OTHERS] = texts.index[~texts.isin(kept)]
     else:
-        by = ordered if len(counts) <= MAX_VALUES else _ranges(ordered)
+        few = len(counts) <= MAX_VALUES and (counts > 1).all()
         groups = {}
-        for _, part in ordered.groupby(by):
-            ends = [texts[part.idxmin()], texts[part.idxmax()]]
+        for _, part in ordered.groupby(ordered if few else _ranges(ordered)):
+            first, last = part.idxmin(), part.idxmax()
+            ends = [texts[first], texts[last]]
             if cells.dtype.kind == "f":
                 ends = [f"{part.min():.7g}", f"{part.max():.7g}"]
+            for side, row in enumerate((first, last)):
+                if counts[texts[row]] == 1:
+                    ends[side] = _round_end(part[row], side, part.max() - part.min())
             name = " to ".join(dict.fromkeys(end.removesuffix(" 00:00:00") for end in ends))
             groups[name] = part.index.union(groups.get(name, part.index))
     groups[EMPTY] = cells.index.difference(texts.index)
     return {name: members.to_numpy() for name, members in groups.items() if len(members)}
+
+
+def _round_end(value: Any, upper: int, width: Any) -> str:
+    """Spell the lower or the upper end of a range, rounded outwards."""
+    if isinstance(value, pd.Timestamp):
+        return f"{value:%Y-%m}"
+    if isinstance(value, pd.Timedelta):
+        return str(value.ceil("h") if upper else value.floor("h"))
+    step = 10.0 ** (np.floor(np.log10(width or abs(value) or 1)) - 1)
+    return f"{(np.ceil if upper else np.floor)(value / step) * step:.12g}"
 
 
 def _ranges(values: pd.Series) -> pd.Series:

@@ -25,7 +25,7 @@ from mc3_gpu._saving.frames import label_bytes, label_from
 from mc3_gpu._version import __version__
 
 FORMAT = "mc3_gpu model"
-VERSION = 3
+VERSION = 4
 MANIFEST = "manifest.json"
 # An archive that unpacks to more than these bytes, plus this many times its own size, is checked
 # against its hashes before any of it is held in memory.
@@ -70,6 +70,23 @@ def read(file: File, trusted: bool) -> Any:
 
 
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RuntimeError)
+
+
+def peek(path: str | os.PathLike[str]) -> dict[str, Any] | None:
+    """Return the still encoded fields of the model at `path`, or None if that is no model."""
+    if not os.path.isfile(path):
+        return None
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _manifest(archive, path, trusted=True)["content"]["plain"][1]
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, *_MALFORMED):
+        return None
+
+
+def check_not_model(path: str | os.PathLike[str]) -> None:
+    """Refuse to let a file of another kind, such as a report, replace a saved model."""
+    if peek(path) is not None:
+        raise FileExistsError(f"{path} is a saved model, which would be lost. Name another file.")
 
 
 def _require_binary(file: File, mode: str) -> None:

@@ -7,8 +7,10 @@ its work from a private base.
 
 from __future__ import annotations
 
+import copy
 import copyreg
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import pandas as pd
@@ -46,19 +48,20 @@ class SavableEstimator(BaseEstimator):
         if "_variant" in vars(cls):
             VARIANTS[cls._variant] = cls
 
-    def save(self, path: archive.File, keep_rows: bool = True) -> None:
+    def save(self, path: archive.File, keep_rows: bool = False) -> None:
         """Write the fitted model to one file, which `mc3_gpu.load` opens in every later release.
 
-        The file needs no GPU. `client` and `checkpoint` are not kept, and a scorer or splitter of
-        your own is kept as text only.
+        The file needs no GPU. `client` and `checkpoint` are not kept. A splitter or scorer of your
+        own is kept as text only, unless the scorer is a sum or mean of fixed costs.
 
         Parameters
         ----------
         path : path or binary file object
             An existing file is replaced only once the new one is complete.
-        keep_rows : bool, default True
-            With False, the file lacks the raw training rows that `explain` compares with, which
-            then needs `background`. Predictions are the same. The file is still not anonymous.
+        keep_rows : bool, default False
+            By default the file holds no training row that prediction does not need: `explain`
+            compares with synthetic rows, and unused learners that store rows are left out. True
+            keeps the real rows and those learners. Predictions are the same.
 
         Examples
         --------
@@ -67,11 +70,25 @@ class SavableEstimator(BaseEstimator):
         >>> from mc3_gpu import MC3RClassifier
         >>> X, y = load_iris(return_X_y=True)
         >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X, y)
-        >>> clf.save(io.BytesIO(), keep_rows=False)
+        >>> clf.save(io.BytesIO())
         """
         check_is_fitted(self)
-        saved = self._as_saved()
-        archive.write(path, saved if keep_rows else _without_rows(saved))
+        model = self if keep_rows else self._without_rows()
+        archive.write(path, model._with_plain_scorer()._as_saved())
+
+    def _without_rows(self) -> Self:
+        """Return a shallow copy without the training data that prediction does not need."""
+        return self._map_nested(lambda nested: nested._without_rows())
+
+    def _with_plain_scorer(self) -> Self:
+        """Return a shallow copy in which a user's scorer is plain data, where it can be."""
+        return self._map_nested(lambda nested: nested._with_plain_scorer())
+
+    def _map_nested(self, change: Callable[[SavableEstimator], SavableEstimator]) -> Self:
+        result = copy.copy(self)
+        nested = {k: v for k, v in vars(self).items() if isinstance(v, SavableEstimator)}
+        vars(result).update({name: change(value) for name, value in nested.items()})
+        return result
 
     def _as_saved(self) -> Any:
         params = parameters.pack(self.get_params(deep=False))
@@ -88,15 +105,27 @@ class SavableEstimator(BaseEstimator):
     def _pickled_state(self) -> dict[str, Any]:
         return dict(super().__getstate__())
 
+    def __copy__(self) -> Self:
+        """Unlike a pickle, a copy keeps everything."""
+        result = type(self).__new__(type(self))
+        vars(result).update(vars(self))
+        return result
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        result = memo[id(self)] = type(self).__new__(type(self))
+        result.__setstate__(copy.deepcopy(self._pickled_state(), memo))
+        return result
+
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """Pickles and copies keep the libraries' own trees, which predict faster."""
+        """Pickles keep the libraries' own trees, which predict faster."""
         if type(self).__getstate__ is not SavableEstimator.__getstate__:
             return super().__reduce_ex__(protocol)
-        return copyreg.__newobj__, (type(self),), self._pickled_state()  # type: ignore[attr-defined]
+        return copyreg.__newobj__, (type(self),), self._without_rows()._pickled_state()  # type: ignore[attr-defined]
 
     def __getstate__(self) -> dict[str, Any]:
         """What skops, and so MLflow, stores. The only classes of ours in it are estimators."""
-        state = self._pickled_state() | parameters.pack(self.get_params(deep=False))
+        model = self._without_rows()._with_plain_scorer()
+        state = model._pickled_state() | parameters.pack(model.get_params(deep=False))
         if "device_" in state:
             state["device_"] = "cpu"
         return {name: encoded(value, _for_skops) for name, value in state.items()} | {FLAT: True}
@@ -110,20 +139,6 @@ class SavableEstimator(BaseEstimator):
             }
             state = parameters.unpack(values)
         super().__setstate__(state)
-
-
-def _without_rows(saved: Any) -> Any:
-    """What `_as_saved` gave, less its background and those of the estimators in it."""
-    if isinstance(saved, SavedEstimator):
-        params, attributes = (
-            {
-                k: Nested(_without_rows(v.saved)) if isinstance(v, Nested) else v
-                for k, v in d.items()
-            }
-            for d in (saved.params, saved.attributes)
-        )
-        return replace(saved, params=params, attributes=attributes)
-    return replace(saved, background=None)
 
 
 def _for_skops(value: Any) -> Any:

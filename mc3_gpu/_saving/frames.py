@@ -27,11 +27,13 @@ LABELS = (
 class Frame:
     """A Feather file, with the index. Values that share no Arrow type are kept as text.
 
-    `blocks` are further columns, by their labels, each set as one array.
+    `blocks` are further columns, by their labels, each set as one array. `synthetic` marks
+    made-up rows, which may be shared.
     """
 
     data: bytes
     blocks: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
+    synthetic: bool = False
 
     @classmethod
     def of_cells(cls, cells: pd.DataFrame) -> Frame:

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from sklearn import metrics, model_selection
 
+from mc3_gpu._decisions.costs import CostMatrix
 from mc3_gpu._learners.base import Params
 from mc3_gpu._plain import plain
 
@@ -84,7 +85,7 @@ def as_data(value: Any) -> Any:
         value = value.item()
     if isinstance(value, PurePath):
         value = str(value)
-    if value is None or isinstance(value, bool | int | float | str | np.ndarray):
+    if value is None or isinstance(value, bool | int | float | str | np.ndarray | CostMatrix):
         return value
     if isinstance(value, Mapping):
         return {key: as_data(item) for key, item in value.items()}

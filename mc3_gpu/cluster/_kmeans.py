@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
-
 import numpy as np
 from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 
 from mc3_gpu._device import Array, array_namespace, bin_sums, is_device_array, row_chunks, to_device
+from mc3_gpu._warn import ignore_warnings
 
 MAX_ITER = 100
 
@@ -16,8 +14,7 @@ MAX_ITER = 100
 def base_centres(X: Array, n_clusters: int, seed: int) -> Array:
     """Beside `X`. Some are nearest to no row if too few rows differ."""
     if not is_device_array(X):
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Number of distinct clusters", ConvergenceWarning)
+        with ignore_warnings():  # of too few distinct rows
             kmeans = KMeans(n_clusters, n_init=1, max_iter=MAX_ITER, random_state=seed)
             return kmeans.fit(X).cluster_centers_
 

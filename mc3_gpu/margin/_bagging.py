@@ -68,7 +68,7 @@ class BaseMarginBagging(ClassifierMixin, SavableEstimator):
     device_: str
     n_features_in_: int
 
-    _private_state = ("_encoder", "_scaler", "_model", "_n_voters", "_words")
+    _private_state = ("_encoder", "_scaler", "_model", "_n_voters", "_words", "_class_counts")
     _words: WordScores | None = None
 
     def fit(self, X: Any, y: Any) -> Self:
@@ -90,6 +90,7 @@ class BaseMarginBagging(ClassifierMixin, SavableEstimator):
         validate_data(self, table, skip_check_array=True)
         self.classes_, codes = encode_labels(y, table.shape[0])
         check_order(X, y=y)
+        self._class_counts = np.bincount(codes)
         return placed_for(table, self.device, lambda device: self._fit_on(device, table, codes))
 
     def _fit_on(self, device: str, table: Any, codes: np.ndarray) -> Self:

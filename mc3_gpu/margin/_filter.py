@@ -17,14 +17,17 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mc3_gpu._classifier.rows import class_positions
+from mc3_gpu._crossfit.label_order import declared_ranks
 from mc3_gpu._crossfit.metrics import Scorer, Truth
 from mc3_gpu._device import to_host
+from mc3_gpu._insight.seen_rows import hash_rows
 from mc3_gpu._learners.models import both_classes, softmax
 from mc3_gpu._moved import moved_to
 from mc3_gpu._saving.estimator import SavableEstimator
-from mc3_gpu._tables import as_table, encode_labels
+from mc3_gpu._tables import TableEncoder, as_table, encode_labels
 from mc3_gpu._tables.labels import check_order
 from mc3_gpu._tables.subsets import take_rows
+from mc3_gpu._warn import ignore_warnings
 from mc3_gpu.margin._mislabels import rank_outvoted, row_index, with_labels
 from mc3_gpu.margin._rows import check_fraction, hold_out, removable
 
@@ -58,6 +61,8 @@ class BaseMislabelFilter(ClassifierMixin, MetaEstimatorMixin, SavableEstimator):
     history_: pd.DataFrame
     n_features_in_: int
 
+    _private_state = ("_class_counts",)
+
     def fit(self, X: Any, y: Any, *, X_val: Any = None, y_val: Any = None) -> Self:
         """Choose a cut, clean the rows, and fit `estimator` on them.
 
@@ -68,7 +73,8 @@ class BaseMislabelFilter(ClassifierMixin, MetaEstimatorMixin, SavableEstimator):
         y : array of shape (rows,)
             The labels.
         X_val : table or None, default None
-            Rows to choose the cut on, in the place of held-out ones.
+            Rows to choose the cut on, in the place of held-out ones. Any that `X` has too are left
+            out of the trial fits.
         y_val : array or None, default None
             Their labels, ideally checked ones. Pass both or neither.
 
@@ -85,7 +91,9 @@ class BaseMislabelFilter(ClassifierMixin, MetaEstimatorMixin, SavableEstimator):
         validate_data(self, table, skip_check_array=True)
         self.classes_, codes = encode_labels(y, table.shape[0])
         check_order(X, y=y)
-        scorer = self._scorer(template, codes)
+        self._class_counts = np.bincount(codes)
+        ranks = declared_ranks(y, self.classes_)
+        scorer = self._scorer(template, ranks)
         # Polars and Arrow tables are kept, because a pipeline may expect their type.
         given = X if hasattr(X, "schema") else table
 
@@ -105,11 +113,13 @@ class BaseMislabelFilter(ClassifierMixin, MetaEstimatorMixin, SavableEstimator):
                     take_rows(given, held),
                     self.classes_[codes[held]],
                 )
+            elif len(train := _rows_not_in(table, X_val)) < len(codes):
+                trial = rank(train)
             scores: dict[int, float] = {}
             for cut in cuts:
                 count = round(cut * len(trial))
                 if count not in scores:
-                    model = self._fit_cleaned(template, given, codes, train, trial[:count])
+                    model = self._fit_cleaned(template, given, codes, ranks, train, trial[:count])
                     scores[count] = scorer(_HostOutput(model), X_val, to_host(y_val))
                 history.append((cut, count, scores[count]))
                 logger.info("Cleaning %d rows scores %.4f.", count, scores[count])
@@ -121,7 +131,7 @@ class BaseMislabelFilter(ClassifierMixin, MetaEstimatorMixin, SavableEstimator):
         self.cut_ = cuts[self.history_["score"].argmax()] if history else cuts[0]
         suspects = ranked[: round(self.cut_ * len(ranked))]
         self.mislabeled_ = with_labels(suspects, self.classes_, codes, row_index(X, y))
-        self.estimator_ = self._fit_cleaned(template, given, codes, everything, suspects)
+        self.estimator_ = self._fit_cleaned(template, given, codes, ranks, everything, suspects)
         return self
 
     def predict(self, X: Any) -> Any:
@@ -172,15 +182,21 @@ class BaseMislabelFilter(ClassifierMixin, MetaEstimatorMixin, SavableEstimator):
         check_is_fitted(self, "estimator_")
         return self.estimator_.decision_function(X)
 
-    def _scorer(self, template: Any, codes: np.ndarray) -> Callable[[Any, Any, Any], float]:
-        """scikit-learn's, unless its metric needs a positive class and cannot tell which."""
+    def _without_rows(self) -> Self:
+        model = super()._without_rows()
+        if hasattr(self, "mislabeled_"):  # the table's index may name people
+            model.mislabeled_ = self.mislabeled_.set_axis(self.mislabeled_["row"].to_numpy())
+        return model
+
+    def _scorer(self, template: Any, ranks: list[int] | None) -> Callable[[Any, Any, Any], float]:
+        """scikit-learn's, unless its metric needs the positive class or the labels' order."""
         scoring = "accuracy" if self.scoring is None else self.scoring
         theirs = check_scoring(template, scoring)
-        ours = Scorer(scoring, self.classes_, np.bincount(codes))
+        ours = Scorer(scoring, self.classes_, self._class_counts, ranks=ranks)
         # A plain function may ask more of the model than a metric does.
         if not (isinstance(scoring, str) or hasattr(scoring, "set_score_request")):
             return theirs
-        if not ours.needs_positive:
+        if not ours.needs_positive and ranks is None:
             return theirs
         ours.check(weighted=False)
 
@@ -201,7 +217,13 @@ class BaseMislabelFilter(ClassifierMixin, MetaEstimatorMixin, SavableEstimator):
         return ranked[ranked["row"].isin(allowed)]
 
     def _fit_cleaned(
-        self, template: Any, X: Any, codes: np.ndarray, rows: np.ndarray, suspects: pd.DataFrame
+        self,
+        template: Any,
+        X: Any,
+        codes: np.ndarray,
+        ranks: list[int] | None,
+        rows: np.ndarray,
+        suspects: pd.DataFrame,
     ) -> Any:
         """Fit on `rows`, among which `suspects` gives positions."""
         labels, cleaned = codes[rows], suspects["row"].to_numpy()
@@ -209,8 +231,10 @@ class BaseMislabelFilter(ClassifierMixin, MetaEstimatorMixin, SavableEstimator):
             labels[cleaned] = suspects["winner"]
         else:
             rows, labels = np.delete(rows, cleaned), np.delete(labels, cleaned)
-        model = clone(template)
-        model.fit(take_rows(X, rows), self.classes_[labels])
+        model, y = clone(template), self.classes_[labels]
+        if ranks is not None:
+            y = pd.Series(pd.Categorical(y, self.classes_[np.argsort(ranks)], ordered=True))
+        model.fit(take_rows(X, rows), y)
         return model
 
     def _checked_cuts(self) -> list[float]:
@@ -239,6 +263,23 @@ class BaseMislabelFilter(ClassifierMixin, MetaEstimatorMixin, SavableEstimator):
         if hasattr(self.estimator, "__sklearn_tags__"):
             tags.input_tags = get_tags(self.estimator).input_tags
         return tags
+
+
+def _rows_not_in(table: Any, X_val: Any) -> np.ndarray:
+    """Return the positions of the training rows, less those that are validation rows too.
+
+    A row that recurs in training is bound to recur elsewhere, and stays.
+    """
+    with ignore_warnings():  # the vote has given them
+        encoder = TableEncoder.fit(table)
+        own, others = (hash_rows(encoder.transform(rows)) for rows in (table, X_val))
+    kept = np.flatnonzero(pd.Series(own).duplicated(keep=False) | ~np.isin(own, others))
+    if 2 * len(kept) < len(own):
+        raise ValueError(
+            "X_val holds most of the training rows, so it cannot judge a fit on them. Pass other "
+            "rows, or leave out X_val and y_val."
+        )
+    return kept
 
 
 class _HostOutput:
