@@ -12,7 +12,8 @@ from sklearn.model_selection import TimeSeriesSplit
 
 from mc3_gpu import MC3RClassifier
 from mc3_gpu._cli.fold_columns import forward_splits, given_folds, times_of
-from mc3_gpu._cli.output import check_output, write_csv
+from mc3_gpu._cli.output import write_csv
+from mc3_gpu._cli.overwriting import check_output, is_model, is_oof_table
 from mc3_gpu._cli.printing import print_columns, print_levels
 from mc3_gpu._cli.reading import Read, weights_from
 from mc3_gpu._cli.signals import cleaning_up, ended_by_ctrl_c
@@ -27,9 +28,9 @@ CONNECT_SECONDS = 10
 
 
 def run(args: argparse.Namespace) -> int:
-    check_output(args.model, [args.train])
+    check_output(args.model, [args.train], args.force, is_model("ensemble", args.target))
     if args.oof:
-        check_output(args.oof, [args.train, args.model])
+        check_output(args.oof, [args.train, args.model], args.force, is_oof_table(args.target))
     _check_folds(args)
     read = Read.of(args.train, args, ROLES)
     file, roles, given, clf = read.file, read.roles, read.given, _classifier(args)
@@ -56,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
         clf.cv = TimeSeriesSplit(count)  # positions would suit no other table
     read.note_in(clf, roles["target"], [spelled[value] for value in clf.classes_.tolist()])
     with cleaning_up():
-        clf.save(args.model, keep_rows=not args.no_rows)
+        clf.save(args.model, keep_rows=args.keep_rows)
     if args.oof:
         write_csv(args.oof, [_out_of_fold(clf, given, order)], not args.no_escape)
 
@@ -124,7 +125,6 @@ def _print_scores(clf: Any, y: np.ndarray, weights: np.ndarray | None) -> None:
     accuracy = np.average(right, weights=None if weights is None else weights[held_out])
     scores = {clf.scoring: clf.oof_score_, "accuracy": accuracy}
     print("\nOut-of-fold " + ", ".join(f"{name} {score:.4f}" for name, score in scores.items()))
-    if clf.decision == "scoring" and clf.threshold_ is not None:
-        print(
-            f"{clf._notes['labels'][1]!r} is predicted above a probability of {clf.threshold_:.4f}."
-        )
+    if clf._rule is not None and clf.threshold_ is not None:
+        label = clf._notes["labels"][clf._positive()]
+        print(f"{label!r} is predicted above a probability of {clf.threshold_:.4f}.")

@@ -37,7 +37,7 @@ def print_levels(clf: Any) -> None:
         print(f"  {level}  {consensus:.4f}")
     print("\nLeaderboard (out of fold)")
     table = clf.leaderboard()[LEADERBOARD]
-    if clf.scoring in LISTED and clf.decision == "argmax":
+    if clf.scoring in LISTED and clf._rule is None:
         table = table.drop(columns="score")
     table = table.rename(columns={"score": clf.scoring if clf.scoring not in table else "score"})
     seconds = {"seconds": "{:.1f}".format}
