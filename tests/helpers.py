@@ -101,8 +101,8 @@ def quick(learners=("logistic",), **params):
     return MC3RClassifier(list(learners), **defaults | params)
 
 
-def reloaded(model, **options):
-    model.save(stream := io.BytesIO())
+def reloaded(model, keep_rows=False, **options):
+    model.save(stream := io.BytesIO(), keep_rows=keep_rows)
     return load(io.BytesIO(stream.getvalue()), **options)
 
 

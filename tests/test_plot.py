@@ -81,8 +81,8 @@ def test_calibration_matches_scikit_learn_on_the_held_out_rows(ax):
 
 
 def test_calibration_of_many_classes_shows_confidence_against_accuracy(clf, ax):
-    plot.calibration(clf, Y, X=X, bins=1, ax=ax)
-    expected = [[clf.predict_proba(X).max(axis=1).mean()], [clf.score(X, Y)]]
+    plot.calibration(clf, Y, X=X + 0.01, bins=1, ax=ax)
+    expected = [[clf.predict_proba(X + 0.01).max(axis=1).mean()], [clf.score(X + 0.01, Y)]]
     assert_allclose(line(ax, "this model"), expected, rtol=1e-5)
 
 

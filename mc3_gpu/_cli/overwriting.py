@@ -9,6 +9,7 @@ from pathlib import Path
 from mc3_gpu._atomic import check_writable, is_stream
 from mc3_gpu._cli.names import folded
 from mc3_gpu._saving.archive import peek
+from mc3_gpu._tables.spelling import is_number, parse_number
 
 HEAD_BYTES = 100_000
 KINDS = {"MC3-R": "ensemble", "MC3-S": "ensemble"}
@@ -52,14 +53,33 @@ def is_model(kind: str, target: str | None) -> IsEarlier:
 
 def is_table_of(columns: Collection[str | None]) -> IsEarlier:
     """Match a CSV file that has no other columns than these."""
-    return lambda path: bool(header := _read_header(path)) and set(header) <= set(columns)
+    return lambda path: bool(header := _read_rows(path)[0]) and set(header) <= set(columns)
+
+
+def is_predictions(
+    columns: Collection[str | None], labels: list[str], features: Collection[str]
+) -> IsEarlier:
+    """Match a CSV file of these `columns`, or of an id and answers under a sample's names."""
+
+    def is_answer(cell: str) -> bool:
+        return cell in labels or ("." in cell and is_number(cell) and 0 <= parse_number(cell) <= 1)
+
+    def matches(path: Path) -> bool:
+        header, *rows = _read_rows(path)
+        others = [k for k, name in enumerate(header) if name not in columns]
+        if not header or any(header[k] in features for k in others):
+            return False
+        answers = [row[k] for row in rows[:-1] for k in range(1, len(row))]
+        return not others or (bool(answers) and all(map(is_answer, answers)))
+
+    return matches
 
 
 def is_oof_table(target: str) -> IsEarlier:
     """Match what `--oof` writes: an id, the target, each class's probability and the fold."""
 
     def matches(path: Path) -> bool:
-        header = [folded(name) for name in _read_header(path)]
+        header = [folded(name) for name in _read_rows(path)[0]]
         if folded(target) not in header[:2] or header[-1] not in ("fold", "mc3fold"):
             return False
         between = header[header.index(folded(target)) + 1 : -1]
@@ -88,6 +108,7 @@ def _read_head(path: Path) -> bytes:
         return file.read(HEAD_BYTES)
 
 
-def _read_header(path: Path) -> list[str]:
+def _read_rows(path: Path) -> list[list[str]]:
+    """Return the first rows of a CSV file, without escapes. The last may be cut short."""
     lines = _read_head(path).decode("utf-8-sig", "replace").splitlines()
-    return [name.removeprefix("'") for name in next(csv.reader(lines))]
+    return [[cell.removeprefix("'") for cell in row] for row in csv.reader(lines)] or [[]]

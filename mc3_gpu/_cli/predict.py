@@ -13,7 +13,7 @@ import pandas as pd
 from mc3_gpu._cli.files.table import MAX_NAMED_LINES
 from mc3_gpu._cli.other_models import data_for, find_positive, predictor_in
 from mc3_gpu._cli.output import write_csv
-from mc3_gpu._cli.overwriting import check_output, is_table_of
+from mc3_gpu._cli.overwriting import check_output, is_predictions
 from mc3_gpu._cli.serving import Data, open_model
 from mc3_gpu._cli.submission import Submission, plain_submission, submission_like
 
@@ -31,7 +31,8 @@ def run(args: argparse.Namespace) -> int:
         submission = plain_submission(labels, positive, target, copied, args.proba)
     prefixes = ("", f"{target}_", "may_be_")
     columns = [*submission.header, target, data.id, *(p + k for p in prefixes for k in labels)]
-    check_output(args.out, [args.model, args.data, args.like], args.force, is_table_of(columns))
+    is_earlier = is_predictions(columns, labels, set(data.sources.values()))
+    check_output(args.out, [args.model, args.data, args.like], args.force, is_earlier)
     _apply_options(clf, submission, args)
     batches = _predictions(clf, classes, data, submission, args)
     n_rows = write_csv(args.out, batches, not args.no_escape)

@@ -34,11 +34,15 @@ RARE_NAME = "(rare)"
 _WORD = re.compile(rf"([{DENSE}]{{1,2}}|\d+|[^\W\d{DENSE}]+)")
 
 
-def synthesize(background: Frame, encoder: TableEncoder) -> Frame:
+def synthesize(background: Frame, encoder: TableEncoder) -> Frame | None:
     """Return as many synthetic rows as `background` has real ones, with the same columns."""
     if background.synthetic:
         return background
-    cells, columns = background.rebuilt(), {column.position: column for column in encoder.used}
+    try:
+        cells = background.rebuilt()
+    except TypeError:  # files of version 3 wrote intervals in a form that Arrow cannot read
+        return None
+    columns = {column.position: column for column in encoder.used}
     # Without the real rows, nobody can repeat the rotation and undo it.
     digest = hashlib.blake2b(background.data + b"".join(v.tobytes() for _, v in background.blocks))
     rng, made = np.random.default_rng(list(digest.digest())), {}

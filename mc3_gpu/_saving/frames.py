@@ -45,6 +45,9 @@ class Frame:
         ]
         blocks = [(part.columns.to_numpy(), part.to_numpy()) for part in parts]
         rest = cells.drop(columns=[label for labels, _ in blocks for label in labels])
+        # Arrow writes categories that are intervals, as from `pd.cut`, but cannot read them back.
+        binned = [p for p, t in rest.dtypes.items() if _is_binned(t)]
+        rest = rest.astype(dict.fromkeys(binned, "string")) if binned else rest
         return cls(cls.of(rest).data, blocks)
 
     @classmethod
@@ -79,6 +82,12 @@ def label_from(data: bytes) -> Any:
     frame = Frame(data).rebuilt()
     label, kind = frame.iat[0, 0], frame.columns[0]
     return getattr(label, f"to_py{kind}")() if kind in ("datetime", "timedelta") else label
+
+
+def _is_binned(dtype: Any) -> bool:
+    return isinstance(dtype, pd.CategoricalDtype) and dtype.categories.dtype.name.startswith(
+        ("interval", "period")
+    )
 
 
 def _storable(values: Any) -> Any:

@@ -60,10 +60,9 @@ def test_costs_give_the_threshold_of_the_textbook():
     assert clf.fit(X, np.array(["fit", "ill"])[y]).threshold_ == pytest.approx(0.1, abs=0.005)
 
 
-def test_the_rule_leaves_probabilities_alone_and_argmax_is_warned_of():
+def test_the_rule_leaves_probabilities_alone():
     X, _, y = graded([2.4], N_TRAIN)
-    with pytest.warns(UserWarning, match='balanced_accuracy.*decision="scoring"'):
-        plain = quick(scoring="balanced_accuracy").fit(X, y)
+    plain = quick(scoring="balanced_accuracy", decision="argmax").fit(X, y)
     ruled = quick(scoring="balanced_accuracy", decision="scoring").fit(X, y)
     np.testing.assert_array_equal(plain.predict_proba(X), ruled.predict_proba(X))
     called = ruled.oof_proba_[:, 1] > ruled.threshold_
@@ -84,8 +83,8 @@ def test_f1_scores_the_label_that_scikit_learn_does(labels, positive):
     X, _, y = graded([1], 400)
     y = np.array(labels)[y]
     clf = quick(scoring="f1", decision="scoring").fit(X, y)
-    called = clf.classes_[(clf.oof_proba_[:, 1] > clf.threshold_).astype(int)]
-    assert clf.oof_score_ == pytest.approx(metrics.f1_score(y, called, pos_label=positive))
+    called = clf.oof_proba_[:, clf.classes_.tolist().index(positive)] > clf.threshold_
+    assert clf.oof_score_ == pytest.approx(metrics.f1_score(y == positive, called))
 
 
 def test_mistaken_settings_are_explained():

@@ -99,7 +99,7 @@ def line(clf, X, column):
 def test_every_shop_is_known_however_rare():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"shop": shops(rng, 2400), "x": rng.normal(size=2400)})
-    clf = reloaded(quick().fit(X, rng.integers(2, size=2400)))
+    clf = reloaded(quick().fit(X, rng.integers(2, size=2400)), keep_rows=True)
     rare = X[X["shop"].map(X["shop"].value_counts()) < 4]
     with warnings.catch_warnings(action="error"):
         clf.predict(rare)

@@ -16,10 +16,12 @@ RNG = np.random.default_rng(0)
 X = RNG.normal(size=(500, 3))
 RARE = X[:, 0] + RNG.normal(size=500) > 1.4
 AMOUNTS = RNG.uniform(10, 90, 500)
+NEW = X + RNG.normal(0, 0.1, X.shape)
 
 
 def called(clf):
-    return clf.classes_[(clf.oof_proba_[:, 1] > clf.threshold_).astype(int)]
+    k = clf.classes_.tolist().index(clf.positive_class_)
+    return clf.classes_[np.where(clf.oof_proba_[:, k] > clf.threshold_, k, 1 - k)]
 
 
 @pytest.mark.parametrize(
@@ -44,8 +46,8 @@ def test_the_positive_class(rare, common, scoring, positive, said):
     # Test rows in which the other class is the rarer do not change it.
     rows = np.r_[np.flatnonzero(RARE), np.flatnonzero(~RARE)[:20]]
     with warnings.catch_warnings(action="ignore"):
-        tested = clf.leaderboard(X[rows], y[rows])["test_score"].iloc[-1]
-        expected = metrics.f1_score(y[rows], clf.predict(X[rows]), pos_label=positive)
+        tested = clf.leaderboard(NEW[rows], y[rows])["test_score"].iloc[-1]
+        expected = metrics.f1_score(y[rows], clf.predict(NEW[rows]), pos_label=positive)
     assert tested == pytest.approx(expected)
 
 
@@ -57,8 +59,8 @@ def test_probabilities_plots_and_the_filter_follow_the_positive_class():
     assert clf.oof_score_ == pytest.approx(expected)
     cleaner = MislabelFilterClassifier(LogisticRegression(), scoring="recall", voters=["lda"])
     with pytest.warns(UserWarning, match="takes 'fraud'"):
-        cleaner.fit(X, y, X_val=X, y_val=y)
-    recall = metrics.recall_score(RARE, LogisticRegression().fit(X, RARE).predict(X))
+        cleaner.fit(X, y, X_val=NEW, y_val=y)
+    recall = metrics.recall_score(RARE, LogisticRegression().fit(X, RARE).predict(NEW))
     assert cleaner.history_["score"][0] == pytest.approx(recall)
     ax = plot.thresholds(clf, y, ax=pytest.importorskip("matplotlib.figure").Figure().subplots())
     assert ax.get_xlabel().endswith("fraud")
@@ -86,8 +88,8 @@ def test_weights_reach_a_metric_as_they_were_given(class_weight):
     assert clf.oof_score_ == pytest.approx(profit(RARE, called(clf), AMOUNTS), rel=1e-5)
     best = max(profit(RARE, X[:, 0] > cut, AMOUNTS) for cut in np.linspace(-1, 2, 31))
     assert clf.oof_score_ > 0.85 * best
-    tested = clf.leaderboard(X, RARE, sample_weight=AMOUNTS)["test_score"].iloc[-1]
-    assert tested == pytest.approx(profit(RARE, clf.predict(X), AMOUNTS), rel=1e-5)
+    tested = clf.leaderboard(NEW, RARE, sample_weight=AMOUNTS)["test_score"].iloc[-1]
+    assert tested == pytest.approx(profit(RARE, clf.predict(NEW), AMOUNTS), rel=1e-5)
 
 
 def test_a_metric_that_needs_weights_gets_ones():

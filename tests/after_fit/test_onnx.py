@@ -80,7 +80,7 @@ def test_a_recalibration_and_an_assigned_threshold(tmp_path):
     X, y = base_table(200)
     small = quick().fit(X, y > 0).distill(X, n_rows=2000)
     before = small.predict_proba(X)
-    small.recalibrate(X, y > 1)
+    small.recalibrate(X + 0.01, y > 1)
     small.threshold_ = 0.2
     assert np.abs(small.predict_proba(X) - before).max() > 0.1
     assert (small.predict(X) != small.predict_proba(X).argmax(axis=1)).any()

@@ -73,7 +73,7 @@ def test_intervals_are_as_wide_as_scores_vary_between_samples():
         (np.where(np.arange(300) % 50, np.arange(300) // 2, np.nan), "0 to 30", 6),
         (np.arange(300) % 3 * 5, "0", 3),
         ([f"shop {min(k % 40, 30)}" for k in range(300)], "shop 30", 13),
-        (pd.date_range("2020-01-01", periods=300), "2020-01-01 to 2020-02-29", 5),
+        (pd.date_range("2020-01-01", periods=300), "2020-01 to 2020-02", 5),
         ([None] * 300, "(empty)", 1),
     ],
     ids=["numbers", "codes", "names", "dates", "empty"],

@@ -129,7 +129,7 @@ def test_like_follows_the_sample(mc3):
     mc3(f"{PREDICT} --like sample.csv")
     assert_allclose(read()["Label"].astype(float), proba[:, 1], atol=1e-6)
     Path("sample.csv").write_text("RowId\n" + "1\n" * 90)
-    assert "only the column 'RowId'" in mc3(f"{PREDICT} --like sample.csv").err
+    assert "only the column 'RowId'" in mc3(f"{PREDICT} --like sample.csv", 1).err
     Path("sample.csv").write_text("RowId,a,b\n1,0,0\n")
     assert "column 'a'" in mc3(f"{PREDICT} --like sample.csv", 1).err
     Path("sample.csv").write_text("Number,Label\n1,0\n")
@@ -236,7 +236,7 @@ def test_ctrl_c_at_any_level_leaves_the_old_model(mc3, monkeypatch, wide_from):
     Path("model.mc3").write_text("old")
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        assert mc3(f"{FIT} --drop Shelf", 130).err.endswith("Interrupted.\n")
+        assert mc3(f"{FIT} --drop Shelf --force", 130).err.endswith("Interrupted.\n")
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         signal.signal(signal.SIGINT, before)
@@ -296,13 +296,13 @@ def test_an_error_is_one_line_and_writes_nothing(mc3, line, status, message):
 
 def test_bad_data_leaves_the_earlier_predictions(mc3, monkeypatch):
     mc3(FIT)
-    Path("out.csv").write_text("earlier")
+    Path("out.csv").write_text("Label")
     monkeypatch.setattr("mc3_gpu._cli.files.table.BATCH_CELLS", 200)
     table().assign(Width=[1] * 89 + [np.inf]).to_csv("test.csv", index=False)
     assert "'Width' contains infinity" in mc3(PREDICT, 1).err
     table().rename(columns={"Width": "Widht"}).to_csv("test.csv", index=False)
     assert "no column 'Width'. Did you mean 'Widht'?" in mc3(PREDICT, 1).err
-    assert Path("out.csv").read_text() == "earlier"
+    assert Path("out.csv").read_text() == "Label"
     assert len(list(Path().iterdir())) == 4
 
 

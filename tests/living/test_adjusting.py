@@ -63,7 +63,8 @@ def test_recalibration_finds_the_true_probabilities_after_the_shares_move(model)
 
 def test_weights_and_class_weights_count():
     (X, y, _), (new, truth, _) = draw(600), draw(600, 0.2, seed=1)
-    weighted = quick(["lda"]).fit(X, y).recalibrate(X, y, np.where(y, 1, 4)).predict_proba(new)
+    weighted = quick(["lda"]).fit(*draw(600, seed=2)[:2]).recalibrate(X, y, np.where(y, 1, 4))
+    weighted = weighted.predict_proba(new)
     assert weighted[:, 1].mean() == pytest.approx(0.2, abs=0.04)
     balanced = quick(["lda"], class_weight="balanced").fit(X, y).recalibrate(new, truth)
     assert balanced.predict_proba(X)[:, 1].mean() == pytest.approx(0.5, abs=0.04)

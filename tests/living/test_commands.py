@@ -62,6 +62,7 @@ def test_threshold_coverage_and_recalibrate(mc3):
     for options in ("--threshold 2", "--threshold 0.2 --proba", "--coverage 0.999", "--by-class"):
         mc3(f"{predict} {options}", 1)
     assert pd.read_csv("out.csv").equals(out)
+    X["tenure"] += 0.5
     X.assign(w=np.where(X["churn"] == "left", 5, 1)).to_csv("recent.csv", index=False)
     mc3("recalibrate model.mc3 recent.csv --weight w --out new.mc3")
     clf.recalibrate(X, X["churn"], pd.read_csv("recent.csv")["w"])

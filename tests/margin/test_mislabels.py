@@ -107,7 +107,7 @@ def test_a_filter_around_mc3_is_saved_as_plain_data():
     X, _, noisy = noisy_blobs(0.1)
     frame = pd.DataFrame(X, index=[f"row {k}" for k in range(600)])
     clf = MislabelFilterClassifier(quick(), cuts=[1], **QUICK).fit(frame, NAMES[noisy])
-    twin = reloaded(clf)
+    twin = reloaded(clf, keep_rows=True)
     assert_array_equal(twin.predict_proba(frame), clf.predict_proba(frame))
     pd.testing.assert_frame_equal(twin.mislabeled_, clf.mislabeled_, check_dtype=False)
     assert twin.mislabeled_.index[0] == f"row {clf.mislabeled_['row'].iloc[0]}"
@@ -167,9 +167,11 @@ def test_given_validation_data_and_scorer_choose_the_cut():
     model.fit(X, noisy, X_val=X_val, y_val=y_val)
     assert_allclose(model.history_["score"].max(), -log_loss(y_val, model.predict_proba(X_val)))
     assert model.cut_ > 0
-    memoriser = MislabelFilterClassifier(Recorder(), **QUICK).fit(X, noisy, X_val=X, y_val=noisy)
-    assert memoriser.cut_ == 0
-    assert memoriser.mislabeled_.empty
+    with pytest.raises(ValueError, match="most of the training rows"):
+        model.fit(X, noisy, X_val=X, y_val=noisy)
+    # A tree that had trained on these rows would name every one of their labels.
+    tree = MislabelFilterClassifier(DecisionTreeClassifier(), **QUICK)
+    assert tree.fit(X, noisy, X_val=X[:200], y_val=noisy[:200]).history_["score"].max() < 0.85
 
 
 def test_filter_keeps_five_rows_of_a_class():

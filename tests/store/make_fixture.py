@@ -123,6 +123,20 @@ def write_adjusted(folder):
     np.save(path.with_suffix(".npy"), answers(model, X))
 
 
+def count_costs(y, predicted):
+    return 5 * ((y == "a") & (predicted != "a")).sum() + (y != predicted).sum()
+
+
+def write_costs(folder):
+    """With a cost function as a matrix, ordered labels, synthetic rows and the rows' filter."""
+    X, y = rich_table()
+    y = pd.Series(pd.Categorical(y, ["c", "a", "b"], ordered=True))
+    scoring = make_scorer(count_costs, greater_is_better=False)
+    model = MC3RClassifier(["lda"], cv=2, max_levels=1, scoring=scoring, random_state=0)
+    model.fit(X[:120], y[:120]).save(path := Path(folder) / f"v{VERSION}-rich-costs.mc3")
+    np.save(path.with_suffix(".npy"), answers(model, X))
+
+
 def with_outside(X):
     return X.assign(
         outside=np.where(X["debts"] > X["assets"], 0.55, 0.45) + np.arange(len(X)) % 7 / 20
@@ -151,3 +165,4 @@ if __name__ == "__main__":
     write_rich(sys.argv[1])
     write_vectors(sys.argv[1])
     write_adjusted(sys.argv[1])
+    write_costs(sys.argv[1])

@@ -33,4 +33,4 @@ def test_a_file_holds_no_raw_cell(kind):
         np.testing.assert_array_equal(copy.predict_proba(X), model.predict_proba(X))
         return sum(cell.encode() in content for cell in phones + notes)
 
-    assert held(keep_rows=False) == 0 < held()
+    assert held() == 0 < held(keep_rows=True)
