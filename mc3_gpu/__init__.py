@@ -61,9 +61,10 @@ class MC3RClassifier(BaseMC3):
         A scikit-learn scorer or its name. It picks grid points and, with `combiner="auto"`, the
         combiner. A metric such as F1 serves the scorer's `pos_label`, or the class that the labels
         name (1, yes, true), or else the rarer word or the higher number.
-    decision : "argmax" or "scoring", default "argmax"
-        Whether `predict` takes the most probable class, or follows a rule that is fitted to serve
-        `scoring`: a threshold, class weights or cut points. `predict_proba` is the same for both.
+    decision : "auto", "argmax" or "scoring", default "auto"
+        How `predict` picks a class. "argmax" takes the most probable, and "scoring" follows a rule
+        fitted to `scoring`: a threshold, class weights or cut points. "auto" follows that rule
+        where the metric takes classes, as F1 does, and the most probable class does not serve it.
     selection : "useful", "all" or "greedy", default "useful"
         Whose probabilities the next level sees: those of the best learners and of any that adds
         to them, everyone's, or those of the paper's greedy search.
@@ -130,8 +131,10 @@ class MC3RClassifier(BaseMC3):
         Each learner's out-of-fold probabilities, with the keys and shapes of `learner_proba`.
     folds_ : array of shape (rows,)
         The first fold that held out each row, or -1.
+    positive_class_ : label or None
+        Of two classes, the one that `threshold_`, F1 and the report are about.
     threshold_ : float or None
-        With two classes, the probability above which the second is predicted. It can be assigned.
+        The probability above which `positive_class_` is predicted. It can be assigned.
     n_levels_ : int
         The number of levels that were fitted, whether they helped or not.
     consensus_ : array of shape (n_levels_,)
@@ -171,7 +174,7 @@ class MC3RClassifier(BaseMC3):
         n_iter: int = 1,
         protocol: str = "crossfit",
         scoring: Any = "neg_log_loss",
-        decision: str = "argmax",
+        decision: str = "auto",
         selection: str = "useful",
         diversity: str = "entropy",
         alpha: float = 0.5,
@@ -251,7 +254,7 @@ class MC3SClassifier(BaseMC3):
         n_iter: int = 1,
         protocol: str = "crossfit",
         scoring: Any = "neg_log_loss",
-        decision: str = "argmax",
+        decision: str = "auto",
         selection: str = "useful",
         diversity: str = "entropy",
         alpha: float = 0.5,
@@ -319,8 +322,10 @@ class DistilledClassifier(BaseDistilled):
         Agreement, size and speed, beside the ensemble's.
     classes_ : array of shape (classes,)
         The ensemble's labels.
+    positive_class_ : label or None
+        Of two classes, the one that `threshold_`, F1 and the report are about.
     threshold_ : float or None
-        With two classes, the probability above which the second is predicted. It can be assigned.
+        The probability above which `positive_class_` is predicted. It can be assigned.
     device_ : str
         Where the model predicts: "cpu" or "cuda".
     n_features_in_ : int

@@ -109,7 +109,8 @@ class BaseMC3(AdjustableClassifier):
             Labels of any one type, without gaps. They come back as given. `scoring` follows the
             order of an ordered categorical.
         sample_weight : array of shape (rows,) or None, default None
-            They reach every fit, score and combiner. A warning names learners that take none.
+            They reach every fit, score and combiner. A learner that takes none gets rows that are
+            resampled by weight.
         groups : array of shape (rows,) or None, default None
             Such as each row's patient or customer. No group crosses a split, and a splitter that
             ignores groups is refused. Without them, related rows make the scores too good.

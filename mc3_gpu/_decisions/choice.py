@@ -44,8 +44,8 @@ def choose_rule(
         if decision == "auto" and search.ignores_a_class():
             return None
         gains = search.tuned(search.by_formula())
-        if decision == "auto":
-            return Rule(gains) if _beats_argmax(search, gains) else None
+        if decision == "auto" and not _beats_argmax(search, gains):
+            return None
     if len(called := np.unique(search.called(gains))) == 1:
         warn_user(
             f"scoring={scorer.scoring!r} is served best by calling every row "

@@ -18,13 +18,21 @@ MIN_ROWS, MAX_ROWS = 500, 20_000
 
 
 def survey(
-    encoder: TableEncoder, table: Table, raw: Array, labels: np.ndarray, classes: np.ndarray
+    encoder: TableEncoder,
+    table: Table,
+    raw: Array,
+    labels: np.ndarray,
+    classes: np.ndarray,
+    groups: np.ndarray | None = None,
 ) -> Profile:
     """Warns of leaks in the training rows, and describes them for `drift`. `raw` encodes them."""
     rows, sample = _sample(raw, labels)
     profile = Profile.fit(encoder, table, raw, sample)
     profile.class_counts = np.bincount(labels, minlength=len(classes))
     profile.seen_rows = SeenRows.fit(raw)
+    if groups is not None:  # the rows of one group agree with each other, and so are no evidence
+        first = np.sort(np.unique(groups[rows], return_index=True)[1])
+        rows, sample = rows[first], sample[first]
     part = take_rows(table, rows) if profile.names else table
     warn_of_leaks(encoder, profile.names or [], part, sample, labels[rows], classes)
     return profile

@@ -32,7 +32,11 @@ def out_of_fold(model: Any) -> Judged | None:
     weights = np.ones(len(proba)) if report.weights is None else report.weights
     rows = np.flatnonzero(~np.isnan(proba[:, 0]) & (weights > 0))
     known = (proba[rows], report.labels[rows], weights[rows], rows)
-    return _judged(model, "out of fold", model._out_of_fold_rule(), *known)
+    judged = _judged(model, "out of fold", model._out_of_fold_rule(), *known)
+    if report.origin is not None and report.origin.groups is not None:
+        groups = report.origin.groups[np.searchsorted(np.flatnonzero(weights), rows)]
+        judged.groups = np.unique(groups, return_inverse=True)[1]
+    return judged
 
 
 def tested(model: Any, table: Table, y: Any, names: Any) -> Judged:
@@ -75,7 +79,7 @@ def own_score(model: Any, rows: Judged, trivial: bool = False) -> dict[str, Esti
 
     weighted, count = bool((rows.weights != 1).any()), 0 if trivial else OWN_RESAMPLES
     name = "Own scorer" if callable(scoring) else scoring
-    return {name: resampled(score, rows.weights, count, (-np.inf, np.inf))}
+    return {name: resampled(score, rows, count, (-np.inf, np.inf))}
 
 
 def importances(model: Any, table: Table | None, rows: Judged | None) -> pd.DataFrame | None:

@@ -103,6 +103,7 @@ def _content(model: Any, new: NewRows) -> dict[str, Any]:
         "positive": classes[rows.positive],
         "rows": rows,
         "weighted": trained is not None and bool((trained.weights != 1).any()),
+        "grouped": trained is not None and trained.groups is not None,
         "has_table": table is not None,
         "tested": tested is not None,
         "show_rows": (show_rows := tested is not None and new.shown),

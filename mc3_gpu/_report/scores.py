@@ -43,6 +43,8 @@ class Judged:
     names: np.ndarray
     positive: int
     rule: Rule | None = None
+    groups: np.ndarray | None = None
+    """Codes from 0 of rows that are not independent, and so are resampled together."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -59,7 +61,7 @@ class Judged:
 
     def take(self, rows: np.ndarray) -> Judged:
         arrays = ("proba", "labels", "called", "weights", "names")
-        return replace(self, **{name: getattr(self, name)[rows] for name in arrays})
+        return replace(self, groups=None, **{name: getattr(self, name)[rows] for name in arrays})
 
     def confusion(self, weights: np.ndarray | None = None) -> np.ndarray:
         """(true, called) sums of the weights."""
@@ -71,6 +73,10 @@ class Judged:
         if not weights.sum():
             return Estimate(np.nan)
         p, n = np.average(hits[among], weights=weights), weights.sum() ** 2 / (weights**2).sum()
+        if self.groups is not None:  # the design effect says how many rows they are worth
+            errors = weights * (hits[among] - p)
+            together = (np.bincount(self.groups[among], errors) ** 2).sum()
+            n /= max(1, together / max(errors @ errors, 1e-300))
         middle, reach = p + Z**2 / (2 * n), Z * np.sqrt(p * (1 - p) / n + (Z / (2 * n)) ** 2)
         return Estimate(p, (middle - reach) / (1 + Z**2 / n), (middle + reach) / (1 + Z**2 / n))
 
@@ -104,18 +110,18 @@ def scores(rows: Judged, only: Collection[str] = (), intervals: bool = True) -> 
     return {
         name: way
         if isinstance(way, Estimate)
-        else resampled(way, rows.weights, count, (0, np.inf if name == "Log loss" else 1))
+        else resampled(way, rows, count, (0, np.inf if name == "Log loss" else 1))
         for name, way in found.items()
         if way is not None and (not only or name in only)
     }
 
 
-def resampled(
-    metric: Metric, weights: np.ndarray, count: int, bounds: tuple[float, float]
-) -> Estimate:
+def resampled(metric: Metric, rows: Judged, count: int, bounds: tuple[float, float]) -> Estimate:
     """The interval reaches 1.96 of the resamples' standard deviations to each side."""
-    rng, n = np.random.default_rng(0), len(weights)
-    draws = (np.bincount(rng.integers(n, size=n), minlength=n) for _ in range(count))
+    rng, weights = np.random.default_rng(0), rows.weights
+    units = np.arange(len(rows)) if rows.groups is None else rows.groups
+    n = int(units.max()) + 1
+    draws = (np.bincount(rng.integers(n, size=n), minlength=n)[units] for _ in range(count))
     with np.errstate(divide="ignore", invalid="ignore"):
         value, others = float(metric(weights)), np.array([metric(weights * d) for d in draws])
     others = others[np.isfinite(others)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -79,6 +80,8 @@ def unpack(packed: Params) -> Params:
 
 def as_data(value: Any) -> Any:
     """`value` as plain data. What has no such form, and only a refit would need, becomes text."""
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return str(pd.Timedelta(value))
     if isinstance(value, pd.Index | pd.Series):
         value = value.to_numpy()
     if isinstance(value, np.generic):
