@@ -18,12 +18,15 @@ from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.lists import Tags, Vector
 from mc3_gpu._tables.numeric import Number, infinity_error
 from mc3_gpu._tables.parts import Part
+from mc3_gpu._tables.records import Record
 from mc3_gpu._tables.spelling import as_text, is_gap
 from mc3_gpu._tables.vectors import is_long, stacked_cells
 from mc3_gpu._tables.words import Category, Frequency, Rank, Words
 from mc3_gpu._warn import warn_user
 
-Reading: TypeAlias = Number | Date | Category | Rank | Frequency | Words | Part | Tags | Vector
+Reading: TypeAlias = (
+    Number | Date | Category | Rank | Frequency | Words | Part | Tags | Vector | Record
+)
 
 
 @plain("table_column")
@@ -31,8 +34,10 @@ Reading: TypeAlias = Number | Date | Category | Rank | Frequency | Words | Part 
 class Column:
     """How the input column at `position` is read. Without readings, it is dropped.
 
-    `strays` are the texts among its numbers or dates that training read as gaps. `literals` are
-    declared categories, such as "3.10" or "NA", that would pass for another one or for a gap.
+    `strays` are the common texts among its numbers or dates that training read as missing values.
+    `has_rare_strays` says that there were others, which are not kept. `literals` are declared
+    categories, such as "3.10" or "NA", that would pass for another one or for a missing value.
+    `coverage` is the share of training's values with a category, tag, part or key that is known.
     """
 
     position: int
@@ -40,6 +45,8 @@ class Column:
     readings: list[Reading] = field(default_factory=list)
     strays: list[str] = field(default_factory=list)
     literals: list[str] = field(default_factory=list)
+    has_rare_strays: bool = False
+    coverage: float | None = None
 
     @property
     def categories(self) -> tuple[int, ...]:
@@ -74,6 +81,8 @@ class Column:
     def features(self, table: Table, position: int, name: str) -> Array:
         """The output columns (n, width) for the column of `table` at `position`, on its device."""
         first = self.readings[0]
+        if isinstance(first, Record):
+            return first.encode(table, position, name)
         if is_long(first) and self.readings == [Vector(len(first.categories))]:
             values = stacked_cells(table, position)
             if values is not None and values.shape[1] == len(first.categories):
@@ -117,7 +126,7 @@ class Column:
                     values[row] = value
                 elif isinstance(value, datetime.timedelta) and texts[row] and not reading.unit:
                     values[row] = value.total_seconds()
-        elif len(unread := np.flatnonzero(np.isnan(values))):
+        elif not self.has_rare_strays and len(unread := np.flatnonzero(np.isnan(values))):
             values[unread] = reading.from_serials(texts[unread], name)
         if np.isinf(values).any():
             raise infinity_error(name)
@@ -125,7 +134,7 @@ class Column:
         return values
 
     def _report_unread(self, texts: np.ndarray, name: str) -> None:
-        if unread := [text for text in texts if not is_gap(text)]:
+        if not self.has_rare_strays and (unread := [text for text in texts if not is_gap(text)]):
             warn_user(
                 f"Column {name} is read as {self.kind}s, but holds text such as "
                 f"{min(unread)[:40]!r}, which is read as a gap."

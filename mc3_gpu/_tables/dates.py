@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
@@ -15,13 +14,18 @@ from pandas.tseries.api import guess_datetime_format
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
 from mc3_gpu._plain import plain
 from mc3_gpu._tables.cells import epoch_seconds
+from mc3_gpu._tables.numeric import round_down
 from mc3_gpu._tables.spelling import parse_numbers
-from mc3_gpu._warn import warn_user
+from mc3_gpu._warn import ignore_warnings, warn_user
 
 DAY = 86_400
 SERIAL_OF_1970 = 25_569
 SERIALS = range(3000, 73_051)  # 1908 to 2099. Smaller numbers may be years.
-AS_ISO = "To settle it, write the dates as YYYY-MM-DD."
+AS_ISO = "Write the dates as YYYY-MM-DD, or convert them with pd.to_datetime and their format."
+# Up to this share of a column's days may be ambiguous or in another order, and are missing values.
+MAX_ODD_SHARE = 0.1
+# A number that would be a date this long before training's first is no spreadsheet's date.
+MAX_YEARS_BEFORE = 30
 
 # What counts as a date. pandas alone would also take "may", "12" and "today".
 _DATE = re.compile(
@@ -82,8 +86,9 @@ class Date:
             codes, distinct = pd.factorize(clocks[timed])
             on_day_0 = [f"1970-01-01 {clock}" for clock in distinct]
             times[timed] += _seconds(on_day_0, "mixed")[codes]
+        usual = 2 * np.count_nonzero((zones != "") == bool(self.zone)) >= len(zones)
         for zone in set(zones):
-            times[zones == zone] = self.placed(times[zones == zone], zone, name)
+            times[zones == zone] = self.placed(times[zones == zone], zone, name, not usual)
         seconds[rows.astype(int)] = times
         return seconds
 
@@ -92,7 +97,8 @@ class Date:
         numbers = parse_numbers(text and text.replace(",", ".") for text in texts)
         in_ms = numbers > 1e11  # from 1973
         days = np.where(in_ms, numbers / 1000 / DAY + SERIAL_OF_1970, numbers)
-        if not (serial := (days >= SERIALS.start) & (days < SERIALS.stop)).any():
+        earliest = max(SERIALS.start, self.origin / DAY + SERIAL_OF_1970 - 365 * MAX_YEARS_BEFORE)
+        if not (serial := (days >= earliest) & (days < SERIALS.stop)).any():
             return np.full(len(texts), np.nan)
         unit = "milliseconds since 1970" if in_ms[serial][0] else "a spreadsheet's count of days"
         warn_user(
@@ -100,19 +106,25 @@ class Date:
             f"are read as {unit}. If they are not, write them as YYYY-MM-DD."
         )
         seconds = np.where(serial, np.round((days - SERIAL_OF_1970) * DAY), np.nan)
-        return self.placed(seconds, "UTC" if self.zone and in_ms.any() else "", name)
+        return self.placed(seconds, "UTC" if self.zone and in_ms.any() else "", name, strict=False)
 
-    def placed(self, seconds: Array, zone: str, name: str | None) -> Array:
-        """Times from `zone` as UTC. Those that lack a zone are taken to be in that of training."""
+    def placed(self, seconds: Array, zone: str, name: str | None, strict: bool = True) -> Array:
+        """Return times from `zone` as UTC. Those that lack a zone are in that of training.
+
+        With `strict` and the column's `name`, a zone that is lost or gained raises ValueError.
+        """
         if self.zone is None or bool(zone) == bool(self.zone) or (zone or self.zone) in _UTC:
             return seconds
-        if name:
+        if name and not bool(array_namespace(seconds).isnan(seconds).all()):
             had, taken = ("no time zone", "UTC") if zone else ("a time zone", self.zone)
-            warn_user(
-                f"Column {name} had {had} in training, and now has times with"
-                f"{'' if zone else 'out'} one, which are read in {taken}. If that is wrong, "
-                "convert them with .dt.tz_localize."
-            )
+            found = f"Column {name} had {had} in training, and holds times with"
+            found += " one" if zone else "out one"
+            if strict:
+                raise ValueError(
+                    f"{found}, so their hour is ambiguous. {'Remove' if zone else 'Add'} the zone, "
+                    f"for example with .dt.tz_localize({self.zone or None!r})."
+                )
+            warn_user(f"{found} among the others. They are read in {taken}.")
         if zone:
             return seconds
         on_the_wall = pd.to_datetime(np.round(to_host(seconds) * 1e6).astype("datetime64[us]"))
@@ -121,7 +133,9 @@ class Date:
         return to_device(epoch_seconds(times), array_namespace(seconds))
 
     def _midnights(self, days: np.ndarray, name: str | None) -> np.ndarray:
-        month_first, doubt, leads = days.copy(), None, day_first_leads(days)
+        month_first, leads = days.copy(), day_first_leads(days)
+        odd: dict[int, str] = {}
+        changed = None
         for row, day in enumerate(days):
             if (match := EITHER_ORDER.match(day)) is None:
                 continue
@@ -131,16 +145,19 @@ class Date:
             month, of_month = map(int, (second, first) if day_first else (first, second))
             month_first[row] = f"{month} {of_month} {year}"
             order = "day first" if day_first else "month first"
-            # One such date shows that its neighbours, such as 01/02/2024, would be misread.
-            if name and 1 <= of_month <= 12 < month <= 31:
-                raise ValueError(f"Column {name} is read {order}, but holds {day!r}. {AS_ISO}")
-            proven = leads[mark] and len(year) == 4  # 24/03/31 may start with its year
-            if mark in self.marks and day_first != usual:
-                doubt = doubt or f"{day!r}, read {order}, unlike in training"
-            elif mark not in self.marks and month != of_month <= 12 and not proven:
-                doubt = doubt or f"{day!r}, read {order}: training did not show their order"
-        if name and doubt:
-            warn_user(f"Column {name} holds dates such as {doubt}. {AS_ISO}")
+            # Such a date shows that its neighbours, such as 01/02/2024, may be misread.
+            if 1 <= of_month <= 12 < month <= 31:
+                odd[row] = f"is read {order}, but holds {day!r}"
+            elif mark not in self.marks and not leads[mark] and month != of_month <= 12:
+                odd[row] = f"holds {day!r}, and neither it nor training shows which is the month"
+            # 24/03/31 may start with its year.
+            elif day_first != usual if mark in self.marks else len(year) < 4:
+                changed = changed or f"{day!r}, read {order}, unlike in training"
+        if name and len(odd) > MAX_ODD_SHARE * len(days):
+            raise ValueError(f"Column {name} {next(iter(odd.values()))}. {AS_ISO}")
+        if name and changed:
+            warn_user(f"Column {name} holds dates such as {changed}. {AS_ISO}")
+        month_first[list(odd)] = ""
         spaced = np.array([_BETWEEN.sub(" ", day).strip() for day in month_first], dtype=object)
         seconds = np.full(len(days), np.nan)
         for form in _DAYS:
@@ -173,14 +190,19 @@ def date_spelling(texts: Iterable[str | None]) -> tuple[Date, str | None]:
     found = [match for text in texts if (match := _split(text))]
     leads = day_first_leads(days := sorted({day for day, _, _ in found}))
     zone = Counter(zone for _, _, zone in found).most_common(1)[0][0]
-    date = Date(0, [], (leads.total() or "." in leads) > 0, "".join(sorted(leads)), zone)
-    unsure = (m[0] for m in map(EITHER_ORDER.match, days) if m and int(m[1]) != int(m[3]))
-    return date, None if leads.total() else next(unsure, None)
+    marks = "".join(sorted(leads)) if leads.total() else ""
+    matches = list(filter(None, map(EITHER_ORDER.match, days)))
+    unsure = [] if leads.total() else [m[0] for m in matches if int(m[1]) != int(m[3])]
+    # In 24/03/31, the last field is more likely the day if it takes more values than the first.
+    firsts, lasts = ({match[field] for match in matches} for field in (1, 4))
+    if len(lasts) > len(firsts) > 0 and len(lasts) > 12 and max(map(int, lasts)) <= 31:
+        unsure = [match[0] for match in matches] if leads.total() > 0 else unsure
+    return Date(0, [], leads.total() > 0, marks, zone), next(iter(unsure), None)
 
 
 def other_spelling(texts: list[str]) -> Date:
     """The format that pandas finds in the first texts, if it has a year and a plain month."""
-    with warnings.catch_warnings(action="ignore"):
+    with ignore_warnings():
         forms = [guess_datetime_format(t) or "" for t in texts[:5] if _HAS_YEAR.match(t)]
     form = next(filter(_UNMISTAKABLE.search, forms), "")
     return Date(0, [], marks="", zone="UTC" if re.search("%[zZ]", form) else "", form=form)
@@ -189,7 +211,8 @@ def other_spelling(texts: list[str]) -> Date:
 def fit_date(seconds: Array, spelling: Date) -> Date:
     """The trend, and the calendar parts that vary. `seconds` holds at least one time."""
     known = seconds[~array_namespace(seconds).isnan(seconds)]
-    origin = float(known.min())
+    first = float(known.min())  # one row's date, which the model does not keep
+    origin = DAY * round_down(first / DAY, max(float(known.max()) - first, 1000) / DAY / 16)
     parts = [
         name
         for name, values in calendar(known, origin).items()

@@ -27,11 +27,14 @@ from mc3_gpu._tables.inputs import (
 )
 from mc3_gpu._tables.matrices import infer_matrix, transform_matrix
 from mc3_gpu._tables.numeric import Number, sample_of
+from mc3_gpu._tables.readable import check_column
 from mc3_gpu._tables.single import RowReader
-from mc3_gpu._warn import warn_user
+from mc3_gpu._tables.subsets import take_rows
+from mc3_gpu._warn import ignore_warnings
 
 # From this many columns of numbers, taking them from a frame together is the quicker way.
 MANY_NUMBERS = 16
+MAX_CHECKED_ROWS = 2000
 
 
 @plain("table_encoder")
@@ -122,6 +125,32 @@ class TableEncoder:
                 )
         return to_device(result, xp)
 
+    def check_readable(self, table: Table, raw: Array) -> None:
+        """Raise ValueError if a column of `table` is largely unreadable or recoded.
+
+        `raw` (rows, features) is the encoded `table`. A single row always passes.
+        """
+        if len(raw) < 2:
+            return
+        with ignore_warnings():  # encoding has given them
+            used, positions = self.used, self._positions_in(table, "the model")
+        numbers = _find_numeric_columns(table)
+        suspects = [
+            i
+            for i, column in enumerate(used)
+            if not (numbers[positions[i]] and isinstance(column.readings[0], Number))
+        ]
+        if not suspects:
+            return
+        if len(raw) > MAX_CHECKED_ROWS:
+            rows = np.sort(np.random.default_rng(0).choice(len(raw), MAX_CHECKED_ROWS, False))
+            table, raw = take_rows(table, rows), raw[to_device(rows, array_namespace(raw))]
+        sample, names = to_host(raw), self._labels(used)
+        starts = [0, *itertools.accumulate(len(column.categories) for column in used)]
+        for i in suspects:
+            features = sample[:, starts[i] : starts[i + 1]]
+            check_column(used[i], table, positions[i], names[i], features)
+
     def note_usual(self, raw: Array) -> None:
         """Remember the medians of the numbers that have no gap in `raw`, the encoded training rows.
 
@@ -130,7 +159,12 @@ class TableEncoder:
         xp = array_namespace(raw)
         sample = xp.sort(sample_of(raw), axis=0)
         whole = ~np.isnan(to_host(raw.max(axis=0))) & (np.array(self.categories) == 0)
-        self.usual = np.where(whole, to_host(sample[len(sample) // 2]), np.float32(np.nan))
+        middle = len(sample) // 2
+        around = np.clip([middle - 1, middle, middle + 1], 0, len(sample) - 1)
+        below, median, above = to_host(sample[to_device(around, xp)])
+        # The model keeps no value that a single row alone had.
+        median = np.where(median == above, median, below / 2 + median / 2)
+        self.usual = np.where(whole, median, np.float32(np.nan))
 
     def filled(self, raw: Array) -> Array:
         """What `transform` gave, with the usual value for each gap that training did not have."""
@@ -186,14 +220,11 @@ def _check_order(given: list[str], trained: list[str], owner: str) -> None:
         return
     known = set(trained)
     if moved := next((g for g, t in zip(given, trained, strict=True) if g != t and g in known), ""):
-        message = (
+        raise ValueError(
             f"Column {moved} is at position {given.index(moved)}, and was at "
             f"{trained.index(moved)} when {owner} was fitted. Columns whose names are not text go "
             "by position. Put them in the order of training, or pass X.to_numpy() if this is meant."
         )
-        if known == set(given):
-            raise ValueError(message)
-        warn_user(message)
 
 
 def _missing_columns(missing: list[str], others: list[str], owner: str) -> str:
@@ -203,6 +234,12 @@ def _missing_columns(missing: list[str], others: list[str], owner: str) -> str:
         f"Is {close[0]!r} meant to be {missing[0]!r}?" if close else "Add them, as NaN if unknown."
     )
     return f"X is missing columns that {owner} was fitted on: {listed}. {remedy}"
+
+
+def _find_numeric_columns(table: Table) -> list[bool]:
+    if not is_frame(table):
+        return [is_matrix(table)] * table.shape[1]
+    return [getattr(dtype, "kind", "O") in "biuf" for dtype in table.dtypes.tolist()]
 
 
 def _numbers_to_infer(table: Table, names: list[str] | None) -> list[int]:

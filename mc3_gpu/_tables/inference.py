@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +14,18 @@ from mc3_gpu._tables.cells import Numbers, Texts, cells_of
 from mc3_gpu._tables.columns import Column, Reading, label
 from mc3_gpu._tables.dates import AS_ISO, Date, date_spelling, fit_date, other_spelling
 from mc3_gpu._tables.inputs import Table
-from mc3_gpu._tables.lists import Tags, Vector, are_lists, list_readings, tick_separator
+from mc3_gpu._tables.lists import (
+    Tags,
+    Vector,
+    are_abridged,
+    are_lists,
+    list_readings,
+    tick_separator,
+)
 from mc3_gpu._tables.numeric import Extent, Number, fit_numbers, infinity_error, sample_of
 from mc3_gpu._tables.parts import BOUNDS, Part, common_shape, part_of, units_of
+from mc3_gpu._tables.readable import find_unknown
+from mc3_gpu._tables.records import Record, find_keys, parse_record, parse_records, tabulate_records
 from mc3_gpu._tables.spelling import BOOLEANS, category_key, decimal_evidence, is_gap
 from mc3_gpu._tables.vectors import is_long, stacked_cells
 from mc3_gpu._tables.words import (
@@ -36,7 +46,8 @@ PROBED_VALUES = 500
 # Numbers or dates may be mixed with a few words ("unknown"), or with rare typing mistakes.
 STRAY_VALUES = 5
 STRAY_SHARE = 0.02
-MAX_REMEMBERED_STRAYS = 1000
+# Such text is kept in the model only if more than this share of the rows has it.
+COMMON_STRAY_SHARE = 0.01
 SHARE_WITH_A_UNIT = 0.8
 # Above this share of distinct values among the rows, a value says nothing about other rows.
 NEARLY_UNIQUE = 0.95
@@ -48,7 +59,7 @@ _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(row|uu|gu)?id|index|idx|row[ ._]?(names?|no|num|number)|unnamed: 0(\.\d)?"
     r"|\.\.\.1)|.*[a-z0-9](Id|ID)"
 )
-_RECORD_WITH_A_NUMBER = re.compile(r"""\{.*['"]: ?(-?\d|np\.)""", re.DOTALL)
+_RECORD_WITH_A_NUMBER = re.compile(r"""\[?\{.*['"]: ?(-?\d|np\.)""", re.DOTALL)
 _TIMESTAMP = re.compile(r"(?=.{,40}$)(?=.*(19|20)\d\d).*\d:\d\d")
 _COUNTER_NAME = re.compile(r"(?i).*id|#|row|serial|(s[lr]?[ ._]{0,2})?n[or]\.?|level_0")
 
@@ -57,7 +68,38 @@ def column_at(table: Table, position: int, name: str | None) -> Column:
     vectors = stacked_cells(table, position)
     if vectors is not None and (np.fmax.reduce(vectors) > np.fmin.reduce(vectors)).any():
         return Column(position, "vector", [Vector(vectors.shape[1])])
-    return infer_column(cells_of(table, position), position, name)
+    cells = cells_of(table, position)
+    if isinstance(cells, Texts) and not cells.categorical and _are_records(table, position, cells):
+        return _record_column(parse_records(table, position), position, name)
+    return infer_column(cells, position, name)
+
+
+def _are_records(table: Table, position: int, cells: Texts) -> bool:
+    """Whether most of the column's values are dicts, or the text of dicts."""
+    probe = _probe([text for text in cells.values if text])
+    if 2 * sum(text[0] == "{" for text in probe) <= len(probe):
+        return False
+    return 2 * sum(bool(parse_record(text)) for text in probe) > len(probe) or any(
+        parse_records(table, position)  # Python prints some values, such as dates, as calls
+    )
+
+
+def _record_column(records: list[dict[str, Any]], position: int, name: str | None) -> Column:
+    keys = find_keys(records)
+    fields = tabulate_records(records, keys)
+    columns = {
+        key: column_at(fields, place, f"{name or position}.{key}") for place, key in enumerate(keys)
+    }
+    columns = {key: column for key, column in columns.items() if column.readings}
+    if not columns:
+        return Column(position, "constant" if len(keys) else "identifier")
+    # A wrapper, as in {"$date": ...}, is reported as what it holds.
+    is_date = [column.kind for column in columns.values()] == ["date"]
+    known = [not columns.keys().isdisjoint(record) for record in records if record]
+    reading = Record(list(columns), list(columns.values()))
+    return Column(
+        position, "date" if is_date else "record", [reading], coverage=float(np.mean(known))
+    )
 
 
 def infer_column(cells: Numbers | Texts, position: int, name: str | None) -> Column:
@@ -76,15 +118,44 @@ def infer_column(cells: Numbers | Texts, position: int, name: str | None) -> Col
         return parsed
     if len(counts) == 1 and counts.total() == len(cells.codes):
         return Column(position, "constant")
+    if are_abridged(_probe(list(counts))):
+        raise ValueError(
+            f"Column {label(position, name)} holds arrays that were cut short with '...' when they "
+            "were written as text, so most of their numbers are lost. Save the table as Parquet, "
+            "or turn each array into a list before to_csv."
+        )
     identifier = bool(_ID_NAME.fullmatch(name or ""))
     column.kind, column.readings = _text_readings(counts, identifier)
-    if len(cells.order) > 2:
-        keys = [category_key(text) for text in map(column.text, cells.order) if text]
+    if len(cells.order) > 2 and (levels := _find_levels(column, cells, counts)):
         column.kind = "category"
-        column.readings = [*_category_readings(counts), Rank(Category([*dict.fromkeys(keys)]))]
+        column.readings = [*_category_readings(counts), Rank(Category(levels))]
+    if not column.readings:
+        column.literals = []
+    elif column.kind in ("category", "tags", "code"):
+        column.coverage = _measure_coverage(column, counts)
     if loss := _loss(column.kind, example := max(counts), identifier):
         warn_user(f"Column {label(position, name)}, with values such as {example[:40]!r}, {loss}.")
     return column
+
+
+def _find_levels(column: Column, cells: Texts, counts: Counter[str]) -> list[str]:
+    """Return the declared order of the categories, without any that a single row alone had.
+
+    A short scale also keeps the levels that no row had.
+    """
+    keys = dict.fromkeys(category_key(text) for text in map(column.text, cells.order) if text)
+    rows = keyed(counts)
+    return [key for key in keys if rows[key] > 1 or (not rows[key] and len(keys) <= FEW_VALUES)]
+
+
+def _measure_coverage(column: Column, counts: Counter[str]) -> float:
+    """Return the share of a sample of the filled rows that hold something that `column` knows."""
+    texts = np.array(list(counts), object)
+    rows = np.arange(0, counts.total(), max(1, counts.total() // PROBED_VALUES))
+    places = np.searchsorted(np.cumsum(list(counts.values())), rows, side="right")
+    distinct, weights = np.unique(places, return_counts=True)
+    features = np.hstack([reading.from_texts(texts[distinct]) for reading in column.readings])
+    return float(np.average(~find_unknown(column, features), weights=weights))
 
 
 def _loss(kind: str, example: str, identifier: bool) -> str | None:
@@ -103,10 +174,12 @@ def _loss(kind: str, example: str, identifier: bool) -> str | None:
 
 def _literals(cells: Texts) -> list[str]:
     """The declared categories that reading would merge with another, or with the gaps."""
-    alike: dict[str, set[str]] = {"": {""} if cells.counts().iloc[-1] else set()}
-    for value, text in zip(cells.given, cells.values, strict=False):
+    counts = cells.counts().tolist()
+    alike: dict[str, set[str]] = {"": {""} if counts[-1] else set()}
+    for value, text, count in zip(cells.given, cells.values, counts, strict=False):
         written = value.strip() if isinstance(value, str) else text or ""
-        alike.setdefault(category_key(text or ""), set()).add(written)
+        if count > 1:  # the model keeps no value that a single row alone had
+            alike.setdefault(category_key(text or ""), set()).add(written)
     return sorted(text for key, texts in alike.items() if len(texts) > 1 for text in texts - {key})
 
 
@@ -152,7 +225,7 @@ def _parsed_column(
     """The column as numbers or dates, if that is what its text spells."""
     texts = [text for text in counts if not is_gap(text)]
     probe = _probe(texts)
-    spelling: Number | Date = _number_spelling(probe)
+    spelling: Number | Date = _number_spelling(probe) if counts.total() > 1 else Number()
     doubtful = None
     if 2 * _read_by(spelling, probe) <= len(probe):
         if 2 * _read_by(Date(0, []), probe) > len(probe):
@@ -160,24 +233,28 @@ def _parsed_column(
         elif 2 * _read_by(spelling := other_spelling(probe), probe) <= len(probe):
             return None
 
+    if doubtful:
+        raise ValueError(
+            f"Column {label(position, name)} holds dates such as {doubtful!r}, and none of them "
+            f"shows which number is the day. {AS_ISO}"
+        )
     values = spelling.parse(cells.values)
     strays = sorted({text for text in cells.values[np.isnan(values)] if not is_gap(text)})
     rare = sum(counts[text] for text in strays) <= STRAY_SHARE * counts.total()
     if not rare and (len(texts) <= FEW_VALUES or len(strays) > STRAY_VALUES):
+        if isinstance(spelling, Date):
+            spelling.parse(cells.values, label(position, name))  # raises if the orders are mixed
         return None
     if isinstance(spelling, Number) and (separator := tick_separator(texts, strays)):
         return Column(position, "tags", [*_category_readings(counts), Tags.fit(counts, separator)])
-    if doubtful and isinstance(spelling, Date):
-        warn_user(
-            f"The dates in column {label(position, name)}, such as {doubtful!r}, can be read day "
-            f"first or month first, and were read {'day' if spelling.day_first else 'month'} "
-            f"first. {AS_ISO}"
-        )
     numbers = Numbers(to_device(values, array_namespace(cells.codes))[cells.codes])
     if all(text.lower() in BOOLEANS for text in texts):
         numbers.kind = "boolean"
     column = _numeric_column(numbers, spelling, position, name)
-    column.strays = strays[:MAX_REMEMBERED_STRAYS]
+    if column.readings:
+        least = max(1, COMMON_STRAY_SHARE * counts.total())
+        column.strays = [text for text in strays if counts[text] > least]
+        column.has_rare_strays = len(column.strays) < len(strays)
     return column
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from mc3_gpu._device import is_device_array
+from mc3_gpu._tables.arrow import convert_arrow, convert_arrow_columns, convert_polars
 
 Table: TypeAlias = Any
 """What `as_table` returns."""
@@ -62,8 +63,9 @@ def as_table(X: Any) -> Table:
     dtypes = table.dtypes.tolist() if is_frame(table) else [table.dtype]
     if any(getattr(dtype, "kind", "O") == "c" for dtype in dtypes):
         raise ValueError(COMPLEX)
-    if isinstance(table, pd.DataFrame) and not table.columns.is_unique:
-        return _without_twins(table)
+    if isinstance(table, pd.DataFrame):
+        table = convert_arrow_columns(table, dtypes)
+        return table if table.columns.is_unique else _without_twins(table)
     return table.tocsr() if sparse.issparse(table) else table
 
 
@@ -87,18 +89,43 @@ def _converted(X: Any) -> Table:
     if comes_from(X, "polars") and hasattr(X, "collect"):
         raise TypeError("X is a Polars LazyFrame. Pass X.collect().")
     if comes_from(X, "polars") or comes_from(X, "pyarrow"):
-        return X.to_pandas()
+        return to_pandas(X)
     if isinstance(X, pd.Series) and _is_row(X):
         return _one_row(X.index, X.tolist())
     if isinstance(X, Mapping):
-        is_row = X and not any(map(pd.api.types.is_list_like, X.values()))
-        return _one_row(X, list(X.values())) if is_row else pd.DataFrame(X)
+        return pd.DataFrame(X) if _holds_columns(X) else _one_row(X, list(X.values()))
     if isinstance(X, list | tuple):
         return _from_rows(X)
     if isinstance(X, np.ma.MaskedArray):
         return np.ma.filled(X.astype(np.float64 if X.dtype.kind in "biuf" else object), np.nan)
     array = np.asarray(X)
     return pd.DataFrame(array) if array.dtype.names else array
+
+
+def to_pandas(values: Any) -> Any:
+    """Convert a table or column of Polars, Arrow or cuDF to pandas. Other input is returned."""
+    if comes_from(values, "polars"):
+        is_table = hasattr(values, "columns")
+        return convert_polars(values) if is_table else convert_polars(values.to_frame()).iloc[:, 0]
+    if comes_from(values, "pyarrow") and hasattr(values, "schema"):
+        return convert_arrow(values)
+    if isinstance(values, pd.Series) and isinstance(values.dtype, pd.ArrowDtype):
+        return convert_arrow_columns(values.to_frame(), [values.dtype]).iloc[:, 0]
+    return values.to_pandas() if hasattr(values, "to_pandas") else values
+
+
+def _holds_columns(mapping: Mapping[Any, Any]) -> bool:
+    """Whether a dict is a table, with columns of one length. Any other dict is a single row."""
+    values = list(mapping.values())
+    if not values or any(isinstance(value, pd.Series) for value in values):
+        return True
+    shapes = {
+        (len(value), isinstance(value, Mapping))
+        if pd.api.types.is_list_like(value, False)
+        else None
+        for value in values
+    }
+    return len(shapes) == 1 and None not in shapes
 
 
 def _is_row(series: pd.Series) -> bool:

@@ -11,13 +11,42 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
 from mc3_gpu._device import Array, array_namespace, is_device_array, to_host
-from mc3_gpu._warn import warn_user
+from mc3_gpu._tables.inputs import to_pandas
+from mc3_gpu._tables.spelling import MISSING_LABELS, category_key
 
 MAX_CLASSES = 1000
 
 
 def encode_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and each row's position among them as int32 on the host."""
+    classes, codes = _distinct(_read_labels(y, n_rows))
+    if getattr(getattr(y, "dtype", None), "name", None) != "category":
+        _check_spellings(classes)
+    _check_classes(classes)
+    return classes, codes.astype(np.int32)
+
+
+def match_labels(y: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:
+    """Return the position (n_rows,) of each test label in `classes`, or -1 for a new class."""
+    distinct, codes = _distinct(_read_labels(y, n_rows))
+    positions = pd.Index(classes, dtype=object).get_indexer(pd.Index(distinct, dtype=object))
+    known = {_spell(label): label for label in classes.tolist()}
+    for label in distinct[positions < 0].tolist():
+        if _spell(label) in known:
+            raise ValueError(
+                f"y holds {label!r}, and the model's class is {known[_spell(label)]!r}. Convert y "
+                "to the type and spelling of classes_."
+            )
+    if (positions < 0).all() and isinstance(distinct[0], str) != isinstance(classes[0], str):
+        raise ValueError(
+            f"y holds labels such as {distinct.tolist()[0]!r}, and the model's classes are such "
+            f"as {classes.tolist()[0]!r}. Pass the labels as they were in training."
+        )
+    _check_spellings(distinct[positions < 0])
+    return positions[codes]
+
+
+def _read_labels(y: Any, n_rows: int) -> np.ndarray:
     labels = _one_column(y)
     if len(labels) != n_rows:
         raise ValueError(
@@ -30,19 +59,40 @@ def encode_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
             f"Input y contains NaN or None in {len(gaps)} of {n_rows} rows, first at position "
             f"{gaps[0]}. Drop the rows that have no label."
         )
-    classes, codes = _distinct(labels)
-    _check_classes(classes)
-    return classes, codes.astype(np.int32)
+    return labels
+
+
+def _spell(label: Any) -> str:
+    """Return the text that a label shares with its copies of other types: 1, 1.0 and "1"."""
+    return label.strip() if isinstance(label, str) else category_key(str(label))
+
+
+def _check_spellings(classes: np.ndarray) -> None:
+    """Refuse text that stands for a missing label, and one class that is written in two ways."""
+    labels = classes.tolist() if classes.dtype.kind in "OUT" else []
+    numbers = {_spell(label): label for label in labels if not isinstance(label, str)}
+    texts: dict[str, str] = {}
+    for label in (label for label in labels if isinstance(label, str)):
+        if (text := label.strip()) in MISSING_LABELS:
+            raise ValueError(
+                f"y holds {label!r}, which stands for a missing label. Drop those rows. If it is "
+                "a class, pass y as a pandas Categorical."
+            )
+        if (other := numbers.get(category_key(text), texts.setdefault(text, label))) != label:
+            raise ValueError(
+                f"y holds both {other!r} and {label!r}, which would be separate classes. Give "
+                "them one type and spelling, for example with y.astype(str).str.strip()."
+            )
 
 
 def check_order(X: Any, **others: Any) -> None:
-    """Rows are paired by position, as in scikit-learn. Warn if their index says otherwise."""
+    """Rows are paired by position, as in scikit-learn. Raise if their index says otherwise."""
     if not isinstance(X, pd.DataFrame):
         return
     for name, values in others.items():
         index = values.index if isinstance(values, pd.Series | pd.DataFrame) else X.index
         if not index.equals(X.index) and index.isin(X.index).all() and X.index.isin(index).all():
-            warn_user(
+            raise ValueError(
                 f"X and {name} have the same index in different orders, but rows are paired by "
                 f"position. If the index is right, put {name} in the order of X; if the order is, "
                 f"pass {name}.to_numpy()."
@@ -61,7 +111,7 @@ def _one_column(y: Any) -> np.ndarray:
         raise ValueError("This classifier requires y to be passed, but the target y is None.")
     if sparse.issparse(y):
         raise ValueError("y is a sparse matrix. Pass a dense column with one label for each row.")
-    labels = to_host(y.to_pandas() if hasattr(y, "to_pandas") else y)
+    labels = to_host(to_pandas(y))
     if isinstance(y, list | tuple) and labels.dtype.kind == "U":
         as_given = np.asarray(y, dtype=object)  # NumPy spells a NaN among strings as "nan"
         labels = labels if all(isinstance(v, str) for v in as_given.flat) else as_given

@@ -17,6 +17,8 @@ from mc3_gpu._tables.words import MAX_CODES, share_a_vocabulary, telling
 SHARE_OF_ONE_FORM = 0.95
 MAX_WORDS_IN_A_TAG = 3
 MIN_TICK_LISTS = 3
+# In a shorter list, each number is worth a tree's attention.
+MIN_VECTOR_SIZE = 64
 SEPARATORS = "|;,\u3001"
 # These also join the parts of codes, so they make tags only of words, and in varying numbers.
 JOINERS = "/+&#_-"
@@ -27,6 +29,8 @@ _NUMBER = re.compile(
     r"(?<![\d.])(-?(?:\d++\.?+\d*+|\.\d++)(?:e[-+]?\d++)?+)(?!\.)|\b(?:nan|none|null|inf)\b",
     re.ASCII,
 )
+_INTEGER_ARRAY = re.compile(r"\s*+-?\d++(?:\s++-?\d++)++\s*+", re.ASCII)
+_ABRIDGED = re.compile(r"(?:\w+\()?\[[-+\d\s.,e\[\]]*\d\.?,?\s+\.\.\.[,\s\]]")
 _NUMPY_SCALAR = re.compile(r"np\.\w{1,10}\(")
 _LETTERS = re.compile(r"[^\W\d]+")
 
@@ -107,8 +111,15 @@ def are_lists(probe: list[str]) -> bool:
     brackets = Counter(text[0] + text[-1] for text in probe).most_common(1)[0][0]
     inside = [text[1:-1] for text in probe if text[0] + text[-1] == brackets in _BRACKETS]
     return len(inside) >= SHARE_OF_ONE_FORM * len(probe) and any(
-        "," in text or "'" in text or _NUMBER.fullmatch(text) for text in inside
+        "," in text or "'" in text or _NUMBER.fullmatch(text) or _INTEGER_ARRAY.fullmatch(text)
+        for text in inside
     )
+
+
+def are_abridged(probe: list[str]) -> bool:
+    """Whether the texts are arrays as NumPy, PyTorch or pandas print long ones: "[1 2 ... 9]"."""
+    arrays = [text for text in probe if "[" in text[:10]]
+    return 2 * len(arrays) > len(probe) and any(_ABRIDGED.match(text[:5000]) for text in arrays)
 
 
 def list_readings(counts: dict[str, int], probe: list[str]) -> list[Vector | Tags]:
@@ -120,7 +131,10 @@ def list_readings(counts: dict[str, int], probe: list[str]) -> list[Vector | Tag
     (size, words), alike = Counter((len(n), words) for n, words in found).most_common(1)[0]
     readings: list[Vector | Tags] = []
     intervals = all(text[0] in "([" for text in probe) and (size, words) == (2, "")
-    if alike >= enough and (size > 0 if bracketed else size > 1 and (fractional or intervals)):
+    numeric = fractional or intervals or (size >= MIN_VECTOR_SIZE and not words)
+    # The words of a single text are that row's own.
+    shared = alike >= enough and not (words and sum(counts.values()) == 1)
+    if shared and (size > 0 if bracketed else size > 1 and numeric):
         return [Vector(size, words)]
     if (bracketed or (fractional and size > 1)) and sum(not w for _, w in found) >= enough:
         readings.append(Vector(0))

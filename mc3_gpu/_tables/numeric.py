@@ -69,17 +69,30 @@ class Number:
         # "1,5" needs no telling which mark it has, but casts doubt on a "1,250" beside it.
         others = parse_numbers(left.values(), "," if self.decimal == "." else ".")
         values[list(left)] = others
-        if name and not np.isnan(others).all() and (either := decimal_evidence(bare)[2]):
-            warn_user(
-                f"Column {name} has numbers with a decimal point and with a decimal comma. "
-                f"{either!r} is read with {self.decimal!r} as its decimal mark."
-            )
+        if name and (n_others := int((~np.isnan(others)).sum())):
+            self._report_mixed_marks(bare, n_others, name)
         if self.duration:
             spans = {row: text for row, text in left.items() if _DURATION.fullmatch(text)}
             values[list(spans)] = pd.to_timedelta(
                 [*spans.values()], errors="coerce"
             ).total_seconds()
         return values
+
+    def _report_mixed_marks(self, texts: list[str | None], n_others: int, name: str) -> None:
+        """Report numbers that read both ways, among `n_others` that need the other decimal mark."""
+        points, commas, either = decimal_evidence(texts)
+        if either is None:
+            return
+        if n_others > max(1, points if self.decimal == "." else commas):
+            raise ValueError(
+                f"Column {name} had {self.decimal!r} as its decimal mark in training, and now has "
+                f"the other, so {either!r} is ambiguous. Convert the column to numbers, as "
+                "pd.read_csv does with decimal= and thousands=."
+            )
+        warn_user(
+            f"Column {name} has numbers with a decimal point and with a decimal comma. Those "
+            f"such as {either!r} are read with {self.decimal!r} as their decimal mark."
+        )
 
     def from_values(self, values: Array) -> Array:
         return rescaled(values, self.shift, self.scale)[:, None]
@@ -170,13 +183,23 @@ def fit_numbers(sample: Array, extent: Extent) -> list[Number]:
     ]
 
 
+def round_down(value: float, step: float) -> float:
+    """Round `value` down to a multiple of the largest power of two within `step`.
+
+    A model keeps the result in place of `value`, which may be the cell of one training row.
+    """
+    return value - value % 2.0 ** (math.frexp(step)[1] - 1)
+
+
 def _fit_number(low: float, quartiles: list[float], high: float) -> Number:
     first, median, third = quartiles
     if math.isnan(median):
         first, median, third = low, low, high
     # Halving first keeps the difference finite.
     spread = (third / 2 - first / 2) or (high / 2 - low / 2)
-    shift = median if abs(median) > FAR_FROM_ZERO * 2 * spread > 0 else 0.0
+    shift = 0.0
+    if abs(median) > FAR_FROM_ZERO * 2 * spread > 0:
+        shift = round_down(median, spread)
     size = spread or abs(median)
     if not 0 < size < math.inf or ORDINARY_SIZES[0] < size < ORDINARY_SIZES[1]:
         return Number(shift)

@@ -35,10 +35,20 @@ class RowReader:
         for (column, name, known), position, cell in zip(self._plan, positions, cells, strict=True):
             value = _value(cell, column.readings[0], known)
             if value is None:
+                _refuse_list(cell, column, name)
                 row += column.features(table, position, name)[0].tolist()
             else:
                 row.append(value)
         return np.array([row], np.float32)
+
+
+def _refuse_list(cell: Any, column: Column, name: str) -> None:
+    """Catch a dict that was meant as several rows, but is one because it has a single value."""
+    if isinstance(cell, list | np.ndarray) and column.kind in ("number", "boolean", "category"):
+        raise ValueError(
+            f"Column {name} held single values in training, but this row has a list there. To "
+            "predict several rows, pass a DataFrame."
+        )
 
 
 def _value(cell: Any, first: Any, known: dict[str, float]) -> float | None:

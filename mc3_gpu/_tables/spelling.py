@@ -12,8 +12,15 @@ import numpy as np
 GAPS = frozenset(
     {"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N"}
 )
+SPREADSHEET_ERRORS = frozenset(
+    {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
+)
 # Among numbers and dates these are gaps too. Among words they may well be categories.
 GAP_WORDS = frozenset({"none", "na", "n.a.", "nan", "null", "missing", ".", "-", "--", "\u2013"})
+GAP_WORDS |= {error.lower() for error in SPREADSHEET_ERRORS}
+# As labels, these may name a class, such as North America. The other missing values never do.
+AMBIGUOUS_LABELS = frozenset({"NA", "N/A", "n/a", "NULL", "null"})
+MISSING_LABELS = (GAPS | SPREADSHEET_ERRORS) - AMBIGUOUS_LABELS
 BOOLEANS = {"true": 1.0, "false": 0.0}
 
 _CURRENCY = "[$\u20ac\u00a3\u00a5\u20b9]"

@@ -8,15 +8,12 @@ import numpy as np
 import pandas as pd
 
 from mc3_gpu._tables.inputs import Table
-from mc3_gpu._tables.lists import Vector
+from mc3_gpu._tables.lists import MIN_VECTOR_SIZE, Vector
 from mc3_gpu._tables.numeric import LARGEST
-
-# In a shorter list, each number is worth a tree's attention.
-MIN_SIZE = 64
 
 
 def is_long(reading: Any) -> bool:
-    return isinstance(reading, Vector) and reading.size >= MIN_SIZE
+    return isinstance(reading, Vector) and reading.size >= MIN_VECTOR_SIZE
 
 
 def stacked_cells(table: Table, position: int) -> np.ndarray | None:
@@ -40,5 +37,5 @@ def stacked_cells(table: Table, position: int) -> np.ndarray | None:
 
 def _may_be_one(cell: Any) -> bool:
     if isinstance(cell, np.ndarray):
-        return cell.size >= MIN_SIZE
-    return isinstance(cell, list | tuple) and len(cell) >= MIN_SIZE
+        return cell.size >= MIN_VECTOR_SIZE
+    return isinstance(cell, list | tuple) and len(cell) >= MIN_VECTOR_SIZE

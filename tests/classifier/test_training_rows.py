@@ -117,14 +117,13 @@ CALLS = {
 
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize("repeats", [1, 2])
-def test_one_index_in_two_orders_is_reported(call, repeats):
+def test_one_index_in_two_orders_is_refused(call, repeats):
     X, y = base_table()
     index = np.arange(60) // repeats
     X, y = pd.DataFrame(X, index), pd.Series(y, index)
     model = quick(["lda"]).fit(X, y)
-    with pytest.warns(UserWarning, match="same index in different orders") as caught:
+    with pytest.raises(ValueError, match="same index in different orders"):
         CALLS[call](model, X.sort_values(1), y)
-    assert caught[0].filename == __file__
 
 
 def test_an_unrelated_index_is_paired_by_position():

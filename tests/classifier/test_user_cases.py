@@ -148,7 +148,7 @@ def test_a_messy_frame_needs_no_preparation():
     frame["b"] *= 1e6
     frame["text"] = np.array(["u", "v", "w"])[y]
     frame["id"] = [f"row{i}" for i in range(120)]
-    model = MC3RClassifier(cv=3, random_state=0).fit(frame, pd.Series(y))
+    model = MC3RClassifier(cv=3, random_state=0).fit(frame, pd.Series(y, frame.index))
     assert model.score(frame, y) == 1
     assert np.array_equal(model.predict_proba(frame.iloc[:, ::-1]), model.predict_proba(frame))
     assert is_distribution(model.predict_proba(frame.assign(text="unseen", a=1e30)))

@@ -58,7 +58,7 @@ def test_declared_categories_stay_apart(pair):
 
 def test_ordered_categories_give_their_rank():
     order = ["never", "rarely", "unused", "often", "always"]
-    column = Fitted(pd.Categorical(["often", "never", "always", "rarely"], order, ordered=True))
+    column = Fitted(pd.Categorical(["often", "never", "always", "rarely"] * 2, order, ordered=True))
     assert_array_equal(column([*order, "other", None])[:, -1], [0, 1, 2, 3, 4, nan, nan])
 
 
@@ -156,7 +156,9 @@ def test_one_wild_value_does_not_flatten_the_others():
 
 def test_dates_give_a_trend_and_the_calendar():
     column = Fitted([*TIMES, pd.NaT])
-    trend = (TIMES - TIMES.min()) / pd.Timedelta(days=1)
+    origin = pd.Timestamp(column.encoder.used[0].readings[0].origin, unit="s")
+    assert pd.Timedelta(0) < TIMES.min() - origin < (TIMES.max() - TIMES.min()) / 16
+    trend = (TIMES - origin) / pd.Timedelta(days=1)
     expected = np.c_[
         trend, TIMES.month, TIMES.day, TIMES.day_of_week, TIMES.hour + TIMES.minute / 60
     ]
@@ -192,8 +194,9 @@ def test_dates_of_other_types_and_zones():
     column = Fitted(TIMES)
     zoned = TIMES.tz_localize("UTC").tz_convert(datetime.timezone(datetime.timedelta(hours=-3.5)))
     for values in (zoned, zoned.astype(str), zoned.strftime("%d %b %Y %H:%M %z")):
-        with pytest.warns(UserWarning, match="no time zone in training"):
-            assert_array_equal(column(values), column.result)
+        with pytest.raises(ValueError, match=r"no time zone in training.*tz_localize\(None\)"):
+            column(values)
+        assert_array_equal(Fitted(TIMES.tz_localize("UTC"))(values), column.result)
     assert_array_equal(column(TIMES.date), column(TIMES.normalize()))
     assert_array_equal(column(TIMES.to_period("D")), column(TIMES.normalize()))
     assert np.isnan(column([nan, nan])).all()
@@ -216,19 +219,25 @@ def test_the_milliseconds_of_json_are_a_date(zone):
         assert_array_equal(column([int(time.timestamp() * 1000)]), column([time]))
 
 
-def test_times_that_lost_their_zone_are_in_that_of_training():
-    column = Fitted(TIMES.tz_localize("Asia/Tokyo"))
+def test_times_that_lost_their_zone_are_refused_unless_they_are_few():
+    zoned = TIMES.tz_localize("Asia/Tokyo")
+    column = Fitted(zoned)
     for values in (TIMES, TIMES.astype(str)):
-        with pytest.warns(UserWarning, match="read in Asia/Tokyo"):
-            assert_array_equal(column(values), column.result)
+        with pytest.raises(ValueError, match=r"tz_localize\('Asia/Tokyo'\)"):
+            column(values)
+    with pytest.warns(UserWarning, match="read in Asia/Tokyo"):
+        assert_array_equal(column([str(TIMES[0]), *zoned[1:].astype(str)]), column.result)
 
 
-@pytest.mark.parametrize(
-    ("text", "month_and_day"), [("02.11.2024", [11, 2]), ("02/11/2024", [2, 11])]
-)
-def test_an_order_that_training_did_not_show_is_reported(text, month_and_day):
-    with pytest.warns(UserWarning, match="training did not show their order"):
-        assert_array_equal(Fitted(TIMES)([text])[0, 1:3], month_and_day)
+@pytest.mark.parametrize("text", ["02.11.2024", "02/11/2024"])
+def test_an_order_that_training_did_not_show_is_never_guessed(text):
+    column = Fitted(TIMES)
+    with pytest.raises(ValueError, match="neither it nor training shows which is the month"):
+        column([text])
+    with pytest.warns(UserWarning, match=text):
+        result = column([text, *TIMES.astype(str)])
+    assert np.isnan(result[0]).all()
+    assert_array_equal(result[1:], column.result)
 
 
 @pytest.mark.filterwarnings("error")
@@ -249,8 +258,26 @@ def test_the_order_of_day_and_month_is_kept_from_training():
     assert_array_equal(Fitted(TIMES.strftime("%d/%m/%Y"))(["01/02/2024"])[0, 1:3], [2, 1])
     with pytest.raises(ValueError, match="month first, but holds '13/02/2024'"):
         Fitted(TIMES)(["02/13/2024", "13/02/2024"])
-    with pytest.warns(UserWarning, match="day first or month first"):
-        Fitted(["01/02/2024", "03/04/2024"])
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["01/02/2024", "03/04/2024"],
+        pd.date_range("2022-01-01", periods=24, freq="MS").strftime("%d.%m.%Y"),
+        pd.date_range("2022-01-01", periods=700).strftime("%y/%m/%d"),
+        [*TIMES[:120].strftime("%d/%m/%Y"), *TIMES[120:].strftime("%m/%d/%Y")],
+    ],
+    ids=["two days", "months", "year first", "both orders"],
+)
+def test_training_dates_of_no_clear_order_are_refused(texts):
+    with pytest.raises(ValueError, match=r"Column 'x' .*YYYY-MM-DD"):
+        Fitted(texts)
+
+
+def test_one_date_in_the_other_order_is_a_missing_value():
+    result = Fitted([*TIMES.strftime("%d/%m/%Y"), "12/31/2000"]).result
+    assert_array_equal(result[:, 1], [*TIMES.month, nan])
 
 
 @pytest.mark.parametrize(
@@ -274,7 +301,7 @@ def test_identifiers_are_dropped(name, values, recwarn):
     ("values", "warning"),
     [
         ([f"#{hash(value) % 2**24:06x}" for value in NOISE], "is left out"),
-        ([{"size": k, "colour": "red" * (k % 3)} for k in range(200)], "json_normalize"),
+        ([[{"size": k, "colour": "red" * (k % 3)}] for k in range(200)], "json_normalize"),
         (TIMES.strftime("%d/%b/%Y:%H:%M:%S +0100"), "If these are times"),
     ],
 )

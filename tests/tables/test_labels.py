@@ -8,6 +8,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from mc3_gpu._saving.frames import label_bytes, label_from
 from mc3_gpu._tables import decode_labels, encode_labels
+from mc3_gpu._tables.labels import match_labels
 
 
 @pytest.mark.parametrize(
@@ -33,7 +34,24 @@ def test_labels_come_back_as_given(y, kind):
 
 
 def test_numbers_mixed_with_text_keep_their_types():
-    assert decode_labels(*encode_labels([1, "1", "a", 1], 4)).tolist() == [1, "1", "a", 1]
+    assert decode_labels(*encode_labels([1, "2", "a", 1], 4)).tolist() == [1, "2", "a", 1]
+
+
+def test_text_that_may_be_a_class_is_one():
+    assert encode_labels(["NA", "EU"], 2)[0].tolist() == ["EU", "NA"]
+    assert encode_labels(pd.Categorical(["?", "!"]), 2)[0].tolist() == ["!", "?"]
+
+
+def test_test_labels_are_matched_to_the_classes():
+    classes = np.array([decimal.Decimal(0), decimal.Decimal(2)])
+    assert match_labels([decimal.Decimal(2), 0, 7], classes, 3).tolist() == [1, 0, -1]
+    for y, message in [
+        (["0", "2"], "type and spelling"),
+        (["a", "b"], "as they were"),
+        ([0, "?"], "missing"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            match_labels(y, classes, 2)
 
 
 def test_polars_labels():
@@ -56,6 +74,13 @@ def test_a_column_vector_warns():
         (["a", "b", np.nan], "NaN.*position 2"),
         (["a", None, "b"], "None"),
         (pd.array([1, None, 0], "Int64"), "NaN"),
+        (["a", "b", " "], "' ', which stands for a missing label"),
+        (["a", "b", "?"], "missing label"),
+        (np.array([0, 1, np.nan]).astype(str), "'nan', which stands for a missing label"),
+        ([0, 1, "1"], "both 1 and '1'"),
+        ([0, 1, "1.0"], "both 1 and '1.0'"),
+        ([False, True, "TRUE"], "both True and 'TRUE'"),
+        (["no", "yes", "yes "], "both 'yes' and 'yes '"),
         ([0, 1, np.inf], "infinity"),
         ([0, 1], "X has 3 rows and y has 2"),
         ([0, 1, 0.5], "continuous"),

@@ -28,11 +28,12 @@ def test_another_order_is_refused(names):
         encoder.transform(X.iloc[:, ::-1])
 
 
-def test_a_window_that_has_moved_on_goes_by_position():
+def test_a_window_that_has_moved_on_needs_an_array():
     encoder = TableEncoder.fit(pd.DataFrame(VALUES, columns=[2019, 2020, 2021]))
-    with pytest.warns(UserWarning, match="Column 2020 is at position 0, and was at 1"):
-        result = encoder.transform(pd.DataFrame(VALUES, columns=[2020, 2021, 2022]))
-    assert_array_equal(result, VALUES)
+    later = pd.DataFrame(VALUES, columns=[2020, 2021, 2022])
+    with pytest.raises(ValueError, match="Column 2020 is at position 0, and was at 1"):
+        encoder.transform(later)
+    assert_array_equal(encoder.transform(later.to_numpy()), VALUES)
 
 
 def test_importances_take_numbered_columns():

@@ -1,0 +1,118 @@
+"""Columns whose cells are dicts, or their JSON or Python text. Each key is read as a column."""
+
+from __future__ import annotations
+
+import ast
+import json
+from collections import Counter
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from mc3_gpu._device import Array, namespace, to_device, to_host
+from mc3_gpu._plain import plain
+from mc3_gpu._tables.cells import Numbers, cells_of
+from mc3_gpu._tables.inputs import Table, on_device
+from mc3_gpu._tables.words import by_count
+
+if TYPE_CHECKING:
+    from mc3_gpu._tables.columns import Column
+
+MAX_KEYS = 255
+
+
+@plain("record_column")
+@dataclass
+class Record:
+    """Reads the value under each of `keys` as the matching one of `columns` says."""
+
+    keys: list[str]
+    columns: list[Column]
+
+    @property
+    def categories(self) -> tuple[int, ...]:
+        return tuple(codes for column in self.columns for codes in column.categories)
+
+    def encode(self, table: Table, position: int, name: str) -> Array:
+        """Return the features (rows, width) of the column of `table` at `position`."""
+        fields = tabulate_records(parse_records(table, position), self.keys)
+        blocks = [
+            column.features(fields, place, name_field(name, key))
+            for place, (key, column) in enumerate(zip(self.keys, self.columns, strict=True))
+        ]
+        return to_device(np.hstack(blocks), namespace("cuda" if on_device(table) else "cpu"))
+
+    def from_texts(self, texts: np.ndarray) -> np.ndarray:
+        return self.encode(texts[:, None], 0, "")
+
+    def describe(self) -> str:
+        more = f" and {len(self.keys) - 3} more" if len(self.keys) > 3 else ""
+        return "by key: " + ", ".join(key[:20] for key in self.keys[:3]) + more
+
+
+def name_field(column: str, key: str) -> str:
+    return f"{column}[{key[:40]!r}]"
+
+
+def parse_records(table: Table, position: int) -> list[dict[str, Any]]:
+    """Return each row's dict, with nested keys joined by dots. Any other cell gives {}."""
+    if isinstance(table, pd.DataFrame):
+        values = table.iloc[:, position].tolist()
+    else:
+        cells = cells_of(table, position)
+        cells = cells.as_texts() if isinstance(cells, Numbers) else cells
+        values = cells.values[to_host(cells.codes)].tolist()
+    return [_flatten(parse_record(value)) for value in values]
+
+
+def parse_record(cell: Any) -> dict[Any, Any]:
+    """Return the dict that `cell` is or spells, or else {}."""
+    if isinstance(cell, str) and (text := cell.strip()).startswith("{"):
+        try:
+            try:
+                cell = json.loads(text)
+            except ValueError:
+                cell = ast.literal_eval(_Literals().visit(ast.parse(text, mode="eval")))
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return {}
+    return cell if isinstance(cell, dict) else {}
+
+
+def find_keys(records: list[dict[str, Any]]) -> list[str]:
+    """Return the commonest keys, in sorted order. A key of a single row is left out."""
+    counts = Counter(key for record in records for key in record)
+    return sorted(by_count({key: n for key, n in counts.items() if n > 1})[:MAX_KEYS])
+
+
+def tabulate_records(records: list[dict[str, Any]], keys: list[str]) -> pd.DataFrame:
+    columns = {
+        key: pd.Series([record.get(key) for record in records], dtype=object) for key in keys
+    }
+    return pd.DataFrame(columns)
+
+
+def _flatten(record: dict[Any, Any]) -> dict[str, Any]:
+    flat, pending = {}, [("", record)]
+    while pending:
+        prefix, inner = pending.pop()
+        for key, value in inner.items():
+            if isinstance(value, dict):
+                pending.append((f"{prefix}{key}.", value))
+            else:
+                flat[f"{prefix}{key}"] = value
+    return flat
+
+
+class _Literals(ast.NodeTransformer):
+    """Rewrites what Python prints for values that have no literal: `nan` and `np.int64(3)`."""
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return ast.Constant(None) if node.id in ("nan", "NaT") else node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        return self.visit(node.args[0]) if len(node.args) == 1 else node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        return ast.Constant(node.attr == "True_") if node.attr in ("True_", "False_") else node
