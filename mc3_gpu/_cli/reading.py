@@ -16,6 +16,7 @@ from mc3_gpu._cli.arguments import DECIMAL_MARKS
 from mc3_gpu._cli.files import Hints, TableFile, open_table
 from mc3_gpu._cli.files.columns import as_frame, for_training, verbatim
 from mc3_gpu._cli.names import find_name, find_names
+from mc3_gpu._cli.target import check_labels
 from mc3_gpu._tables.dates import SERIAL_OF_1970, SERIALS
 from mc3_gpu._tables.spelling import as_text, parse_numbers
 from mc3_gpu._warn import warn_user
@@ -44,8 +45,10 @@ class Read:
         if [*roles.values(), *dropped].count(roles.get("target", "")) > 1:
             others = ", ".join(f"--{role}" for role in options if role != "target")
             raise ValueError(f"The target {roles['target']!r} cannot also be {others} or --drop.")
-        columns = file.read()
+        columns = file.read(dropped.difference(roles.values()))
         given = pd.DataFrame({name: verbatim(columns[name]) for name in roles.values()})
+        if "target" in roles and roles["target"] not in categorical:
+            check_labels(given[roles["target"]], file.is_text)
         for name in [*(name for role, name in roles.items() if role != "time"), *dropped]:
             columns.pop(name, None)
         if not columns:

@@ -75,6 +75,7 @@ class Data:
         self._present = set(self.file.names)
         self.sources = self._feature_sources()
         self._ordered: set[int] = set()
+        self._by_position = vars(args).get("command") == "predict"
 
     def source(self, name: str) -> str:
         """The file's name for a column of training. Another column of training is never taken."""
@@ -90,6 +91,20 @@ class Data:
         for columns in self.file.batches({*self.sources.values(), *copied}, more_cells):
             X = self._features(columns)
             yield X, pd.DataFrame({name: verbatim(columns[name]) for name in copied}, X.index)
+        self._check_empty_rows()
+
+    def _check_empty_rows(self) -> None:
+        """Refuse an empty row that may be a sample: skipping it would shift later predictions.
+
+        It cannot be one if the file has an id, or any other column besides the features.
+        """
+        n_ids = sum(column.kind == "identifier" for column in self._encoder.columns)
+        only_features = len(self.file.names) <= self._encoder.n_features_in - n_ids
+        if self._by_position and self.file.empty_line and only_features and not self.id:
+            raise ValueError(
+                f"{self.file.path}, line {self.file.empty_line}: the row is empty, and may or may "
+                "not need a prediction. Delete it, or write NA in one of its cells."
+            )
 
     def _features(self, columns: Columns) -> pd.DataFrame:
         used = {column.position: column for column in self._encoder.used}

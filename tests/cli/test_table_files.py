@@ -87,6 +87,7 @@ SAME = {
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "blank lines": "\n" + CLEAN.replace("\n", "\n  \n\n"),
+    "empty rows": CLEAN.replace("008", ",,,,\n008") + ",,,,\n",
     "spaces": CLEAN.replace(",", " , ").replace('Köln ,  DE" ', 'Köln, DE"'),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "joined": CLEAN.replace("009", HEADER + "009"),
@@ -136,7 +137,6 @@ def test_other_forms_give_the_clean_result(read, form):
         ("sep=;\n" + EUROPEAN, "header is on line 2"),
         (HEADER + ",,EUR,pieces,\n" + ROWS, "line 2, ',,EUR,pieces,', is skipped as units"),
         (CLEAN + "Total,,1234.25,12,\n", "totals"),
-        (CLEAN + ",,,,\n", "only separators"),
     ],
 )
 def test_what_is_skipped_or_guessed_is_reported(read, content, warning):
@@ -236,9 +236,22 @@ def test_too_many_columns_are_refused(read, monkeypatch, line, content):
         read(content)
 
 
-def test_quotes_that_may_have_swallowed_rows_are_reported(read):
-    with pytest.warns(UserWarning, match="lines 2 to 4"):
-        read('text,label\n"so good,a\nplain,b\n12 inch",a\nlast,b\n')
+@pytest.mark.parametrize("separator", [",", ", ", "\t"])
+def test_quotes_that_swallow_rows_are_refused(read, separator):
+    with pytest.raises(ValueError, match="line 2: a quote"):
+        read('text,label\n"so good,a\nplain,b\n12 inch",a\nlast,b\n'.replace(",", separator))
+
+
+@pytest.mark.parametrize("text", ["Well, no.\nNever", "Dear Sir,\n\nthanks, truly\nBo", "a\nb"])
+def test_prose_may_span_lines(read, text):
+    assert read(f'text,label\n"{text}",a\nlast,b\n')["text"] == [text, "last"]
+
+
+@pytest.mark.parametrize("orient", ["columns", "index", "split", "table"])
+def test_a_table_in_one_json_object_is_not_one_row(read, orient):
+    with pytest.raises(ValueError, match="orient='records', lines=True"):
+        read(pd.DataFrame(EXPECTED).to_json(orient=orient))
+    assert read('{"tags": [1], "label": "a"}') == {"tags": ["[1]"], "label": ["a"]}
 
 
 def test_a_first_row_with_words_for_gaps_is_data(read):
@@ -296,9 +309,44 @@ def test_a_workbooks_numbers_and_dates_do_not_depend_on_the_decimal_mark(read):
     assert read(workbook(Data=[["x"], ["1.234,5"], ["2.500"]]))["x"] == [1234.5, 2500]
 
 
-def test_a_choice_among_sheets_is_reported(read):
-    with pytest.warns(UserWarning, match="only 'Train' is read"):
-        assert read(workbook(Train=CELLS, Test=CELLS[:2])) == EXPECTED
+@pytest.mark.parametrize("other", [CELLS[:2], [row[:4] for row in CELLS], [[*CELLS[0], "note"]]])
+def test_a_second_sheet_of_rows_is_refused_unless_hidden(read, other):
+    content = workbook(Jan=CELLS, Feb=other)
+    with pytest.raises(ValueError, match="sheets 'Jan' and 'Feb'"):
+        read(content)
+    book = openpyxl.load_workbook(io.BytesIO(content))
+    book["Feb"].sheet_state = "hidden"
+    book.save(buffer := io.BytesIO())
+    assert read(buffer.getvalue()) == EXPECTED
+
+
+def test_a_choice_among_unlike_sheets_is_reported(read):
+    with pytest.warns(UserWarning, match="only the sheet 'Train' is read"):
+        assert read(workbook(Train=CELLS, Summary=[["label", "rows"], ["a", 2]])) == EXPECTED
+
+
+def rewritten(content, *replacements):
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    for old, new in replacements:
+        assert any(re.search(old, text) for text in members.values())
+        members = {name: re.sub(old, new, text) for name, text in members.items()}
+    return zipped(**members)
+
+
+def test_formulas_need_their_saved_values(read):
+    content = workbook(Data=[["x", "label"], [1, "a"], ["=A2*2", "b"]])
+    value, as_excel_saves = rb"<v ?/>|<v></v>", (rb'fullCalcOnLoad="1"', b"")
+    for each in ([], [as_excel_saves], [(value, b"<v>0</v>")]):
+        with pytest.raises(ValueError, match="column 'x' has formulas whose values were never"):
+            read(rewritten(content, *each))
+    assert read(rewritten(content, as_excel_saves, (value, b"<v>2</v>")))["x"] == [1, 2]
+
+
+def test_a_dropped_column_may_hold_anything(tmp_path):
+    (tmp_path / "table").write_bytes(workbook(Data=[["x", "x", "f", "y"], [1, 2, "=A2", 3]]))
+    columns = open_table(tmp_path / "table", Hints()).read(dropped=["x", "f"])
+    assert as_frame(columns).to_dict("list") == {"y": ["3"]}
 
 
 def test_a_workbook_names_its_extra(read, monkeypatch):

@@ -14,9 +14,8 @@ from mc3_gpu._cli.files.table import Hints, TableFile
 
 __all__ = ["Hints", "TableFile", "open_table"]
 
-_COLUMNAR = {rb"PAR1\x15": ParquetFile, rb"ARROW1\0": FeatherFile}
+_COLUMNAR = {b"PAR1\x15": ParquetFile, b"ARROW1\0": FeatherFile}
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*["}]|\s*[\[{]\s*$')
-_COMMENTS = ("#", "//", "```")
 _OTHER_FORMATS = {
     rb"\xd0\xcf\x11\xe0": "an old or locked Excel workbook. Save it as .xlsx, without a password",
     rb".{257}ustar": "a tar archive. Unpack it and name the table",
@@ -32,10 +31,9 @@ def open_table(path: Path, hints: Hints) -> TableFile:
         raise ValueError(f"{path} is a folder or a pipe. Name a table file.")
     with path.open("rb") as stream:
         start = stream.read(16)
-    for signature, kind in _COLUMNAR.items():
-        if re.match(signature, start):
-            _refuse_row_options(path, hints)
-            return kind(path)
+    if kind := _COLUMNAR.get(start[:5]) or _COLUMNAR.get(start[:7]):
+        _refuse_row_options(path, hints)
+        return kind(path)
     if start.startswith(b"PK\x03\x04") and is_workbook(path):
         return open_workbook(path, hints)
     with unpacked(path) as stream:
@@ -47,7 +45,7 @@ def open_table(path: Path, hints: Hints) -> TableFile:
     lines = filter(str.strip, lines_of(path, encoding))
     if (first := next(lines, None)) is None:
         raise ValueError(f"{path} is empty. It needs a header and at least one row.")
-    if _JSON.match(next(lines, "") if first.startswith(_COMMENTS) else first):
+    if _JSON.match(next(lines, "") if first.startswith(("#", "//", "```")) else first):
         _refuse_row_options(path, hints)
         return JsonLinesFile(path, encoding, hints)
     return open_delimited(path, encoding, hints)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from mc3_gpu._cli.files.sources import intact
 from mc3_gpu._cli.files.table import TableFile, batch_rows, too_large
@@ -61,12 +62,12 @@ class _ColumnarFile(TableFile):
 
 class ParquetFile(_ColumnarFile):
     def _describe(self) -> tuple[Any, int]:
-        with self._opened() as file:
+        with pq.ParquetFile(self.path) as file:
             return file.schema_arrow, file.metadata.num_rows
 
     def _batches(self, fields: list[int], width: int) -> Iterator[Any]:
         names = list(dict.fromkeys(self._stored[field] for field in fields))
-        with self._opened() as file:
+        with pq.ParquetFile(self.path, buffer_size=1 << 16, pre_buffer=False) as file:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             row_bytes = max(group.total_byte_size // max(1, group.num_rows) for group in groups)
             # The stated size counts a text that repeats only once.
@@ -79,11 +80,6 @@ class ParquetFile(_ColumnarFile):
             for batch in file.iter_batches(batch_rows(width, row_bytes), columns=names):
                 yield batch.select(order)
 
-    def _opened(self) -> Any:
-        import pyarrow.parquet as pq  # it loads every file system, which text files can spare
-
-        return pq.ParquetFile(self.path, buffer_size=1 << 16, pre_buffer=False)
-
 
 class FeatherFile(_ColumnarFile):
     """Arrow unpacks each stored batch whole, and does not tell its size before."""
@@ -92,8 +88,7 @@ class FeatherFile(_ColumnarFile):
         import pyarrow.dataset as ds
 
         with pa.OSFile(str(self.path)) as file, pa.ipc.open_file(file) as reader:
-            n_rows = ds.dataset(self.path, pa.schema([]), "feather").count_rows()
-            return reader.schema, n_rows
+            return reader.schema, ds.dataset(self.path, pa.schema([]), "feather").count_rows()
 
     def _batches(self, fields: list[int], width: int) -> Iterator[Any]:
         options = pa.ipc.IpcReadOptions(included_fields=fields)

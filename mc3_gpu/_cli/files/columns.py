@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import datetime
 import json
 from typing import Any, TypeAlias
@@ -12,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mc3_gpu._tables.arrow import convert_arrow
 from mc3_gpu._tables.spelling import BOOLEANS, GAPS, parse_number
 
 LIST_OF_INTEGERS = r"\d,\d{1,2},\d|\d,\d+,(\d{1,2}|\d{4,})\b"
@@ -24,7 +24,7 @@ _GAPS = pa.array(sorted(GAPS), pa.large_string())
 
 def as_frame(columns: Columns) -> pd.DataFrame:
     # As floats, long integers would change in just those batches that have a gap.
-    return pa.table(columns).to_pandas(integer_object_nulls=True)
+    return convert_arrow(pa.table(columns), integer_object_nulls=True)
 
 
 def verbatim(column: Any) -> np.ndarray:
@@ -40,49 +40,41 @@ def spelled(value: Any, decimal: str | None) -> str:
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
-    return "" if value is None else str(value).strip()
+    return "" if value is None else str(getattr(value, "text", value)).strip()  # array formulas
 
 
 def as_numbers(column: Any, decimal: str) -> Any:
     """As float64 if `column` is text of nothing but plain numbers and gaps; else as it is."""
     if column.type != pa.large_string():
         return column
-    plain = column
-    if decimal == ",":
-        if pc.any(pc.match_substring(column, ".")).as_py():
-            return column
-        plain = pc.replace_substring(column, ",", ".")
-    with contextlib.suppress(pa.ArrowInvalid):
-        return plain.cast(pa.float64())
-    with contextlib.suppress(pa.ArrowInvalid):
+    if decimal == "," and pc.any(pc.match_substring(column, ".")).as_py():
+        return column
+    plain = pc.replace_substring(column, ",", ".") if decimal == "," else column
+    try:
         return pc.if_else(pc.is_in(plain, _GAPS), None, plain).cast(pa.float64())
-    return column
+    except pa.ArrowInvalid:
+        return column
 
 
 def with_points(column: Any) -> Any:
     """Text with each number that has a decimal comma written the plain way."""
 
     def plain(text: str) -> str:
-        if text.isdecimal() or text.lower() in BOOLEANS:
-            return text
-        if text.replace(",", "", 1).removeprefix("-").isdecimal():
+        if text.replace(",", "", 1).removeprefix("-").isdecimal() or text.lower() in BOOLEANS:
             return text.replace(",", ".")
         value = parse_number(text, ",")
         return text if np.isnan(value) else repr(value)
 
     distinct = column.unique()
-    return pa.array(map(plain, distinct.to_pylist()), column.type).take(
-        pc.index_in(column, distinct)
-    )
+    texts = pa.array(map(plain, distinct.to_pylist()), column.type)
+    return texts.take(pc.index_in(column, distinct))
 
 
 def for_training(column: Any, decimal: str | None, categorical: bool) -> Any:
     """A column of a text file, with its numbers read by the file's `decimal` mark."""
     if not categorical:
         column = as_numbers(column, decimal or ".")
-    if decimal != "," or column.type == pa.float64():
-        return column
-    holds_lists = pc.any(pc.match_substring_regex(column, f"^({LIST_OF_INTEGERS})")).as_py()
-    if holds_lists:
+    has_commas = decimal == "," and column.type != pa.float64()
+    if not has_commas or pc.any(pc.match_substring_regex(column, f"^({LIST_OF_INTEGERS})")).as_py():
         return column
     return with_points(column) if categorical else as_numbers(with_points(column), ".")

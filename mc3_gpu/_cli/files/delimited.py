@@ -12,10 +12,10 @@ from mc3_gpu._cli.files.layout import filled, find_decimal, find_header
 from mc3_gpu._cli.files.rows import SAMPLED_ROWS, Record, RowFile
 from mc3_gpu._cli.files.sources import MAX_ROW_LENGTH, lines_of, too_long
 from mc3_gpu._cli.files.table import MAX_COLUMNS, Hints, Row, check_width, first
-from mc3_gpu._warn import warn_user
 
 SEPARATORS = ",;\t|"
 SAMPLED_BYTES = 1 << 18
+PROSE_SEPARATORS = 12
 
 
 def open_delimited(path: Path, encoding: str, hints: Hints) -> RowFile:
@@ -43,7 +43,7 @@ def _parsed(lines: Iterable[str], separator: str, strict: bool = False) -> Itera
 
 def _records(path: Path, encoding: str, separator: str) -> Iterator[Record]:
     held: list[str] = []
-    number, size, warned = 1, 0, False
+    number, size = 1, 0
 
     def lines() -> Iterator[str]:
         nonlocal size
@@ -57,21 +57,24 @@ def _records(path: Path, encoding: str, separator: str) -> Iterator[Record]:
     for row in _parsed(lines(), separator):
         if len(row) > MAX_COLUMNS:
             check_width(f"Line {number} of {path}", len(row))
-        if len(held) > 1:  # a stray quote may have swallowed other rows
-            try:
-                next(_parsed(held, separator, strict=True))
-            except csv.Error as error:
-                raise ValueError(
-                    f"{path}, line {number}: a quote is never closed, or only by one in a later "
-                    'row. Remove it, or quote the cell and double it, as in """so good".'
-                ) from error
-            counts = {line.count(separator) for line in held if line.strip()}
-            if not warned and (warned := len(row) > 1 and counts == {len(row) - 1}):
-                warn_user(
-                    f"{path}: lines {number} to {number + len(held) - 1} each look like a row, but "
-                    "one quoted cell spans them. Remove its quotes if they are rows."
-                )
+        if len(held) > 1 and _has_stray_quote(held, separator, len(row)):
+            raise ValueError(
+                f"{path}, line {number}: a quote is never closed, or only by one in a later "
+                'row. Remove it, or quote the cell and double it, as in """so good".'
+            )
         if size:
             yield number, row
         number, size = number + len(held), 0
         held.clear()
+
+
+def _has_stray_quote(lines: list[str], separator: str, width: int) -> bool:
+    """Whether `lines`, which a quoted cell joins, are badly quoted or each look like a row."""
+    try:
+        next(_parsed(lines, separator, strict=True))
+    except csv.Error:
+        return True
+    counts = [line.count(separator) for line in lines if line.strip()]
+    # In prose a space follows the comma. In a table that is true of all separators or of none.
+    is_prose = 0 < "".join(lines).count(separator + " ") < sum(counts) < PROSE_SEPARATORS
+    return width > 1 and set(counts) == {width - 1} and not is_prose

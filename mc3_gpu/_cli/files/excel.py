@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import io
+import re
 import zipfile
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
+
+import pyarrow.compute as pc
 
 from mc3_gpu._cli.files.columns import spelled
 from mc3_gpu._cli.files.layout import find_decimal, find_header
@@ -18,6 +21,18 @@ from mc3_gpu._cli.files.table import Hints, Row, check_room, check_width
 from mc3_gpu._warn import warn_user
 
 MAX_SHEET_ROWS = 1 << 20
+# Libraries compute no formula. They save none or 0 as its value, and may ask Excel to recalculate.
+_UNCOMPUTED = re.compile(rb'fullCalcOnLoad="[1t]|(?<!t="str")><f>[^<]*</f>(<v ?/>|<v></v>)?</c>')
+
+
+class _UncomputedSheet(RowFile):
+    def _one(self, name: str, found: dict[int, Any]) -> Any:
+        if pc.any(pc.starts_with(column := super()._one(name, found), "=")).as_py():
+            raise ValueError(
+                f"{self.path}: column {name[:40]!r} has formulas whose values were never saved. "
+                "Open the workbook in Excel or LibreOffice and save it, or write values."
+            )
+        return column
 
 
 def is_workbook(path: Path) -> bool:
@@ -32,22 +47,29 @@ def open_workbook(path: Path, hints: Hints) -> RowFile:
     """The first visible sheet whose header has the most of the expected names."""
     found = []
     for sheet in _sheets(path):
-        top = [row for _, row in islice(_records(sheet, path, _only_text), SAMPLED_ROWS)]
+        # Only numbers that were typed as text can show a decimal mark, so the others become 0.
+        texts = _records(sheet, path, lambda c: "0" if isinstance(c, float) else spelled(c, None))
+        top = [row for _, row in islice(texts, SAMPLED_ROWS)]
         if width := max(map(len, top), default=0):
             found.append((*find_header(top, width, hints.names), width, top, sheet))
     if not found:
         raise ValueError(f"{path} is empty. It needs a header and at least one row.")
     hits, titles, width, top, sheet = max(found, key=lambda each: each[0])
     check_width(path, width)
-    if sum(each[0] == hits for each in found) > 1:
-        warn_user(
-            f"{path} has several sheets that could be meant, and only {sheet.title!r} is read. "
-            "To read another, move it to the front."
-        )
+    header = set(filter(None, top[titles]))
+    for its_hits, at, its_width, its_top, other in (f for f in found if f[-1] is not sheet):
+        if (its_hits, its_width) == (hits, width) or 2 * len(header & {*its_top[at]}) > len(header):
+            raise ValueError(
+                f"{path} has like tables in the sheets {sheet.title!r} and {other.title!r}, and "
+                "only one is read. Join their rows in one sheet, or hide the others."
+            )
+        if its_hits == hits:
+            warn_user(f"{path}: only the sheet {sheet.title!r} is read. Hide it to read the next.")
     names, *rows = (row + [""] * (width - len(row)) for row in top[titles:])
     shown = hints.decimal or (find_decimal(rows, names, ",", hints) if rows else None)
     spell = functools.partial(spelled, decimal=(decimal := shown or hints.trained_decimal))
-    file = RowFile(path, lambda: _records(sheet, path, spell, width), titles, hints, None)
+    kind = RowFile if sheet.parent.data_only else _UncomputedSheet
+    file = kind(path, lambda: _records(sheet, path, spell, width), titles, hints, None)
     file.decimal = decimal
     return file
 
@@ -59,21 +81,16 @@ def _sheets(path: Path) -> list[Any]:
         raise ImportError(
             f'{path} is an Excel workbook, which needs the extra: pip install "mc3-gpu[excel]".'
         ) from error
-    with zipfile.ZipFile(path) as archive:
+    with intact(path), zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
-    check_room(path, size, 3 * size)  # its texts are held whole, however few rows are wanted
-    with intact(path):
+        check_room(path, size, 3 * size)  # its texts are held whole, however few rows are wanted
+        computed = not any(_UNCOMPUTED.search(archive.read(name)) for name in archive.namelist())
         # Given a path, openpyxl would go by its extension.
         content = io.BytesIO(path.read_bytes())
-        book = openpyxl.load_workbook(content, read_only=True, data_only=True, keep_links=False)
+        book = openpyxl.load_workbook(content, True, data_only=computed, keep_links=False)
     for sheet in book.worksheets:
         sheet.reset_dimensions()  # some programs state wrong ones
     return [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-
-
-def _only_text(cell: Any) -> str:
-    """Only numbers that were typed as text can show a decimal mark."""
-    return "0" if isinstance(cell, float) else spelled(cell, None)
 
 
 def _records(

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from pandas.api.types import is_list_like
 
 from mc3_gpu._cli.files.columns import Columns, spelled
 from mc3_gpu._cli.files.sources import lines_of
@@ -22,21 +24,19 @@ class JsonLinesFile(TableFile):
 
     def __init__(self, path: Path, encoding: str, hints: Hints) -> None:
         super().__init__(path, [])
-        self._encoding, self.decimal = encoding, hints.decimal or hints.trained_decimal
+        self._encoding, self.decimal, size = encoding, hints.decimal or hints.trained_decimal, 0
         self._keys: dict[str, None] = {}
-        size = 0
         for length, _ in self._objects():  # a key may first come in the last line
             if (size := size + length) > SAMPLED_CHARACTERS and self._keys.keys() >= {*hints.names}:
                 break
         super().__init__(path, list(self._keys))
 
-    def read(self) -> Columns:
-        columns = super().read()
-        if len(columns) == len(self._keys):
-            return columns
-        del columns
-        super().__init__(self.path, list(self._keys))
-        return super().read()
+    def read(self, dropped: Collection[str] = ()) -> Columns:
+        columns = super().read(dropped)
+        if len(self.names) < len(self._keys):  # it has found later keys
+            super().__init__(self.path, list(self._keys))
+            columns.clear()
+        return columns or super().read(dropped)
 
     def _arrays(self, places: list[int], more_cells: int) -> Iterator[Sequence[Any]]:
         keys, objects = [self.names[place] for place in places], self._objects()
@@ -48,6 +48,7 @@ class JsonLinesFile(TableFile):
 
     def _objects(self) -> Iterator[tuple[int, dict[str, Any]]]:
         """Each object, after the length of its line."""
+        is_alone = len(list(islice(filter(str.strip, lines_of(self.path, self._encoding)), 2))) == 1
         for number, line in enumerate(lines_of(self.path, self._encoding), 1):
             if line.isspace():
                 self._skip(number)
@@ -60,10 +61,11 @@ class JsonLinesFile(TableFile):
                 ) from None
             except ValueError:
                 row = None
-            if not isinstance(row, dict):
+            # By default, to_json writes all rows as one object with a container for each column.
+            if not isinstance(row, dict) or (is_alone and all(map(is_list_like, row.values()))):
                 raise ValueError(
-                    f"{self.path}, line {number}: {line.strip()[:60]!r} is not a whole JSON "
-                    "object. Write one a line, as to_json(orient='records', lines=True) does."
+                    f"{self.path}, line {number}: {line.strip()[:60]!r} is not a whole JSON object "
+                    "for one row. Write one a line, as to_json(orient='records', lines=True) does."
                 )
             if not row.keys() <= self._keys.keys():
                 self._keys |= dict.fromkeys(row)

@@ -11,7 +11,6 @@ from mc3_gpu._cli.files.columns import LIST_OF_INTEGERS
 from mc3_gpu._cli.files.table import Hints, Row
 from mc3_gpu._cli.names import folded
 from mc3_gpu._tables.spelling import as_text, decimal_evidence, is_gap, is_number
-from mc3_gpu._warn import warn_user
 
 MAX_TITLE_ROWS = 50
 # This many odd rows on end are no header or footer, but the end of a sorted table.
@@ -120,20 +119,13 @@ def find_decimal(rows: Sequence[Row], names: Row, separator: str, hints: Hints) 
         if ("." in joined or "," in joined) and not re.search(LIST_OF_INTEGERS, joined):
             points, commas, either = decimal_evidence(_numbers_in(cells)[:500])
             lead += commas - points
-            if either:
-                doubts[name] = either
+            doubts |= {name: either} if either else {}
         if abs(lead) > CLEAR_LEAD:
             break
     trained, as_trained = hints.trained_decimal, separator == hints.trained_separator
-    if lead:
-        mark = "," if lead > 0 else "."
-        if doubts and as_trained and mark != trained:
-            name, text = next(iter(doubts.items()))
-            warn_user(
-                f"The decimal mark was {trained!r} in training and seems to be {mark!r} now, "
-                f"which decides what {text} means in column {name!r}. To settle it, use --decimal."
-            )
-        return mark
+    # One odd number must not change what the ambiguous ones meant in training.
+    if lead and not (doubts and as_trained and abs(lead) == 1):
+        return "," if lead > 0 else "."
     if as_trained or not doubts or (trained == "," and "," in "".join(doubts.values())):
         return trained
     for name, text in doubts.items():

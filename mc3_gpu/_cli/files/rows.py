@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -69,10 +69,10 @@ class RowFile(TableFile):
             warn_user(f"{self.path}: the header is on line {top[-1][0]}; those above are skipped.")
         self._subheads = max(0, (self._hints.header_rows or 0) - 1 - titles)
 
-    def read(self) -> Columns:
-        columns = super().read()
+    def read(self, dropped: Collection[str] = ()) -> Columns:
+        columns = super().read(dropped)
         for name in self.header[self._named_width :]:  # left by a separator at each line's end
-            if pc.all(pc.equal(columns[name], "")).as_py():
+            if name in columns and pc.all(pc.equal(columns[name], "")).as_py():
                 del columns[name]
         return columns
 
@@ -102,6 +102,7 @@ class RowFile(TableFile):
             self._skip(tail[-1][0])
         else:
             yield tail[-1][1]
+        self.empty_line *= self.empty_line < tail[-1 - skipped][0]
         if odd > skipped and asked != 0:
             self._say(tail[-odd], f"{_ODD} If it is none, add --footer-rows {(asked or 0) + odd}")
 
@@ -114,11 +115,9 @@ class RowFile(TableFile):
             # Files that were joined repeat the header.
             if blank or row == self._header or (subheads := subheads - 1) >= 0:
                 self._skip(line)
-                if blank and len(row) > 1:
-                    warn_user(f"{self.path}: rows that hold only separators are skipped.")
+                if blank and (len(row) > 1 or width == 1 or not self.separator):
+                    self.empty_line = self.empty_line or line
                 continue
-            if width == 1 and line - 1 in self.skipped and not self._subheads:
-                warn_user(f'{self.path}: blank lines are skipped. For a gap, write "".')
             held.append((line, row))
             if len(held) > footers:
                 yield held.popleft() if len(held[0][1]) == width else self._padded(*held.popleft())

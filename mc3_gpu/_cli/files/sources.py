@@ -7,17 +7,18 @@ import contextlib
 import io
 import itertools
 import json
-import os
+import lzma
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-from xopen import xopen
+import pyarrow as pa
 
 from mc3_gpu._warn import warn_user
 
 MAX_ROW_LENGTH = 1 << 26
+_CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
 
 
 class Refused(ValueError):
@@ -34,9 +35,9 @@ def encoding_of(path: Path) -> str:
         try:
             codecs.getincrementaldecoder(encoding)().decode(telling + stream.read(4))
         except UnicodeError:
-            encoding = "cp1252" if encoding == "utf-8" else encoding
-    if encoding == "cp1252":
-        warn_user(f"{path} is not UTF-8, and is read as Windows-1252. If wrongly, use --encoding.")
+            if encoding == "utf-8":
+                warn_user(f"{path} is read as Windows-1252, not UTF-8. If wrongly, use --encoding.")
+                return "cp1252"
     return encoding
 
 
@@ -73,17 +74,16 @@ def intact(path: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def unpacked(path: Path) -> Iterator[Any]:
-    # Opened by number, the file has no name, so xopen goes by its content.
-    with open(os.open(path, os.O_RDONLY), "rb") as file, intact(path):
-        zipped = file.peek().startswith(b"PK\x03\x04")
-        with _only_member(file, path) if zipped else xopen(file, "rb", threads=0) as stream:
-            yield stream
-
-
-def _only_member(file: IO[bytes], path: Path) -> IO[bytes]:
-    with zipfile.ZipFile(file) as archive:
-        names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
-        if len(names) != 1:
-            listed = ", ".join(names[:5])
-            raise Refused(f"{path} holds {len(names)} files ({listed}). Unpack it and name one.")
-        return archive.open(names[0])
+    with path.open("rb") as file, intact(path):
+        start = file.peek()
+        if start.startswith(b"PK\x03\x04"):
+            archive = zipfile.ZipFile(file)
+            names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
+            if len(names) != 1:
+                raise Refused(f"{path} holds {len(names)} files. Unpack it and name one.")
+            yield archive.open(names[0])
+        elif start.startswith(b"\xfd7zXZ"):
+            yield lzma.LZMAFile(file)  # noqa: SIM115 (`file` is closed)
+        else:
+            codec = next((name for magic, name in _CODECS.items() if start.startswith(magic)), None)
+            yield pa.CompressedInputStream(file, codec) if codec else file

@@ -51,6 +51,8 @@ class TableFile:
     """Whether every cell comes as text."""
     separator: str | None = None
     decimal: str | None = None
+    empty_line = 0
+    """The first empty row that has data below it, once the file is read."""
 
     def __init__(self, path: Path, header: Sequence[str]) -> None:
         check_width(path, len(header))
@@ -69,14 +71,14 @@ class TableFile:
             found = dict(zip(places, arrays, strict=True))
             yield {name: self._one(name, found) for name in names}
 
-    def read(self) -> Columns:
-        """Every column, if there is room for a frame of them, which takes twice as much again."""
+    def read(self, dropped: Collection[str] = ()) -> Columns:
+        """Read all but the `dropped` columns, if memory has room for a frame of them too."""
         held, start = [], pa.total_allocated_bytes()
-        for batch in self.batches(self.names):
+        for batch in self.batches([name for name in self.names if name not in dropped]):
             held.append(batch)
             n_bytes = pa.total_allocated_bytes() - start
             check_room(self.path, n_bytes, 2 * n_bytes)
-        return {name: pa.chunked_array([batch[name] for batch in held]) for name in self.names}
+        return {name: pa.chunked_array([batch[name] for batch in held]) for name in held[0]}
 
     def _arrays(self, places: list[int], more_cells: int) -> Iterator[Sequence[Any]]:
         """For each batch of rows, the columns at the rising `places` of the header."""
