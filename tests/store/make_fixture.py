@@ -73,6 +73,7 @@ def vector_table(n=480):
 
 def answers(model, X):
     X = with_outside(X) if "outside" in getattr(model, "feature_names_in_", ()) else X
+    X = with_records(X) if "record" in getattr(model, "feature_names_in_", ()) else X
     return getattr(model, "predict_proba", model.predict)(X)
 
 
@@ -137,6 +138,19 @@ def write_costs(folder):
     np.save(path.with_suffix(".npy"), answers(model, X))
 
 
+def write_records(folder):
+    """With a column of dicts."""
+    X, y = rich_table()
+    model = MC3RClassifier(["lda"], cv=2, max_levels=1, random_state=0)
+    model.fit(with_records(X)[["record"]][:120], y[:120])
+    model.save(path := Path(folder) / f"v{VERSION}-rich-records.mc3")
+    np.save(path.with_suffix(".npy"), answers(model, X))
+
+
+def with_records(X):
+    return X.assign(record=X[["assets", "debts", "grade"]].to_dict("records"))
+
+
 def with_outside(X):
     return X.assign(
         outside=np.where(X["debts"] > X["assets"], 0.55, 0.45) + np.arange(len(X)) % 7 / 20
@@ -166,3 +180,4 @@ if __name__ == "__main__":
     write_vectors(sys.argv[1])
     write_adjusted(sys.argv[1])
     write_costs(sys.argv[1])
+    write_records(sys.argv[1])
