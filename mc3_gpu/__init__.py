@@ -51,6 +51,13 @@ class MC3RClassifier(BaseMC3):
     cv : int, splitter or list of (train, test), default 5
         The folds of every level; a number means stratified ones. With `TimeSeriesSplit`, learners
         and combiner train on earlier rows only. Repeated folds are averaged.
+    time : str, int or None, default None
+        The name of a column of dates or numbers, or its position if `X` has no names. Each fold
+        then trains on earlier times only, and the model is refitted on all rows. Rows may come in
+        any order, and `cv` must be a number. With `groups`, held-out rows are also of new groups.
+    horizon : str, Timedelta or float, default 0
+        How long after its `time` a row's label becomes known: such as "90D", or a number for a
+        numeric column. Folds and encodings use only the labels that were known at the time.
     tuning_cv : int, splitter or None, default None
         Folds nested within each fold, for tuning. None tunes on `cv`, at no extra fit.
     n_iter : int, default 1
@@ -163,6 +170,8 @@ class MC3RClassifier(BaseMC3):
     """
 
     _variant = "MC3-R"
+    time: str | int | None = None  # for pickles without these parameters
+    horizon: Any = 0
 
     def __init__(
         self,
@@ -170,6 +179,8 @@ class MC3RClassifier(BaseMC3):
         *,
         tune: Any = True,
         cv: Any = 5,
+        time: str | int | None = None,
+        horizon: Any = 0,
         tuning_cv: Any = None,
         n_iter: int = 1,
         protocol: str = "crossfit",
@@ -243,6 +254,8 @@ class MC3SClassifier(BaseMC3):
     """
 
     _variant = "MC3-S"
+    time: str | int | None = None  # for pickles without these parameters
+    horizon: Any = 0
 
     def __init__(
         self,
@@ -250,6 +263,8 @@ class MC3SClassifier(BaseMC3):
         *,
         tune: Any = True,
         cv: Any = 5,
+        time: str | int | None = None,
+        horizon: Any = 0,
         tuning_cv: Any = None,
         n_iter: int = 1,
         protocol: str = "crossfit",

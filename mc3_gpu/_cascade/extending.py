@@ -46,7 +46,7 @@ def extend(
         inputs = Inputs(own, origin.folds(number), plan.objective)
         if joins and (cv := plan.tuning_cv) is not None:
             inputs.tuning_folds = {
-                fold.number: splitting.inner_folds(cv, own.fold_seed(fold), fold, own.ordered)
+                fold.number: splitting.folds(cv, own.fold_seed(fold), fold.train)
                 for fold in inputs.folds
             }
         levels.append(level := _restored(cascade, report, number, inputs, splitting.used))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
 import numpy as np
 
+from mc3_gpu._cascade.offsets import Offset
 from mc3_gpu._crossfit.calibration import LogitBlend, log_proba
 from mc3_gpu._crossfit.held_out import reweighted
 from mc3_gpu._data.features import Features, TypedColumns
@@ -89,6 +91,8 @@ class Cascade:
     reader: TypedReader | None = None
     n_outside: int = 0
     """So many of the encoder's last columns hold probabilities from outside."""
+    offsets: Sequence[Offset] = ()
+    """Corrections of the combiner's result, for values that were new in the latest rows."""
 
     @property
     def keys(self) -> list[Key]:
@@ -127,7 +131,10 @@ class Cascade:
         self, raw: Array, typed: TypedColumns | None, keys: list[Key]
     ) -> tuple[Array, dict[Key, Array]]:
         """The combined probabilities, and those of `keys`, which are `used` or all."""
-        features = self.features(raw, typed)
+        return self.predict(self.features(raw, typed), keys)
+
+    def predict(self, features: Features, keys: list[Key]) -> tuple[Array, dict[Key, Array]]:
+        """Do the same as `run`, for rows whose features are built already."""
         probas: dict[Key, Array] = {}
         for number, level in enumerate(self.levels[: keys[-1][0]], 1):
             for member in level.members:
@@ -141,7 +148,10 @@ class Cascade:
                 features = features_above(features, level.selected, selected, level.pool)
         _check_finite(probas)
         probas = {key: reweighted(p, self.class_weights) for key, p in probas.items()}
-        return self.combiner.predict(probas, features.table_scaled), probas
+        combined = self.combiner.predict(probas, features.table_scaled)
+        for offset in self.offsets:
+            combined = offset.apply(combined, features.table_raw)
+        return combined, probas
 
 
 def _check_finite(probas: dict[Key, Array]) -> None:

@@ -57,7 +57,7 @@ class Nesting:
         tested = np.concatenate([outer.test[:0], *(part.test for part in parts)])
         if len(parts) <= INNER_FOLDS and np.array_equal(np.sort(tested), outer.train):
             return parts
-        return self._splitting.inner_folds(INNER_FOLDS, data.fold_seed(outer), outer, False)
+        return self._splitting.folds(INNER_FOLDS, data.fold_seed(outer), outer.train)
 
 
 def merged(inner: dict[int, list[Fold]], across: bool) -> tuple[list[Fold], dict[int, Parts]]:

@@ -20,7 +20,7 @@ class Plan:
     splits: Literal["same folds", "new halves", "half each"]
     """Which rows each level trains on."""
     guarded: bool
-    """Whether folds keep copied rows together and to time order, and upper levels are checked."""
+    """Whether upper levels are checked for leakage."""
     selection: str
     diversity: str
     alpha: float

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from mc3_gpu._cascade.plan import Plan
-from mc3_gpu._crossfit.folds import Splitting, in_time_order, within
+from mc3_gpu._crossfit.folds import Splitting, within
 from mc3_gpu._crossfit.inputs import Inputs
 from mc3_gpu._data.features import Features
 from mc3_gpu._data.training_set import Fold, TrainingSet
@@ -35,21 +35,20 @@ class SameFolds:
                 "No fold has rows on both sides. Cross-fitting needs at least two groups, and two "
                 "rows of positive weight; check `groups`, `sample_weight` and `cv`."
             )
-        ordered = self.plan.guarded and in_time_order(folds)
-        return self._inputs(self.data.features, folds, ordered)
+        return self._inputs(self.data.features, folds)
 
     def next_inputs(self, below: Inputs, features: Features) -> Inputs | None:
         folds = self.next_folds(below)
-        return self._inputs(features, folds, below.data.ordered) if folds else None
+        return self._inputs(features, folds) if folds else None
 
-    def _inputs(self, features: Features, folds: list[Fold], ordered: bool) -> Inputs:
+    def _inputs(self, features: Features, folds: list[Fold]) -> Inputs:
         data = self.data.with_features(features)
-        data.seed, data.ordered = self._seed(features.level), ordered
+        data.seed, data.ordered = self._seed(features.level), data.timeline is not None
         inputs = Inputs(data, folds, self.plan.objective, cache=self.cache)
         if self.plan.tuning_cv is None:
             return inputs
-        cv, inner = self.plan.tuning_cv, self.splitting.inner_folds
-        tuning = {fold.number: inner(cv, data.fold_seed(fold), fold, ordered) for fold in folds}
+        cv, inner = self.plan.tuning_cv, self.splitting.folds
+        tuning = {fold.number: inner(cv, data.fold_seed(fold), fold.train) for fold in folds}
         return replace(inputs, tuning_folds=tuning)
 
     def _seed(self, level: int) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 
 from mc3_gpu._cascade.extending import extend
 from mc3_gpu._cascade.plan import Plan
-from mc3_gpu._classifier import fitting, footprint, options, outside, rows
+from mc3_gpu._classifier import fitting, footprint, options, outside, rows, time_order
 from mc3_gpu._classifier.predicting import Predictor
 from mc3_gpu._classifier.saved import Saved
 from mc3_gpu._classifier.training_rows import TrainingRows
@@ -116,8 +116,15 @@ def extend_on(
         reader, typed = _read(state, plan, table, encoder, brought)
         labelled = (given.labels, len(classes), given.weights, given.weight_scale, origin.groups)
         data = TrainingSet(replace(features, typed=typed), *labelled)
+        if origin.ordered and params["time"] is None:
+            data.timeline = time_order.infer_timeline(origin.folds(1), table, encoder)
+        elif origin.ordered:
+            timed = (params["time"], params["horizon"])
+            data.timeline = time_order.read_timeline(table, encoder, *timed)
+        splitting = replace(given.splitting, timeline=data.timeline)
         fitter = CrossFitter(runner, Budget(deadline), progress=Progress(params["verbose"]))
-        cascade, report = extend(cascade, state.report, data, plan, given.splitting, fitter)
+        cascade, report = extend(cascade, state.report, data, plan, splitting, fitter)
+        fitting.add_offsets(cascade, report, data, objective, encoder, shape)
         profile: Profile = state.profile
         if brought.positions != known:
             profile = survey(whole, table, raw, given.labels, classes)

@@ -15,10 +15,10 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from mc3_gpu._cascade.model import Cascade
-from mc3_gpu._cascade.plan import Plan
+from mc3_gpu._cascade.offsets import find_new_values, fit_offsets
 from mc3_gpu._cascade.result import Report
 from mc3_gpu._cascade.training import train
-from mc3_gpu._classifier import footprint, options, rows
+from mc3_gpu._classifier import footprint, options, rows, time_order
 from mc3_gpu._classifier.outside import Outside, warn_if_in_sample
 from mc3_gpu._classifier.predicting import Predictor
 from mc3_gpu._classifier.training_rows import TrainingRows
@@ -26,7 +26,8 @@ from mc3_gpu._crossfit.copies import originals
 from mc3_gpu._crossfit.folds import Splitting
 from mc3_gpu._crossfit.held_out import Objective
 from mc3_gpu._crossfit.metrics import Scorer
-from mc3_gpu._data.training_set import TrainingSet
+from mc3_gpu._data.shape import Shape
+from mc3_gpu._data.training_set import TrainingSet, subsample
 from mc3_gpu._device import (
     Array,
     array_namespace,
@@ -51,14 +52,17 @@ from mc3_gpu._running.threads import ThreadRunner, limited
 from mc3_gpu._tables import TableEncoder, on_device
 from mc3_gpu._tables.subsets import take_rows
 from mc3_gpu._version import __version__
+from mc3_gpu._views.categories import recount_categories
 from mc3_gpu._views.table import Encoded, sources
 from mc3_gpu._views.typed import TypedReader, shape_of
+from mc3_gpu._views.vectors import narrowed
 from mc3_gpu._views.view import OnView
 from mc3_gpu._warn import warn_user
 
 # These change how a fit runs but not what it finds, so a checkpoint ignores them. A refit only
 # adds tasks at the end.
 RUN_TIME_PARAMETERS = ("n_jobs", "client", "verbose", "time_limit", "checkpoint", "refit")
+MAX_OFFSET_ROWS = 20_000
 
 
 @dataclass
@@ -96,6 +100,8 @@ def fit_on(
     outside = Outside.of(params["learners"], table, n_classes)
     asked, params = params, params | {"learners": outside.learners}
     encoder = outside.hidden_from(TableEncoder.fit(table))
+    timeline = time_order.find_timeline(params, table, encoder, given.splitting)
+    encoder = recount_categories(encoder, table, given.groups, timeline)
     signs = monotone.signs_from(params, encoder, n_classes)
     shape = shape_of(encoder, table.shape[0], n_classes, signs)
     seed = int(check_random_state(params["random_state"]).randint(2**31 - 1))
@@ -113,13 +119,17 @@ def fit_on(
         data = TrainingSet(
             features, given.labels, n_classes, given.weights, given.weight_scale, given.groups
         )
+        data.timeline = timeline
         checkpoint = Checkpoint(params["checkpoint"])
         if checkpoint.folder is not None:
             seed = checkpoint.claim(_fingerprint(asked, data, given), seed)
             plan = options.plan_from(params, objective, device, shape, seed)
-        data.seed, splitting = seed, _keeping_copies_together(given.splitting, data, plan)
+        data.seed, splitting = seed, replace(given.splitting, timeline=timeline)
+        if params["time"] is None:  # rows of one time stay together anyway
+            splitting = _keeping_copies_together(splitting, data)
         fitter = CrossFitter(runner, budget, checkpoint, Progress(params["verbose"]))
         cascade, report = train(data, encoded.scaler, plan, splitting, fitter)
+        add_offsets(cascade, report, data, objective, encoder, shape)
     cascade.reader, cascade.n_outside = reader, len(outside.positions)
     warn_if_in_sample(outside.names, report, data, objective)
     note_derived(report, cascade, sources(encoder, reader.named))
@@ -143,10 +153,10 @@ def _objective(params: Params, given: TrainingRows) -> Objective:
     return Objective(scorer, class_weights)
 
 
-def _keeping_copies_together(splitting: Splitting, data: TrainingSet, plan: Plan) -> Splitting:
+def _keeping_copies_together(splitting: Splitting, data: TrainingSet) -> Splitting:
     """Also makes each row with its copies one of `data`'s groups, for the learners' own splits."""
     typed = data.features.typed
-    if data.groups is not None or not plan.guarded or typed is None:
+    if data.groups is not None or typed is None:
         return splitting
     data.groups = originals(data.features.table_raw, data.labels, typed.names)
     if data.groups is None:
@@ -156,7 +166,44 @@ def _keeping_copies_together(splitting: Splitting, data: TrainingSet, plan: Plan
         f"{copies:,} rows look like copies of others, as after oversampling, so each stays in one "
         "fold with its original. `class_weight` does the same job without copies."
     )
-    return replace(splitting, originals=data.groups)
+    if data.timeline is not None:
+        data.timeline = data.timeline.take(data.groups)
+    return replace(splitting, originals=data.groups, timeline=data.timeline)
+
+
+def add_offsets(
+    cascade: Cascade,
+    report: Report,
+    data: TrainingSet,
+    objective: Objective,
+    encoder: TableEncoder,
+    shape: Shape,
+) -> None:
+    """Correct a model that was refitted in time order for the values that no fold could learn."""
+    origin = report.origin
+    if origin is None or not origin.refitted or data.timeline is None:
+        return
+    times = data.timeline.times
+    late = times > max(times[fold.train].max() for fold in origin.folds(1))
+    earlier, latest = (
+        subsample(np.flatnonzero(side), data.labels, MAX_OFFSET_ROWS, data.seed)
+        for side in (~late, late)
+    )
+    if not len(latest):
+        return
+    # A date's parts would carry one period's luck into another, and a constraint must hold.
+    dated = narrowed(encoder, [c.kind == "date" for c in encoder.columns for _ in c.categories])
+    free = {
+        column: n_codes
+        for column, n_codes in enumerate(data.features.table_categories)
+        if not dated[column] and not (shape.signs and shape.signs[column])
+    }
+    before, raw = (to_host(data.features.table_raw[data.to_device(r)]) for r in (earlier, latest))
+    if values := find_new_values(before, raw, free):
+        proba, _ = cascade.predict(data.features.take(data.to_device(latest)), cascade.used)
+        weights = objective.weights(data.labels, data.weights)
+        weights = np.ones(len(latest)) if weights is None else weights[latest]
+        cascade.offsets = fit_offsets(values, raw, proba, data.labels[latest], weights)
 
 
 def note_derived(report: Report, cascade: Cascade, names: list[str]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import logging
 import math
 import os
@@ -49,6 +50,11 @@ RULES = {
         lambda v: _splitter(v) or (isinstance(v, Iterable) and not isinstance(v, str)),
         "a number of folds from 2, a splitter, or a list of (train, test) positions",
     ),
+    "time": (lambda v: v is None or isinstance(v, str) or _whole(v, 0), "None or a column's name"),
+    "horizon": (
+        lambda v: isinstance(v, str | Real | datetime.timedelta | np.timedelta64),
+        'a time span such as "90D", or a number',
+    ),
     "tuning_cv": (lambda v: v is None or _splitter(v), "None, a number from 2, or a splitter"),
     "tune": (lambda v: isinstance(v, bool | Mapping), "True, False or {learner: {name: values}}"),
     "refit": (lambda v: isinstance(v, bool | np.bool_) or v == "auto", 'True, False or "auto"'),
@@ -75,6 +81,25 @@ def check(params: Params) -> None:
         raise ValueError(
             'protocol="halves" draws its own splits, so it cannot follow a splitter in `cv`. '
             'Pass a number of folds, or use protocol="crossfit".'
+        )
+    _check_time(params)
+
+
+def _check_time(params: Params) -> None:
+    if params["time"] is None:
+        if params["horizon"]:
+            raise ValueError("`horizon` counts from each row's time. Name that column as `time`.")
+        return
+    for name in ("cv", "tuning_cv"):
+        if not isinstance(params[name], Integral | None):
+            raise ValueError(
+                f"`time` and the splitter in `{name}` both decide the folds. Pass a number of "
+                f"folds in `{name}`, or leave out `time`."
+            )
+    if params["protocol"] == "halves":
+        raise ValueError(
+            'protocol="halves" draws random splits, which would train on the future. Use '
+            'protocol="crossfit" with `time`.'
         )
 
 

@@ -9,8 +9,9 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import StratifiedGroupKFold, TimeSeriesSplit
+from sklearn.model_selection import StratifiedGroupKFold
 
+from mc3_gpu._data.timeline import Timeline
 from mc3_gpu._data.training_set import TEST, TRAIN, Fold
 from mc3_gpu._learners.adapter import rows_of
 
@@ -33,14 +34,15 @@ class Splitting:
     used: np.ndarray | None = None
     originals: np.ndarray | None = None
     """For each used row, the one that it is a copy of. It goes where that one goes."""
+    timeline: Timeline | None = None
+    """The used rows' times. With them, a number of folds means folds in time order."""
 
     def folds(self, cv: Any, seed: int, rows: np.ndarray | None = None) -> list[Fold]:
         """Folds of `rows` (by default, all) from a count, a splitter or a list of splits."""
         n = len(self.labels if self.used is None else self.used)
         if isinstance(cv, Integral):
-            splits = self._stratified(
-                int(cv), seed, np.arange(n, dtype=np.int32) if rows is None else rows
-            )
+            split = self._stratified if self.timeline is None else self._forward
+            splits = split(int(cv), seed, np.arange(n, dtype=np.int32) if rows is None else rows)
         else:
             splits = self._from_splitter(cv, seed, rows)
         folds = [Fold(number, *sides) for number, sides in enumerate(splits)]
@@ -49,12 +51,6 @@ class Splitting:
                 Fold(f.number, self._with_copies(f.train), self._with_copies(f.test)) for f in folds
             ]
         return _non_empty(folds)
-
-    def inner_folds(self, cv: Any, seed: int, outer: Fold, ordered: bool) -> list[Fold]:
-        """Folds within `outer`'s training rows, which keep to time order if `outer` does."""
-        if isinstance(cv, Integral) and ordered and len(outer.train) > 2:
-            cv = TimeSeriesSplit(min(int(cv), len(outer.train) - 1))
-        return self.folds(cv, seed, outer.train)
 
     def _given(self, rows: np.ndarray) -> np.ndarray:
         return rows if self.used is None else self.used[rows]
@@ -71,6 +67,12 @@ class Splitting:
         numbers = stratified(count, self.labels[given], groups, seed)
         tests = (numbers == k for k in range(numbers.max() + 1))
         return [(rows.compress(~test), rows.compress(test)) for test in tests]
+
+    def _forward(self, count: int, seed: int, rows: np.ndarray) -> Splits:
+        assert self.timeline is not None
+        groups = None if self.groups is None else self.groups[self._given(rows)]
+        splits = self.timeline.take(rows).forward_splits(count, groups, seed)
+        return [(rows[train], rows[test]) for train, test in splits]
 
     def _from_splitter(self, cv: Any, seed: int, rows: np.ndarray | None) -> Splits:
         given = np.arange(len(self.labels)) if rows is None else self._given(rows)
@@ -117,10 +119,6 @@ def stratified(count: int, labels: np.ndarray, groups: np.ndarray | None, seed: 
     return numbers
 
 
-def in_time_order(folds: list[Fold]) -> bool:
-    return all(fold.train[-1] < fold.test[0] for fold in folds)
-
-
 def within(folds: list[Fold], rows: np.ndarray, n_rows: int) -> list[Fold]:
     """The folds cut down to `rows`."""
     if len(rows) == n_rows:
@@ -157,5 +155,6 @@ def _check_apart(number: int, train: np.ndarray, test: np.ndarray, groups: Any) 
     if groups is not None and np.isin(groups[test], groups[train]).any():
         raise ValueError(
             f"Split {number} of `cv` has a group on both sides. Pass a number of folds or a group "
-            "splitter such as GroupKFold, or leave out `groups`."
+            "splitter such as GroupKFold, or leave out `groups`. For new groups at later times, "
+            "name a column as `time` instead of passing a splitter."
         )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._data.features import Features
+from mc3_gpu._data.timeline import Timeline
 from mc3_gpu._device import Array, to_device
 
 MIN_CLASS_ROWS = 5
@@ -48,8 +49,10 @@ class TrainingSet:
     weight_scale: float = 1.0
     groups: np.ndarray | None = None
     ordered: bool = False
-    """Whether the rows are in time order, which inner splits must respect."""
+    """Whether the folds are in time order, so that no model has seen a later row."""
     seed: int = 0
+    timeline: Timeline | None = None
+    """The rows' times if the folds are in time order. Inner splits must respect them."""
 
     @property
     def xp(self) -> Any:
@@ -89,6 +92,7 @@ class TrainingSet:
             labels=self.labels[rows],
             weights=None if self.weights is None else self.weights[rows],
             groups=None if self.groups is None else self.groups[rows],
+            timeline=None if self.timeline is None else self.timeline.take(rows),
         )
 
 

@@ -17,6 +17,7 @@ from mc3_gpu._device import Array, array_namespace, to_device, to_host
 from mc3_gpu._moved import moved_to
 from mc3_gpu._plain import plain
 from mc3_gpu._views import search
+from mc3_gpu._views.allowed_rows import AllowedRows
 from mc3_gpu._views.encodings import INNER_FOLDS, Encoding, keys_of
 from mc3_gpu._views.scaling import MAX_INDICATORS
 from mc3_gpu._views.view import Cache, FittedView, View
@@ -107,12 +108,15 @@ def _fitted(data: TrainingSet, fold: Fold, cache: Cache) -> tuple[Derived, list[
     encodings, encoded = [], []
     if found.groups:
         targets = data.to_device(search.targets(labels[fold.train], labels.max() + 1))
-        units = fold.train if data.groups is None else data.groups[fold.train]
-        parts = np.random.default_rng(seed).integers(INNER_FOLDS, size=units.max() + 1)[units]
-        parts, weights = data.to_device(parts), data.w[train]
+        weights, allowed = data.w[train], AllowedRows.among(data, fold.train, seed)
+        parts = np.random.default_rng(seed).integers(INNER_FOLDS, size=fold.train.max() + 1)
+        parts = data.to_device(parts[fold.train])
     for group in found.groups:
         keys = _keys(features, group)
-        encoding, own = Encoding.fit(group, keys[train], targets, weights, parts)
+        if allowed is None:
+            encoding, own = Encoding.fit(group, keys[train], targets, weights, parts)
+        else:
+            encoding, own = Encoding.fit_dependent(group, keys[train], targets, weights, allowed)
         values = encoding.transform(keys)
         values[train] = own
         encodings.append(encoding)
@@ -133,7 +137,9 @@ def _searched(data: TrainingSet, fold: Fold, labels: np.ndarray, seed: int) -> s
         rows, raw = rows[distinct], raw[distinct]
     names = np.empty((len(rows), 0), np.float32) if typed.names is None else typed.names[rows]
     merged = data.n_classes > search.MAX_CLASSES
-    return search.find(raw, features.table_categories, names, labels[rows], merged)
+    if allowed := AllowedRows.among(data, rows, seed):
+        allowed = replace(allowed, min_rows=allowed.min_rows * len(rows) / len(fold.train))
+    return search.find(raw, features.table_categories, names, labels[rows], merged, allowed)
 
 
 def _keys(features: Features, group: tuple[int, ...]) -> Array:

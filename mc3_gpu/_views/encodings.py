@@ -6,12 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mc3_gpu._device import Array, array_namespace, bin_sums
+from mc3_gpu._device import Array, array_namespace, bin_sums, to_device
 from mc3_gpu._plain import plain
+from mc3_gpu._views.allowed_rows import AllowedRows
 
 INNER_FOLDS = 5
 # How many rows' worth of the prior a value starts with.
 SMOOTHING = (1.0, 50.0)
+# With groups or times, scales are fixed, since one that was fitted on all rows would pass on their
+# labels. These bring typical target means, and counts among so many rows, to about unit size.
+TARGET_SCALE, COUNTED_ROWS = 5.0, 1_000
 # Saved keys depend on these two.
 MIXER = 0x2545F4914F6CDD1D
 GAP_KEY = -3e38
@@ -80,10 +84,54 @@ class Encoding:
 
         return cls(columns, distinct, standard(lines)), standard(crossed)
 
+    @classmethod
+    def fit_dependent(
+        cls,
+        columns: tuple[int, ...],
+        keys: Array,
+        targets: Array,
+        weights: Array,
+        allowed: AllowedRows,
+    ) -> tuple[Encoding, Array]:
+        """Do as `fit` for rows with groups or times: each is encoded from its `allowed` rows.
+
+        Targets are centred within each cohort, so that a drift in the classes' shares is not put
+        down to the values that were common at the time.
+        """
+        xp = array_namespace(keys)
+        distinct, place = xp.unique(keys, return_inverse=True)
+        n_cohorts, cohort = int(allowed.cohorts.max()) + 1, to_device(allowed.cohorts, xp)
+        sizes = xp.maximum(bin_sums(cohort, n_cohorts, weights), 1e-30)
+        errors = [t - (bin_sums(cohort, n_cohorts, t * weights) / sizes)[cohort] for t in targets]
+        moments = [weights * power for error in errors for power in (error, error * error)]
+        values = xp.stack([xp.ones(len(keys)), weights.astype(np.float64), *moments])
+        own = xp.empty((len(keys), len(targets) + 1), np.float32)
+        for rows, sums in allowed.sums(place, len(distinct), values):
+            own[rows] = _encode_sums(sums, allowed.min_rows)[place[rows]]
+        sums = xp.stack([bin_sums(place, len(distinct) + 1, line) for line in values])
+        return cls(columns, distinct, _encode_sums(sums, allowed.min_rows)), own
+
     def transform(self, keys: Array) -> Array:
         xp = array_namespace(keys)
         place = xp.minimum(xp.searchsorted(self.keys, keys), len(self.keys) - 1)
         return self.values[xp.where(self.keys[place] == keys, place, len(self.keys))]
+
+
+def _encode_sums(sums: Array, min_rows: float) -> Array:
+    """Turn sums by key into encodings (keys, targets + 1). Keys with few rows get zeros.
+
+    The rows of `sums` are counts, weights, and then each target's errors and squared errors.
+    """
+    xp = array_namespace(sums)
+    shared = sums[0] >= min_rows
+    counts, sizes = sums[0] * shared, sums[1] * shared
+    encoded = []
+    for errors, squares in zip(sums[2::2] * shared, sums[3::2], strict=True):
+        noise = xp.maximum(squares.sum() / xp.maximum(sums[1].sum(), 1e-9), 1e-9)
+        means = errors / (sizes + _smoothing(sizes, errors, noise))
+        encoded.append(xp.arcsinh(TARGET_SCALE * means / xp.sqrt(noise)))
+    encoded.append(xp.log(1 + COUNTED_ROWS * counts / xp.maximum(sums[0].sum(), 1.0)) / 2)
+    return xp.stack(encoded, axis=1).astype(np.float32)
 
 
 def _smoothing(sizes: Array, sums: Array, noise: Array) -> Array:

@@ -18,6 +18,7 @@ from mc3_gpu._device import Array, array_namespace
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.models import softmax
+from mc3_gpu._views.allowed_rows import AllowedRows
 from mc3_gpu._views.scaling import MAX_INDICATORS
 
 MAX_ROWS = 12_000
@@ -84,10 +85,12 @@ def find(
     names: np.ndarray,
     labels: np.ndarray,
     merged: bool,
+    allowed: AllowedRows | None = None,
 ) -> Findings:
     """Columns are numbered as in `raw`, followed by those of `names`.
 
     Where classes were `merged`, an encoding would tell few of them apart, so numbers get none.
+    With groups or times, an encoding is judged by what rows could learn from their `allowed` rows.
     """
     width = raw.shape[1]
     alone: list[tuple[int, ...]] = [
@@ -110,7 +113,8 @@ def find(
     keyed |= {
         c: v for c, v in codes.items() if categories[c] or (not merged and 3 * v.max() < len(v))
     }
-    groups = _groups(dict(itertools.islice(keyed.items(), MAX_KEY_COLUMNS)), alone, errors)
+    keyed = dict(itertools.islice(keyed.items(), MAX_KEY_COLUMNS))
+    groups = _groups(keyed, alone, errors, allowed)
     return Findings(_formulas(raw, numeric, errors), groups)
 
 
@@ -204,7 +208,10 @@ def _likeliest_pairs(columns: np.ndarray, numeric: list[int]) -> list[tuple[int,
 
 
 def _groups(
-    codes: dict[int, np.ndarray], alone: list[tuple[int, ...]], errors: np.ndarray
+    codes: dict[int, np.ndarray],
+    alone: list[tuple[int, ...]],
+    errors: np.ndarray,
+    allowed: AllowedRows | None,
 ) -> list[tuple[int, ...]]:
     """`alone`, and the columns and pairs whose rows, where they share a value, err alike."""
     options: dict[tuple[int, ...], np.ndarray] = {}
@@ -217,22 +224,22 @@ def _groups(
             pair = first * (second.max() + 1) + second
             options[a, b] = pair if cells < len(pair) else _codes(pair)
     threshold = stats.norm.isf(FALSE_ALARMS / max(1, len(options))) + 1  # the statistic is skewed
-    scores = {group: _agreement(values, errors) for group, values in options.items()}
+    scores = {group: _agreement(values, errors, allowed) for group, values in options.items()}
     best = sorted(scores, key=scores.__getitem__, reverse=True)[:MAX_GROUPS]
     found = {group: options[group] for group in best if scores[group] > threshold}
-    chosen = _distinct(found, errors) if errors.shape[1] < PLENTY_OF_ROWS else list(found)
+    chosen = _distinct(found, errors, allowed) if errors.shape[1] < PLENTY_OF_ROWS else list(found)
     # Trees see a column of names only through its encodings, so there even a repetition helps.
     named = [group for group in found if any((column,) in alone for column in group)]
     return alone + list(dict.fromkeys(chosen + named))
 
 
 def _distinct(
-    groups: dict[tuple[int, ...], np.ndarray], errors: np.ndarray
+    groups: dict[tuple[int, ...], np.ndarray], errors: np.ndarray, allowed: AllowedRows | None
 ) -> list[tuple[int, ...]]:
     """The best group, and then each that still explains what those before it leave."""
     chosen: list[tuple[int, ...]] = []
     errors = errors.copy()
-    while scores := {g: _agreement(groups[g], errors) for g in groups if g not in chosen}:
+    while scores := {g: _agreement(groups[g], errors, allowed) for g in groups if g not in chosen}:
         best = max(scores, key=scores.__getitem__)
         if scores[best] < LEAST_AGREEMENT:
             break
@@ -243,8 +250,10 @@ def _distinct(
     return chosen
 
 
-def _agreement(codes: np.ndarray, errors: np.ndarray) -> float:
+def _agreement(codes: np.ndarray, errors: np.ndarray, allowed: AllowedRows | None) -> float:
     """The sum of products of errors that share a code, in standard deviations of pure noise."""
+    if allowed is not None:
+        return _dependent_agreement(codes, errors, allowed)
     share = 1 / (np.bincount(codes) + PRIOR_ROWS)
     total = variance = 0.0
     for line in errors:
@@ -253,3 +262,18 @@ def _agreement(codes: np.ndarray, errors: np.ndarray) -> float:
         total += share @ (sums * sums - squares)
         variance += 2 * share**2 @ (squares * squares - np.bincount(codes, squared * squared))
     return float(total / np.sqrt(max(variance, 0) + 1e-9))
+
+
+def _dependent_agreement(codes: np.ndarray, errors: np.ndarray, allowed: AllowedRows) -> float:
+    """Compute `_agreement` between rows and their allowed rows.
+
+    The rows of a group or a period err together, so the variance is that of their sums.
+    """
+    n_codes, values = codes.max() + 1, np.vstack([np.ones(len(codes)), errors])
+    total = variance = 0.0
+    for rows, (counts, *sums) in allowed.sums(codes, n_codes, values):
+        share = (counts >= allowed.min_rows) / (counts + PRIOR_ROWS)
+        for line, others in zip(errors, sums, strict=True):
+            products = share * others * np.bincount(codes[rows], line[rows], n_codes)
+            total, variance = total + products.sum(), variance + products @ products
+    return float(total / np.sqrt((1 + allowed.is_mutual) * variance + 1e-9))

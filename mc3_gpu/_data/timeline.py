@@ -1,0 +1,81 @@
+"""The times of the training rows, and splits that train on the past only."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+# Where the same groups recur in every period, a split holds out one group in this many.
+GROUPS_FOR_ONE_HELD_OUT = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """Each row's time, and the delay until its label is known, in the same unit."""
+
+    times: np.ndarray
+    horizon: float = 0.0
+    horizon_stated: bool = False
+    """Whether the user gave the horizon. If not, labels may become known later than it says."""
+
+    def take(self, rows: np.ndarray) -> Timeline:
+        """Select rows. Positions beyond the end refer to stacked copies of the table."""
+        return replace(self, times=self.times.take(rows, mode="wrap"))
+
+    def known_from(self, starts: np.ndarray) -> np.ndarray:
+        """Find, for each row, the first of the rising times `starts` that may learn from it.
+
+        That time is later than the row's own, and the row's label is known by then. The result is
+        `len(starts)` where there is none.
+        """
+        later = np.searchsorted(starts, self.times, "right")
+        return np.maximum(later, np.searchsorted(starts, self.times + self.horizon))
+
+    def forward_splits(
+        self, count: int, groups: np.ndarray | None, seed: int
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Make up to `count` (train, test) pairs of row positions, with test periods of like size.
+
+        Each trains on the labels that are known when its period starts. Rows of one time stay
+        together, and no group is on both sides.
+        """
+        starts = self._test_starts(count)
+        period, known = np.searchsorted(starts, self.times, "right") - 1, self.known_from(starts)
+        splits = [(known <= k, period == k) for k in range(len(starts))]
+        if groups is not None:
+            rng = np.random.default_rng(seed)
+            ranks = rng.permutation(groups.max() + 1)[groups]
+            splits = [_separate_groups(*split, ranks, k) for k, split in enumerate(splits)]
+        return [
+            (np.flatnonzero(train), np.flatnonzero(test))
+            for train, test in splits
+            if train.any() and test.any()
+        ]
+
+    def _test_starts(self, count: int) -> np.ndarray:
+        distinct, sizes = np.unique(self.times, return_counts=True)
+        known = np.bincount(self.known_from(distinct), minlength=len(distinct) + 1)[:-1].cumsum()
+        possible = known > 0
+        if not possible.any():
+            return distinct[:0]
+        distinct, earlier = distinct[possible], (sizes.cumsum() - sizes)[possible]
+        # Rows whose labels come too late for any split do not count towards the first one's share.
+        first = np.abs(known[possible] - (known[-1] + sizes[-1]) / (count + 1)).argmin()
+        wanted = np.linspace(earlier[first], len(self.times), count, endpoint=False)
+        return np.unique([distinct[np.abs(earlier - rows).argmin()] for rows in wanted])
+
+
+def _separate_groups(
+    train: np.ndarray, test: np.ndarray, groups: np.ndarray, number: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Narrow two masks so that only groups without training rows are held out.
+
+    If too few of the period's groups are new, some of its others are removed from training.
+    """
+    new = test & ~np.isin(groups, groups[train])
+    if GROUPS_FOR_ONE_HELD_OUT * new.sum() >= test.sum():
+        return train, new
+    _, rank = np.unique(groups, return_inverse=True)
+    held_out = (rank + number) % GROUPS_FOR_ONE_HELD_OUT == 0
+    return train & ~held_out, new | (test & held_out)
