@@ -56,13 +56,14 @@ def extend(
             level.members += [replace(member, outputs=[]) for member in members]
             level.lines = [line for line in level.lines if line["learner"] not in new]
             level.lines += [member.line(inputs.held) for member in members] + rejected
-    if fitter.late:
+    late = sorted(set(fitter.late))
+    if origin.refitted and not late:
+        late = refitting.refit(levels, plan, fitter, only=new)
+    if late:
         raise TimeoutError(
-            f"time_limit was reached before {sorted(set(fitter.late))} finished, so the model is "
+            f"time_limit was reached before {late} finished, so the model is "
             "as it was. Allow more with set_params(time_limit=...)."
         )
-    if origin.refitted:
-        refitting.refit(levels, plan, fitter, only=new)
     judged = levels[0 if plan.splits == "same folds" else -1].held
     longer, told = with_smaller_chunks(
         lambda: conclude(levels, judged, plan.combiner, cascade.scaler)

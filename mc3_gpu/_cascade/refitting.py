@@ -20,7 +20,6 @@ from mc3_gpu._data.training_set import Fold
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._presets.candidate import Candidate
 from mc3_gpu._running.fitter import CrossFitter
-from mc3_gpu._warn import warn_user
 
 # A task has to predict some rows. These it has trained on, so they only show that it works.
 TRIAL_ROWS = 16
@@ -45,9 +44,16 @@ def leaving_time(budget: Budget, first: Inputs) -> Budget:
 
 
 def refit(
-    levels: list[FittedLevel], plan: Plan, fitter: CrossFitter, only: set[str] | None = None
-) -> None:
-    """All members, or `only` those of these names. Any that run out of time keep their folds."""
+    levels: list[FittedLevel],
+    plan: Plan,
+    fitter: CrossFitter,
+    only: set[str] | None = None,
+    interruptible: bool = False,
+) -> list[str]:
+    """Refit all members, or `only` those of these names, and list those that ran out of time.
+
+    These keep their fold models. If `interruptible`, Ctrl-C counts as running out of time.
+    """
     rows, late = np.arange(len(levels[0].inputs.data.labels)), set()
     fitter.progress.verbose = False  # a bar, but no scores of the trial rows
     for number, level in enumerate(levels, 1):
@@ -60,6 +66,8 @@ def refit(
             done = {m.name: m for m in fitter.fit(candidates, inputs)[0]} if members else {}
         except KeyboardInterrupt:
             fitter.budget.cancel()
+            if not interruptible:
+                raise
             done = {}
         lines = {line["learner"]: line for line in level.lines}
         for member in members:
@@ -69,11 +77,7 @@ def refit(
             else:
                 late.add(member.name)
         rows = level.held.rows  # only these have meta-features for the next level
-    if late:
-        warn_user(
-            f"The fit ended before {sorted(late)} were refitted on all rows, so their fold models "
-            "predict. Allow more time."
-        )
+    return sorted(late)
 
 
 def _for_all_rows(

@@ -13,7 +13,8 @@ from mc3_gpu._cascade.model import Cascade, Key
 from mc3_gpu._cascade.origin import Origin
 from mc3_gpu._crossfit.folds import fold_numbers
 from mc3_gpu._crossfit.held_out import HeldOut
-from mc3_gpu._device import Array
+from mc3_gpu._decisions.sets import SetScores
+from mc3_gpu._device import Array, to_host
 from mc3_gpu._plain import plain
 from mc3_gpu._views.scaling import Scaler
 
@@ -35,6 +36,16 @@ class Report:
     weights: np.ndarray | None = None
     """The user's `sample_weight`, on the host."""
     origin: Origin | None = None
+    unrepresentative: np.ndarray | None = None
+    """The positions of any rows whose fold predates a class of the final model."""
+
+    def set_scores(self) -> SetScores:
+        """Collect the out-of-fold probabilities that calibrate the prediction sets."""
+        assert self.labels is not None
+        weights = np.ones(len(self.labels)) if self.weights is None else self.weights.copy()
+        if self.unrepresentative is not None:
+            weights[to_host(self.unrepresentative)] = 0
+        return SetScores.of(to_host(self.oof), self.labels, weights)
 
 
 def conclude(
@@ -72,6 +83,7 @@ def conclude(
         folds=fold_numbers(held.folds, len(data.labels)),
         oof=held.spread_out(combined.oof, np.nan),
         learner_oof=reported,
+        unrepresentative=None if held.representative.all() else held.rows[~held.representative],
     )
     return cascade, report
 

@@ -35,7 +35,7 @@ def train(
 ) -> tuple[Cascade, Report]:
     protocol = PROTOCOLS[plan.splits](plan, splitting, data)
     first = protocol.first_inputs()
-    _warn_of_gaps(first, plan)
+    _warn_of_rare_classes(first, plan)
     logger.info("Encoded %d columns.", scaler.width, extra={"stage": "encoding"})
     if not scaler.width:  # only probabilities from outside can tell the rows apart
         outside = [c for c in plan.candidates(1) if c.learner.engine == "outside"]
@@ -65,9 +65,13 @@ def train(
         if trouble:
             break
     levels = passes[0 if trouble else -1] if passes else []
+    if trouble and not levels:
+        raise TimeoutError(
+            "The time limit was reached before any learner finished. Allow more time, or use the "
+            'preset "fast".'
+        )
     if trouble:
-        end = f"level {len(levels)}" if levels else "the class prior alone"
-        warn_user(f"{trouble}, so the model ends with {end}.")
+        warn_user(f"{trouble}, so the model ends with level {len(levels)}.")
     if not levels:
         refits = False  # the prior is that of all rows already
         plan = replace(
@@ -81,7 +85,12 @@ def train(
         plan = replace(plan, combiner="weighted")  # the quickest to fit
     if refits:
         fitter.budget = whole
-        refitting.refit(levels, plan, fitter)
+        late = refitting.refit(levels, plan, fitter, interruptible=True)
+        if late:
+            warn_user(
+                f"The fit ended before {late} were refitted on all rows, so their fold models "
+                "predict. Allow more time."
+            )
     judged = levels[0 if plan.splits == "same folds" else -1].held
     cascade, report = with_smaller_chunks(lambda: conclude(levels, judged, plan.combiner, scaler))
     report.origin = Origin.of(levels, plan, refits)
@@ -107,11 +116,13 @@ def _pinned(plan: Plan, passes: list[list[FittedLevel]]) -> Plan:
     return replace(plan, by_level=[[pinned(c, n) for c in plan.candidates(n)] for n in numbers])
 
 
-def _warn_of_gaps(inputs: Inputs, plan: Plan) -> None:
+def _warn_of_rare_classes(inputs: Inputs, plan: Plan) -> None:
     data = inputs.data
     counts = np.bincount(data.labels, minlength=data.n_classes)
     absent = np.zeros(data.n_classes, bool)
-    for fold in inputs.folds:
+    # In time order, a class may start late. The latest fold tells whether it can be learnt.
+    latest = max(inputs.folds, key=lambda fold: len(fold.train))
+    for fold in [latest] if data.ordered else inputs.folds:
         if counts.min() <= len(data.labels) - len(fold.train):  # else none can be left out whole
             absent |= np.bincount(data.labels[fold.train], minlength=data.n_classes) == 0
     if missing := plan.objective.scorer.classes[absent].tolist():
@@ -119,10 +130,4 @@ def _warn_of_gaps(inputs: Inputs, plan: Plan) -> None:
         warn_user(
             f"Some folds have no training rows of class {names}, so its probabilities will be "
             "poor. Add rows of it, or merge it with another class."
-        )
-    unweighted = [c.name for c in plan.candidates(1) if not c.learner.takes_weights]
-    if data.weights is not None and unweighted:
-        warn_user(
-            f"These learners take no sample_weight and are fitted without it: {unweighted}. "
-            "Their scores and the combiner are still weighted."
         )

@@ -90,7 +90,7 @@ def extend_on(
     xp, table, classes, origin = namespace(device), given.table, state.classes, state.report.origin
     assert origin is not None and state.profile is not None
     cascade, known = moved(state.cascade, xp), outside.positions_in(state.encoder)
-    brought = outside.Outside.of(params["learners"], table, len(classes), known)
+    brought = outside.Outside.of(params["learners"], table, classes, known)
     encoder = _own_columns(state.encoder, table, len(state.encoder.categories) - len(known))
     cascade = replace(cascade, n_outside=len(brought.positions))
     whole = brought.joined_to(encoder)
@@ -116,6 +116,7 @@ def extend_on(
         reader, typed = _read(state, plan, table, encoder, brought)
         labelled = (given.labels, len(classes), given.weights, given.weight_scale, origin.groups)
         data = TrainingSet(replace(features, typed=typed), *labelled)
+        brought.check_class_order(data)
         if origin.ordered and params["time"] is None:
             data.timeline = time_order.infer_timeline(origin.folds(1), table, encoder)
         elif origin.ordered:
@@ -129,7 +130,7 @@ def extend_on(
         if brought.positions != known:
             profile = survey(whole, table, raw, given.labels, classes)
     cascade.reader, cascade.n_outside = reader, len(brought.positions)
-    outside.warn_if_in_sample(brought.names, report, data, objective)
+    outside.refuse_if_in_sample(brought.names, report, data, objective)
     fitting.note_derived(report, cascade, sources(encoder, reader.named))
     if given.splitting.used is not None:
         predictor = Predictor(whole, cascade, len(classes), device, params["n_jobs"])

@@ -16,10 +16,11 @@ from sklearn.utils import check_random_state
 
 from mc3_gpu._cascade.model import Cascade
 from mc3_gpu._cascade.offsets import find_new_values, fit_offsets
+from mc3_gpu._cascade.recurrence import restrain_if_rows_recur
 from mc3_gpu._cascade.result import Report
 from mc3_gpu._cascade.training import train
 from mc3_gpu._classifier import footprint, options, rows, time_order
-from mc3_gpu._classifier.outside import Outside, warn_if_in_sample
+from mc3_gpu._classifier.outside import Outside, refuse_if_in_sample
 from mc3_gpu._classifier.predicting import Predictor
 from mc3_gpu._classifier.training_rows import TrainingRows
 from mc3_gpu._crossfit.copies import originals
@@ -97,7 +98,7 @@ def fit_on(
     table, n_classes, objective = given.table, len(given.classes), _objective(params, given)
     xp = namespace(device)
 
-    outside = Outside.of(params["learners"], table, n_classes)
+    outside = Outside.of(params["learners"], table, given.classes)
     asked, params = params, params | {"learners": outside.learners}
     encoder = outside.hidden_from(TableEncoder.fit(table))
     timeline = time_order.find_timeline(params, table, encoder, given.splitting)
@@ -120,18 +121,21 @@ def fit_on(
             features, given.labels, n_classes, given.weights, given.weight_scale, given.groups
         )
         data.timeline = timeline
+        outside.check_class_order(data)
         checkpoint = Checkpoint(params["checkpoint"])
         if checkpoint.folder is not None:
             seed = checkpoint.claim(_fingerprint(asked, data, given), seed)
             plan = options.plan_from(params, objective, device, shape, seed)
         data.seed, splitting = seed, replace(given.splitting, timeline=timeline)
+        if given.groups is None:
+            plan = restrain_if_rows_recur(plan, data, params["tune"])
         if params["time"] is None:  # rows of one time stay together anyway
             splitting = _keeping_copies_together(splitting, data)
         fitter = CrossFitter(runner, budget, checkpoint, Progress(params["verbose"]))
         cascade, report = train(data, encoded.scaler, plan, splitting, fitter)
         add_offsets(cascade, report, data, objective, encoder, shape)
     cascade.reader, cascade.n_outside = reader, len(outside.positions)
-    warn_if_in_sample(outside.names, report, data, objective)
+    refuse_if_in_sample(outside.names, report, data, objective)
     note_derived(report, cascade, sources(encoder, reader.named))
     if splitting.used is not None:
         predictor = Predictor(whole, cascade, n_classes, device, params["n_jobs"])
@@ -231,8 +235,10 @@ def with_weightless_rows(report: Report, predictor: Predictor, splitting: Splitt
         return xp.concatenate([own, to_device(other, xp)])[to_device(order, xp)]
 
     pairs = zip(report.learner_oof.items(), members, strict=True)
+    left_out = report.unrepresentative
     return replace(
         report,
+        unrepresentative=None if left_out is None else used[to_host(left_out)],
         folds=joined(report.folds, np.full(len(rest), -1, np.int32)),
         oof=joined(report.oof, combined),
         learner_oof={key: joined(own, other) for (key, own), other in pairs},

@@ -102,7 +102,7 @@ def fit_logit_blend(
 
 def held_out_blend(held: HeldOut, scores: list[Array], fit_bias: bool) -> LogitBlend:
     """The pool of out-of-fold `scores`, for the classes as they are, without class weights."""
-    positions = thinned(np.arange(len(held.rows)), len(scores) * held.n_classes)
+    positions = thinned(np.flatnonzero(held.representative), len(scores) * held.n_classes)
     index, base = held.to_device(positions), np.zeros(held.n_classes, np.float32)
     if fit_bias:
         base = log_prior(held.labels, held.weights, held.n_classes)

@@ -12,11 +12,14 @@ import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
 
 from mc3_gpu._data.timeline import Timeline
-from mc3_gpu._data.training_set import TEST, TRAIN, Fold
+from mc3_gpu._data.training_set import MIN_CLASS_ROWS, TEST, TRAIN, Fold
 from mc3_gpu._learners.adapter import rows_of
 
 # StratifiedGroupKFold loops over groups in Python. With this many, chance balances them as well.
 MAX_BALANCED_GROUPS = 500
+
+# A fold that lacks classes with this part of the latest rows is unlike the final model throughout.
+LACKING_FRACTION = 0.02
 
 Splits = Iterable[tuple[Any, Any]]
 
@@ -117,6 +120,22 @@ def stratified(count: int, labels: np.ndarray, groups: np.ndarray | None, seed: 
     for number, (_, test) in enumerate(StratifiedGroupKFold(count).split(strata, strata, groups)):
         numbers[test] = number
     return numbers
+
+
+def unrepresentative_rows(folds: list[Fold], labels: np.ndarray) -> np.ndarray:
+    """Mark the held-out rows of time-ordered folds that predate a class, as a mask (rows,).
+
+    Such a fold gives the class no chance, whereas the final model knows it. Its out-of-fold
+    probabilities would therefore spoil the calibration and the prediction sets.
+    """
+    counts = [np.bincount(labels[fold.train], minlength=labels.max() + 1) for fold in folds]
+    last = int(np.argmax([len(fold.train) for fold in folds]))
+    marked = np.zeros(len(labels), bool)
+    for fold, known in zip(folds, counts, strict=True):
+        lacking = (known == 0) & (counts[last] >= MIN_CLASS_ROWS)
+        common = lacking[labels[folds[last].test]].mean() >= LACKING_FRACTION
+        marked[fold.test] |= lacking[labels[fold.test]] | common
+    return marked
 
 
 def within(folds: list[Fold], rows: np.ndarray, n_rows: int) -> list[Fold]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mc3_gpu._crossfit.folds import unrepresentative_rows
 from mc3_gpu._crossfit.metrics import Scorer, Truth
 from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array, array_namespace, to_device
@@ -36,6 +37,7 @@ class HeldOut:
         folds: list[Fold],
         objective: Objective,
         xp: Any = np,
+        ordered: bool = False,
     ) -> None:
         self.labels, self.weights, self.folds, self.objective = labels, weights, folds, objective
         self.xp, self.n_classes = xp, len(objective.scorer.classes)
@@ -43,6 +45,9 @@ class HeldOut:
         for fold in folds:
             held[fold.test] = True
         self.rows = np.flatnonzero(held)
+        held = held & ~unrepresentative_rows(folds, labels) if ordered else held
+        self.representative = held[self.rows]
+        """A mask of the held-out rows that calibration may learn from."""
         wanted = self._wanted = objective.weights(labels, weights)
         self.truth = Truth(labels[self.rows], None if wanted is None else wanted[self.rows], xp)
         shift = objective.class_weights
@@ -50,7 +55,7 @@ class HeldOut:
 
     @classmethod
     def of(cls, data: TrainingSet, folds: list[Fold], objective: Objective) -> HeldOut:
-        return cls(data.labels, data.weights, folds, objective, data.xp)
+        return cls(data.labels, data.weights, folds, objective, data.xp, data.ordered)
 
     def to_device(self, array: np.ndarray) -> Array:
         return to_device(array, self.xp)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from mc3_gpu._crossfit.calibration import LogitBlend, calibrated
 from mc3_gpu._crossfit.held_out import HeldOut
 from mc3_gpu._crossfit.inputs import Inputs
-from mc3_gpu._data.training_set import Fold, TrainingSet, bounded, subsample
+from mc3_gpu._data.training_set import Fold, TrainingSet, bounded, resample_by_weight, subsample
 from mc3_gpu._device import Array, array_namespace, to_host
 from mc3_gpu._learners.adapter import failure
 from mc3_gpu._learners.base import FoldFit, LearnerError, Params
@@ -51,6 +51,11 @@ def run_task(inputs: Inputs, task: Task, budget: Budget) -> Outcome | None:
         if most := candidate.max_rows:
             folds = [
                 replace(f, train=subsample(f.train, data.labels, most, data.fold_seed(f)))
+                for f in folds
+            ]
+        if data.weights is not None and not candidate.learner.takes_weights:
+            folds = [
+                replace(f, train=resample_by_weight(f.train, data, data.fold_seed(f)))
                 for f in folds
             ]
         if len(grid) > 1 and inputs.tuning_folds is not None:

@@ -110,6 +110,24 @@ def subsample(rows: np.ndarray, labels: np.ndarray, limit: int, seed: int) -> np
     return np.sort(np.concatenate([kept, *extra]))
 
 
+def resample_by_weight(rows: np.ndarray, data: TrainingSet, seed: int) -> np.ndarray:
+    """Repeat or omit each of `rows` in proportion to its weight, for a learner that takes none.
+
+    This is systematic resampling: the number of rows stays about the same, and equal weights
+    change nothing. A class keeps a few of its rows, however small their weights.
+    """
+    assert data.weights is not None
+    rng, weights = np.random.default_rng(seed), data.weights[rows].astype(np.float64)
+    order = rng.permutation(len(rows))
+    order = order[np.argsort(data.labels[rows[order]], kind="stable")]
+    labels, ends = data.labels[rows[order]], np.cumsum(weights[order] / weights.mean())
+    repeats = np.diff(np.floor(np.r_[0, ends] + rng.uniform(0.01, 0.99))).astype(np.int64)
+    scarce = np.bincount(labels, repeats > 0) < MIN_CLASS_ROWS
+    rank = np.arange(len(rows)) - np.searchsorted(labels, labels)
+    repeats = np.maximum(repeats, scarce[labels] & (rank < MIN_CLASS_ROWS))
+    return np.sort(np.repeat(rows[order], repeats))
+
+
 def union(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The rows in either, sorted. NumPy's `union1d` hashes them, which takes far longer."""
     marked = np.zeros(max(first.max(), second.max()) + 1, bool)

@@ -30,8 +30,12 @@ class FromColumns:
     Parameters
     ----------
     columns : list of str or int
-        Names, or positions in a table without names: one for each class in sorted order, or one
-        for the second of two classes. A single one need not be in a list.
+        Names, or positions in a table without names: one for each class, or one for the second of
+        two classes. A single one need not be in a list. Names that end with the classes' labels,
+        such as "p_low" and "p_high", may come in any order; others follow the sorted labels.
+    out_of_fold : bool, default False
+        Probabilities that look fitted on the rows' own labels are refused. Pass True if you are
+        sure that each row's come from a model that did not see it, to skip that check.
 
     Examples
     --------
@@ -47,6 +51,7 @@ class FromColumns:
     """
 
     columns: Any
+    out_of_fold: bool = False
 
     def __post_init__(self) -> None:
         given = [self.columns] if np.ndim(self.columns) == 0 else list(self.columns)

@@ -8,8 +8,10 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+from sklearn import config_context, get_config
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from mc3_gpu._data.training_set import TrainingSet
@@ -48,7 +50,13 @@ class UserLearner(LibraryLearner):
                 "more than labels. Use a classifier that has one of them."
             )
         self.name, self.estimator, self.form = name, estimator, FORMS[view]
-        self.takes_weights = has_fit_parameter(_last_step(estimator)[1], "sample_weight")
+        last = _last_step(estimator)[1]
+        # scikit-learn's setting belongs to a thread, so it is read here and not where tasks run.
+        self.routed = _routed_metadata(estimator) if get_config()["enable_metadata_routing"] else ()
+        self.takes_weights = "sample_weight" in self.routed or has_fit_parameter(
+            last, "sample_weight"
+        )
+        self.takes_groups = "groups" in self.routed or _asks_for_groups(last)
 
     def accepts(self, names: Collection[str]) -> bool:
         return set(names) <= set(_params(self.estimator))
@@ -79,11 +87,11 @@ class UserLearner(LibraryLearner):
         prefix, last = _last_step(estimator)
         X, y, options = suited(estimator, sample.X), sample.y, {}
         weights = None if sample.weights is None else sample.weights * data.weight_scale
+        groups = data.groups[sample.rows] if data.groups is not None and self.takes_groups else None
+        routed = bool(self.routed) and not _stops_early(last)
         if _stops_early(last):
-            held = _validation_rows(sample, data)
-            kept, watched = np.flatnonzero(~held), np.flatnonzero(held)
-            if len(watched) == 0:  # too few rows to spare any
-                watched = kept
+            kept, watched = _validation_split(sample, data)
+            groups = None if groups is None else groups[kept]
             X, X_watched, y, y_watched = rows_of(X, kept), rows_of(X, watched), y[kept], y[watched]
             weights = None if weights is None else weights[kept]
             while isinstance(estimator, Pipeline):  # which would not transform the watched rows
@@ -94,9 +102,10 @@ class UserLearner(LibraryLearner):
                     estimator.steps[:-1] = head.steps
                 estimator, prefix = estimator[-1], ""
             options = _watching(last, X_watched, y_watched)
-        if weights is not None:
-            options[f"{prefix}sample_weight"] = weights
-        with naming_columns(sample.X):
+        for name, values in (("sample_weight", weights), ("groups", groups)):
+            if values is not None:
+                options[name if routed else prefix + name] = values
+        with naming_columns(sample.X), config_context(enable_metadata_routing=routed):
             estimator.fit(X, y, **options)
 
     def output(self, estimator: Any, X: Array) -> Array:
@@ -163,18 +172,40 @@ def _stops_early(estimator: Any) -> bool:
     return asked and has_fit_parameter(estimator, "eval_set")
 
 
-def _validation_rows(sample: Sample, data: TrainingSet) -> np.ndarray:
-    """A mask: the latest rows or random whole groups. Every class keeps a row to train on."""
+def _routed_metadata(estimator: Any) -> Collection[str]:
+    """List which of weights and groups a meta-estimator, such as a pipeline, routes in `fit`."""
+    try:
+        routing = get_routing_for_object(estimator)
+    except NotImplementedError:  # as in AdaBoost, which takes its weights directly
+        return ()
+    is_router = isinstance(routing, MetadataRouter)
+    return routing.consumes("fit", ["sample_weight", "groups"]) if is_router else ()
+
+
+def _asks_for_groups(estimator: Any) -> bool:
+    """Tell whether `fit` names `groups`, or passes them on to a splitter that needs them."""
+    splitter = get_routing_for_object(getattr(estimator, "cv", None))
+    return has_fit_parameter(estimator, "groups") or bool(splitter.consumes("split", ["groups"]))
+
+
+def _validation_split(sample: Sample, data: TrainingSet) -> tuple[np.ndarray, np.ndarray]:
+    """Split the sample's positions into rows to train on and rows to stop early by.
+
+    The latter are the latest rows, or random whole groups. Every class keeps a row to train on.
+    """
     n = len(sample.rows)
-    if data.ordered:
-        held = np.arange(n) >= (1 - VALIDATION_SHARE) * n
-        units = np.arange(n)
-    else:
-        units = np.arange(n) if data.groups is None else data.groups[sample.rows]
-        names, units = np.unique(units, return_inverse=True)
-        held = data.rng(n).permutation(len(names))[units] < max(1, VALIDATION_SHARE * len(names))
-    lost = np.bincount(sample.y[~held], minlength=sample.y.max() + 1) == 0
-    return held & ~np.isin(units, units[lost[sample.y]])
+    units = np.arange(n) if data.groups is None else data.groups[sample.rows]
+    names, units = np.unique(units, return_inverse=True)
+    held = data.rng(n).permutation(len(names))[units] < max(1, VALIDATION_SHARE * len(names))
+    kept = ~held
+    if data.timeline is not None:
+        count, groups = round(1 / VALIDATION_SHARE) - 1, None if data.groups is None else units
+        if splits := data.timeline.take(sample.rows).forward_splits(count, groups, data.seed):
+            kept, held = (np.isin(np.arange(n), side) for side in splits[-1])
+    lost = np.bincount(sample.y[kept], minlength=sample.y.max() + 1) == 0
+    kept |= np.isin(units, units[lost[sample.y]])
+    watched = held & ~kept
+    return np.flatnonzero(kept), np.flatnonzero(watched if watched.any() else kept)
 
 
 def _watching(estimator: Any, X: Any, y: np.ndarray) -> Params:

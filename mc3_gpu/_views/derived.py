@@ -17,7 +17,7 @@ from mc3_gpu._device import Array, array_namespace, to_device, to_host
 from mc3_gpu._moved import moved_to
 from mc3_gpu._plain import plain
 from mc3_gpu._views import search
-from mc3_gpu._views.allowed_rows import AllowedRows
+from mc3_gpu._views.allowed_rows import MIN_ROWS_WITHOUT_HORIZON, AllowedRows
 from mc3_gpu._views.encodings import INNER_FOLDS, Encoding, keys_of
 from mc3_gpu._views.scaling import MAX_INDICATORS
 from mc3_gpu._views.view import Cache, FittedView, View
@@ -124,8 +124,26 @@ def _fitted(data: TrainingSet, fold: Fold, cache: Cache) -> tuple[Derived, list[
     return Derived(formulas, encodings, len(formulas) + sum(e.shape[1] for e in encoded)), encoded
 
 
-def _searched(data: TrainingSet, fold: Fold, labels: np.ndarray, seed: int) -> search.Findings:
-    """What is worth deriving, by a sample of the fold's training rows."""
+def finds_recurring_rows(data: TrainingSet) -> bool:
+    """Test whether rare values, such as one customer's, tell the labels of later rows."""
+    rows = np.arange(len(data.labels))
+    labels = search.coarse_labels(data.labels, rows)
+    for group in _searched(data, Fold(0, rows, rows), labels, 0, rare_values=True).groups:
+        counts = np.unique(to_host(_keys(data.features, group)), return_counts=True)[1]
+        in_rare_values = counts[counts < MIN_ROWS_WITHOUT_HORIZON].sum()
+        untested = len(group) == 1 and group[0] >= data.features.table_raw.shape[1]
+        if not untested and 2 * in_rare_values > len(rows):
+            return True
+    return False
+
+
+def _searched(
+    data: TrainingSet, fold: Fold, labels: np.ndarray, seed: int, rare_values: bool = False
+) -> search.Findings:
+    """Find what is worth deriving, by a sample of the fold's training rows.
+
+    With `rare_values`, values count even if they have too few rows to be encoded.
+    """
     features, typed = data.features, data.features.typed
     assert typed is not None
     rows = subsample(fold.train, labels, search.MAX_ROWS, seed)
@@ -138,7 +156,8 @@ def _searched(data: TrainingSet, fold: Fold, labels: np.ndarray, seed: int) -> s
     names = np.empty((len(rows), 0), np.float32) if typed.names is None else typed.names[rows]
     merged = data.n_classes > search.MAX_CLASSES
     if allowed := AllowedRows.among(data, rows, seed):
-        allowed = replace(allowed, min_rows=allowed.min_rows * len(rows) / len(fold.train))
+        in_sample = allowed.min_rows * len(rows) / len(fold.train)
+        allowed = replace(allowed, min_rows=1 if rare_values else in_sample)
     return search.find(raw, features.table_categories, names, labels[rows], merged, allowed)
 
 

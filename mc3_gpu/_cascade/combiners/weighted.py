@@ -48,6 +48,7 @@ class Weighted:
 
 def fit_weighted(probas: dict[Key, Array], held: HeldOut) -> tuple[Weighted, Array]:
     def fitted(positions: np.ndarray) -> Weighted:
+        positions = positions[held.representative[positions]]
         if len(positions) == 0:  # the first fold in time order has nothing earlier to learn from
             equal = [1 / len(probas)] * len(probas)
             return Weighted(list(probas), equal, LogitBlend([1.0], held.prior))
