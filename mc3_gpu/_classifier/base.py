@@ -25,7 +25,7 @@ from mc3_gpu._crossfit.label_order import OrderedScoring, declared_ranks
 from mc3_gpu._crossfit.metrics import Scorer, Truth
 from mc3_gpu._decisions import check_decision, decide
 from mc3_gpu._decisions.sets import SetScores
-from mc3_gpu._device import Array, namespace, to_device, to_host
+from mc3_gpu._device import Array, namespace, to_device
 from mc3_gpu._insight import background
 from mc3_gpu._insight.probe import Probe
 from mc3_gpu._placement import placed
@@ -406,7 +406,7 @@ class BaseMC3(AdjustableClassifier):
     def _scores_for_sets(self) -> SetScores | None:
         report = self._report
         if self._set_scores is None and report.labels is not None:
-            self._set_scores = SetScores.of(to_host(report.oof), report.labels, report.weights)
+            self._set_scores = report.set_scores()
         return self._set_scores
 
     def _class_weight(self) -> Any:

@@ -181,7 +181,8 @@ def _read(
     """The model's own reader, unless a new learner needs more of the table than that reads."""
     reader, origin = state.cascade.reader, state.report.origin
     assert reader is not None and origin is not None
-    if plan.reads <= set(origin.reads):
+    forgot = any("" in names for names in reader.names)  # whose rows need their own codes again
+    if plan.reads <= set(origin.reads) and not forgot:
         return reader, reader.reading(table, encoder)(slice(None))
     reader, typed = TypedReader.fit(table, encoder, {*origin.reads, *plan.reads})
     brought.hide_in_frame(reader, typed, encoder)

@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.model_selection import TimeSeriesSplit
 
 from mc3_gpu import MC3RClassifier
-from mc3_gpu._cli.fold_columns import forward_splits, given_folds, times_of
+from mc3_gpu._cli.fold_columns import forward_folds, given_folds, group_codes, groups_from_ids
 from mc3_gpu._cli.output import write_csv
 from mc3_gpu._cli.overwriting import check_output, is_model, is_oof_table
 from mc3_gpu._cli.printing import print_columns, print_levels
@@ -20,7 +20,6 @@ from mc3_gpu._cli.signals import cleaning_up, ended_by_ctrl_c
 from mc3_gpu._cli.target import labelled_rows, read_labels
 from mc3_gpu._decisions import decide
 from mc3_gpu._presets.presets import ARGUMENTS
-from mc3_gpu._tables.spelling import GAPS
 
 ROLES = ("target", "id", "groups", "weight", "time", "folds")
 PARAMETERS = ("scoring", "decision", "cv", "n_jobs", "time_limit")
@@ -35,25 +34,29 @@ def run(args: argparse.Namespace) -> int:
     read = Read.of(args.train, args, ROLES)
     file, roles, given, clf = read.file, read.roles, read.given, _classifier(args)
     order, count = np.flatnonzero(labelled_rows(given[roles["target"]])), clf.cv
-    if "time" in roles:
-        times = times_of(given[roles["time"]].iloc[order], file.decimal)
-        order = order[np.argsort(times, kind="stable")]
-        clf.cv = forward_splits(np.sort(times), count)
+    groups = _groups(read, order)
+    if "time" in roles and roles["time"] in read.X:
+        clf.set_params(time=roles["time"], horizon=args.horizon or 0)
+    elif "time" in roles:  # such as a time that is dropped, or is also the id
+        times, horizon = given[roles["time"]].iloc[order], args.horizon or "0"
+        by_time, clf.cv = forward_folds(times, file.decimal, horizon, count, groups)
+        order, groups = order[by_time], None if groups is None else groups[by_time]
     elif "folds" in roles:
         clf.cv = given_folds(given[roles["folds"]].iloc[order], file.decimal)
     as_they_are = np.array_equal(order, np.arange(len(given)))
     X, rows = (read.X, given) if as_they_are else (read.X.iloc[order], given.iloc[order])
     read.X = X
     y, spelled = read_labels(rows[roles["target"]])
-    groups = _group_codes(rows[roles["groups"]]) if "groups" in roles else None
     weights = weights_from(rows[roles["weight"]], file.decimal) if "weight" in roles else None
 
     print(f"Read {len(X):,} rows, {X.shape[1]} features and {len(spelled)} classes.", flush=True)
+    if groups is not None and "groups" not in roles:
+        print(f"The ids in {roles['id']!r} recur, so each one's rows stay in one fold, as a group.")
     with _connect(args.scheduler) as client, ended_by_ctrl_c():
         clf.set_params(client=client).fit(X, y, sample_weight=weights, groups=groups)
     clf.set_params(client=None, verbose=0)
 
-    if "time" in roles:
+    if "time" in roles and clf.time is None:
         clf.cv = TimeSeriesSplit(count)  # positions would suit no other table
     read.note_in(clf, roles["target"], [spelled[value] for value in clf.classes_.tolist()])
     with cleaning_up():
@@ -69,9 +72,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check_folds(args: argparse.Namespace) -> None:
-    for one, other in (("time", "folds"), ("time", "groups"), ("folds", "cv")):
+    for one, other in (("time", "folds"), ("folds", "cv")):
         if vars(args)[one] is not None and vars(args)[other] is not None:
             raise ValueError(f"--{one} and --{other} both decide the folds. Leave one out.")
+    if args.horizon is not None and args.time is None:
+        raise ValueError("--horizon counts from each row's time. Name that column with --time.")
+    if args.cv is not None and args.cv < 2:
+        raise ValueError(f"--cv {args.cv} is too few folds. Use 2 or more.")
 
 
 def _classifier(args: argparse.Namespace) -> Any:
@@ -83,12 +90,14 @@ def _classifier(args: argparse.Namespace) -> Any:
     return MC3RClassifier(**ARGUMENTS[args.preset] | options)
 
 
-def _group_codes(texts: pd.Series) -> np.ndarray:
-    """A row without a group is a group of its own."""
-    codes, distinct = pd.factorize(texts)
-    gaps = texts.isin(GAPS).to_numpy()
-    codes[gaps] = len(distinct) + np.arange(gaps.sum())
-    return codes
+def _groups(read: Read, rows: np.ndarray) -> np.ndarray | None:
+    """Return the groups of `rows`: those of --groups, or else recurring ids."""
+    roles, given = read.roles, read.given
+    if "groups" in roles:
+        return group_codes(given[roles["groups"]].iloc[rows])
+    if "id" in roles and not {"time", "folds"} & roles.keys():
+        return groups_from_ids(given[roles["id"]].iloc[rows])
+    return None
 
 
 def _connect(address: str | None) -> contextlib.AbstractContextManager[Any]:

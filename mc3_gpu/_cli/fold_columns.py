@@ -1,45 +1,43 @@
-"""Folds from a column of the file: its times, or its fold numbers."""
+"""Folds from a column of the file: its ids, its groups, its times or its fold numbers."""
 
 from __future__ import annotations
-
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 from sklearn.model_selection import PredefinedSplit
 
+from mc3_gpu._classifier.time_order import read_timeline
 from mc3_gpu._tables import TableEncoder
-from mc3_gpu._tables.dates import Date
 from mc3_gpu._tables.spelling import GAPS, as_text, parse_numbers
 
 
-def times_of(texts: pd.Series, decimal: str | None) -> np.ndarray:
-    """Numbers as they are, and dates as seconds."""
+def group_codes(texts: pd.Series) -> np.ndarray:
+    """Number the groups. A row without a group is a group of its own."""
     codes, distinct = pd.factorize(texts)
-    cells = [as_text(text) for text in distinct]
-    times = parse_numbers(cells, decimal or ".")
-    if np.isnan(times).any():
-        for column in TableEncoder.fit(texts.to_frame()).used:
-            if isinstance(reading := column.readings[0], Date):
-                times = reading.parse(cells, repr(texts.name))
-    if (bad := ~np.isfinite(times[codes])).any():
-        raise ValueError(
-            f"The time {texts.name!r} is {texts[bad].iloc[0][:40]!r} in row "
-            f"{texts.index[bad][0] + 1}. Give every row a number, or a date such as 2024-12-31."
-        )
-    return times[codes]
+    missing = texts.isin(GAPS).to_numpy()
+    codes[missing] = len(distinct) + np.arange(missing.sum())
+    return codes
 
 
-def forward_splits(times: np.ndarray, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Up to `count` folds of the rising `times`, each of which learns from earlier ones alone."""
-    if count < 2:
-        raise ValueError(f"--cv {count} is too few folds. Use 2 or more.")
-    starts = np.flatnonzero(np.diff(times)) + 1
-    if len(starts) == 0:
-        raise ValueError("All rows have the same --time. Name a column that tells their order.")
-    wanted = np.arange(1, count + 1) * len(times) / (count + 1)
-    edges = [*np.unique([starts[np.abs(starts - at).argmin()] for at in wanted]), len(times)]
-    return [(np.arange(a), np.arange(a, b)) for a, b in pairwise(edges)]
+def groups_from_ids(texts: pd.Series) -> np.ndarray | None:
+    """Number the ids if some recur, and there are enough to make folds of."""
+    codes = group_codes(texts)
+    return codes if 1 < len(np.unique(codes)) < len(codes) else None
+
+
+def forward_folds(
+    texts: pd.Series, decimal: str | None, horizon: str, count: int, groups: np.ndarray | None
+) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
+    """Make the folds of `time` from a column that is no feature.
+
+    Returns the order that sorts the rows by time, and (train, test) positions in that order.
+    """
+    numbers = parse_numbers(map(as_text, texts), decimal or ".")
+    table = (texts if np.isnan(numbers).any() else pd.Series(numbers, name=texts.name)).to_frame()
+    timeline = read_timeline(table, TableEncoder.fit(table), texts.name, horizon)
+    order = np.argsort(timeline.times, kind="stable")
+    groups = None if groups is None else groups[order]
+    return order, timeline.take(order).forward_splits(count, groups, seed=0)
 
 
 def given_folds(texts: pd.Series, decimal: str | None) -> PredefinedSplit:

@@ -13,7 +13,7 @@ import numpy as np
 
 from mc3_gpu._data.features import Features
 from mc3_gpu._data.training_set import Fold, TrainingSet, subsample
-from mc3_gpu._device import Array, array_namespace, to_device, to_host
+from mc3_gpu._device import Array, array_namespace, bin_sums, to_device, to_host
 from mc3_gpu._moved import moved_to
 from mc3_gpu._plain import plain
 from mc3_gpu._views import search
@@ -117,6 +117,11 @@ def _fitted(data: TrainingSet, fold: Fold, cache: Cache) -> tuple[Derived, list[
             encoding, own = Encoding.fit(group, keys[train], targets, weights, parts)
         else:
             encoding, own = Encoding.fit_dependent(group, keys[train], targets, weights, allowed)
+        raw, categories = features.table_raw, features.table_categories
+        if numeric := [c for c in group if c < len(categories) and not categories[c]]:
+            # A key spells out its numbers, and a number that only one row had is private to it.
+            shared = xp.stack([_is_repeated(raw[:, c][train]) for c in numeric]).all(axis=0)
+            encoding = encoding.keep_only(keys[train][shared])
         values = encoding.transform(keys)
         values[train] = own
         encodings.append(encoding)
@@ -170,6 +175,11 @@ def _keys(features: Features, group: tuple[int, ...]) -> Array:
             assert features.typed is not None and features.typed.names is not None
             columns.append(to_device(features.typed.names[:, column - raw.shape[1]], features.xp))
     return keys_of(columns)
+
+
+def _is_repeated(values: Array) -> Array:
+    distinct, place = array_namespace(values).unique(keys_of([values]), return_inverse=True)
+    return bin_sums(place, len(distinct))[place] > 1
 
 
 def _formula(operation: str, pair: tuple[int, int], sample: np.ndarray, xp: Any) -> Formula:

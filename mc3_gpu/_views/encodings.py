@@ -111,6 +111,13 @@ class Encoding:
         sums = xp.stack([bin_sums(place, len(distinct) + 1, line) for line in values])
         return cls(columns, distinct, _encode_sums(sums, allowed.min_rows)), own
 
+    def keep_only(self, keys: Array) -> Encoding:
+        """Forget all but these of the known keys, which may repeat."""
+        xp = array_namespace(keys)
+        distinct = xp.unique(keys)
+        known = self.values[xp.searchsorted(self.keys, distinct)]
+        return Encoding(self.columns, distinct, xp.concatenate([known, self.values[-1:]]))
+
     def transform(self, keys: Array) -> Array:
         xp = array_namespace(keys)
         place = xp.minimum(xp.searchsorted(self.keys, keys), len(self.keys) - 1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -19,11 +18,12 @@ from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.cells import Texts
 from mc3_gpu._tables.columns import Column
 from mc3_gpu._tables.spelling import category_key
-from mc3_gpu._tables.words import Category, Frequency
+from mc3_gpu._tables.words import Category, Frequency, keyed
 from mc3_gpu._views.frames import like_training, own_frame
 from mc3_gpu._views.scaling import MAX_INDICATORS
 from mc3_gpu._views.text import TfIdf
 from mc3_gpu._views.vectors import narrowed, spans
+from mc3_gpu._warn import ignore_warnings
 
 # Codes are held as float32, which counts exactly up to here.
 MAX_NAMES = 2**24
@@ -64,6 +64,7 @@ class TypedReader:
 
     named: list[int]
     names: list[list[str]]
+    """For each column in `named`, its values by code. "" stands for one that was forgotten."""
     worded: list[int]
     tf_idf: list[TfIdf]
     tokens: bool
@@ -79,13 +80,14 @@ class TypedReader:
     ) -> tuple[TypedReader, TypedColumns]:
         """A reader for learners that take `forms` or "derived" columns, and its first reading."""
         reader, blocks = cls([], [], [], [], "sparse" in forms, None), []
-        named = []
+        named, row_counts = [], []
         for column in encoder.used if reader.tokens or "derived" in forms else []:
             if has_many_names(column):
                 named.append(column.as_texts(table, column.position))
-                keys = {category_key(text) for text in named[-1].values if text is not None}
+                counts = keyed({t: n for t, n in named[-1].counts().items() if t is not None})
+                row_counts.append(counts)
                 reader.named.append(column.position)
-                reader.names.append(sorted(keys)[:MAX_NAMES])
+                reader.names.append(sorted(counts)[:MAX_NAMES])
             if column.kind == "text" and reader.tokens:
                 cells = column.as_texts(table, column.position)
                 model, block = TfIdf.fit(cells.values, cells.counts().to_numpy())
@@ -97,14 +99,20 @@ class TypedReader:
         free = [column for column in encoder.used if column.kind == "text" and "texts" in forms]
         reader.texts = [column.position for column in free]
         texts = _text_columns([column.as_texts(table, column.position) for column in free])
-        return reader, replace(reader._assembled(named, blocks, frame), texts=texts)
+        typed = replace(reader._assembled(named, blocks, frame), texts=texts)
+        # A value that only one row had is private to it. The training rows keep their codes, since
+        # a shared one would tell them that their value never comes again.
+        shared = [
+            [name if counts[name] > 1 else "" for name in names]
+            for names, counts in zip(reader.names, row_counts, strict=True)
+        ]
+        return replace(reader, names=shared), typed
 
     def reading(self, table: Any, encoder: TableEncoder) -> Callable[[slice], TypedColumns]:
         """A function that reads some rows of `table`, so that long texts come a chunk at a time."""
         cells = {}
         if self.named or self.worded or self.texts:
-            with warnings.catch_warnings():  # the encoder has given them
-                warnings.simplefilter("ignore")
+            with ignore_warnings():  # the encoder has given them
                 places = encoder._positions_in(table, "the model")
             wanted = {*self.named, *self.worded, *self.texts}
             for column, place in zip(encoder.used, places, strict=True):
@@ -128,19 +136,21 @@ class TypedReader:
 
     def _assembled(self, named: list[Texts], blocks: list[Any], frame: Any) -> TypedColumns:
         if self._codes is None:
-            self._codes = [{name: code for code, name in enumerate(names)} for names in self.names]
+            self._codes = [
+                {name: code for code, name in enumerate(names) if name} for names in self.names
+            ]
         columns = []
-        for cells, codes in zip(named, self._codes, strict=True):
+        for cells, codes, size in zip(named, self._codes, map(len, self.names), strict=True):
             # After the names from training come a code for gaps, and one for new names.
             distinct = [
-                len(codes) if text is None else codes.get(category_key(text), len(codes) + 1)
+                size if text is None else codes.get(category_key(text), size + 1)
                 for text in cells.values
             ]
             column = np.array(distinct)[to_host(cells.codes)]
             columns.append(column.astype(np.float32))
             if self.tokens:
                 entries = (np.ones(len(column), np.float32), column, np.arange(len(column) + 1))
-                blocks = [*blocks, sparse.csr_matrix(entries, (len(column), len(codes) + 2))]
+                blocks = [*blocks, sparse.csr_matrix(entries, (len(column), size + 2))]
         return TypedColumns(
             np.column_stack(columns) if columns else None,
             sparse.hstack(blocks, format="csr") if blocks else None,
