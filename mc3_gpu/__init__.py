@@ -30,8 +30,8 @@ class MC3RClassifier(BaseMC3):
     Parameters
     ----------
     learners : str or list, default "default"
-        The members of a preset ("fast", "default", "best", "extreme") or of the "paper", chosen
-        and sized to suit the table. Or a list of up to 64 entries, each one of:
+        The members of a preset ("fast", "default", "best", "extreme", "rapids") or of the "paper",
+        chosen and sized to suit the table. Or a list of up to 64 entries, each one of:
 
         - such a name;
         - a built-in learner: "logistic", "lda", "naive_bayes", "kde_bayes", "additive", "sparse",
@@ -111,7 +111,8 @@ class MC3RClassifier(BaseMC3):
         column rises. The model is then one level of tree learners; naming another is an error.
     time_limit : float or None, default None
         Seconds after which no learner starts; those running and the combiner still finish. The
-        model keeps what is done, with a warning, and so depends on the machine's speed.
+        model keeps what is done, with a warning, and so depends on the machine's speed. If no
+        learner finishes, `fit` raises `TimeoutError`.
     n_jobs : int or None, default -1
         Threads for fitting and predicting, your own learners included; -1 is all cores, and None
         is one. Results do not depend on it, PyTorch's rounding aside.

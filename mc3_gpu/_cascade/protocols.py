@@ -33,7 +33,7 @@ class SameFolds:
         if not folds:
             raise ValueError(
                 "No fold has rows on both sides. Cross-fitting needs at least two groups, and two "
-                "rows of positive weight; check `groups`, `sample_weight` and `cv`."
+                "rows of positive weight; check `groups`, `sample_weight`, `time` and `cv`."
             )
         return self._inputs(self.data.features, folds)
 

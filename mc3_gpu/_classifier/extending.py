@@ -128,7 +128,7 @@ def extend_on(
         fitting.add_offsets(cascade, report, data, objective, encoder, shape)
         profile: Profile = state.profile
         if brought.positions != known:
-            profile = survey(whole, table, raw, given.labels, classes)
+            profile = survey(whole, table, raw, given.labels, classes, groups=origin.groups)
     cascade.reader, cascade.n_outside = reader, len(brought.positions)
     outside.refuse_if_in_sample(brought.names, report, data, objective)
     fitting.note_derived(report, cascade, sources(encoder, reader.named))

@@ -113,7 +113,7 @@ def fit_on(
         encoded = Encoded.of(table, xp, encoder, components=True)
         whole, values = outside.joined_to(encoder), outside.values(encoder, table, xp)
         raw = encoded.raw if values is None else xp.concatenate([encoded.raw, values], axis=1)
-        profile = survey(whole, table, raw, given.labels, given.classes)
+        profile = survey(whole, table, raw, given.labels, given.classes, groups=given.groups)
         reader, typed = TypedReader.fit(table, encoder, plan.reads)
         outside.hide_in_frame(reader, typed, encoder)
         features = replace(encoded.features, typed=typed, outside=values)

@@ -22,6 +22,7 @@ from mc3_gpu._tables.columns import label
 from mc3_gpu._tables.dates import DAY, Date
 from mc3_gpu._tables.inputs import Table, column_names
 from mc3_gpu._tables.numeric import Number
+from mc3_gpu._warn import ignore_warnings
 
 # A date column follows the rows, or runs against them, from this rank correlation.
 CLEAR_CORRELATION = 0.8
@@ -49,8 +50,8 @@ def read_timeline(table: Table, encoder: TableEncoder, time: Any, horizon: Any) 
     times, dated = _read_times(table, encoder, names.index(time) if names else int(time))
     if (unread := ~np.isfinite(times)).any():
         raise ValueError(
-            f"The time {time!r} is missing or unreadable in {unread.sum():,} of {len(times):,} "
-            "rows. Give every row a number, or a date such as 2024-12-31."
+            f"The time {time!r} is missing or unreadable in row {unread.argmax() + 1:,} of the "
+            "training rows. Give every row a number, or a date such as 2024-12-31."
         )
     if times.min() == times.max():
         raise ValueError(f"All rows have the same time {time!r}. Name a column that orders them.")
@@ -66,12 +67,13 @@ def read_timeline(table: Table, encoder: TableEncoder, time: Any, horizon: Any) 
 
 def infer_timeline(folds: list[Fold], table: Table, encoder: TableEncoder) -> Timeline | None:
     """Find what orders a splitter's folds: the rows' positions, or else a column of dates."""
+    names = column_names(table)
     dates = {
-        label(column.position, (column_names(table) or [None] * table.shape[1])[column.position]): (
-            _read_times(table, encoder, column.position)[0]
-        )
-        for column in encoder.used
-        if isinstance(column.readings[0], Date)
+        label(c.position, names[c.position] if names else None): _read_times(
+            table, encoder, c.position
+        )[0]
+        for c in encoder.used
+        if isinstance(c.readings[0], Date)
     }
     for order in (np.arange(table.shape[0], dtype=np.float64), *dates.values()):
         distances = [order[fold.test].min() - order[fold.train].max() for fold in folds]
@@ -109,8 +111,9 @@ def _read_times(table: Table, encoder: TableEncoder, position: int) -> tuple[np.
         return to_host(cells.values), cells.kind in ("time", "duration")
     first = next((c.readings[0] for c in encoder.used if c.position == position), None)
     if not isinstance(first, Number | Date):  # such as dates that were declared as categories
-        as_text = pd.DataFrame({"time": cells.values})
-        first = next((c.readings[0] for c in TableEncoder.fit(as_text).used), None)
+        with ignore_warnings():
+            as_text = TableEncoder.fit(pd.DataFrame({"time": cells.values}))
+        first = next((column.readings[0] for column in as_text.used), None)
     readers = [first] if isinstance(first, Number | Date) else [Number(), Date(0, [])]
     parsed = [(reader.parse(cells.values), reader) for reader in readers]
     values, reader = min(parsed, key=lambda pair: np.isnan(pair[0]).sum())

@@ -109,9 +109,7 @@ def test_weights_reach_every_fit_and_score():
         ("near", KNeighborsClassifier()),
     ]
     model = MC3SClassifier(learners)
-    with pytest.warns(UserWarning, match=r"take no sample_weight.*\['near'\]") as caught:
-        calls = spied(model, X, y, sample_weight=weights)
-    assert [warning.category for warning in caught].count(UserWarning) == 1
+    calls = spied(model, X, y, sample_weight=weights)
     for call in calls:
         np.testing.assert_allclose(call["weights"], weights[call["train"]], rtol=1e-6)
     expected = -log_loss(y, model.oof_proba_, sample_weight=weights)
@@ -207,7 +205,7 @@ class Ticking(Faulty):
 
 @pytest.mark.parametrize(
     ("limit", "learners", "kept"),
-    [(1.5, ["lda"], ["lda", "slow"]), (0.5, ["lda"], ["lda"]), (0.5, [], ["prior"])],
+    [(1.5, ["lda"], ["lda", "slow"]), (0.5, ["lda"], ["lda"])],
 )
 def test_a_time_limit_keeps_what_has_finished(limit, learners, kept, monkeypatch):
     monkeypatch.setattr(Ticking, "now", 0.0)

@@ -142,10 +142,10 @@ def test_a_table_of_nothing_but_probabilities_is_blended():
         quick([("a", FromColumns([0, 1]))]).fit(proba, y)
 
 
-def test_values_fitted_in_sample_get_a_warning_and_honest_ones_none():
+def test_values_fitted_in_sample_are_refused_and_honest_ones_are_not():
     X, y = informed()
     X, forest = X.drop(columns="nn"), RandomForestClassifier(15, random_state=0)
-    with pytest.warns(UserWarning, match="'nn' look fitted in sample"):
+    with pytest.raises(ValueError, match="'nn' look fitted in sample"):
         quick(["lda", OUTSIDE]).fit(X.assign(nn=forest.fit(X, y).predict_proba(X)[:, 1]), y)
     honest = cross_val_predict(forest, X, y, cv=2, method="predict_proba")[:, 1]
     with warnings.catch_warnings(action="error"):
