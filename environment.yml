@@ -27,7 +27,6 @@ dependencies:
   - threadpoolctl>=3.1
   - tqdm>=4.60
   - treelite>=4.6.1
-  - xopen>=2.1
   - pip
   - pip:
       - .

@@ -22,6 +22,8 @@ FromBelow: TypeAlias = tuple[Array, Array]
 MAX_STACKED_CELLS = 200_000_000
 # ...and on a GPU, while it has this much memory for each cell. The copies take under half of that.
 CARD_BYTES_PER_CELL = 80
+# No view adds more columns than this.
+MAX_ADDED_COLUMNS = 500
 
 
 @dataclass(eq=False)
@@ -53,11 +55,27 @@ class Inputs:
         if candidate.view.uses_labels or self.nested:
             if not candidate.learner.stops_early or self.tuning_folds is not None:
                 return [[fold] for fold in folds]
-            xp = self.data.xp
-            most = MAX_STACKED_CELLS if xp is np else total_bytes(xp) // CARD_BYTES_PER_CELL
-            if len(folds) * self.data.features.table_scaled.size > most:
+            if not self._can_stack(candidate.view, folds):
                 return early_stopping_batches(folds)
         return candidate.learner.batches(self.data, folds)
+
+    def _can_stack(self, view: View, folds: list[Fold]) -> bool:
+        """Return whether there is room for a copy of the table under `view` for each fold."""
+        features, xp = self.data.features, self.data.xp
+        n_rows, width = len(folds) * len(features), features.table_scaled.shape[1]
+        if xp is np:
+            return n_rows * width <= MAX_STACKED_CELLS
+        width += 0 if features.meta is None else features.meta.shape[1]
+        room = total_bytes(xp) // CARD_BYTES_PER_CELL // n_rows - width
+        # Only where it can decide the matter is the view fitted, to count the columns that it adds.
+        return room >= 0 and (
+            room >= MAX_ADDED_COLUMNS
+            or all(
+                under.table_raw.shape[1] - features.table_raw.shape[1] <= room
+                for fold in folds
+                for _, under in view.fit(self.data, [fold], self.cache)
+            )
+        )
 
     def for_batch(
         self, view: View, folds: list[Fold]

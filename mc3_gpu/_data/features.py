@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from mc3_gpu._data.texts import TextColumns
-from mc3_gpu._device import Array, array_namespace, to_host
+from mc3_gpu._device import Array, array_namespace, is_device_array, to_host
 
 # Stands for a gap where a tree cannot take NaN: below every value, so one split isolates it.
 GAP = -1e30
@@ -105,7 +105,7 @@ class Features:
     def sparse(self) -> Any:
         """`scaled` beside the tokens, as a CSR matrix on the host: for a linear model."""
         assert self.typed is not None
-        dense = sparse.csr_matrix(self.on_host.scaled * np.float32(DENSE_BESIDE_TOKENS))
+        dense = sparse.csr_matrix(to_host(self.scaled) * np.float32(DENSE_BESIDE_TOKENS))
         tokens = [] if self.typed.tokens is None else [self.typed.tokens]
         return sparse.hstack([dense, *tokens], format="csr")
 
@@ -126,12 +126,18 @@ class Features:
         assert self.typed is not None and self.typed.texts is not None
         return self.typed.texts
 
-    @property
-    def on_host(self) -> Features:
-        return self if self.xp is np else self._host_copy
+    def host_form(self, name: str) -> Any:
+        """Return the form or array of this name on the host. It is downloaded once at most."""
+        if name not in self._host_forms:
+            form = getattr(self, name)
+            self._host_forms[name] = to_host(form) if is_device_array(form) else form
+        return self._host_forms[name]
 
     @cached_property
-    def _host_copy(self) -> Features:
+    def _host_forms(self) -> dict[str, Any]:
+        return {}
+
+    def to_host(self) -> Features:
         return self._map(to_host)
 
     def above(self, meta: Array, start: Array, level: int, names: tuple[str, ...]) -> Features:

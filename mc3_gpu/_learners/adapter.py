@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._data.training_set import Fold, TrainingSet, subsample
-from mc3_gpu._device import Array, to_device
+from mc3_gpu._device import Array, is_device_array, to_device, to_host
 from mc3_gpu._learners.base import FoldFit, Learner, LearnerError, Model, Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Constant, SomeClasses, library_output
@@ -80,8 +80,11 @@ class LibraryLearner(Learner):
         return fits
 
     def _rows(self, data: TrainingSet, rows: np.ndarray) -> Any:
-        features = data.features.on_host if self.on_host else data.features
-        return rows_of(getattr(features, self.form), to_device(rows, features.xp))
+        X = getattr(data.features, self.form)
+        if not is_device_array(X):
+            return rows_of(X, rows)
+        X = X[data.to_device(rows)]
+        return to_host(X) if self.on_host else X
 
     def _sample(self, data: TrainingSet, rows: np.ndarray, labels: np.ndarray) -> Sample:
         xp, weights = np if self.on_host else data.xp, None

@@ -38,7 +38,7 @@ CELLS_PER_THREAD = 1_000_000
 
 class LightGbmTrees(LiveTrees):
     def predict(self, features: Features) -> Array:
-        scores = lightgbm_scores(self.fitted, features.on_host.raw)
+        scores = lightgbm_scores(self.fitted, features.host_form("raw"))
         return to_device(both_classes(scores.astype(np.float32)), features.xp)
 
     def as_treelite(self) -> Any:
@@ -75,8 +75,8 @@ def _start_thread(budget: Budget) -> None:
 def _binned(data: TrainingSet, budget: Budget) -> Any:
     import lightgbm
 
-    features = data.features.on_host
-    start = features.start
+    features = data.features
+    start = None if features.start is None else features.host_form("start")
     if start is not None and data.n_classes == 2:
         start = start[:, 1] - start[:, 0]
     options = {"verbosity": -1, "feature_pre_filter": False}
@@ -85,7 +85,7 @@ def _binned(data: TrainingSet, budget: Budget) -> Any:
     # A sparse column's buffers would overrun if a user's own LightGBM set `num_threads` meanwhile.
     options["is_enable_sparse"] = False
     dataset = lightgbm.Dataset(
-        features.raw,
+        features.host_form("raw"),
         data.labels,
         weight=data.weights,
         init_score=start,

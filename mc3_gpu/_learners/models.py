@@ -145,7 +145,7 @@ class UserEstimator:
     name: str = ""
 
     def predict(self, features: Features) -> Array:
-        X = getattr(features.on_host, self.view)
+        X = features.host_form(self.view)
         with predicting(self.name or type(self.estimator).__name__, X):
             output = library_output(self.estimator, suited(self.estimator, X), self.margins)
         return to_device(output, features.xp)

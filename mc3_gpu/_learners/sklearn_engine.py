@@ -156,7 +156,7 @@ class Knn(ScikitLearner):
 class ScikitTrees(LiveTrees):
     def predict(self, features: Features) -> Array:
         # A forest's own method spends far longer on checks than on few rows.
-        X = np.ascontiguousarray(getattr(features.on_host, self.view), np.float32)
+        X = np.ascontiguousarray(features.host_form(self.view), np.float32)
         total = by_rows(lambda X: sum(t.tree_.predict(X) for t in self.fitted.estimators_), X)
         return to_device(np.asarray(total / len(self.fitted.estimators_), np.float32), features.xp)
 

@@ -44,7 +44,7 @@ class TreeArrays:
             raise ValueError("a tree leads back to one of its own nodes")
 
     def predict(self, features: Features) -> Array:
-        X = getattr(features.on_host, self.view)
+        X = features.host_form(self.view)
         out = np.empty((len(X), len(self.base)), np.float32)
         for rows in row_chunks(np, len(X), len(self.roots) * (48 + 4 * self.values.shape[1])):
             part = X[rows]

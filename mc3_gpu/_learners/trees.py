@@ -87,7 +87,7 @@ class TreeliteTrees:
         import treelite
 
         model = self.model()
-        X = np.ascontiguousarray(getattr(features.on_host, self.view), model.input_type)
+        X = np.ascontiguousarray(features.host_form(self.view), model.input_type)
         output = by_rows(
             partial(treelite.gtil.predict, model, pred_margin=self.margins, nthread=1), X
         )

@@ -18,7 +18,7 @@ from mc3_gpu._device import namespace, pooled, with_smaller_chunks
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._plain import moved
 from mc3_gpu._running.schedule import Finished, starting_order, time_shares
-from mc3_gpu._running.threads import limited
+from mc3_gpu._running.threads import ThreadRunner, limited
 from mc3_gpu._views.view import Cache
 
 
@@ -57,8 +57,8 @@ class _Level:
 class DaskRunner:
     """Use it as a context manager, which takes its data off the workers at the end."""
 
-    def __init__(self, client: Any, device: str) -> None:
-        self.client, self.device = client, device
+    def __init__(self, client: Any, device: str, threads: int = 1) -> None:
+        self.client, self.device, self.threads = client, device, threads
         self._table: str | None = None
         self._folds: list[Fold] = []
 
@@ -74,7 +74,7 @@ class DaskRunner:
         if self._table is None:
             self._folds = inputs.folds
             bare = replace(data, features=None)  # type: ignore[arg-type]
-            table = replace(features, meta=None, start=None).on_host
+            table = replace(features, meta=None, start=None).to_host()
             self._table = self._send("table", (table, _OnHost((bare, inputs.folds))))
         details = {
             "folds": None if inputs.folds is self._folds else inputs.folds,
@@ -85,13 +85,19 @@ class DaskRunner:
         }
         changes = _Level(features.meta, features.start, inputs.nested, _OnHost(details))
         level, tasks = self._send("level", moved(changes, np)), starting_order(tasks, budget)
-        shares = time_shares(tasks, max(1, sum(self.client.nthreads().values())))
+        workers = max(1, sum(self.client.nthreads().values()))
+        # A GPU cluster has one thread for each GPU, which a learner on the host would block.
+        keeps_host_work = self.device == "cuda" and self.threads >= workers
+        local = [task for task in tasks if keeps_host_work and task.candidate.learner.on_host]
+        tasks = [task for task in tasks if task not in local]
+        shares = time_shares(tasks, workers)
         futures = {}
         try:
             for rank, (task, share) in enumerate(zip(tasks, shares, strict=True)):
                 key = f"{task.candidate.name}-{uuid.uuid4().hex}"
                 arguments = (self._table, level, _Sealed(task, budget.deadline, share))
                 futures[self.client.submit(_work, *arguments, key=key, priority=-rank)] = task
+            ThreadRunner(self.threads).run(inputs, local, budget, finished)
             for future in as_completed(futures, loop=self.client.loop):
                 if (outcome := future.result()) is not None:
                     finished(futures[future], moved(outcome, data.xp))

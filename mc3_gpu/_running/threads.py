@@ -91,9 +91,7 @@ class ThreadRunner:
 
         for task in in_pool:  # now, so that no two threads build the same large array
             if not inputs.nested:
-                getattr(
-                    inputs.shared(task.candidate.view).features.on_host, task.candidate.learner.form
-                )
+                getattr(inputs.shared(task.candidate.view).features, task.candidate.learner.form)
         with default_stream(xp), ThreadPoolExecutor(workers, "mc3", same_card(xp)) as pool:
             try:
                 queue = Queue(in_pool, workers, budget)

@@ -147,6 +147,18 @@ def write_records(folder):
     np.save(path.with_suffix(".npy"), answers(model, X))
 
 
+def write_gpu_trees(folder):
+    """With the trees that only a GPU grows. The stand-in grows them."""
+    from tests.gpu_support import standin
+
+    (X, y), tune = rich_table(), {"boosting": SMALL["boosting"]}
+    model = MC3RClassifier(["boosting"], tune=tune, cv=2, max_levels=1, combiner="vote")
+    with standin.installed(first_use=False):
+        model.set_params(device="cuda", engine="native", random_state=0).fit(X[:120], y[:120])
+        model.save(path := Path(folder) / f"v{VERSION}-rich-gpu-trees.mc3")
+        np.save(path.with_suffix(".npy"), answers(model, X))
+
+
 def with_records(X):
     return X.assign(record=X[["assets", "debts", "grade"]].to_dict("records"))
 
