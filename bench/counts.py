@@ -1,10 +1,10 @@
-"""What a GPU fit asks of the host, counted on the CuPy stand-in. No card is involved.
+"""What a default GPU fit asks of the host, counted on the CuPy stand-in. No GPU is involved.
 
-    python -m bench.counts [--rows N] [--light] [--detail] [--against CHECKOUT]
+    python -m bench.counts [FILE.parquet] [--rows N] [--light] [--cpu] [--detail]
 
-It fits the native learners on SUSY's shape, and prints the launches (array operations and our own
-kernels), the waits for the device, and the CPU seconds of the host's own work, uploads included.
-The seconds of launching our kernels stand apart: the stand-in cannot time CuPy's like them.
+It fits the file's rows, or generated ones of SUSY's shape. It prints the launches (array operations
+and our own kernels), the waits for the device, and the CPU seconds of the host's own work, uploads
+included. The seconds of launching our kernels stand apart: the stand-in cannot time CuPy's alike.
 `--light` brings a million rows within the stand-in's reach, for the host's seconds alone.
 """
 
@@ -13,26 +13,31 @@ from __future__ import annotations
 import argparse
 import os
 import signal
-import subprocess
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import FrameType
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import pandas as pd
 
 import mc3_gpu
+from bench.datasets import read_table
 from bench.synthetic import generate
+from mc3_gpu._learners.boosting import BoostedTrees
 from mc3_gpu._learners.native import knn, mlp
 from mc3_gpu._learners.native.network import ramps
+from mc3_gpu._presets import presets
+from mc3_gpu._running import threads
+from mc3_gpu.ops import _neighbours, _trees
 from tests.gpu_support.standin import installed
 
-LEARNERS = ["logistic", "lda", "knn", "kernel", "mlp"]
 PACKAGE = str(Path(mc3_gpu.__file__).parent) + os.sep
 SAMPLE_SECONDS = 0.002
 
@@ -59,7 +64,7 @@ def _is_host_work(frame: FrameType | None) -> bool:
         if "gpu_support" in code.co_filename:
             return code.co_name == "upload"
         if code.co_filename == __file__:
-            return code.co_name == "measure"
+            return code.co_name in ("measure", "submit")
     return False
 
 
@@ -70,21 +75,43 @@ def _is_launching(frame: FrameType | None) -> bool:
     return frame is not None
 
 
-@contextmanager
-def _quick_search() -> Iterator[None]:
-    """The search for neighbours makes its launches, but NumPy answers: emulating it is slow."""
-    module = sys.modules.get("mc3_gpu.ops._neighbours")
-    if module is None:  # in another checkout
-        yield
-        return
-    launching = module._search_with_kernels
+def _on_host(value: Any) -> Any:
+    return getattr(value, "_host", value)
 
-    def search(*arrays: Any) -> None:
+
+def _answered_by_numpy(owner: Any, name: str, answer: Callable[..., None]) -> Any:
+    """Patch a function to make its launches while `answer` computes: emulating it is slow."""
+    launching = getattr(owner, name)
+
+    def both(*arguments: Any) -> None:
         with mock.patch("tests.gpu_support.emulator.run"):
-            launching(*arrays)
-        module._search_with_arrays(*(array._host for array in arrays))
+            launching(*arguments)
+        answer(*map(_on_host, arguments))
 
-    with mock.patch.object(module, "_search_with_kernels", search):
+    return mock.patch.object(owner, name, both)
+
+
+def _reference(launcher: Any) -> _trees.TreeGrower:
+    g = launcher.grower
+    return _trees.TreeGrower(g.bins._host, g.kinds, g.n_rows, g.root_rows, g.n_outputs, g.settings)
+
+
+class _Inline(ThreadPoolExecutor):
+    """Runs the host's learners in the calling thread, which is the one that is sampled."""
+
+    def submit(self, function: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        (future := Future[Any]()).set_result(function(*args, **kwargs))
+        return future
+
+
+@contextmanager
+def _quick_kernels() -> Iterator[None]:
+    with (
+        _answered_by_numpy(_neighbours, "_search_with_kernels", _neighbours._search_with_arrays),
+        _answered_by_numpy(_trees._Launcher, "grow", lambda s, *a: _reference(s).grow(*a)),
+        _answered_by_numpy(_trees._Launcher, "add", lambda s, *a: _reference(s).add(*a)),
+        mock.patch.object(threads, "ThreadPoolExecutor", _Inline),
+    ):
         yield
 
 
@@ -95,7 +122,9 @@ def _light() -> Iterator[None]:
     with (
         mock.patch.object(knn.Knn, "search", lambda self, q, r, k: search(self, q, r[: 2 * k], k)),
         mock.patch.object(mlp, "table_ramps", lambda features, _: ramps(features.table_scaled, 0)),
-        mock.patch.dict(mlp.Mlp.defaults, hidden_layer_sizes=narrow, max_iter=5),
+        mock.patch.object(presets, "_network", lambda *_, **__: {"hidden_layer_sizes": narrow}),
+        mock.patch.dict(mlp.Mlp.defaults, max_iter=5),
+        mock.patch.dict(BoostedTrees.defaults, max_iter=16),
         mock.patch.dict(mlp.Mlp.upper_grid, hidden_layer_sizes=[narrow]),
     ):
         yield
@@ -132,23 +161,22 @@ def _charging(count: Callable[..., None], total: Callable[[], int], books: Count
     return charged
 
 
-def measure(n_rows: int, light: bool = False) -> pd.DataFrame:
+def measure(X: Any, y: Any, light: bool = False, learners: Any = "default") -> pd.DataFrame:
     """A line for each part of the fit and function."""
     options = {"device": "cuda", "engine": "native", "n_jobs": 1, "random_state": 0}
-    model = mc3_gpu.MC3RClassifier(LEARNERS, **options)
-    X, y = generate("susy", n_rows)
+    model = mc3_gpu.MC3RClassifier(learners, **options)
     launches, waits, seconds, launching = (Counter[Any]() for _ in range(4))
     with installed() as cupy:
         books = cupy.counters
-        model.fit(X[:200], y[:200])  # the checks before first use belong to a process, not a fit
+        model.fit(*generate("susy", 100))  # the checks before first use belong to a process
         books.reset()
         books.count_operation = _charging(books.count_operation, books.operations.total, launches)
         books.count_launch = _charging(books.count_launch, books.launches.total, launches)
         books.count_sync = _charging(books.count_sync, lambda: books.syncs, waits)
         books.count_download = _charging(books.count_download, lambda: books.syncs, waits)
-        with _light() if light else nullcontext(), _quick_search(), _sampling(seconds, launching):
+        with _light() if light else nullcontext(), _quick_kernels(), _sampling(seconds, launching):
             model.fit(X, y)
-    print(f"{n_rows:,} rows, {model.n_levels_} levels, out-of-fold score {model.oof_score_:.5f}")
+    print(f"{len(y):,} rows, {model.n_levels_} levels, out-of-fold score {model.oof_score_:.5f}")
     columns = {"launches": launches, "waits": waits, "host_s": seconds, "launching_s": launching}
     table = pd.DataFrame(columns, dtype=float).fillna(0)
     return table.astype({"launches": int, "waits": int}).rename_axis(["part", "function"])
@@ -156,21 +184,29 @@ def measure(n_rows: int, light: bool = False) -> pd.DataFrame:
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("file", nargs="?", type=Path, help="a table with a column `target`")
     parser.add_argument("--rows", type=int, default=100_000)
-    parser.add_argument("--light", action="store_true", help="tiny networks and searches")
+    parser.add_argument("--light", action="store_true", help="tiny networks, searches and boosting")
     parser.add_argument("--detail", action="store_true", help="list the costliest functions")
-    parser.add_argument("--against", metavar="CHECKOUT", help="then measure that version too")
+    parser.add_argument("--cpu", action="store_true", help="then time the same fit on the CPU")
     args = parser.parse_args(argv)
-    table = measure(args.rows, args.light)
+    X, y = read_table(args.file) if args.file else generate("susy", args.rows)
+    if args.file:
+        rows = np.random.default_rng(0).permutation(len(y))[: args.rows]
+        X, y = X.drop(columns="is_test", errors="ignore").iloc[rows], y[rows]
+    table = measure(X, y, args.light)
     for column in table.columns if args.detail else []:
         print(table.nlargest(20, column).round(3).to_string(), end="\n\n")
     parts = table.groupby("part").sum()
     total = parts.sum().to_frame("total").T.astype(parts.dtypes)
     print(pd.concat([parts, total]).round(2).to_string(), flush=True)
-    if args.against:
-        print(f"\n{args.against}:", flush=True)
-        command = [sys.executable, __file__, "--rows", str(args.rows), *["--light"] * args.light]
-        subprocess.run(command, env=os.environ | {"PYTHONPATH": args.against}, check=True)
+    if args.cpu:
+        start = time.process_time()
+        mc3_gpu.MC3RClassifier(device="cpu", n_jobs=1, random_state=0).fit(X, y)
+        seconds = time.process_time() - start
+        print(
+            f"The CPU's fit: {seconds:.1f} s. The host's work: {parts.host_s.sum() / seconds:.1%}"
+        )
 
 
 if __name__ == "__main__":

@@ -38,7 +38,9 @@ def test_the_whole_command(cupy, xgboost, run, monkeypatch):
             "mlp": {"max_iter": [1], "hidden_layer_sizes": [8]},
             "kernel": {"n_components": [20]},
         }
-        return build(*case).set_params(cv=2, max_levels=1, tune=tune)
+        tune |= {name: {"max_iter": [4]} for name in ("boosting", "extra_boosting")}
+        model = build(*case).set_params(cv=2, max_levels=1)
+        return model.set_params(tune=tune) if model.learners == "default" else model
 
     monkeypatch.setattr(speed, "build", quick)
     monkeypatch.setattr(speed, "warm_up", lambda method, device: None)
@@ -48,24 +50,21 @@ def test_the_whole_command(cupy, xgboost, run, monkeypatch):
     monkeypatch.setattr(bandwidth, "EFFORT", kernels.Effort(20_000, 1e5, 1, 32, 0))
     monkeypatch.setattr(bandwidth, "SHAPES", {"three": (2, 3)})
     monkeypatch.setattr(bandwidth, "REFERENCES", 100)
+    monkeypatch.setattr(bandwidth, "BOOSTED_ROWS", 200)
+    monkeypatch.setattr(boosters, "ROUNDS", (4, 8))
+    monkeypatch.setattr(os, "sched_setaffinity", lambda *_: None, raising=False)
     status, found, table = run()
     assert status == 0, table
-    assert [step["kind"] for step in found[:5]] == [
-        "checks",
-        "agreement",
-        "kernels",
-        "profile",
-        "fit",
-    ]
+    assert [step["kind"] for step in found[:3]] == ["checks", "kernels", "agreement"]
     assert [s["title"] for s in found if s["status"] != "ok"] == [
         f"{method} cuml on cuda, 200 rows" for method in ("MC3-S", "stacking")
     ]
-    timed = {line["kernel"].split("_")[0] for line in found[2]["kernels"]} | {"pair"}
+    timed = {line["kernel"].split("_")[0] for line in found[1]["kernels"]} | {"pair"}
     assert {path.stem.split("_")[0] for path in sources.source_directory().glob("*.cu")} <= timed
     for row in ("| MC3-R default | cuda | 200 |", "| adam | copy |", "| mlp | cuda |", "| susy |"):
         assert row in table
-    raced = [s["learners"][0]["engine"] for s in found if s["kind"] == "race"]
-    assert raced == ["xgboost", "lightgbm"] and "The crossover to XGBoost lies" in table
+    raced = [s["engine"] for s in found if s["kind"] == "race"]
+    assert raced == ["native", "xgboost", "lightgbm"] and "| MC3-R rapids | cpu | 200 |" in table
     assert cupy.cuda.runtime.getDeviceProperties(0)["name"].decode() in table
 
 
@@ -108,25 +107,6 @@ def test_without_a_card_it_says_so(tmp_path):
     assert result.returncode == 2 and "Traceback" not in result.stdout
     assert result.stdout.splitlines()[-1].startswith("No GPU was found: ")
     assert not (tmp_path / "out").exists()
-
-
-@pytest.mark.parametrize(
-    ("lightgbm", "expected"),
-    [
-        ((1, 4, 40), "at about 1,000 cells"),
-        ((3, 1, 4), "at about 100,000 cells"),
-        ((3, 3, 3), "below 100 cells"),
-        ((1, 1), "above 10,000 cells"),
-        ((), "did not both finish"),
-    ],
-)
-def test_the_crossover(lightgbm, expected):
-    races = [
-        {"library": library, "cells": 100 ** (i + 1), "fit_s": seconds}
-        for library, times in (("XGBoost", (2, 2, 2)), ("LightGBM", lightgbm))
-        for i, seconds in enumerate(times)
-    ]
-    assert expected in boosters.crossover(races)
 
 
 def test_the_boosters_end_near_each_other(cupy, xgboost, monkeypatch):

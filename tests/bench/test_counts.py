@@ -5,8 +5,10 @@ from contextlib import nullcontext
 import numpy as np
 
 from bench import counts
+from bench.synthetic import generate
 from mc3_gpu._data.features import Features
 from mc3_gpu._data.training_set import Fold, TrainingSet
+from mc3_gpu._learners.boosting import BoostedTrees
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.native import mlp
 
@@ -17,9 +19,10 @@ def launches(books):
 
 def test_every_launch_and_wait_is_charged_to_some_part(standin, monkeypatch):
     monkeypatch.setattr(counts, "installed", lambda: nullcontext(standin))
-    monkeypatch.setattr(counts, "LEARNERS", ["lda", "knn"])
-    parts = counts.measure(300).groupby("part").sum()
-    assert set(parts.index) == {"cascade", "lda", "knn"}
+    monkeypatch.setitem(BoostedTrees.defaults, "max_iter", 2)
+    learners = ["lda", "knn", "boosting"]
+    parts = counts.measure(*generate("susy", 190), learners=learners).groupby("part").sum()
+    assert set(parts.index) == {"cascade", *learners}
     assert parts["launches"].sum() == launches(standin.counters)
     assert parts["waits"].sum() == standin.counters.syncs
 
