@@ -31,13 +31,13 @@ from mc3_gpu._insight.drift import listed
 from mc3_gpu._insight.profile import Profile
 from mc3_gpu._learners.base import Params
 from mc3_gpu._plain import moved, plain
+from mc3_gpu._presets.monotone import signs_from
 from mc3_gpu._running.threads import one_blas_thread
-from mc3_gpu._saving import parameters
+from mc3_gpu._saving import archive, parameters
 from mc3_gpu._saving.frames import Frame
 from mc3_gpu._tables import TableEncoder, on_device
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.subsets import take_rows
-from mc3_gpu._warn import warn_user
 
 if TYPE_CHECKING:
     from mc3_gpu import DistilledClassifier
@@ -46,7 +46,9 @@ COMPARED_ROWS = 2000
 TIMED_ROWS = 5
 PROBED_ROWS, PROBED_COLUMNS = 200, 50
 # Agreement on some kind of row is weak below this share of that on all.
-WEAK = 0.9
+WEAK = 0.8
+# Kinds of row that were rarer than this in training count only towards the overall agreement.
+MIN_LACKING_SHARE = 0.01
 # Of the ensemble's out-of-fold scores, a student keeps this many for each class.
 SET_SCORES = 500
 
@@ -112,9 +114,10 @@ class BaseDistilled(AdjustableClassifier):
         """Write the model as an ONNX graph, which needs no Python to run. Needs the extra `onnx`.
 
         The graph has an input of shape (rows, 1) for each column in use, under the column's name
-        (`x0`, `x1`, ... without names): float32 for numbers, with NaN for a gap, and strings for
-        categories, with "" for a gap. Its outputs are `label` (rows,), under the decision rule,
-        and `probabilities` (rows, classes), in the order of `classes_`.
+        (`x0`, `x1`, ... without names). Numbers are float32, or float64 where float32 would lose
+        them. Dates are float64 seconds since 1970, and categories are strings. A missing value is
+        NaN or "". The outputs are `label` (rows,), under the decision rule, and `probabilities`
+        (rows, classes), in the order of `classes_`.
 
         Parameters
         ----------
@@ -124,7 +127,7 @@ class BaseDistilled(AdjustableClassifier):
         Raises
         ------
         ValueError
-            If a column in use is neither a number nor a category, such as free text or a date.
+            If a column in use holds something else, such as free text or lists.
 
         Examples
         --------
@@ -141,6 +144,7 @@ class BaseDistilled(AdjustableClassifier):
         check_is_fitted(self)
         from mc3_gpu._onnx.export import serialised
 
+        archive.check_not_model(path)
         graph = serialised(self)
         with replacing(path) as stream:
             stream.write(graph)
@@ -161,8 +165,10 @@ class BaseDistilled(AdjustableClassifier):
         weights, biases = network.weights[-1], network.biases[-1]
         for step in (self._recalibration and self._recalibration.inverse, recalibration):
             if step is not None:
-                slope = np.float32(step.slope)
-                weights, biases = slope * weights, slope * biases + to_device(step.bias, xp)
+                # The outputs after the classes' are heights of monotone ramps, which only scale.
+                slope, bias = np.float32(step.slope), np.zeros(weights.shape[1], np.float32)
+                bias[: len(step.bias)] = step.bias
+                weights, biases = slope * weights, slope * biases + to_device(bias, xp)
         network = replace(
             network, weights=[*network.weights[:-1], weights], biases=[*network.biases[:-1], biases]
         )
@@ -206,10 +212,12 @@ def distilled(
     if cascade.reader is None or cascade.reader.template is None:  # else a learner takes raw cells
         cells = canonical(given, probe.encoder)
     lacking = Lacking.of(probe, cells, teacher._profile, cascade.reader)
-    student = taught(cascade, probe, cells, lacking, n_rows, seed)
+    signs = signs_from(teacher.get_params(deep=False), probe.encoder, len(teacher.classes_))
+    student = taught(cascade, probe, cells, lacking, n_rows, seed, signs)
     encoder, background = copy.deepcopy(teacher._encoder), teacher._background
     if background is not None:
-        background = Frame.of(background.rebuilt()[[column.position for column in encoder.used]])
+        used = background.rebuilt()[[column.position for column in encoder.used]]
+        background = replace(Frame.of(used), synthetic=background.synthetic)
     small = DistilledClassifier(scoring=teacher.scoring, random_state=random_state)
     notes = teacher._notes | {"spellings": other_spellings(given, encoder, student.view.reader)}
     state = (teacher.classes_, encoder, student, notes, teacher._rule)
@@ -223,11 +231,11 @@ def distilled(
     some = cells[:: -(-len(cells) // COMPARED_ROWS)].reset_index(drop=True)
     rng, step = np.random.default_rng(seed), probe.batch_rows(cells)
     small._report = _compared(teacher, small, probe.table(lacking.as_in_training(some, rng)), step)
-    _warn_of_weak_spots(teacher, small, some[: min(step, PROBED_ROWS)], lacking, rng)
+    _refuse_weak_spots(teacher, small, some[: min(step, PROBED_ROWS)], lacking, rng)
     return small
 
 
-def _warn_of_weak_spots(
+def _refuse_weak_spots(
     teacher: TableClassifier,
     small: TableClassifier,
     cells: pd.DataFrame,
@@ -237,7 +245,7 @@ def _warn_of_weak_spots(
     """Rare rows hardly move the overall agreement, so what X lacks is tried column by column."""
     probe, found = teacher._probe(), {}
     for lack in sorted(lacking.columns, key=lambda lack: -lack.shares.sum())[:PROBED_COLUMNS]:
-        if share := lack.shares.sum():
+        if (share := lack.shares.sum()) >= MIN_LACKING_SHARE:
             changed = cells.copy()
             changed[lack.position] = lack.put(cells[lack.position], lack.shares / share, rng)
             table = probe.table(changed)
@@ -247,9 +255,10 @@ def _warn_of_weak_spots(
             if (agreement := np.mean(one == other)) < WEAK * small._report["student"]["agreement"]:
                 found[probe.names[lack.position]] = f"in only {agreement:.0%} of rows"
     if found:
-        warn_user(
-            "X lacks values or gaps that training had. Given those, the distilled model agrees "
-            f"with the ensemble for {listed(found)}. Distill on the training table."
+        raise ValueError(
+            "X lacks values that training had, or missing values. Given those, the distilled "
+            f"model would agree with the ensemble for {listed(found)}. Distill on the training "
+            "table, or with a larger n_rows."
         )
 
 

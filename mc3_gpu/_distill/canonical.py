@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import unicodedata
+from collections import Counter
+
 import pandas as pd
 
 from mc3_gpu._tables import TableEncoder
@@ -49,11 +52,17 @@ def known_names(column: Column, reader: TypedReader | None) -> list[str]:
 def other_spellings(
     cells: pd.DataFrame, encoder: TableEncoder, reader: TypedReader | None
 ) -> dict[int, list[str]]:
-    """By position, the cells that stand for a known category under another spelling."""
+    """By position, the known categories that several rows write with characters such as "²"."""
     found: dict[int, list[str]] = {}
     for column in encoder.used:
         if column.kind != "text" and (names := set(known_names(column, reader))):
-            given = set(map(str, cells[column.position].dropna())) - names
-            other = {s for s in given if category_key(column.text(s) or "") in names}
+            counts = Counter(str(cell).strip() for cell in cells[column.position].dropna())
+            other = [
+                text
+                for text, count in counts.items()
+                if count > 1
+                and not unicodedata.is_normalized("NFKC", text)
+                and category_key(column.text(text) or "") in names
+            ]
             found |= {column.position: sorted(other)} if other else {}
     return found

@@ -9,13 +9,15 @@ from mc3_gpu._cascade.model import Cascade
 from mc3_gpu._device import to_host
 from mc3_gpu._distill.lacking import Lacking
 from mc3_gpu._distill.mixing import Mixer
+from mc3_gpu._distill.monotone import MonotoneRamps
 from mc3_gpu._distill.student import Student, StudentView
-from mc3_gpu._distill.training import imitation
+from mc3_gpu._distill.training import imitate_monotone, imitation
 from mc3_gpu._insight.probe import Probe
 from mc3_gpu._running.progress import Progress
 from mc3_gpu._running.threads import limited
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.subsets import take_rows
+from mc3_gpu._views.vectors import narrowed
 
 ROWS_PER_REAL_ROW = 20
 MIN_ROWS, MAX_ROWS = 10_000, 300_000
@@ -50,8 +52,12 @@ def taught(
     lacking: Lacking,
     n_rows: int | None,
     seed: int,
+    signs: tuple[int, ...],
 ) -> Student:
-    """`cells` are real rows, as `probe` takes them. `n_rows` are made up from them."""
+    """`cells` are real rows, as `probe` takes them. `n_rows` are made up from them.
+
+    `signs` are the monotonic constraints by encoded column, or empty.
+    """
     view, encoder = StudentView.of(cascade), probe.encoder
 
     def inputs(rows: pd.DataFrame) -> np.ndarray:
@@ -74,4 +80,9 @@ def taught(
             answers.append(to_host(probe.predict(probe.table(rows))))
             advance(len(rows) / n_rows)
     with progress.bar("Training the student") as advance, limited(1):
-        return Student(view, imitation(X, view.n_numeric, np.concatenate(answers), seed, advance))
+        lesson = (X, view.n_numeric, np.concatenate(answers), seed, advance)
+        if not signs:
+            return Student(view, imitation(*lesson))
+        # A constrained ensemble derives no columns, so the scaled numbers come first.
+        monotone = MonotoneRamps.fit(X, np.array(narrowed(encoder, signs))[view.scaler.numeric])
+        return Student(view, imitate_monotone(*lesson, monotone), monotone)

@@ -12,6 +12,7 @@ import numpy as np
 from mc3_gpu._cascade.model import Cascade
 from mc3_gpu._data.features import DENSE_BESIDE_TOKENS, Features, TypedColumns
 from mc3_gpu._device import Array, to_device, to_host
+from mc3_gpu._distill.monotone import MonotoneRamps, add_ramps
 from mc3_gpu._learners.models import SparseLinear, softmax
 from mc3_gpu._learners.native.network import Network
 from mc3_gpu._learners.pretrained.embedding import Embedded
@@ -104,9 +105,14 @@ class StudentView:
 class Student:
     view: StudentView
     network: Network
+    monotone: MonotoneRamps | None = None
 
     def predict(self, raw: Array, typed: TypedColumns | None) -> Array:
-        return softmax(self.network.predict(self.view.features(raw, typed)))
+        features = self.view.features(raw, typed)
+        outputs = self.network.predict(features)
+        if self.monotone is not None:
+            outputs = add_ramps(outputs, self.monotone.transform(features.scaled))
+        return softmax(outputs)
 
 
 def _parts(model: Any) -> Iterator[Any]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._decisions import Rule
+from mc3_gpu._distill.monotone import MonotoneRamps
 from mc3_gpu._distill.student import Student
 from mc3_gpu._learners.native.network import Network
 from mc3_gpu._onnx.features import features
@@ -25,8 +26,11 @@ def serialised(model: Any) -> bytes:
     student: Student = moved(model._student, np)
     graph = Graph(names := input_names(model._encoder))
     seen = model._notes.get("spellings", {})
-    raw, codes = encoded(graph, names, model._probe(), student.view.reader, seen)
-    logits = _logits(graph, student.network, features(graph, student.view, raw, codes))
+    raw, codes = encoded(graph, names, model._encoder, student.view.reader, seen)
+    scaled = features(graph, student.view, raw, codes)
+    logits = _logits(graph, student.network, scaled)
+    if student.monotone is not None:
+        logits = _add_monotone_terms(graph, student.monotone, scaled, logits)
     proba, labels = graph("Softmax", logits, axis=1), _labels(model.classes_)
     called = graph("Gather", labels, _decided(graph, proba, model._rule))
     graph.output(OUTPUTS[0], called, labels.dtype)
@@ -47,6 +51,15 @@ def _logits(graph: Graph, network: Network, layer: str) -> str:
             layer = graph("Mul", layer, gates)
         layer = graph("Gemm", layer, weights, biases)
     return layer
+
+
+def _add_monotone_terms(graph: Graph, monotone: MonotoneRamps, scaled: str, outputs: str) -> str:
+    ramps = graph("Sub", graph.columns(scaled, monotone.columns), monotone.knots)
+    ramps = graph("Clip", graph("Mul", ramps, monotone.slopes), np.float32(-0.5), np.float32(0.5))
+    heights = graph("Relu", graph.columns(outputs, 2 + np.arange(len(monotone.knots))))
+    to_second_class = np.tile(np.array([0, 1], np.float32), (len(monotone.knots), 1))
+    terms = graph("MatMul", graph("Mul", heights, ramps), to_second_class)
+    return graph("Add", graph.columns(outputs, [0, 1]), terms)
 
 
 def _decided(graph: Graph, proba: str, rule: Rule | None) -> str:

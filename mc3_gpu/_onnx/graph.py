@@ -14,8 +14,8 @@ except ImportError as error:
     raise ImportError('to_onnx needs the package onnx: pip install "mc3-gpu[onnx]".') from error
 
 ML = "ai.onnx.ml"
-# Old enough for the runtimes that servers have.
-OPSETS, IR_VERSION = {"": 17, ML: 2}, 8
+# The oldest versions that have RegexFullMatch.
+OPSETS, IR_VERSION = {"": 20, ML: 2}, 9
 KINDS = {"U": "string", "f": "float", "i": "int64"}
 
 
@@ -57,6 +57,11 @@ class Graph:
 
     def filled(self, value: str, filling: Any) -> str:
         return self("Where", self("IsNaN", value), filling, value)
+
+    def rescale(self, value: str, shift: float, scale: float) -> str:
+        """Add nodes that give (value - shift) / scale as float32, from the float64 `value`."""
+        moved = self("Sub", value, np.float64(shift))
+        return self.cast(self("Div", moved, np.float64(scale)), np.float32)
 
     def looked_up(self, value: str, keys: Any, values: np.ndarray) -> str:
         """Each of `keys` becomes its place in `values`, and any other the last of those."""

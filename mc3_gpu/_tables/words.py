@@ -123,6 +123,11 @@ class Category:
         loose = {_ALIASES.get(value, _loosely(value)): exact[value] for value in self.values[::-1]}
         return exact, loose
 
+    @property
+    def loose_codes(self) -> dict[str, int]:
+        """The code of each value under its spelling without case, spacing and a final stop."""
+        return self._codes[1]
+
     def from_texts(self, texts: np.ndarray) -> np.ndarray:
         exact, loose = self._codes
 

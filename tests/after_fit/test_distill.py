@@ -165,13 +165,6 @@ def test_plots_say_what_a_student_lacks(small):
         plot.levels(small)
 
 
-def test_constraints_are_not_dropped_in_silence():
-    X, y = customers(200)
-    clf = quick(["boosting"], monotonic_cst={"tenure": -1}).fit(X, y)
-    with pytest.warns(UserWarning, match="monotonic_cst only roughly"):
-        clf.distill(X, n_rows=300)
-
-
 def test_mistakes_are_explained(clf, small):
     X, y = customers(30)
     with pytest.raises(ValueError, match="at least 20 typical rows, and X has 5"):
@@ -205,11 +198,13 @@ def test_the_student_learns_what_its_rows_lack(lacking):
         assert np.mean(small.predict(X[rows]) == clf.predict(X[rows])) > 0.9
 
 
-def test_a_student_that_failed_to_learn_it_says_so(lacking, monkeypatch):
+def test_a_student_that_failed_to_learn_it_is_refused(lacking, monkeypatch):
     clf, ordinary, X, _ = lacking
     monkeypatch.setattr("mc3_gpu._distill.lacking.Lacking.to_teach", lambda self, rows, _: rows)
-    with pytest.warns(UserWarning, match="X lacks values.*'pay' in only"):
-        small = clf.distill(ordinary, n_rows=2000)
+    with pytest.raises(ValueError, match=r"X lacks values.*'pay' in only"):
+        clf.distill(ordinary, n_rows=2000)
+    monkeypatch.setattr("mc3_gpu._classifier.distilled.WEAK", 0)
+    small = clf.distill(ordinary, n_rows=2000)
     agreement = np.mean(small.predict(X) == clf.predict(X))
     assert agreement < 0.95
     assert small.report_["agreement"]["student"] == pytest.approx(agreement, abs=0.03)

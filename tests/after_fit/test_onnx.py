@@ -1,9 +1,13 @@
 """A distilled model's graph, run by ONNX Runtime."""
 
+import unicodedata
+
 import numpy as np
 import pandas as pd
 import pytest
 
+from mc3_gpu._tables import TableEncoder
+from tests.classifier.test_monotone import SIGNS, loans, worst_turn
 from tests.helpers import base_table, customers, quick, reloaded
 from tests.store.make_fixture import rich_table
 
@@ -19,8 +23,13 @@ def assert_same(small, X, path):
         cells = frame[[given.name]]
         if given.type == "tensor(string)":
             feed[given.name] = cells.astype(object).fillna("").map(str).to_numpy(object)
+        elif cells.dtypes.iloc[0].kind == "M":
+            times = pd.to_datetime(frame[given.name], utc=True)
+            feed[given.name] = (
+                (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_frame().values
+            )
         else:
-            feed[given.name] = cells.to_numpy(np.float32)
+            feed[given.name] = cells.to_numpy("f4" if given.type == "tensor(float)" else "f8")
     labels, proba = session.run(["label", "probabilities"], feed)
     np.testing.assert_allclose(proba, small.predict_proba(X), atol=1e-4)
     assert labels.tolist() == small.predict(X).tolist()
@@ -34,7 +43,7 @@ def test_gaps_new_names_other_spellings_and_the_decision_rule(tmp_path):
         size = pd.Categorical.from_codes(X["tenure"] % 3, ["s", "m", "l"], ordered=True)
         area = np.where(X["tenure"] > 30, "10 m\u00b2 flat ", "hall")
         floor = pd.Categorical(X["tenure"] % 4)
-        return X.drop(columns="joined").assign(size=size, area=area, floor=floor), y
+        return X.assign(size=size, area=area, floor=floor), y
 
     (X, y), (new, _) = table(0), table(1)
     clf = quick(scoring="f1", decision="scoring").fit(X, y)
@@ -72,8 +81,98 @@ def test_formulas_encodings_and_scores_of_many_names(tmp_path):
     new = X[:600].astype({"shop": object, "item": object})
     new.loc[::7, "shop"], new.loc[1::7, "shop"], new.loc[::5, "item"] = None, "a new one", None
     new.loc[::11, ["assets", "level"]], new.loc[1::11, ["debts", "level"]] = 0.0, np.nan
-    with pytest.warns(UserWarning, match="'shop' holds codes"):
-        assert_same(small, new, tmp_path / "model.onnx")
+    new.loc[2::7, "shop"], new.loc[3::7, "shop"] = "s4711", " s12\t"
+    assert_same(small, new, tmp_path / "model.onnx")
+
+
+def distill_on(X, learner="logistic"):
+    """Return a student of labels that depend on every feature of `X`."""
+    raw = np.nan_to_num(TableEncoder.fit(X).transform(X))
+    score = (raw - raw.mean(axis=0)) @ (1 / (raw.std(axis=0) + 1e-9))
+    return quick([learner], max_levels=1).fit(X, score > np.median(score)).distill(X, n_rows=600)
+
+
+def respell(names):
+    changes = [str, str.upper, str.lower, str.swapcase, lambda name: name.replace(" ", " \u00a0")]
+    changes += [lambda name: unicodedata.normalize("NFD", name), lambda name: "0" + name]
+    forms = ["{}", " {}\r\n", "{}.", "{}.0", "{}0", "+{}", "{} 00:00:00", "x{}", "{}-7"]
+    texts = [form.format(change(name)) for name in names for change in changes for form in forms]
+    return [*texts, "", "  ", " N/A ", "na", "nan"]
+
+
+NAMES = [
+    "New York",
+    "McAllen",
+    "Köln",
+    "Straße 5",
+    "a",
+    "A",
+    "Inc.",
+    "a|b (c)",
+    "東京",
+    "7",
+    "-2.5",
+]
+CATEGORIES = {
+    "names": NAMES,
+    "yes and no": ["1", "0", "maybe"],
+    "true and false": ["True", "false", "maybe"],
+    "literals": pd.Categorical(["3.1", "3.10", "038", "38", "NA", None]),
+    "ordered": pd.Categorical(NAMES, NAMES, ordered=True),
+    "many": [a + b for a in ("Al", "Bo", "Cy", "Di", "Ed") for b in "abcdefgh"] + ["Ala"] * 3,
+    "runs": [f"{'AbÖ'[k % 3]}{k * 37}{'xy'[k % 2]}" for k in range(50)],
+    "fields": [f"{['A1', 'B', 'c2c'][k % 3]}/{k * 13}/{'PS'[k % 2]}" for k in range(50)],
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("kind", CATEGORIES)
+def test_any_spelling_is_read_as_the_model_reads_it(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr("mc3_gpu._onnx.patterns.MAX_CHARACTERS", 200)
+    names = pd.Series(CATEGORIES[kind])
+    X = pd.concat([names] * (1 + 200 // len(names)), ignore_index=True).to_frame("name")
+    new = respell(names.dropna().astype(str)[:12])
+    # The rows of training keep the table from looking recoded.
+    table = pd.DataFrame(
+        {"name": [*new, *X["name"].sample(2 * len(new), replace=True, random_state=0)]}
+    )
+    assert_same(distill_on(X), table, tmp_path / "model.onnx")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_dates_and_large_numbers_are_float64(zone, tmp_path):
+    rng = np.random.default_rng(0)
+    times = pd.Timestamp("1890-01-01") + pd.to_timedelta(
+        rng.integers(220 * 365 * 24, size=900), "h"
+    )
+    times = times.append(pd.to_datetime(["2000-02-29", "1900-03-01", "2100-02-28", None]))
+    X = pd.DataFrame({"when": times.tz_localize("UTC").tz_convert(zone)})
+    X["seconds"], X["huge"] = 1.7e9 + rng.normal(size=904), 1e200 * rng.normal(size=904)
+    session = assert_same(distill_on(X), X, tmp_path / "model.onnx")
+    with pytest.raises(Exception, match="when must be seconds since 1970"):
+        session.run(None, dict.fromkeys(X, np.array([[1.7e12]])))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_monotonic_constraints_hold_in_the_student_and_its_graph(tmp_path):
+    (X, y), (new, new_y) = loans(), loans(seed=1)
+    clf = quick(["boosting"], monotonic_cst=SIGNS).fit(X, y)
+    small = clf.distill(X, n_rows=2000)
+    assert np.abs(small.predict_proba(new) - clf.predict_proba(new)).mean() < 0.04
+    for model in (
+        small,
+        reloaded(reloaded(small).recalibrate(new, np.where(new["kind"] == "car", "late", new_y))),
+    ):
+        assert max(worst_turn(model, new, column) for column in SIGNS) < 1e-6
+        assert_same(model, new, tmp_path / "model.onnx")
+
+
+def test_a_graph_does_not_replace_a_saved_model(tmp_path):
+    small = distill_on(pd.DataFrame({"x": np.arange(40.0)}))
+    small.save(path := tmp_path / "model")
+    with pytest.raises(FileExistsError, match="saved model"):
+        small.to_onnx(path)
 
 
 def test_a_recalibration_and_an_assigned_threshold(tmp_path):
@@ -99,10 +198,10 @@ def test_an_array_and_labels_that_are_no_text(labels, tmp_path):
     ("X", "message"),
     [
         (rich_table(120)[0], r"cannot read 'tags' \(tags\), .*'remark' \(text\)"),
-        (customers(120)[0], r"cannot read 'joined' \(date\)"),
+        (pd.DataFrame({"x": [f"{k} {'kg'[k % 2 :]}" for k in range(120)]}), r"'x' \(code\)"),
         (pd.DataFrame({"label": np.arange(120) % 7 / 2}), "'label' cannot name an input"),
     ],
-    ids=["text", "date", "clash"],
+    ids=["text", "units", "clash"],
 )
 def test_a_column_that_a_graph_cannot_take_is_named(X, message, tmp_path):
     small = quick(["lda"]).fit(X, np.arange(120) % 2).distill(X, n_rows=100)
