@@ -98,7 +98,7 @@ def in_onnx(small: Any, X: pd.DataFrame) -> dict[str, dict[str, float]]:
             feed[name] = X[[name]].fillna("").map(str).to_numpy(object)
         else:
             X[name] = pd.to_numeric(X[name], errors="coerce").astype(float).mask(draws < 0.05)
-            feed[name] = X[[name]].to_numpy(np.float32)
+            feed[name] = X[[name]].to_numpy("f4" if given.type == "tensor(float)" else "f8")
     rows = [{name: cells[k : k + 1] for name, cells in feed.items()} for k in range(SINGLE_ROWS)]
     singles = [timed(session.run, None, row)[1] for row in rows]
     (labels, proba), seconds = timed(session.run, None, feed)

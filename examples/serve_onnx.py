@@ -37,7 +37,11 @@ def package(small, folder):
     with tempfile.TemporaryDirectory() as scratch:
         small.to_onnx(path := Path(scratch, "model.onnx"))
         model = onnx.load(path)
-    types = {onnx.TensorProto.STRING: np.dtype(str), onnx.TensorProto.FLOAT: np.dtype(np.float32)}
+    types = {
+        onnx.TensorProto.STRING: np.dtype(str),
+        onnx.TensorProto.FLOAT: np.dtype(np.float32),
+        onnx.TensorProto.DOUBLE: np.dtype(np.float64),
+    }
     inputs = [
         TensorSpec(types[given.type.tensor_type.elem_type], (-1, 1), given.name)
         for given in model.graph.input

@@ -28,7 +28,8 @@ def imitation(
     def loss(logits: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return (softmax(logits, axis=1).mT - proba[rows]) / np.float32(rows.size)
 
-    return _train(X, n_numeric, loss, np.log(proba.mean(axis=0) + 1e-6), seed, advance)
+    biases = np.log(proba.mean(axis=0) + 1e-6)
+    return _train(X, n_numeric, loss, proba.shape[1], biases, seed, advance)
 
 
 def imitate_monotone(
@@ -52,7 +53,7 @@ def imitate_monotone(
         return np.hstack([errors, of_heights])[None]
 
     biases = np.r_[np.log(proba.mean(axis=0) + 1e-6), np.zeros(len(monotone.knots))]
-    network = _train(free, n_numeric, loss, biases, seed, advance)
+    network = _train(free, n_numeric, loss, 2, biases, seed, advance)
     # The first layer takes the columns, and then each of its own ramps over the numeric ones.
     sources = np.r_[np.arange(X.shape[1]), np.tile(np.arange(n_numeric), len(network.knots))]
     network.weights[0][np.isin(sources, monotone.columns)] = 0
@@ -63,13 +64,14 @@ def _train(
     X: np.ndarray,
     n_numeric: int,
     loss: Loss,
+    n_classes: int,
     biases: np.ndarray,
     seed: int,
     advance: Callable[[float], Any],
 ) -> Network:
     # The ensemble's answers hold no noise, so the ramps can be finer than a learner's.
     fine = ramps(X[:, :n_numeric], most=16, total=384, least_width=0.1, overlap=1)
-    hidden = [int(np.clip(UNITS_PER_CLASS * len(biases), *UNITS))] * 2
+    hidden = [int(np.clip(UNITS_PER_CLASS * n_classes, *UNITS))] * 2
     rng = np.random.default_rng(seed)
     trainer = Trainer(X, fine, hidden, loss, biases[None], [rng])
     trainer.passes(

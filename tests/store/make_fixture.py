@@ -159,6 +159,14 @@ def write_gpu_trees(folder):
         np.save(path.with_suffix(".npy"), answers(model, X))
 
 
+def write_monotone_student(folder):
+    X, y = rich_table()
+    model = MC3RClassifier(["boosting"], cv=2, monotonic_cst={"debts": 1}, random_state=0)
+    student = model.fit(X[["assets", "debts"]], y == "a").distill(X, n_rows=200)
+    student.save(path := Path(folder) / f"v{VERSION}-rich-monotone.mc3")
+    np.save(path.with_suffix(".npy"), answers(student, X))
+
+
 def with_records(X):
     return X.assign(record=X[["assets", "debts", "grade"]].to_dict("records"))
 
@@ -193,3 +201,4 @@ if __name__ == "__main__":
     write_adjusted(sys.argv[1])
     write_costs(sys.argv[1])
     write_records(sys.argv[1])
+    write_monotone_student(sys.argv[1])
