@@ -13,7 +13,7 @@ CONDA_NAMES = {
     "cupy-cuda12x": "cupy",
     "cuml-cu12": "cuml",
     "matplotlib": "matplotlib-base",
-    "xgboost": "py-xgboost",
+    "xgboost": "rapids-xgboost",
 }
 
 
@@ -29,7 +29,9 @@ def test_it_lists_every_dependency_within_the_same_bounds():
     wanted = {name: rest for name, rest in optional.items() if name in listed} | bounds(needed)
     for name, rest in wanted.items():
         assert name in listed, f"environment.yml lacks {name}{rest}"
-        if pinned := re.fullmatch(r"=([\d.]+)", listed[name]):
+        if name == "rapids-xgboost":  # its version is that of RAPIDS, which chooses XGBoost's
+            assert listed[name] == listed["cuml"]
+        elif pinned := re.fullmatch(r"=([\d.]+)", listed[name]):
             assert pinned[1] in SpecifierSet(rest), name
         else:
             assert SpecifierSet(listed[name]) == SpecifierSet(rest), name
@@ -38,4 +40,4 @@ def test_it_lists_every_dependency_within_the_same_bounds():
 def test_it_lists_nothing_that_the_project_does_not_use():
     wanted = bounds(sum(PROJECT["optional-dependencies"].values(), PROJECT["dependencies"]))
     own = {"rapidsai", "conda-forge", "nodefaults", "python", "pip", "cuda-version"}
-    assert set(bounds(LINES)) - set(wanted) - own == {"cudf", "dask-cuda", "rapids-xgboost"}
+    assert set(bounds(LINES)) - set(wanted) - own == {"cudf", "dask-cuda"}

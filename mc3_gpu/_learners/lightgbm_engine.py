@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -150,12 +151,19 @@ def _boost(
             break
     fits = []
     for booster, (rounds, held_out) in zip(boosters, best, strict=True):
-        kept = lightgbm.Booster(model_str=booster.model_to_string(num_iteration=rounds))
+        kept = lightgbm.Booster(model_str=_without_ranges(booster.model_to_string(rounds)))
         model: Model = LightGbmTrees(kept, "raw", margins=True)
         if data.features.start is not None:
             model = FromStart(model)
         fits.append(FoldFit(model, to_device(held_out, data.xp), rounds))
     return fits
+
+
+def _without_ranges(model: str) -> str:
+    """Blank each column's least and greatest value, which are private and predict nothing."""
+    start = model.index("feature_infos=")
+    end = model.index("\n", start)
+    return model[:start] + re.sub(r"\[\S+\]", "[0:0]", model[start:end]) + model[end:]
 
 
 def _grow(booster: Any, rounds: int) -> np.ndarray:

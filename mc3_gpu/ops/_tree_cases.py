@@ -13,7 +13,7 @@ from mc3_gpu._device import Array, array_namespace, to_host
 from mc3_gpu.ops._boosting import EQUALS, BoostingLoss, Objective, bin_rows, predict_trees
 from mc3_gpu.ops._trees import FINISHED, TreeGrower, TreeSettings, as_splits
 
-SETTINGS = TreeSettings(9, 4, 5, 4, False, 10.0, 100.0, 200.0, 4.5, 2.0, 0.1)
+SETTINGS = TreeSettings(20, 5, 5, 4, False, 10.0, 100.0, 200.0, 4.5, 2.0, 0.1)
 KINDS = np.array([[40, 0], [6, 1], [3, 0], [256, 0], [20, 0], [20, 1]], np.int32)
 
 

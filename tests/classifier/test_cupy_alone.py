@@ -26,14 +26,14 @@ def test_fit_predict_save_and_load(alone, tmp_path):
     X, y = blobs(500)
     X = pd.DataFrame(X).add_prefix("x").assign(kind=np.array(list("abcde"))[np.arange(500) % 5])
     X.loc[::9, "x1"] = np.nan
-    tune = {"mlp": {"max_iter": [1], "hidden_layer_sizes": [8]}, "boosting": {"max_iter": [10]}}
+    tune = {"mlp": {"max_iter": [1], "hidden_layer_sizes": [8]}, "boosting": {"max_iter": [4]}}
+    tune |= {"extra_boosting": tune["boosting"]}
     tune |= {"kernel": {"n_components": [20]}, "forest": {"n_estimators": [3]}}
     model = MC3RClassifier(["default", "forest"], tune=tune, cv=2, max_levels=2, device="cuda")
     expected = model.fit(X, y).learner_proba(X)
     board = model.leaderboard().set_index("learner")
-    assert set(board["engine"]["boosting"]) == {"lightgbm"} and set(board["device"]["mlp"]) == {
-        "cuda"
-    }
+    assert set(board["engine"]["boosting"]) == {"native"}
+    assert set(board["device"]["mlp"]) == {"cuda"}
     model.save(tmp_path / "model.mc3")
     for device in ("cuda", "cpu"):
         with imported_as("cupy", None) if device == "cpu" else contextlib.nullcontext():
@@ -48,4 +48,4 @@ def test_doctor_passes_and_says_what_runs_on_the_host(alone, monkeypatch, capsys
     monkeypatch.setattr(doctor, "trial_problem", lambda learner: None)
     assert doctor.run() == 0
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
-    assert ["boosting", "lightgbm", "cpu"] in lines and ["knn", "native", "cuda"] in lines
+    assert ["forest", "sklearn", "cpu"] in lines and ["boosting", "native", "cuda"] in lines

@@ -17,8 +17,10 @@ from mc3_gpu._crossfit.inputs import Inputs
 from mc3_gpu._data.features import Features
 from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import gpu_problem, memory
-from mc3_gpu._learners import native, trees
+from mc3_gpu._learners import lightgbm_engine, native, trees
+from mc3_gpu._learners.catalogue import BUILT_IN
 from mc3_gpu._presets.candidate import Candidate
+from mc3_gpu._views import search
 from mc3_gpu._views.derived import DerivedView
 from tests.helpers import QUICK, blobs
 
@@ -70,18 +72,21 @@ def test_device_input_gets_device_output(cupy, params):
         assert log_loss(y, model.predict_proba(X)) == pytest.approx(expected, rel=0.1)
 
 
-def test_derived_columns_match_the_cpu_s(cupy):
+def test_derived_columns_match_the_cpu_s(cupy, monkeypatch):
     rng = np.random.default_rng(0)
     a, gap, shop = 30 * rng.normal(size=900), rng.normal(size=900), rng.integers(40, size=900)
     y = gap + 2 * (shop % 2) + rng.normal(0, 0.3, 900) > 1
     X = pd.DataFrame({"a": a, "b": a + gap, "shop": [f"shop {i}" for i in shop]})
     X.loc[::20, "b"] = np.nan
+    tune = {"mlp": {"max_iter": [2]}, "boosting": {"max_iter": [8]}}
     on_gpu, on_cpu = (
-        MC3RClassifier.preset("fast", tune={"mlp": {"max_iter": [2]}}, **ON_GPU | {"device": d})
-        for d in ("cuda", "cpu")
+        MC3RClassifier.preset("fast", tune=tune, **ON_GPU | {"device": d}) for d in ("cuda", "cpu")
     )
     derived = on_gpu.fit(X, y).leaderboard().set_index("learner")["derived"]["logistic"]
     assert "shop" in derived and ("a - b" in derived or "b - a" in derived)
+    # A CPU boosts with LightGBM, which bins otherwise, so it is given the GPU's reference.
+    monkeypatch.setitem(BUILT_IN, "boosting", native.Boosting)
+    monkeypatch.setattr(search, "resolve_learner", lambda *_: lightgbm_engine.Boosting())
     expected = on_cpu.fit(X, y).learner_proba(X)
     for key, proba in on_gpu.learner_proba(X).items():
         assert np.abs(proba - expected[key]).mean() < 5e-3, key
@@ -176,7 +181,8 @@ def test_thirty_fits_leak_nothing(standin):
 @pytest.mark.parametrize("learner", ["boosting", "tree"])
 def test_host_trees_predict_on_all_threads(cupy, monkeypatch, tmp_path, learner, saved):
     X, y = blobs(300)
-    model = MC3RClassifier([learner], max_levels=1, n_jobs=1, **ON_GPU).fit(X, y)
+    model = MC3RClassifier([learner], max_levels=1, n_jobs=1, **ON_GPU | {"engine": "sklearn"})
+    model.fit(X, y)
     if saved:
         model.save(tmp_path / "model.mc3")
         model = load(tmp_path / "model.mc3", "cuda")
@@ -191,6 +197,7 @@ def test_host_trees_predict_on_all_threads(cupy, monkeypatch, tmp_path, learner,
 def test_a_fit_inside_the_users_stream_does_not_race(standin):
     X, y = blobs(300)
     model = MC3RClassifier(["lda", "tree", "boosting"], max_levels=2, n_jobs=2, **ON_GPU)
+    model.set_params(tune={"boosting": {"max_iter": [4]}})
     standin.cuda.Stream.null.synchronize()
     with standin.cuda.Stream(non_blocking=True) as own:
         model.fit(standin.asarray(X) * 2, y).predict_proba(X)
@@ -200,11 +207,15 @@ def test_a_fit_inside_the_users_stream_does_not_race(standin):
     assert standin.counters.races > 0
 
 
-@pytest.mark.parametrize(("gib", "batches"), [(16, 5), (80, 1)])
-def test_folds_train_together_as_far_as_the_card_allows(standin, gib, batches):
+@pytest.mark.parametrize(("gib", "derived", "batches"), [(16, 0, 5), (80, 20, 1), (80, 30, 5)])
+def test_folds_train_together_as_far_as_the_card_allows(
+    standin, monkeypatch, gib, derived, batches
+):
     standin.counters.memory_limit, n = gib << 30, 5_000_000
     table = standin.broadcast_to(standin.zeros(1, np.float32), (n, 18))
     data = TrainingSet(Features(table, table, (0,) * 18), np.broadcast_to(0, n), 2)
     folds = [Fold(k, range(n - n // 5), range(n // 5)) for k in range(5)]
+    wider = Features(standin.broadcast_to(table[:, :1], (n, 18 + derived)), table, ())
+    monkeypatch.setattr(DerivedView, "fit", lambda *_: [(None, wider)])
     candidate = Candidate("mlp", native.Mlp(), [{}], DerivedView())
     assert len(Inputs(data, folds, None).batches(candidate, folds)) == batches

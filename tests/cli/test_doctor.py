@@ -18,7 +18,7 @@ def has_row(report, *cells):
 
 def kernels_give(monkeypatch, problem):
     monkeypatch.setattr(doctor, "check_kernels", lambda xp: {"meta_features": problem})
-    monkeypatch.setattr(doctor, "native", SimpleNamespace(LEARNERS=[Lda]))
+    monkeypatch.setattr(doctor, "native", SimpleNamespace(LEARNERS=[Lda], GPU_ONLY={}))
 
 
 def test_without_a_gpu_it_says_why_and_succeeds(monkeypatch, capsys):

@@ -20,14 +20,14 @@ pytestmark = pytest.mark.filterwarnings(r"error:(?s).*are not used")
 
 def test_it_is_offered_without_cuml_and_pickles(xgboost):
     assert learner_problem("boosting") is None
-    learner = pickle.loads(pickle.dumps(resolve_learner("boosting", "auto", "cuda")))
+    learner = pickle.loads(pickle.dumps(resolve_learner("boosting", "cuml", "cuda")))
     assert (learner.engine, learner.on_host) == ("xgboost", False)
 
 
 def test_a_silent_fall_back_to_the_cpu_is_noticed(xgboost_standin, monkeypatch):
     monkeypatch.setattr(xgboost_standin.Booster, "reported_device", "cpu")
     assert "ran on 'cpu'" in learner_problem("boosting")
-    assert resolve_learner("boosting", "auto", "cuda").on_host
+    assert resolve_learner("boosting", "cuml", "cuda").engine == "native"
 
 
 def test_a_build_without_cuda_is_not_tried(xgboost_standin, monkeypatch):
@@ -131,25 +131,17 @@ def test_only_scalars_return_to_the_host(standin, xgboost_standin):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
-    ("n_rows", "engine", "extra_trees", "expected"),
-    [
-        (199, "auto", False, "lightgbm"),
-        (200, "auto", False, "xgboost"),
-        (199, "cuml", False, "xgboost"),
-        (200, "native", False, "lightgbm"),
-        (200, "auto", True, "lightgbm"),
-        (200, "cuml", True, "lightgbm"),
-    ],
+    ("engine", "extra_trees", "expected"),
+    [("auto", False, "native"), ("cuml", False, "xgboost"), ("cuml", True, "native")],
 )
-def test_it_takes_large_tables_without_random_thresholds(
-    xgboost, monkeypatch, n_rows, engine, extra_trees, expected
+def test_it_runs_only_if_asked_and_without_random_thresholds(
+    xgboost, engine, extra_trees, expected
 ):
-    monkeypatch.setattr(boosting, "MIN_CELLS", 200 * 6)
     tune = {"boosting": {"max_iter": [4], "extra_trees": [extra_trees]}}
     model = MC3RClassifier(
         ["boosting"], tune=tune, cv=2, max_levels=1, device="cuda", engine=engine
     )
-    assert model.fit(*table(n_rows)).leaderboard()[:-1]["engine"].tolist() == [expected]
+    assert model.fit(*table(200)).leaderboard()[:-1]["engine"].tolist() == [expected]
 
 
 @pytest.mark.parametrize(
