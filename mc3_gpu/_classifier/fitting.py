@@ -250,7 +250,7 @@ def runner_for(params: Params, device: str) -> AbstractContextManager[Runner]:
         return nullcontext(ThreadRunner(thread_budget(params["n_jobs"])))
     from mc3_gpu._running.dask_runner import DaskRunner
 
-    return DaskRunner(params["client"], device)
+    return DaskRunner(params["client"], device, thread_budget(params["n_jobs"]))
 
 
 def _fingerprint(params: Params, data: TrainingSet, given: TrainingRows) -> dict[str, str]:

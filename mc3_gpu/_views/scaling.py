@@ -108,6 +108,10 @@ def _statistics(sample: Array) -> tuple[Array, ...]:
     ordered = xp.sort(xp.ascontiguousarray(sample.T), axis=1)
     lines, present = xp.arange(len(ordered)), (~xp.isnan(ordered)).sum(axis=1)
     median = ordered[lines, xp.maximum(present - 1, 0) // 2].astype(np.float64)
+    # Midway to the next value, so that the saved median is not one row's own number.
+    median = (
+        median + ordered[lines, xp.minimum((present + 1) // 2, xp.maximum(present - 1, 0))]
+    ) / 2
     median = xp.where(xp.isnan(median), 0.0, median)
     # Gaps and the median itself are 0 once centred, and add nothing to any sum. In a sparse
     # table that is nearly all, so only the two ends of each sorted line are kept.

@@ -44,6 +44,8 @@ MAX_ENCODED_NAMES = 64
 FALSE_ALARMS = 0.05
 # A group that passed the search has to keep so many standard deviations beside the better ones.
 LEAST_AGREEMENT = 3.0
+# With groups or times, a formula that passed the search must carry over by so many.
+LEAST_TRANSFER = 2.0
 # From so many rows, learners make use of what little a repetition adds.
 PLENTY_OF_ROWS = 10_000
 # A group's mean error is shrunk as if so many more rows had none.
@@ -115,7 +117,10 @@ def find(
     }
     keyed = dict(itertools.islice(keyed.items(), MAX_KEY_COLUMNS))
     groups = _groups(keyed, alone, errors, allowed)
-    return Findings(_formulas(raw, numeric, errors), groups)
+    formulas = _formulas(raw, numeric, errors)
+    if allowed is not None:
+        formulas = [formula for formula in formulas if _generalises(formula, raw, errors, allowed)]
+    return Findings(formulas, groups)
 
 
 def _quick_fit(raw: np.ndarray, categories: tuple[int, ...], labels: np.ndarray) -> np.ndarray:
@@ -189,6 +194,20 @@ def _formulas(
         for line in errors:  # so that the next one has to explain something else
             line[binned[best]] -= line[binned[best]].mean(axis=1, keepdims=True)
     return chosen
+
+
+def _generalises(
+    formula: tuple[str, tuple[int, int]], raw: np.ndarray, errors: np.ndarray, allowed: AllowedRows
+) -> bool:
+    """Test whether a formula's quantiles explain errors across groups and over time.
+
+    Otherwise it may merely single out some customers, or some days on which all rows erred.
+    """
+    operation, (first, second) = formula
+    with np.errstate(over="ignore"):
+        values = combined(operation, raw[:, first], raw[:, second])
+    ranks = np.searchsorted(np.sort(values), values)
+    return _dependent_agreement(ranks * BINS // len(raw), errors, allowed) > LEAST_TRANSFER
 
 
 def _likeliest_pairs(columns: np.ndarray, numeric: list[int]) -> list[tuple[int, int]]:
