@@ -56,6 +56,7 @@ nav:
   - Tutorial: tutorial.md
   - Guides:
       - Fit a model: api.md
+      - Customers and time: customers-and-time.md
       - Columns and labels: columns.md
       - Decide and check: after-the-fit.md
       - Report and explain: report.md

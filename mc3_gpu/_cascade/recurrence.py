@@ -13,6 +13,7 @@ from typing import Any
 from mc3_gpu._cascade.plan import Plan
 from mc3_gpu._data.training_set import TrainingSet
 from mc3_gpu._presets.candidate import Candidate
+from mc3_gpu._views.allowed_rows import min_rows_for
 from mc3_gpu._views.derived import finds_recurring_rows
 from mc3_gpu._warn import warn_user
 
@@ -25,8 +26,7 @@ def restrain_if_rows_recur(plan: Plan, data: TrainingSet, tune: Any) -> Plan:
 
     The learners that the user's `tune` names keep their parameters.
     """
-    timeline = data.timeline
-    if timeline is None or timeline.horizon_stated or not finds_recurring_rows(data):
+    if min_rows_for(data.timeline, data.groups) == 1 or not finds_recurring_rows(data):
         return plan
     warn_user(
         "The same customers or items seem to recur over time, so the model is kept to one level "
@@ -39,7 +39,7 @@ def restrain_if_rows_recur(plan: Plan, data: TrainingSet, tune: Any) -> Plan:
         usual = candidate.learner.defaults.get("min_samples_leaf")
         if usual is None or (isinstance(tune, Mapping) and candidate.name in tune):
             return candidate
-        sizes = [max(rows, point.get("min_samples_leaf", usual)) for point in candidate.grid]
+        sizes = [max(rows, int(point.get("min_samples_leaf", usual))) for point in candidate.grid]
         grid = [p | {"min_samples_leaf": n} for p, n in zip(candidate.grid, sizes, strict=True)]
         return replace(candidate, grid=grid)
 

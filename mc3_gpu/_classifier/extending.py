@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._cascade.extending import extend
+from mc3_gpu._cascade.origin import Origin
 from mc3_gpu._cascade.plan import Plan
+from mc3_gpu._cascade.recurrence import restrain_if_rows_recur
 from mc3_gpu._classifier import fitting, footprint, options, outside, rows, time_order
 from mc3_gpu._classifier.predicting import Predictor
 from mc3_gpu._classifier.saved import Saved
@@ -19,6 +21,7 @@ from mc3_gpu._crossfit.held_out import Objective
 from mc3_gpu._crossfit.metrics import Scorer
 from mc3_gpu._data.features import TypedColumns
 from mc3_gpu._data.shape import Shape
+from mc3_gpu._data.timeline import Timeline
 from mc3_gpu._data.training_set import TrainingSet
 from mc3_gpu._device import namespace, pooled, to_host
 from mc3_gpu._insight.profile import Profile
@@ -34,6 +37,7 @@ from mc3_gpu._running.progress import Progress
 from mc3_gpu._running.threads import limited
 from mc3_gpu._tables import TableEncoder, as_table, on_device
 from mc3_gpu._tables.inputs import Table, column_names
+from mc3_gpu._views.allowed_rows import min_rows_for
 from mc3_gpu._views.table import sources
 from mc3_gpu._views.typed import TypedReader, shape_of
 
@@ -113,16 +117,14 @@ def extend_on(
         if len(changed := origin.differing(features.table_raw)):
             name = sources(encoder, [])[changed[0]]
             raise ValueError(f"Column {name!r} of X differs from that of fit. {SAME_TABLE}")
-        reader, typed = _read(state, plan, table, encoder, brought)
+        timeline = _timeline(origin, params, table, encoder)
+        min_rows = min_rows_for(timeline, origin.groups)
+        reader, typed = _read(state, plan, table, encoder, brought, min_rows)
         labelled = (given.labels, len(classes), given.weights, given.weight_scale, origin.groups)
-        data = TrainingSet(replace(features, typed=typed), *labelled)
+        data = TrainingSet(replace(features, typed=typed), *labelled, timeline=timeline)
         brought.check_class_order(data)
-        if origin.ordered and params["time"] is None:
-            data.timeline = time_order.infer_timeline(origin.folds(1), table, encoder)
-        elif origin.ordered:
-            timed = (params["time"], params["horizon"])
-            data.timeline = time_order.read_timeline(table, encoder, *timed)
-        splitting = replace(given.splitting, timeline=data.timeline)
+        plan = restrain_if_rows_recur(plan, data, params["tune"])
+        splitting = replace(given.splitting, timeline=timeline)
         fitter = CrossFitter(runner, Budget(deadline), progress=Progress(params["verbose"]))
         cascade, report = extend(cascade, state.report, data, plan, splitting, fitter)
         fitting.add_offsets(cascade, report, data, objective, encoder, shape)
@@ -175,15 +177,30 @@ def _plan(state: Saved, params: Params, objective: Objective, device: str, shape
     return replace(plan, by_level=new)
 
 
+def _timeline(
+    origin: Origin, params: Params, table: Table, encoder: TableEncoder
+) -> Timeline | None:
+    if not origin.ordered:
+        return None
+    if params["time"] is None:
+        return time_order.infer_timeline(origin.folds(1), table, encoder)
+    return time_order.read_timeline(table, encoder, params["time"], params["horizon"])
+
+
 def _read(
-    state: Saved, plan: Plan, table: Table, encoder: TableEncoder, brought: outside.Outside
+    state: Saved,
+    plan: Plan,
+    table: Table,
+    encoder: TableEncoder,
+    brought: outside.Outside,
+    min_rows: int,
 ) -> tuple[TypedReader, TypedColumns | None]:
     """The model's own reader, unless a new learner needs more of the table than that reads."""
     reader, origin = state.cascade.reader, state.report.origin
     assert reader is not None and origin is not None
     forgot = any("" in names for names in reader.names)  # whose rows need their own codes again
-    if plan.reads <= set(origin.reads) and not forgot:
+    if plan.reads <= set(origin.reads) and not forgot and min_rows == 1:
         return reader, reader.reading(table, encoder)(slice(None))
-    reader, typed = TypedReader.fit(table, encoder, {*origin.reads, *plan.reads})
+    reader, typed = TypedReader.fit(table, encoder, {*origin.reads, *plan.reads}, min_rows)
     brought.hide_in_frame(reader, typed, encoder)
     return reader, typed

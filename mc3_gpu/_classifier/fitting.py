@@ -53,6 +53,7 @@ from mc3_gpu._running.threads import ThreadRunner, limited
 from mc3_gpu._tables import TableEncoder, on_device
 from mc3_gpu._tables.subsets import take_rows
 from mc3_gpu._version import __version__
+from mc3_gpu._views.allowed_rows import min_rows_for
 from mc3_gpu._views.categories import recount_categories
 from mc3_gpu._views.table import Encoded, sources
 from mc3_gpu._views.typed import TypedReader, shape_of
@@ -114,7 +115,8 @@ def fit_on(
         whole, values = outside.joined_to(encoder), outside.values(encoder, table, xp)
         raw = encoded.raw if values is None else xp.concatenate([encoded.raw, values], axis=1)
         profile = survey(whole, table, raw, given.labels, given.classes, groups=given.groups)
-        reader, typed = TypedReader.fit(table, encoder, plan.reads)
+        min_rows = min_rows_for(timeline, given.groups)
+        reader, typed = TypedReader.fit(table, encoder, plan.reads, min_rows)
         outside.hide_in_frame(reader, typed, encoder)
         features = replace(encoded.features, typed=typed, outside=values)
         data = TrainingSet(
@@ -127,8 +129,7 @@ def fit_on(
             seed = checkpoint.claim(_fingerprint(asked, data, given), seed)
             plan = options.plan_from(params, objective, device, shape, seed)
         data.seed, splitting = seed, replace(given.splitting, timeline=timeline)
-        if given.groups is None:
-            plan = restrain_if_rows_recur(plan, data, params["tune"])
+        plan = restrain_if_rows_recur(plan, data, params["tune"])
         if params["time"] is None:  # rows of one time stay together anyway
             splitting = _keeping_copies_together(splitting, data)
         fitter = CrossFitter(runner, budget, checkpoint, Progress(params["verbose"]))

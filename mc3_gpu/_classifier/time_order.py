@@ -95,7 +95,7 @@ def _check_row_order(dates: dict[str, np.ndarray]) -> None:
         rises, falls = (steps > 0).sum(), (steps < 0).sum()
         if correlation < -CLEAR_CORRELATION:
             problem = f"{name} run backwards"
-        elif max(rises, falls) > 2 * min(rises, falls) > 20 * len(np.unique(times)):
+        elif max(rises, falls) / 2 > min(rises, falls) > 3 * len(np.unique(times)):
             problem = f"{name} start again and again"
     if problem:
         raise ValueError(
@@ -114,6 +114,7 @@ def _read_times(table: Table, encoder: TableEncoder, position: int) -> tuple[np.
         with ignore_warnings():
             as_text = TableEncoder.fit(pd.DataFrame({"time": cells.values}))
         first = next((column.readings[0] for column in as_text.used), None)
+    readers: list[Number | Date]
     readers = [first] if isinstance(first, Number | Date) else [Number(), Date(0, [])]
     parsed = [(reader.parse(cells.values), reader) for reader in readers]
     values, reader = min(parsed, key=lambda pair: np.isnan(pair[0]).sum())

@@ -11,14 +11,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mc3_gpu._data.timeline import Timeline
 from mc3_gpu._data.training_set import TrainingSet
 from mc3_gpu._device import Array, array_namespace, bin_sums, to_device
 
 GROUP_BLOCKS = 5
 PERIODS = 10
 # Without a stated horizon, a customer's last labels may cover the same days as their next one.
-# A value must then have this many rows to be encoded, so that it is not one customer's history.
+# A value must then have this many rows to be learnt, so that it is not one customer's history.
 MIN_ROWS_WITHOUT_HORIZON = 30
+
+
+def min_rows_for(timeline: Timeline | None, groups: np.ndarray | None) -> int:
+    """Return how many rows must share a value before anything is learnt about it."""
+    safe = timeline is None or timeline.horizon_stated or groups is not None
+    return 1 if safe else MIN_ROWS_WITHOUT_HORIZON
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +55,7 @@ class AllowedRows:
         timeline = data.timeline.take(rows)
         starts = np.unique(np.sort(timeline.times)[np.arange(PERIODS) * len(rows) // PERIODS])
         period = np.searchsorted(starts, timeline.times, "right") - 1
-        safe = timeline.horizon_stated or block is not None
-        min_rows = 1 if safe else MIN_ROWS_WITHOUT_HORIZON
-        return cls(period, timeline.known_from(starts), block, min_rows)
+        return cls(period, timeline.known_from(starts), block, min_rows_for(timeline, data.groups))
 
     @property
     def is_mutual(self) -> bool:

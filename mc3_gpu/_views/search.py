@@ -206,7 +206,7 @@ def _generalises(
     operation, (first, second) = formula
     with np.errstate(over="ignore"):
         values = combined(operation, raw[:, first], raw[:, second])
-    ranks = np.searchsorted(np.sort(values), values)
+    ranks = np.sort(values).searchsorted(np.asarray(values))
     return _dependent_agreement(ranks * BINS // len(raw), errors, allowed) > LEAST_TRANSFER
 
 

@@ -76,9 +76,12 @@ class TypedReader:
 
     @classmethod
     def fit(
-        cls, table: Any, encoder: TableEncoder, forms: Collection[str]
+        cls, table: Any, encoder: TableEncoder, forms: Collection[str], min_rows: int = 1
     ) -> tuple[TypedReader, TypedColumns]:
-        """A reader for learners that take `forms` or "derived" columns, and its first reading."""
+        """A reader for learners that take `forms` or "derived" columns, and its first reading.
+
+        In that reading, a category with fewer than `min_rows` rows gets no token.
+        """
         reader, blocks = cls([], [], [], [], "sparse" in forms, None), []
         named, row_counts = [], []
         for column in encoder.used if reader.tokens or "derived" in forms else []:
@@ -100,6 +103,10 @@ class TypedReader:
         reader.texts = [column.position for column in free]
         texts = _text_columns([column.as_texts(table, column.position) for column in free])
         typed = replace(reader._assembled(named, blocks, frame), texts=texts)
+        if min_rows > 1 and reader.tokens and reader.names:
+            in_use = np.asarray(typed.tokens.sum(axis=0)).ravel() >= min_rows
+            in_use[: sum(model.width for model in reader.tf_idf)] = True
+            typed.tokens = typed.tokens @ sparse.diags(in_use.astype(np.float32))
         # A value that only one row had is private to it. The training rows keep their codes, since
         # a shared one would tell them that their value never comes again.
         shared = [

@@ -25,7 +25,7 @@ from mc3_gpu._cli import main
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-WITH_RESULTS = [ROOT / "docs/tutorial.md", ROOT / "docs/plots.md"]
+WITH_RESULTS = [ROOT / f"docs/{name}.md" for name in ("tutorial", "plots", "customers-and-time")]
 
 # Every Python block is run, and of a shell block every line that starts with `mc3`, so no install
 # and no benchmark. The only exceptions are those that match one of these.

@@ -21,7 +21,7 @@ from tests.docs.pages import PAGES, WITH_RESULTS, Example, examples, pictures
 EXAMPLES = [example for page in PAGES for example in examples(page)]
 RUN = [example for example in EXAMPLES if not example.excuse]
 GUIDES = sorted({example.page for example in RUN} - set(WITH_RESULTS))
-TUTORIAL, PLOTS = WITH_RESULTS
+TUTORIAL, PLOTS, CUSTOMERS = WITH_RESULTS
 ROWS = 120
 NUMBER = re.compile(r"-?\d+\.\d+")
 
@@ -135,6 +135,13 @@ def test_the_tutorial_prints_what_it_shows_and_its_claims_hold():
     least = clf.importances(X, y, n_repeats=2)["column"][-2:]
     assert set(least) == {"CustomerID", "Paid"} and clf.threshold_ == 0.3
     assert np.allclose(made["probabilities"], small.predict_proba(made["customer"]), atol=1e-4)
+
+
+@pytest.mark.slow
+def test_the_guide_to_customers_and_time_prints_what_it_shows():
+    made = run_beside_its_results(CUSTOMERS)
+    (wrong_claim, wrong), (right_claim, right) = (made["aucs"](made[n]) for n in ("wrong", "right"))
+    assert wrong_claim > wrong + 0.05 and right_claim < right + 0.03 and right > wrong
 
 
 @pytest.mark.slow
