@@ -425,16 +425,16 @@ def _judged(clf: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     check_is_fitted(clf)
     if X is None and not hasattr(clf, "oof_proba_"):
         raise ValueError("This model has no out-of-fold values. Pass rows as X, with their y.")
-    if X is not None and isinstance(clf, TableClassifier):
-        clf._check_unseen(in_memory(X), "Pass new rows, or leave out X for out-of-fold values.")
     proba, labels = to_host(clf.oof_proba_ if X is None else clf.predict_proba(X)), on_host(y)
     if labels.shape != (len(proba),):
         raise ValueError(
             f"y has shape {labels.shape}, but there are {len(proba)} rows. Pass the training "
             "labels, or new labels together with X."
         )
-    held_out = ~np.isnan(proba[:, 0])
-    return proba[held_out], class_positions(labels, clf.classes_, len(proba))[held_out]
+    held_out, codes = ~np.isnan(proba[:, 0]), class_positions(labels, clf.classes_, len(proba))
+    if X is not None and isinstance(clf, TableClassifier):
+        clf._check_unseen(in_memory(X), codes, "Pass new rows, or no X for out-of-fold values.")
+    return proba[held_out], codes[held_out]
 
 
 def _scores(clf: Any, metric: str) -> pd.DataFrame:

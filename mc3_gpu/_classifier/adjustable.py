@@ -119,7 +119,7 @@ class AdjustableClassifier(TableClassifier):
                 f"y has only the class {self.classes_[present].tolist()[0]!r}. Pass a fair sample "
                 "of recent rows, with two classes or more."
             )
-        self._check_unseen(table, "Pass labelled rows that it has not seen.")
+        self._check_unseen(table, labels, "Pass labelled rows that it has not seen.")
         shift = rows.class_weights(self._class_weight(), self.classes_, labels, weights)
         trial = copy.copy(self)
         trial._calibrate(None)

@@ -305,7 +305,7 @@ class BaseMC3(AdjustableClassifier):
             raise ValueError("Only one of X and y was given. Pass both or neither.")
         table = in_memory(X)
         truth = self._truth(table, y, sample_weight)
-        self._check_unseen(table, "Leave out X and y for their out-of-fold scores.")
+        self._check_unseen(table, truth.labels, "Leave out X and y for their out-of-fold scores.")
         scorer = self._scorer(None, truth)
         combined, *parts = self._run(table, lambda p, probas: [p, *probas.values()], every=True)
         probas = dict(zip(self._cascade.keys, parts, strict=True))
@@ -376,10 +376,11 @@ class BaseMC3(AdjustableClassifier):
         cascade, report = pruning.drop_unused_rows(state.cascade, state.report)
         return model._adopt(replace(state, cascade=cascade, report=report), self.device_)
 
-    def _training_overlap(self, raw: Array) -> float:
-        if self._profile is None or self._profile.seen_rows is None:  # a file of version 3 or less
-            return float(self._is_training_table(raw))
-        return super()._training_overlap(raw)
+    def _training_overlap(self, raw: Array, labels: np.ndarray) -> float:
+        # This also holds where all rows recur, and for a file without a record of its rows.
+        if np.array_equal(labels, self._report.labels) and self._is_training_table(raw):  # type: ignore[arg-type]
+            return 1.0
+        return super()._training_overlap(raw, labels)
 
     def _is_training_table(self, raw: Array) -> bool:
         """Whether the encoded rows are those of `fit`, in their order."""
@@ -390,12 +391,12 @@ class BaseMC3(AdjustableClassifier):
             raw = raw[to_device(np.flatnonzero(report.weights), namespace(self.device_))]
         return not len(report.origin.differing(self._cascade.features(raw, None).table_raw))
 
-    def _held_out_probes(self, table: Table) -> tuple[list[Probe], np.ndarray]:
+    def _held_out_probes(self, table: Table, labels: np.ndarray) -> tuple[list[Probe], np.ndarray]:
         with ignore_warnings():  # prediction gives them
             is_training_table = self._is_training_table(self._encoded(table, watch=False))
         folds = pruning.split_by_fold(self._cascade, self._report) if is_training_table else []
         if not folds:
-            return super()._held_out_probes(table)
+            return super()._held_out_probes(table, labels)
         probes, judges = [], np.full(table.shape[0], -1)
         for number, (cascade, held_out) in enumerate(folds):
             model = copy.copy(self)

@@ -217,7 +217,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         table = self._checked(X)
         truth = self._truth(table, y, sample_weight)
         scorer = self._scorer(scoring, truth)
-        probes, judges = self._held_out_probes(table)
+        probes, judges = self._held_out_probes(table, truth.labels)
 
         def score(proba: np.ndarray, among: np.ndarray) -> float:
             weights = None if truth.weights is None else truth.weights[among]
@@ -392,22 +392,22 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
     def _probe(self) -> Probe:
         return Probe(lambda X: self._proba(X, watch=False), self._encoder, self._positions_read())
 
-    def _held_out_probes(self, table: Table) -> tuple[list[Probe], np.ndarray]:
+    def _held_out_probes(self, table: Table, labels: np.ndarray) -> tuple[list[Probe], np.ndarray]:
         """Return some probes and, for each row, the number of one that did not train on it."""
-        self._check_unseen(table, "Pass rows that it has not seen.")
+        self._check_unseen(table, labels, "Pass rows that it has not seen.")
         return [self._probe()], np.zeros(table.shape[0], np.int64)
 
-    def _check_unseen(self, table: Table, remedy: str) -> None:
+    def _check_unseen(self, table: Table, labels: np.ndarray, remedy: str) -> None:
         """Refuse test rows of which more are training rows than chance explains."""
         with ignore_warnings():  # prediction gives them
-            overlap = self._training_overlap(self._encoded(table, watch=False))
+            overlap = self._training_overlap(self._encoded(table, watch=False), labels)
         if overlap:
             raise ValueError(
                 f"About {overlap:.0%} of these rows are the model's training rows, on which it "
                 f"looks better than it is. {remedy}"
             )
 
-    def _training_overlap(self, raw: Array) -> float:
+    def _training_overlap(self, raw: Array, labels: np.ndarray) -> float:
         seen = self._profile and self._profile.seen_rows
         return seen.estimate_overlap(raw) if seen else 0.0
 

@@ -20,11 +20,12 @@ BITS_PER_ROW = 4
 # Of a larger table, only the rows whose hash is a multiple of a step are recorded.
 MAX_ROWS = 100_000
 MAX_FEATURES = 128
+MIN_SHUFFLED_ROWS = 5000
 # Of a float32's 23 binary digits, these are rounded away, as writing a file may do.
 ROUNDED_BITS = 10
 # A batch counts as seen if this fraction of it is, and chance is ruled out at this level.
 MIN_OVERLAP = 0.1
-SIGNIFICANCE = 1e-6
+SIGNIFICANCE = 1e-5
 
 
 @plain("seen_rows")
@@ -59,7 +60,8 @@ class SeenRows:
         if not len(matched := match(cells)):
             return 0.0
         # In a table of few distinct rows, even rows with shuffled cells are those of training.
-        shuffled = match(np.random.default_rng(0).permuted(cells, axis=0))[:, 1]
+        many = np.resize(cells, (max(len(cells), MIN_SHUFFLED_ROWS), cells.shape[1]))
+        shuffled = match(np.random.default_rng(0).permuted(many, axis=0))[:, 1]
         chance = bits.mean() + (1 - bits.mean()) * self.repeats
         chance = max(chance, shuffled.mean() if len(shuffled) else 0)
         # Copies of a row are one piece of evidence.

@@ -42,7 +42,7 @@ def out_of_fold(model: Any) -> Judged | None:
 def tested(model: Any, table: Table, y: Any, names: Any) -> Judged:
     """`names` identify the rows on the page."""
     labels, proba = model._truth(table, y, None).labels, to_host(model._proba(table, watch=False))
-    model._check_unseen(table, "Pass new rows, or none for a report on out-of-fold values.")
+    model._check_unseen(table, labels, "Pass new rows, or none for a report on out-of-fold values.")
     weights = np.ones(len(labels))
     return _judged(model, "test rows", model._rule, proba, labels, weights, np.asarray(names))
 

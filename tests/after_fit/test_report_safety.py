@@ -1,0 +1,89 @@
+"""What a report shows of rows, and what writing one leaves alone."""
+
+import re
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mc3_gpu._report.scores import Judged, scores
+from mc3_gpu._warn import ignore_warnings
+from tests.helpers import customers, quick, reloaded
+
+pytest.importorskip("jinja2")
+matplotlib = pytest.importorskip("matplotlib")
+
+
+def text_of(path):
+    return " ".join(re.sub("<[^>]+>", " ", path.read_text("utf-8")).split())
+
+
+def test_ignoring_warnings_leaves_other_threads_alone():
+    with warnings.catch_warnings(record=True, action="always") as seen:
+        filters = list(warnings.filters)
+        with ignore_warnings():
+            warnings.warn("own", stacklevel=1)
+            other = threading.Thread(target=warnings.warn, args=["other"])
+            other.start()
+            other.join()
+        assert warnings.filters == filters
+    assert [str(warning.message) for warning in seen] == ["other"]
+
+
+@pytest.mark.slow
+def test_reports_from_threads_leave_the_process_as_it_was(tmp_path):
+    model = quick().fit(*customers(100))
+    model.report(tmp_path / "first.html")
+    before = list(warnings.filters), matplotlib.rcParams.copy()
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(model.report, [tmp_path / f"{k}.html" for k in range(3)]))
+    assert (warnings.filters, matplotlib.rcParams) == before
+
+
+@pytest.mark.slow
+def test_mistakes_are_positions_unless_rows_are_asked_for(tmp_path):
+    model, (X, y), path = quick().fit(*customers(200)), customers(100, 1), tmp_path / "page.html"
+    X = X.set_index(X["id"].rename(None))
+    worst = (model.predict_proba(X).max(axis=1) * (model.predict(X) != y)).argmax()
+    model.report(path, X, y)
+    assert f"Predicted Probability {worst} {y[worst]}" in text_of(path)
+    model.report(path, X, y, show_rows=True)
+    assert X.index[worst] in text_of(path) and f"tenure {X['tenure'].iloc[worst]}" in text_of(path)
+
+
+def test_out_of_fold_scores_keep_their_rule_after_recalibration(tmp_path):
+    model, (X, y) = quick(scoring="balanced_accuracy").fit(*customers(300)), customers(600, 1)
+    rare = (y == "kept") | (np.arange(600) % 6 == 0)
+    reloaded(model.recalibrate(X[rare], y[rare])).report(path := tmp_path / "page.html")
+    assert model.threshold_ < 0.2 and "recalibrated" in text_of(path)
+    assert f"Balanced accuracy {model.oof_score_:.3f}" in text_of(path)
+
+
+def test_a_report_never_replaces_a_model(tmp_path):
+    model = quick().fit(*customers(100))
+    model.save(path := tmp_path / "model.mc3")
+    with pytest.raises(FileExistsError, match="saved model"):
+        model.report(path)
+
+
+def test_copies_within_a_group_do_not_narrow_the_intervals():
+    rng = np.random.default_rng(0)
+    p, rows = rng.random(200), np.arange(200)
+    labels = (rng.random(200) < p).astype(int)
+    once = Judged("", np.c_[1 - p, p], labels, (p > 0.5).astype(int), np.ones(200), rows, 1)
+    grouped = scores(replace(once.take(rows.repeat(9)), groups=rows.repeat(9)))
+    for name, estimate in scores(once).items():
+        width = grouped[name].high - grouped[name].low
+        assert width == pytest.approx(estimate.high - estimate.low, rel=0.02), name
+
+
+def test_missing_integers_are_nan_for_shap():
+    pytest.importorskip("shap")
+    X, y = customers(100)
+    X["tenure"] = X["tenure"].astype("Int64").mask(X.index % 3 == 0, pd.NA)
+    data = quick().fit(X, y).explain(X[:6], background=X[:8])[:, "tenure", 1].data
+    np.testing.assert_array_equal(data.astype(float), X["tenure"][:6].astype(float))
