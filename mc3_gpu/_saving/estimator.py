@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import pandas as pd
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from mc3_gpu._device import is_device_array, to_host
@@ -78,7 +78,11 @@ class SavableEstimator(BaseEstimator):
 
     def _without_rows(self) -> Self:
         """Return a shallow copy without the training data that prediction does not need."""
-        return self._map_nested(lambda nested: nested._without_rows())
+        model = self._map_nested(lambda nested: nested._without_rows())
+        if hasattr(self, "n_features_in_"):  # a learner may have been passed in already fitted
+            given = {k: v for k, v in vars(self).items() if k in parameters.HOLD_LEARNERS}
+            vars(model).update(clone(given, safe=False))
+        return model
 
     def _with_plain_scorer(self) -> Self:
         """Return a shallow copy in which a user's scorer is plain data, where it can be."""

@@ -38,10 +38,10 @@ def test_ignoring_warnings_leaves_other_threads_alone():
 def test_reports_from_threads_leave_the_process_as_it_was(tmp_path):
     model = quick().fit(*customers(100))
     model.report(tmp_path / "first.html")
-    before = list(warnings.filters), matplotlib.rcParams.copy()
+    before = list(warnings.filters), dict(matplotlib.rcParams)
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(model.report, [tmp_path / f"{k}.html" for k in range(3)]))
-    assert (warnings.filters, matplotlib.rcParams) == before
+    assert (warnings.filters, dict(matplotlib.rcParams)) == before
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ import pytest
 
 from mc3_gpu import load, plot
 from tests.helpers import customers, quick, reloaded
-from tests.store.make_fixture import rich_table
+from tests.store.make_fixture import rich_table, with_outside
 
 X, Y = customers(400)
 NEW, NEW_Y = customers(400, seed=1)
@@ -53,9 +53,9 @@ def test_reports_plots_and_distilled_models_refuse_them(clf, tmp_path):
 
 def test_a_released_file_recognises_its_training_table():
     table, y = rich_table()
-    model = load(Path(__file__).parents[1] / "store/fixtures/v3-rich-names.mc3")
+    model = load(Path(__file__).parents[1] / "store/fixtures/v3-rich-adjusted.mc3")
     with pytest.raises(ValueError, match=REFUSED):
-        model.recalibrate(table[:120], y[:120])
+        model.recalibrate(with_outside(table)[:120], y[:120] == "a")
 
 
 @pytest.mark.parametrize("n_columns", [1, 3, 5, 8])

@@ -18,7 +18,7 @@ from mc3_gpu._cli import main
 from mc3_gpu._insight.names import hashed
 from mc3_gpu.cluster import LocallyWeightedClustering
 from mc3_gpu.margin import MarginBaggingClassifier, MislabelFilterClassifier
-from tests.helpers import customers, quick, reloaded
+from tests.helpers import base_table, customers, quick, reloaded
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -85,7 +85,7 @@ def find_markers(data):
     # Three letters occur by chance among binary numbers, so a whole name is looked for.
     found = [MARK] * bool(re.search(MARK.encode() + b"[a-h]{7}", data))
     for number in [*NUMBERS, FIRST_DAY.timestamp(), float(FIRST_DAY.value // 1000)]:
-        types = ["<f8", ">f8", "<i8"] + ["<f4"] * (number == np.float32(number))
+        types = ["<f8", ">f8", "<i8"] + ["<f4"] * (number == float(np.float32(number)))
         forms[number] = [np.array(number).astype(dtype).tobytes() for dtype in types]
         forms[number].append(str(abs(int(number))).encode())
     forms[FIRST_DAY] = [f"{FIRST_DAY:%Y-%m-%d}".encode()]
@@ -124,6 +124,7 @@ def test_files_and_pickles_hold_no_marker_and_predict_alike(models, kind):
         np.testing.assert_allclose(found, getattr(model, method)(X), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_skops_holds_no_marker(models):
     assert find_markers(pytest.importorskip("skops.io").dumps(models["ensemble"])) == []
 
@@ -200,18 +201,26 @@ def test_a_loaded_model_explains_as_the_fitted_one_does():
     assert reloaded(once)._background.rebuilt().equals(once._background.rebuilt())
 
 
+def test_a_learner_that_was_passed_in_fitted_is_saved_unfitted():
+    X, y = base_table()
+    own = KNeighborsClassifier().fit(X, y)
+    assert X[5].tobytes() not in pickle.dumps(quick([("own", own)]).fit(X, y))
+    assert X[5].tobytes() in pickle.dumps(own)
+
+
 @pytest.mark.parametrize("learner", ["knn", "kernel", ("own", KNeighborsClassifier())], ids=str)
 @pytest.mark.parametrize("max_levels", [1, 2])
 def test_an_unused_learner_leaves_its_rows_behind(learner, max_levels):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(300, 30))
     y = X[:, 0] + X[:, 1] + rng.logistic(size=300) / 8 > 0
-    options = {"max_levels": max_levels, "tol": 0, "selection": "all"}
+    tune = {"kernel": {"gamma": [50.0]}} if learner == "kernel" else False
+    options = {"max_levels": max_levels, "tol": 0, "selection": "all", "tune": tune}
     model = quick(["logistic", learner], **options).fit(X, y)
     assert model._cascade.used == [(1, "logistic")]
     row = model._cascade.scaler.transform(X.astype(np.float32))[5].tobytes()
     assert row in pickle.dumps(model._cascade) and row not in pickle.dumps(model)
-    restored = reloaded(model)
+    restored = reloaded(model, trusted=True)
     assert list(restored.learner_proba(X)) == list(restored.oof_learner_proba_) == [(1, "logistic")]
     np.testing.assert_array_equal(restored.predict_proba(X), model.predict_proba(X))
     assert len(restored.leaderboard(X + 1, y)) == len(model.leaderboard())
