@@ -35,7 +35,7 @@ from mc3_gpu._saving import parameters
 from mc3_gpu._saving.frames import Frame
 from mc3_gpu._tables import as_table, on_device
 from mc3_gpu._tables.inputs import Table
-from mc3_gpu._warn import ignore_warnings, noting_warnings, warn_user
+from mc3_gpu._warn import ignore_warnings, noting_warnings
 
 if TYPE_CHECKING:
     from mc3_gpu import DistilledClassifier
@@ -316,7 +316,7 @@ class BaseMC3(AdjustableClassifier):
     ) -> DistilledClassifier:
         """Train one small, fast network that imitates this model, on the CPU.
 
-        It follows `monotonic_cst` only roughly, and cannot stand in for `FromColumns`.
+        It keeps `monotonic_cst`, and cannot stand in for `FromColumns`.
 
         Parameters
         ----------
@@ -350,11 +350,6 @@ class BaseMC3(AdjustableClassifier):
             raise ValueError(
                 "A student cannot stand in for the outside model behind FromColumns. Distill a "
                 "model without it, or bring that model in as a (name, classifier) pair."
-            )
-        if any((self.monotonic_cst or {}).values()):
-            warn_user(
-                "The distilled model follows monotonic_cst only roughly. Serve the ensemble itself "
-                "where the constraints must hold."
             )
         return distilled(self, self._cascade, table, n_rows, random_state)
 

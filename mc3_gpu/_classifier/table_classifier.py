@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from mc3_gpu._classifier import lazy, rows
+from mc3_gpu._classifier.accuracy import compute_accuracy
 from mc3_gpu._crossfit.metrics import Scorer, Truth
 from mc3_gpu._decisions import Rule, decide, score_under
 from mc3_gpu._decisions.costs import find_cost_matrix
-from mc3_gpu._device import Array, namespace, to_host
+from mc3_gpu._device import Array, namespace
 from mc3_gpu._insight import drift
 from mc3_gpu._insight.explanation import explanation
 from mc3_gpu._insight.importances import permutation_importances
@@ -119,7 +119,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         Parameters
         ----------
         X : table of shape (rows, columns)
-            Test rows.
+            Any rows. As in scikit-learn, training rows are scored too, and flatter the model.
         y : array of shape (rows,)
             Their labels.
         sample_weight : array of shape (rows,) or None, default None
@@ -138,10 +138,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         >>> clf.score(X[1::2], y[1::2]) > 0.9
         True
         """
-        check_order(X, y=y, sample_weight=sample_weight)
-        predicted = to_host(self.predict(X))
-        weights, _ = rows.sample_weights(sample_weight, len(predicted))
-        return float(accuracy_score(rows.on_host(y), predicted, sample_weight=weights))
+        return compute_accuracy(self, X, y, sample_weight)
 
     def columns(self) -> pd.DataFrame:
         """How each column of the training table was read.
@@ -378,6 +375,8 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
 
     def _encoded(self, table: Table, watch: bool) -> Array:
         raw = self._encoder.encoded(table, namespace(self.device_), type(self).__name__)
+        if watch:
+            self._encoder.check_readable(table, raw)
         if watch and self._profile is not None:
             drift.watch(self._profile, self._encoder, table, raw)
         return raw

@@ -178,7 +178,11 @@ def _add_device(command: argparse.ArgumentParser) -> None:
 def _add_column_options(command: argparse.ArgumentParser) -> None:
     add = functools.partial(command.add_argument, nargs="+", action="extend", metavar="COL")
     add("--drop", default=[], help="columns to leave out")
-    add("--categorical", default=[], help="columns whose values are names, not numbers")
+    add(
+        "--categorical",
+        default=[],
+        help="columns, or the target, whose values are names",
+    )
 
 
 def _add_table_options(command: argparse.ArgumentParser) -> None:

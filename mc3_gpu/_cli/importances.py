@@ -13,8 +13,8 @@ from mc3_gpu._cli import findings
 from mc3_gpu._cli.names import listed
 from mc3_gpu._cli.sampling import Labelled, sample
 from mc3_gpu._cli.serving import Data
-from mc3_gpu._cli.target import report_unlabelled
-from mc3_gpu._tables.spelling import GAPS, category_key
+from mc3_gpu._cli.target import find_missing_labels, report_unlabelled
+from mc3_gpu._tables.spelling import category_key
 
 # `importances` draws five samples of 2,000 rows, so more would only be held.
 SAMPLE_ROWS = 10_000
@@ -46,7 +46,7 @@ def labelled(data: Data, copied: Collection[str] = ()) -> Iterator[Labelled]:
         X = X.join(given[list(copied)].add_suffix(AS_WRITTEN)) if copied else X
         X = X.set_axis(np.arange(len(X)) + counts.total() + 1)
         counts.update(given[target].value_counts(sort=False).to_dict())
-        known = ~given[target].isin(GAPS).to_numpy()
+        known = ~given[target].isin(find_missing_labels(set(given[target]), data.labels)).to_numpy()
         places, texts = pd.factorize(given[target][known])
         found = [codes.get(text, codes.get(category_key(text), -1)) for text in texts]
         if -1 in found:
@@ -56,4 +56,4 @@ def labelled(data: Data, copied: Collection[str] = ()) -> Iterator[Labelled]:
             )
         if found:
             yield X[known], np.array(found)[places]
-    report_unlabelled(counts, target)
+    report_unlabelled(counts, target, data.labels)

@@ -19,7 +19,7 @@ BATCH_CELLS = 2_000_000
 # And at most about this many characters, since a text's terms take many times its size.
 BATCH_CHARACTERS = 2_000_000
 MEASURED_ROWS = 200
-LONG_KINDS = ("text", "tags", "list", "vector")
+LONG_KINDS = ("text", "tags", "list", "vector", "record")
 
 
 @dataclass

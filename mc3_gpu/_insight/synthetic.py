@@ -25,6 +25,7 @@ from mc3_gpu._tables.columns import Column
 from mc3_gpu._tables.dates import DAY, Date
 from mc3_gpu._tables.lists import Vector
 from mc3_gpu._tables.numeric import Number
+from mc3_gpu._tables.records import Record, parse_records, tabulate_records
 from mc3_gpu._tables.words import Category
 
 # A value or a word is kept if this many rows have it. Rarer numbers are averaged in such groups.
@@ -86,6 +87,8 @@ def _disguise(
     Without a `column`, only a learner of the user's own reads the cells.
     """
     reading = None if column is None else column.readings[0]
+    if isinstance(reading, Record):
+        return _disguise_records(cells, reading, rng), None
     if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "iuf" and _is_number(reading):
         numbers = cells.to_numpy(np.float64)
         pooled = _pool(numbers, whole=cells.dtype.kind != "f")
@@ -108,6 +111,16 @@ def _disguise(
         return pd.Series(times.tz_convert(zone) if zone else times), numbers
     pooled = _pool(numbers, whole=False)
     return pd.Series(pd.to_timedelta(pooled, "s") if kind == "duration" else pooled), numbers
+
+
+def _disguise_records(cells: pd.Series, reading: Record, rng: np.random.Generator) -> pd.Series:
+    """Disguise and shuffle each key's values, and return the dicts as JSON."""
+    fields = tabulate_records(parse_records(cells.to_frame(), 0), reading.keys)
+    for key, column in zip(reading.keys, reading.columns, strict=True):
+        values = _disguise(fields[key], column, rng)[0] if column.readings else fields[key][:0]
+        fields[key] = values.reindex(rng.permutation(len(cells))).array
+    lines = fields.to_json(orient="records", lines=True, date_format="iso", double_precision=15)
+    return pd.Series(lines.splitlines(), dtype=object)
 
 
 def _is_number(reading: Any) -> bool:

@@ -150,10 +150,12 @@ class BaseClustering(ClusterMixin, SavableEstimator):
         raw = self._encoded(table := as_table(X))
         return description(self._encoder, table, to_host(raw), self._assigned(raw, table))
 
-    def _encoded(self, X: Any) -> Array:
+    def _encoded(self, table: Any) -> Array:
         check_is_fitted(self)
         xp = namespace("cuda" if self.device_ == "cuda" and gpu_problem() is None else "cpu")
-        return self._encoder.transform(X, xp, type(self).__name__)
+        raw = self._encoder.transform(table, xp, type(self).__name__)
+        self._encoder.check_readable(table, raw)
+        return raw
 
     def _assigned(self, raw: Array, table: Any) -> np.ndarray:
         scaler = moved(self._scaler, array_namespace(raw))

@@ -14,6 +14,7 @@ from sklearn.ensemble import BaggingClassifier
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from mc3_gpu._classifier.accuracy import compute_accuracy
 from mc3_gpu._classifier.rows import check_count
 from mc3_gpu._data.features import Features
 from mc3_gpu._data.training_set import Fold, TrainingSet
@@ -127,9 +128,11 @@ class BaseMarginBagging(ClassifierMixin, SavableEstimator):
         """
         check_is_fitted(self, "history_")
         xp = namespace("cuda" if self.device_ == "cuda" and gpu_problem() is None else "cpu")
-        raw = self._encoder.filled(self._encoder.transform(X, xp, type(self).__name__))
+        raw = self._encoder.transform(table := as_table(X), xp, type(self).__name__)
+        self._encoder.check_readable(table, raw)
+        raw = self._encoder.filled(raw)
         if self._words is not None:
-            raw = _beside(raw, self._words.scores(as_table(X), self._encoder))
+            raw = _beside(raw, self._words.scores(table, self._encoder))
         votes = self._model.predict(self._features(raw)).astype(np.float64)
         proba = votes / votes.sum(axis=1, keepdims=True)
         return to_device(proba, namespace("cuda" if on_device(X) else "cpu"))
@@ -149,6 +152,24 @@ class BaseMarginBagging(ClassifierMixin, SavableEstimator):
         """
         winners = self.predict_proba(X).argmax(axis=1)
         return decode_labels(self.classes_, winners)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of `predict`.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            The rows, with the columns of training.
+        y : array of shape (rows,)
+            Their labels.
+        sample_weight : array of shape (rows,) or None, default None
+            Their weights.
+
+        Returns
+        -------
+        float
+        """
+        return compute_accuracy(self, X, y, sample_weight)
 
     def _run_rounds(
         self, data: TrainingSet, kept: np.ndarray, judged: np.ndarray, rng: np.random.RandomState

@@ -16,6 +16,7 @@ from sklearn.utils import Tags, check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from mc3_gpu._classifier.accuracy import compute_accuracy
 from mc3_gpu._classifier.rows import class_positions
 from mc3_gpu._crossfit.label_order import declared_ranks
 from mc3_gpu._crossfit.metrics import Scorer, Truth
@@ -181,6 +182,24 @@ class BaseMislabelFilter(ClassifierMixin, MetaEstimatorMixin, SavableEstimator):
         """
         check_is_fitted(self, "estimator_")
         return self.estimator_.decision_function(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of `predict`.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            The rows, with the columns of training.
+        y : array of shape (rows,)
+            Their labels.
+        sample_weight : array of shape (rows,) or None, default None
+            Their weights.
+
+        Returns
+        -------
+        float
+        """
+        return compute_accuracy(self, X, y, sample_weight)
 
     def _without_rows(self) -> Self:
         model = super()._without_rows()

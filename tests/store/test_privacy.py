@@ -68,6 +68,10 @@ def planted(seed=0):
             "joined": days.where(rows != 7, FIRST_DAY),
             "paid": among(days.strftime("%Y-%m-%d"), "see {}".format, 120),
             "wait": pd.to_timedelta(rng.integers(10**5, size=N_ROWS), "s"),
+            "record": among(
+                [{"size": k % 9, "shop": words[k % 3]} for k in rows],
+                lambda name: {"size": 2, "shop": name, name: 1},
+            ),
             "country": "NL",
         }
     ).set_axis([f"{name}@index.example" for name in names])
