@@ -43,7 +43,7 @@ y = X.pop("Churn")
 X_train, X_test, y_train, y_test = train_test_split(X, y, stratify=y, random_state=0)
 
 # Decisions: the threshold is fitted to F1, and saved with the model.
-clf = MC3RClassifier(scoring="f1", decision="scoring", random_state=0).fit(X_train, y_train)
+clf = MC3RClassifier(scoring="f1", random_state=0).fit(X_train, y_train)
 clf.save(folder / "churn.mc3")
 clf = load(folder / "churn.mc3")
 risk = pd.Series(clf.predict_proba(X_test)[:, 1], X_test.index)

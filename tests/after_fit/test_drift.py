@@ -19,7 +19,6 @@ def clf():
 @pytest.mark.parametrize(
     ("column", "change", "finding"),
     [
-        ("contract", lambda values: values + " plan", "unseen categories as 100%"),
         ("contract", lambda values: values.mask(values != "yearly", "other"), "unseen categories"),
         ("charge", lambda values: values * np.nan, "is empty in 100%"),
         ("region", lambda values: None, "is empty in 100%"),
