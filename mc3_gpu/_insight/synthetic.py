@@ -10,6 +10,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -39,19 +40,46 @@ def synthesize(background: Frame, encoder: TableEncoder) -> Frame | None:
     """Return as many synthetic rows as `background` has real ones, with the same columns."""
     if background.synthetic:
         return background
-    try:
-        cells = background.rebuilt()
-    except TypeError:  # files of version 3 wrote intervals in a form that Arrow cannot read
-        return None
-    columns = {column.position: column for column in encoder.used}
-    # Without the real rows, nobody can repeat the rotation and undo it.
-    digest = hashlib.blake2b(background.data + b"".join(v.tobytes() for _, v in background.blocks))
-    rng, made = np.random.default_rng(list(digest.digest())), {}
+    if background.stand_in is None:
+        try:
+            cells = background.rebuilt()
+        except TypeError:  # files of version 3 wrote some types in a form that cannot be read
+            return None
+        # Without the real rows, nobody can repeat the rotation and undo it.
+        data = background.data + b"".join(block.tobytes() for _, block in background.blocks)
+        rng = np.random.default_rng(list(hashlib.blake2b(data).digest()))
+        made = _make_rows(cells, dict(_numeric_columns(background)), encoder, rng)
+        background.stand_in = replace(Frame.of_cells(made), synthetic=True)
+    return background.stand_in
+
+
+def _numeric_columns(background: Frame) -> Iterator[tuple[int, np.ndarray]]:
+    for positions, block in background.blocks:
+        if block.dtype.kind != "b":
+            yield from zip(positions.tolist(), block.T, strict=True)
+
+
+def _make_rows(
+    cells: pd.DataFrame,
+    numeric: dict[int, np.ndarray],
+    encoder: TableEncoder,
+    rng: np.random.Generator,
+) -> pd.DataFrame:
+    """`numeric` has some of the columns as arrays, which are much quicker in a wide table."""
+    columns, made = {column.position: column for column in encoder.used}, {}
     rotation = _draw_rotation(len(cells), rng)
     for position in cells:
-        values, order = _disguise(cells[position], columns.get(position), rng)
-        made[position] = values.take(_shuffle(values, order, rotation)).array
-    return replace(Frame.of_cells(pd.DataFrame(made, cells.index)), synthetic=True)
+        column = columns.get(position)
+        if position in numeric and _is_number(column and column.readings[0]):
+            given = numeric[position]
+            order = given.astype(np.float64)
+            pooled = _pool(order, whole=given.dtype.kind != "f")
+            values = pooled if np.isnan(pooled).any() else pooled.astype(given.dtype)
+        else:
+            disguised, order = _disguise(cells[position], column, rng)
+            values = disguised.array
+        made[position] = values[_shuffle(values, order, rotation)]
+    return pd.DataFrame(made, cells.index)
 
 
 def _draw_rotation(size: int, rng: np.random.Generator) -> np.ndarray:
@@ -59,10 +87,10 @@ def _draw_rotation(size: int, rng: np.random.Generator) -> np.ndarray:
     return q * np.sign(r.diagonal())
 
 
-def _shuffle(values: pd.Series, order: np.ndarray | None, rotation: np.ndarray) -> np.ndarray:
+def _shuffle(values: Any, order: np.ndarray | None, rotation: np.ndarray) -> np.ndarray:
     """Return the row from which each new row takes its value. Numbers come with their `order`."""
     if order is None:
-        levels = pd.factorize(values.astype(str), use_na_sentinel=False)[0]
+        levels = np.unique([*map(str, values)], return_inverse=True)[1]
     else:
         levels = np.isnan(order).astype(np.int64)
     sources, free = np.empty(len(levels), np.int64), np.arange(len(levels))
@@ -72,9 +100,10 @@ def _shuffle(values: pd.Series, order: np.ndarray | None, rotation: np.ndarray) 
         scores = rotation[free] @ (indicator - indicator.mean())
         chosen, free = np.split(free[np.argsort(-scores)], [len(rows)])
         if order is not None and level == 0 and len(rows):
-            ranks = pd.Series(order[rows]).rank().to_numpy()
-            scores = rotation[np.ix_(chosen, rows)] @ ndtri((ranks - 0.5) / len(rows))
-            chosen, rows = chosen[np.argsort(scores)], rows[np.argsort(ranks)]
+            own = order[rows]
+            ranks = sum(np.searchsorted(np.sort(own), own, side) for side in ("left", "right"))
+            scores = rotation[np.ix_(chosen, rows)] @ ndtri(ranks / 2 / len(rows))
+            chosen, rows = chosen[np.argsort(scores)], rows[np.argsort(own)]
         sources[chosen] = rows
     return sources
 
@@ -89,10 +118,6 @@ def _disguise(
     reading = None if column is None else column.readings[0]
     if isinstance(reading, Record):
         return _disguise_records(cells, reading, rng), None
-    if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "iuf" and _is_number(reading):
-        numbers = cells.to_numpy(np.float64)
-        pooled = _pool(numbers, whole=cells.dtype.kind != "f")
-        return pd.Series(pooled, dtype=None if np.isnan(pooled).any() else cells.dtype), numbers
     read = cells_of(cells.to_frame(), 0, exact=not isinstance(reading, Number | Date | Vector))
     if isinstance(read, Numbers) and (_is_number(reading) or read.kind == "time"):
         numbers, kind, zone = read.values, read.kind, read.zone

@@ -34,6 +34,8 @@ class Frame:
     data: bytes
     blocks: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
     synthetic: bool = False
+    stand_in: Frame | None = field(default=None, init=False, repr=False, compare=False)
+    """The synthetic rows that were made from these, once they are."""
 
     @classmethod
     def of_cells(cls, cells: pd.DataFrame) -> Frame:
@@ -45,9 +47,8 @@ class Frame:
         ]
         blocks = [(part.columns.to_numpy(), part.to_numpy()) for part in parts]
         rest = cells.drop(columns=[label for labels, _ in blocks for label in labels])
-        # Arrow writes categories that are intervals, as from `pd.cut`, but cannot read them back.
-        binned = [p for p, t in rest.dtypes.items() if _is_binned(t)]
-        rest = rest.astype(dict.fromkeys(binned, "string")) if binned else rest
+        plainer = {p: new for p, dtype in rest.dtypes.items() if (new := _storable_dtype(dtype))}
+        rest = rest.astype(plainer) if plainer else rest
         return cls(cls.of(rest).data, blocks)
 
     @classmethod
@@ -84,10 +85,11 @@ def label_from(data: bytes) -> Any:
     return getattr(label, f"to_py{kind}")() if kind in ("datetime", "timedelta") else label
 
 
-def _is_binned(dtype: Any) -> bool:
-    return isinstance(dtype, pd.CategoricalDtype) and dtype.categories.dtype.name.startswith(
-        ("interval", "period")
-    )
+def _storable_dtype(dtype: Any) -> str | None:
+    """Name another type for a column that pandas would write to Feather, but not read back."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        return "string" if dtype.categories.dtype.name.startswith(("interval", "period")) else None
+    return "object" if isinstance(dtype, pd.ArrowDtype) and dtype.kind == "O" else None
 
 
 def _storable(values: Any) -> Any:

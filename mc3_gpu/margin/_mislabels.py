@@ -82,7 +82,7 @@ def find_mislabeled(
     DataFrame
         `row` (the position in `X`), `label`, `suggested` (the vote's winner) and `margin` (the
         label's share of the pooled vote minus that of all other classes, from -1 up to 0). If `X`
-        or `y` has an index, these rows keep theirs, so `X.drop(found.index)` removes them.
+        or `y` has an index, these rows keep theirs. Where that may repeat, remove them by `row`.
 
     Examples
     --------
