@@ -72,7 +72,7 @@ def _make_rows(
         column = columns.get(position)
         if position in numeric and _is_number(column and column.readings[0]):
             given = numeric[position]
-            order = given.astype(np.float64)
+            order: Any = given.astype(np.float64)
             pooled = _pool(order, whole=given.dtype.kind != "f")
             values = pooled if np.isnan(pooled).any() else pooled.astype(given.dtype)
         else:

@@ -81,7 +81,7 @@ class SavableEstimator(BaseEstimator):
         model = self._map_nested(lambda nested: nested._without_rows())
         if hasattr(self, "n_features_in_"):  # a learner may have been passed in already fitted
             given = {k: v for k, v in vars(self).items() if k in parameters.HOLD_LEARNERS}
-            vars(model).update(clone(given, safe=False))
+            model.__dict__.update(clone(given, safe=False))
         return model
 
     def _with_plain_scorer(self) -> Self:
@@ -91,7 +91,7 @@ class SavableEstimator(BaseEstimator):
     def _map_nested(self, change: Callable[[SavableEstimator], SavableEstimator]) -> Self:
         result = copy.copy(self)
         nested = {k: v for k, v in vars(self).items() if isinstance(v, SavableEstimator)}
-        vars(result).update({name: change(value) for name, value in nested.items()})
+        result.__dict__.update({name: change(value) for name, value in nested.items()})
         return result
 
     def _as_saved(self) -> Any:
@@ -112,7 +112,7 @@ class SavableEstimator(BaseEstimator):
     def __copy__(self) -> Self:
         """Unlike a pickle, a copy keeps everything."""
         result = type(self).__new__(type(self))
-        vars(result).update(vars(self))
+        result.__dict__.update(vars(self))
         return result
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
