@@ -45,48 +45,56 @@ def encode_categories(
     examples = [*listed, *(key + LOOSE_ENDING for key in loose), NEW_NAME]
     row_of = {text: row for row, text in enumerate(listed)}
 
-    features, codes = _read(examples, column, reader)
+    table = _read(examples, column, reader)
     rows = graph.looked_up(cells, listed, np.r_[np.arange(len(listed)), -1])
-    # Patterns are slow, so they see only the cells that are not listed.
-    unlisted = graph("Transpose", graph("NonZero", graph("Less", rows, np.int64(0))))
-    texts = graph("GatherND", cells, unlisted)
-    found: str | np.ndarray = np.array(len(examples) - 1, np.int64)
-    for choices in (
-        [(write_loose_pattern(key), row) for row, key in enumerate(loose, len(listed))],
-        [(write_exact_pattern(n), row_of[n]) for n in _find_exact_names(names, column, reader)],
-        [(escape(text), row_of[text]) for text in special],
-    ):
-        found = choose(graph, texts, choices, found)
-    rows = graph.columns(graph("ScatterND", rows, unlisted, found), 0)
+    constant = graph("Identity", table)
 
-    blocks = []
-    for place, reading in enumerate(column.readings):  # each gives one feature
-        block = graph("Gather", features[:, [place]], rows)
-        if isinstance(reading, Part):
-            is_missing = graph("Gather", np.array([not column.text(e) for e in examples]), found)
-            parts = graph(
-                "Where", is_missing, np.float32(np.nan), encode_part(graph, texts, reading)
-            )
-            block = graph("ScatterND", block, unlisted, parts)
-        blocks.append(block)
-    return graph.joined(blocks), None if codes is None else graph("Gather", codes, rows)
+    def look_up(rows: str) -> str:
+        return graph("GatherND", constant, rows)
+
+    def match_patterns() -> str:
+        unlisted = graph("Transpose", graph("NonZero", graph("Less", rows, np.int64(0))))
+        texts = graph("GatherND", cells, unlisted)
+        found: str | np.ndarray = np.array(len(examples) - 1, np.int64)
+        for choices in (
+            [(write_loose_pattern(key), row) for row, key in enumerate(loose, len(listed))],
+            [(write_exact_pattern(n), row_of[n]) for n in _find_exact_names(names, column, reader)],
+            [(escape(text), row_of[text]) for text in special],
+        ):
+            found = choose(graph, texts, choices, found)
+        features = look_up(graph("ScatterND", rows, unlisted, found))
+        for place, reading in enumerate(column.readings):
+            if isinstance(reading, Part):
+                is_missing = graph(
+                    "Gather", np.array([not column.text(e) for e in examples]), found
+                )
+                part = graph(
+                    "Where", is_missing, np.float32(np.nan), encode_part(graph, texts, reading)
+                )
+                targets = graph("Add", unlisted, np.array([0, place], np.int64))
+                features = graph("ScatterND", features, targets, part)
+        return features
+
+    # Patterns are slow, so they run only on the cells that are not listed, if there are any.
+    any_unlisted = graph("Less", graph("ReduceMin", rows, keepdims=0), np.int64(0))
+    features = graph.branch(any_unlisted, match_patterns, lambda: look_up(rows))
+    width = len(column.readings)  # each gives one feature
+    if table.shape[1] == width:
+        return features, None
+    return graph.columns(features, range(width)), graph.columns(features, [width])
 
 
-def _read(
-    examples: list[str], column: Column, reader: TypedReader | None
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """Return the features (n, width) of `examples`, and their codes (n, 1) in `reader`."""
+def _read(examples: list[str], column: Column, reader: TypedReader | None) -> np.ndarray:
+    """Return the float32 features of `examples`, followed by their code if `reader` has one."""
     texts = np.array(list(map(column.text, examples)), object)
-    features = np.hstack([reading.from_texts(texts) for reading in column.readings])
-    if reader is None or column.position not in reader.named:
-        return features.astype(np.float32), None
-    names = reader.names[reader.named.index(column.position)]
-    known = {name: code for code, name in enumerate(names)}
-    # After the names come a code for missing values, and one for new names.
-    codes = [
-        known.get(category_key(text), len(names) + 1) if text else len(names) for text in texts
-    ]
-    return features.astype(np.float32), np.array(codes, np.float32)[:, None]
+    blocks = [reading.from_texts(texts) for reading in column.readings]
+    if reader is not None and column.position in reader.named:
+        names = reader.names[reader.named.index(column.position)]
+        known = {name: code for code, name in enumerate(names)}
+        # After the names come a code for missing values, and one for new names.
+        codes = [known.get(category_key(t), len(names) + 1) if t else len(names) for t in texts]
+        blocks.append(np.array(codes)[:, None])
+    return np.hstack(blocks).astype(np.float32)
 
 
 def _find_exact_names(names: list[str], column: Column, reader: TypedReader | None) -> list[str]:
@@ -94,9 +102,7 @@ def _find_exact_names(names: list[str], column: Column, reader: TypedReader | No
     names = [name for name in names if name not in column.literals]
     if not names:
         return []
-    exact, loose = (
-        np.hstack([array for array in _read(texts, column, reader) if array is not None])
-        for texts in (names, [name + LOOSE_ENDING for name in names])
-    )
+    exact = _read(names, column, reader)
+    loose = _read([name + LOOSE_ENDING for name in names], column, reader)
     same = ((exact == loose) | (np.isnan(exact) & np.isnan(loose))).all(axis=1)
     return [name for name, is_same in zip(names, same, strict=True) if not is_same]

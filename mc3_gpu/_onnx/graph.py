@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import itertools
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ class Graph:
         self._prefix = "mc3_"
         while any(name.startswith(self._prefix) for name in taken):
             self._prefix += "_"
+        self._numbers = itertools.count()
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
         self._inputs: list[Any] = []
@@ -34,7 +36,7 @@ class Graph:
     def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         """Add a node, and give its output. An input that is no name is a constant."""
         names = [item if type(item) is str else self._constant(item) for item in inputs]
-        output = attributes.pop("output", f"{self._prefix}{len(self._nodes)}")
+        output = attributes.pop("output", f"{self._prefix}{next(self._numbers)}")
         self._nodes.append(helper.make_node(operator, names, [output], **attributes))
         return output
 
@@ -45,6 +47,16 @@ class Graph:
     def output(self, name: str, value: str, dtype: Any, *shape: int) -> None:
         self("Identity", value, output=name)
         self._outputs.append(helper.make_tensor_value_info(name, _type(dtype), ["rows", *shape]))
+
+    def branch(self, condition: str, then: Callable[[], str], otherwise: Callable[[], str]) -> str:
+        """Add a node that runs only the nodes that `then`, or else `otherwise`, adds."""
+        outer, branches = self._nodes, {}
+        for name, build in (("then_branch", then), ("else_branch", otherwise)):
+            self._nodes = []
+            result = helper.make_empty_tensor_value_info(build())
+            branches[name] = helper.make_graph(self._nodes, name, [], [result])
+        self._nodes = outer
+        return self("If", condition, **branches)
 
     def cast(self, value: str, dtype: Any) -> str:
         return self("Cast", value, to=_type(dtype))
