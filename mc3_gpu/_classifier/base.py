@@ -448,6 +448,10 @@ class BaseMC3(AdjustableClassifier):
         self.cv = options.reusable(self.cv)
         return super()._pickled_state() | {"client": None}  # a connection cannot be pickled
 
+    def __copy__(self) -> Self:
+        self.cv = options.reusable(self.cv)
+        return super().__copy__()
+
     def __sklearn_clone__(self) -> Self:
         self.cv = options.reusable(self.cv)
         params = self.get_params(deep=False)

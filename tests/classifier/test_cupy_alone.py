@@ -34,7 +34,7 @@ def test_fit_predict_save_and_load(alone, tmp_path):
     board = model.leaderboard().set_index("learner")
     assert set(board["engine"]["boosting"]) == {"native"}
     assert set(board["device"]["mlp"]) == {"cuda"}
-    model.save(tmp_path / "model.mc3")
+    model.save(tmp_path / "model.mc3", keep_rows=True)
     for device in ("cuda", "cpu"):
         with imported_as("cupy", None) if device == "cpu" else contextlib.nullcontext():
             found = load(tmp_path / "model.mc3", device).learner_proba(X)

@@ -210,7 +210,8 @@ def test_a_file_without_a_header_keeps_its_first_row(mc3, header):
 def test_a_long_file_gives_each_warning_once(mc3, monkeypatch):
     mc3(FIT)
     monkeypatch.setattr("mc3_gpu._cli.files.table.BATCH_CELLS", 100)
-    table().assign(Width=[f"word {i}" for i in range(90)]).to_csv("test.csv", index=False)
+    widths = [1.5 if i % 10 else f"word {i}" for i in range(90)]
+    table().assign(Width=widths).to_csv("test.csv", index=False)
     assert mc3(PREDICT).err.count("is read as a gap") == 1
 
 

@@ -171,6 +171,18 @@ def with_records(X):
     return X.assign(record=X[["assets", "debts", "grade"]].to_dict("records"))
 
 
+def write_offsets(folder):
+    """In time order, with a grade that appears only in the last period."""
+    X, _ = rich_table()
+    i = np.arange(len(X))
+    new = (i >= 400) & (i % 2 == 0)
+    X = X.assign(grade=np.where(new, "top", np.where(i % 3, "low", "mid")), assets=i // 80)
+    model = MC3RClassifier(["lda"], time="assets", max_levels=1, random_state=0)
+    model.fit(X[["assets", "debts", "grade"]], np.where(new, i % 10 > 0, i % 7 == 0))
+    model.save(path := Path(folder) / f"v{VERSION}-rich-offsets.mc3")
+    np.save(path.with_suffix(".npy"), answers(model, rich_table()[0]))
+
+
 def with_outside(X):
     return X.assign(
         outside=np.where(X["debts"] > X["assets"], 0.55, 0.45) + np.arange(len(X)) % 7 / 20
@@ -200,5 +212,6 @@ if __name__ == "__main__":
     write_vectors(sys.argv[1])
     write_adjusted(sys.argv[1])
     write_costs(sys.argv[1])
+    write_offsets(sys.argv[1])
     write_records(sys.argv[1])
     write_monotone_student(sys.argv[1])
