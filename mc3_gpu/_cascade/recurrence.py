@@ -26,7 +26,7 @@ def restrain_if_rows_recur(plan: Plan, data: TrainingSet, tune: Any) -> Plan:
 
     The learners that the user's `tune` names keep their parameters.
     """
-    if min_rows_for(data.timeline, data.groups) == 1 or not finds_recurring_rows(data):
+    if min_rows_for(data.timeline) == 1 or not finds_recurring_rows(data):
         return plan
     warn_user(
         "The same customers or items seem to recur over time, so the model is kept to one level "

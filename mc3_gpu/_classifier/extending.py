@@ -118,8 +118,7 @@ def extend_on(
             name = sources(encoder, [])[changed[0]]
             raise ValueError(f"Column {name!r} of X differs from that of fit. {SAME_TABLE}")
         timeline = _timeline(origin, params, table, encoder)
-        min_rows = min_rows_for(timeline, origin.groups)
-        reader, typed = _read(state, plan, table, encoder, brought, min_rows)
+        reader, typed = _read(state, plan, table, encoder, brought, min_rows_for(timeline))
         labelled = (given.labels, len(classes), given.weights, given.weight_scale, origin.groups)
         data = TrainingSet(replace(features, typed=typed), *labelled, timeline=timeline)
         brought.check_class_order(data)

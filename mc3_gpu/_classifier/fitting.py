@@ -115,8 +115,7 @@ def fit_on(
         whole, values = outside.joined_to(encoder), outside.values(encoder, table, xp)
         raw = encoded.raw if values is None else xp.concatenate([encoded.raw, values], axis=1)
         profile = survey(whole, table, raw, given.labels, given.classes, groups=given.groups)
-        min_rows = min_rows_for(timeline, given.groups)
-        reader, typed = TypedReader.fit(table, encoder, plan.reads, min_rows)
+        reader, typed = TypedReader.fit(table, encoder, plan.reads, min_rows_for(timeline))
         outside.hide_in_frame(reader, typed, encoder)
         features = replace(encoded.features, typed=typed, outside=values)
         data = TrainingSet(

@@ -22,10 +22,9 @@ PERIODS = 10
 MIN_ROWS_WITHOUT_HORIZON = 30
 
 
-def min_rows_for(timeline: Timeline | None, groups: np.ndarray | None) -> int:
+def min_rows_for(timeline: Timeline | None) -> int:
     """Return how many rows must share a value before anything is learnt about it."""
-    safe = timeline is None or timeline.horizon_stated or groups is not None
-    return 1 if safe else MIN_ROWS_WITHOUT_HORIZON
+    return 1 if timeline is None or timeline.horizon_stated else MIN_ROWS_WITHOUT_HORIZON
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +54,7 @@ class AllowedRows:
         timeline = data.timeline.take(rows)
         starts = np.unique(np.sort(timeline.times)[np.arange(PERIODS) * len(rows) // PERIODS])
         period = np.searchsorted(starts, timeline.times, "right") - 1
-        return cls(period, timeline.known_from(starts), block, min_rows_for(timeline, data.groups))
+        return cls(period, timeline.known_from(starts), block, min_rows_for(timeline))
 
     @property
     def is_mutual(self) -> bool:
