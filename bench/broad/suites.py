@@ -29,7 +29,8 @@ PARTS = {
 MAX_TRAIN_ROWS, MAX_TEST_ROWS = 10_000, 30_000
 LARGE_REAL = (
     *("arena/Diabetes130US", "arena/GiveMeSomeCredit", "arena/customer_satisfaction_in_airline"),
-    *("large/skin", "large/kddcup99"),
+    *("large/skin", "large/kddcup99", "large/appointment_no_shows", "large/flights_late"),
+    *("large/french_motor_claims", "large/hotel_bookings", "large/motor_pricing_game"),
 )
 GENERATED_ROWS, GENERATED_TEST_ROWS = 1_000_000, 200_000
 SHUFFLED_ROWS = 100  # in split 0, and twice as many in each later one

@@ -114,7 +114,8 @@ def _default(s: Shape) -> list[Recipe]:
         _member("additive", "additive", {}, wanted=few, **side),
         _member("knn", "knn", {"weights": "distance"}, max_rows=SIDE_ROWS),
         _member("kernel", "kernel", {}),
-        _member("extra_trees", "extra_trees", _forest(s), **side),
+        # A forest stays on the host, and beside `extra_boosting` it adds almost nothing.
+        _member("extra_trees", "extra_trees", _forest(s), wanted=False, **side),
         _member("mlp", "mlp", _network(s, 1, 1), upper=True, derived=True),
         _member("smooth_mlp", "mlp", _network(s, 1, 1, input_dropout=0, ramps=False), **side),
         _member("boosting", "boosting", _trees(s), upper=True, derived=True),
@@ -149,7 +150,8 @@ def _best(s: Shape) -> list[Recipe]:
         "deep_extra_trees": ("extra_trees", _forest(s, min_samples_leaf=1, **many)),
         "forest": ("forest", _forest(s, min_samples_leaf=2, **many)),
     }
-    return _default(s) + [
+    usual = [replace(r, wanted=r.wanted or r.name == "extra_trees") for r in _default(s)]
+    return usual + [
         _member(name, learner, fixed, derived=True, optional=True)
         for name, (learner, fixed) in further.items()
     ]

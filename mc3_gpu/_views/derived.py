@@ -5,24 +5,29 @@ It is fitted on a fold's training rows alone, and puts its columns before the ta
 
 from __future__ import annotations
 
+import operator
 import zlib
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from mc3_gpu._data.features import Features
 from mc3_gpu._data.training_set import Fold, TrainingSet, subsample
-from mc3_gpu._device import Array, array_namespace, bin_sums, to_device, to_host
+from mc3_gpu._device import Array, array_namespace, bin_sums, free_bytes, to_device, to_host
 from mc3_gpu._moved import moved_to
 from mc3_gpu._plain import plain
 from mc3_gpu._views import search
 from mc3_gpu._views.allowed_rows import MIN_ROWS_WITHOUT_HORIZON, AllowedRows
-from mc3_gpu._views.encodings import INNER_FOLDS, Encoding, keys_of
+from mc3_gpu._views.encodings import INNER_FOLDS, Encoding, dense_ranks, factorize, keys_of
 from mc3_gpu._views.scaling import MAX_INDICATORS
 from mc3_gpu._views.view import Cache, FittedView, View
 
 QUANTILES = 129
+# A fold's encodings are kept for the next learner if they are this small, or if the free memory
+# would hold so many of them.
+MAX_KEPT_BYTES, CACHED_VIEWS = 1 << 24, 40
 
 
 @plain("formula")
@@ -95,38 +100,68 @@ class DerivedView(View):
 
 
 def _fitted(data: TrainingSet, fold: Fold, cache: Cache) -> tuple[Derived, list[Array]]:
-    """The view, and every row's encodings. No row's encodings depend on its own label."""
-    features, xp = data.features, data.xp
+    """Return a fold's view, and every row's encodings. Learners and levels share them."""
     seed = zlib.crc32(np.ascontiguousarray(fold.train).data)
-    labels = search.coarse_labels(data.labels, fold.train)
-    found = cache.get((seed, len(fold.train)), lambda: _searched(data, fold, labels, seed))
-    if not found.formulas and not found.groups:
-        return Derived([], [], 0), []
-    train = data.to_device(fold.train)
-    sample = to_host(features.table_raw[train[:: max(1, len(train) // search.MAX_ROWS)]])
-    formulas = [_formula(operation, pair, sample, xp) for operation, pair in found.formulas]
-    encodings, encoded = [], []
-    if found.groups:
-        targets = data.to_device(search.targets(labels[fold.train], labels.max() + 1))
-        weights, allowed = data.w[train], AllowedRows.among(data, fold.train, seed)
-        parts = np.random.default_rng(seed).integers(INNER_FOLDS, size=fold.train.max() + 1)
-        parts = data.to_device(parts[fold.train])
-    for group in found.groups:
-        keys = _keys(features, group)
-        if allowed is None:
-            encoding, own = Encoding.fit(group, keys[train], targets, weights, parts)
-        else:
-            encoding, own = Encoding.fit_dependent(group, keys[train], targets, weights, allowed)
-        raw, categories = features.table_raw, features.table_categories
-        if numeric := [c for c in group if c < len(categories) and not categories[c]]:
-            # A key spells out its numbers, and a number that only one row had is private to it.
-            shared = xp.stack([_is_repeated(raw[:, c][train]) for c in numeric]).all(axis=0)
-            encoding = encoding.keep_only(keys[train][shared])
-        values = encoding.transform(keys)
-        values[train] = own
-        encodings.append(encoding)
-        encoded.append(values)
+    key = seed, len(fold.train)
+
+    def find() -> search.Findings:
+        return _searched(data, fold, search.coarse_labels(data.labels, fold.train), seed)
+
+    found = cache.get(key, find)
+    size = 4 * len(data.labels) * len(found.groups) * (1 + min(data.n_classes, search.MAX_CLASSES))
+    fit = partial(_fit_view, data, fold, found, seed)
+    if size > MAX_KEPT_BYTES and size * CACHED_VIEWS > free_bytes(data.xp):
+        return cache.peek((*key, "fitted")) or fit()
+    return cache.get((*key, "fitted"), fit)
+
+
+def _fit_view(
+    data: TrainingSet, fold: Fold, found: search.Findings, seed: int
+) -> tuple[Derived, list[Array]]:
+    formulas = []
+    if found.formulas:
+        rows = data.to_device(fold.train[:: max(1, len(fold.train) // search.MAX_ROWS)])
+        sample = to_host(data.features.table_raw[rows])
+        formulas = [_formula(*formula, sample, data.xp) for formula in found.formulas]
+    encodings, encoded = _encode(data, fold, found.groups, seed) if found.groups else ([], [])
     return Derived(formulas, encodings, len(formulas) + sum(e.shape[1] for e in encoded)), encoded
+
+
+def _encode(
+    data: TrainingSet, fold: Fold, groups: list[tuple[int, ...]], seed: int
+) -> tuple[list[Encoding], list[Array]]:
+    """Fit an encoding for each group of columns. No row's encodings depend on its own label."""
+    features, xp, train = data.features, data.xp, data.to_device(fold.train)
+    labels = search.coarse_labels(data.labels, fold.train)
+    targets = data.to_device(search.targets(labels[fold.train], labels.max() + 1))
+    weights, allowed = data.w[train], AllowedRows.among(data, fold.train, seed)
+    parts = np.random.default_rng(seed).integers(INNER_FOLDS, size=fold.train.max() + 1)
+    parts = data.to_device(parts[fold.train])
+    keys = [_keys(features, group) for group in groups]
+    known = factorize([own[train] for own in keys])
+
+    # A key spells out its numbers, and a number that only one row had is private to that row.
+    kinds = features.table_categories
+    numeric = {c for group in groups for c in group if c < len(kinds) and not kinds[c]}
+    repeated = {c: _is_repeated(features.table_raw[:, c][train]) for c in numeric}
+    public = [xp.ones(len(distinct), bool) for distinct, _ in known]
+    for group, mask, (_, place) in zip(groups, public, known, strict=True):
+        if flags := [repeated[c] for c in group if c in numeric]:
+            mask[place] = reduce(operator.and_, flags)
+    counts = to_host(xp.stack([mask.sum() for mask in public])).tolist()
+
+    encodings, encoded = [], []
+    for at, group in enumerate(groups):
+        if allowed is None:
+            encoding, own = Encoding.fit(group, known[at], targets, weights, parts)
+        else:
+            encoding, own = Encoding.fit_dependent(group, known[at], targets, weights, allowed)
+        if counts[at] < len(encoding.keys):
+            encoding = encoding.keep_only(public[at], counts[at])
+        encodings.append(encoding)
+        encoded.append(encoding.transform(keys[at]))
+        encoded[-1][train] = own
+    return encodings, encoded
 
 
 def finds_recurring_rows(data: TrainingSet) -> bool:
@@ -163,7 +198,9 @@ def _searched(
     if allowed := AllowedRows.among(data, rows, seed):
         in_sample = allowed.min_rows * len(rows) / len(fold.train)
         allowed = replace(allowed, min_rows=1 if rare_values else in_sample)
-    return search.find(raw, features.table_categories, names, labels[rows], merged, allowed)
+    return search.find(
+        raw, features.table_categories, names, labels[rows], merged, allowed, data.xp
+    )
 
 
 def _keys(features: Features, group: tuple[int, ...]) -> Array:
@@ -178,8 +215,8 @@ def _keys(features: Features, group: tuple[int, ...]) -> Array:
 
 
 def _is_repeated(values: Array) -> Array:
-    distinct, place = array_namespace(values).unique(keys_of([values]), return_inverse=True)
-    return bin_sums(place, len(distinct))[place] > 1
+    [place] = dense_ranks(keys_of([values])[None])
+    return bin_sums(place, len(values))[place] > 1
 
 
 def _formula(operation: str, pair: tuple[int, int], sample: np.ndarray, xp: Any) -> Formula:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mc3_gpu._device import Array, array_namespace, bin_sums, to_device
+from mc3_gpu._device import Array, array_namespace, bin_sums, to_device, to_host
 from mc3_gpu._plain import plain
 from mc3_gpu._views.allowed_rows import AllowedRows
 
@@ -31,6 +31,33 @@ def keys_of(columns: list[Array]) -> Array:
     return keys
 
 
+def dense_ranks(keys: Array) -> Array:
+    """Number the distinct values in each row of `keys` (m, n) from 0 up, in rising order.
+
+    Unlike `unique`, this does not make the host wait for a GPU.
+    """
+    xp = array_namespace(keys)
+    if xp is np:
+        return np.stack([np.unique(row, return_inverse=True)[1] for row in keys])
+    order = (xp.argsort(keys, axis=1) + xp.arange(len(keys))[:, None] * keys.shape[1]).ravel()
+    ordered, steps = keys.ravel()[order], xp.zeros(keys.size, np.int64)
+    steps[1:] = ordered[1:] != ordered[:-1]
+    running, ranks = xp.cumsum(steps).reshape(keys.shape), xp.empty(keys.size, np.int64)
+    ranks[order] = (running - running[:, :1]).ravel()
+    return ranks.reshape(keys.shape)
+
+
+def factorize(keys: list[Array]) -> list[tuple[Array, Array]]:
+    """Return `unique(k, return_inverse=True)` for each array of keys, with one wait in all."""
+    xp = array_namespace(keys[0])
+    places = [dense_ranks(own[None])[0] for own in keys]
+    counts = to_host(xp.stack([place.max() for place in places])) + 1
+    distinct = [xp.empty(count, np.int64) for count in counts.tolist()]
+    for values, own, place in zip(distinct, keys, places, strict=True):
+        values[place] = own
+    return list(zip(distinct, places, strict=True))
+
+
 @plain("target_encoding")
 @dataclass(eq=False)
 class Encoding:
@@ -45,14 +72,18 @@ class Encoding:
 
     @classmethod
     def fit(
-        cls, columns: tuple[int, ...], keys: Array, targets: Array, weights: Array, parts: Array
+        cls,
+        columns: tuple[int, ...],
+        keys: tuple[Array, Array],
+        targets: Array,
+        weights: Array,
+        parts: Array,
     ) -> tuple[Encoding, Array]:
         """Also encodes the training rows, each from the `parts` other than its own.
 
-        `targets` is (t, n), of 0 and 1.
+        `keys` is an entry of `factorize`'s result, and `targets` is (t, n), of 0 and 1.
         """
-        xp = array_namespace(keys)
-        distinct, place = xp.unique(keys, return_inverse=True)
+        xp, (distinct, place) = array_namespace(weights), keys
         # The long axis comes last, here and below: CuPy is slow to reduce a tall, narrow table.
         shape = (INNER_FOLDS, len(distinct) + 1)
         cell = parts * shape[1] + place
@@ -88,7 +119,7 @@ class Encoding:
     def fit_dependent(
         cls,
         columns: tuple[int, ...],
-        keys: Array,
+        keys: tuple[Array, Array],
         targets: Array,
         weights: Array,
         allowed: AllowedRows,
@@ -98,28 +129,29 @@ class Encoding:
         Targets are centred within each cohort, so that a drift in the classes' shares is not put
         down to the values that were common at the time.
         """
-        xp = array_namespace(keys)
-        distinct, place = xp.unique(keys, return_inverse=True)
+        xp, (distinct, place) = array_namespace(weights), keys
         n_cohorts, cohort = int(allowed.cohorts.max()) + 1, to_device(allowed.cohorts, xp)
         sizes = xp.maximum(bin_sums(cohort, n_cohorts, weights), 1e-30)
         errors = [t - (bin_sums(cohort, n_cohorts, t * weights) / sizes)[cohort] for t in targets]
         moments = [weights * power for error in errors for power in (error, error * error)]
-        values = xp.stack([xp.ones(len(keys)), weights.astype(np.float64), *moments])
-        own = xp.empty((len(keys), len(targets) + 1), np.float32)
+        values = xp.stack([xp.ones(len(place)), weights.astype(np.float64), *moments])
+        own = xp.empty((len(place), len(targets) + 1), np.float32)
         for rows, sums in allowed.sums(place, len(distinct), values):
             own[rows] = _encode_sums(sums, allowed.min_rows)[place[rows]]
         sums = xp.stack([bin_sums(place, len(distinct) + 1, line) for line in values])
         return cls(columns, distinct, _encode_sums(sums, allowed.min_rows)), own
 
-    def keep_only(self, keys: Array) -> Encoding:
-        """Forget all but these of the known keys, which may repeat."""
-        xp = array_namespace(keys)
-        distinct = xp.unique(keys)
-        known = self.values[xp.searchsorted(self.keys, distinct)]
-        return Encoding(self.columns, distinct, xp.concatenate([known, self.values[-1:]]))
+    def keep_only(self, kept: Array, count: int) -> Encoding:
+        """Forget all keys but the `count` for which `kept` is true."""
+        xp = array_namespace(kept)
+        positions = xp.argsort(~kept * np.int64(1), kind="stable")[:count]
+        values = xp.concatenate([self.values[positions], self.values[-1:]])
+        return Encoding(self.columns, self.keys[positions], values)
 
     def transform(self, keys: Array) -> Array:
         xp = array_namespace(keys)
+        if not len(self.keys):
+            return xp.tile(self.values, (len(keys), 1))
         place = xp.minimum(xp.searchsorted(self.keys, keys), len(self.keys) - 1)
         return self.values[xp.where(self.keys[place] == keys, place, len(self.keys))]
 

@@ -1,12 +1,15 @@
 """Finds the derived columns that explain what a quick boosted model misses.
 
-It runs on the host, on a bounded sample of rows in random order.
+It works on a bounded sample of rows in random order. The quick model and the scores of all options
+are computed on the fit's device, and the host chooses among the best.
 """
 
 from __future__ import annotations
 
 import itertools
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,11 +17,12 @@ from scipy import stats
 
 from mc3_gpu._data.features import Features
 from mc3_gpu._data.training_set import Fold, TrainingSet
-from mc3_gpu._device import Array, array_namespace
+from mc3_gpu._device import Array, array_namespace, bin_sums, to_device, to_host
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.models import softmax
 from mc3_gpu._views.allowed_rows import AllowedRows
+from mc3_gpu._views.encodings import dense_ranks
 from mc3_gpu._views.scaling import MAX_INDICATORS
 
 MAX_ROWS = 12_000
@@ -88,6 +92,7 @@ def find(
     labels: np.ndarray,
     merged: bool,
     allowed: AllowedRows | None = None,
+    xp: Any = np,
 ) -> Findings:
     """Columns are numbered as in `raw`, followed by those of `names`.
 
@@ -106,7 +111,8 @@ def find(
     strength = _binned_scores(raw[:rows].T, (truth - truth.mean(axis=1, keepdims=True))[:, :rows])
     best = np.argsort(-strength, kind="stable")[:MAX_COLUMNS].tolist()
     kinds = tuple(categories[c] if categories[c] <= MAX_INDICATORS else 0 for c in best)
-    errors = truth - _quick_fit(np.ascontiguousarray(raw[:, best]), kinds, labels.astype(np.int32))
+    chosen = to_device(np.ascontiguousarray(raw[:, best]), xp)
+    errors = truth - _quick_fit(chosen, kinds, labels.astype(np.int32))
 
     codes = {c: _codes(raw[:, c]) for c in best if categories[c] <= MAX_INDICATORS}
     numeric = [c for c in best if categories[c] == 0 and codes[c].max() > 1]
@@ -116,33 +122,33 @@ def find(
         c: v for c, v in codes.items() if categories[c] or (not merged and 3 * v.max() < len(v))
     }
     keyed = dict(itertools.islice(keyed.items(), MAX_KEY_COLUMNS))
-    groups = _groups(keyed, alone, errors, allowed)
-    formulas = _formulas(raw, numeric, errors)
+    groups = _groups(keyed, alone, errors, allowed, xp)
+    formulas = _formulas(raw, numeric, errors, xp)
     if allowed is not None:
         formulas = [formula for formula in formulas if _generalises(formula, raw, errors, allowed)]
     return Findings(formulas, groups)
 
 
-def _quick_fit(raw: np.ndarray, categories: tuple[int, ...], labels: np.ndarray) -> np.ndarray:
+def _quick_fit(raw: Array, categories: tuple[int, ...], labels: np.ndarray) -> np.ndarray:
     """(t, n) probabilities of a model too small to learn its rows by heart."""
     data = TrainingSet(Features(raw, raw[:, :0], categories), labels, int(labels.max()) + 1)
     rows = np.arange(len(raw))
-    learner = resolve_learner("boosting", "auto", "cpu")
+    learner = resolve_learner("boosting", "auto", "cpu" if data.xp is np else "cuda")
     [[fit]] = learner.fit(data, [Fold(0, rows, rows)], [QUICK_MODEL], Budget())
-    return softmax(fit.held_out).T[int(data.n_classes == 2) :]
+    return softmax(to_host(fit.held_out)).T[int(data.n_classes == 2) :]
 
 
 def _codes(values: np.ndarray) -> np.ndarray:
     return pd.factorize(values, use_na_sentinel=False)[0]
 
 
-def _bins(values: np.ndarray) -> np.ndarray:
+def _bins(values: Array) -> Array:
     """(m, BINS, n // BINS): for each line of `values`, the rows in each of its quantiles."""
     usable = values.shape[1] // BINS * BINS
     # Sorting each value's bits with its row is stable, and far faster where values tie.
     bits = (values[:, :usable].astype(np.float32) + np.float32(0)).view(np.int32)
     keys = (bits ^ ((bits >> 31) & 0x7FFFFFFF)).astype(np.int64) << 32
-    keys |= np.arange(usable)
+    keys |= array_namespace(values).arange(usable)
     keys.sort(axis=1)
     return (keys & 0xFFFFFFFF).reshape(len(values), BINS, -1)
 
@@ -151,12 +157,12 @@ def _binned_scores(values: np.ndarray, errors: np.ndarray) -> np.ndarray:
     return _chi_square(_bins(values), errors)
 
 
-def _chi_square(bins: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def _chi_square(bins: Array, errors: Array) -> Array:
     """How far the errors' means differ between the bins of each line."""
-    total = np.zeros(len(bins))
+    total = array_namespace(bins).zeros(len(bins))
     for line in errors:
         binned = line[bins]
-        sums, squares = binned.sum(axis=2), np.einsum("mbr,mbr->mb", binned, binned)
+        sums, squares = binned.sum(axis=2), (binned * binned).sum(axis=2)
         # The floor keeps a bin of tiny errors, all of one sign, from counting.
         total += (
             sums * sums / (0.5 * squares + 0.5 * squares.mean(axis=1, keepdims=True) + 1e-9)
@@ -165,7 +171,7 @@ def _chi_square(bins: np.ndarray, errors: np.ndarray) -> np.ndarray:
 
 
 def _formulas(
-    raw: np.ndarray, numeric: list[int], errors: np.ndarray
+    raw: np.ndarray, numeric: list[int], errors: np.ndarray, xp: Any
 ) -> list[tuple[str, tuple[int, int]]]:
     if len(numeric) < 2:
         return []
@@ -174,16 +180,23 @@ def _formulas(
     options = [(operation, pair) for pair in pairs for operation in ("difference", "ratio")]
     threshold = stats.chi2.isf(FALSE_ALARMS / len(options), BINS * len(errors))
 
-    def bins(some: list[tuple[str, tuple[int, int]]], rows: int) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return _bins(np.array([combined(op, *columns[list(pair), :rows]) for op, pair in some]))
+    table, residuals = to_device(columns, xp), to_device(errors, xp)
+
+    def bins(some: list[tuple[str, tuple[int, int]]], rows: int) -> Array:
+        values = xp.empty((len(some), min(rows, len(raw))), np.float32)
+        for operation in dict.fromkeys(name for name, _ in some):
+            own = [(at, *pair) for at, (name, pair) in enumerate(some) if name == operation]
+            at, first, second = to_device(np.array(own).T.copy(), xp)
+            with np.errstate(over="ignore"):
+                values[at] = combined(operation, table[first, :rows], table[second, :rows])
+        return _bins(values)
 
     if len(options) > SHORTLIST:
-        rows = SCREENED_CELLS // len(options)
-        blocks = [options[first : first + SHORTLIST] for first in range(0, len(options), SHORTLIST)]
-        scores = np.concatenate([_chi_square(bins(block, rows), errors) for block in blocks])
+        rows, step = SCREENED_CELLS // len(options), SHORTLIST if xp is np else len(options)
+        blocks = [options[first : first + step] for first in range(0, len(options), step)]
+        scores = np.concatenate([to_host(_chi_square(bins(b, rows), residuals)) for b in blocks])
         options = [options[i] for i in np.argsort(-scores, kind="stable")[:SHORTLIST]]
-    binned, errors = bins(options, len(raw)), errors.copy()
+    binned, errors = to_host(bins(options, len(raw))), errors.copy()
     chosen: list[tuple[str, tuple[int, int]]] = []
     while len(chosen) < MAX_FORMULAS:
         scores = _chi_square(binned, errors)
@@ -231,21 +244,28 @@ def _groups(
     alone: list[tuple[int, ...]],
     errors: np.ndarray,
     allowed: AllowedRows | None,
+    xp: Any,
 ) -> list[tuple[int, ...]]:
     """`alone`, and the columns and pairs whose rows, where they share a value, err alike."""
-    options: dict[tuple[int, ...], np.ndarray] = {}
-    for column, values in codes.items():
-        if (column,) not in alone and values.max() >= MAX_INDICATORS:
-            options[column,] = values
-    for (a, first), (b, second) in itertools.combinations(codes.items(), 2):
-        cells = (first.max() + 1) * (second.max() + 1)
-        if cells > MAX_INDICATORS:  # trees find smaller tables by themselves
-            pair = first * (second.max() + 1) + second
-            options[a, b] = pair if cells < len(pair) else _codes(pair)
+    sizes = {column: int(values.max()) + 1 for column, values in codes.items()}
+    options: list[tuple[int, ...]] = [(column,) for column in codes if (column,) not in alone]
+    options += itertools.combinations(codes, 2)
+    # Trees find smaller tables by themselves.
+    options = [group for group in options if math.prod(sizes[c] for c in group) > MAX_INDICATORS]
+
+    def join(group: tuple[int, ...]) -> np.ndarray:
+        if len(group) == 1:
+            return codes[group[0]]
+        pair = codes[group[0]] * sizes[group[1]] + codes[group[1]]
+        return pair if sizes[group[0]] * sizes[group[1]] < len(pair) else _codes(pair)
+
     threshold = stats.norm.isf(FALSE_ALARMS / max(1, len(options))) + 1  # the statistic is skewed
-    scores = {group: _agreement(values, errors, allowed) for group, values in options.items()}
+    if xp is np or allowed is not None or not options:
+        scores = {group: _agreement(join(group), errors, allowed) for group in options}
+    else:
+        scores = dict(zip(options, _agreements_on_gpu(codes, options, errors, xp), strict=True))
     best = sorted(scores, key=scores.__getitem__, reverse=True)[:MAX_GROUPS]
-    found = {group: options[group] for group in best if scores[group] > threshold}
+    found = {group: join(group) for group in best if scores[group] > threshold}
     chosen = _distinct(found, errors, allowed) if errors.shape[1] < PLENTY_OF_ROWS else list(found)
     # Trees see a column of names only through its encodings, so there even a repetition helps.
     named = [group for group in found if any((column,) in alone for column in group)]
@@ -281,6 +301,28 @@ def _agreement(codes: np.ndarray, errors: np.ndarray, allowed: AllowedRows | Non
         total += share @ (sums * sums - squares)
         variance += 2 * share**2 @ (squares * squares - np.bincount(codes, squared * squared))
     return float(total / np.sqrt(max(variance, 0) + 1e-9))
+
+
+def _agreements_on_gpu(
+    codes: dict[int, np.ndarray], groups: list[tuple[int, ...]], errors: np.ndarray, xp: Any
+) -> list[float]:
+    """Compute `_agreement` for all groups of one or two columns in the same launches."""
+    table, n_rows = to_device(np.stack(list(codes.values())), xp), errors.shape[1]
+    ends = np.array([[list(codes).index(group[end]) for group in groups] for end in (0, -1)])
+    first, second = (table[to_device(positions, xp)] for positions in ends)
+    cells = dense_ranks(first * n_rows + second) + xp.arange(len(groups))[:, None] * n_rows
+
+    def sums(values: Array) -> Array:
+        repeated = xp.tile(values, len(groups))
+        return bin_sums(cells.ravel(), cells.size, repeated).reshape(cells.shape)
+
+    weights = 1 / (sums(xp.ones(n_rows, np.float32)) + PRIOR_ROWS)
+    total, variance = xp.zeros((2, len(groups)))
+    for line in to_device(errors, xp):
+        plain, squares, fourths = sums(line), sums(square := line * line), sums(square * square)
+        total += (weights * (plain * plain - squares)).sum(axis=1)
+        variance += (2 * weights * weights * (squares * squares - fourths)).sum(axis=1)
+    return to_host(total / xp.sqrt(xp.maximum(variance, 0.0) + 1e-9)).tolist()
 
 
 def _dependent_agreement(codes: np.ndarray, errors: np.ndarray, allowed: AllowedRows) -> float:

@@ -31,6 +31,10 @@ class Cache:
                 self._found[key] = find()
             return self._found[key]
 
+    def peek(self, key: Hashable) -> Any:
+        """Return what has been found under `key`, or None."""
+        return self._found.get(key)
+
 
 class FittedView(Protocol):
     """Plain data, which is saved with its fold's model."""

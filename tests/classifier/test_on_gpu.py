@@ -17,7 +17,7 @@ from mc3_gpu._crossfit.inputs import Inputs
 from mc3_gpu._data.features import Features
 from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import gpu_problem, memory
-from mc3_gpu._learners import lightgbm_engine, native, trees
+from mc3_gpu._learners import native, trees
 from mc3_gpu._learners.catalogue import BUILT_IN
 from mc3_gpu._presets.candidate import Candidate
 from mc3_gpu._views import search
@@ -86,7 +86,6 @@ def test_derived_columns_match_the_cpu_s(cupy, monkeypatch):
     assert "shop" in derived and ("a - b" in derived or "b - a" in derived)
     # A CPU boosts with LightGBM, which bins otherwise, so it is given the GPU's reference.
     monkeypatch.setitem(BUILT_IN, "boosting", native.Boosting)
-    monkeypatch.setattr(search, "resolve_learner", lambda *_: lightgbm_engine.Boosting())
     expected = on_cpu.fit(X, y).learner_proba(X)
     for key, proba in on_gpu.learner_proba(X).items():
         assert np.abs(proba - expected[key]).mean() < 5e-3, key
@@ -219,3 +218,14 @@ def test_folds_train_together_as_far_as_the_card_allows(
     monkeypatch.setattr(DerivedView, "fit", lambda *_: [(None, wider)])
     candidate = Candidate("mlp", native.Mlp(), [{}], DerivedView())
     assert len(Inputs(data, folds, None).batches(candidate, folds)) == batches
+
+
+def test_the_gpu_scores_pairs_of_columns_as_the_host_does(cupy):
+    rng = np.random.default_rng(0)
+    codes = {column: rng.integers(size, size=500) for column, size in ((4, 3), (1, 40), (7, 300))}
+    errors = (rng.normal(size=(2, 500)) + codes[1] % 2).astype(np.float32)
+    groups = [(1,), (4, 1), (1, 7)]
+    joint = [codes[1], codes[4] * 40 + codes[1], codes[1] * 300 + codes[7]]
+    expected = [search._agreement(own, errors, None) for own in joint]
+    found = search._agreements_on_gpu(codes, groups, errors, cupy)
+    np.testing.assert_allclose(found, expected, rtol=1e-5)

@@ -12,7 +12,7 @@ from mc3_gpu._device import to_host
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._views.allowed_rows import AllowedRows
 from mc3_gpu._views.categories import recount_categories
-from mc3_gpu._views.encodings import Encoding
+from mc3_gpu._views.encodings import Encoding, factorize
 from tests.helpers import quick
 
 N, HORIZON = 600, 3
@@ -23,6 +23,10 @@ def allowed_rows(groups, timeline):
     empty = np.zeros((N, 0), np.float32)
     data = TrainingSet(Features(empty, empty, ()), ROWS % 2, 2, groups=groups, timeline=timeline)
     return AllowedRows.among(data, ROWS, seed=0)
+
+
+def fit_dependent(keys, *rest):
+    return Encoding.fit_dependent((0,), factorize([keys])[0], *rest)
 
 
 def draw(rng, n_values=15):
@@ -41,14 +45,14 @@ def test_changing_forbidden_rows_changes_none_of_a_rows_encodings(kind, seed):
         None if kind == "groups" else Timeline(times, HORIZON, horizon_stated=True),
     )
     original = draw(rng)
-    before = Encoding.fit_dependent((0,), *original, allowed)[1]
+    before = fit_dependent(*original, allowed)[1]
     for row in rng.choice(np.flatnonzero(times > 12), 4):
         forbidden = (kind != "time") & (groups == groups[row])
         forbidden |= (kind != "groups") & (times + HORIZON > times[row])
         for changed, same in ((forbidden, True), (~forbidden, False)):
             new = [np.where(changed, a, b) for a, b in zip(draw(rng, 25), original, strict=True)]
             new[0][row] = original[0][row]
-            after = Encoding.fit_dependent((0,), *new, allowed)[1]
+            after = fit_dependent(*new, allowed)[1]
             assert np.allclose(after[row], before[row], rtol=0, atol=1e-6) == same
 
 
@@ -69,15 +73,15 @@ def test_without_a_horizon_one_customers_history_is_not_encoded():
     _, targets, weights = draw(np.random.default_rng(0))
     for stated in (False, True):
         allowed = allowed_rows(None, Timeline(ROWS // 50.0, 1, horizon_stated=stated))
-        encoding, own = Encoding.fit_dependent((0,), ROWS % 50, targets, weights, allowed)
+        encoding, own = fit_dependent(ROWS % 50, targets, weights, allowed)
         assert own.any() == encoding.values.any() == stated
 
 
 def test_the_gpu_encodes_as_the_cpu_does(cupy):
     allowed = allowed_rows(ROWS % 40, Timeline(ROWS // 200.0))
     arrays = draw(np.random.default_rng(0))
-    on_cpu = Encoding.fit_dependent((0,), *arrays, allowed)
-    on_gpu = Encoding.fit_dependent((0,), *map(cupy.asarray, arrays), allowed)
+    on_cpu = fit_dependent(*arrays, allowed)
+    on_gpu = fit_dependent(*map(cupy.asarray, arrays), allowed)
     assert_allclose(to_host(on_gpu[1]), on_cpu[1], atol=1e-5)
     assert_allclose(to_host(on_gpu[0].values), on_cpu[0].values, atol=1e-5)
 
