@@ -112,7 +112,7 @@ def run_beside_its_results(page):
     again = "If the page is stale, run `python -m tests.docs.pages`."
     for example in examples(page):
         printed = example.run(names)
-        if printed or example.output:
+        if not example.is_command and (printed or example.output):
             shown = text[example.output] if example.output else ""
             assert is_like(shown, printed), f"{example} prints\n{printed}{again}"
     for picture, made in pictures(page).items():

@@ -161,7 +161,7 @@ def test_the_gpu_refits_extends_and_adjusts_as_the_cpu_does(cupy, xgboost):
         table, options = xp.asarray(X), {"device": device, "engine": "native", "cv": 2}
         model = quick(["lda", "mlp"], tune=tune, refit=True, **options).fit(table[:, :2], y)
         model = reloaded(model, device=device).extend([("nn", FromColumns(2))], table, y)
-        model.recalibrate(table, y).threshold_ = 0.3
+        model.recalibrate(table * np.float32(0.9), y).threshold_ = 0.3
         answers = (model.predict_proba(table), model.predict_set(table), model.predict(table))
         assert all(isinstance(answer, xp.ndarray) for answer in answers)
         results.append([to_host(answer).astype(float) for answer in answers])
