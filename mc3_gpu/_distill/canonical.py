@@ -46,7 +46,7 @@ def known_names(column: Column, reader: TypedReader | None) -> list[str]:
     names = [name for reading in readings for name in getattr(reading, "values", [])]
     if reader is not None and column.position in reader.named:
         names += reader.names[reader.named.index(column.position)]
-    return list(dict.fromkeys(names + column.literals))
+    return list(dict.fromkeys(filter(None, names + column.literals)))
 
 
 def other_spellings(

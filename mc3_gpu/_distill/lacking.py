@@ -69,6 +69,7 @@ class Lacking:
                 found = dict(_numbers(first, values, profile, j))
             elif j in known and column.kind == "category":
                 names = every_name.get(column.position) or getattr(first, "values", [])
+                names = list(filter(None, names))  # "" stands for a name that was not kept
                 found = dict(_names(names, known[j], known[j].counted(encoder, table)[0]))
             elif isinstance(first, Category):  # an older model, which kept no counts
                 codes = np.setdiff1d(np.arange(len(first.values)), values).tolist()

@@ -74,7 +74,7 @@ def choose(
     """
     ends = np.cumsum([len(pattern) for pattern, _ in choices]) // MAX_CHARACTERS
     for chunk in np.unique(ends):
-        some = [choices[place] for place in np.flatnonzero(ends == chunk)]
+        some = [choices[place] for place in np.flatnonzero(ends == chunk).tolist()]
         n_bits, position = len(some).bit_length(), ""
         for bit in (1 << shift for shift in range(n_bits)):
             patterns = [pattern for place, (pattern, _) in enumerate(some, 1) if place & bit]

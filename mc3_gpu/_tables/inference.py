@@ -90,9 +90,10 @@ def _record_column(records: list[dict[str, Any]], position: int, name: str | Non
     columns = {
         key: column_at(fields, place, f"{name or position}.{key}") for place, key in enumerate(keys)
     }
+    kinds = {column.kind for column in columns.values()}
     columns = {key: column for key, column in columns.items() if column.readings}
     if not columns:
-        return Column(position, "constant" if len(keys) else "identifier")
+        return Column(position, "constant" if kinds == {"constant"} else "identifier")
     # A wrapper, as in {"$date": ...}, is reported as what it holds.
     is_date = [column.kind for column in columns.values()] == ["date"]
     known = [not columns.keys().isdisjoint(record) for record in records if record]

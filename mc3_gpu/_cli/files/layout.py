@@ -113,7 +113,7 @@ def total_in(row: Row, before: Row) -> str | None:
 
 def find_decimal(rows: Sequence[Row], names: Row, separator: str, hints: Hints) -> str | None:
     """The decimal mark, if anything shows it. "1,234" leaves it to other numbers or to training."""
-    lead, doubts = 0, {}
+    lead, doubts = 0, dict[str, str]()
     for name, cells in zip(names, zip(*rows, strict=True), strict=True):
         joined = "" if name in hints.lists else " ".join(cells)
         if ("." in joined or "," in joined) and not re.search(LIST_OF_INTEGERS, joined):
