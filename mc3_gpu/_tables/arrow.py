@@ -6,13 +6,14 @@ import re
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
 _UNSUPPORTED_BY_PANDAS = re.compile(r"(string|binary|list)_view|run_end_encoded<|map<")
 
 
 def convert_arrow(table: Any, **options: Any) -> pd.DataFrame:
     """Convert an Arrow table to a DataFrame. Maps become dicts, and views become plain columns."""
+    import pyarrow as pa
+
     for position, field in enumerate(table.schema):
         if re.search("(string|binary|list)_view", str(field.type)):
             table = table.set_column(position, field.name, pa.array(table[position].to_pylist()))
@@ -37,6 +38,8 @@ def convert_arrow_columns(frame: pd.DataFrame, dtypes: list[Any]) -> pd.DataFram
     ]
     frame = frame.copy(deep=False) if positions else frame
     for position in positions:
+        import pyarrow as pa
+
         column = convert_arrow(pa.table({"column": pa.array(frame.iloc[:, position].array)}))
         frame.isetitem(position, column["column"].array)
     return frame
