@@ -105,7 +105,7 @@ class _Inline(ThreadPoolExecutor):
 
 
 @contextmanager
-def _quick_kernels() -> Iterator[None]:
+def answering_with_numpy() -> Iterator[None]:
     with (
         _answered_by_numpy(_neighbours, "_search_with_kernels", _neighbours._search_with_arrays),
         _answered_by_numpy(_trees._Launcher, "grow", lambda s, *a: _reference(s).grow(*a)),
@@ -174,7 +174,11 @@ def measure(X: Any, y: Any, light: bool = False, learners: Any = "default") -> p
         books.count_launch = _charging(books.count_launch, books.launches.total, launches)
         books.count_sync = _charging(books.count_sync, lambda: books.syncs, waits)
         books.count_download = _charging(books.count_download, lambda: books.syncs, waits)
-        with _light() if light else nullcontext(), _quick_kernels(), _sampling(seconds, launching):
+        with (
+            _light() if light else nullcontext(),
+            answering_with_numpy(),
+            _sampling(seconds, launching),
+        ):
             model.fit(X, y)
     print(f"{len(y):,} rows, {model.n_levels_} levels, out-of-fold score {model.oof_score_:.5f}")
     columns = {"launches": launches, "waits": waits, "host_s": seconds, "launching_s": launching}

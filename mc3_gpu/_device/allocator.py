@@ -1,6 +1,6 @@
-"""Who allocates CuPy's arrays.
+"""CuPy's process-wide settings while we work: its allocator, and how it compiles reductions.
 
-Importing cuDF or cuML hands that to RMM, for the whole process. RMM has no pool unless the user
+Importing cuDF or cuML hands allocation to RMM, for the whole process. RMM has no pool unless the user
 set one up, so every temporary array would come from the driver, and wait for it.
 """
 
@@ -33,12 +33,16 @@ def user_manages_memory() -> bool:
 
 
 class _Pooled:
-    """While any thread is inside, CuPy's own pool replaces an RMM that has none."""
+    """While any thread is inside, CuPy's own pool replaces an RMM that has none.
+
+    CuPy's reductions also do without CUB then, which takes seconds to compile for each dtype.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users = 0
         self._displaced: Any = None
+        self._accelerators: list[int] = []
 
     def __enter__(self) -> None:
         with self._lock:
@@ -49,11 +53,18 @@ class _Pooled:
                     displaced = xp.cuda.get_allocator()
                     xp.cuda.set_allocator(xp.get_default_memory_pool().malloc)
                     self._displaced = displaced
+            core = getattr(sys.modules.get("cupy"), "_core", None)
+            if core is not None and (accelerators := core.get_reduction_accelerators()):
+                self._accelerators = accelerators
+                core.set_reduction_accelerators([])
             self._users += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._users -= 1
+            if self._users == 0 and self._accelerators:
+                namespace("cuda")._core.set_reduction_accelerators(self._accelerators)
+                self._accelerators = []
             if self._users == 0 and self._displaced is not None:
                 xp, displaced, self._displaced = namespace("cuda"), self._displaced, None
                 xp.cuda.set_allocator(displaced)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
+import os
 
 from mc3_gpu._device.arrays import namespace
 
@@ -18,6 +19,8 @@ SMALL_TABLE_CELLS = 100_000
 @functools.cache
 def gpu_problem() -> str | None:
     """Why no GPU can be used, or None if a kernel has just run on one."""
+    # CuPy reads this on import. From 14.1.1, it then parses its headers once, not for each kernel.
+    os.environ.setdefault("CUPY_NVRTC_USE_PCH", "1")
     try:
         cupy = namespace("cuda")
     except Exception as error:

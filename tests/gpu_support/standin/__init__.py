@@ -63,6 +63,7 @@ def _make_module(checked, books):
         "__spec__": importlib.machinery.ModuleSpec("cupy", None),
         "__version__": api.recorded()["version"],
         "RawModule": cuda.CheckedRawModule if checked else cuda.RawModule,
+        "_core": cuda.core_module(),
         "counters": books,
         "cuda": cuda.cuda_module(),
         "get_array_module": get_array_module,

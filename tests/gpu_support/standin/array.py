@@ -3,6 +3,7 @@
 import functools
 import operator
 import sys
+import threading
 import types
 
 import numpy as np
@@ -85,7 +86,7 @@ class ndarray:
 
     def __setitem__(self, key, value):
         key = _index(key, waits=not isinstance(value, SCALARS))
-        _count("setitem", key)
+        _count("setitem", key, self._host)
         with np.errstate(all="ignore"):
             self._host[key] = operand(value)
 
@@ -132,13 +133,15 @@ def wrap(result, name=None, args=()):
     if host.dtype.kind not in "biufc":
         raise ValueError(f"Unsupported dtype {host.dtype}")
     if current().track(host) and name and name not in ALLOCATING:
-        _count(name, args)
+        _count(name, args, host)
     array = object.__new__(ndarray)
     array._host = host
     return array
 
 
-def _count(name, args):
+def _count(name, args, result=None):
+    for variant in costs.variants(name, args, result):
+        current().variants.setdefault(variant, threading.current_thread().name)
     current().count_operation(name, costs.launches(name, args))
 
 

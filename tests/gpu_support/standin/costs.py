@@ -18,6 +18,8 @@ COSTS = {
     **dict.fromkeys(("var", "std", "cumsum", "eye", "identity"), (2, 0)),
 }
 JOINING = {"concatenate", "stack", "hstack", "vstack", "column_stack"}
+COPYING = {"array", "ascontiguousarray", "astype", "copy", "ravel", "reshape", "tile"}
+PRECOMPILED = {"matmul", "sort", "argsort", "eigh", "cholesky", "solve", "zeros", "zeros_like"}
 MAX_COPIED_SINGLY = 8
 # Before 14.2, CuPy's unweighted bincount overflows an offset near this size on a large card.
 MAX_BINS = 8_000_000
@@ -37,6 +39,24 @@ def launches(name, args=()):
         n_arrays = sum(isinstance(part, np.ndarray) for part in args)
         return 1 if n_arrays < 2 else 2 + n_arrays  # which it first joins into one index
     return COSTS.get(name, (1, 0))[0]
+
+
+def variants(name, args, result):
+    """Estimate the kernels that CuPy compiles for a call: one for each operation, dtype and layout.
+
+    It treats contiguous arrays of one shape as flat. Sorts, cuBLAS and cuSOLVER are precompiled.
+    """
+    if name in PRECOMPILED:
+        return []
+    args = args[0] if name in JOINING else args
+    arrays = [getattr(arg, "_host", arg) for arg in args]
+    arrays = [array for array in arrays if isinstance(array, np.ndarray)]
+    flat = len({a.shape for a in arrays}) == 1 and all(a.flags.c_contiguous for a in arrays)
+    layouts = tuple((a.dtype.char, 1 if flat else max(1, a.squeeze().ndim)) for a in arrays)
+    output = None if result is None else (result.dtype.char, result.ndim > 0)
+    if name in JOINING or name in COPYING:
+        return [("copy", layout, output) for layout in layouts]
+    return [(name, layouts, output, step) for step in range(COSTS.get(name, (1, 0))[0])]
 
 
 def waits(name, args):

@@ -36,6 +36,8 @@ class Counters:
     syncs                how often the host waited for the device
     operations           launches that CuPy would make for array operations, by name (see `costs`)
     launches             launches of the project's own kernels, by name
+    variants             the kernels that CuPy would compile (see `costs`), each with the name of
+                         the thread that first needed it
     races                calls made while another stream had work that nobody had waited for
     live_bytes           memory that arrays hold now; `peak_bytes` is its highest value
     memory_limit         the card's size, which may be set: allocations beyond it raise
@@ -54,6 +56,7 @@ class Counters:
             self.uploads, self.downloads = [], []
             self.syncs = self.races = 0
             self.operations, self.launches = Counter(), Counter()
+            self.variants = {}
             self.peak_bytes = self.live_bytes
 
     def count_upload(self, shape):

@@ -140,6 +140,15 @@ def module(name, contents):
     return made
 
 
+def core_module():
+    accelerators = [[1]]  # CUB
+    contents = {
+        "get_reduction_accelerators": lambda: list(accelerators[-1]),
+        "set_reduction_accelerators": accelerators.append,
+    }
+    return module("cupy._core", contents)
+
+
 def cuda_module():
     allocators = [MemoryPool().malloc]
     runtime = {
