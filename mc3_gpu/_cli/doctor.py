@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 from importlib.util import find_spec
+from typing import Any
 
 from mc3_gpu._device import gpu_problem, namespace
 from mc3_gpu._device.streams import map_on_gpu
@@ -112,7 +113,8 @@ def checks() -> list[tuple[str, str]]:
     """Every kernel and learner on the GPU, with "ok", or why it FAILED or was skipped."""
     kernels = check_kernels(namespace("cuda"))
     rows = [(f"kernel {name}", _verdict(problem)) for name, problem in kernels.items()]
-    learners = [cls() for cls in (*native.LEARNERS, *native.GPU_ONLY.values())]
+    classes: list[Any] = [*native.LEARNERS, *native.GPU_ONLY.values()]
+    learners = [cls() for cls in classes]
     problems = zip(learners, map_on_gpu(trial_problem, learners), strict=True)
     rows += [(f"native {learner.name}", _verdict(problem)) for learner, problem in problems]
     for name, learner in cuml_engine.LEARNERS.items():

@@ -10,12 +10,14 @@ from scipy.optimize import minimize
 
 from mc3_gpu._crossfit.held_out import HeldOut, log_prior
 from mc3_gpu._data.features import PROBABILITY_FLOOR
-from mc3_gpu._device import Array, array_namespace, to_device, to_host
+from mc3_gpu._device import Array, array_namespace, to_device, to_host, to_host_together
 from mc3_gpu._learners.models import softmax
 from mc3_gpu._plain import plain
 
 MAX_CELLS = 2_000_000
 MIN_ROWS = 2_000
+# On so few scores, the host takes a step of the optimiser in about the time of its launches.
+MAX_HOST_CELLS = 1 << 17
 
 
 @plain("pool")
@@ -63,6 +65,10 @@ def fit_logit_blend(
     """
     xp = array_namespace(y)
     n, n_classes = scores[0].shape
+    if xp is not np and len(scores) * n * n_classes <= MAX_HOST_CELLS:
+        *scores, y, w, base = to_host_together([*scores, y, w, base])
+        found = fit_logit_blend(scores, y, w, base, fit_bias=fit_bias, least=least)
+        return LogitBlend(found.weights, to_device(found.bias, xp))
     stack = xp.stack([part.T for part in scores])
     stack = xp.ascontiguousarray(stack - stack.max(axis=1, keepdims=True))
     spread = xp.sqrt(xp.square(stack).mean(axis=(1, 2))) + 1e-6

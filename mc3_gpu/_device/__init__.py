@@ -12,6 +12,7 @@ from mc3_gpu._device.arrays import (
     namespace,
     to_device,
     to_host,
+    to_host_together,
 )
 from mc3_gpu._device.memory import free_bytes, row_chunks, total_bytes, with_smaller_chunks
 from mc3_gpu._device.probe import gpu_problem, resolve_device
@@ -32,6 +33,7 @@ __all__ = [
     "same_card",
     "to_device",
     "to_host",
+    "to_host_together",
     "total_bytes",
     "with_smaller_chunks",
 ]

@@ -30,6 +30,14 @@ def to_host(array: Any) -> np.ndarray:
     return array.get() if is_device_array(array) else np.asarray(array)
 
 
+def to_host_together(arrays: list[Array]) -> list[np.ndarray]:
+    """Download several arrays from the device as one, so that the host waits only once."""
+    xp = array_namespace(arrays[0])
+    parts = [xp.ascontiguousarray(array).ravel().view(np.uint8) for array in arrays]
+    pieces = np.split(to_host(xp.concatenate(parts)), np.cumsum([len(p) for p in parts])[:-1])
+    return [p.copy().view(a.dtype).reshape(a.shape) for p, a in zip(pieces, arrays, strict=True)]
+
+
 def to_device(array: Any, xp: Any) -> Array:
     """`array` in the namespace `xp`, copied only if it lives elsewhere."""
     return to_host(array) if xp is np else xp.asarray(array)
