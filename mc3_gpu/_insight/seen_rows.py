@@ -52,23 +52,20 @@ class SeenRows:
         """Return the fraction of the encoded rows that come from training, or 0 if in doubt."""
         bits, cells = np.unpackbits(self.bits), to_host(raw[:, :: _stride(raw)])
 
-        def match(rows: np.ndarray) -> np.ndarray:
-            hashes = hash_rows(rows)
-            hashes = hashes[hashes % self.step == 0]
-            return np.c_[hashes, bits[hashes // self.step % len(bits)]]
+        def match(hashes: np.ndarray) -> np.ndarray:
+            return bits[hashes[hashes % self.step == 0] // self.step % len(bits)]
 
-        if not len(matched := match(cells)):
+        # Copies of a row are one piece of evidence.
+        if not len(matched := match(np.unique(hash_rows(cells)))):
             return 0.0
         # In a table of few distinct rows, even rows with shuffled cells are those of training.
         many = np.resize(cells, (max(len(cells), MIN_SHUFFLED_ROWS), cells.shape[1]))
-        shuffled = match(np.random.default_rng(0).permuted(many, axis=0))[:, 1]
+        shuffled = match(hash_rows(np.random.default_rng(0).permuted(many, axis=0)))
         chance = bits.mean() + (1 - bits.mean()) * self.repeats
         chance = max(chance, shuffled.mean() if len(shuffled) else 0)
-        # Copies of a row are one piece of evidence.
-        rate, n_distinct = matched[:, 1].mean(), len(np.unique(matched[:, 0]))
-        if binom.sf(round(rate * n_distinct) - 1, n_distinct, chance) > SIGNIFICANCE:
+        if binom.sf(matched.sum() - 1, len(matched), chance) > SIGNIFICANCE:
             return 0.0
-        overlap = float((rate - chance) / (1 - chance))
+        overlap = float((matched.mean() - chance) / (1 - chance))
         return overlap if overlap >= MIN_OVERLAP else 0.0
 
 

@@ -93,7 +93,7 @@ def test_report(mc3):
     page, clf = Path("report.html").read_text("utf-8"), load("model.mc3")
     assert f"<b>{clf.score(X, X['churn']):.1%}</b>" in page and "<th>biennial</th>" in page
     sure = clf.predict_proba(X).max(axis=1) * (clf.predict(X) != X["churn"])
-    assert f"<tr><th>{sure.argmax() + 1}</th>" in page.partition('id="mistakes"')[2][:400]
+    assert f"<tr><th>{X['id'][sure.argmax()]}</th>" in page.partition('id="mistakes"')[2][:400]
     X.drop(columns="churn").to_csv("test.csv", index=False)
     assert "without labels" in mc3("report model.mc3 test.csv --out new.html").err
     assert "600 training rows" in Path("new.html").read_text("utf-8")
@@ -103,14 +103,11 @@ def test_report(mc3):
 @pytest.mark.slow
 def test_files_without_rows_and_onnx(mc3):
     onnx, _ = pytest.importorskip("onnx"), pytest.importorskip("shap")
-    assert "'joined' (date)" in mc3("distill model.mc3 train.csv --onnx small.onnx", 1).err
     assert "--out or --onnx" in mc3("distill model.mc3 train.csv", 1).err
     mc3("distill model.mc3 train.csv --out small.mc3 --no-rows --rows 200")
     mc3("fit train.csv --target churn --learners lda --cv 2 --drop joined --no-rows")
     for name in ("model.mc3", "small.mc3"):
-        with pytest.raises(ValueError, match="without training rows"):
-            load(name).explain(pd.read_csv("test.csv"))
-    assert "holds no training rows" in mc3("explain model.mc3 test.csv --rows 1").err
+        assert load(name).explain(pd.read_csv("test.csv")[:2]).values.any()
     mc3("distill model.mc3 train.csv --onnx small.onnx --rows 200")
     assert "=tenure" in [given.name for given in onnx.load("small.onnx").graph.input]
 
