@@ -100,6 +100,7 @@ def test_rows_return_to_the_host_only_for_a_learner_that_runs_there(
     monkeypatch.setattr("mc3_gpu._insight.drift.MAX_ROWS", 100)
     monkeypatch.setattr("mc3_gpu._crossfit.blending.MAX_ROWS", 100)
     monkeypatch.setattr("mc3_gpu._insight.background.CANDIDATES", 100)
+    monkeypatch.setattr("mc3_gpu._crossfit.calibration.MAX_HOST_CELLS", 0)
     X, y = blobs(450)
     X = standin.asarray(X)
     model = MC3RClassifier(NATIVE + extra, tune=BRIEF, tol=0, selection="greedy", **ON_GPU)

@@ -63,6 +63,7 @@ def test_only_a_sample_returns_to_the_host(standin, cuml_standin, xgboost_standi
     for module in ("_views.search", "_insight.survey", "_insight.drift", "_crossfit.blending"):
         monkeypatch.setattr(f"mc3_gpu.{module}.MAX_ROWS", 200)
     monkeypatch.setattr("mc3_gpu._insight.background.CANDIDATES", 200)
+    monkeypatch.setattr("mc3_gpu._crossfit.calibration.MAX_HOST_CELLS", 0)
     X, y = table(1000)
     X = standin.asarray(X)
     tune = QUICK | {"boosting": {"max_iter": [4]}}
