@@ -17,7 +17,7 @@ from mc3_gpu._device import Array, array_namespace, row_chunks, to_device, to_ho
 from mc3_gpu._plain import plain
 
 BITS_PER_ROW = 4
-# Of a larger table, only the rows whose hash is a multiple of a step are recorded.
+# Of a larger table, a sample of about this many rows is recorded.
 MAX_ROWS = 100_000
 MAX_FEATURES = 128
 MIN_SHUFFLED_ROWS = 5000
@@ -42,25 +42,22 @@ class SeenRows:
     @classmethod
     def fit(cls, raw: Array) -> SeenRows:
         """Record the encoded training rows (rows, features)."""
-        hashes, step = hash_rows(raw), -(-len(raw) // MAX_ROWS)
-        repeats = float(pd.Series(hashes).duplicated(keep=False).mean())
+        hashes = hash_rows(raw, step := -(-len(raw) // MAX_ROWS))
+        repeats = float(pd.Series(hashes).duplicated(keep=False).sum() / max(1, len(hashes)))
         bits = np.zeros(8 * -(-BITS_PER_ROW * len(raw) // (8 * step)), bool)
-        bits[hashes[hashes % step == 0] // step % len(bits)] = True
+        bits[hashes % len(bits)] = True
         return cls(np.packbits(bits), step, repeats)
 
     def estimate_overlap(self, raw: Array) -> float:
         """Return the fraction of the encoded rows that come from training, or 0 if in doubt."""
         bits, cells = np.unpackbits(self.bits), to_host(raw[:, :: _stride(raw)])
-
-        def match(hashes: np.ndarray) -> np.ndarray:
-            return bits[hashes[hashes % self.step == 0] // self.step % len(bits)]
-
         # Copies of a row are one piece of evidence.
-        if not len(matched := match(np.unique(hash_rows(cells)))):
+        if not len(matched := bits[np.unique(hash_rows(cells, self.step)) % len(bits)]):
             return 0.0
         # In a table of few distinct rows, even rows with shuffled cells are those of training.
         many = np.resize(cells, (max(len(cells), MIN_SHUFFLED_ROWS), cells.shape[1]))
-        shuffled = match(hash_rows(np.random.default_rng(0).permuted(many, axis=0)))
+        many = np.random.default_rng(0).permuted(many, axis=0)
+        shuffled = bits[hash_rows(many, self.step) % len(bits)]
         chance = bits.mean() + (1 - bits.mean()) * self.repeats
         chance = max(chance, shuffled.mean() if len(shuffled) else 0)
         if binom.sf(matched.sum() - 1, len(matched), chance) > SIGNIFICANCE:
@@ -69,8 +66,11 @@ class SeenRows:
         return overlap if overlap >= MIN_OVERLAP else 0.0
 
 
-def hash_rows(raw: Array) -> np.ndarray:
-    """Return a non-negative int64 for each encoded row. Saved models depend on this hash."""
+def hash_rows(raw: Array, step: int = 1) -> np.ndarray:
+    """Return a non-negative int64 for each encoded row. Saved models depend on this hash.
+
+    With a `step`, one row in so many is picked, by its content, and only those leave the device.
+    """
     xp, cells = array_namespace(raw), raw[:, :: _stride(raw)]
     factors = to_device(_mix(np.arange(1, cells.shape[1] + 1)) | 1, xp)
     sums = xp.empty(len(cells), np.int64)
@@ -78,7 +78,7 @@ def hash_rows(raw: Array) -> np.ndarray:
         values = xp.where(xp.isnan(cells[rows]), np.float32(np.inf), cells[rows] + np.float32(0))
         digits = values.view(np.int32).astype(np.int64) + (1 << ROUNDED_BITS - 1)
         sums[rows] = (digits // (1 << ROUNDED_BITS) * factors).sum(axis=1)
-    return _mix(to_host(sums))
+    return _mix(to_host(sums if step == 1 else sums[sums // 2**32 % step == 0]))
 
 
 def _stride(raw: Array) -> int:

@@ -51,6 +51,13 @@ def test_reports_plots_and_distilled_models_refuse_them(clf, tmp_path):
             call()
 
 
+def test_a_sample_of_a_large_table_is_enough(monkeypatch):
+    monkeypatch.setattr("mc3_gpu._insight.seen_rows.MAX_ROWS", 100)
+    model = quick().fit(X, Y).recalibrate(NEW, NEW_Y)
+    with pytest.raises(ValueError, match=f"About 100% .* {REFUSED}"):
+        model.recalibrate(X[::2], Y[::2])
+
+
 def test_a_released_file_recognises_its_training_table():
     table, y = rich_table()
     model = load(Path(__file__).parents[1] / "store/fixtures/v3-rich-adjusted.mc3")

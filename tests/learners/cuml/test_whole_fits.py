@@ -62,6 +62,7 @@ def test_xgboost_through_two_levels_and_a_file(xgboost, tmp_path, n_classes):
 def test_only_a_sample_returns_to_the_host(standin, cuml_standin, xgboost_standin, monkeypatch):
     for module in ("_views.search", "_insight.survey", "_insight.drift", "_crossfit.blending"):
         monkeypatch.setattr(f"mc3_gpu.{module}.MAX_ROWS", 200)
+    monkeypatch.setattr("mc3_gpu._insight.seen_rows.MAX_ROWS", 200)
     monkeypatch.setattr("mc3_gpu._insight.background.CANDIDATES", 200)
     monkeypatch.setattr("mc3_gpu._crossfit.calibration.MAX_HOST_CELLS", 0)
     X, y = table(1000)
