@@ -39,7 +39,7 @@ def restrain_if_rows_recur(plan: Plan, data: TrainingSet, tune: Any) -> Plan:
         usual = candidate.learner.defaults.get("min_samples_leaf")
         if usual is None or (isinstance(tune, Mapping) and candidate.name in tune):
             return candidate
-        sizes = [max(rows, int(point.get("min_samples_leaf", usual))) for point in candidate.grid]
+        sizes = [max(rows, point.get("min_samples_leaf") or usual) for point in candidate.grid]
         grid = [p | {"min_samples_leaf": n} for p, n in zip(candidate.grid, sizes, strict=True)]
         return replace(candidate, grid=grid)
 
