@@ -1,9 +1,9 @@
-"""Default fits with device="cuda" on real tables, saved, and opened where CuPy cannot be imported.
+"""Fits with device="cuda" on real tables, saved, and opened where CuPy cannot be imported.
 
-    python -m bench.card.round_trip [--rows N] [--engine NAME] FILE.parquet ...
+    python -m bench.card.round_trip [--rows N] [--preset NAME] [--engine NAME] FILE.parquet ...
 
 Without a card it uses the stand-ins, with the kernels emulated. The status is 1 if any probability
-moves by more than 1e-3. `--engine cuml` sends boosting to XGBoost however few the rows.
+moves by more than 1e-3. `--engine cuml` sends boosting to XGBoost.
 """
 
 from __future__ import annotations
@@ -30,9 +30,9 @@ def served(path: Path, X: Any) -> np.ndarray:
     return load(path).predict_proba(X)
 
 
-def gap(table: Path, rows: int, engine: str) -> float:
+def gap(table: Path, rows: int, preset: str, engine: str) -> float:
     split = next(splits(table, rows, n_folds=4, test_rows=1))
-    model = MC3RClassifier(device="cuda", engine=engine, random_state=0)
+    model = MC3RClassifier.preset(preset, device="cuda", engine=engine, random_state=0)
     expected = model.fit(split.X_train, split.y_train).predict_proba(split.X_test)
     with tempfile.TemporaryDirectory() as folder:
         model.save(path := Path(folder, "model.mc3"))
@@ -50,6 +50,7 @@ def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("files", nargs="+", type=Path, help="Parquet files with a column `target`")
     parser.add_argument("--rows", type=int, default=2_000, help="a quarter of them are for testing")
+    parser.add_argument("--preset", default="default")
     parser.add_argument("--engine", default="auto")
     args = parser.parse_args(argv)
     with ExitStack() as stack:
@@ -59,7 +60,7 @@ def main(argv: list[str] | None = None) -> int:
             print("No card was found, so the stand-ins run.")
             stack.enter_context(standin.installed())
             stack.enter_context(xgboost_standin.installed())
-        gaps = [gap(path, args.rows, args.engine) for path in args.files]
+        gaps = [gap(path, args.rows, args.preset, args.engine) for path in args.files]
     return int(not all(found <= MAX_SAVED_GAP for found in gaps))
 
 

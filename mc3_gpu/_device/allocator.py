@@ -1,7 +1,7 @@
 """CuPy's process-wide settings while we work: its allocator, and how it compiles reductions.
 
-Importing cuDF or cuML hands allocation to RMM, for the whole process. RMM has no pool unless the user
-set one up, so every temporary array would come from the driver, and wait for it.
+Importing cuDF or cuML hands allocation to RMM, for the whole process. RMM has no pool unless the
+user set one up, so every temporary array would come from the driver, and wait for it.
 """
 
 from __future__ import annotations
