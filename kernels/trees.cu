@@ -25,7 +25,7 @@ constexpr int THREADS = 256, WARP = 32;
 constexpr int MAX_SLOTS = 254, FINISHED = 255;  // The slot of a row that has reached its leaf.
 constexpr int MAX_BINS = 256;
 constexpr int GROUP = 4;  // Columns that share one read of the slots and gradients.
-constexpr int COUNTER_COPIES = 16;
+constexpr int COUNTER_COPIES = 8;  // With more, shared memory would halve the occupancy of a T4.
 constexpr unsigned ALL_LANES = 0xffffffffu;
 
 // A row goes to child 0 if its bin lies from `low` to `high`. A child of 0 is a leaf.

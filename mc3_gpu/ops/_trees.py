@@ -33,6 +33,7 @@ MAX_SLOTS, COLUMN_GROUP, WARP = 254, 4, 32
 LEVEL_WORDS = 2 + 3 * MAX_SLOTS
 TILE_ROWS = (2048, 65_536)
 HISTOGRAM_CELLS = 4096  # 32 KiB, so that a multiprocessor of a T4 holds two blocks
+HISTOGRAM_BLOCKS = 4  # for each multiprocessor: two whole waves on a T4, and one on an H100
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,6 @@ class _Launcher:
             *map(np.int32, (s.split_columns, s.random_thresholds)),
             *map(np.float32, (s.l1, s.l2, s.min_hessian, s.min_rows, s.max_value, s.rate)),
         )
-        self.full_gpu = 6 * kernels.multiprocessors()
 
     def grow(self, gradients: Array, slots: Array, columns: Array, seed: int, out: Array) -> None:
         for chunk in self.chunks:
@@ -165,10 +165,11 @@ class _Launcher:
     ) -> None:
         grower, s, count, i4 = self.grower, self.grower.settings, len(out), np.int32
         n_groups = -(-s.tree_columns // COLUMN_GROUP)
-        tile = grower.n_rows * count * n_groups // self.full_gpu
+        tile = grower.n_rows * count * n_groups // (HISTOGRAM_BLOCKS * kernels.multiprocessors())
         tile = min(max(-(-tile // 1024) * 1024, TILE_ROWS[0]), TILE_ROWS[1])
         histogram_blocks = count * n_groups * -(-grower.n_rows // tile)
-        n_tiles = self._count_tiles(count, max(grower.n_rows // 4, s.tree_columns * self.n_bins))
+        n_items = max(grower.n_rows // 4, s.tree_columns * self.n_bins)
+        n_tiles = _count_tiles("routing", count, n_items)
         table = self.stride, i4(grower.n_rows), self.width
         shape = i4(s.tree_columns), i4(self.n_bins), i4(self.n_slots)
         place = i4(chunk.start), i4(grower.n_outputs)
@@ -196,13 +197,16 @@ class _Launcher:
 
     def add(self, trees: Array, scores: Array) -> None:
         grower = self.grower
-        n_tiles = self._count_tiles(grower.n_trees, int(self.stride))
+        n_tiles = _count_tiles("add", grower.n_trees, int(self.stride))
         sizes = map(np.int32, (grower.n_outputs, grower.settings.max_leaves - 1, n_tiles))
         arguments = grower.bins, trees, scores, self.stride, self.width, *sizes
         _launch("add", grower.n_trees * n_tiles, *arguments)
 
-    def _count_tiles(self, n_trees: int, n_items: int) -> int:
-        return max(1, min(-(-n_items // kernels.THREADS), self.full_gpu // n_trees))
+
+def _count_tiles(name: str, n_trees: int, n_items: int) -> int:
+    """Return the blocks for each tree, so that all trees together take at most one wave."""
+    wave = kernels.resident_blocks("trees", f"trees_{name}")
+    return max(1, min(-(-n_items // kernels.THREADS), wave // n_trees))
 
 
 def _launch(name: str, blocks: int, *arguments: Any, shared: int = 0) -> None:
