@@ -20,15 +20,15 @@ from sklearn.metrics import log_loss
 
 from bench.arena.runs import split_of
 from bench.synthetic import SHAPES, generate, rules
-from mc3_gpu._data.features import Features
-from mc3_gpu._data.shape import Shape
-from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import gpu_problem, namespace, to_host
 from mc3_gpu._learners import cuml_engine, lightgbm_engine
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import softmax
-from mc3_gpu._presets.presets import PRESETS
+from mc3_gpu._method.presets.presets import PRESETS
 from mc3_gpu._tables import TableEncoder
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
 TEST_ROWS = 50_000
 ENGINES = {"cpu": lightgbm_engine.Boosting(), "cuda": cuml_engine.Boosting()}

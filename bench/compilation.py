@@ -52,9 +52,7 @@ def main() -> None:
     for options in ((), ("--pch",)):
         each = statistics.median(time_nvrtc(headers + ELEMENTWISE % i, *options) for i in range(9))
         total = (ours + each * (len(threads) - in_fit)) / CORES + each * in_fit
-        print(
-            f"{'With' if options else 'Without'} precompiled headers: {each:.3f} s a kernel, {total:.0f} s."
-        )
+        print(f"Options {options}: {each:.3f} s a kernel, {total:.0f} s.")
 
 
 if __name__ == "__main__":

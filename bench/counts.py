@@ -33,8 +33,8 @@ from bench.synthetic import generate
 from mc3_gpu._learners.boosting import BoostedTrees
 from mc3_gpu._learners.native import knn, mlp
 from mc3_gpu._learners.native.network import ramps
-from mc3_gpu._presets import presets
-from mc3_gpu._running import threads
+from mc3_gpu._method.presets import presets
+from mc3_gpu._method.running import threads
 from mc3_gpu.ops import _neighbours, _trees
 from tests.gpu_support.standin import installed
 

@@ -34,7 +34,7 @@ BOUNDS = {
     "knn": "mc3_gpu._learners.neighbours.MAX_REFERENCE_ROWS",
     "kernel": "mc3_gpu._learners.native.kernel.MAX_KERNEL_ROWS",
     "forest": "mc3_gpu._learners.sklearn_engine.MAX_TREE_ROWS",
-    "logistic": "mc3_gpu._crossfit.tasks.MAX_TUNING_ROWS",
+    "logistic": "mc3_gpu._method.crossfit.tasks.MAX_TUNING_ROWS",
 }
 
 

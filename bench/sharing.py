@@ -26,7 +26,7 @@ from bench.measuring import timed_fit
 from bench.stacking import SEARCHED, scikit_learners, stacking
 from mc3_gpu import MC3RClassifier, MC3SClassifier
 from mc3_gpu._learners.catalogue import BUILT_IN
-from mc3_gpu._views.scaling import Scaler
+from mc3_gpu._tables.features.scaling import Scaler
 
 OURS = {"device": "cpu", "n_jobs": 1, "random_state": 0}
 

@@ -2,11 +2,11 @@
 
 from typing import Any, Self
 
-from mc3_gpu._classifier.base import BaseMC3
-from mc3_gpu._classifier.distilled import BaseDistilled
-from mc3_gpu._classifier.estimators import PAPER, share_sections, store_arguments
-from mc3_gpu._learners.outside import FromColumns
-from mc3_gpu._loading import load
+from mc3_gpu._estimators.base import BaseMC3
+from mc3_gpu._estimators.distilled import BaseDistilled
+from mc3_gpu._estimators.estimators import PAPER, share_sections, store_arguments
+from mc3_gpu._estimators.loading import load
+from mc3_gpu._learners.precomputed import FromColumns
 from mc3_gpu._version import __version__
 
 __all__ = [

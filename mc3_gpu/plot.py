@@ -12,9 +12,9 @@ import pandas as pd
 from sklearn.metrics import precision_recall_curve
 from sklearn.utils.validation import check_is_fitted
 
-from mc3_gpu._classifier.rows import class_positions, on_host
-from mc3_gpu._classifier.table_classifier import TableClassifier, in_memory
 from mc3_gpu._device import to_host
+from mc3_gpu._estimators.rows import class_positions, on_host
+from mc3_gpu._estimators.table_classifier import TableClassifier, in_memory
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

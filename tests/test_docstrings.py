@@ -15,7 +15,7 @@ from sklearn.naive_bayes import GaussianNB
 import mc3_gpu
 from mc3_gpu import MC3RClassifier, MC3SClassifier, cluster, margin
 from mc3_gpu._learners.catalogue import BUILT_IN, PRETRAINED
-from mc3_gpu._presets.presets import PRESETS
+from mc3_gpu._method.presets.presets import PRESETS
 
 MODULES = [mc3_gpu] + [
     importlib.import_module(f"mc3_gpu.{found.name}")

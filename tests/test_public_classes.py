@@ -67,7 +67,7 @@ def test_pickle_finds_a_class_that_has_moved(path):
 
 
 def test_a_released_pickle_of_a_fitted_ensemble_opens_with_plain_pickle():
-    with zipfile.ZipFile(TESTS / "store/fixtures/pickled/v2-nested.mc3") as archive:
+    with zipfile.ZipFile(TESTS / "after_fit/saving/fixtures/pickled/v2-nested.mc3") as archive:
         found = [pickle.loads(archive.read(n)) for n in archive.namelist() if n.endswith(".pkl")]
     assert any(isinstance(model, MC3RClassifier) and hasattr(model, "classes_") for model in found)
 

@@ -14,8 +14,6 @@ from sklearn.metrics import log_loss
 
 from bench.card.isolation import Outcome
 from bench.synthetic import generate
-from mc3_gpu._data.features import Features
-from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import kernels, namespace, to_host
 from mc3_gpu._learners.base import LENGTH
 from mc3_gpu._learners.budget import Budget
@@ -23,6 +21,8 @@ from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.cuml_engine import learner_problem
 from mc3_gpu._learners.models import softmax
 from mc3_gpu._learners.native.boosting import Booster, Boosting, FoldRows
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
 ENGINES = {"Native": "native", "XGBoost": "cuml", "LightGBM": "sklearn"}
 # The default's trees on a large table.

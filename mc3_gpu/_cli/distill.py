@@ -6,12 +6,12 @@ import argparse
 
 import numpy as np
 
-from mc3_gpu._atomic import replacing
+from mc3_gpu._after_fit.distill.lessons import most_real_rows
 from mc3_gpu._cli.overwriting import check_output, is_model, is_onnx
 from mc3_gpu._cli.sampling import sample
 from mc3_gpu._cli.serving import Data, open_model
 from mc3_gpu._cli.signals import cleaning_up
-from mc3_gpu._distill.lessons import most_real_rows
+from mc3_gpu._utils.atomic import replacing
 
 WHOLE = ("kilobytes", "rows_per_second")
 
@@ -28,8 +28,8 @@ def run(args: argparse.Namespace) -> int:
     if not hasattr(clf, "distill"):
         raise ValueError(f"{args.model} is distilled already. Name the ensemble from mc3 fit.")
     if args.onnx:
-        from mc3_gpu._onnx.export import serialised
-        from mc3_gpu._onnx.inputs import input_names
+        from mc3_gpu._after_fit.onnx.export import serialised
+        from mc3_gpu._after_fit.onnx.inputs import input_names
 
         input_names(clf._encoder)  # for its errors, before the long work
     data = Data(clf, args)

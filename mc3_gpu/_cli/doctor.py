@@ -15,7 +15,7 @@ from mc3_gpu._learners import cuml_engine, native
 from mc3_gpu._learners.catalogue import BUILT_IN, resolve_learner
 from mc3_gpu._learners.pretrained.runtime import has_cuda
 from mc3_gpu._learners.pretrained.weights import FOLDER_VARIABLE, SOURCES, at_hand, missing_packages
-from mc3_gpu._learners.trial import trial_problem
+from mc3_gpu._learners.self_test import trial_problem
 from mc3_gpu._version import __version__
 from mc3_gpu.ops._selfcheck import check_kernels
 

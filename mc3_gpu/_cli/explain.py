@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mc3_gpu._after_fit.decisions import decide
+from mc3_gpu._after_fit.inspection.background import ROWS
 from mc3_gpu._cli import findings
 from mc3_gpu._cli.names import listed, match_name
 from mc3_gpu._cli.sampling import sample
 from mc3_gpu._cli.serving import Data
-from mc3_gpu._decisions import decide
-from mc3_gpu._insight.background import ROWS
-from mc3_gpu._warn import warn_user
+from mc3_gpu._utils.warn import warn_user
 
 WORDS = 3
 COLUMNS = ["row", "id", "class", "probability", "column", "value", "share", "words"]

@@ -11,6 +11,7 @@ import pandas as pd
 from sklearn.model_selection import TimeSeriesSplit
 
 from mc3_gpu import MC3RClassifier
+from mc3_gpu._after_fit.decisions import decide
 from mc3_gpu._cli.fold_columns import forward_folds, given_folds, group_codes, groups_from_ids
 from mc3_gpu._cli.output import write_csv
 from mc3_gpu._cli.overwriting import check_output, is_model, is_oof_table
@@ -18,8 +19,7 @@ from mc3_gpu._cli.printing import print_columns, print_levels
 from mc3_gpu._cli.reading import Read, weights_from
 from mc3_gpu._cli.signals import cleaning_up, ended_by_ctrl_c
 from mc3_gpu._cli.target import labelled_rows, read_labels
-from mc3_gpu._decisions import decide
-from mc3_gpu._presets.presets import ARGUMENTS
+from mc3_gpu._method.presets.presets import ARGUMENTS
 
 ROLES = ("target", "id", "groups", "weight", "time", "folds")
 PARAMETERS = ("scoring", "decision", "cv", "n_jobs", "time_limit")

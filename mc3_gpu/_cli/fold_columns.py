@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import PredefinedSplit
 
-from mc3_gpu._classifier.time_order import read_timeline
+from mc3_gpu._estimators.time_order import read_timeline
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.spelling import GAPS, as_text, parse_numbers
 

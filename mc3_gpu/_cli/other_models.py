@@ -12,10 +12,10 @@ import pandas as pd
 
 from mc3_gpu._cli.files.columns import for_training
 from mc3_gpu._cli.serving import Data
-from mc3_gpu._crossfit.positive import positive_class
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.columns import Column
 from mc3_gpu._tables.numeric import Number
+from mc3_gpu._target.positive import positive_class
 from mc3_gpu.cluster import LocallyWeightedClustering
 from mc3_gpu.margin import MislabelFilterClassifier
 

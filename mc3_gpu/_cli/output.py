@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from mc3_gpu._atomic import replacing
 from mc3_gpu._cli.printing import printable
 from mc3_gpu._cli.signals import cleaning_up
 from mc3_gpu._tables.spelling import is_number
+from mc3_gpu._utils.atomic import replacing
 
 # A sign with no letter or digit after it, such as the class "+", runs nothing.
 _FORMULA = re.compile(r"\s*([=\uff1d].|[-+@\uff0d\uff0b\uff20].*\w)", re.DOTALL)

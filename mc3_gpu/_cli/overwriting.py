@@ -6,10 +6,10 @@ import csv
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
-from mc3_gpu._atomic import check_writable, is_stream
+from mc3_gpu._after_fit.saving.archive import peek
 from mc3_gpu._cli.names import folded
-from mc3_gpu._saving.archive import peek
 from mc3_gpu._tables.spelling import is_number, parse_number
+from mc3_gpu._utils.atomic import check_writable, is_stream
 
 HEAD_BYTES = 100_000
 KINDS = {"MC3-R": "ensemble", "MC3-S": "ensemble"}

@@ -19,7 +19,7 @@ from mc3_gpu._cli.names import find_name, find_names
 from mc3_gpu._cli.target import check_labels
 from mc3_gpu._tables.dates import SERIAL_OF_1970, SERIALS
 from mc3_gpu._tables.spelling import as_text, parse_numbers
-from mc3_gpu._warn import warn_user
+from mc3_gpu._utils.warn import warn_user
 
 _DATE_NAME = re.compile(r"(?<![A-Za-z])(?i:date)|Date")
 

@@ -13,7 +13,7 @@ from mc3_gpu._cli.reading import weights_from
 from mc3_gpu._cli.sampling import sample
 from mc3_gpu._cli.serving import Data, open_model
 from mc3_gpu._cli.signals import cleaning_up
-from mc3_gpu._crossfit.metrics import Truth, log_loss
+from mc3_gpu._target.metrics import Truth, log_loss
 
 # Far more than a few numbers and a quantile need.
 SAMPLE_ROWS = 200_000

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from mc3_gpu._after_fit.report.page import NewRows, write
 from mc3_gpu._cli.importances import AS_WRITTEN, labelled
 from mc3_gpu._cli.names import match_name
 from mc3_gpu._cli.overwriting import check_output, is_report
 from mc3_gpu._cli.sampling import sample
 from mc3_gpu._cli.serving import Data, open_model
 from mc3_gpu._cli.signals import cleaning_up
-from mc3_gpu._report.page import NewRows, write
-from mc3_gpu._warn import warn_user
+from mc3_gpu._utils.warn import warn_user
 
 SAMPLE_ROWS = 100_000
 SAMPLE_BYTES = 256 << 20

@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mc3_gpu import load
-from mc3_gpu._classifier.table_classifier import TableClassifier
 from mc3_gpu._cli.arguments import DECIMAL_MARKS
 from mc3_gpu._cli.files import Hints, open_table
 from mc3_gpu._cli.files.columns import Columns, as_frame, as_numbers, verbatim, with_points
 from mc3_gpu._cli.files.table import Row
 from mc3_gpu._cli.names import find_name
+from mc3_gpu._estimators.table_classifier import TableClassifier
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.columns import Column
 from mc3_gpu._tables.dates import EITHER_ORDER, Date, day_first_leads

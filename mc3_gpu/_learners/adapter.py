@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._data.training_set import Fold, TrainingSet, subsample
 from mc3_gpu._device import Array, is_device_array, to_device, to_host
 from mc3_gpu._learners.base import FoldFit, Learner, LearnerError, Model, Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Constant, SomeClasses, library_output
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 
-from mc3_gpu._data.features import Features
-from mc3_gpu._data.shape import Shape
-from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array
 from mc3_gpu._learners.budget import Budget
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
 Params: TypeAlias = dict[str, Any]
 

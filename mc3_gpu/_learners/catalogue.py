@@ -58,7 +58,7 @@ def _engines(
         if (on_gpu := cuml_engine.find(own.name, engine == "cuml", grid)) is not None:
             yield on_gpu
     if device == "cuda" and engine != "sklearn" and own.name in native.GPU_ONLY:
-        from mc3_gpu._learners.trial import passes_trial
+        from mc3_gpu._learners.self_test import passes_trial
 
         learner = native.GPU_ONLY[own.name]()
         if learner.suits(grid) and passes_trial(learner):

@@ -11,8 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._data.features import Features
-from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array, to_device
 from mc3_gpu._learners.base import FoldFit, Model, Params
 from mc3_gpu._learners.boosting import (
@@ -31,6 +29,8 @@ from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import FromStart, both_classes
 from mc3_gpu._learners.stopping import EarlyStopping
 from mc3_gpu._learners.trees import LiveTrees, lightgbm_scores, limit_lightgbm
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
 # OpenMP's threads spin while they wait for each other, which on a busy machine costs several times
 # the work itself. So spare threads go to whole folds first, and into a tree only for so many cells.

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._data.features import Features
 from mc3_gpu._device import Array, array_namespace, row_chunks, to_device
 from mc3_gpu._learners.base import Model
 from mc3_gpu._learners.own_input import predicting, suited
-from mc3_gpu._plain import plain
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._utils.serializable import plain
 from mc3_gpu.ops._softmax import softmax
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mc3_gpu._data.features import Features
-from mc3_gpu._data.training_set import TrainingSet
 from mc3_gpu._device import Array, array_namespace
-from mc3_gpu._plain import plain
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.training_set import TrainingSet
+from mc3_gpu._utils.serializable import plain
 from mc3_gpu.ops._neighbours import nearest, vote
 
 # Search costs rows x references, so the references are bounded.

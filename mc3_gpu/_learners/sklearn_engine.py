@@ -17,9 +17,6 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import LinearSVC
 
-from mc3_gpu._data.features import Features
-from mc3_gpu._data.shape import Shape
-from mc3_gpu._data.training_set import TrainingSet
 from mc3_gpu._device import Array, to_device
 from mc3_gpu._learners import native
 from mc3_gpu._learners.adapter import LibraryLearner, Sample
@@ -28,6 +25,9 @@ from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Gaussian, Linear, SparseLinear
 from mc3_gpu._learners.neighbours import Neighbours, max_references
 from mc3_gpu._learners.trees import LiveTrees, by_rows
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.training_set import TrainingSet
 
 # A fully grown tree's size follows its rows, so a forest's rows are bounded.
 MAX_TREE_ROWS = 100_000

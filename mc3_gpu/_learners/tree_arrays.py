@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mc3_gpu._data.features import Features
 from mc3_gpu._device import Array, row_chunks, to_device
 from mc3_gpu._learners.models import both_classes
-from mc3_gpu._plain import plain
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._utils.serializable import plain
 
 LEAF = -1
 CODES = 1 << 32

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from mc3_gpu._data.features import Features
 from mc3_gpu._device import Array, to_device
 from mc3_gpu._learners import tree_arrays  # noqa: F401  (which registers its tag)
 from mc3_gpu._learners.models import Mean, both_classes
-from mc3_gpu._plain import plain
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._utils.serializable import plain
 
 FEW_ROWS = 16
 ROWS_PER_THREAD = 2048

@@ -14,13 +14,13 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from mc3_gpu._data.training_set import TrainingSet
 from mc3_gpu._device import Array
 from mc3_gpu._learners.adapter import LibraryLearner, Sample, rows_of
 from mc3_gpu._learners.base import Model, Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import UserEstimator, library_output
 from mc3_gpu._learners.own_input import naming_columns, suited
+from mc3_gpu._tables.features.training_set import TrainingSet
 
 FORMS = {"scaled": "scaled", "codes": "raw", "table": "table"}
 """The views that users can name, and the form of `Features` behind each."""

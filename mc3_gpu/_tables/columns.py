@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, to_device
-from mc3_gpu._plain import plain
 from mc3_gpu._tables.cells import Numbers, Texts, cells_of
 from mc3_gpu._tables.dates import Date
 from mc3_gpu._tables.inputs import Table
@@ -22,7 +21,8 @@ from mc3_gpu._tables.records import Record
 from mc3_gpu._tables.spelling import as_text, is_gap
 from mc3_gpu._tables.vectors import is_long, stacked_cells
 from mc3_gpu._tables.words import Category, Frequency, Rank, Words
-from mc3_gpu._warn import warn_user
+from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.warn import warn_user
 
 Reading: TypeAlias = (
     Number | Date | Category | Rank | Frequency | Words | Part | Tags | Vector | Record

@@ -12,11 +12,11 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
-from mc3_gpu._plain import plain
 from mc3_gpu._tables.cells import epoch_seconds
 from mc3_gpu._tables.numeric import round_down
 from mc3_gpu._tables.spelling import parse_numbers
-from mc3_gpu._warn import ignore_warnings, warn_user
+from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.warn import ignore_warnings, warn_user
 
 DAY = 86_400
 SERIAL_OF_1970 = 25_569

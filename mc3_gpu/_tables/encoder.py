@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 from mc3_gpu._device import Array, array_namespace, namespace, to_device, to_host
-from mc3_gpu._plain import plain
 from mc3_gpu._tables.columns import Column, label
 from mc3_gpu._tables.inference import column_at, may_be_an_id
 from mc3_gpu._tables.inputs import (
@@ -30,7 +29,8 @@ from mc3_gpu._tables.numeric import Number, sample_of
 from mc3_gpu._tables.readable import check_column
 from mc3_gpu._tables.single import RowReader
 from mc3_gpu._tables.subsets import take_rows
-from mc3_gpu._warn import ignore_warnings
+from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.warn import ignore_warnings
 
 # From this many columns of numbers, taking them from a frame together is the quicker way.
 MANY_NUMBERS = 16

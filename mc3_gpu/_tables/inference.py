@@ -39,7 +39,7 @@ from mc3_gpu._tables.words import (
     unspaced_length,
     words_of,
 )
-from mc3_gpu._warn import warn_user
+from mc3_gpu._utils.warn import warn_user
 
 FEW_VALUES = 32
 PROBED_VALUES = 500

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mc3_gpu._plain import plain
 from mc3_gpu._tables.numeric import LARGEST
 from mc3_gpu._tables.spelling import category_key, is_gap
 from mc3_gpu._tables.words import MAX_CODES, share_a_vocabulary, telling
+from mc3_gpu._utils.serializable import plain
 
 SHARE_OF_ONE_FORM = 0.95
 MAX_WORDS_IN_A_TAG = 3

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from mc3_gpu._device import Array, array_namespace, to_host
-from mc3_gpu._plain import plain
 from mc3_gpu._tables.spelling import decimal_evidence, parse_numbers
-from mc3_gpu._warn import warn_user
+from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.warn import warn_user
 
 SAMPLE_ROWS = 4096
 # Of a wide table, fewer rows are sampled.

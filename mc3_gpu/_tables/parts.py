@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mc3_gpu._plain import plain
 from mc3_gpu._tables.numeric import Number
 from mc3_gpu._tables.spelling import is_number
 from mc3_gpu._tables.words import Category, Frequency
+from mc3_gpu._utils.serializable import plain
 
 MAX_PARTS = 6
 SHARE_WITH_ONE_SHAPE = 0.8

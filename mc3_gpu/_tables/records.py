@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from mc3_gpu._device import Array, namespace, to_device, to_host
-from mc3_gpu._plain import plain
 from mc3_gpu._tables.cells import Numbers, cells_of
 from mc3_gpu._tables.inputs import Table, on_device
 from mc3_gpu._tables.words import by_count
+from mc3_gpu._utils.serializable import plain
 
 if TYPE_CHECKING:
     from mc3_gpu._tables.columns import Column

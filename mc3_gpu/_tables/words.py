@@ -14,8 +14,8 @@ from itertools import filterfalse
 
 import numpy as np
 
-from mc3_gpu._plain import plain
 from mc3_gpu._tables.spelling import category_key, combining_marks
+from mc3_gpu._utils.serializable import plain
 
 MAX_CODES = 255
 # Where values outnumber the codes, one needs this many rows to earn a code; otherwise two.

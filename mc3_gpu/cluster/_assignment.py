@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, row_chunks, to_device, to_host
-from mc3_gpu._plain import plain
+from mc3_gpu._utils.serializable import plain
 from mc3_gpu.cluster._kmeans import nearest
 from mc3_gpu.cluster._members import Members
 from mc3_gpu.cluster._weights import support

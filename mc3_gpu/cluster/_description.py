@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from mc3_gpu._insight.drift import Tally
-from mc3_gpu._insight.probe import host_cells
-from mc3_gpu._insight.profile import Profile, first_features
+from mc3_gpu._after_fit.inspection.drift import Tally
+from mc3_gpu._after_fit.inspection.probe import host_cells
+from mc3_gpu._after_fit.inspection.profile import Profile, first_features
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.subsets import take_rows

@@ -15,7 +15,7 @@ from sklearn.base import ClusterMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mc3_gpu._data.features import Features
+from mc3_gpu._after_fit.saving.estimator import SavableEstimator
 from mc3_gpu._device import (
     Array,
     array_namespace,
@@ -25,12 +25,11 @@ from mc3_gpu._device import (
     to_host,
 )
 from mc3_gpu._moved import moved_to
-from mc3_gpu._placement import placed
-from mc3_gpu._plain import moved
-from mc3_gpu._saving.estimator import SavableEstimator
 from mc3_gpu._tables import TableEncoder, as_table, on_device
-from mc3_gpu._views.scaling import Scaler
-from mc3_gpu._views.table import Encoded, table_features
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.scaling import Scaler
+from mc3_gpu._tables.features.table import Encoded, table_features
+from mc3_gpu._utils.serializable import moved
 from mc3_gpu.cluster._assignment import Assignment
 from mc3_gpu.cluster._consensus import check_settings, combine
 from mc3_gpu.cluster._description import description
@@ -38,6 +37,7 @@ from mc3_gpu.cluster._kmeans import base_centres, nearest
 from mc3_gpu.cluster._members import read_members
 from mc3_gpu.cluster._topics import Topics
 from mc3_gpu.cluster._weights import row_reliability
+from mc3_gpu.ops._placement import placed
 
 # The square root of the rows, which the paper uses, would make k-means cost n^1.5.
 MAX_MEMBER_CLUSTERS = 150

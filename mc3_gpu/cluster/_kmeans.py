@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.cluster import KMeans
 
 from mc3_gpu._device import Array, array_namespace, bin_sums, is_device_array, row_chunks, to_device
-from mc3_gpu._warn import ignore_warnings
+from mc3_gpu._utils.warn import ignore_warnings
 
 MAX_ITER = 100
 

@@ -18,7 +18,7 @@ from mc3_gpu._device import (
     to_device,
     to_host,
 )
-from mc3_gpu._placement import placed
+from mc3_gpu.ops._placement import placed
 
 NOISE_LABELS = (-1, "-1")
 

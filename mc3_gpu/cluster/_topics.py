@@ -10,13 +10,13 @@ import numpy as np
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
+from mc3_gpu._after_fit.inspection.names import texts_of
+from mc3_gpu._after_fit.inspection.profile import first_features
 from mc3_gpu._device import to_host
-from mc3_gpu._insight.names import texts_of
-from mc3_gpu._insight.profile import first_features
-from mc3_gpu._plain import plain
 from mc3_gpu._tables import TableEncoder
+from mc3_gpu._tables.features.text import TfIdf
 from mc3_gpu._tables.inputs import Table
-from mc3_gpu._views.text import TfIdf
+from mc3_gpu._utils.serializable import plain
 
 # About k directions part k clusters, and many more would drown them in noise.
 TOPICS_PER_CLUSTER, MAX_TOPICS = 2, 64

@@ -14,21 +14,21 @@ from sklearn.ensemble import BaggingClassifier
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mc3_gpu._classifier.accuracy import compute_accuracy
-from mc3_gpu._classifier.rows import check_count
-from mc3_gpu._data.features import Features
-from mc3_gpu._data.training_set import Fold, TrainingSet
+from mc3_gpu._after_fit.saving.estimator import SavableEstimator
 from mc3_gpu._device import Array, array_namespace, gpu_problem, namespace, to_device, to_host
+from mc3_gpu._estimators.accuracy import compute_accuracy
+from mc3_gpu._estimators.rows import check_count
 from mc3_gpu._learners.base import Learner, Params
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.trees import LiveTrees
 from mc3_gpu._learners.user import UserLearner
 from mc3_gpu._moved import moved_to
-from mc3_gpu._saving.estimator import SavableEstimator
 from mc3_gpu._tables import as_table, decode_labels, encode_labels, on_device
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.scaling import Scaler
+from mc3_gpu._tables.features.table import Encoded, table_features
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu._tables.labels import check_order
-from mc3_gpu._views.scaling import Scaler
-from mc3_gpu._views.table import Encoded, table_features
 from mc3_gpu.margin._measures import margins
 from mc3_gpu.margin._rows import (
     check_fraction,

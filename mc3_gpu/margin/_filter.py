@@ -16,19 +16,19 @@ from sklearn.utils import Tags, check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mc3_gpu._classifier.accuracy import compute_accuracy
-from mc3_gpu._classifier.rows import class_positions
-from mc3_gpu._crossfit.label_order import declared_ranks
-from mc3_gpu._crossfit.metrics import Scorer, Truth
+from mc3_gpu._after_fit.inspection.seen_rows import hash_rows
+from mc3_gpu._after_fit.saving.estimator import SavableEstimator
 from mc3_gpu._device import to_host
-from mc3_gpu._insight.seen_rows import hash_rows
+from mc3_gpu._estimators.accuracy import compute_accuracy
+from mc3_gpu._estimators.rows import class_positions
 from mc3_gpu._learners.models import both_classes, softmax
 from mc3_gpu._moved import moved_to
-from mc3_gpu._saving.estimator import SavableEstimator
 from mc3_gpu._tables import TableEncoder, as_table, encode_labels
 from mc3_gpu._tables.labels import check_order
 from mc3_gpu._tables.subsets import take_rows
-from mc3_gpu._warn import ignore_warnings
+from mc3_gpu._target.label_order import declared_ranks
+from mc3_gpu._target.metrics import Scorer, Truth
+from mc3_gpu._utils.warn import ignore_warnings
 from mc3_gpu.margin._mislabels import rank_outvoted, row_index, with_labels
 from mc3_gpu.margin._rows import check_fraction, hold_out, removable
 

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 from joblib import effective_n_jobs
 
-from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._learners.base import FoldFit, Learner, LearnerError, Params
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._placement import placed
 from mc3_gpu._tables import on_device
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
+from mc3_gpu.ops._placement import placed
 
 # No class is cut below this many rows: one for each fold of the usual cross-validation.
 MIN_CLASS_ROWS = 5

@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mc3_gpu._data.features import Features, TypedColumns
-from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._learners.base import Model
 from mc3_gpu._learners.catalogue import resolve_learner
-from mc3_gpu._plain import plain
 from mc3_gpu._tables import TableEncoder
-from mc3_gpu._views.typed import TypedReader, has_tokens
+from mc3_gpu._tables.features.features import Features, TypedColumns
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
+from mc3_gpu._tables.features.typed import TypedReader, has_tokens
+from mc3_gpu._utils.serializable import plain
 from mc3_gpu.margin._rows import fit_folds, place_in_class
 
 FOLDS = 5

@@ -13,9 +13,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from mc3_gpu import DistilledClassifier, load, plot
+from tests.after_fit.saving.make_fixture import table
+from tests.after_fit.saving.test_store import FIXTURES
 from tests.helpers import base_table, customers, quick, reloaded
-from tests.store.make_fixture import table
-from tests.store.test_store import FIXTURES
 
 
 @pytest.fixture(scope="module")
@@ -200,10 +200,12 @@ def test_the_student_learns_what_its_rows_lack(lacking):
 
 def test_a_student_that_failed_to_learn_it_is_refused(lacking, monkeypatch):
     clf, ordinary, X, _ = lacking
-    monkeypatch.setattr("mc3_gpu._distill.lacking.Lacking.to_teach", lambda self, rows, _: rows)
+    monkeypatch.setattr(
+        "mc3_gpu._after_fit.distill.lacking.Lacking.to_teach", lambda self, rows, _: rows
+    )
     with pytest.raises(ValueError, match=r"X lacks values.*'pay' in only"):
         clf.distill(ordinary, n_rows=2000)
-    monkeypatch.setattr("mc3_gpu._classifier.distilled.WEAK", 0)
+    monkeypatch.setattr("mc3_gpu._estimators.distilled.WEAK", 0)
     small = clf.distill(ordinary, n_rows=2000)
     agreement = np.mean(small.predict(X) == clf.predict(X))
     assert agreement < 0.95
@@ -217,7 +219,7 @@ def test_long_texts_reach_the_model_a_few_at_a_time(monkeypatch):
     )
     clf, sizes = quick(["sparse"]).fit(X, np.arange(40) % 2), []
     proba = clf._proba
-    monkeypatch.setattr("mc3_gpu._insight.probe.BATCH_CHARACTERS", 20_000)
+    monkeypatch.setattr("mc3_gpu._after_fit.inspection.probe.BATCH_CHARACTERS", 20_000)
     monkeypatch.setattr(
         type(clf), "_proba", lambda _, X, watch: sizes.append(len(X)) or proba(X, watch)
     )

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from mc3_gpu import load
+from tests.after_fit.saving.make_fixture import rich_table
+from tests.after_fit.saving.test_store import FIXTURES
 from tests.helpers import customers, quick, reloaded
-from tests.store.make_fixture import rich_table
-from tests.store.test_store import FIXTURES
 
 
 @pytest.fixture(scope="module")

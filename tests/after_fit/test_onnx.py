@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from mc3_gpu._tables import TableEncoder
-from tests.classifier.test_monotone import SIGNS, loans, worst_turn
+from tests.after_fit.saving.make_fixture import rich_table
+from tests.estimators.test_monotone import SIGNS, loans, worst_turn
 from tests.helpers import base_table, customers, quick, reloaded
-from tests.store.make_fixture import rich_table
 
 pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -128,7 +128,7 @@ CATEGORIES = {
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("kind", CATEGORIES)
 def test_any_spelling_is_read_as_the_model_reads_it(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr("mc3_gpu._onnx.patterns.MAX_CHARACTERS", 200)
+    monkeypatch.setattr("mc3_gpu._after_fit.onnx.patterns.MAX_CHARACTERS", 200)
     names = pd.Series(CATEGORIES[kind])
     X = pd.concat([names] * (1 + 200 // len(names)), ignore_index=True).to_frame("name")
     new = respell(names.dropna().astype(str)[:12])

@@ -10,9 +10,9 @@ from scipy import sparse
 from sklearn.inspection import permutation_importance
 
 from mc3_gpu import load
-from mc3_gpu._insight.probe import Probe
+from mc3_gpu._after_fit.inspection.probe import Probe
+from tests.after_fit.saving.make_fixture import table
 from tests.helpers import base_table, customers, quick, reloaded
-from tests.store.make_fixture import table
 
 CAUSES = {"contract", "tenure"}
 
@@ -90,7 +90,10 @@ def test_free_text_is_one_column(shap):
 
 
 def test_a_model_of_the_first_release_needs_a_background(shap):
-    clf, (X, _) = load(Path(__file__).parents[1] / "store/fixtures/v1-weighted.mc3"), table()
+    clf, (X, _) = (
+        load(Path(__file__).parents[1] / "after_fit/saving/fixtures/v1-weighted.mc3"),
+        table(),
+    )
     with pytest.raises(ValueError, match="background"):
         clf.explain(X[:2])
     with pytest.raises(ValueError, match="Refit"):
@@ -112,7 +115,7 @@ def test_shares_do_not_depend_on_the_size_of_a_batch(shap, monkeypatch):
     X, y = base_table()
     clf, sizes = quick().fit(X, y), []
     whole, proba = clf.explain(X[:2], background=X[:32]), Probe.proba
-    monkeypatch.setattr("mc3_gpu._insight.probe.BATCH_CELLS", 40)
+    monkeypatch.setattr("mc3_gpu._after_fit.inspection.probe.BATCH_CELLS", 40)
     monkeypatch.setattr(Probe, "proba", lambda *a: sizes.append(a[2].size) or proba(*a))
     np.testing.assert_allclose(
         clf.explain(X[:2], background=X[:32]).values, whole.values, atol=1e-6
@@ -179,7 +182,7 @@ def test_shares_are_close_to_the_formula_over_all_training_rows(shap, surrogate,
     X = rng.normal(size=(505, 4))
     y = 2 * X[:, 0] * X[:, 1] + X[:, 2] + rng.normal(size=505) / 2 > 0
     if surrogate == "poor":
-        monkeypatch.setattr("mc3_gpu._insight.surrogate.RATE", 1e-4)
+        monkeypatch.setattr("mc3_gpu._after_fit.inspection.surrogate.RATE", 1e-4)
     clf = quick(["boosting"], cv=2, tune={"boosting": {"max_iter": [40]}}).fit(X[5:], y[5:])
     exact = np.array([exact_shares(clf, row, X[5:]) for row in X[:5]])
     error = np.sqrt(np.mean((clf.explain(X[:5]).values - exact) ** 2))

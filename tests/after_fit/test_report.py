@@ -12,10 +12,10 @@ from scipy import stats
 from sklearn import metrics
 
 from mc3_gpu import load
-from mc3_gpu._report.scores import Judged, scores
-from mc3_gpu._report.segments import by_value
+from mc3_gpu._after_fit.report.scores import Judged, scores
+from mc3_gpu._after_fit.report.segments import by_value
+from tests.after_fit.saving.make_fixture import table
 from tests.helpers import base_table, customers, quick, reloaded
-from tests.store.make_fixture import table
 
 pytest.importorskip("jinja2")
 pytest.importorskip("matplotlib")
@@ -131,7 +131,10 @@ def test_a_page_without_test_rows_leads_with_what_is_wrong(tmp_path):
 
 @pytest.mark.slow
 def test_a_model_of_the_first_release_needs_test_rows(tmp_path):
-    clf, (X, y) = load(Path(__file__).parents[1] / "store/fixtures/v1-weighted.mc3"), table()
+    clf, (X, y) = (
+        load(Path(__file__).parents[1] / "after_fit/saving/fixtures/v1-weighted.mc3"),
+        table(),
+    )
     with pytest.raises(ValueError, match="Refit it, or pass labelled test rows"):
         clf.report(tmp_path / "report.html")
     clf.report(tmp_path / "report.html", X, y)

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mc3_gpu._report.scores import Judged, scores
-from mc3_gpu._warn import ignore_warnings
+from mc3_gpu._after_fit.report.scores import Judged, scores
+from mc3_gpu._utils.warn import ignore_warnings
 from tests.helpers import customers, quick, reloaded
 
 pytest.importorskip("jinja2")

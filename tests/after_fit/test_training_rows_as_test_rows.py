@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from mc3_gpu import load, plot
+from tests.after_fit.saving.make_fixture import rich_table, with_outside
 from tests.helpers import customers, quick, reloaded
-from tests.store.make_fixture import rich_table, with_outside
 
 X, Y = customers(400)
 NEW, NEW_Y = customers(400, seed=1)
@@ -52,7 +52,7 @@ def test_reports_plots_and_distilled_models_refuse_them(clf, tmp_path):
 
 
 def test_a_sample_of_a_large_table_is_enough(monkeypatch):
-    monkeypatch.setattr("mc3_gpu._insight.seen_rows.MAX_ROWS", 100)
+    monkeypatch.setattr("mc3_gpu._after_fit.inspection.seen_rows.MAX_ROWS", 100)
     model = quick().fit(X, Y).recalibrate(NEW, NEW_Y)
     with pytest.raises(ValueError, match=f"About 100% .* {REFUSED}"):
         model.recalibrate(X[::2], Y[::2])
@@ -60,7 +60,7 @@ def test_a_sample_of_a_large_table_is_enough(monkeypatch):
 
 def test_a_released_file_recognises_its_training_table():
     table, y = rich_table()
-    model = load(Path(__file__).parents[1] / "store/fixtures/v3-rich-adjusted.mc3")
+    model = load(Path(__file__).parents[1] / "after_fit/saving/fixtures/v3-rich-adjusted.mc3")
     with pytest.raises(ValueError, match=REFUSED):
         model.recalibrate(with_outside(table)[:120], y[:120] == "a")
 

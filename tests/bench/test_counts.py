@@ -6,11 +6,11 @@ import numpy as np
 
 from bench import counts
 from bench.synthetic import generate
-from mc3_gpu._data.features import Features
-from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._learners.boosting import BoostedTrees
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.native import mlp
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
 
 def launches(books):

@@ -16,7 +16,7 @@ from sklearn.naive_bayes import GaussianNB
 import mc3_gpu
 from mc3_gpu import MC3RClassifier, load
 from mc3_gpu._cli import main
-from mc3_gpu._presets.presets import ARGUMENTS
+from mc3_gpu._method.presets.presets import ARGUMENTS
 
 quick = functools.partial(MC3RClassifier, learners=["logistic", "lda"], tune=False, max_levels=2)
 FIT = "fit train.csv --target Label --id RowId"

@@ -63,7 +63,7 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 @pytest.fixture
 def workers_in_threads(monkeypatch):
-    """Processes take long to start, and tests/classifier/test_cluster.py has real ones."""
+    """Processes take long to start, and tests/estimators/test_cluster.py has real ones."""
     cluster = functools.partial(distributed.LocalCluster, processes=False, dashboard_address=None)
     with contextlib.ExitStack() as stack:
 

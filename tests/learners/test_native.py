@@ -11,13 +11,13 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import ShuffleSplit, StratifiedKFold, TimeSeriesSplit
 
 from mc3_gpu import MC3RClassifier
-from mc3_gpu._data.features import Features
-from mc3_gpu._data.training_set import Fold, TrainingSet, subsample
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.native.network import forward, ramps
 from mc3_gpu._learners.native.trainer import Dropout, Trainer
-from mc3_gpu._plain import moved
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample
+from mc3_gpu._utils.serializable import moved
 from tests.helpers import blobs
 
 

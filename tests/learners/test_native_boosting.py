@@ -8,8 +8,6 @@ import pytest
 from sklearn.metrics import log_loss
 
 from mc3_gpu import MC3RClassifier, load
-from mc3_gpu._data.features import Features
-from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import to_device, to_host
 from mc3_gpu._learners import lightgbm_engine
 from mc3_gpu._learners.base import LENGTH
@@ -17,6 +15,8 @@ from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.native.binning import quantile_edges
 from mc3_gpu._learners.native.boosting import Boosting
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu.ops import _boosting, _trees
 from mc3_gpu.ops._softmax import softmax
 from tests.gpu_support import standin

@@ -8,7 +8,7 @@ from sklearn.neighbors import NearestCentroid
 from mc3_gpu import MC3RClassifier
 from mc3_gpu._learners.base import Learner, evaluate
 from mc3_gpu._learners.catalogue import BUILT_IN
-from mc3_gpu._plain import plain
+from mc3_gpu._utils.serializable import plain
 from tests.helpers import blobs, reloaded
 
 

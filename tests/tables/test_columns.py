@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mc3_gpu._tables import TableEncoder
+from mc3_gpu._tables.features.text import TfIdf
 from mc3_gpu._tables.spelling import parse_number
-from mc3_gpu._views.text import TfIdf
 from tests.helpers import quick
 
 nan = np.nan

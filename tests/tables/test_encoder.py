@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from mc3_gpu._plain import TAGS, fields_of
 from mc3_gpu._tables import TableEncoder, as_table, matrices
+from mc3_gpu._utils.serializable import TAGS, fields_of
 
 X = np.random.default_rng(0).normal(size=(60, 4))
 

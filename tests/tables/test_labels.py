@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.exceptions import DataConversionWarning
 
-from mc3_gpu._saving.frames import label_bytes, label_from
+from mc3_gpu._after_fit.saving.frames import label_bytes, label_from
 from mc3_gpu._tables import decode_labels, encode_labels
 from mc3_gpu._tables.labels import match_labels
 

@@ -18,7 +18,7 @@ from mc3_gpu._cli.files.layout import find_decimal, find_header
 from mc3_gpu._cli.files.rows import SAMPLED_ROWS, Record, RowFile
 from mc3_gpu._cli.files.sources import Refused, intact
 from mc3_gpu._cli.files.table import Hints, Row, check_room, check_width
-from mc3_gpu._warn import warn_user
+from mc3_gpu._utils.warn import warn_user
 
 MAX_SHEET_ROWS = 1 << 20
 # Libraries compute no formula. They save none or 0 as its value, and may ask Excel to recalculate.

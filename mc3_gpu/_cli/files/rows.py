@@ -16,7 +16,7 @@ from mc3_gpu._cli.files import layout
 from mc3_gpu._cli.files.columns import Columns
 from mc3_gpu._cli.files.layout import filled
 from mc3_gpu._cli.files.table import Hints, Row, TableFile, batch_rows, first
-from mc3_gpu._warn import warn_user
+from mc3_gpu._utils.warn import warn_user
 
 SAMPLED_ROWS = 200
 SAMPLED_CELLS = 100_000

@@ -15,7 +15,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from mc3_gpu._warn import warn_user
+from mc3_gpu._utils.warn import warn_user
 
 MAX_ROW_LENGTH = 1 << 26
 _CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}

@@ -14,7 +14,7 @@ from mc3_gpu._learners.cuml_engine.forest import Forest, Tree
 from mc3_gpu._learners.cuml_engine.knn import Knn
 from mc3_gpu._learners.cuml_engine.library import Absent, cuml_problem, kmeans_labels
 from mc3_gpu._learners.cuml_engine.linear import Logistic, Sgd, Svm
-from mc3_gpu._learners.trial import trial_problem
+from mc3_gpu._learners.self_test import trial_problem
 
 __all__ = [
     "LEARNERS",

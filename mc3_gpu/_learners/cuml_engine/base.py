@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._data.features import Features
-from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array
 from mc3_gpu._learners.adapter import LibraryLearner
 from mc3_gpu._learners.base import FoldFit, Model, Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.cuml_engine.library import using_cuml
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
 
 class CumlLearner(LibraryLearner):

@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._data.features import Features
-from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array, gpu_problem, namespace, to_device
 from mc3_gpu._learners.base import FoldFit, Model, Params
 from mc3_gpu._learners.boosting import (
@@ -29,6 +27,8 @@ from mc3_gpu._learners.cuml_engine.library import Absent, make_room
 from mc3_gpu._learners.models import FromStart, both_classes
 from mc3_gpu._learners.stopping import EarlyStopping
 from mc3_gpu._learners.trees import LiveTrees
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
 # XGBoost bounds a leaf's summed curvature, not its rows. A row counts for this much.
 CURVATURE_PER_ROW = 0.02

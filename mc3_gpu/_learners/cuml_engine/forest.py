@@ -6,8 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mc3_gpu._data.features import Features
-from mc3_gpu._data.training_set import TrainingSet
 from mc3_gpu._device import Array, namespace, to_device
 from mc3_gpu._learners import sklearn_engine
 from mc3_gpu._learners.base import Model, Params
@@ -15,6 +13,8 @@ from mc3_gpu._learners.cuml_engine.base import CumlLearner
 from mc3_gpu._learners.cuml_engine.library import cuml_class, cuml_version, using_cuml
 from mc3_gpu._learners.models import library_output
 from mc3_gpu._learners.trees import LiveTrees
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.training_set import TrainingSet
 
 # Stands for no limit, which 26.02 has no way to say.
 FULL_DEPTH = 32

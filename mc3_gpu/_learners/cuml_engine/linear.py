@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._data.training_set import TrainingSet
 from mc3_gpu._device import Array, array_namespace
 from mc3_gpu._learners import native
 from mc3_gpu._learners.base import Model, Params
 from mc3_gpu._learners.cuml_engine.base import ArrayLearner
 from mc3_gpu._learners.cuml_engine.library import cuml_class
 from mc3_gpu._learners.models import Linear
+from mc3_gpu._tables.features.training_set import TrainingSet
 
 SGD_BATCH_ROWS = 256
 SGD_STEPS = 1_000

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from mc3_gpu._data.features import Features
-from mc3_gpu._data.training_set import Fold, TrainingSet, bounded
 from mc3_gpu._device import row_chunks
 from mc3_gpu._learners.base import FoldFit, Params, evaluate
 from mc3_gpu._learners.budget import Budget
@@ -13,6 +11,8 @@ from mc3_gpu._learners.models import both_classes
 from mc3_gpu._learners.native.linear import Logistic
 from mc3_gpu._learners.native.network import Network, table_ramps
 from mc3_gpu._learners.native.shared import NativeLearner
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet, bounded
 from mc3_gpu.ops._network import input_layer
 
 # The splines of all training rows are held at once, so the rows are bounded.

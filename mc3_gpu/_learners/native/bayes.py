@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mc3_gpu._data.features import Features
-from mc3_gpu._data.shape import Shape
-from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array, array_namespace, bin_sums, row_chunks
 from mc3_gpu._learners.base import FoldFit, Params, evaluate
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Gaussian, softmax
 from mc3_gpu._learners.native.shared import TINY, NativeLearner, fold_sums, log_shares, one_hot
-from mc3_gpu._plain import plain
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
+from mc3_gpu._utils.serializable import plain
 
 BINS = 64
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mc3_gpu._data.training_set import TrainingSet
 from mc3_gpu._device import to_host
+from mc3_gpu._tables.features.training_set import TrainingSet
 
 SAMPLE_CELLS, MIN_SAMPLE_ROWS = 2_000_000, 10_000
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._data.features import Features
 from mc3_gpu._device import Array, to_device
 from mc3_gpu._learners.models import both_classes
 from mc3_gpu._learners.native.binning import Binning
 from mc3_gpu._learners.trees import lightgbm_scores
-from mc3_gpu._plain import fields_of, plain
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._utils.serializable import fields_of, plain
 from mc3_gpu.ops._boosting import EQUALS, MISSING_GOES_FIRST, predict_trees
 from mc3_gpu.ops._selfcheck import require_kernels
 from mc3_gpu.ops._trees import MAX_BINS

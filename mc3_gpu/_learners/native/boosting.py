@@ -8,8 +8,6 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from mc3_gpu._data.shape import Shape
-from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array, to_host
 from mc3_gpu._learners.base import FoldFit, Learner, Params, evaluate
 from mc3_gpu._learners.boosting import (
@@ -26,6 +24,8 @@ from mc3_gpu._learners.models import FromStart
 from mc3_gpu._learners.native.binning import Binning
 from mc3_gpu._learners.native.boosted_model import BoostedModel
 from mc3_gpu._learners.stopping import EarlyStopping
+from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu.ops import _trees
 from mc3_gpu.ops._boosting import (
     LOSS_UNITS,

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mc3_gpu._data.features import Features
-from mc3_gpu._data.training_set import Fold, TrainingSet, bounded
 from mc3_gpu._device import Array, array_namespace, row_chunks
 from mc3_gpu._learners.base import FoldFit, Params, evaluate
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import both_classes
 from mc3_gpu._learners.native.linear import Logistic
 from mc3_gpu._learners.native.shared import NativeLearner
-from mc3_gpu._plain import plain
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet, bounded
+from mc3_gpu._utils.serializable import plain
 
 # The features of all training rows are held at once, so the rows are bounded.
 MAX_KERNEL_ROWS = 50_000

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from mc3_gpu._data.training_set import Fold, TrainingSet, subsample
 from mc3_gpu._device import Array
 from mc3_gpu._learners.base import FoldFit, Params, early_stopping_batches
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._learners.neighbours import Neighbours, max_references
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample
 from mc3_gpu.ops._neighbours import nearest
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array, array_namespace
 from mc3_gpu._learners.base import FoldFit, Params, evaluate
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Linear
 from mc3_gpu._learners.native.shared import TINY, NativeLearner, fold_sums, log_shares, one_hot
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
 # The solve costs the cube of the width. A wider table is projected onto the span of this many
 # of its rows, which loses nothing if those are all its rows.

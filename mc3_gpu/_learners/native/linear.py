@@ -6,14 +6,14 @@ from abc import abstractmethod
 
 import numpy as np
 
-from mc3_gpu._data.shape import Shape
-from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array, row_chunks
 from mc3_gpu._learners.base import FoldFit, Learner, Model, Params, evaluate
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import FromStart, Linear
 from mc3_gpu._learners.native.lbfgs import minimise
 from mc3_gpu._learners.native.shared import NativeLearner, membership
+from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu.ops._adam import Adam
 from mc3_gpu.ops._linear_loss import Loss, linear_loss
 

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mc3_gpu._data.shape import Shape
-from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import Array
 from mc3_gpu._learners.base import LENGTH, FoldFit, Model, Params, early_stopping_batches, evaluate
 from mc3_gpu._learners.budget import Budget
@@ -17,6 +15,8 @@ from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._learners.native.trainer import Dropout, Trainer
 from mc3_gpu._learners.stopping import EarlyStopping, FixedLength, HeldOutLoss
 from mc3_gpu._moved import moved_to
+from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu.ops._network import softmax_gradient
 
 BATCH_ROWS = (128, 2048)

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._data.features import Features
 from mc3_gpu._device import Array, array_namespace, row_chunks, to_device, to_host
 from mc3_gpu._learners.base import Model
 from mc3_gpu._learners.models import Mean
-from mc3_gpu._plain import plain
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._utils.serializable import plain
 from mc3_gpu.ops._network import gelu_layer, input_layer
 
 FirstLayer = Callable[[Array], Array]

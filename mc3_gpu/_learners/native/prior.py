@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._learners.base import FoldFit, Learner, Params, evaluate
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Constant
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
 
 class Prior(Learner):

@@ -7,10 +7,10 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from mc3_gpu._data.training_set import TRAIN, Fold, TrainingSet
 from mc3_gpu._device import Array, array_namespace, row_chunks
 from mc3_gpu._learners.base import Learner
 from mc3_gpu._learners.budget import Budget
+from mc3_gpu._tables.features.training_set import TRAIN, Fold, TrainingSet
 
 TINY = 1e-12
 

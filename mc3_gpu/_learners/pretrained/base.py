@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from abc import abstractmethod
 
-from mc3_gpu._data.shape import Shape
 from mc3_gpu._learners.base import Learner, Params
 from mc3_gpu._learners.pretrained.runtime import has_cuda
 from mc3_gpu._learners.pretrained.weights import Weights
+from mc3_gpu._tables.features.shape import Shape
 
 
 class Pretrained(Learner):

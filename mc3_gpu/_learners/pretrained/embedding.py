@@ -6,9 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mc3_gpu._data.features import Features
-from mc3_gpu._data.shape import Shape
-from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import to_device
 from mc3_gpu._learners.base import FoldFit, Params
 from mc3_gpu._learners.budget import Budget
@@ -17,10 +14,13 @@ from mc3_gpu._learners.pretrained import sentences
 from mc3_gpu._learners.pretrained.base import Pretrained
 from mc3_gpu._learners.pretrained.runtime import prediction_threads
 from mc3_gpu._learners.pretrained.weights import SOURCES, Weights
-from mc3_gpu._plain import plain
-from mc3_gpu._views.scaling import Scaler
-from mc3_gpu._views.vectors import unit_scaler, weighed
-from mc3_gpu._views.view import OnView
+from mc3_gpu._method.views.view import OnView
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.scaling import Scaler
+from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
+from mc3_gpu._tables.features.vectors import unit_scaler, weighed
+from mc3_gpu._utils.serializable import plain
 
 # For the memory estimate, which comes before the encoder is opened.
 USUAL_SIZE = 768

@@ -11,17 +11,17 @@ import numpy as np
 import pandas as pd
 from sklearn.ensemble import ExtraTreesClassifier
 
-from mc3_gpu._data.features import Features
-from mc3_gpu._data.shape import Shape
-from mc3_gpu._data.training_set import Fold, TrainingSet, subsample
 from mc3_gpu._device import Array, to_device, to_host
 from mc3_gpu._learners.base import FoldFit, Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.pretrained.base import Pretrained
 from mc3_gpu._learners.pretrained.runtime import ROWS_AT_ONCE, prediction_threads, torch_device
 from mc3_gpu._learners.pretrained.weights import SOURCES, Weights, WeightsError
-from mc3_gpu._plain import plain
-from mc3_gpu._views.view import OnView
+from mc3_gpu._method.views.view import OnView
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample
+from mc3_gpu._utils.serializable import plain
 
 # Version 2 was pretrained on up to 48,000 rows and 100 columns. Its time grows with the square
 # of the rows, so a CPU gets fewer.

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._data.texts import TextColumns
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.pretrained.runtime import torch_device
 from mc3_gpu._learners.pretrained.weights import Weights, WeightsError
+from mc3_gpu._tables.features.texts import TextColumns
 
 BATCH_TEXTS = 32
 # The clock is checked after so many texts.

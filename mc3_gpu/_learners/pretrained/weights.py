@@ -12,7 +12,7 @@ from fnmatch import fnmatch
 from importlib.util import find_spec
 from pathlib import Path
 
-from mc3_gpu._plain import plain
+from mc3_gpu._utils.serializable import plain
 
 FOLDER_VARIABLE = "MC3_WEIGHTS"
 CHECKPOINT = ".ckpt"

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from mc3_gpu._data.features import Features
-from mc3_gpu._data.training_set import Fold, TrainingSet
 from mc3_gpu._device import to_device, to_host
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import softmax
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
 CUML_NAMES = ("logistic", "svm", "sgd", "knn", "naive_bayes", "tree", "forest")
 

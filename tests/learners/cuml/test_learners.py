@@ -10,7 +10,7 @@ from mc3_gpu._learners.base import LearnerError
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.cuml_engine import LEARNERS, knn
 from mc3_gpu._learners.trees import LiveTrees
-from mc3_gpu._plain import TAGS, moved
+from mc3_gpu._utils.serializable import TAGS, moved
 from tests.learners.cuml.samples import CUML_NAMES, first_fit, halves, proba, table, training_set
 
 pytestmark = pytest.mark.filterwarnings("error:.*n_bins")

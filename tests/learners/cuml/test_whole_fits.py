@@ -60,11 +60,16 @@ def test_xgboost_through_two_levels_and_a_file(xgboost, tmp_path, n_classes):
 
 
 def test_only_a_sample_returns_to_the_host(standin, cuml_standin, xgboost_standin, monkeypatch):
-    for module in ("_views.search", "_insight.survey", "_insight.drift", "_crossfit.blending"):
+    for module in (
+        "_method.views.search",
+        "_method.crossfit.blending",
+        "_after_fit.inspection.survey",
+        "_after_fit.inspection.drift",
+    ):
         monkeypatch.setattr(f"mc3_gpu.{module}.MAX_ROWS", 200)
-    monkeypatch.setattr("mc3_gpu._insight.seen_rows.MAX_ROWS", 200)
-    monkeypatch.setattr("mc3_gpu._insight.background.CANDIDATES", 200)
-    monkeypatch.setattr("mc3_gpu._crossfit.calibration.MAX_HOST_CELLS", 0)
+    monkeypatch.setattr("mc3_gpu._after_fit.inspection.seen_rows.MAX_ROWS", 200)
+    monkeypatch.setattr("mc3_gpu._after_fit.inspection.background.CANDIDATES", 200)
+    monkeypatch.setattr("mc3_gpu._method.crossfit.calibration.MAX_HOST_CELLS", 0)
     X, y = table(1000)
     X = standin.asarray(X)
     tune = QUICK | {"boosting": {"max_iter": [4]}}

@@ -1,0 +1,102 @@
+"""A DataFrame as plain data."""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import io
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mc3_gpu._utils.serializable import plain
+
+# Arrow's own errors derive from these.
+_NO_ARROW_TYPE = (TypeError, ValueError, OverflowError, NotImplementedError)
+LABELS = (
+    *(pd.Interval, pd.Period, pd.Timestamp, pd.Timedelta),
+    *(datetime.date, datetime.datetime, datetime.time, datetime.timedelta, decimal.Decimal),
+)
+"""Types of class labels that JSON lacks and Arrow has."""
+
+
+@plain("frame")
+@dataclass
+class Frame:
+    """A Feather file, with the index. Values that share no Arrow type are kept as text.
+
+    `blocks` are further columns, by their labels, each set as one array. `synthetic` marks
+    made-up rows, which may be shared.
+    """
+
+    data: bytes
+    blocks: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
+    synthetic: bool = False
+    stand_in: Frame | None = field(default=None, init=False, repr=False, compare=False)
+    """The synthetic rows that were made from these, once they are."""
+
+    @classmethod
+    def of_cells(cls, cells: pd.DataFrame) -> Frame:
+        """For columns labelled by rising positions. Arrow would take long over many of numbers."""
+        dtypes = cells.dtypes.tolist()
+        numeric = [t for t in dict.fromkeys(dtypes) if isinstance(t, np.dtype) and t.kind in "biuf"]
+        parts = [
+            cells.loc[:, [isinstance(t, np.dtype) and t == one for t in dtypes]] for one in numeric
+        ]
+        blocks = [(part.columns.to_numpy(), part.to_numpy()) for part in parts]
+        rest = cells.drop(columns=[label for labels, _ in blocks for label in labels])
+        plainer = {p: new for p, dtype in rest.dtypes.items() if (new := _storable_dtype(dtype))}
+        rest = rest.astype(plainer) if plainer else rest
+        return cls(cls.of(rest).data, blocks)
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame) -> Frame:
+        import pyarrow as pa
+        from pyarrow import feather
+
+        try:
+            table = pa.Table.from_pandas(frame)
+        except _NO_ARROW_TYPE:
+            frame = frame.apply(_storable).set_axis(_storable(frame.index))
+            table = pa.Table.from_pandas(frame)
+        buffer = io.BytesIO()
+        feather.write_feather(table, buffer, compression="uncompressed")
+        return cls(buffer.getvalue())
+
+    def rebuilt(self) -> pd.DataFrame:
+        frame = pd.read_feather(io.BytesIO(self.data))
+        parts = [pd.DataFrame(values, columns=labels) for labels, values in self.blocks]
+        return pd.concat([frame, *parts], axis=1).sort_index(axis=1) if parts else frame
+
+
+def label_bytes(label: Any) -> bytes | None:
+    """What `label_from` makes an equal label of, if there is such a thing."""
+    if type(label) not in LABELS:
+        return None
+    data = Frame.of(pd.DataFrame({type(label).__name__: [label]})).data
+    return data if label_from(data) == label else None
+
+
+def label_from(data: bytes) -> Any:
+    frame = Frame(data).rebuilt()
+    label, kind = frame.iat[0, 0], frame.columns[0]
+    return getattr(label, f"to_py{kind}")() if kind in ("datetime", "timedelta") else label
+
+
+def _storable_dtype(dtype: Any) -> str | None:
+    """Name another type for a column that pandas would write to Feather, but not read back."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        return "string" if dtype.categories.dtype.name.startswith(("interval", "period")) else None
+    return "object" if isinstance(dtype, pd.ArrowDtype) and dtype.kind == "O" else None
+
+
+def _storable(values: Any) -> Any:
+    import pyarrow as pa
+
+    try:
+        pa.array(values, from_pandas=True)
+    except _NO_ARROW_TYPE:
+        return values.astype(object).map(str, na_action="ignore")
+    return values

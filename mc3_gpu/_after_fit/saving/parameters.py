@@ -1,0 +1,112 @@
+"""An estimator's parameters in the form that a model file holds."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from inspect import signature
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn import metrics, model_selection
+
+from mc3_gpu._after_fit.decisions.costs import CostMatrix
+from mc3_gpu._learners.base import Params
+from mc3_gpu._utils.serializable import plain
+
+# These belong to the machine that trained the model, and go back to their defaults.
+NOT_SAVED = ("client", "checkpoint", "device")
+HOLD_LEARNERS = ("learners", "estimator", "voters")
+METRICS = {
+    name: getattr(metrics, name)
+    for name in metrics.__all__
+    if name.endswith(("_score", "_loss", "_error", "_corrcoef"))
+}
+SPLITTERS = {
+    name: getattr(model_selection, name)
+    for name in (
+        *("KFold", "StratifiedKFold", "GroupKFold", "StratifiedGroupKFold", "TimeSeriesSplit"),
+        *("RepeatedKFold", "RepeatedStratifiedKFold", "LeaveOneGroupOut", "LeaveOneOut"),
+        *("PredefinedSplit", "LeavePGroupsOut", "LeavePOut"),
+        *("ShuffleSplit", "StratifiedShuffleSplit", "GroupShuffleSplit"),
+    )
+}
+
+
+@plain("splitter")
+@dataclass
+class Splitter:
+    name: str
+    params: Params
+
+    def rebuilt(self) -> Any:
+        return SPLITTERS[self.name](**self.params)
+
+
+@plain("metric_scorer")
+@dataclass
+class MetricScorer:
+    """`make_scorer` of one of scikit-learn's own metrics."""
+
+    name: str
+    params: Params
+
+    def rebuilt(self) -> Any:
+        return metrics.make_scorer(METRICS[self.name], **self.params)
+
+
+def pack(params: Params) -> Params:
+    """Only a user's own learners are left for pickle: a splitter or scorer must not need trust."""
+    packed = {
+        name: value if name in HOLD_LEARNERS else as_data(value)
+        for name, value in params.items()
+        if name not in NOT_SAVED
+    }
+    if not isinstance(packed["random_state"], int):
+        packed["random_state"] = None
+    return packed
+
+
+def unpack(packed: Params) -> Params:
+    return {
+        name: value.rebuilt() if isinstance(value, Splitter | MetricScorer) else value
+        for name, value in packed.items()
+    }
+
+
+def as_data(value: Any) -> Any:
+    """`value` as plain data. What has no such form, and only a refit would need, becomes text."""
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return str(pd.Timedelta(value))
+    if isinstance(value, pd.Index | pd.Series):
+        value = value.to_numpy()
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, PurePath):
+        value = str(value)
+    if value is None or isinstance(value, bool | int | float | str | np.ndarray | CostMatrix):
+        return value
+    if isinstance(value, Mapping):
+        return {key: as_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return (tuple if isinstance(value, tuple) else list)(as_data(item) for item in value)
+    if type(value) in SPLITTERS.values():
+        fields = vars(value) | getattr(value, "cvargs", {})
+        kept = {  # without defaults, which another scikit-learn may not know
+            name: as_data(fields[name])
+            for name, parameter in signature(type(value)).parameters.items()
+            if name in fields and fields[name] is not parameter.default
+        }
+        if not isinstance(kept.get("random_state", 0), int):
+            del kept["random_state"]
+        return Splitter(type(value).__name__, kept)
+    # scikit-learn has no public way to read a scorer, so this may fail, which leaves the text.
+    with suppress(AttributeError):
+        if METRICS.get(name := value._score_func.__name__) is value._score_func:
+            how = {"greater_is_better": value._sign > 0, "response_method": value._response_method}
+            return MetricScorer(name, as_data(how | value._kwargs))
+    return repr(value)

@@ -1,0 +1,212 @@
+"""Keeps the columns of `FromColumns` learners apart from the table, and vets their values.
+
+A model's encoder lists them last, so that whatever reads, shuffles or watches columns takes them
+along. The cascade cuts them off before any other learner sees the rows.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from mc3_gpu._device import Array, array_namespace, to_device, to_host
+from mc3_gpu._learners.precomputed import FromColumns, Given, OutsideLearner
+from mc3_gpu._method.cascade.result import Report
+from mc3_gpu._method.crossfit.blending import Gain, spaced
+from mc3_gpu._method.crossfit.calibration import fit_logit_blend, log_proba
+from mc3_gpu._method.crossfit.held_out import Objective, log_prior
+from mc3_gpu._tables import TableEncoder
+from mc3_gpu._tables.columns import Column
+from mc3_gpu._tables.features.features import TypedColumns
+from mc3_gpu._tables.features.training_set import MIN_CLASS_ROWS, TrainingSet
+from mc3_gpu._tables.features.typed import TypedReader
+from mc3_gpu._tables.inputs import Table, column_names
+from mc3_gpu._tables.numeric import Number
+from mc3_gpu._target.metrics import FLOOR
+
+# Values fitted in sample beat every other learner by this share of its log loss, and are right more
+# often than they claim, so that their logits want stretching; or else they leave next to no loss.
+SUSPECT_GAIN, SUSPECT_STRETCH, NO_LOSS = 0.1, 1.2, 0.1
+# Where there is no other learner, honest values can look like that too, though less so.
+SUSPECT_STRETCH_ALONE = 2.0
+# Columns are in the wrong order if another fits the labels better by this many standard errors.
+WRONG_ORDER_ERRORS = 4.0
+
+
+@dataclass
+class Outside:
+    learners: Any
+    """The user's list, with a learner in the place of each `FromColumns`."""
+    names: list[str]
+    """Of the learners whose values have to be checked for having been fitted in sample."""
+    positions: list[int]
+    """In the table, of the columns in `Features.outside`."""
+
+    @classmethod
+    def of(cls, learners: Any, table: Table, classes: np.ndarray, known: Any = ()) -> Outside:
+        """`known` are the positions that a fitted model has already."""
+        if not isinstance(learners, list | tuple):
+            return cls(learners, [], list(known))
+        found, n_classes = cls([], [], list(known)), len(classes)
+        for item in learners:
+            if _is_outside(item):
+                name, columns = item[0], item[1].columns
+                if len(columns) != n_classes and (len(columns), n_classes) != (1, 2):
+                    raise ValueError(
+                        f"{name!r} names {len(columns)} columns, and y has {n_classes} classes. "
+                        "Name one for each class, in sorted order."
+                    )
+                columns = _in_class_order(columns, classes)
+                own = [_position(column, table, name) for column in columns]
+                found.positions += [p for p in own if p not in found.positions]
+                model = Given([found.positions.index(p) for p in own], columns)
+                found.names += [] if item[1].out_of_fold else [name]
+                item = (name, OutsideLearner(name, model), *item[2:])
+            found.learners.append(item)
+        return found
+
+    def hidden_from(self, encoder: TableEncoder) -> TableEncoder:
+        return replace(encoder, columns=[c for c in encoder.columns if c.position not in self._set])
+
+    def joined_to(self, encoder: TableEncoder) -> TableEncoder:
+        if not self.positions:
+            return encoder
+        usual, gaps = encoder.usual, np.full(len(self.positions), np.nan, np.float32)
+        usual = None if usual is None else np.concatenate([usual, gaps])
+        return replace(encoder, columns=encoder.columns + self._columns, usual=usual)
+
+    def values(self, encoder: TableEncoder, table: Table, xp: Any) -> Array | None:
+        if not self.positions:
+            return None
+        return replace(encoder, columns=self._columns, usual=None).transform(table, xp)
+
+    def check_class_order(self, data: TrainingSet) -> None:
+        """Refuse columns that fit the labels clearly better in another order."""
+        for item in self.learners if self.positions else []:
+            if isinstance(item, tuple) and isinstance(item[1], OutsideLearner):
+                _check_class_order(item[0], item[1].model, data)
+
+    def hide_in_frame(
+        self, reader: TypedReader, typed: TypedColumns, encoder: TableEncoder
+    ) -> None:
+        """From a learner that takes the table as it is."""
+        if self.positions and reader.template is not None:
+            kept = [p for p in range(encoder.n_features_in) if p not in self._set]
+            reader.template, typed.frame = reader.template.iloc[:, kept], typed.frame.iloc[:, kept]
+
+    @property
+    def _set(self) -> set[int]:
+        return set(self.positions)
+
+    @property
+    def _columns(self) -> list[Column]:
+        return [Column(position, "probability", [Number()]) for position in self.positions]
+
+
+def positions_in(encoder: TableEncoder) -> list[int]:
+    return [column.position for column in encoder.columns if column.kind == "probability"]
+
+
+def columns_named(learners: Any) -> list[Any]:
+    items = learners if isinstance(learners, list | tuple) else []
+    return [column for item in items if _is_outside(item) for column in item[1].columns]
+
+
+def _is_outside(item: Any) -> bool:
+    return isinstance(item, list | tuple) and len(item) > 1 and isinstance(item[1], FromColumns)
+
+
+def _in_class_order(columns: list[Any], classes: np.ndarray) -> list[Any]:
+    """Sort the columns by class if each name ends with a different label, as "p_low" does."""
+
+    def words(value: Any) -> str:
+        value = int(value) if isinstance(value, float) and value.is_integer() else value
+        return " " + " ".join(re.findall(r"[^\W\d_]+|-?\d+", str(value).casefold()))
+
+    labels, by_class = [words(label) for label in classes.tolist()], {}
+    for column in filter(lambda column: isinstance(column, str), columns):
+        if matching := [label for label in labels if words(column).endswith(label)]:
+            by_class[labels.index(max(matching, key=len))] = column  # "very low" before "low"
+    return [by_class[k] for k in range(len(labels))] if len(by_class) == len(labels) else columns
+
+
+def _check_class_order(name: str, model: Given, data: TrainingSet) -> None:
+    """Each class counts alike, so a model with other class frequencies passes."""
+    assert data.features.outside is not None
+    try:
+        scores = to_host(log_proba(model.predict(data.features)))
+    except ValueError:  # not probabilities, which the learner itself reports
+        return
+    members = [np.flatnonzero(data.labels == k) for k in range(data.n_classes)]
+    known = [k for k, rows in enumerate(members) if len(rows) >= MIN_CLASS_ROWS]
+    means = np.array([scores[members[k]].mean(axis=0)[known] for k in known])
+    if len(known) < 2:
+        return
+    best = np.array(known)[linear_sum_assignment(means, maximize=True)[1]]
+    gains = [
+        scores[members[k], j] - scores[members[k], k] for k, j in zip(known, best, strict=True)
+    ]
+    error = np.sqrt(sum(gain.var(ddof=1) / len(gain) for gain in gains))
+    if sum(gain.mean() for gain in gains) > WRONG_ORDER_ERRORS * error + 1e-6:
+        if len(model.columns) == 1:
+            remedy = "It must hold the probability of the second class, so pass 1 minus it."
+        else:
+            order = np.arange(data.n_classes)
+            order[known] = best
+            remedy = f"The labels suggest FromColumns({[model.columns[j] for j in order]})."
+        raise ValueError(
+            f"The probabilities of {name!r} in {model.columns} do not follow the sorted order of "
+            f"the classes. {remedy}"
+        )
+
+
+def _position(column: Any, table: Table, learner: str) -> int:
+    names = column_names(table) or []
+    if column in names:
+        return names.index(column)
+    if isinstance(column, int) and -table.shape[1] <= column < table.shape[1]:
+        return column % table.shape[1]
+    raise ValueError(
+        f"{learner!r} reads the column {column!r}, which X lacks. Add that model's out-of-fold "
+        "probabilities to X, under this name or at this position."
+    )
+
+
+def refuse_if_in_sample(
+    names: list[str], report: Report, data: TrainingSet, objective: Objective
+) -> None:
+    """Raise if outside probabilities saw their labels. `report` has the rows of `data`."""
+    first = {name: oof for (level, name), oof in report.learner_oof.items() if level == 1}
+    if not (names := [name for name in names if name in first]):
+        return
+    rows = spaced(np.flatnonzero(~np.isnan(to_host(first[names[0]][:, 0]))))
+    weights = objective.weights(data.labels, data.weights)
+    y, w = data.labels[rows], np.ones(len(rows), np.float32) if weights is None else weights[rows]
+    prior = log_prior(data.labels, weights, data.n_classes)
+
+    def sample(name: str) -> np.ndarray:
+        return to_host(first[name][to_device(rows, array_namespace(first[name]))])
+
+    def losses(proba: np.ndarray) -> np.ndarray:
+        return -np.log(proba[np.arange(len(y)), y] + FLOOR) * w
+
+    others = [losses(sample(name)) for name in first if name not in names]
+    rival = min([*others, -prior[y] * w], key=np.mean)
+    for name in names:
+        scores = [log_proba(sample(name))]
+        stretched = fit_logit_blend(scores, y, w, np.zeros_like(prior), fit_bias=False)
+        best = losses(stretched.proba(scores))
+        gain = Gain.between(rival, best)
+        timid = stretched.weights[0] > (SUSPECT_STRETCH if others else SUSPECT_STRETCH_ALONE)
+        timid = timid and Gain.between(losses(sample(name)), best).is_clear()
+        if gain.is_clear(SUSPECT_GAIN) and (timid or gain.share > 1 - NO_LOSS):
+            raise ValueError(
+                f"The probabilities of {name!r} look fitted in sample: they cut the log loss of "
+                f"the best alternative by {gain.share:.0%}, and the blend would rely on that. "
+                "Each row's must come from a model that did not see it, as in cross_val_predict. "
+                "If they do, pass FromColumns(..., out_of_fold=True)."
+            )

@@ -1,0 +1,40 @@
+"""A fitted classifier's state, as a model file holds it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mc3_gpu._after_fit.decisions import Rule
+from mc3_gpu._after_fit.decisions.recalibration import Recalibration
+from mc3_gpu._after_fit.decisions.sets import SetScores
+from mc3_gpu._after_fit.inspection.profile import Profile
+from mc3_gpu._after_fit.saving.frames import Frame
+from mc3_gpu._learners.base import Params
+from mc3_gpu._method.cascade.model import Cascade
+from mc3_gpu._method.cascade.result import Report
+from mc3_gpu._tables import TableEncoder
+from mc3_gpu._utils.serializable import plain
+
+
+@plain("classifier")
+@dataclass(eq=False)
+class Saved:
+    """Files from version 0.1.0 lack the fields that have a default."""
+
+    variant: str
+    params: Params
+    classes: np.ndarray
+    encoder: TableEncoder
+    cascade: Cascade
+    report: Report
+    notes: dict[str, Any]
+    rule: Rule | None = None
+    profile: Profile | None = None
+    background: Frame | None = None
+    recalibration: Recalibration | None = None
+    set_scores: SetScores | None = None
+    oof_rule: Rule | None = None
+    """Of a recalibrated model, the rule that it had before, which suits the out-of-fold values."""

@@ -1,0 +1,103 @@
+"""A learner whose probabilities were made elsewhere, and come with the table."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from mc3_gpu._device import Array
+from mc3_gpu._learners.base import FoldFit, Learner, Params, evaluate
+from mc3_gpu._learners.budget import Budget
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
+from mc3_gpu._utils.serializable import plain
+
+ROUNDING = 1e-4
+LEAST = 1e-7
+
+
+@plain("from_columns")
+@dataclass
+class FromColumns:
+    """A learner whose probabilities were made elsewhere, and stand in columns of `X`.
+
+    In `fit` and `extend` the columns hold out-of-fold values; in `predict`, that model's values
+    for the new rows. No other learner gets them as features.
+
+    Parameters
+    ----------
+    columns : list of str or int
+        Names, or positions in a table without names: one for each class, or one for the second of
+        two classes. A single one need not be in a list. Names that end with the classes' labels,
+        such as "p_low" and "p_high", may come in any order; others follow the sorted labels.
+    out_of_fold : bool, default False
+        Probabilities that look fitted on the rows' own labels are refused. Pass True if you are
+        sure that each row's come from a model that did not see it, to skip that check.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from sklearn.model_selection import cross_val_predict
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from mc3_gpu import FromColumns, MC3RClassifier
+    >>> X, y = load_breast_cancer(return_X_y=True, as_frame=True)
+    >>> X["nb"] = cross_val_predict(GaussianNB(), X, y, method="predict_proba")[:, 1]
+    >>> clf = MC3RClassifier(["lda", ("bayes", FromColumns(["nb"]))], max_levels=1).fit(X, y)
+    >>> clf.leaderboard()["learner"].tolist()
+    ['lda', 'bayes', 'ensemble']
+    """
+
+    columns: Any
+    out_of_fold: bool = False
+
+    def __post_init__(self) -> None:
+        given = [self.columns] if np.ndim(self.columns) == 0 else list(self.columns)
+        if not given or not all(isinstance(column, str | Integral) for column in given):
+            raise ValueError(
+                f"FromColumns takes the names or positions of columns of X, not {given[:3]!r}. "
+                "Put the probabilities into X, and name them here."
+            )
+        self.columns = [str(c) if isinstance(c, str) else int(c) for c in given]
+        if len(set(self.columns)) < len(given):
+            raise ValueError(f"FromColumns names a column twice in {given}. Give one for a class.")
+
+
+@plain("given_probabilities")
+@dataclass(eq=False)
+class Given:
+    """`places` are in `Features.outside`, and `columns` are what the user calls them."""
+
+    places: list[int]
+    columns: list[Any]
+
+    def predict(self, features: Features) -> Array:
+        xp, outside = features.xp, features.outside
+        assert outside is not None
+        values = xp.stack([outside[:, place] for place in self.places], axis=1)
+        if not bool(((values >= -ROUNDING) & (values <= 1 + ROUNDING)).all()):
+            found = "a gap" if bool(xp.isnan(values).any()) else "a value outside 0 to 1"
+            raise ValueError(
+                f"FromColumns({self.columns}) finds {found}. Give each row that model's "
+                "probabilities, not scores or percentages"
+            )
+        if len(self.places) == 1:
+            values = xp.concatenate([1 - values, values], axis=1)
+        values = xp.maximum(values, np.float32(LEAST))
+        return values / values.sum(axis=1, keepdims=True)
+
+
+class OutsideLearner(Learner):
+    engine = "outside"
+    form = "table_raw"
+    cost = 0.01
+
+    def __init__(self, name: str, model: Given) -> None:
+        self.name, self.model = name, model
+
+    def fit(
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
+    ) -> list[list[FoldFit]]:
+        return evaluate(data, folds, [[self.model] * len(folds)] * len(grid))

@@ -1,0 +1,124 @@
+"""A tiny fit of a GPU learner beside its twin: itself on the CPU, or else the CPU's engine.
+
+It catches what a version number cannot: a wheel with no kernels for this card, a missing shared
+library, or a release that lays out its results differently.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from mc3_gpu._device import Array, faults, is_device_array, namespace, pooled, to_device, to_host
+from mc3_gpu._device.streams import map_on_gpu
+from mc3_gpu._learners.base import Learner
+from mc3_gpu._learners.budget import Budget
+from mc3_gpu._learners.catalogue import resolve_learner
+from mc3_gpu._learners.models import softmax
+from mc3_gpu._learners.pretrained.base import Pretrained
+from mc3_gpu._learners.trees import LiveTrees
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
+from mc3_gpu.ops._selfcheck import require_kernels
+
+logger = logging.getLogger("mc3_gpu")
+
+FOLD = Fold(0, np.arange(240), np.arange(240, 360))
+MIN_AGREEMENT = 0.8
+MAX_SAVED_GAP = 1e-4
+
+
+def require_learners(learners: Iterable[Learner], device: str) -> None:
+    """Raise `GpuFault` unless the native ones pass their trial, which they take once a process.
+
+    A library's learner that fails just takes its next engine. A native one has none on the GPU.
+    """
+    native = {}
+    for learner in learners:
+        if isinstance(learner, Pretrained):
+            learner.open_weights()
+        if device == "cuda" and learner.engine == "native":
+            native[learner.name] = learner
+    if native:
+        with pooled:
+            map_on_gpu(_require, native.values())
+
+
+def passes_trial(learner: Learner) -> bool:
+    """Return whether a native learner that has a library to fall back on works on this GPU."""
+    try:
+        require_learners([learner], "cuda")
+    except faults.GpuFault as fault:
+        logger.warning("Learner %r takes its next engine: %s.", learner.name, fault.args[0])
+        return False
+    return True
+
+
+def _require(learner: Learner) -> None:
+    def problem() -> str | None:
+        found = trial_problem(learner)
+        return found and f"the learner {learner.name!r}, {found}"
+
+    faults.require(f"learner {learner.name}", problem)
+
+
+def trial_problem(learner: Learner) -> str | None:
+    """How `learner` departs from its twin, or None. Two classes take other code than three."""
+    twin = (
+        learner if learner.engine == "native" else resolve_learner(learner.name, "sklearn", "cpu")
+    )
+    for n_classes in (2, 3):
+        try:
+            require_kernels(learner.kernels)
+            problem = _compare(learner, twin, n_classes)
+        except faults.GpuFault as fault:
+            return str(fault.args[0])
+        except Exception as error:
+            cause = error.__cause__ or error
+            problem = f"it raised {type(cause).__name__}: {cause}"
+        if problem is not None:
+            return f"in a trial fit with {n_classes} classes, {problem}"
+    return None
+
+
+def _compare(learner: Learner, twin: Learner, n_classes: int) -> str | None:
+    weighted = n_classes == 3 and learner.takes_weights and twin.takes_weights
+    host, device = (_training_set(xp, n_classes, weighted) for xp in (np, namespace("cuda")))
+    grid = [learner.trial_params]
+    [[fit]] = learner.fit(device, [FOLD], grid, Budget())
+    [[reference]] = twin.fit(host, [FOLD], grid, Budget())
+    if not is_device_array(fit.held_out):
+        return "its output left the GPU"
+    ours, expected = _proba(learner, fit.held_out), _proba(twin, reference.held_out)
+    if ours.shape != expected.shape or not np.isfinite(ours).all():
+        return "its output was not one finite column for each class"
+    agreement = np.mean(ours.argmax(axis=1) == expected.argmax(axis=1))
+    if agreement < MIN_AGREEMENT:
+        return f"only {agreement:.0%} of its labels matched the CPU's"
+    if (gap := np.abs(ours - expected).mean()) > learner.trial_gap:
+        return f"its probabilities differed from the CPU's by {gap:.2g} on average"
+    outputs = {"fitted": fit.model.predict(device.features.take(device.to_device(FOLD.test)))}
+    if isinstance(fit.model, LiveTrees):
+        outputs["saved"] = fit.model.to_plain().predict(host.features.take(FOLD.test))
+    for kind, output in outputs.items():
+        if not np.abs(_proba(learner, output) - ours).mean() <= MAX_SAVED_GAP:
+            return f"its {kind} model did not repeat its held-out probabilities"
+    return None
+
+
+def _training_set(xp: Any, n_classes: int, weighted: bool) -> TrainingSet:
+    """Classes that barely overlap, off the origin, and a last column of category codes."""
+    rng = np.random.default_rng(0)
+    labels = (np.arange(360) % n_classes).astype(np.int32)
+    table = rng.normal(size=(360, 5)) / 2 + 1.75 * np.eye(5)[labels]
+    table[:, -1] = rng.integers(3, size=360)
+    X = to_device(table.astype(np.float32), xp)
+    weights = ((1 + labels) / 2).astype(np.float32) if weighted else None
+    return TrainingSet(Features(X, X, (0, 0, 0, 0, 3)), labels, n_classes, weights)
+
+
+def _proba(learner: Learner, output: Array) -> np.ndarray:
+    return softmax(to_host(output)) if learner.margins else to_host(output)

@@ -1,0 +1,80 @@
+"""Monotone constraints on the whole model.
+
+Trees can keep them, and so does a convex blend or a vote of such trees. A derived column or an
+upper level could undo them, so a constrained model has neither.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+from mc3_gpu._learners.base import Params
+from mc3_gpu._learners.catalogue import BUILT_IN
+from mc3_gpu._method.presets.presets import Recipe
+from mc3_gpu._tables import TableEncoder
+from mc3_gpu._tables.numeric import Number
+
+
+def signs_from(params: Params, encoder: TableEncoder, n_classes: int) -> tuple[int, ...]:
+    """1, -1 or 0 for each encoded column; empty if no column is constrained."""
+    given = params["monotonic_cst"]
+    if given is None:
+        return ()
+    if not isinstance(given, Mapping) or any(sign not in (-1, 0, 1) for sign in given.values()):
+        raise ValueError(
+            f"monotonic_cst={given!r} is not valid. Use {{column: 1}} for a rising probability "
+            "of the second class, and -1 for a falling one."
+        )
+    wanted = {_position(key, encoder): (key, int(sign)) for key, sign in given.items() if sign}
+    if wanted and n_classes != 2:
+        raise ValueError(
+            f"monotonic_cst needs two classes, and y has {n_classes}. Merge them, or leave it out."
+        )
+    if wanted and params["combiner"] not in ("weighted", "vote"):
+        raise ValueError(
+            f"combiner={params['combiner']!r} weighs the learners by the columns, so it cannot "
+            'keep monotonic_cst. Use "weighted" or "vote".'
+        )
+    signs: list[int] = []
+    for column in encoder.used:
+        key, sign = wanted.get(column.position, (None, 0))
+        if sign and [type(reading) for reading in column.readings] != [Number]:
+            raise ValueError(
+                f"monotonic_cst names {key!r}, which is read as {column.kind}, not as a number. "
+                "Replace it with numbers in the order meant."
+            )
+        signs += [sign] * len(column.categories)
+    return tuple(signs) if any(signs) else ()
+
+
+def _position(key: Any, encoder: TableEncoder) -> int:
+    names = list(encoder.feature_names_in or [])
+    if key in names:
+        return names.index(key)
+    if isinstance(key, Integral) and 0 <= int(key) < encoder.n_features_in:
+        return int(key)
+    raise ValueError(
+        f"monotonic_cst names {key!r}, which is not a column. Use a column's name, or its "
+        f"position from 0 to {encoder.n_features_in - 1}."
+    )
+
+
+def constrained(
+    recipes: dict[str, Recipe], asked: set[str], signs: tuple[int, ...]
+) -> dict[str, Recipe]:
+    """The trees, under `signs`. Other learners leave a preset, or are refused if `asked` for."""
+    keepers = tuple(name for name, cls in BUILT_IN.items() if cls.monotone)
+    kept = {
+        name: replace(recipe, fixed=recipe.fixed | {"monotonic_cst": signs})
+        for name, recipe in recipes.items()
+        if isinstance(recipe.learner, str) and recipe.learner in keepers
+    }
+    if unable := [name for name in recipes if name in asked and name not in kept]:
+        raise ValueError(
+            f"The learners {unable} cannot keep monotonic_cst. Leave them out: the presets and "
+            f"{keepers} can."
+        )
+    return kept

@@ -1,0 +1,122 @@
+"""A folder of finished tasks, from which a killed fit resumes.
+
+They are pickled, so that any learner resumes exactly. Unlike a model file, a checkpoint is
+therefore good only for the version that wrote it, and only from a source that you trust.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import os
+import pickle
+import re
+import uuid
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mc3_gpu._method.crossfit.tasks import Outcome, Task
+from mc3_gpu._utils.atomic import replacing
+from mc3_gpu._utils.serializable import moved
+
+logger = logging.getLogger("mc3_gpu")
+
+INDEX = "checkpoint.json"
+SEAL_BYTES = 32
+
+
+class Checkpoint:
+    """Without a folder, it keeps nothing."""
+
+    def __init__(self, folder: Any) -> None:
+        self.folder = None if folder is None else Path(folder)
+        self._owner = b""
+
+    def claim(self, fingerprint: dict[str, str], seed: int) -> int:
+        """Bind the folder to this fit, and return the seed that the fit began with."""
+        assert self.folder is not None
+        index = self.folder / INDEX
+        if any(self.folder.glob("pass-*.pkl")):
+            if not index.exists():
+                raise ValueError(self._refusal("fit"))
+        elif index.exists() and _cut_short(index.read_bytes()):
+            index.unlink(missing_ok=True)  # an earlier release met a full disk; nothing is lost
+        if not index.exists():
+            _create(index, json.dumps(_record(fingerprint, seed)).encode())
+        try:
+            found = json.loads(index.read_bytes())
+            seed = found["seed"]
+            if found != _record(found["fingerprint"], seed):
+                raise ValueError("Its digest does not match.")
+            differing = [k for k, v in fingerprint.items() if found["fingerprint"][k] != v]
+        except (ValueError, KeyError, TypeError) as error:
+            raise ValueError(self._refusal("program, or is damaged")) from error
+        if differing:
+            raise ValueError(self._refusal(f"fit (other {' and '.join(differing)})"))
+        self._owner = json.dumps([fingerprint, seed]).encode()
+        return seed
+
+    def load(self, run: int, task: Task, xp: Any) -> Outcome | None:
+        path, name = self._path(run, task), task.candidate.name
+        if path is None or not path.exists():
+            return None
+        content = path.read_bytes()
+        if content[:SEAL_BYTES] != self._seal(path, content[SEAL_BYTES:]):
+            logger.warning("%s is damaged or from another fit, so %r is fitted again.", path, name)
+            return None
+        logger.info("Folds %s of %r are taken from the checkpoint.", task.fold_numbers, name)
+        return moved(pickle.loads(content[SEAL_BYTES:]), xp)
+
+    def save(self, run: int, task: Task, outcome: Outcome) -> None:
+        path = self._path(run, task)
+        if path is not None:
+            content = pickle.dumps(moved(outcome, np), pickle.HIGHEST_PROTOCOL)
+            with replacing(path) as file:
+                file.write(self._seal(path, content))
+                file.write(content)
+
+    def _seal(self, path: Path, content: bytes) -> bytes:
+        """A digest of the content, of its place in the fit, and of the fit itself."""
+        digest = hashlib.sha256(self._owner + path.name.encode())
+        digest.update(content)
+        return digest.digest()
+
+    def _path(self, run: int, task: Task) -> Path | None:
+        name = task.candidate.name
+        digest = hashlib.sha256(f"{name} {task.fold_numbers}".encode()).hexdigest()[:8]
+        readable = re.sub(r"[^a-z0-9]+", "-", name[:40].lower())
+        return self.folder and self.folder / f"pass-{run}-{readable}-{digest}.pkl"
+
+    def _refusal(self, origin: str) -> str:
+        return (
+            f"The checkpoint in {self.folder} comes from another {origin}. "
+            "Name an empty folder, or delete this one to start again."
+        )
+
+
+def _create(path: Path, content: bytes) -> None:
+    """Whole or not at all. Of two fits that start together, the first one's file stays."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+    try:
+        with replacing(draft) as file:
+            file.write(content)
+        try:
+            os.link(draft, path)
+        except OSError:
+            if not path.exists():  # a file system without links
+                draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _cut_short(index: bytes) -> bool:
+    return index[:15] == b'{"fingerprint":'[: len(index)] and not re.search(rb'"digest.*"}', index)
+
+
+def _record(fingerprint: dict[str, str], seed: int) -> dict[str, Any]:
+    digest = hashlib.sha256(json.dumps([fingerprint, seed]).encode()).hexdigest()
+    return {"fingerprint": fingerprint, "seed": seed, "digest": digest}

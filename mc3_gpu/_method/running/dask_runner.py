@@ -1,0 +1,145 @@
+"""Runs a level's tasks on a Dask cluster."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from distributed import WorkerPlugin, as_completed, get_worker
+
+from mc3_gpu._device import namespace, pooled, with_smaller_chunks
+from mc3_gpu._learners.budget import Budget
+from mc3_gpu._method.crossfit.inputs import Inputs
+from mc3_gpu._method.crossfit.tasks import Outcome, Task, run_task
+from mc3_gpu._method.running.schedule import Finished, starting_order, time_shares
+from mc3_gpu._method.running.threads import ThreadRunner, limited
+from mc3_gpu._method.views.view import Cache
+from mc3_gpu._tables.features.training_set import Fold
+from mc3_gpu._utils.serializable import moved
+
+
+class _Parcel(WorkerPlugin):
+    """Data that every worker holds.
+
+    The scheduler sends a plugin to each worker once, and again to any that joins or restarts.
+    Scattered data would be lost with its worker, and its spare copies dropped between levels.
+    """
+
+    def __init__(self, content: Any, device: str) -> None:
+        self.content, self.device = content, device
+
+    def setup(self, worker: Any) -> None:
+        self.content, self.cache = moved(self.content, namespace(self.device)), Cache()
+
+
+@dataclass
+class _OnHost:
+    stays_on_host = True
+
+    value: Any
+
+
+@dataclass
+class _Level:
+    """What changes from one run to the next. `inputs` is put together on the worker, once."""
+
+    meta: Any
+    start: Any
+    nested: Any
+    details: _OnHost
+    inputs: Inputs | None = field(default=None, init=False)
+
+
+class DaskRunner:
+    """Use it as a context manager, which takes its data off the workers at the end."""
+
+    def __init__(self, client: Any, device: str, threads: int = 1) -> None:
+        self.client, self.device, self.threads = client, device, threads
+        self._table: str | None = None
+        self._folds: list[Fold] = []
+
+    def __enter__(self) -> DaskRunner:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._table is not None:
+            self.client.unregister_worker_plugin(self._table)
+
+    def run(self, inputs: Inputs, tasks: list[Task], budget: Budget, finished: Finished) -> None:
+        data, features = inputs.data, inputs.data.features
+        if self._table is None:
+            self._folds = inputs.folds
+            bare = replace(data, features=None)  # type: ignore[arg-type]
+            table = replace(features, meta=None, start=None).to_host()
+            self._table = self._send("table", (table, _OnHost((bare, inputs.folds))))
+        details = {
+            "folds": None if inputs.folds is self._folds else inputs.folds,
+            "level": features.level,
+            "meta_names": features.typed.meta_names if features.typed else (),
+            "rows": {"seed": data.seed, "ordered": data.ordered},
+            "rest": (inputs.objective, inputs.tuning_folds),
+        }
+        changes = _Level(features.meta, features.start, inputs.nested, _OnHost(details))
+        level, tasks = self._send("level", moved(changes, np)), starting_order(tasks, budget)
+        workers = max(1, sum(self.client.nthreads().values()))
+        # A GPU cluster has one thread for each GPU, which a learner on the host would block.
+        keeps_host_work = self.device == "cuda" and self.threads >= workers
+        local = [task for task in tasks if keeps_host_work and task.candidate.learner.on_host]
+        tasks = [task for task in tasks if task not in local]
+        shares = time_shares(tasks, workers)
+        futures = {}
+        try:
+            for rank, (task, share) in enumerate(zip(tasks, shares, strict=True)):
+                key = f"{task.candidate.name}-{uuid.uuid4().hex}"
+                arguments = (self._table, level, _Sealed(task, budget.deadline, share))
+                futures[self.client.submit(_work, *arguments, key=key, priority=-rank)] = task
+            ThreadRunner(self.threads).run(inputs, local, budget, finished)
+            for future in as_completed(futures, loop=self.client.loop):
+                if (outcome := future.result()) is not None:
+                    finished(futures[future], moved(outcome, data.xp))
+        finally:
+            self.client.cancel(list(futures))
+            self.client.unregister_worker_plugin(level)
+
+    def _send(self, kind: str, content: Any) -> str:
+        name = f"mc3-{kind}-{uuid.uuid4().hex}"
+        self.client.register_plugin(_Parcel(content, self.device), name=name)
+        return name
+
+
+class _Sealed:
+    """A task's arguments, in an object that Dask does not search for futures."""
+
+    def __init__(self, task: Task, deadline: float, share: float) -> None:
+        self.task, self.deadline, self.share = task, deadline, share
+
+
+def _work(table_name: str, level_name: str, sealed: _Sealed) -> Outcome | None:
+    level = _parcel(level_name).content
+    if level.inputs is None:
+        table = _parcel(table_name)
+        features, rest = table.content
+        (data, folds), details = rest.value, level.details.value
+        features = features.above(level.meta, level.start, details["level"], details["meta_names"])
+        data = replace(data, features=features, **details["rows"])
+        objective, tuning_folds = details["rest"]
+        level.inputs = Inputs(
+            data, details["folds"] or folds, objective, tuning_folds, level.nested, table.cache
+        )
+    budget = Budget(sealed.deadline).share(sealed.share)
+    with pooled, limited(1):
+        return moved(with_smaller_chunks(partial(run_task, level.inputs, sealed.task, budget)), np)
+
+
+def _parcel(name: str) -> _Parcel:
+    """A worker that joins while a parcel is being sent may get a task just before it."""
+    plugins: dict[str, Any] = get_worker().plugins
+    for _ in range(100):
+        if name in plugins:
+            break
+        time.sleep(0.1)
+    return plugins[name]

@@ -1,0 +1,1 @@
+"""What is predicted: its encoding, its loss and its metrics."""

@@ -1,0 +1,57 @@
+"""Candidates that are tried on one fold first."""
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from mc3_gpu._method.crossfit.held_out import HeldOut, Objective
+from mc3_gpu._method.crossfit.screening import audition
+from mc3_gpu._tables.features.training_set import Fold
+from mc3_gpu._target.metrics import Scorer
+from tests.helpers import quick
+
+
+def six_classes(rule, n=6000):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, 4))
+    return X, (softmax(rule(X), axis=1).cumsum(axis=1) < rng.random((n, 1))).sum(axis=1)
+
+
+def planes(X):
+    return X @ np.random.default_rng(1).normal(size=(4, 6))
+
+
+def stripes(X):
+    return 4.0 * np.eye(6)[np.floor(5 * X[:, 0]).astype(int) % 6]
+
+
+def few_rounds(**params):
+    return quick(["logistic", "boosting"], tune={"boosting": {"max_iter": [8]}}, **params)
+
+
+@pytest.mark.parametrize(("rule", "stops"), [(planes, True), (stripes, False)])
+def test_boosting_goes_on_only_where_it_adds(rule, stops):
+    X, y = six_classes(rule)
+    model = few_rounds().fit(X, y)
+    assert ((1, "boosting") not in model.learner_proba(X[:5])) == stops
+
+
+def test_of_twins_the_later_stays_and_one_that_knows_nothing_leaves():
+    X, y = six_classes(stripes, 3000)
+    rows, knowing = np.arange(3000), softmax(stripes(X), axis=1).astype(np.float32)
+    objective = Objective(Scorer("neg_log_loss", np.arange(6)), None)
+    held, blind = HeldOut(y, None, [Fold(0, rows, rows)], objective), np.full_like(knowing, 1 / 6)
+    assert audition({"slow": knowing, "quick": knowing}, [blind], held) == ["quick"]
+    assert audition({"knowing": knowing, "shuffled": knowing[::-1]}, [], held) == ["knowing"]
+    assert audition({"twin": knowing}, [knowing], held) == []
+    assert audition({"alone": blind}, [], held) == ["alone"]
+
+
+def test_a_resumed_fit_screens_out_the_same_learners(tmp_path):
+    X, y = six_classes(planes)
+    model = few_rounds(checkpoint=tmp_path)
+    expected = model.fit(X, y).leaderboard().drop(columns="seconds")
+    assert expected["role"][1] == "screened out"
+    for path in sorted(tmp_path.glob("*.pkl")):
+        path.unlink()
+        assert model.fit(X, y).leaderboard().drop(columns="seconds").equals(expected)
