@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -111,39 +112,50 @@ class BoostedModel:
         """Return a LightGBM booster with these trees, less the intercept."""
         import lightgbm
 
-        n_outputs, starts = len(self.intercept), self.roots.ravel().tolist()
+        n_outputs, starts = len(self.intercept), np.r_[self.roots.ravel(), len(self.splits)]
+        tree = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+        rules, children, first = self.splits[:, 0], self.splits[:, 2:], starts[tree]
+        # A category's split numbers a set of bits within its tree. Each set has one bit.
+        is_category = self._is_category
+        codes, sets_before = self._thresholds[is_category].astype(np.int64), is_category.cumsum()
+        sets_before, word_ends = np.r_[0, sets_before], np.r_[0, (codes // 32 + 1).cumsum()]
+        words = np.zeros(word_ends[-1], np.int64)
+        words[word_ends[1:] - 1] = 1 << codes % 32
+        thresholds = self._thresholds.astype(np.float64).clip(-1e300, 1e300)
+        thresholds = np.where(is_category, sets_before[:-1] - sets_before[first], thresholds)
+        left, right = children.T + np.where(children.T < 0, first + tree, -first)
+        kinds = CATEGORICAL * is_category + DEFAULT_LEFT * (rules & MISSING_GOES_FIRST)
+        set_starts = sets_before[starts]
+        fields = {
+            "split_feature": _join_by_tree(rules >> 2, starts),
+            "threshold": _join_by_tree(thresholds, starts),
+            "decision_type": _join_by_tree(kinds + NAN_IS_MISSING, starts),
+            "left_child": _join_by_tree(left, starts),
+            "right_child": _join_by_tree(right, starts),
+            "leaf_value": _join_by_tree(self.leaves, starts + np.arange(len(starts))),
+            "num_leaves": np.diff(starts) + 1,
+            "num_cat": np.diff(set_starts),
+            "cat_threshold": _join_by_tree(words, word_ends[set_starts]),
+            "cat_boundaries": [
+                " ".join(map(str, (word_ends[start : end + 1] - word_ends[start]).tolist()))
+                for start, end in pairwise(set_starts)
+            ],
+        }
         lines = [
             *("tree", "version=v4", f"num_class={n_outputs}", "label_index=0"),
             *(f"num_tree_per_iteration={n_outputs}", f"max_feature_idx={self.n_columns - 1}"),
             "feature_names=" + " ".join(f"x{column}" for column in range(self.n_columns)),
             "feature_infos=" + " ".join(["none"] * self.n_columns),
         ]
-        for number, (start, end) in enumerate(zip(starts, [*starts[1:], None], strict=True)):
-            fields = self._lightgbm_fields(number, slice(start, end))
-            lines += ["", f"Tree={number}"]
-            lines += [f"{name}={' '.join(map(str, values))}" for name, values in fields.items()]
+        for number, values in enumerate(zip(*fields.values(), strict=True)):
+            lines += ["", f"Tree={number}", *map("{}={}".format, fields, values)]
         return lightgbm.Booster(model_str="\n".join([*lines, "", "end of trees", ""]))
 
-    def _lightgbm_fields(self, number: int, part: slice) -> dict[str, list[Any]]:
-        splits, first_leaf = self.splits[part], part.start + number
-        is_category = splits[:, 0] & EQUALS > 0
-        thresholds = self._thresholds[part].astype(np.float64).clip(-1e300, 1e300)
-        codes = thresholds[is_category].astype(np.int64)
-        thresholds[is_category] = np.arange(len(codes))
-        ends = (codes // 32 + 1).cumsum()  # each split has a set of bits, with one bit in it
-        bits = np.zeros(ends.max(initial=0), np.int64)
-        bits[ends - 1] = 1 << codes % 32
-        children = splits[:, 2:] + np.where(splits[:, 2:] < 0, first_leaf, -part.start)
-        kinds = CATEGORICAL * is_category + DEFAULT_LEFT * (splits[:, 0] & MISSING_GOES_FIRST)
-        return {
-            "num_leaves": [len(splits) + 1],
-            "num_cat": [len(codes)],
-            "split_feature": (splits[:, 0] >> 2).tolist(),
-            "threshold": thresholds.tolist(),
-            "decision_type": (kinds + NAN_IS_MISSING).tolist(),
-            "left_child": children[:, 0].tolist(),
-            "right_child": children[:, 1].tolist(),
-            "leaf_value": self.leaves[first_leaf : first_leaf + len(splits) + 1].tolist(),
-            "cat_boundaries": [0, *ends.tolist()],
-            "cat_threshold": bits.tolist(),
-        }
+
+def _join_by_tree(values: np.ndarray, starts: np.ndarray) -> list[str]:
+    """Write the values from each start to the next as one string, with spaces between them."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    texts = pa.LargeListArray.from_arrays(starts, pa.array(values).cast(pa.string()))
+    return pc.binary_join(texts, " ").to_pylist()
