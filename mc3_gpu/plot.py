@@ -13,8 +13,8 @@ from sklearn.metrics import precision_recall_curve
 from sklearn.utils.validation import check_is_fitted
 
 from mc3_gpu._device import to_host
-from mc3_gpu._estimators.rows import class_positions, on_host
-from mc3_gpu._estimators.table_classifier import TableClassifier, in_memory
+from mc3_gpu._estimators.table_classifier import TableClassifier
+from mc3_gpu._tables.validation import as_table_in_memory, find_class_positions, to_numpy
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -425,15 +425,17 @@ def _judged(clf: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     check_is_fitted(clf)
     if X is None and not hasattr(clf, "oof_proba_"):
         raise ValueError("This model has no out-of-fold values. Pass rows as X, with their y.")
-    proba, labels = to_host(clf.oof_proba_ if X is None else clf.predict_proba(X)), on_host(y)
+    proba, labels = to_host(clf.oof_proba_ if X is None else clf.predict_proba(X)), to_numpy(y)
     if labels.shape != (len(proba),):
         raise ValueError(
             f"y has shape {labels.shape}, but there are {len(proba)} rows. Pass the training "
             "labels, or new labels together with X."
         )
-    held_out, codes = ~np.isnan(proba[:, 0]), class_positions(labels, clf.classes_, len(proba))
+    held_out, codes = ~np.isnan(proba[:, 0]), find_class_positions(labels, clf.classes_, len(proba))
     if X is not None and isinstance(clf, TableClassifier):
-        clf._check_unseen(in_memory(X), codes, "Pass new rows, or no X for out-of-fold values.")
+        clf._check_unseen(
+            as_table_in_memory(X), codes, "Pass new rows, or no X for out-of-fold values."
+        )
     return proba[held_out], codes[held_out]
 
 

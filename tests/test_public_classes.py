@@ -1,10 +1,8 @@
-"""Public classes stand where they say they do, and earlier releases' pickles find theirs."""
+"""Pickle and skops know the public classes by their public names."""
 
-import inspect
 import pickle
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -23,28 +21,10 @@ NAMES = {
     "mc3_gpu.margin.MislabelFilterClassifier": MislabelFilterClassifier,
     "mc3_gpu.cluster.LocallyWeightedClustering": LocallyWeightedClustering,
 }
-FORMER_PATHS = {
-    "_classifier.estimators.MC3RClassifier": "MC3RClassifier",
-    "_classifier.estimators.MC3SClassifier": "MC3SClassifier",
-    "margin._bagging.MarginBaggingClassifier": "MarginBaggingClassifier",
-    "margin._filter.MislabelFilterClassifier": "MislabelFilterClassifier",
-    "cluster._estimator.LocallyWeightedClustering": "LocallyWeightedClustering",
-    "_cascade.combiners.Weighted": "Weighted",
-    "_cascade.combiners.Fwlc": "Fwlc",
-    "_crossfit.calibration.Pool": "LogitBlend",
-    "_learners.native.mlp.Network": "Network",
-    "_views.derived.OnView": "OnView",
-}
 
 
 def unfitted(cls):
     return cls(None) if cls is MislabelFilterClassifier else cls()
-
-
-@pytest.mark.parametrize("cls", NAMES.values())
-def test_inspect_finds_the_source(cls):
-    source = inspect.getsource(cls)
-    assert source.startswith(f"class {cls.__name__}(") and "def __init__(" in source
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -58,18 +38,6 @@ def test_a_pickle_names_the_public_module(name):
 def test_skops_trusts_the_public_name(name):
     skops = pytest.importorskip("skops.io")
     assert type(skops.loads(skops.dumps(unfitted(NAMES[name])), trusted=[name])) is NAMES[name]
-
-
-@pytest.mark.parametrize("path", FORMER_PATHS)
-def test_pickle_finds_a_class_that_has_moved(path):
-    module, name = path.rsplit(".", 1)
-    assert pickle.loads(f"cmc3_gpu.{module}\n{name}\n.".encode()).__name__ == FORMER_PATHS[path]
-
-
-def test_a_released_pickle_of_a_fitted_ensemble_opens_with_plain_pickle():
-    with zipfile.ZipFile(TESTS / "after_fit/saving/fixtures/pickled/v2-nested.mc3") as archive:
-        found = [pickle.loads(archive.read(n)) for n in archive.namelist() if n.endswith(".pkl")]
-    assert any(isinstance(model, MC3RClassifier) and hasattr(model, "classes_") for model in found)
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from mc3_gpu._cli.overwriting import check_output, is_model, is_onnx
 from mc3_gpu._cli.sampling import sample
 from mc3_gpu._cli.serving import Data, open_model
 from mc3_gpu._cli.signals import cleaning_up
-from mc3_gpu._utils.atomic import replacing
+from mc3_gpu._utils.atomic import atomic_write
 
 WHOLE = ("kilobytes", "rows_per_second")
 
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
         if args.out:
             small.save(args.out, keep_rows=args.keep_rows)
         if args.onnx:
-            with replacing(args.onnx) as stream:
+            with atomic_write(args.onnx) as stream:
                 stream.write(serialised(small))
     shown = small.report_.round({"agreement": 4, "distance": 4, "one_row_ms": 2})
     print(shown.to_string(formatters=dict.fromkeys(WHOLE, "{:,.0f}".format)))

@@ -14,7 +14,7 @@ import pandas as pd
 from mc3_gpu._cli.printing import printable
 from mc3_gpu._cli.signals import cleaning_up
 from mc3_gpu._tables.spelling import is_number
-from mc3_gpu._utils.atomic import replacing
+from mc3_gpu._utils.atomic import atomic_write
 
 # A sign with no letter or digit after it, such as the class "+", runs nothing.
 _FORMULA = re.compile(r"\s*([=\uff1d].|[-+@\uff0d\uff0b\uff20].*\w)", re.DOTALL)
@@ -34,7 +34,7 @@ def write_csv(path: Path, chunks: Iterable[pd.DataFrame], escape: bool = True) -
         return f"'{text}"
 
     n_rows = 0
-    with cleaning_up(), replacing(path) as stream:
+    with cleaning_up(), atomic_write(path) as stream:
         shown = printable if stream.isatty() else str
         # The writer quotes only the line ends that it writes, so it is given both.
         lines = types.SimpleNamespace(

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from mc3_gpu._estimators.leaderboard import LISTED
+from mc3_gpu._after_fit.leaderboard import LISTED
 
 MAX_COLUMNS_SHOWN = 60
 MAX_NAME_WIDTH = 60

@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from mc3_gpu._after_fit.decisions import Rule, choose_rule
+from mc3_gpu._after_fit.decisions import DecisionRule, choose_rule
 from mc3_gpu._after_fit.decisions.recalibration import Recalibration
-from mc3_gpu._after_fit.decisions.sets import SetScores
+from mc3_gpu._after_fit.decisions.sets import ConformalScores
 from mc3_gpu._device import array_namespace, to_device, to_host
-from mc3_gpu._estimators import lazy, rows
-from mc3_gpu._estimators.table_classifier import TableClassifier, in_memory
+from mc3_gpu._estimators import lazy
+from mc3_gpu._estimators.table_classifier import TableClassifier
+from mc3_gpu._tables.validation import as_table_in_memory, compute_class_weights, is_lazy
 from mc3_gpu._utils.warn import warn_user
 
 MIN_ROWS = 10
@@ -23,8 +24,8 @@ MIN_ROWS = 10
 
 class AdjustableClassifier(TableClassifier):
     _recalibration: Recalibration | None = None
-    _set_scores: SetScores | None = None
-    _oof_rule: Rule | None = None
+    _set_scores: ConformalScores | None = None
+    _oof_rule: DecisionRule | None = None
 
     @property
     def positive_class_(self) -> Any:
@@ -75,7 +76,7 @@ class AdjustableClassifier(TableClassifier):
             )
         if isinstance(value, bool) or not (isinstance(value, Real) and 0 <= float(value) <= 1):
             raise ValueError(f"The threshold {value!r} is not a probability. Use one from 0 to 1.")
-        self._rule = Rule.above(float(value) if self._positive() else 1 - float(value))
+        self._rule = DecisionRule.above(float(value) if self._positive() else 1 - float(value))
 
     def recalibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Refit the calibration, the decision rule and the prediction sets; the learners stay.
@@ -108,7 +109,7 @@ class AdjustableClassifier(TableClassifier):
         True
         """
         check_is_fitted(self)
-        table = in_memory(X)
+        table = as_table_in_memory(X)
         truth = self._truth(table, y, sample_weight)
         labels, weights = truth.labels, truth.w
         if (count := np.count_nonzero(weights)) < MIN_ROWS:
@@ -120,7 +121,7 @@ class AdjustableClassifier(TableClassifier):
                 "of recent rows, with two classes or more."
             )
         self._check_unseen(table, labels, "Pass labelled rows that it has not seen.")
-        shift = rows.class_weights(self._class_weight(), self.classes_, labels, weights)
+        shift = compute_class_weights(self._class_weight(), self.classes_, labels, weights)
         trial = copy.copy(self)
         trial._calibrate(None)
         proba = to_host(trial._proba(table, watch=False))
@@ -135,7 +136,10 @@ class AdjustableClassifier(TableClassifier):
             warn_user(f"y has no rows of class {absent[:10]}, so the model now takes it for rare.")
         self._oof_rule = self._out_of_fold_rule()
         self._calibrate(recalibration)
-        self._rule, self._set_scores = rule, SetScores.of(proba, labels, truth.weights)
+        self._rule, self._set_scores = (
+            rule,
+            ConformalScores.from_proba(proba, labels, truth.weights),
+        )
         return self
 
     @overload
@@ -180,22 +184,22 @@ class AdjustableClassifier(TableClassifier):
                 "recalibrate it on labelled rows."
             )
         cuts = scores.cuts(coverage, by_class, self.classes_)
-        if lazy.is_lazy(X):
+        if is_lazy(X):
             return self.predict_proba(X) >= cuts
         proba = self.predict_proba(X)
         return proba >= to_device(cuts, array_namespace(proba))
 
-    def _out_of_fold_rule(self) -> Rule | None:
+    def _out_of_fold_rule(self) -> DecisionRule | None:
         """Return the rule that suits the out-of-fold values, which `recalibrate` does not move."""
         return self._rule if self._recalibration is None else self._oof_rule
 
-    def _threshold_under(self, rule: Rule | None) -> float | None:
+    def _threshold_under(self, rule: DecisionRule | None) -> float | None:
         if len(self.classes_) > 2:
             return None
         of_second = 0.5 if rule is None else rule.threshold
         return of_second if self._positive() else round(1 - of_second, 15)
 
-    def _scores_for_sets(self) -> SetScores | None:
+    def _scores_for_sets(self) -> ConformalScores | None:
         return self._set_scores
 
     def _calibrate(self, recalibration: Recalibration | None) -> None:

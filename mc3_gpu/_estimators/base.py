@@ -13,28 +13,29 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
+from mc3_gpu._after_fit import leaderboard
 from mc3_gpu._after_fit.decisions import check_decision, decide
-from mc3_gpu._after_fit.decisions.sets import SetScores
+from mc3_gpu._after_fit.decisions.sets import ConformalScores
 from mc3_gpu._after_fit.inspection import background
 from mc3_gpu._after_fit.inspection.probe import Probe
 from mc3_gpu._after_fit.saving import parameters
-from mc3_gpu._after_fit.saving.frames import Frame
+from mc3_gpu._after_fit.saving.frames import SerializedFrame
 from mc3_gpu._device import Array, namespace, to_device
-from mc3_gpu._estimators import extending, fitting, leaderboard, options, precomputed, pruning, rows
+from mc3_gpu._estimators import extending, fitting, options, precomputed, pruning
 from mc3_gpu._estimators.adjustable import AdjustableClassifier
 from mc3_gpu._estimators.distilled import distilled
 from mc3_gpu._estimators.predicting import Keep, Predictor
 from mc3_gpu._estimators.saved import Saved
-from mc3_gpu._estimators.table_classifier import in_memory
 from mc3_gpu._estimators.training_rows import TrainingRows
 from mc3_gpu._method.cascade.model import doubt
 from mc3_gpu._method.presets.presets import ARGUMENTS
 from mc3_gpu._tables import as_table, on_device
 from mc3_gpu._tables.inputs import Table
+from mc3_gpu._tables.validation import as_table_in_memory, check_count
 from mc3_gpu._target.label_order import OrderedScoring, declared_ranks
 from mc3_gpu._target.metrics import Scorer, Truth
-from mc3_gpu._utils.serializable import moved
-from mc3_gpu._utils.warn import ignore_warnings, noting_warnings
+from mc3_gpu._utils.serializable import move_arrays
+from mc3_gpu._utils.warn import ignore_warnings, record_warnings
 from mc3_gpu.ops._placement import placed
 
 if TYPE_CHECKING:
@@ -134,7 +135,7 @@ class BaseMC3(AdjustableClassifier):
         check_decision(decision := params.pop("decision"))
         options.check(params)
         deadline = fitting.deadline_from(params)
-        with noting_warnings(self):
+        with record_warnings(self):
             given = TrainingRows.of(X, y, sample_weight, groups)
             notes = _label_notes(y, given.classes, self.scoring)
             params["scoring"] = _ordered(self.scoring, notes)
@@ -177,10 +178,10 @@ class BaseMC3(AdjustableClassifier):
         params["scoring"] = _ordered(self.scoring, self._notes)
         check_decision(decision := params.pop("decision"))
         deadline, state, rule = fitting.deadline_from(params), self._state({}), self._rule
-        given = extending.checked_rows(state, learners, in_memory(X), y, sample_weight)
+        given = extending.checked_rows(state, learners, as_table_in_memory(X), y, sample_weight)
         self._scorer(None, Truth(given.labels, given.weights, np))
         work = partial(extending.extend_on, state, params, given, deadline)
-        with noting_warnings(self):
+        with record_warnings(self):
             fitted = placed(work, **fitting.placement(params, given))
             self._take(fitted, decision, given.splitting.table, dict(self._notes))
         self.learners = extending.longer_list(self.learners, learners)
@@ -196,11 +197,12 @@ class BaseMC3(AdjustableClassifier):
         self, fitted: fitting.Fitted, decision: str, table: Table, notes: dict[str, Any]
     ) -> Self:
         params = self.get_params(deep=False) | {"scoring": _ordered(self.scoring, notes)}
-        rule, report = leaderboard.decided(fitted, params, decision)
+        scorer = Scorer(params["scoring"], fitted.classes, fitted.profile.class_counts)
+        rule, report = leaderboard.decided(fitted.report, scorer, params, decision)
         state = (fitted.classes, fitted.encoder, fitted.cascade, report)
         self._adopt(Saved(self._variant, {}, *state, notes, rule, fitted.profile), fitted.device)
         seen = (table, report.oof, fitted.labels, fitted.weights)
-        self._background = Frame.of_cells(background.of_training(self._probe(), *seen))
+        self._background = SerializedFrame.from_cells(background.of_training(self._probe(), *seen))
         return self
 
     def learner_proba(self, X: Any) -> dict[tuple[int, str], NDArray[np.floating[Any]]]:
@@ -226,9 +228,8 @@ class BaseMC3(AdjustableClassifier):
         >>> {key: proba.shape for key, proba in clf.learner_proba(X).items()}
         {(1, 'lda'): (150, 3)}
         """
-        whole, *parts = self._run(X, lambda p, probas: [p, *probas.values()], every=True)
-        probas = dict(zip(self._cascade.keys, parts, strict=True))
-        return leaderboard.ByLearner(probas, self.n_levels_, whole)
+        parts = self._run(X, lambda _, probas: list(probas.values()), every=True)
+        return dict(zip(self._cascade.keys, parts, strict=True))
 
     def disagreement(self, X: Any) -> NDArray[np.floating[Any]]:
         """A doubt score for each row.
@@ -303,7 +304,7 @@ class BaseMC3(AdjustableClassifier):
             return pd.DataFrame(board)
         if X is None or y is None:
             raise ValueError("Only one of X and y was given. Pass both or neither.")
-        table = in_memory(X)
+        table = as_table_in_memory(X)
         truth = self._truth(table, y, sample_weight)
         self._check_unseen(table, truth.labels, "Leave out X and y for their out-of-fold scores.")
         scorer = self._scorer(None, truth)
@@ -344,7 +345,7 @@ class BaseMC3(AdjustableClassifier):
         True
         """
         if n_rows is not None:
-            rows.check_count("n_rows", n_rows, 100)
+            check_count("n_rows", n_rows, 100)
         table = self._checked(X)
         if precomputed.positions_in(self._encoder):
             raise ValueError(
@@ -399,7 +400,7 @@ class BaseMC3(AdjustableClassifier):
             probes.append(model._probe())
         return probes, judges
 
-    def _scores_for_sets(self) -> SetScores | None:
+    def _scores_for_sets(self) -> ConformalScores | None:
         report = self._report
         if self._set_scores is None and report.labels is not None:
             self._set_scores = report.set_scores()
@@ -409,7 +410,9 @@ class BaseMC3(AdjustableClassifier):
         return self.class_weight
 
     def _restore(self, saved: Saved, device: str) -> Self:
-        return self._adopt(replace(saved, cascade=moved(saved.cascade, namespace(device))), device)
+        return self._adopt(
+            replace(saved, cascade=move_arrays(saved.cascade, namespace(device))), device
+        )
 
     def _adopt(self, state: Saved, device: str) -> Self:
         self._set_table(state.classes, state.encoder, state.rule)
@@ -420,8 +423,8 @@ class BaseMC3(AdjustableClassifier):
         report = self._report = state.report
         self.n_levels_, self.consensus_ = len(report.consensus), np.array(report.consensus)
         self.combiner_, self.oof_score_, self.folds_ = report.combiner, report.score, report.folds
-        self.oof_proba_ = oof = report.oof
-        self.oof_learner_proba_ = leaderboard.ByLearner(report.learner_oof, self.n_levels_, oof)
+        self.oof_proba_ = report.oof
+        self.oof_learner_proba_ = dict(report.learner_oof)
         return self
 
     def _positions_read(self) -> list[int]:

@@ -15,9 +15,9 @@ import pandas as pd
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from mc3_gpu._after_fit.decisions import Rule, decide
+from mc3_gpu._after_fit.decisions import DecisionRule, decide
 from mc3_gpu._after_fit.decisions.recalibration import Recalibration
-from mc3_gpu._after_fit.decisions.sets import SetScores
+from mc3_gpu._after_fit.decisions.sets import ConformalScores
 from mc3_gpu._after_fit.distill.canonical import canonical, other_spellings
 from mc3_gpu._after_fit.distill.lacking import Lacking
 from mc3_gpu._after_fit.distill.lessons import real_rows, taught
@@ -25,7 +25,7 @@ from mc3_gpu._after_fit.distill.student import Student
 from mc3_gpu._after_fit.inspection.drift import listed
 from mc3_gpu._after_fit.inspection.profile import Profile
 from mc3_gpu._after_fit.saving import archive, parameters
-from mc3_gpu._after_fit.saving.frames import Frame
+from mc3_gpu._after_fit.saving.frames import SerializedFrame
 from mc3_gpu._device import Array, namespace, pooled, row_chunks, to_device, to_host
 from mc3_gpu._estimators.adjustable import AdjustableClassifier
 from mc3_gpu._estimators.table_classifier import TableClassifier
@@ -36,8 +36,8 @@ from mc3_gpu._method.running.threads import one_blas_thread
 from mc3_gpu._tables import TableEncoder, on_device
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.subsets import take_rows
-from mc3_gpu._utils.atomic import replacing
-from mc3_gpu._utils.serializable import moved, plain
+from mc3_gpu._utils.atomic import atomic_write
+from mc3_gpu._utils.serializable import move_arrays, serializable
 
 if TYPE_CHECKING:
     from mc3_gpu import DistilledClassifier
@@ -53,7 +53,7 @@ MIN_LACKING_SHARE = 0.01
 SET_SCORES = 500
 
 
-@plain("distilled_classifier")
+@serializable("distilled_classifier")
 @dataclass(eq=False)
 class SavedStudent:
     variant: str
@@ -62,13 +62,13 @@ class SavedStudent:
     encoder: TableEncoder
     student: Student
     notes: dict[str, Any]
-    rule: Rule | None
+    rule: DecisionRule | None
     profile: Profile | None
-    background: Frame | None
+    background: SerializedFrame | None
     report: dict[str, dict[str, float]]
     recalibration: Recalibration | None = None
     """It is part of the network already."""
-    set_scores: SetScores | None = None
+    set_scores: ConformalScores | None = None
 
 
 class BaseDistilled(AdjustableClassifier):
@@ -146,7 +146,7 @@ class BaseDistilled(AdjustableClassifier):
 
         archive.check_not_model(path)
         graph = serialised(self)
-        with replacing(path) as stream:
+        with atomic_write(path) as stream:
             stream.write(graph)
 
     def _proba(self, table: Table, watch: bool) -> Array:
@@ -186,7 +186,7 @@ class BaseDistilled(AdjustableClassifier):
 
     def _restore(self, saved: SavedStudent, device: str) -> Self:
         self._set_table(saved.classes, saved.encoder, saved.rule)
-        self._student, self.device_ = moved(saved.student, namespace(device)), device
+        self._student, self.device_ = move_arrays(saved.student, namespace(device)), device
         self._profile, self._background = saved.profile, saved.background
         self._notes, self._report = saved.notes, saved.report
         self._recalibration, self._set_scores = saved.recalibration, saved.set_scores
@@ -216,8 +216,8 @@ def distilled(
     student = taught(cascade, probe, cells, lacking, n_rows, seed, signs)
     encoder, background = copy.deepcopy(teacher._encoder), teacher._background
     if background is not None:
-        used = background.rebuilt()[[column.position for column in encoder.used]]
-        background = replace(Frame.of(used), synthetic=background.synthetic)
+        used = background.rebuild()[[column.position for column in encoder.used]]
+        background = replace(SerializedFrame.from_pandas(used), synthetic=background.synthetic)
     small = DistilledClassifier(scoring=teacher.scoring, random_state=random_state)
     notes = teacher._notes | {"spellings": other_spellings(given, encoder, student.view.reader)}
     state = (teacher.classes_, encoder, student, notes, teacher._rule)

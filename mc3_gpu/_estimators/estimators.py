@@ -6,10 +6,6 @@ import inspect
 import re
 from typing import Any
 
-from mc3_gpu._moved import moved_to
-
-__getattr__ = moved_to(MC3RClassifier="mc3_gpu", MC3SClassifier="mc3_gpu")
-
 PAPER: dict[str, Any] = {
     "learners": "paper",
     "protocol": "halves",

@@ -12,7 +12,7 @@ import numpy as np
 from mc3_gpu._after_fit.inspection.profile import Profile
 from mc3_gpu._after_fit.inspection.survey import survey
 from mc3_gpu._device import namespace, pooled, to_host
-from mc3_gpu._estimators import fitting, footprint, options, precomputed, rows, time_order
+from mc3_gpu._estimators import fitting, footprint, options, precomputed, time_order
 from mc3_gpu._estimators.predicting import Predictor
 from mc3_gpu._estimators.saved import Saved
 from mc3_gpu._estimators.training_rows import TrainingRows
@@ -38,8 +38,9 @@ from mc3_gpu._tables.features.timeline import Timeline
 from mc3_gpu._tables.features.training_set import TrainingSet
 from mc3_gpu._tables.features.typed import TypedReader, shape_of
 from mc3_gpu._tables.inputs import Table, column_names
+from mc3_gpu._tables.validation import find_class_positions, normalize_sample_weight
 from mc3_gpu._target.metrics import Scorer
-from mc3_gpu._utils.serializable import moved
+from mc3_gpu._utils.serializable import move_arrays
 
 SAME_TABLE = "extend needs the rows of fit, in the same order. For other rows, call fit."
 
@@ -52,10 +53,10 @@ def checked_rows(state: Saved, learners: Any, X: Any, y: Any, sample_weight: Any
     table = _as_in_training(as_table(X), state.encoder, precomputed.columns_named(learners))
     if table.shape[0] != (n_rows := len(report.labels)):
         raise ValueError(f"X has {table.shape[0]:,} rows, and fit had {n_rows:,}. {SAME_TABLE}")
-    if (other := rows.class_positions(y, state.classes, n_rows) != report.labels).any():
+    if (other := find_class_positions(y, state.classes, n_rows) != report.labels).any():
         raise ValueError(f"y differs from that of fit, first in row {other.argmax()}. {SAME_TABLE}")
     if sample_weight is not None:
-        weights, scale = rows.sample_weights(sample_weight, n_rows)
+        weights, scale = normalize_sample_weight(sample_weight, n_rows)
         assert weights is not None
         then = 1 if report.weights is None else report.weights
         if not np.allclose(weights * scale, then, rtol=1e-5, atol=0):
@@ -93,7 +94,7 @@ def extend_on(
     """`params` have the new learners alone."""
     xp, table, classes, origin = namespace(device), given.table, state.classes, state.report.origin
     assert origin is not None and state.profile is not None
-    cascade, known = moved(state.cascade, xp), precomputed.positions_in(state.encoder)
+    cascade, known = move_arrays(state.cascade, xp), precomputed.positions_in(state.encoder)
     brought = precomputed.Outside.of(params["learners"], table, classes, known)
     encoder = _own_columns(state.encoder, table, len(state.encoder.categories) - len(known))
     cascade = replace(cascade, n_outside=len(brought.positions))
@@ -137,7 +138,7 @@ def extend_on(
         predictor = Predictor(whole, cascade, len(classes), device, params["n_jobs"])
         report = fitting.with_weightless_rows(report, predictor, given.splitting)
     if not on_device(table) or xp is np:
-        report = moved(report, np)
+        report = move_arrays(report, np)
     labels, weights = report.labels, report.weights = given.splitting.labels, state.report.weights
     return fitting.Fitted(classes, labels, weights, whole, cascade, report, device, profile)
 

@@ -24,7 +24,7 @@ from mc3_gpu._device import (
     to_device,
     to_host,
 )
-from mc3_gpu._estimators import footprint, options, rows, time_order
+from mc3_gpu._estimators import footprint, options, time_order
 from mc3_gpu._estimators.precomputed import Outside, refuse_if_in_sample
 from mc3_gpu._estimators.predicting import Predictor
 from mc3_gpu._estimators.training_rows import TrainingRows
@@ -56,8 +56,9 @@ from mc3_gpu._tables.features.training_set import TrainingSet, subsample
 from mc3_gpu._tables.features.typed import TypedReader, shape_of
 from mc3_gpu._tables.features.vectors import narrowed
 from mc3_gpu._tables.subsets import take_rows
+from mc3_gpu._tables.validation import compute_class_weights, normalize_sample_weight
 from mc3_gpu._target.metrics import Scorer
-from mc3_gpu._utils.serializable import moved
+from mc3_gpu._utils.serializable import move_arrays
 from mc3_gpu._utils.warn import warn_user
 from mc3_gpu._version import __version__
 
@@ -141,8 +142,8 @@ def fit_on(
         predictor = Predictor(whole, cascade, n_classes, device, params["n_jobs"])
         report = with_weightless_rows(report, predictor, splitting)
     if not on_device(table) or xp is np:
-        report = moved(report, np)
-    weights, scale = rows.sample_weights(sample_weight, len(splitting.labels))
+        report = move_arrays(report, np)
+    weights, scale = normalize_sample_weight(sample_weight, len(splitting.labels))
     weights = None if weights is None else weights.astype(np.float64) * scale
     report.labels, report.weights = splitting.labels, weights
     return Fitted(given.classes, splitting.labels, weights, whole, cascade, report, device, profile)
@@ -150,7 +151,9 @@ def fit_on(
 
 def _objective(params: Params, given: TrainingRows) -> Objective:
     classes, weights = given.classes, given.weights
-    class_weights = rows.class_weights(params["class_weight"], classes, given.labels, weights)
+    class_weights = compute_class_weights(
+        params["class_weight"], classes, given.labels, weights
+    )
     counts = np.bincount(given.labels, minlength=len(classes))
     scorer = Scorer(params["scoring"], classes, counts, given.weight_scale)
     scorer.check(weighted=weights is not None)

@@ -17,10 +17,6 @@ class Lazy(Protocol):
     def __dask_graph__(self) -> Any: ...
 
 
-def is_lazy(X: object) -> bool:
-    return hasattr(X, "__dask_graph__")
-
-
 def map_lazily(model: Any, method: str, X: Any) -> Any:
     """A Dask array for an array; a Series or DataFrame with the same index for a DataFrame."""
     from dask import delayed

@@ -5,7 +5,7 @@ from __future__ import annotations
 from html import escape
 from typing import Any
 
-from mc3_gpu._estimators.leaderboard import scoring_name
+from mc3_gpu._after_fit.leaderboard import get_scoring_name
 
 SHOWN = ["level", "learner", "weight", "score", "auc", "log_loss", "accuracy", "role"]
 MAX_CLASSES_NAMED = 6
@@ -17,7 +17,7 @@ def summary(model: Any) -> str:
     named = f" ({', '.join(classes)})" if len(classes) <= MAX_CLASSES_NAMED else ""
     facts = f"{model.n_features_in_:,} columns, {len(classes)} classes{named}"
     if hasattr(model, "leaderboard"):
-        score = f"out-of-fold {scoring_name(model.scoring)} {model.oof_score_:.4f}"
+        score = f"out-of-fold {get_scoring_name(model.scoring)} {model.oof_score_:.4f}"
         facts = f"{len(model.folds_):,} rows, {facts}"
         table = model.leaderboard().reindex(columns=SHOWN)
     else:

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._after_fit.decisions import Rule
+from mc3_gpu._after_fit.decisions import DecisionRule
 from mc3_gpu._after_fit.decisions.recalibration import Recalibration
-from mc3_gpu._after_fit.decisions.sets import SetScores
+from mc3_gpu._after_fit.decisions.sets import ConformalScores
 from mc3_gpu._after_fit.inspection.profile import Profile
-from mc3_gpu._after_fit.saving.frames import Frame
+from mc3_gpu._after_fit.saving.frames import SerializedFrame
 from mc3_gpu._learners.base import Params
 from mc3_gpu._method.cascade.model import Cascade
 from mc3_gpu._method.cascade.result import Report
 from mc3_gpu._tables import TableEncoder
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 
-@plain("classifier")
+@serializable("classifier")
 @dataclass(eq=False)
 class Saved:
     """Files from version 0.1.0 lack the fields that have a default."""
@@ -31,10 +31,10 @@ class Saved:
     cascade: Cascade
     report: Report
     notes: dict[str, Any]
-    rule: Rule | None = None
+    rule: DecisionRule | None = None
     profile: Profile | None = None
-    background: Frame | None = None
+    background: SerializedFrame | None = None
     recalibration: Recalibration | None = None
-    set_scores: SetScores | None = None
-    oof_rule: Rule | None = None
+    set_scores: ConformalScores | None = None
+    oof_rule: DecisionRule | None = None
     """Of a recalibrated model, the rule that it had before, which suits the out-of-fold values."""

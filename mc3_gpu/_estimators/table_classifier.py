@@ -13,7 +13,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from mc3_gpu._after_fit.decisions import Rule, decide, score_under
+from mc3_gpu._after_fit.decisions import DecisionRule, decide, score_with_rule
 from mc3_gpu._after_fit.decisions.costs import find_cost_matrix
 from mc3_gpu._after_fit.inspection import drift
 from mc3_gpu._after_fit.inspection.explanation import explanation
@@ -23,13 +23,20 @@ from mc3_gpu._after_fit.inspection.profile import Profile
 from mc3_gpu._after_fit.inspection.synthetic import synthesize
 from mc3_gpu._after_fit.saving import parameters
 from mc3_gpu._after_fit.saving.estimator import SavableEstimator
-from mc3_gpu._after_fit.saving.frames import Frame
+from mc3_gpu._after_fit.saving.frames import SerializedFrame
 from mc3_gpu._device import Array, namespace
-from mc3_gpu._estimators import lazy, rows
-from mc3_gpu._estimators.accuracy import compute_accuracy
+from mc3_gpu._estimators import lazy
 from mc3_gpu._tables import TableEncoder, as_table, decode_labels
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.labels import check_order
+from mc3_gpu._tables.validation import (
+    as_table_in_memory,
+    check_count,
+    compute_accuracy,
+    find_class_positions,
+    is_lazy,
+    normalize_sample_weight,
+)
 from mc3_gpu._target.metrics import Scorer, Truth
 from mc3_gpu._utils.warn import ignore_warnings
 
@@ -44,9 +51,9 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
     device_: str
     _encoder: TableEncoder
     _notes: dict[str, Any]
-    _rule: Rule | None
+    _rule: DecisionRule | None
     _profile: Profile | None
-    _background: Frame | None
+    _background: SerializedFrame | None
 
     @overload
     def predict(self, X: lazy.Lazy) -> Any: ...
@@ -77,7 +84,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         [0, 1, 2]
         """
         check_is_fitted(self)
-        if lazy.is_lazy(X):
+        if is_lazy(X):
             return lazy.map_lazily(self, "predict", X)
         return decode_labels(self.classes_, self._decided(as_table(X)))
 
@@ -109,7 +116,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         [[1.0, 0.0, 0.0]]
         """
         check_is_fitted(self)
-        if lazy.is_lazy(X):
+        if is_lazy(X):
             return lazy.map_lazily(self, "predict_proba", X)
         return self._proba(as_table(X), watch=True)
 
@@ -209,8 +216,8 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         >>> sorted(clf.importances(X[1::2], y[1::2])["column"][:2])
         ['petal length (cm)', 'petal width (cm)']
         """
-        rows.check_count("n_repeats", n_repeats, 1)
-        rows.check_count("max_rows", max_rows, 2)
+        check_count("n_repeats", n_repeats, 1)
+        check_count("max_rows", max_rows, 2)
         table = self._checked(X)
         truth = self._truth(table, y, sample_weight)
         scorer = self._scorer(scoring, truth)
@@ -218,7 +225,9 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
 
         def score(proba: np.ndarray, among: np.ndarray) -> float:
             weights = None if truth.weights is None else truth.weights[among]
-            return score_under(self._rule, scorer, proba, Truth(truth.labels[among], weights, np))
+            return score_with_rule(
+                self._rule, scorer, proba, Truth(truth.labels[among], weights, np)
+            )
 
         rng = check_random_state(random_state)
         return permutation_importances(
@@ -265,7 +274,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         if background is not None:
             others = probe.cells(self._checked(background))
         elif self._background is not None:
-            others = self._background.rebuilt()[probe.positions]
+            others = self._background.rebuild()[probe.positions]
         else:
             raise ValueError(
                 "This model was saved without training rows to compare with. Refit it, or pass "
@@ -302,7 +311,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         ['sepal width (cm)']
         """
         check_is_fitted(self)
-        return self._drift([in_memory(X)])
+        return self._drift([as_table_in_memory(X)])
 
     def report(
         self,
@@ -365,7 +374,9 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
     def _positions_read(self) -> list[int]:
         return [column.position for column in self._encoder.used]
 
-    def _set_table(self, classes: np.ndarray, encoder: TableEncoder, rule: Rule | None) -> None:
+    def _set_table(
+        self, classes: np.ndarray, encoder: TableEncoder, rule: DecisionRule | None
+    ) -> None:
         self.classes_, self._encoder, self._rule = classes, encoder, rule
         self.n_features_in_ = encoder.n_features_in
         if encoder.feature_names_in is not None:
@@ -384,7 +395,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
     def _checked(self, X: Any) -> Table:
         """`X` as a table, after any error or warning that predicting it would give."""
         check_is_fitted(self)
-        table = in_memory(X)
+        table = as_table_in_memory(X)
         self._encoded(table, watch=True)
         return table
 
@@ -413,9 +424,9 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
     def _truth(self, table: Table, y: Any, sample_weight: Any) -> Truth:
         check_order(table, y=y, sample_weight=sample_weight)
         n_rows = table.shape[0]
-        weights, scale = rows.sample_weights(sample_weight, n_rows)
+        weights, scale = normalize_sample_weight(sample_weight, n_rows)
         weights = None if weights is None else weights.astype(np.float64) * scale
-        return Truth(rows.class_positions(y, self.classes_, n_rows), weights, np)
+        return Truth(find_class_positions(y, self.classes_, n_rows), weights, np)
 
     def _class_counts(self) -> np.ndarray | None:
         return None if self._profile is None else self._profile.class_counts
@@ -473,9 +484,3 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         inputs = tags.input_tags
         inputs.allow_nan = inputs.sparse = inputs.string = inputs.categorical = True
         return tags
-
-
-def in_memory(X: Any) -> Table:
-    if lazy.is_lazy(X):
-        raise TypeError("This needs the table in memory. Call .compute() on X, or on a sample.")
-    return as_table(X)

@@ -30,7 +30,7 @@ class LearnerError(RuntimeError):
 
 
 class Model(Protocol):
-    """A fitted model: plain data (see `_plain`), or an object whose `to_plain()` gives that."""
+    """A fitted model: a serializable dataclass, or an object with `to_serializable()`."""
 
     def predict(self, features: Features) -> Array:
         """(n, l) probabilities or margins, where the features are."""

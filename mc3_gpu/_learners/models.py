@@ -11,7 +11,7 @@ from mc3_gpu._device import Array, array_namespace, row_chunks, to_device
 from mc3_gpu._learners.base import Model
 from mc3_gpu._learners.own_input import predicting, suited
 from mc3_gpu._tables.features.features import Features
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 from mc3_gpu.ops._softmax import softmax
 
 
@@ -37,7 +37,7 @@ def mean_of(models: list[Any]) -> Model:
     return Mean(models) if others else getattr(kind, "mean_of", Mean)(models)
 
 
-@plain("constant")
+@serializable("constant")
 @dataclass(eq=False)
 class Constant:
     output: Array
@@ -46,7 +46,7 @@ class Constant:
         return features.xp.tile(self.output, (len(features), 1))
 
 
-@plain("linear")
+@serializable("linear")
 @dataclass(eq=False)
 class Linear:
     """`coef` is (l, d), or (1, d) for two classes."""
@@ -60,7 +60,7 @@ class Linear:
         return softmax(scores) if self.probabilities else scores
 
 
-@plain("sparse_linear")
+@serializable("sparse_linear")
 @dataclass(eq=False)
 class SparseLinear:
     """Margins from the sparse view. `coef` is (d, l), or (d, 1) for two classes."""
@@ -74,7 +74,7 @@ class SparseLinear:
         return to_device(both_classes(features.sparse @ self.coef + self.intercept), features.xp)
 
 
-@plain("gaussian")
+@serializable("gaussian")
 @dataclass(eq=False)
 class Gaussian:
     """Naive Bayes; `mean` and `variance` are (l, d), in float64."""
@@ -95,7 +95,7 @@ class Gaussian:
         return out
 
 
-@plain("some_classes")
+@serializable("some_classes")
 @dataclass(eq=False)
 class SomeClasses:
     """A model that saw only the classes in `present`."""
@@ -117,7 +117,7 @@ class SomeClasses:
         return out
 
 
-@plain("from_start")
+@serializable("from_start")
 @dataclass(eq=False)
 class FromStart:
     """A model of what the level below got wrong: its margins add to that level's logits."""
@@ -132,7 +132,7 @@ class FromStart:
         return FromStart(mean_of([model.model for model in models]))
 
 
-@plain("user_estimator")
+@serializable("user_estimator")
 @dataclass(eq=False)
 class UserEstimator:
     """A user's own fitted classifier: the one thing in a model file that needs pickle."""

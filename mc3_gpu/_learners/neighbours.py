@@ -9,7 +9,7 @@ import numpy as np
 from mc3_gpu._device import Array, array_namespace
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import TrainingSet
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 from mc3_gpu.ops._neighbours import nearest, vote
 
 # Search costs rows x references, so the references are bounded.
@@ -21,7 +21,7 @@ def max_references(data: TrainingSet) -> int:
     return MAX_REFERENCE_ROWS if data.features.level == 1 else MAX_UPPER_REFERENCE_ROWS
 
 
-@plain("neighbours")
+@serializable("neighbours")
 @dataclass(eq=False)
 class Neighbours:
     """The references are `rows` of the column blocks side by side.

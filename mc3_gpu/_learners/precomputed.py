@@ -13,13 +13,13 @@ from mc3_gpu._learners.base import FoldFit, Learner, Params, evaluate
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 ROUNDING = 1e-4
 LEAST = 1e-7
 
 
-@plain("from_columns")
+@serializable("from_columns")
 @dataclass
 class FromColumns:
     """A learner whose probabilities were made elsewhere, and stand in columns of `X`.
@@ -65,7 +65,7 @@ class FromColumns:
             raise ValueError(f"FromColumns names a column twice in {given}. Give one for a class.")
 
 
-@plain("given_probabilities")
+@serializable("given_probabilities")
 @dataclass(eq=False)
 class Given:
     """`places` are in `Features.outside`, and `columns` are what the user calls them."""

@@ -102,7 +102,7 @@ def _compare(learner: Learner, twin: Learner, n_classes: int) -> str | None:
         return f"its probabilities differed from the CPU's by {gap:.2g} on average"
     outputs = {"fitted": fit.model.predict(device.features.take(device.to_device(FOLD.test)))}
     if isinstance(fit.model, LiveTrees):
-        outputs["saved"] = fit.model.to_plain().predict(host.features.take(FOLD.test))
+        outputs["saved"] = fit.model.to_serializable().predict(host.features.take(FOLD.test))
     for kind, output in outputs.items():
         if not np.abs(_proba(learner, output) - ours).mean() <= MAX_SAVED_GAP:
             return f"its {kind} model did not repeat its held-out probabilities"

@@ -9,13 +9,13 @@ import numpy as np
 from mc3_gpu._device import Array, row_chunks, to_device
 from mc3_gpu._learners.models import both_classes
 from mc3_gpu._tables.features.features import Features
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 LEAF = -1
 CODES = 1 << 32
 
 
-@plain("tree_arrays")
+@serializable("tree_arrays")
 @dataclass(eq=False)
 class TreeArrays:
     """All trees' nodes, each after its parent, over the view `view`. They predict on the host.

@@ -18,7 +18,7 @@ from mc3_gpu._device import Array, to_device
 from mc3_gpu._learners import tree_arrays  # noqa: F401  (which registers its tag)
 from mc3_gpu._learners.models import Mean, both_classes
 from mc3_gpu._tables.features.features import Features
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 FEW_ROWS = 16
 ROWS_PER_THREAD = 2048
@@ -62,7 +62,7 @@ def by_rows(predict: Callable[[np.ndarray], Any], X: np.ndarray) -> np.ndarray:
         return np.concatenate(list(pool.map(predict, np.array_split(X, threads))))
 
 
-@plain("trees")
+@serializable("trees")
 @dataclass(eq=False)
 class TreeliteTrees:
     """Serialised Treelite trees over the view `view` of the features. They predict on the host."""
@@ -144,5 +144,5 @@ class LiveTrees(ABC):
     @abstractmethod
     def as_treelite(self) -> Any: ...
 
-    def to_plain(self) -> TreeliteTrees:
+    def to_serializable(self) -> TreeliteTrees:
         return TreeliteTrees(bytes(self.as_treelite().serialize_bytes()), self.view, self.margins)

@@ -21,7 +21,7 @@ from mc3_gpu._tables.records import Record
 from mc3_gpu._tables.spelling import as_text, is_gap
 from mc3_gpu._tables.vectors import is_long, stacked_cells
 from mc3_gpu._tables.words import Category, Frequency, Rank, Words
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 from mc3_gpu._utils.warn import warn_user
 
 Reading: TypeAlias = (
@@ -29,7 +29,7 @@ Reading: TypeAlias = (
 )
 
 
-@plain("table_column")
+@serializable("table_column")
 @dataclass
 class Column:
     """How the input column at `position` is read. Without readings, it is dropped.

@@ -15,7 +15,7 @@ from mc3_gpu._device import Array, array_namespace, to_device, to_host
 from mc3_gpu._tables.cells import epoch_seconds
 from mc3_gpu._tables.numeric import round_down
 from mc3_gpu._tables.spelling import parse_numbers
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 from mc3_gpu._utils.warn import ignore_warnings, warn_user
 
 DAY = 86_400
@@ -49,7 +49,7 @@ _UNMISTAKABLE = re.compile(r"^%Y.?%m|%[bB].*%Y|%Y.*%[bB]")
 _UTC = ("UTC", "Etc/UTC", "+00:00")
 
 
-@plain("date_column")
+@serializable("date_column")
 @dataclass
 class Date:
     """The calendar `parts` of a time. The trend is in days since `origin`, in epoch seconds.

@@ -29,7 +29,7 @@ from mc3_gpu._tables.numeric import Number, sample_of
 from mc3_gpu._tables.readable import check_column
 from mc3_gpu._tables.single import RowReader
 from mc3_gpu._tables.subsets import take_rows
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 from mc3_gpu._utils.warn import ignore_warnings
 
 # From this many columns of numbers, taking them from a frame together is the quicker way.
@@ -37,7 +37,7 @@ MANY_NUMBERS = 16
 MAX_CHECKED_ROWS = 2000
 
 
-@plain("table_encoder")
+@serializable("table_encoder")
 @dataclass
 class TableEncoder:
     """How each column is read. An input column that `columns` does not list was constant.

@@ -12,7 +12,7 @@ import numpy as np
 from mc3_gpu._tables.numeric import LARGEST
 from mc3_gpu._tables.spelling import category_key, is_gap
 from mc3_gpu._tables.words import MAX_CODES, share_a_vocabulary, telling
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 SHARE_OF_ONE_FORM = 0.95
 MAX_WORDS_IN_A_TAG = 3
@@ -35,7 +35,7 @@ _NUMPY_SCALAR = re.compile(r"np\.\w{1,10}\(")
 _LETTERS = re.compile(r"[^\W\d]+")
 
 
-@plain("tags_column")
+@serializable("tags_column")
 @dataclass
 class Tags:
     """The number of tags in a cell, then whether each of `tags` is among them."""
@@ -63,7 +63,7 @@ class Tags:
         return f"count, {len(self.tags)} frequent tags"
 
 
-@plain("vector_column")
+@serializable("vector_column")
 @dataclass
 class Vector:
     """The `size` numbers in a cell that has `words` between them; any other cell is a gap.

@@ -12,7 +12,7 @@ import pandas as pd
 
 from mc3_gpu._device import Array, array_namespace, to_host
 from mc3_gpu._tables.spelling import decimal_evidence, parse_numbers
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 from mc3_gpu._utils.warn import warn_user
 
 SAMPLE_ROWS = 4096
@@ -29,7 +29,7 @@ _CLOCK = r"\d{1,5}:\d\d:\d\d(\.\d{1,9})?"
 _DURATION = re.compile(rf"-?\d{{1,5}} days?(,? \+?{_CLOCK})?|-?{_CLOCK}", re.ASCII)
 
 
-@plain("number_column")
+@serializable("number_column")
 @dataclass
 class Number:
     """(value - shift) / scale.

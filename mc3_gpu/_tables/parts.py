@@ -11,7 +11,7 @@ import numpy as np
 from mc3_gpu._tables.numeric import Number
 from mc3_gpu._tables.spelling import is_number
 from mc3_gpu._tables.words import Category, Frequency
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 MAX_PARTS = 6
 SHARE_WITH_ONE_SHAPE = 0.8
@@ -28,7 +28,7 @@ _CURRENCY = re.compile(
 )
 
 
-@plain("part_column")
+@serializable("part_column")
 @dataclass
 class Part:
     """`reading` applied to the part at `index`.

@@ -15,7 +15,7 @@ from mc3_gpu._device import Array, namespace, to_device, to_host
 from mc3_gpu._tables.cells import Numbers, cells_of
 from mc3_gpu._tables.inputs import Table, on_device
 from mc3_gpu._tables.words import by_count
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 if TYPE_CHECKING:
     from mc3_gpu._tables.columns import Column
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 MAX_KEYS = 255
 
 
-@plain("record_column")
+@serializable("record_column")
 @dataclass
 class Record:
     """Reads the value under each of `keys` as the matching one of `columns` says."""

@@ -15,7 +15,7 @@ from itertools import filterfalse
 import numpy as np
 
 from mc3_gpu._tables.spelling import category_key, combining_marks
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 MAX_CODES = 255
 # Where values outnumber the codes, one needs this many rows to earn a code; otherwise two.
@@ -101,7 +101,7 @@ def telling(counts: dict[str, int], split: Callable[[str], list[str]]) -> list[s
     return by_count({item: n for item, n in balance.items() if n >= least})
 
 
-@plain("category_column")
+@serializable("category_column")
 @dataclass
 class Category:
     """A value's position in `values`, or that of the value it misspells, or else the next code."""
@@ -142,7 +142,7 @@ class Category:
         return shown + (f" and {len(self.values) - 3} more" if len(self.values) > 3 else "")
 
 
-@plain("rank_column")
+@serializable("rank_column")
 @dataclass
 class Rank:
     """A value's position in a declared `order`. Any other value is a gap."""
@@ -161,7 +161,7 @@ class Rank:
         return "rank"
 
 
-@plain("frequency_column")
+@serializable("frequency_column")
 @dataclass
 class Frequency:
     """The logarithm of the number of training rows with a value. Unlisted values count once."""
@@ -190,7 +190,7 @@ class Frequency:
         return "frequency"
 
 
-@plain("text_column")
+@serializable("text_column")
 @dataclass
 class Words:
     """The logarithms of the length and of the word count, then whether each of `words` occurs.

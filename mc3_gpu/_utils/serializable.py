@@ -22,7 +22,7 @@ CLASSES: dict[str, type] = {}
 TAGS: dict[type, str] = {}
 
 
-def plain(tag: str) -> Callable[[type[T]], type[T]]:
+def serializable(tag: str) -> Callable[[type[T]], type[T]]:
     """Register a dataclass under `tag`."""
 
     def register(cls: type[T]) -> type[T]:
@@ -33,11 +33,11 @@ def plain(tag: str) -> Callable[[type[T]], type[T]]:
     return register
 
 
-def fields_of(value: Any) -> dict[str, Any]:
+def get_fields(value: Any) -> dict[str, Any]:
     return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
 
 
-def moved(value: T, xp: Any) -> T:
+def move_arrays(value: T, xp: Any) -> T:
     """`value` with every array in the namespace `xp`. Arrays that were shared stay shared.
 
     A class that sets `stays_on_host` is passed through as it is.
@@ -54,7 +54,7 @@ def moved(value: T, xp: Any) -> T:
         if isinstance(item, dict):
             return {key: move(element) for key, element in item.items()}
         if dataclasses.is_dataclass(item) and not getattr(item, "stays_on_host", False):
-            return type(item)(**move(fields_of(item)))  # type: ignore[misc]
+            return type(item)(**move(get_fields(item)))  # type: ignore[misc]
         return item
 
     return move(value)

@@ -42,7 +42,7 @@ def ignore_warnings() -> Iterator[None]:
 
 
 @contextmanager
-def noting_warnings(estimator: Any) -> Iterator[None]:
+def record_warnings(estimator: Any) -> Iterator[None]:
     """Around a fit: its warnings are also kept with the model, without the cells they quote."""
     noted: list[str] = []
     token = _noted.set(noted)

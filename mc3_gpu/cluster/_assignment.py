@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, row_chunks, to_device, to_host
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 from mc3_gpu.cluster._kmeans import nearest
 from mc3_gpu.cluster._members import Members
 from mc3_gpu.cluster._weights import support
@@ -16,7 +16,7 @@ from mc3_gpu.cluster._weights import support
 MIXER = 0x2545F4914F6CDD1D
 
 
-@plain("cluster_assignment")
+@serializable("cluster_assignment")
 @dataclass(eq=False)
 class Assignment:
     """A row joins the nearest base cluster of each run, and those vote by their `support`.

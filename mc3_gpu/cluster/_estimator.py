@@ -24,12 +24,11 @@ from mc3_gpu._device import (
     to_device,
     to_host,
 )
-from mc3_gpu._moved import moved_to
 from mc3_gpu._tables import TableEncoder, as_table, on_device
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.scaling import Scaler
 from mc3_gpu._tables.features.table import Encoded, table_features
-from mc3_gpu._utils.serializable import moved
+from mc3_gpu._utils.serializable import move_arrays
 from mc3_gpu.cluster._assignment import Assignment
 from mc3_gpu.cluster._consensus import check_settings, combine
 from mc3_gpu.cluster._description import description
@@ -92,7 +91,7 @@ class BaseClustering(ClusterMixin, SavableEstimator):
         sizes = self._member_sizes(table.shape[0], rng)
         xp = namespace(device)
         encoded = Encoded.of(table, xp)
-        self._encoder, self._scaler = encoded.encoder, moved(encoded.scaler, np)
+        self._encoder, self._scaler = encoded.encoder, move_arrays(encoded.scaler, np)
         if not self._encoder.categories:
             raise ValueError(
                 f"No column of X tells its rows apart (n_samples={table.shape[0]}): each is "
@@ -158,7 +157,7 @@ class BaseClustering(ClusterMixin, SavableEstimator):
         return raw
 
     def _assigned(self, raw: Array, table: Any) -> np.ndarray:
-        scaler = moved(self._scaler, array_namespace(raw))
+        scaler = move_arrays(self._scaler, array_namespace(raw))
         features = table_features(raw, self._encoder.categories, scaler)
         return self._assignment.predict(self._points(features, table))
 
@@ -187,7 +186,7 @@ class BaseClustering(ClusterMixin, SavableEstimator):
     def _points(self, features: Features, table: Any) -> Array:
         points, xp = features.table_scaled, features.xp
         if self._units is not None:
-            scaler = moved(self._scaler, xp)
+            scaler = move_arrays(self._scaler, xp)
             centred = features.table_raw[:, scaler.numeric] - scaler.median.astype(np.float32)
             points[:, : len(scaler.numeric)] = xp.where(xp.isnan(centred), 0, centred)
             points *= to_device(self._units, xp)
@@ -215,6 +214,3 @@ def _own_units(encoder: TableEncoder, scaler: Scaler) -> np.ndarray:
     units = np.ones(scaler.width)
     units[: len(scaler.numeric)] = np.array(scales)[scaler.numeric]
     return (units / units.max()).astype(np.float32)
-
-
-__getattr__ = moved_to(LocallyWeightedClustering="mc3_gpu.cluster")

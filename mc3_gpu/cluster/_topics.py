@@ -16,7 +16,7 @@ from mc3_gpu._device import to_host
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.features.text import TfIdf
 from mc3_gpu._tables.inputs import Table
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 # About k directions part k clusters, and many more would drown them in noise.
 TOPICS_PER_CLUSTER, MAX_TOPICS = 2, 64
@@ -25,7 +25,7 @@ MAX_TEXTS, MAX_TERMS = 20_000, 20_000
 TEXTS_AT_ONCE = 2048
 
 
-@plain("topics")
+@serializable("topics")
 @dataclass(eq=False)
 class Topics:
     """Of column number `column` among those in use. They replace its frequent words' flags."""

@@ -16,19 +16,17 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mc3_gpu._after_fit.saving.estimator import SavableEstimator
 from mc3_gpu._device import Array, array_namespace, gpu_problem, namespace, to_device, to_host
-from mc3_gpu._estimators.accuracy import compute_accuracy
-from mc3_gpu._estimators.rows import check_count
 from mc3_gpu._learners.base import Learner, Params
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.trees import LiveTrees
 from mc3_gpu._learners.user import UserLearner
-from mc3_gpu._moved import moved_to
 from mc3_gpu._tables import as_table, decode_labels, encode_labels, on_device
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.scaling import Scaler
 from mc3_gpu._tables.features.table import Encoded, table_features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu._tables.labels import check_order
+from mc3_gpu._tables.validation import check_count, compute_accuracy
 from mc3_gpu.margin._measures import margins
 from mc3_gpu.margin._rows import (
     check_fraction,
@@ -232,7 +230,7 @@ class BaseMarginBagging(ClassifierMixin, SavableEstimator):
         """cuML's trees are exported, so that the pickle loads without a GPU."""
         state = super()._pickled_state()
         if state.get("device_") == "cuda" and isinstance(state.get("_model"), LiveTrees):
-            state["_model"] = state["_model"].to_plain()
+            state["_model"] = state["_model"].to_serializable()
         return state
 
     def __sklearn_tags__(self) -> Tags:
@@ -250,6 +248,3 @@ def _accuracies(right: np.ndarray, codes: np.ndarray) -> dict[str, float]:
     sizes = np.bincount(codes)
     recalls = np.bincount(codes, right)[sizes > 0] / sizes[sizes > 0]
     return {"accuracy": float(right.mean()), "hardest_class": float(recalls.min())}
-
-
-__getattr__ = moved_to(MarginBaggingClassifier="mc3_gpu.margin")

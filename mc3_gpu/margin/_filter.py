@@ -19,13 +19,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from mc3_gpu._after_fit.inspection.seen_rows import hash_rows
 from mc3_gpu._after_fit.saving.estimator import SavableEstimator
 from mc3_gpu._device import to_host
-from mc3_gpu._estimators.accuracy import compute_accuracy
-from mc3_gpu._estimators.rows import class_positions
 from mc3_gpu._learners.models import both_classes, softmax
-from mc3_gpu._moved import moved_to
 from mc3_gpu._tables import TableEncoder, as_table, encode_labels
 from mc3_gpu._tables.labels import check_order
 from mc3_gpu._tables.subsets import take_rows
+from mc3_gpu._tables.validation import compute_accuracy, find_class_positions
 from mc3_gpu._target.label_order import declared_ranks
 from mc3_gpu._target.metrics import Scorer, Truth
 from mc3_gpu._utils.warn import ignore_warnings
@@ -220,9 +218,9 @@ class BaseMislabelFilter(ClassifierMixin, MetaEstimatorMixin, SavableEstimator):
         ours.check(weighted=False)
 
         def score(model: Any, X: Any, y: Any) -> float:
-            truth = Truth(class_positions(y, self.classes_, len(y)), None, np)
+            truth = Truth(find_class_positions(y, self.classes_, len(y)), None, np)
             if ours.reads_labels:
-                called = class_positions(model.predict(X), self.classes_, len(y))
+                called = find_class_positions(model.predict(X), self.classes_, len(y))
                 return ours.of_decisions(called, truth)
             if hasattr(model, "predict_proba"):
                 return ours(model.predict_proba(X), truth)
@@ -317,6 +315,3 @@ class _HostOutput:
 
         on_host.__name__ = name  # Scorers tell the methods apart by it.
         return on_host
-
-
-__getattr__ = moved_to(MislabelFilterClassifier="mc3_gpu.margin")

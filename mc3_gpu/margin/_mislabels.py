@@ -12,7 +12,6 @@ import pandas as pd
 from sklearn.utils import check_random_state
 
 from mc3_gpu._device import Array, namespace, row_chunks, to_device, to_host
-from mc3_gpu._estimators.rows import check_count
 from mc3_gpu._learners.base import Learner, Params
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.self_test import require_learners
@@ -25,6 +24,7 @@ from mc3_gpu._tables.features.table import Encoded
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample
 from mc3_gpu._tables.features.typed import TypedReader, has_tokens
 from mc3_gpu._tables.labels import check_order
+from mc3_gpu._tables.validation import check_count
 from mc3_gpu.margin._measures import margins
 from mc3_gpu.margin._noise import NoiseModel
 from mc3_gpu.margin._rows import check_informative, fit_folds, placed_for

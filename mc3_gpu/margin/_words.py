@@ -13,14 +13,14 @@ from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.features.features import Features, TypedColumns
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu._tables.features.typed import TypedReader, has_tokens
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 from mc3_gpu.margin._rows import fit_folds, place_in_class
 
 FOLDS = 5
 ROWS_AT_ONCE = 2048
 
 
-@plain("word_scores")
+@serializable("word_scores")
 @dataclass(eq=False)
 class WordScores:
     """Each class's margin under the learner "sparse", from the words and names alone."""

@@ -17,7 +17,7 @@ from mc3_gpu._learners.native.network import forward, ramps
 from mc3_gpu._learners.native.trainer import Dropout, Trainer
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample
-from mc3_gpu._utils.serializable import moved
+from mc3_gpu._utils.serializable import move_arrays
 from tests.helpers import blobs
 
 
@@ -145,7 +145,7 @@ def test_the_network_takes_the_same_steps_on_a_gpu(cupy, hidden, n_classes, uppe
         data.features.start = rng.standard_normal((200, n_classes), np.float32)
     learner = resolve_learner("mlp", "native", "cpu")
     grid = [{"hidden_layer_sizes": hidden, "max_iter": 2}]
-    on_gpu = replace(data, features=moved(data.features, cupy))
+    on_gpu = replace(data, features=move_arrays(data.features, cupy))
     (expected,), (actual,) = (learner.fit(d, folds, grid, Budget()) for d in (data, on_gpu))
     for theirs, ours in zip(expected, actual, strict=True):
         np.testing.assert_allclose(ours.held_out.get(), theirs.held_out, atol=2e-3)

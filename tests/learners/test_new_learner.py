@@ -8,11 +8,11 @@ from sklearn.neighbors import NearestCentroid
 from mc3_gpu import MC3RClassifier
 from mc3_gpu._learners.base import Learner, evaluate
 from mc3_gpu._learners.catalogue import BUILT_IN
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 from tests.helpers import blobs, reloaded
 
 
-@plain("test_centres")
+@serializable("test_centres")
 @dataclass(eq=False)
 class Centres:
     centres: np.ndarray

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from mc3_gpu._tables import TableEncoder, as_table, matrices
-from mc3_gpu._utils.serializable import TAGS, fields_of
+from mc3_gpu._utils.serializable import TAGS, get_fields
 
 X = np.random.default_rng(0).normal(size=(60, 4))
 
@@ -208,7 +208,7 @@ def test_the_fitted_state_is_plain_data():
     def leaves(value):
         if dataclasses.is_dataclass(value):
             assert type(value) in TAGS
-            value = list(fields_of(value).values())
+            value = list(get_fields(value).values())
         if isinstance(value, list):
             return [leaf for item in value for leaf in leaves(item)]
         return [value.dtype.type if isinstance(value, np.ndarray) else type(value)]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._after_fit.decisions.rule import Rule
+from mc3_gpu._after_fit.decisions.rule import DecisionRule
 from mc3_gpu._after_fit.decisions.search import Search
 from mc3_gpu._target.metrics import Scorer, Truth
 from mc3_gpu._utils.warn import ignore_warnings, warn_user
@@ -24,7 +24,7 @@ def check_decision(decision: Any) -> None:
 
 def choose_rule(
     decision: str, scorer: Scorer, held_out: Callable[[], tuple[np.ndarray, Truth]]
-) -> Rule | None:
+) -> DecisionRule | None:
     """Return the rule for `predict`, or None for the most probable class.
 
     `held_out` fetches out-of-fold probabilities and their labels to the host.
@@ -52,7 +52,7 @@ def choose_rule(
             f"{scorer.classes[called].tolist()[0]!r}, so predict does. If that is not what you "
             "want, use a metric that counts both kinds of mistake."
         )
-    return Rule(gains)
+    return DecisionRule(gains)
 
 
 def _beats_argmax(search: Search, gains: np.ndarray) -> bool:

@@ -9,11 +9,11 @@ import numpy as np
 
 from mc3_gpu._after_fit.decisions.search import MAX_PROBED_CLASSES
 from mc3_gpu._target.metrics import Scorer, Truth
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 from mc3_gpu._utils.warn import ignore_warnings
 
 
-@plain("cost_matrix")
+@serializable("cost_matrix")
 @dataclass(eq=False)
 class CostMatrix:
     """A scorer that adds up, or averages, `scores[true, predicted]` over the rows.

@@ -17,7 +17,7 @@ from scipy.special import log_softmax
 
 from mc3_gpu._device import Array, array_namespace, to_device
 from mc3_gpu._method.crossfit.calibration import thinned
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 from mc3_gpu.ops._softmax import softmax
 
 FLOOR = 1e-12
@@ -28,7 +28,7 @@ LEAST_SLOPE = 0.01
 NEWTON_STEPS = 50
 
 
-@plain("recalibration")
+@serializable("recalibration")
 @dataclass(eq=False)
 class Recalibration:
     """Logits become `slope` times themselves, plus `bias` (l,)."""

@@ -9,12 +9,12 @@ import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, to_device
 from mc3_gpu._target.metrics import Scorer, Truth
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 
-@plain("decision_rule")
+@serializable("decision_rule")
 @dataclass(eq=False)
-class Rule:
+class DecisionRule:
     """Calls the class of the highest expected gain.
 
     `gains[i, k]` is the worth of calling a row of class i class k. A threshold, class weights, a
@@ -28,7 +28,7 @@ class Rule:
     stays_on_host: ClassVar[bool] = True
 
     @classmethod
-    def above(cls, cut: float) -> Rule:
+    def above(cls, cut: float) -> DecisionRule:
         return cls(np.diag([cut, 1 - cut]), cut)
 
     @property
@@ -40,7 +40,7 @@ class Rule:
         return float(against / (against + towards)) if against else 0.0
 
 
-def decide(proba: Array, rule: Rule | None) -> Array:
+def decide(proba: Array, rule: DecisionRule | None) -> Array:
     """Each row's class position, beside its (n, l) probabilities."""
     if rule is None:
         return proba.argmax(axis=1)
@@ -49,7 +49,9 @@ def decide(proba: Array, rule: Rule | None) -> Array:
     return (proba.astype(np.float64) @ to_device(rule.gains, array_namespace(proba))).argmax(axis=1)
 
 
-def score_under(rule: Rule | None, scorer: Scorer, proba: np.ndarray, truth: Truth) -> float:
+def score_with_rule(
+    rule: DecisionRule | None, scorer: Scorer, proba: np.ndarray, truth: Truth
+) -> float:
     """What `scorer` gives a classifier with these probabilities and this rule."""
     if rule is None or not scorer.reads_labels:
         return scorer(proba, truth)

@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 
-@plain("set_scores")
+@serializable("set_scores")
 @dataclass(eq=False)
-class SetScores:
+class ConformalScores:
     """The probabilities that held-out rows gave their own class, rising, with their classes."""
 
     own: np.ndarray
@@ -26,7 +26,9 @@ class SetScores:
     stays_on_host: ClassVar[bool] = True
 
     @classmethod
-    def of(cls, proba: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> SetScores:
+    def from_proba(
+        cls, proba: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
+    ) -> ConformalScores:
         """Rows of NaN, and rows of weight 0, do not count."""
         own = proba[np.arange(len(labels)), labels]
         weights = np.ones(len(labels)) if weights is None else weights.astype(np.float64)
@@ -35,7 +37,7 @@ class SetScores:
         squares = np.bincount(labels[rows], weights[rows] ** 2, proba.shape[1])
         return cls(own[rows], labels[rows].astype(np.int16), weights[rows], squares)
 
-    def thinned(self, most: int) -> SetScores:
+    def thinned(self, most: int) -> ConformalScores:
         """At most `most` rows a class. Each stands for those above it, so no set gets smaller."""
         kept, weights = [], np.zeros(len(self.own))
         for label in np.unique(self.labels):
@@ -44,7 +46,7 @@ class SetScores:
             weights[rows[starts]] = np.add.reduceat(self.weights[rows], starts)
             kept.append(rows[starts])
         rows = np.sort(np.concatenate(kept))
-        return SetScores(self.own[rows], self.labels[rows], weights[rows], self.squares)
+        return ConformalScores(self.own[rows], self.labels[rows], weights[rows], self.squares)
 
     def cuts(self, coverage: Any, by_class: bool, classes: np.ndarray) -> np.ndarray:
         """(l,): the least probability with which each class joins a set."""

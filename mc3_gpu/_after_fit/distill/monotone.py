@@ -13,13 +13,13 @@ import numpy as np
 
 from mc3_gpu._device import Array, array_namespace
 from mc3_gpu._learners.native.network import ramps
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 RAMPS_PER_COLUMN = 32
 MIN_RAMP_WIDTH = 0.02
 
 
-@plain("monotone_ramps")
+@serializable("monotone_ramps")
 @dataclass(eq=False)
 class MonotoneRamps:
     """Ramp k is centred on `knots[k]` of scaled column `columns[k]`. A negative slope falls."""

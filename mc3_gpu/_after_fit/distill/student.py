@@ -22,7 +22,7 @@ from mc3_gpu._tables.features.features import DENSE_BESIDE_TOKENS, Features, Typ
 from mc3_gpu._tables.features.scaling import Scaler
 from mc3_gpu._tables.features.table import table_features
 from mc3_gpu._tables.features.typed import TypedReader
-from mc3_gpu._utils.serializable import moved, plain
+from mc3_gpu._utils.serializable import move_arrays, serializable
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ T = TypeVar("T")
 MAX_DERIVED = 16
 
 
-@plain("student_view")
+@serializable("student_view")
 @dataclass(eq=False)
 class StudentView:
     """The ensemble's scaled view, after its derived columns and its margins from words.
@@ -50,7 +50,7 @@ class StudentView:
         members = [m for m in cascade.levels[0].members if (1, m.name) in cascade.used]
         parts = [part for member in members for model in member.models for part in _parts(model)]
         fitted = [part.view for part in parts if isinstance(part, OnView)]
-        views = moved([view for view in fitted if isinstance(view, Derived)], np)
+        views = move_arrays([view for view in fitted if isinstance(view, Derived)], np)
         formulas = _commonest(((f.operation, f.columns), f) for v in views for f in v.formulas)
         groups = _commonest(((e.columns, e.values.shape[1]), e) for v in views for e in v.encodings)
         encodings = [_merged(group) for group in groups]
@@ -68,7 +68,7 @@ class StudentView:
                 np.mean([m.intercept for m in linear], axis=0),
             )
         reader = _reader(cascade.reader, words is not None, bool(encodings))
-        return cls(moved(cascade.scaler, np), cascade.categories, reader, derived, words)
+        return cls(move_arrays(cascade.scaler, np), cascade.categories, reader, derived, words)
 
     @property
     def n_numeric(self) -> int:
@@ -100,7 +100,7 @@ class StudentView:
         return margins.astype(np.float32)
 
 
-@plain("student")
+@serializable("student")
 @dataclass(eq=False)
 class Student:
     view: StudentView

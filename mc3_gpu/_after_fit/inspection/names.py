@@ -15,7 +15,7 @@ from mc3_gpu._tables.inputs import Table, column_names
 from mc3_gpu._tables.parts import Part, part_of
 from mc3_gpu._tables.spelling import category_key
 from mc3_gpu._tables.words import MAX_CODES, Category, Frequency
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 # A name with fewer rows has no share that can be relied on, so it goes into a pool, by its hash.
 ROWS_FOR_A_BIN = 10
@@ -23,7 +23,7 @@ POOLS = 32
 GAP = -1
 
 
-@plain("profile_names")
+@serializable("profile_names")
 @dataclass(eq=False)
 class Names:
     """The sorted hashes of training's names, and their numbers of rows.

@@ -15,7 +15,7 @@ from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.lists import Tags
 from mc3_gpu._tables.words import Words
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 BINS = 10
 TAIL = 0.005
@@ -23,7 +23,7 @@ TAIL = 0.005
 FAR_DAYS = 3650
 
 
-@plain("profile")
+@serializable("profile")
 @dataclass(eq=False)
 class Profile:
     """Arrays have a line for the first feature of each column in use, and then further lines.

@@ -14,7 +14,7 @@ import pandas as pd
 from scipy.stats import binom
 
 from mc3_gpu._device import Array, array_namespace, row_chunks, to_device, to_host
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 BITS_PER_ROW = 4
 # Of a larger table, a sample of about this many rows is recorded.
@@ -28,7 +28,7 @@ MIN_OVERLAP = 0.1
 SIGNIFICANCE = 1e-5
 
 
-@plain("seen_rows")
+@serializable("seen_rows")
 @dataclass(eq=False)
 class SeenRows:
     """`repeats` is the fraction of training rows that equal another: so often will a new one."""

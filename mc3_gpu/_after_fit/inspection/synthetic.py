@@ -19,7 +19,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from mc3_gpu._after_fit.inspection.wording import DENSE
-from mc3_gpu._after_fit.saving.frames import Frame
+from mc3_gpu._after_fit.saving.frames import SerializedFrame
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.cells import Numbers, cells_of
 from mc3_gpu._tables.columns import Column
@@ -36,24 +36,24 @@ RARE_NAME = "(rare)"
 _WORD = re.compile(rf"([{DENSE}]{{1,2}}|\d+|[^\W\d{DENSE}]+)")
 
 
-def synthesize(background: Frame, encoder: TableEncoder) -> Frame | None:
+def synthesize(background: SerializedFrame, encoder: TableEncoder) -> SerializedFrame | None:
     """Return as many synthetic rows as `background` has real ones, with the same columns."""
     if background.synthetic:
         return background
     if background.stand_in is None:
         try:
-            cells = background.rebuilt()
+            cells = background.rebuild()
         except TypeError:  # files of version 3 wrote some types in a form that cannot be read
             return None
         # Without the real rows, nobody can repeat the rotation and undo it.
         data = background.data + b"".join(block.tobytes() for _, block in background.blocks)
         rng = np.random.default_rng(list(hashlib.blake2b(data).digest()))
         made = _make_rows(cells, dict(_numeric_columns(background)), encoder, rng)
-        background.stand_in = replace(Frame.of_cells(made), synthetic=True)
+        background.stand_in = replace(SerializedFrame.from_cells(made), synthetic=True)
     return background.stand_in
 
 
-def _numeric_columns(background: Frame) -> Iterator[tuple[int, np.ndarray]]:
+def _numeric_columns(background: SerializedFrame) -> Iterator[tuple[int, np.ndarray]]:
     for positions, block in background.blocks:
         if block.dtype.kind != "b":
             yield from zip(positions.tolist(), block.T, strict=True)

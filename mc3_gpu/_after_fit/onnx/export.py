@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._after_fit.decisions import Rule
+from mc3_gpu._after_fit.decisions import DecisionRule
 from mc3_gpu._after_fit.distill.monotone import MonotoneRamps
 from mc3_gpu._after_fit.distill.student import Student
 from mc3_gpu._after_fit.onnx.features import features
 from mc3_gpu._after_fit.onnx.graph import Graph
 from mc3_gpu._after_fit.onnx.inputs import OUTPUTS, encoded, input_names
 from mc3_gpu._learners.native.network import Network
-from mc3_gpu._utils.serializable import moved
+from mc3_gpu._utils.serializable import move_arrays
 from mc3_gpu._version import __version__
 from mc3_gpu.ops._network import GELU_SLOPE
 
@@ -23,7 +23,7 @@ LABEL_TYPES = {bool: np.bool_, int: np.int64, float: np.float64}
 
 def serialised(model: Any) -> bytes:
     """`model` is a `DistilledClassifier`."""
-    student: Student = moved(model._student, np)
+    student: Student = move_arrays(model._student, np)
     graph = Graph(names := input_names(model._encoder))
     seen = model._notes.get("spellings", {})
     raw, codes = encoded(graph, names, model._encoder, student.view.reader, seen)
@@ -62,7 +62,7 @@ def _add_monotone_terms(graph: Graph, monotone: MonotoneRamps, scaled: str, outp
     return graph("Add", graph.columns(outputs, [0, 1]), terms)
 
 
-def _decided(graph: Graph, proba: str, rule: Rule | None) -> str:
+def _decided(graph: Graph, proba: str, rule: DecisionRule | None) -> str:
     if rule is not None and rule.cut is not None:
         return graph.cast(graph("Greater", graph.columns(proba, 1), np.float32(rule.cut)), np.int64)
     if rule is not None:

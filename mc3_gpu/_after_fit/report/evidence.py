@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mc3_gpu._after_fit.decisions import Rule, decide, score_under
+from mc3_gpu._after_fit.decisions import DecisionRule, decide, score_with_rule
 from mc3_gpu._after_fit.inspection.importances import permutation_importances
 from mc3_gpu._after_fit.report.scores import Estimate, Judged, resampled
 from mc3_gpu._device import to_host
@@ -48,7 +48,13 @@ def tested(model: Any, table: Table, y: Any, names: Any) -> Judged:
 
 
 def _judged(
-    model: Any, source: str, rule: Rule | None, proba: Any, labels: Any, weights: Any, names: Any
+    model: Any,
+    source: str,
+    rule: DecisionRule | None,
+    proba: Any,
+    labels: Any,
+    weights: Any,
+    names: Any,
 ) -> Judged:
     called, positive = decide(proba, rule), model._positive() if proba.shape[1] == 2 else 0
     return Judged(source, proba, labels.astype(np.int64), called, weights, names, positive, rule)
@@ -73,7 +79,7 @@ def own_score(model: Any, rows: Judged, trivial: bool = False) -> dict[str, Esti
         drawn = np.arange(len(rows)).repeat(np.rint(weights / rows.weights).astype(np.int64))
         truth = Truth(rows.labels[drawn], rows.weights[drawn] if weighted else None, np)
         try:
-            return score_under(None if trivial else rows.rule, scorer, rows.proba[drawn], truth)
+            return score_with_rule(None if trivial else rows.rule, scorer, rows.proba[drawn], truth)
         except ValueError:  # these rows lack a class that the scorer needs
             return np.nan
 
@@ -89,7 +95,7 @@ def importances(model: Any, table: Table | None, rows: Judged | None) -> pd.Data
     if not probe.positions or (table is None and model._background is None):
         return None
     if table is None:
-        table = probe.table(model._background.rebuilt()[probe.positions])
+        table = probe.table(model._background.rebuild()[probe.positions])
     n_trained = len(getattr(model, "folds_", ())) or SHUFFLED[1]
     each = int(np.clip(SHUFFLED_PER_ROW * n_trained, *SHUFFLED)) // (len(probe.positions) + 1)
     n_rows = min(table.shape[0], max(each // 3, LEAST_SHUFFLED_ROWS))

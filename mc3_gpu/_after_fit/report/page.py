@@ -14,13 +14,13 @@ import numpy as np
 import pandas as pd
 
 from mc3_gpu import plot
+from mc3_gpu._after_fit.leaderboard import get_scoring_name
 from mc3_gpu._after_fit.report import evidence, segments, tables
 from mc3_gpu._after_fit.report.scores import Judged, scores
 from mc3_gpu._after_fit.saving.archive import check_not_model
-from mc3_gpu._estimators.leaderboard import scoring_name
-from mc3_gpu._estimators.table_classifier import in_memory
 from mc3_gpu._tables.inputs import Table
-from mc3_gpu._utils.atomic import check_writable, replacing
+from mc3_gpu._tables.validation import as_table_in_memory
+from mc3_gpu._utils.atomic import atomic_write, check_writable
 from mc3_gpu._utils.warn import ignore_warnings
 from mc3_gpu._version import __version__
 
@@ -57,7 +57,7 @@ def report(
     if y is None and (isinstance(names, str | int) or len(names)):
         raise ValueError("segments divide the test rows. Pass labelled rows as X and y.")
     check_not_model(path)
-    table = None if X is None else in_memory(X)
+    table = None if X is None else as_table_in_memory(X)
     index = table.index if show_rows and isinstance(table, pd.DataFrame) else None
     columns = {} if y is None else segments.columns_of(table, names)
     write(model, path, NewRows(table, y, columns, index, show_rows))
@@ -73,7 +73,7 @@ def write(model: Any, path: str | os.PathLike[str], new: NewRows) -> None:
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     with _ONE_AT_A_TIME:
         page = environment.from_string(template).render(_content(model, new))
-    with replacing(path) as stream:
+    with atomic_write(path) as stream:
         stream.write(page.encode(errors="replace"))
 
 
@@ -148,7 +148,7 @@ def _fit(model: Any) -> dict[str, Any]:
     return {
         "rows": len(folds),
         "folds": folds[folds >= 0].nunique(),
-        "scoring": scoring_name(model.scoring),
+        "scoring": get_scoring_name(model.scoring),
         "combiner": model.combiner_,
         "seconds": board["seconds"].sum(),
         "levels": [

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._after_fit.decisions import Rule
+from mc3_gpu._after_fit.decisions import DecisionRule
 from mc3_gpu._target.metrics import FLOOR
 
 Z = 1.96
@@ -42,7 +42,7 @@ class Judged:
     weights: np.ndarray
     names: np.ndarray
     positive: int
-    rule: Rule | None = None
+    rule: DecisionRule | None = None
     groups: np.ndarray | None = None
     """Codes from 0 of rows that are not independent, and so are resampled together."""
 

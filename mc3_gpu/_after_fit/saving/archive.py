@@ -20,7 +20,7 @@ import numpy as np
 from mc3_gpu._after_fit.saving.encoding import Refused, decoded, encoded
 from mc3_gpu._after_fit.saving.frames import label_bytes, label_from
 from mc3_gpu._device import free_bytes, is_device_array, to_host
-from mc3_gpu._utils.atomic import replacing
+from mc3_gpu._utils.atomic import atomic_write
 from mc3_gpu._utils.serializable import TAGS
 from mc3_gpu._version import __version__
 
@@ -45,7 +45,7 @@ def write(file: File, content: Any) -> None:
         manifest = {"format": FORMAT, "version": VERSION, "written_by": __version__}
         manifest |= {"content": encoded(content, writer.entry), "pickled": sorted(writer.pickled)}
         archive.writestr(MANIFEST, json.dumps(manifest, allow_nan=False))
-    with replacing(file) if isinstance(file, str | os.PathLike) else nullcontext(file) as stream:
+    with atomic_write(file) if isinstance(file, str | os.PathLike) else nullcontext(file) as stream:
         stream.write(buffer.getvalue())
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._utils.serializable import CLASSES, TAGS, fields_of
+from mc3_gpu._utils.serializable import CLASSES, TAGS, get_fields
 from mc3_gpu._version import __version__
 
 
@@ -23,8 +23,8 @@ class Refused(ValueError):
 
 
 def encoded(value: Any, other: Callable[[Any], Any]) -> Any:
-    if hasattr(value, "to_plain"):
-        value = value.to_plain()
+    if hasattr(value, "to_serializable"):
+        value = value.to_serializable()
     if isinstance(value, np.generic) and value.dtype.kind in "biufU":
         value = value.item()
     if type(value) is float and not math.isfinite(value):
@@ -38,7 +38,7 @@ def encoded(value: Any, other: Callable[[Any], Any]) -> Any:
     if type(value) is dict:
         return {"dict": encoded([list(pair) for pair in value.items()], other)}
     if type(value) in TAGS:
-        fields = {name: encoded(item, other) for name, item in fields_of(value).items()}
+        fields = {name: encoded(item, other) for name, item in get_fields(value).items()}
         return {"plain": [TAGS[type(value)], fields]}
     return other(value)
 

@@ -19,15 +19,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from mc3_gpu._after_fit.saving import archive, parameters
 from mc3_gpu._after_fit.saving.encoding import decoded, encoded
-from mc3_gpu._after_fit.saving.frames import Frame
+from mc3_gpu._after_fit.saving.frames import SerializedFrame
 from mc3_gpu._device import is_device_array, to_host
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 FLAT = "_flattened"
 VARIANTS: dict[str, type[SavableEstimator]] = {}
 
 
-@plain("estimator")
+@serializable("estimator")
 @dataclass(eq=False)
 class SavedEstimator:
     """The names in `attributes` are part of the file format."""
@@ -137,7 +137,7 @@ class SavableEstimator(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if FLAT in state:
             values = {
-                name: decoded(value, lambda _, data: Frame(data).rebuilt())
+                name: decoded(value, lambda _, data: SerializedFrame(data).rebuild())
                 for name, value in state.items()
                 if name != FLAT
             }
@@ -148,7 +148,7 @@ class SavableEstimator(BaseEstimator):
 def _for_skops(value: Any) -> Any:
     """A user's own objects stay as they are, for skops to judge: no pickle is hidden from it."""
     if isinstance(value, pd.DataFrame):
-        return {"frame": Frame.of(value).data}
+        return {"frame": SerializedFrame.from_pandas(value).data}
     return to_host(value) if is_device_array(value) else value
 
 
@@ -165,7 +165,7 @@ def _stored(values: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, SavableEstimator):
             fitted = hasattr(value, "classes_")
             return Nested(value._as_saved() if fitted else SavableEstimator._as_saved(value))
-        return Frame.of(value) if isinstance(value, pd.DataFrame) else value
+        return SerializedFrame.from_pandas(value) if isinstance(value, pd.DataFrame) else value
 
     return {name: store(value) for name, value in values.items()}
 
@@ -174,12 +174,12 @@ def _restored(values: dict[str, Any], device: str) -> dict[str, Any]:
     def restore(value: Any) -> Any:
         if isinstance(value, Nested):
             return restored(value.saved, device)
-        return value.rebuilt() if isinstance(value, Frame) else value
+        return value.rebuild() if isinstance(value, SerializedFrame) else value
 
     return {name: restore(value) for name, value in values.items()}
 
 
-@plain("nested_estimator")
+@serializable("nested_estimator")
 @dataclass(eq=False)
 class Nested:
     """One of our estimators inside another, which needs no pickle."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 # Arrow's own errors derive from these.
 _NO_ARROW_TYPE = (TypeError, ValueError, OverflowError, NotImplementedError)
@@ -22,9 +22,9 @@ LABELS = (
 """Types of class labels that JSON lacks and Arrow has."""
 
 
-@plain("frame")
+@serializable("frame")
 @dataclass
-class Frame:
+class SerializedFrame:
     """A Feather file, with the index. Values that share no Arrow type are kept as text.
 
     `blocks` are further columns, by their labels, each set as one array. `synthetic` marks
@@ -34,11 +34,11 @@ class Frame:
     data: bytes
     blocks: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
     synthetic: bool = False
-    stand_in: Frame | None = field(default=None, init=False, repr=False, compare=False)
+    stand_in: SerializedFrame | None = field(default=None, init=False, repr=False, compare=False)
     """The synthetic rows that were made from these, once they are."""
 
     @classmethod
-    def of_cells(cls, cells: pd.DataFrame) -> Frame:
+    def from_cells(cls, cells: pd.DataFrame) -> SerializedFrame:
         """For columns labelled by rising positions. Arrow would take long over many of numbers."""
         dtypes = cells.dtypes.tolist()
         numeric = [t for t in dict.fromkeys(dtypes) if isinstance(t, np.dtype) and t.kind in "biuf"]
@@ -49,10 +49,10 @@ class Frame:
         rest = cells.drop(columns=[label for labels, _ in blocks for label in labels])
         plainer = {p: new for p, dtype in rest.dtypes.items() if (new := _storable_dtype(dtype))}
         rest = rest.astype(plainer) if plainer else rest
-        return cls(cls.of(rest).data, blocks)
+        return cls(cls.from_pandas(rest).data, blocks)
 
     @classmethod
-    def of(cls, frame: pd.DataFrame) -> Frame:
+    def from_pandas(cls, frame: pd.DataFrame) -> SerializedFrame:
         import pyarrow as pa
         from pyarrow import feather
 
@@ -65,7 +65,7 @@ class Frame:
         feather.write_feather(table, buffer, compression="uncompressed")
         return cls(buffer.getvalue())
 
-    def rebuilt(self) -> pd.DataFrame:
+    def rebuild(self) -> pd.DataFrame:
         frame = pd.read_feather(io.BytesIO(self.data))
         parts = [pd.DataFrame(values, columns=labels) for labels, values in self.blocks]
         return pd.concat([frame, *parts], axis=1).sort_index(axis=1) if parts else frame
@@ -75,12 +75,12 @@ def label_bytes(label: Any) -> bytes | None:
     """What `label_from` makes an equal label of, if there is such a thing."""
     if type(label) not in LABELS:
         return None
-    data = Frame.of(pd.DataFrame({type(label).__name__: [label]})).data
+    data = SerializedFrame.from_pandas(pd.DataFrame({type(label).__name__: [label]})).data
     return data if label_from(data) == label else None
 
 
 def label_from(data: bytes) -> Any:
-    frame = Frame(data).rebuilt()
+    frame = SerializedFrame(data).rebuild()
     label, kind = frame.iat[0, 0], frame.columns[0]
     return getattr(label, f"to_py{kind}")() if kind in ("datetime", "timedelta") else label
 

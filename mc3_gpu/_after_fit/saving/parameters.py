@@ -16,7 +16,7 @@ from sklearn import metrics, model_selection
 
 from mc3_gpu._after_fit.decisions.costs import CostMatrix
 from mc3_gpu._learners.base import Params
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 # These belong to the machine that trained the model, and go back to their defaults.
 NOT_SAVED = ("client", "checkpoint", "device")
@@ -37,17 +37,17 @@ SPLITTERS = {
 }
 
 
-@plain("splitter")
+@serializable("splitter")
 @dataclass
 class Splitter:
     name: str
     params: Params
 
-    def rebuilt(self) -> Any:
+    def rebuild(self) -> Any:
         return SPLITTERS[self.name](**self.params)
 
 
-@plain("metric_scorer")
+@serializable("metric_scorer")
 @dataclass
 class MetricScorer:
     """`make_scorer` of one of scikit-learn's own metrics."""
@@ -55,7 +55,7 @@ class MetricScorer:
     name: str
     params: Params
 
-    def rebuilt(self) -> Any:
+    def rebuild(self) -> Any:
         return metrics.make_scorer(METRICS[self.name], **self.params)
 
 
@@ -73,7 +73,7 @@ def pack(params: Params) -> Params:
 
 def unpack(packed: Params) -> Params:
     return {
-        name: value.rebuilt() if isinstance(value, Splitter | MetricScorer) else value
+        name: value.rebuild() if isinstance(value, Splitter | MetricScorer) else value
         for name, value in packed.items()
     }
 

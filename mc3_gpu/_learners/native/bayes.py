@@ -14,7 +14,7 @@ from mc3_gpu._learners.native.shared import TINY, NativeLearner, fold_sums, log_
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.shape import Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 BINS = 64
 
@@ -51,7 +51,7 @@ class NaiveBayes(NativeLearner):
         return Gaussian(mean, xp.maximum(variance, TINY), log_shares(counts))
 
 
-@plain("binned_density")
+@serializable("binned_density")
 @dataclass(eq=False)
 class BinnedDensity:
     """`log_density` is (d * bins, l). Column j's bins start at `low[j]`, `width[j]` apart."""

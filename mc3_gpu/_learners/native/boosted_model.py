@@ -13,7 +13,7 @@ from mc3_gpu._learners.models import both_classes
 from mc3_gpu._learners.native.binning import Binning
 from mc3_gpu._learners.trees import lightgbm_scores
 from mc3_gpu._tables.features.features import Features
-from mc3_gpu._utils.serializable import fields_of, plain
+from mc3_gpu._utils.serializable import get_fields, serializable
 from mc3_gpu.ops._boosting import EQUALS, MISSING_GOES_FIRST, predict_trees
 from mc3_gpu.ops._selfcheck import require_kernels
 from mc3_gpu.ops._trees import MAX_BINS
@@ -22,7 +22,7 @@ from mc3_gpu.ops._trees import MAX_BINS
 CATEGORICAL, DEFAULT_LEFT, NAN_IS_MISSING = 1, 2, 8
 
 
-@plain("boosted_trees")
+@serializable("boosted_trees")
 @dataclass(eq=False)
 class BoostedModel:
     """Boosted trees over `Features.raw`, in the arrays that `predict_trees` describes.
@@ -98,7 +98,7 @@ class BoostedModel:
         return both_classes(scores.astype(np.float32))
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return BoostedModel, tuple(fields_of(self).values())
+        return BoostedModel, tuple(get_fields(self).values())
 
     @property
     def _thresholds(self) -> np.ndarray:

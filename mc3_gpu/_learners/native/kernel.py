@@ -14,7 +14,7 @@ from mc3_gpu._learners.native.linear import Logistic
 from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet, bounded
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 # The features of all training rows are held at once, so the rows are bounded.
 MAX_KERNEL_ROWS = 50_000
@@ -29,7 +29,7 @@ def rbf(X: Array, landmarks: Array, gamma: float) -> Array:
     return xp.exp(xp.maximum(out, -30.0, out=out), out=out)
 
 
-@plain("kernel")
+@serializable("kernel")
 @dataclass(eq=False)
 class KernelModel:
     """`coef` is (landmarks, l), or (landmarks, 1) for two classes."""

@@ -14,7 +14,6 @@ from mc3_gpu._learners.native.network import table_ramps
 from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._learners.native.trainer import Dropout, Trainer
 from mc3_gpu._learners.stopping import EarlyStopping, FixedLength, HeldOutLoss
-from mc3_gpu._moved import moved_to
 from mc3_gpu._tables.features.shape import Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu.ops._network import softmax_gradient
@@ -147,6 +146,3 @@ class _HeldOut:
     def logits(self, trainer: Trainer, matrices: list[Array]) -> Array:
         logits = trainer.logits(matrices, self._padded).reshape(self._padded.size, -1)[self._real]
         return logits if self._start is None else logits + self._start
-
-
-__getattr__ = moved_to(Network="mc3_gpu._learners.native.network")

@@ -12,14 +12,14 @@ from mc3_gpu._device import Array, array_namespace, row_chunks, to_device, to_ho
 from mc3_gpu._learners.base import Model
 from mc3_gpu._learners.models import Mean
 from mc3_gpu._tables.features.features import Features
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 from mc3_gpu.ops._network import gelu_layer, input_layer
 
 FirstLayer = Callable[[Array], Array]
 """From rows (networks, rows) to the first layer (networks, inputs + 1, rows)."""
 
 
-@plain("network")
+@serializable("network")
 @dataclass(eq=False)
 class Network:
     """Dense layers with GELU between them.

@@ -20,14 +20,14 @@ from mc3_gpu._tables.features.scaling import Scaler
 from mc3_gpu._tables.features.shape import Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu._tables.features.vectors import unit_scaler, weighed
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 # For the memory estimate, which comes before the encoder is opened.
 USUAL_SIZE = 768
 BATCH_BYTES = 2**29
 
 
-@plain("embedded_view")
+@serializable("embedded_view")
 @dataclass(eq=False)
 class Embedded:
     """The scaled view, followed by each text column's vector."""

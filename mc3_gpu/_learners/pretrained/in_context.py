@@ -21,7 +21,7 @@ from mc3_gpu._method.views.view import OnView
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.shape import Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 # Version 2 was pretrained on up to 48,000 rows and 100 columns. Its time grows with the square
 # of the rows, so a CPU gets fewer.
@@ -34,7 +34,7 @@ VALUES_PER_CELL = 256
 VALUES_PER_ROW = 8 * 512
 
 
-@plain("tabicl")
+@serializable("tabicl")
 @dataclass(eq=False)
 class InContext:
     """`rows` have the `columns` of the raw features, and `categorical` counts among those."""
@@ -79,7 +79,7 @@ class InContext:
         )
 
 
-@plain("sampled_view")
+@serializable("sampled_view")
 @dataclass(eq=False)
 class Sampled:
     """The features as they are, and a word for the leaderboard on what the model left out."""

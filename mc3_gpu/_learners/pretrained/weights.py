@@ -12,7 +12,7 @@ from fnmatch import fnmatch
 from importlib.util import find_spec
 from pathlib import Path
 
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 FOLDER_VARIABLE = "MC3_WEIGHTS"
 CHECKPOINT = ".ckpt"
@@ -48,7 +48,7 @@ SOURCES = {
 }
 
 
-@plain("pretrained_weights")
+@serializable("pretrained_weights")
 @dataclass(eq=False)
 class Weights:
     """`name` is a hub name or a path, as the user gave it. Only the hub has revisions."""

@@ -19,7 +19,7 @@ from mc3_gpu._tables.features.features import Features, TypedColumns
 from mc3_gpu._tables.features.scaling import Scaler
 from mc3_gpu._tables.features.table import table_features
 from mc3_gpu._tables.features.typed import TypedReader
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 from mc3_gpu.ops._meta import compute_meta_features
 
 Key: TypeAlias = tuple[int, str]
@@ -51,7 +51,7 @@ def features_above(
     return below.above(meta, pool.logits([log_proba(p) for p in probas]), below.level + 1, columns)
 
 
-@plain("member")
+@serializable("member")
 @dataclass(eq=False)
 class Member:
     """One learner at one level: its fold models, averaged."""
@@ -71,7 +71,7 @@ class Member:
         return mean if self.calibration is None else self.calibration.proba([mean])
 
 
-@plain("level")
+@serializable("level")
 @dataclass(eq=False)
 class Level:
     members: list[Member]
@@ -80,7 +80,7 @@ class Level:
     """Over the selected members' log-probabilities, if there is a level above."""
 
 
-@plain("cascade")
+@serializable("cascade")
 @dataclass(eq=False)
 class Cascade:
     scaler: Scaler

@@ -13,7 +13,7 @@ from scipy import stats
 
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
 from mc3_gpu._tables.features.scaling import MAX_INDICATORS
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 MIN_ROWS = 10
 # A value is new if its share of the latest rows is this many times its share of the others.
@@ -25,7 +25,7 @@ SCALING_STEPS = 50
 MAX_FACTOR = 1e3
 
 
-@plain("value_offset")
+@serializable("value_offset")
 @dataclass(eq=False)
 class Offset:
     """Multiplies the class probabilities of rows with `value` in `column` by `factors`."""

@@ -11,14 +11,14 @@ from mc3_gpu._device import Array, array_namespace, row_chunks, to_host
 from mc3_gpu._method.cascade.fitted_level import FittedLevel
 from mc3_gpu._method.cascade.plan import Plan
 from mc3_gpu._tables.features.training_set import TEST, TRAIN, Fold
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 # Another device or library may round an encoded value otherwise, by far less than this.
 TOLERANCE = 1e-5
 GAP_VALUE = -0.739
 
 
-@plain("origin")
+@serializable("origin")
 @dataclass(eq=False)
 class Origin:
     """Rows are those of positive weight."""

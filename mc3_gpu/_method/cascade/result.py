@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._after_fit.decisions.sets import SetScores
+from mc3_gpu._after_fit.decisions.sets import ConformalScores
 from mc3_gpu._device import Array, to_host
 from mc3_gpu._method.cascade.combiners import combine
 from mc3_gpu._method.cascade.fitted_level import FittedLevel
@@ -16,10 +16,10 @@ from mc3_gpu._method.cascade.origin import Origin
 from mc3_gpu._method.crossfit.folds import fold_numbers
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._tables.features.scaling import Scaler
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 
-@plain("report")
+@serializable("report")
 @dataclass(eq=False)
 class Report:
     """What a fit measured. Out-of-fold arrays are NaN where a row was never held out."""
@@ -39,13 +39,13 @@ class Report:
     unrepresentative: np.ndarray | None = None
     """The positions of any rows whose fold predates a class of the final model."""
 
-    def set_scores(self) -> SetScores:
+    def set_scores(self) -> ConformalScores:
         """Collect the out-of-fold probabilities that calibrate the prediction sets."""
         assert self.labels is not None
         weights = np.ones(len(self.labels)) if self.weights is None else self.weights.copy()
         if self.unrepresentative is not None:
             weights[to_host(self.unrepresentative)] = 0
-        return SetScores.of(to_host(self.oof), self.labels, weights)
+        return ConformalScores.from_proba(to_host(self.oof), self.labels, weights)
 
 
 def conclude(

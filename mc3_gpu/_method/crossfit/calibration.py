@@ -12,7 +12,7 @@ from mc3_gpu._device import Array, array_namespace, to_device, to_host, to_host_
 from mc3_gpu._learners.models import softmax
 from mc3_gpu._method.crossfit.held_out import HeldOut, log_prior
 from mc3_gpu._tables.features.features import PROBABILITY_FLOOR
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 MAX_CELLS = 2_000_000
 MIN_ROWS = 2_000
@@ -20,7 +20,7 @@ MIN_ROWS = 2_000
 MAX_HOST_CELLS = 1 << 17
 
 
-@plain("pool")
+@serializable("pool")
 @dataclass(eq=False)
 class LogitBlend:
     """Logits as a weighted sum of score arrays (n, l), plus a bias for each class."""

@@ -19,8 +19,8 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._method.crossfit.tasks import Outcome, Task
-from mc3_gpu._utils.atomic import replacing
-from mc3_gpu._utils.serializable import moved
+from mc3_gpu._utils.atomic import atomic_write
+from mc3_gpu._utils.serializable import move_arrays
 
 logger = logging.getLogger("mc3_gpu")
 
@@ -68,13 +68,13 @@ class Checkpoint:
             logger.warning("%s is damaged or from another fit, so %r is fitted again.", path, name)
             return None
         logger.info("Folds %s of %r are taken from the checkpoint.", task.fold_numbers, name)
-        return moved(pickle.loads(content[SEAL_BYTES:]), xp)
+        return move_arrays(pickle.loads(content[SEAL_BYTES:]), xp)
 
     def save(self, run: int, task: Task, outcome: Outcome) -> None:
         path = self._path(run, task)
         if path is not None:
-            content = pickle.dumps(moved(outcome, np), pickle.HIGHEST_PROTOCOL)
-            with replacing(path) as file:
+            content = pickle.dumps(move_arrays(outcome, np), pickle.HIGHEST_PROTOCOL)
+            with atomic_write(path) as file:
                 file.write(self._seal(path, content))
                 file.write(content)
 
@@ -102,7 +102,7 @@ def _create(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
     try:
-        with replacing(draft) as file:
+        with atomic_write(draft) as file:
             file.write(content)
         try:
             os.link(draft, path)

@@ -19,7 +19,7 @@ from mc3_gpu._method.running.schedule import Finished, starting_order, time_shar
 from mc3_gpu._method.running.threads import ThreadRunner, limited
 from mc3_gpu._method.views.view import Cache
 from mc3_gpu._tables.features.training_set import Fold
-from mc3_gpu._utils.serializable import moved
+from mc3_gpu._utils.serializable import move_arrays
 
 
 class _Parcel(WorkerPlugin):
@@ -33,7 +33,7 @@ class _Parcel(WorkerPlugin):
         self.content, self.device = content, device
 
     def setup(self, worker: Any) -> None:
-        self.content, self.cache = moved(self.content, namespace(self.device)), Cache()
+        self.content, self.cache = move_arrays(self.content, namespace(self.device)), Cache()
 
 
 @dataclass
@@ -84,7 +84,7 @@ class DaskRunner:
             "rest": (inputs.objective, inputs.tuning_folds),
         }
         changes = _Level(features.meta, features.start, inputs.nested, _OnHost(details))
-        level, tasks = self._send("level", moved(changes, np)), starting_order(tasks, budget)
+        level, tasks = self._send("level", move_arrays(changes, np)), starting_order(tasks, budget)
         workers = max(1, sum(self.client.nthreads().values()))
         # A GPU cluster has one thread for each GPU, which a learner on the host would block.
         keeps_host_work = self.device == "cuda" and self.threads >= workers
@@ -100,7 +100,7 @@ class DaskRunner:
             ThreadRunner(self.threads).run(inputs, local, budget, finished)
             for future in as_completed(futures, loop=self.client.loop):
                 if (outcome := future.result()) is not None:
-                    finished(futures[future], moved(outcome, data.xp))
+                    finished(futures[future], move_arrays(outcome, data.xp))
         finally:
             self.client.cancel(list(futures))
             self.client.unregister_worker_plugin(level)
@@ -132,7 +132,9 @@ def _work(table_name: str, level_name: str, sealed: _Sealed) -> Outcome | None:
         )
     budget = Budget(sealed.deadline).share(sealed.share)
     with pooled, limited(1):
-        return moved(with_smaller_chunks(partial(run_task, level.inputs, sealed.task, budget)), np)
+        return move_arrays(
+            with_smaller_chunks(partial(run_task, level.inputs, sealed.task, budget)), np
+        )
 
 
 def _parcel(name: str) -> _Parcel:

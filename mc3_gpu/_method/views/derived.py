@@ -18,11 +18,10 @@ from mc3_gpu._method.views import search
 from mc3_gpu._method.views.allowed_rows import MIN_ROWS_WITHOUT_HORIZON, AllowedRows
 from mc3_gpu._method.views.encodings import INNER_FOLDS, Encoding, dense_ranks, factorize, keys_of
 from mc3_gpu._method.views.view import Cache, FittedView, View
-from mc3_gpu._moved import moved_to
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.scaling import MAX_INDICATORS
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 QUANTILES = 129
 # A fold's encodings are kept for the next learner if they are this small, or if the free memory
@@ -30,7 +29,7 @@ QUANTILES = 129
 MAX_KEPT_BYTES, CACHED_VIEWS = 1 << 24, 40
 
 
-@plain("formula")
+@serializable("formula")
 @dataclass(eq=False)
 class Formula:
     """The ratio or difference of two columns, as its rank among the training rows."""
@@ -47,7 +46,7 @@ class Formula:
         )
 
 
-@plain("derived_view")
+@serializable("derived_view")
 @dataclass(eq=False)
 class Derived:
     """Columns are numbered as in the encoded table, followed by those of `TypedColumns.names`."""
@@ -226,6 +225,3 @@ def _formula(operation: str, pair: tuple[int, int], sample: np.ndarray, xp: Any)
     middle = (np.searchsorted(values, knots) + np.searchsorted(values, knots, "right")) / 2
     ranks = (middle / len(values) - 0.5) * 12**0.5
     return Formula(operation, pair, to_device(knots, xp), to_device(ranks, xp))
-
-
-__getattr__ = moved_to(OnView="mc3_gpu._method.views.view")

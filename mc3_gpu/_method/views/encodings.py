@@ -8,7 +8,7 @@ import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, bin_sums, to_device, to_host
 from mc3_gpu._method.views.allowed_rows import AllowedRows
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 INNER_FOLDS = 5
 # How many rows' worth of the prior a value starts with.
@@ -58,7 +58,7 @@ def factorize(keys: list[Array]) -> list[tuple[Array, Array]]:
     return list(zip(distinct, places, strict=True))
 
 
-@plain("target_encoding")
+@serializable("target_encoding")
 @dataclass(eq=False)
 class Encoding:
     """`values` has a line for each of the sorted `keys`, and a last one for keys not seen.

@@ -11,7 +11,7 @@ from mc3_gpu._device import Array
 from mc3_gpu._learners.base import Model
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ class View:
         return []
 
 
-@plain("on_view")
+@serializable("on_view")
 @dataclass(eq=False)
 class OnView:
     """A model, with the view that was fitted on its fold."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, row_chunks, to_device, to_host
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 if TYPE_CHECKING:
     from mc3_gpu._tables.features.vectors import Basis
@@ -27,7 +27,7 @@ WILD_FACTOR = 10.0
 WILD_SHARE = 0.02
 
 
-@plain("scaler")
+@serializable("scaler")
 @dataclass(eq=False)
 class Scaler:
     """Output columns, in order: the numeric ones, their gap flags, the category indicators.

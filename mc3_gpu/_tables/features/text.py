@@ -14,7 +14,7 @@ from sklearn.feature_extraction import FeatureHasher
 from sklearn.preprocessing import normalize
 
 from mc3_gpu._tables.words import SIGN
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 # Saved models depend on how terms are cut and hashed.
 HASHES = 2**22
@@ -30,7 +30,7 @@ _TOKEN_OR_SIGN = re.compile(f"{_TOKEN.pattern}|{SIGN}")
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 
 
-@plain("tf_idf")
+@serializable("tf_idf")
 @dataclass(eq=False)
 class TfIdf:
     """For words with word pairs, and for runs of characters: the hashes in use and their IDF.

@@ -22,7 +22,7 @@ from mc3_gpu._tables.features.texts import TextColumns
 from mc3_gpu._tables.features.vectors import narrowed, spans
 from mc3_gpu._tables.spelling import category_key
 from mc3_gpu._tables.words import Category, Frequency, keyed
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 from mc3_gpu._utils.warn import ignore_warnings
 
 # Codes are held as float32, which counts exactly up to here.
@@ -55,7 +55,7 @@ def has_tokens(encoder: TableEncoder) -> bool:
     return any(column.kind == "text" or has_many_names(column) for column in encoder.used)
 
 
-@plain("typed_reader")
+@serializable("typed_reader")
 @dataclass(eq=False)
 class TypedReader:
     """Columns go by their position in the training table."""

@@ -20,7 +20,7 @@ from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.scaling import Scaler
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ SAMPLE_ROWS = 5_000
 BY_COMPONENTS = ("knn", "naive_bayes", "kde_bayes")
 
 
-@plain("vector_basis")
+@serializable("vector_basis")
 @dataclass(eq=False)
 class Basis:
     """For the vector that begins at column `start` of the encoded table. `axes` is (size, k)."""
@@ -108,7 +108,7 @@ def taken_apart(raw: Array, bases: Sequence[Basis]) -> tuple[Array, list[Array]]
     return array_namespace(raw).concatenate([*parts, raw[:, end:]], axis=1), wholes
 
 
-@plain("components_view")
+@serializable("components_view")
 @dataclass(eq=False)
 class Components:
     """The scaled view without its last `dropped` columns."""

@@ -14,7 +14,7 @@ import pytest
 
 from mc3_gpu import load
 from mc3_gpu._after_fit.saving import archive
-from mc3_gpu._utils.atomic import replacing
+from mc3_gpu._utils.atomic import atomic_write
 from tests.helpers import quick
 
 CONTENT = {"weights": np.arange(5.0), "trees": b"abc"}
@@ -35,7 +35,7 @@ def repacked(change, method=zipfile.ZIP_DEFLATED):
 
 
 def write(path, data=b"new"):
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         file.write(data)
 
 
@@ -144,7 +144,7 @@ def test_an_open_descriptor_is_continued(tmp_path, mode):
 
 
 def test_a_full_disk_names_the_file(tmp_path):
-    with pytest.raises(OSError, match=r"No space.*scores"), replacing(tmp_path / "scores"):
+    with pytest.raises(OSError, match=r"No space.*scores"), atomic_write(tmp_path / "scores"):
         raise OSError(errno.ENOSPC, "No space left on device")
     assert not list(tmp_path.iterdir())
 

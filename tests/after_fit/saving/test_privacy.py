@@ -187,7 +187,7 @@ def test_synthetic_rows_are_not_the_real_ones_even_without_rare_values():
         .add_prefix("q")
         .assign(same=lambda t: t.q0)
     )
-    rows = reloaded(quick().fit(X, rng.integers(2, size=200)))._background.rebuilt()
+    rows = reloaded(quick().fit(X, rng.integers(2, size=200)))._background.rebuild()
     assert not set(map(tuple, rows.to_numpy())) & set(map(tuple, X.to_numpy()))
     assert rows[1].value_counts().to_dict() == X["q1"].value_counts().to_dict()
     assert rows[0].equals(rows[12])
@@ -202,7 +202,7 @@ def test_a_loaded_model_explains_as_the_fitted_one_does():
     real, synthetic = model.explain(X[:20]), once.explain(X[:20])
     assert (real.values - synthetic.values).std() < 0.15 * real.values.std()
     np.testing.assert_allclose(synthetic.base_values, real.base_values, atol=0.03)
-    assert reloaded(once)._background.rebuilt().equals(once._background.rebuilt())
+    assert reloaded(once)._background.rebuild().equals(once._background.rebuild())
 
 
 def test_a_learner_that_was_passed_in_fitted_is_saved_unfitted():

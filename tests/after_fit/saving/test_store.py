@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from mc3_gpu import MC3RClassifier, MC3SClassifier, load
-from mc3_gpu._after_fit.saving.frames import Frame
+from mc3_gpu._after_fit.saving.frames import SerializedFrame
 from mc3_gpu._learners.catalogue import BUILT_IN
 from mc3_gpu._utils.serializable import CLASSES
 from tests.after_fit.saving.make_fixture import answers, rich_table, table, vector_table
@@ -134,7 +134,7 @@ def test_the_rows_kept_for_explain_keep_their_types():
     X = customers(20)[0].assign(long=2**62 + np.arange(20), short=np.float32(0.1))
     for cells in (X, X[["tenure", "charge", "long"]]):
         cells = cells.set_axis(3 * np.arange(cells.shape[1]), axis=1)
-        rebuilt = Frame.of_cells(cells).rebuilt()
+        rebuilt = SerializedFrame.from_cells(cells).rebuild()
         pd.testing.assert_frame_equal(rebuilt, cells, check_exact=True)
 
 

@@ -51,7 +51,9 @@ def test_live_and_saved_trees_repeat_the_held_out_output(cupy, xgboost, n_classe
     assert np.mean(expected.argmax(axis=1) == y[200:]) > 0.7
     live = fit.model.predict(device.features.take(slice(200, None)))
     np.testing.assert_allclose(softmax(live.get()), expected, atol=1e-5)
-    saved = FromStart(fit.model.model.to_plain()) if with_start else fit.model.to_plain()
+    saved = (
+        FromStart(fit.model.model.to_serializable()) if with_start else fit.model.to_serializable()
+    )
     on_host = saved.predict(host.features.take(slice(200, None)))
     np.testing.assert_allclose(softmax(on_host), expected, atol=1e-5)
 

@@ -10,7 +10,7 @@ from mc3_gpu._learners.base import LearnerError
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.cuml_engine import LEARNERS, knn
 from mc3_gpu._learners.trees import LiveTrees
-from mc3_gpu._utils.serializable import TAGS, moved
+from mc3_gpu._utils.serializable import TAGS, move_arrays
 from tests.learners.cuml.samples import CUML_NAMES, first_fit, halves, proba, table, training_set
 
 pytestmark = pytest.mark.filterwarnings("error:.*n_bins")
@@ -28,9 +28,9 @@ def test_the_plain_model_predicts_the_same_on_the_host(cupy, cuml, name, n_class
     model = fit.model
     if isinstance(model, LiveTrees):
         pytest.importorskip("treelite")
-        model = model.to_plain()
+        model = model.to_serializable()
     assert type(model) in TAGS
-    on_host = moved(model, np).predict(training_set(np, X[100:], y[100:]).features)
+    on_host = move_arrays(model, np).predict(training_set(np, X[100:], y[100:]).features)
     np.testing.assert_allclose(proba(learner, on_host), proba(learner, fit.held_out), atol=1e-5)
 
 

@@ -10,7 +10,6 @@ from mc3_gpu._method.cascade.combiners.vote import Vote
 from mc3_gpu._method.cascade.combiners.weighted import fit_weighted
 from mc3_gpu._method.cascade.model import Combiner, Key
 from mc3_gpu._method.crossfit.held_out import HeldOut
-from mc3_gpu._moved import moved_to
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,3 @@ def combine(name: str, probas: dict[Key, Array], held: HeldOut, table: Array = N
     else:
         combiner, oof = fit_fwlc(last, held, table, as_printed=name == "fwlc_paper")
     return Combined(name, combiner, oof, held.objective.scorer(oof, held.truth))
-
-
-__getattr__ = moved_to(Weighted=f"{__name__}.weighted", Fwlc=f"{__name__}.fwlc")

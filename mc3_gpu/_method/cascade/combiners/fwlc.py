@@ -11,14 +11,14 @@ from mc3_gpu._method.cascade.model import Key
 from mc3_gpu._method.crossfit.blending import LEAST_SHARPNESS
 from mc3_gpu._method.crossfit.calibration import LogitBlend, fit_logit_blend, thinned
 from mc3_gpu._method.crossfit.held_out import HeldOut
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 from mc3_gpu.ops._fwlc import fwlc_scores, fwlc_solve
 from mc3_gpu.ops._meta import compute_meta_features
 
 RIDGES_PER_ROW = (1e-3, 1e-2, 1e-1, 1.0)
 
 
-@plain("fwlc")
+@serializable("fwlc")
 @dataclass(eq=False)
 class Fwlc:
     """Feature-weighted linear combination. `link` rises with the scores, so it keeps the argmax."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from mc3_gpu._device import Array, array_namespace
 from mc3_gpu._method.cascade.model import Key
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 
-@plain("vote")
+@serializable("vote")
 @dataclass(eq=False)
 class Vote:
     """The mean probability counts as one more voter: it breaks ties, and overturns nothing."""

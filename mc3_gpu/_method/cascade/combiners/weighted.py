@@ -11,10 +11,10 @@ from mc3_gpu._method.cascade.model import Key
 from mc3_gpu._method.crossfit.blending import blended, fit_blend
 from mc3_gpu._method.crossfit.calibration import LogitBlend
 from mc3_gpu._method.crossfit.held_out import HeldOut
-from mc3_gpu._utils.serializable import plain
+from mc3_gpu._utils.serializable import serializable
 
 
-@plain("weighted")
+@serializable("weighted")
 @dataclass(eq=False)
 class Weighted:
     """A convex blend, then one temperature. Infinite temperature would give the prior.

@@ -10,14 +10,16 @@ import numpy as np
 import pandas as pd
 
 from mc3_gpu._device import to_host
+from mc3_gpu._tables.inputs import Table, as_table
+from mc3_gpu._tables.labels import check_order, match_labels
 
 
-def on_host(values: Any) -> np.ndarray:
+def to_numpy(values: Any) -> np.ndarray:
     return to_host(values.to_pandas() if hasattr(values, "to_pandas") else values)
 
 
 def _column(values: Any, name: str, n_rows: int) -> np.ndarray:
-    column = on_host(values)
+    column = to_numpy(values)
     if column.shape != (n_rows,):
         raise ValueError(
             f"{name} has shape {column.shape}, but X has {n_rows} rows. Pass one value for each."
@@ -37,7 +39,7 @@ def _amounts(values: np.ndarray, name: str) -> np.ndarray:
     return amounts
 
 
-def sample_weights(values: Any, n_rows: int) -> tuple[np.ndarray | None, float]:
+def normalize_sample_weight(values: Any, n_rows: int) -> tuple[np.ndarray | None, float]:
     """The weights scaled to mean 1, and the mean that they had."""
     if values is None:
         return None, 1.0
@@ -45,7 +47,7 @@ def sample_weights(values: Any, n_rows: int) -> tuple[np.ndarray | None, float]:
     return (weights / weights.mean()).astype(np.float32), float(weights.mean())
 
 
-def class_positions(y: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:
+def find_class_positions(y: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:
     """Where a fitted model's `classes` have each of the labels `y`."""
     labels = _column(y, "y", n_rows)
     positions = pd.Index(classes, dtype=object).get_indexer(pd.Index(labels, dtype=object))
@@ -60,7 +62,7 @@ def check_count(name: str, value: object, lowest: int) -> None:
         raise ValueError(f"{name}={value!r} is not a whole number of at least {lowest}.")
 
 
-def group_codes(values: Any, n_rows: int) -> np.ndarray | None:
+def encode_groups(values: Any, n_rows: int) -> np.ndarray | None:
     if values is None:
         return None
     codes, _ = pd.factorize(_column(values, "groups", n_rows), sort=True)
@@ -69,7 +71,7 @@ def group_codes(values: Any, n_rows: int) -> np.ndarray | None:
     return codes.astype(np.int32)
 
 
-def class_weights(
+def compute_class_weights(
     option: Any, classes: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
 ) -> np.ndarray | None:
     if option is None:
@@ -91,3 +93,23 @@ def class_weights(
     if not values @ counts:
         raise ValueError("class_weight and sample_weight leave no row with a weight above zero.")
     return (values * counts.sum() / (values @ counts)).astype(np.float32)
+
+
+def is_lazy(X: object) -> bool:
+    return hasattr(X, "__dask_graph__")
+
+
+def as_table_in_memory(X: Any) -> Table:
+    if is_lazy(X):
+        raise TypeError("This needs the table in memory. Call .compute() on X, or on a sample.")
+    return as_table(X)
+
+
+def compute_accuracy(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
+    """Return the accuracy of `model.predict(X)`, for labels of any type that `fit` takes."""
+    check_order(X, y=y, sample_weight=sample_weight)
+    predicted = pd.Index(to_host(model.predict(X)), dtype=object)
+    weights, _ = normalize_sample_weight(sample_weight, len(predicted))
+    positions = pd.Index(model.classes_, dtype=object).get_indexer(predicted)
+    right = match_labels(y, model.classes_, len(predicted)) == positions
+    return float(np.average(right, weights=None if weights is None else weights.astype(np.float64)))

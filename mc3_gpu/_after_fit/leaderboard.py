@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mc3_gpu._after_fit.decisions import Rule, choose_rule, score_under
+from mc3_gpu._after_fit.decisions import DecisionRule, choose_rule, score_with_rule
 from mc3_gpu._device import Array, to_host
-from mc3_gpu._estimators.fitting import Fitted
 from mc3_gpu._method.cascade.model import Key
 from mc3_gpu._method.cascade.result import Report
 from mc3_gpu._target.metrics import Scorer, Truth, listed_scores
@@ -22,21 +21,7 @@ LISTED = {"neg_log_loss": ("log_loss", -1), "accuracy": ("accuracy", 1), "roc_au
 ENSEMBLE = "ensemble"
 
 
-class ByLearner(dict[Key, Array]):
-    """Each learner's probabilities. The leaderboard's last row can be looked up too, unlisted."""
-
-    def __init__(self, probas: dict[Key, Array], n_levels: int, combined: Array) -> None:
-        super().__init__(probas)
-        self._whole = {(n_levels + 1, ENSEMBLE): combined}
-
-    def __missing__(self, key: Key) -> Array:
-        return self._whole[key]
-
-    def to_plain(self) -> dict[Key, Array]:
-        return dict(self)
-
-
-def scoring_name(scoring: Any) -> str:
+def get_scoring_name(scoring: Any) -> str:
     return scoring if isinstance(scoring, str) and scoring.isidentifier() else "score"
 
 
@@ -55,22 +40,22 @@ def held_out(report: Report) -> tuple[np.ndarray, Truth]:
     return _held_out(report.oof, report)
 
 
-def decided(fitted: Fitted, params: dict[str, Any], decision: str) -> tuple[Rule | None, Report]:
+def decided(
+    report: Report, scorer: Scorer, params: dict[str, Any], decision: str
+) -> tuple[DecisionRule | None, Report]:
     """The rule for `predict`, and the report with a `score` for each learner."""
-    report = fitted.report
-    scorer = Scorer(params["scoring"], fitted.classes, fitted.profile.class_counts)
-    rule = choose_rule(decision, scorer, lambda: _held_out(report.oof, fitted))
+    rule = choose_rule(decision, scorer, lambda: _held_out(report.oof, report))
     listed = LISTED.get(scorer.scoring) if isinstance(scorer.scoring, str) else None
 
     def score(line: dict[str, Any]) -> float:
         if listed and rule is None and params["class_weight"] is None:
             return line[listed[0]] * listed[1]
         oof = report.learner_oof.get((line["level"], line["learner"]))
-        return np.nan if oof is None else score_under(rule, scorer, *_held_out(oof, fitted))
+        return np.nan if oof is None else score_with_rule(rule, scorer, *_held_out(oof, report))
 
     report = replace(report, leaderboard=[ln | {"score": score(ln)} for ln in report.leaderboard])
     if rule is not None or params["class_weight"] is not None:
-        report.score = score_under(rule, scorer, *_held_out(report.oof, fitted))
+        report.score = score_with_rule(rule, scorer, *_held_out(report.oof, report))
     return rule, report
 
 
@@ -80,7 +65,7 @@ def tested(
     probas: dict[Key, Array],
     truth: Truth,
     scorer: Scorer,
-    rule: Rule | None,
+    rule: DecisionRule | None,
 ) -> pd.DataFrame:
     """What `lines` gave, with test scores."""
 
@@ -88,17 +73,17 @@ def tested(
         if proba is None:  # screened out
             return {}
         proba = to_host(proba)
-        found = {"score": score_under(rule, scorer, proba, truth)} | listed_scores(proba, truth)
+        found = {"score": score_with_rule(rule, scorer, proba, truth)} | listed_scores(proba, truth)
         return {f"test_{name}": value for name, value in found.items()}
 
     own = [ln | scores(probas.get((ln["level"], ln["learner"]))) for ln in board[:-1]]
     return pd.DataFrame([*own, board[-1] | scores(combined)])
 
 
-def _held_out(oof: Array, fitted: Fitted | Report) -> tuple[np.ndarray, Truth]:
-    assert fitted.labels is not None
+def _held_out(oof: Array, report: Report) -> tuple[np.ndarray, Truth]:
+    assert report.labels is not None
     oof = to_host(oof)
-    counting = True if fitted.weights is None else fitted.weights > 0
+    counting = True if report.weights is None else report.weights > 0
     rows = np.flatnonzero(~np.isnan(oof[:, 0]) & counting)
-    weights = None if fitted.weights is None else fitted.weights[rows]
-    return oof[rows], Truth(fitted.labels[rows], weights, np)
+    weights = None if report.weights is None else report.weights[rows]
+    return oof[rows], Truth(report.labels[rows], weights, np)
