@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.card import isolation, report, steps
-from bench.measuring import machine
+from bench.timing import machine
 from mc3_gpu._device import gpu_problem
 
 ROWS = (100_000, 1_000_000, 5_000_000)

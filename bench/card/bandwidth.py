@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from bench import kernels
 from bench.card import boosters
 from bench.card.isolation import Outcome
+from bench.suites import kernels
 from bench.synthetic import SHAPES
 from mc3_gpu._device import Array, namespace
 from mc3_gpu.ops import _neighbours, _network

@@ -19,11 +19,11 @@ from unittest import mock
 import numpy as np
 from joblib import cpu_count
 
-from bench import speed
 from bench.card import bandwidth, boosters
 from bench.card.isolation import Outcome
-from bench.measuring import GIB, timed_fit
+from bench.suites import speed
 from bench.synthetic import rules
+from bench.timing import GIB, timed_fit
 from mc3_gpu import load
 from mc3_gpu._cli import doctor
 from mc3_gpu._device import namespace

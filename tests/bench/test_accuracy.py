@@ -18,8 +18,10 @@ from sklearn.metrics import balanced_accuracy_score
 
 pytest.importorskip("matplotlib")
 
-from bench.accuracy import __main__ as cli
-from bench.accuracy import (
+from bench.datasets import Split, read_table, splits
+from bench.records import measure, pack_hits, scores
+from bench.suites.paper import __main__ as cli
+from bench.suites.paper import (
     baselines,
     held_out,
     models,
@@ -30,10 +32,8 @@ from bench.accuracy import (
     table1,
     table2,
 )
-from bench.accuracy.runner import Plan, run, thinned
-from bench.accuracy.statistics import by_set, composite, geometric_ratio, mcnemar, pooled_hits
-from bench.datasets import Split, read_table, splits
-from bench.records import measure, pack_hits, scores
+from bench.suites.paper.runner import Plan, run, thinned
+from bench.suites.paper.statistics import by_set, composite, geometric_ratio, mcnemar, pooled_hits
 
 ONE_FOLD = ["--test-rows", "1"]
 
@@ -182,7 +182,7 @@ def test_peers(data: Path, cheap: None, monkeypatch: pytest.MonkeyPatch) -> None
 def test_peers_need_no_mc3_gpu(data: Path, tmp_path: Path) -> None:
     arguments = ["peers", data, "--results", tmp_path, "--out", tmp_path, "--methods", "boosting"]
     code = (
-        "import sys; sys.modules['mc3_gpu'] = None; import bench.accuracy.__main__ as m; m.main()"
+        "import sys; sys.modules['mc3_gpu'] = None; import bench.suites.paper.__main__ as m; m.main()"
     )
     command = [sys.executable, "-c", code, *map(str, arguments), *ONE_FOLD]
     output = subprocess.check_output(command, cwd=cli.BENCH.parent, text=True)

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from bench import boosters as rounds
-from bench import kernels, speed
 from bench.card import __main__ as card
-from bench.card import bandwidth, boosters, isolation, round_trip, steps
+from bench.card import bandwidth, boosters, isolation, steps
+from bench.suites import boosters as rounds
+from bench.suites import kernels, round_trip, speed
 from bench.synthetic import rules
 from mc3_gpu._device import kernels as sources
 

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from bench import counts
+from bench.suites import counts
 from bench.synthetic import generate
 from mc3_gpu._learners.boosting import BoostedTrees
 from mc3_gpu._learners.budget import Budget

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from bench import distill
+from bench.suites import distill
 
 
 def test_ratios_are_the_students_figures_over_the_other_models():

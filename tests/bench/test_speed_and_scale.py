@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 import sklearn
 
-from bench import measuring, scale, sharing, speed
+from bench import timing
+from bench.suites import scale, sharing, speed
 from bench.synthetic import SHAPES, generate
 
 PRIOR_LOSS = np.log(2)
@@ -40,8 +41,8 @@ def test_generated_tables_have_their_shape(shape):
 @pytest.mark.slow
 def test_a_fresh_process_has_its_own_peak_memory():
     ballast = np.ones(1 << 27)
-    row = measuring.in_fresh_process(speed.measure, ("susy", 200, "MC3-R native", "cpu"))
-    assert 0 < row["host_gib"] < ballast.nbytes / measuring.GIB
+    row = timing.in_fresh_process(speed.measure, ("susy", 200, "MC3-R native", "cpu"))
+    assert 0 < row["host_gib"] < ballast.nbytes / timing.GIB
 
 
 @pytest.mark.slow
@@ -65,7 +66,7 @@ def test_gpu_cases_run_on_the_device(cupy):
     assert {learner["device"] for learner in row["learners"]} == {"cuda"}
     assert row["log_loss"] < PRIOR_LOSS
     assert "pool_gib" in row
-    assert measuring.machine()["gpu"]
+    assert timing.machine()["gpu"]
 
 
 @pytest.mark.slow
@@ -75,7 +76,7 @@ def test_stacking_takes_cuml_learners(table, monkeypatch):
         "bench.stacking.cuml_class", lambda module, name: getattr(getattr(sklearn, module), name)
     )
     X, y, X_test, y_test = speed.load(str(table), 300)
-    row = measuring.timed_fit(speed.build("stacking cuml", "cuda"), X, y, X_test, y_test)
+    row = timing.timed_fit(speed.build("stacking cuml", "cuda"), X, y, X_test, y_test)
     assert row["log_loss"] < PRIOR_LOSS
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from bench import kernels as bench
+from bench.suites import kernels as bench
 
 
 @pytest.fixture

@@ -16,13 +16,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bench.accuracy import models, report, sklearn_peers
-from bench.accuracy.published import TABLE_1
-from bench.accuracy.runner import Method, Plan, run, tested, thinned
-from bench.accuracy.statistics import by_set, geometric_ratio
 from bench.autogluon_peer import AutoGluon
 from bench.datasets import Split
 from bench.records import scores
+from bench.suites.paper import models, report, sklearn_peers
+from bench.suites.paper.published import TABLE_1
+from bench.suites.paper.runner import Method, Plan, run, tested, thinned
+from bench.suites.paper.statistics import by_set, geometric_ratio
 
 RANDOM_LABEL_ROWS = 1500
 PEERS = ("autogluon", "stacking", "boosting")

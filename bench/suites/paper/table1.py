@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from bench.accuracy import figures, models, report
-from bench.accuracy.baselines import BASELINES
-from bench.accuracy.models import LEARNERS
-from bench.accuracy.peers import DEFAULTS
-from bench.accuracy.published import TABLE_1
-from bench.accuracy.runner import Plan, run, tested
-from bench.accuracy.statistics import by_set, composite, geometric_ratio, mcnemar, pooled_hits
+from bench.suites.paper import figures, models, report
+from bench.suites.paper.baselines import BASELINES
+from bench.suites.paper.models import LEARNERS
+from bench.suites.paper.peers import DEFAULTS
+from bench.suites.paper.published import TABLE_1
+from bench.suites.paper.runner import Plan, run, tested
+from bench.suites.paper.statistics import by_set, composite, geometric_ratio, mcnemar, pooled_hits
 
 PAPER = {f"paper_{v}": tested(partial(models.paper, v), hits=True, learners=True) for v in "rs"}
 METHODS = {name: tested(make, hits=True) for name, make in BASELINES.items()} | PAPER | DEFAULTS

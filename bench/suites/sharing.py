@@ -22,8 +22,8 @@ from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_pre
 from threadpoolctl import threadpool_limits
 
 from bench.datasets import Split, splits
-from bench.measuring import timed_fit
 from bench.stacking import SEARCHED, scikit_learners, stacking
+from bench.timing import timed_fit
 from mc3_gpu import MC3RClassifier, MC3SClassifier
 from mc3_gpu._learners.catalogue import BUILT_IN
 from mc3_gpu._tables.features.scaling import Scaler

@@ -14,14 +14,14 @@ import pandas as pd
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.model_selection import cross_val_score
 
-from bench.accuracy import figures, models, report, table1
-from bench.accuracy.baselines import BASELINES
-from bench.accuracy.models import LEARNERS
-from bench.accuracy.runner import Method, Plan, run, tested, thinned
-from bench.accuracy.sklearn_peers import scaled
-from bench.accuracy.statistics import by_set
-from bench.accuracy.table2 import SETS
 from bench.datasets import Split
+from bench.suites.paper import figures, models, report, table1
+from bench.suites.paper.baselines import BASELINES
+from bench.suites.paper.models import LEARNERS
+from bench.suites.paper.runner import Method, Plan, run, tested, thinned
+from bench.suites.paper.sklearn_peers import scaled
+from bench.suites.paper.statistics import by_set
+from bench.suites.paper.table2 import SETS
 
 DROPPED = range(0, 56, 5)
 PERCENTS = range(50, 76, 5)

@@ -20,7 +20,7 @@ from sklearn.metrics import log_loss
 
 from bench.card.steps import MAX_SAVED_GAP
 from bench.datasets import splits
-from bench.measuring import in_fresh_process
+from bench.timing import in_fresh_process
 from mc3_gpu import MC3RClassifier, load
 from mc3_gpu._device import gpu_problem
 

@@ -7,10 +7,10 @@ import importlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from bench.accuracy import openml
-from bench.accuracy.runner import Plan
+from bench.suites.paper import openml
+from bench.suites.paper.runner import Plan
 
-BENCH = Path(__file__).parents[1]
+BENCH = Path(__file__).parents[2]
 ALL_ROWS = 10_000_000
 QUICK = {"rows": 20_000, "folds": 4, "test_rows": 2_500, "train_rows": ALL_ROWS, "repeats": 1}
 SWEEP = QUICK | {"test_rows": 1_000, "train_rows": 2_000}
@@ -40,7 +40,7 @@ def parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> None:
     cli = parser()
     args = cli.parse_args(arguments)
-    part = importlib.import_module(f"bench.accuracy.{args.part}")
+    part = importlib.import_module(f"bench.suites.paper.{args.part}")
     if unknown := set(args.methods or ()) - set(part.METHODS):
         cli.error(f"unknown methods {sorted(unknown)}; {args.part} has {', '.join(part.METHODS)}")
     if args.folders:

@@ -20,11 +20,11 @@ import pandas as pd
 from joblib.externals.loky import get_reusable_executor
 from sklearn.model_selection import train_test_split
 
-from bench import kernels
 from bench.datasets import read_table
-from bench.measuring import in_fresh_process, machine, timed_fit
 from bench.stacking import scikit_learners, stacking
+from bench.suites import kernels
 from bench.synthetic import SHAPES, generate
+from bench.timing import in_fresh_process, machine, timed_fit
 from mc3_gpu import MC3RClassifier, MC3SClassifier
 from mc3_gpu._device import gpu_problem
 from mc3_gpu._learners.cuml_engine import cuml_problem

@@ -22,9 +22,9 @@ import numpy as np
 import pandas as pd
 
 from bench.datasets import read_table
-from bench.measuring import GIB, in_fresh_process, timed_fit
-from bench.speed import NATIVE
+from bench.suites.speed import NATIVE
 from bench.synthetic import generate
+from bench.timing import GIB, in_fresh_process, timed_fit
 from mc3_gpu import MC3RClassifier, MC3SClassifier
 from mc3_gpu._device import memory
 

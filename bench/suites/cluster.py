@@ -137,7 +137,7 @@ def picture(folder: Path) -> None:
         dots = axis.scatter(*X.T, c=colour, cmap=palette, s=6, linewidths=0)
         axis.set(title=title, xticks=[], yticks=[])
     figure.colorbar(dots)
-    figure.savefig(Path(__file__).parents[1] / "docs/img/clustering.png", dpi=72)
+    figure.savefig(Path(__file__).parents[2] / "docs/img/clustering.png", dpi=72)
 
 
 def main() -> None:

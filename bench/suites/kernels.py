@@ -25,8 +25,8 @@ import scipy.linalg
 import scipy.special
 
 from bench import plain_formulas as plain
-from bench.measuring import machine
 from bench.synthetic import SHAPES
+from bench.timing import machine
 from mc3_gpu import ops
 from mc3_gpu._device import Array, gpu_problem, namespace, to_host
 from mc3_gpu.ops._contingency import contingency_tables, pair_scores

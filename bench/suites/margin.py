@@ -160,7 +160,7 @@ def picture(folder: Path) -> None:
     right.scatter(*X.T, c=palette[noisy], s=12, linewidths=0)
     right.scatter(*X[found].T, s=70, facecolors="none", edgecolors="black")
     right.set(title="Rows that find_mislabeled flags (ringed)", xticks=[], yticks=[])
-    figure.savefig(Path(__file__).parents[1] / "docs/img/margin.png", dpi=80)
+    figure.savefig(Path(__file__).parents[2] / "docs/img/margin.png", dpi=80)
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ import statistics
 import time
 from pathlib import Path
 
-from bench import counts
+from bench.suites import counts
 from bench.synthetic import rules
 from mc3_gpu import MC3RClassifier
 from mc3_gpu._device import kernels

@@ -16,9 +16,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
-from bench.accuracy import models
-from bench.accuracy.models import LEARNERS
-from bench.accuracy.sklearn_peers import scaled
+from bench.suites.paper import models
+from bench.suites.paper.models import LEARNERS
+from bench.suites.paper.sklearn_peers import scaled
 
 
 class FirstLevel:

@@ -6,9 +6,9 @@ from functools import partial
 
 import pandas as pd
 
-from bench.accuracy import models, report
-from bench.accuracy.runner import Plan, run, tested
-from bench.accuracy.statistics import by_set
+from bench.suites.paper import models, report
+from bench.suites.paper.runner import Plan, run, tested
+from bench.suites.paper.statistics import by_set
 
 SETS = ("creditcard", "waveform")
 COMBINERS = ("vote", "fwlc_paper", "fwlc")
