@@ -8,13 +8,13 @@ from sklearn.model_selection import PredefinedSplit
 
 from mc3_gpu._estimators.time_order import read_timeline
 from mc3_gpu._tables import TableEncoder
-from mc3_gpu._tables.spelling import GAPS, as_text, parse_numbers
+from mc3_gpu._tables.spelling import MISSING_TEXTS, as_text, parse_numbers
 
 
 def group_codes(texts: pd.Series) -> np.ndarray:
     """Number the groups. A row without a group is a group of its own."""
     codes, distinct = pd.factorize(texts)
-    missing = texts.isin(GAPS).to_numpy()
+    missing = texts.isin(MISSING_TEXTS).to_numpy()
     codes[missing] = len(distinct) + np.arange(missing.sum())
     return codes
 
@@ -43,7 +43,7 @@ def forward_folds(
 def given_folds(texts: pd.Series, decimal: str | None) -> PredefinedSplit:
     """Rows of one value are held out together. A gap or -1 is never held out."""
     codes, distinct = pd.factorize(texts, sort=True)
-    never = distinct.isin(GAPS)
+    never = distinct.isin(MISSING_TEXTS)
     numbers = parse_numbers(map(as_text, distinct), decimal or ".")
     if not np.isnan(numbers[~never]).any():  # "1" and "1.0" are one fold, and 10 comes after 9
         never, distinct = never | (numbers == -1), numbers

@@ -68,7 +68,7 @@ class Read:
         if self.file.decimal:
             model._notes.update(decimal=self.file.decimal, separator=self.file.separator)
         if self.file.decimal == ",":
-            model._encoder.expect_decimal(",")
+            model._encoder.set_decimal_mark(",")
 
     def naming(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """The columns that tell a reader which rows these are: their number from 1, and the id."""

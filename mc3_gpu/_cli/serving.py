@@ -58,7 +58,7 @@ class Data:
         self._known = {*(features or self._numbered), *filter(None, [self.id, self.target])}
 
         chosen = DECIMAL_MARKS.get(args.decimal)
-        has_commas = any(number.decimal == "," for number in self._encoder.bare_numbers)
+        has_commas = any(number.decimal == "," for number in self._encoder.unitless_parsers)
         trained = notes.get("decimal") or ("," if has_commas else None)
         hints = Hints(self._known, args.encoding, chosen, args.header_rows, args.footer_rows)
         hints.trained_decimal, hints.trained_separator = trained, notes.get("separator")
@@ -70,7 +70,7 @@ class Data:
         self.file = open_table(args.data, hints)
         mark = self.file.decimal or "."
         if chosen or (self.file.is_text and mark != (notes.get("decimal") or ".")):
-            self._encoder.expect_decimal(mark)
+            self._encoder.set_decimal_mark(mark)
             notes["decimal"] = mark  # for a model that is made from this one
         self._present = set(self.file.names)
         self.sources = self._feature_sources()

@@ -34,8 +34,7 @@ from mc3_gpu._method.cascade.model import Cascade
 from mc3_gpu._method.presets.monotone import signs_from
 from mc3_gpu._method.running.threads import one_blas_thread
 from mc3_gpu._tables import TableEncoder, on_device
-from mc3_gpu._tables.inputs import Table
-from mc3_gpu._tables.subsets import take_rows
+from mc3_gpu._tables.inputs import Table, take_rows
 from mc3_gpu._utils.atomic import atomic_write
 from mc3_gpu._utils.serializable import move_arrays, serializable
 
@@ -151,7 +150,7 @@ class BaseDistilled(AdjustableClassifier):
 
     def _proba(self, table: Table, watch: bool) -> Array:
         student, xp = self._student, namespace(self.device_)
-        raw, reader = self._encoder.filled(self._encoded(table, watch)), student.view.reader
+        raw, reader = self._encoder.impute(self._encoded(table, watch)), student.view.reader
         typed = None if reader is None else reader.reading(table, self._encoder)
         chunks = row_chunks(xp, len(raw), 16 * student.view.scaler.width, at_least=2048)
         # BLAS takes one thread for one row anyway, and telling it so is a tenth of the work.

@@ -55,7 +55,7 @@ from mc3_gpu._tables.features.table import Encoded, sources
 from mc3_gpu._tables.features.training_set import TrainingSet, subsample
 from mc3_gpu._tables.features.typed import TypedReader, shape_of
 from mc3_gpu._tables.features.vectors import narrowed
-from mc3_gpu._tables.subsets import take_rows
+from mc3_gpu._tables.inputs import take_rows
 from mc3_gpu._tables.validation import compute_class_weights, normalize_sample_weight
 from mc3_gpu._target.metrics import Scorer
 from mc3_gpu._utils.serializable import move_arrays
@@ -151,9 +151,7 @@ def fit_on(
 
 def _objective(params: Params, given: TrainingRows) -> Objective:
     classes, weights = given.classes, given.weights
-    class_weights = compute_class_weights(
-        params["class_weight"], classes, given.labels, weights
-    )
+    class_weights = compute_class_weights(params["class_weight"], classes, given.labels, weights)
     counts = np.bincount(given.labels, minlength=len(classes))
     scorer = Scorer(params["scoring"], classes, counts, given.weight_scale)
     scorer.check(weighted=weights is not None)

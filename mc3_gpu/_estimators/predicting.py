@@ -42,7 +42,7 @@ class Predictor:
 
     def run_encoded(self, table: Any, raw: Array, keep: Keep, every: bool = False) -> list[Array]:
         """The same, where the caller has the encoder's output `raw` already."""
-        cascade, xp, raw = self.cascade, namespace(self.device), self.encoder.filled(raw)
+        cascade, xp, raw = self.cascade, namespace(self.device), self.encoder.impute(raw)
         keys = cascade.keys if every else cascade.used
         row_bytes = 16 * cascade.scaler.width + 64 * len(keys) * self.n_classes
         typed = None if cascade.reader is None else cascade.reader.reading(table, self.encoder)

@@ -385,7 +385,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
             del self.feature_names_in_
 
     def _encoded(self, table: Table, watch: bool) -> Array:
-        raw = self._encoder.encoded(table, namespace(self.device_), type(self).__name__)
+        raw = self._encoder.transform_table(table, namespace(self.device_), type(self).__name__)
         if watch:
             self._encoder.check_readable(table, raw)
         if watch and self._profile is not None:

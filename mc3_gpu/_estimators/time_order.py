@@ -15,8 +15,8 @@ from mc3_gpu._device import to_host
 from mc3_gpu._learners.base import Params
 from mc3_gpu._method.crossfit.folds import Splitting
 from mc3_gpu._tables import TableEncoder
-from mc3_gpu._tables.cells import Numbers, cells_of
-from mc3_gpu._tables.columns import label
+from mc3_gpu._tables.cells import Numbers, read_cells
+from mc3_gpu._tables.columns import format_column_name
 from mc3_gpu._tables.dates import DAY, Date
 from mc3_gpu._tables.features.timeline import Timeline
 from mc3_gpu._tables.features.training_set import Fold
@@ -69,7 +69,7 @@ def infer_timeline(folds: list[Fold], table: Table, encoder: TableEncoder) -> Ti
     """Find what orders a splitter's folds: the rows' positions, or else a column of dates."""
     names = column_names(table)
     dates = {
-        label(c.position, names[c.position] if names else None): _read_times(
+        format_column_name(c.position, names[c.position] if names else None): _read_times(
             table, encoder, c.position
         )[0]
         for c in encoder.used
@@ -106,7 +106,7 @@ def _check_row_order(dates: dict[str, np.ndarray]) -> None:
 
 def _read_times(table: Table, encoder: TableEncoder, position: int) -> tuple[np.ndarray, bool]:
     """Return a column as float64, NaN where unreadable, and whether it is in seconds."""
-    cells = cells_of(table, position)
+    cells = read_cells(table, position)
     if isinstance(cells, Numbers):
         return to_host(cells.values), cells.kind in ("time", "duration")
     first = next((c.readings[0] for c in encoder.used if c.position == position), None)

@@ -9,8 +9,8 @@ import numpy as np
 
 from mc3_gpu._method.crossfit.folds import Splitting
 from mc3_gpu._tables import as_table, encode_labels
+from mc3_gpu._tables.inputs import take_rows
 from mc3_gpu._tables.labels import check_order
-from mc3_gpu._tables.subsets import take_rows
 from mc3_gpu._tables.validation import encode_groups, is_lazy, normalize_sample_weight, to_numpy
 
 

@@ -61,7 +61,7 @@ class Numbers:
         return _texts(codes, values.astype(bool) if self.kind == "boolean" else values)
 
 
-def cells_of(table: Table, position: int, exact: bool = False) -> Numbers | Texts:
+def read_cells(table: Table, position: int, exact: bool = False) -> Numbers | Texts:
     """With `exact`, host integers come as text, since float64 would merge the long ones, and
     arrays as NumPy prints them, which is how a category knows them."""
     if isinstance(table, pd.DataFrame) and len(table) == 1:

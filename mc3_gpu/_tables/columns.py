@@ -11,20 +11,19 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, to_device
-from mc3_gpu._tables.cells import Numbers, Texts, cells_of
+from mc3_gpu._tables.cells import Numbers, Texts, read_cells
 from mc3_gpu._tables.dates import Date
 from mc3_gpu._tables.inputs import Table
-from mc3_gpu._tables.lists import Tags, Vector
+from mc3_gpu._tables.lists import Tags, Vector, is_long_vector, stack_vector_cells
 from mc3_gpu._tables.numeric import Number, infinity_error
 from mc3_gpu._tables.parts import Part
 from mc3_gpu._tables.records import Record
-from mc3_gpu._tables.spelling import as_text, is_gap
-from mc3_gpu._tables.vectors import is_long, stacked_cells
+from mc3_gpu._tables.spelling import as_text, is_missing_text
 from mc3_gpu._tables.words import Category, Frequency, Rank, Words
 from mc3_gpu._utils.serializable import serializable
 from mc3_gpu._utils.warn import warn_user
 
-Reading: TypeAlias = (
+Parser: TypeAlias = (
     Number | Date | Category | Rank | Frequency | Words | Part | Tags | Vector | Record
 )
 
@@ -42,7 +41,7 @@ class Column:
 
     position: int
     kind: str
-    readings: list[Reading] = field(default_factory=list)
+    readings: list[Parser] = field(default_factory=list)
     strays: list[str] = field(default_factory=list)
     literals: list[str] = field(default_factory=list)
     has_rare_strays: bool = False
@@ -60,17 +59,17 @@ class Column:
 
     def as_texts(self, table: Table, position: int) -> Texts:
         """The column of `table` at `position`, spelled as its categories are."""
-        cells = cells_of(table, position, exact=True)
+        cells = read_cells(table, position, exact=True)
         cells = cells.as_texts() if isinstance(cells, Numbers) else cells
-        return Texts(cells.codes, self.texts(cells))
+        return Texts(cells.codes, self.spell_values(cells))
 
-    def texts(self, cells: Texts) -> np.ndarray:
+    def spell_values(self, cells: Texts) -> np.ndarray:
         """`cells.values`, with the literals in quotes so that they stay apart."""
         if not self.literals:
             return cells.values
-        return np.array([*map(self.text, cells.given), None], dtype=object)
+        return np.array([*map(self.spell_value, cells.given), None], dtype=object)
 
-    def text(self, value: Any) -> str | None:
+    def spell_value(self, value: Any) -> str | None:
         literal = isinstance(value, str) and value.strip() in self._literals
         return f'"{value.strip()}"' if literal else as_text(value)
 
@@ -83,11 +82,11 @@ class Column:
         first = self.readings[0]
         if isinstance(first, Record):
             return first.encode(table, position, name)
-        if is_long(first) and self.readings == [Vector(len(first.categories))]:
-            values = stacked_cells(table, position)
+        if is_long_vector(first) and self.readings == [Vector(len(first.categories))]:
+            values = stack_vector_cells(table, position)
             if values is not None and values.shape[1] == len(first.categories):
                 return values
-        cells = cells_of(table, position, not isinstance(first, Number | Date | Tags | Vector))
+        cells = read_cells(table, position, not isinstance(first, Number | Date | Tags | Vector))
         if isinstance(cells, Numbers):
             if bool(array_namespace(cells.values).isinf(cells.values).any()):
                 raise infinity_error(name)
@@ -100,8 +99,8 @@ class Column:
         if isinstance(first, Number | Date):
             distinct = first.from_values(self._parsed(first, cells, name))
         else:
-            texts = self.texts(cells)
-            blocks = [reading.from_texts(texts) for reading in self.readings]
+            texts = self.spell_values(cells)
+            blocks = [reading.transform_texts(texts) for reading in self.readings]
             distinct = np.concatenate(blocks, axis=1)
             if isinstance(last := self.readings[-1], Vector):
                 unread = texts[np.isnan(blocks[-1]).all(axis=1)]
@@ -134,17 +133,19 @@ class Column:
         return values
 
     def _report_unread(self, texts: np.ndarray, name: str) -> None:
-        if not self.has_rare_strays and (unread := [text for text in texts if not is_gap(text)]):
+        if not self.has_rare_strays and (
+            unread := [text for text in texts if not is_missing_text(text)]
+        ):
             warn_user(
                 f"Column {name} is read as {self.kind}s, but holds text such as "
                 f"{min(unread)[:40]!r}, which is read as a gap."
             )
 
 
-def _has_unit(reading: Reading) -> bool:
+def _has_unit(reading: Parser) -> bool:
     return isinstance(reading, Number) and bool(reading.unit)
 
 
-def label(position: int, name: str | None) -> str:
+def format_column_name(position: int, name: str | None) -> str:
     """A column as messages name it."""
     return str(position) if name is None else repr(name)

@@ -166,10 +166,10 @@ class Date:
         return seconds
 
     def from_values(self, seconds: Array) -> Array:
-        parts = calendar(seconds, self.origin)
+        parts = calendar_parts(seconds, self.origin)
         return array_namespace(seconds).stack([parts[name] for name in self.parts], axis=1)
 
-    def from_texts(self, texts: np.ndarray) -> np.ndarray:
+    def transform_texts(self, texts: np.ndarray) -> np.ndarray:
         return self.from_values(self.parse(texts))
 
     def describe(self) -> str:
@@ -215,13 +215,13 @@ def fit_date(seconds: Array, spelling: Date) -> Date:
     origin = DAY * round_down(first / DAY, max(float(known.max()) - first, 1000) / DAY / 16)
     parts = [
         name
-        for name, values in calendar(known, origin).items()
+        for name, values in calendar_parts(known, origin).items()
         if name == "trend" or bool(values.min() < values.max())
     ]
     return replace(spelling, origin=origin, parts=parts)
 
 
-def calendar(seconds: Array, origin: float) -> dict[str, Array]:
+def calendar_parts(seconds: Array, origin: float) -> dict[str, Array]:
     """Calendar parts by arithmetic alone, since CuPy has no dates."""
     xp = array_namespace(seconds)
     gaps = xp.isnan(seconds)

@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from mc3_gpu._device import Array, array_namespace, namespace, to_device, to_host
-from mc3_gpu._tables.columns import Column, label
+from mc3_gpu._tables.columns import Column, format_column_name
+from mc3_gpu._tables.fast_paths import RowReader, infer_matrix, transform_matrix
 from mc3_gpu._tables.inference import column_at, may_be_an_id
 from mc3_gpu._tables.inputs import (
     Table,
@@ -23,12 +24,10 @@ from mc3_gpu._tables.inputs import (
     is_matrix,
     on_device,
     other_names,
+    take_rows,
 )
-from mc3_gpu._tables.matrices import infer_matrix, transform_matrix
-from mc3_gpu._tables.numeric import Number, sample_of
+from mc3_gpu._tables.numeric import Number, subsample_rows
 from mc3_gpu._tables.readable import check_column
-from mc3_gpu._tables.single import RowReader
-from mc3_gpu._tables.subsets import take_rows
 from mc3_gpu._utils.serializable import serializable
 from mc3_gpu._utils.warn import ignore_warnings
 
@@ -82,14 +81,14 @@ class TableEncoder:
         return [column for column in self.columns if column.readings]
 
     @property
-    def bare_numbers(self) -> list[Number]:
+    def unitless_parsers(self) -> list[Number]:
         """The readings of the columns of numbers that have no unit."""
         firsts = (column.readings[0] for column in self.used)
         return [r for r in firsts if isinstance(r, Number) and not r.unit and not r.prefix]
 
-    def expect_decimal(self, mark: str) -> None:
+    def set_decimal_mark(self, mark: str) -> None:
         """Read numbers that come as text with `mark`, which a whole file has shown to have."""
-        for number in self.bare_numbers:
+        for number in self.unitless_parsers:
             number.decimal = mark
 
     def transform(self, X: Any, xp: Any = np, owner: str = "TableEncoder") -> Array:
@@ -97,9 +96,9 @@ class TableEncoder:
 
         Each row's result depends on that row alone. `owner` names the estimator in messages.
         """
-        return self.encoded(as_table(X), xp, owner)
+        return self.transform_table(as_table(X), xp, owner)
 
-    def encoded(self, table: Table, xp: Any, owner: str) -> Array:
+    def transform_table(self, table: Table, xp: Any, owner: str) -> Array:
         """The same, for what `as_table` gave."""
         used, positions = self.used, self._positions_in(table, owner)
         if isinstance(table, pd.DataFrame) and len(table) == 1:
@@ -151,13 +150,13 @@ class TableEncoder:
             features = sample[:, starts[i] : starts[i + 1]]
             check_column(used[i], table, positions[i], names[i], features)
 
-    def note_usual(self, raw: Array) -> None:
+    def fit_imputation(self, raw: Array) -> None:
         """Remember the medians of the numbers that have no gap in `raw`, the encoded training rows.
 
         No learner has seen a gap there, and LightGBM would read one as 0.
         """
         xp = array_namespace(raw)
-        sample = xp.sort(sample_of(raw), axis=0)
+        sample = xp.sort(subsample_rows(raw), axis=0)
         whole = ~np.isnan(to_host(raw.max(axis=0))) & (np.array(self.categories) == 0)
         middle = len(sample) // 2
         around = np.clip([middle - 1, middle, middle + 1], 0, len(sample) - 1)
@@ -166,7 +165,7 @@ class TableEncoder:
         median = np.where(median == above, median, below / 2 + median / 2)
         self.usual = np.where(whole, median, np.float32(np.nan))
 
-    def filled(self, raw: Array) -> Array:
+    def impute(self, raw: Array) -> Array:
         """What `transform` gave, with the usual value for each gap that training did not have."""
         xp = array_namespace(raw)
         if self.usual is None or not bool((gaps := xp.isnan(raw)).any()):
@@ -182,7 +181,7 @@ class TableEncoder:
         return pd.DataFrame({"column": names, "kind": kinds, "detail": details})
 
     def _labels(self, used: list[Column]) -> list[str]:
-        return [label(column.position, self._name(column.position)) for column in used]
+        return [format_column_name(column.position, self._name(column.position)) for column in used]
 
     def _name(self, position: int) -> str | None:
         return self.feature_names_in[position] if self.feature_names_in else None

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, to_device
-from mc3_gpu._tables.cells import Numbers, Texts, cells_of
-from mc3_gpu._tables.columns import Column, Reading, label
+from mc3_gpu._tables.cells import Numbers, Texts, read_cells
+from mc3_gpu._tables.columns import Column, Parser, format_column_name
 from mc3_gpu._tables.dates import AS_ISO, Date, date_spelling, fit_date, other_spelling
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.lists import (
@@ -19,25 +19,26 @@ from mc3_gpu._tables.lists import (
     Vector,
     are_abridged,
     are_lists,
+    is_long_vector,
     list_readings,
+    stack_vector_cells,
     tick_separator,
 )
-from mc3_gpu._tables.numeric import Extent, Number, fit_numbers, infinity_error, sample_of
-from mc3_gpu._tables.parts import BOUNDS, Part, common_shape, part_of, units_of
+from mc3_gpu._tables.numeric import Extent, Number, fit_numbers, infinity_error, subsample_rows
+from mc3_gpu._tables.parts import BOUNDS, Part, common_shape, extract_part, units_of
 from mc3_gpu._tables.readable import find_unknown
 from mc3_gpu._tables.records import Record, find_keys, parse_record, parse_records, tabulate_records
-from mc3_gpu._tables.spelling import BOOLEANS, category_key, decimal_evidence, is_gap
-from mc3_gpu._tables.vectors import is_long, stacked_cells
+from mc3_gpu._tables.spelling import BOOLEANS, category_key, count_decimal_marks, is_missing_text
 from mc3_gpu._tables.words import (
     MAX_CODES,
     Category,
     Frequency,
     Rank,
     Words,
-    keyed,
+    merge_spellings,
     share_a_vocabulary,
+    split_words,
     unspaced_length,
-    words_of,
 )
 from mc3_gpu._utils.warn import warn_user
 
@@ -65,10 +66,10 @@ _COUNTER_NAME = re.compile(r"(?i).*id|#|row|serial|(s[lr]?[ ._]{0,2})?n[or]\.?|l
 
 
 def column_at(table: Table, position: int, name: str | None) -> Column:
-    vectors = stacked_cells(table, position)
+    vectors = stack_vector_cells(table, position)
     if vectors is not None and (np.fmax.reduce(vectors) > np.fmin.reduce(vectors)).any():
         return Column(position, "vector", [Vector(vectors.shape[1])])
-    cells = cells_of(table, position)
+    cells = read_cells(table, position)
     if isinstance(cells, Texts) and not cells.categorical and _are_records(table, position, cells):
         return _record_column(parse_records(table, position), position, name)
     return infer_column(cells, position, name)
@@ -110,7 +111,7 @@ def infer_column(cells: Numbers | Texts, position: int, name: str | None) -> Col
         return _numeric_column(cells, date if cells.kind == "time" else spelling, position, name)
     column = Column(position, "empty", literals=_literals(cells) if cells.categorical else [])
     counts: Counter[str] = Counter()
-    for text, count in zip(column.texts(cells), cells.counts(), strict=True):
+    for text, count in zip(column.spell_values(cells), cells.counts(), strict=True):
         if text is not None:
             counts[text] += count
     if not counts:
@@ -121,9 +122,9 @@ def infer_column(cells: Numbers | Texts, position: int, name: str | None) -> Col
         return Column(position, "constant")
     if are_abridged(_probe(list(counts))):
         raise ValueError(
-            f"Column {label(position, name)} holds arrays that were cut short with '...' when they "
-            "were written as text, so most of their numbers are lost. Save the table as Parquet, "
-            "or turn each array into a list before to_csv."
+            f"Column {format_column_name(position, name)} holds arrays that were cut short with "
+            "'...' when they were written as text, so most of their numbers are lost. Save the "
+            "table as Parquet, or turn each array into a list before to_csv."
         )
     identifier = bool(_ID_NAME.fullmatch(name or ""))
     column.kind, column.readings = _text_readings(counts, identifier)
@@ -135,7 +136,10 @@ def infer_column(cells: Numbers | Texts, position: int, name: str | None) -> Col
     elif column.kind in ("category", "tags", "code"):
         column.coverage = _measure_coverage(column, counts)
     if loss := _loss(column.kind, example := max(counts), identifier):
-        warn_user(f"Column {label(position, name)}, with values such as {example[:40]!r}, {loss}.")
+        warn_user(
+            f"Column {format_column_name(position, name)}, with values such as {example[:40]!r}, "
+            f"{loss}."
+        )
     return column
 
 
@@ -144,8 +148,10 @@ def _find_levels(column: Column, cells: Texts, counts: Counter[str]) -> list[str
 
     A short scale also keeps the levels that no row had.
     """
-    keys = dict.fromkeys(category_key(text) for text in map(column.text, cells.order) if text)
-    rows = keyed(counts)
+    keys = dict.fromkeys(
+        category_key(text) for text in map(column.spell_value, cells.order) if text
+    )
+    rows = merge_spellings(counts)
     return [key for key in keys if rows[key] > 1 or (not rows[key] and len(keys) <= FEW_VALUES)]
 
 
@@ -155,7 +161,7 @@ def _measure_coverage(column: Column, counts: Counter[str]) -> float:
     rows = np.arange(0, counts.total(), max(1, counts.total() // PROBED_VALUES))
     places = np.searchsorted(np.cumsum(list(counts.values())), rows, side="right")
     distinct, weights = np.unique(places, return_counts=True)
-    features = np.hstack([reading.from_texts(texts[distinct]) for reading in column.readings])
+    features = np.hstack([reading.transform_texts(texts[distinct]) for reading in column.readings])
     return float(np.average(~find_unknown(column, features), weights=weights))
 
 
@@ -190,7 +196,7 @@ def _numeric_column(
     values = cells.values[:, None]
     extent = Extent.of([values])
     if extent.infinite[0]:
-        raise infinity_error(label(position, name))
+        raise infinity_error(format_column_name(position, name))
     if not extent.varies[0]:
         return Column(position, "empty" if extent.empty[0] else "constant")
     if isinstance(spelling, Date):
@@ -202,7 +208,7 @@ def _numeric_column(
 
 
 def _scaled(spelling: Number, values: Array, extent: Extent) -> Number:
-    fitted = fit_numbers(sample_of(values), extent)[0]
+    fitted = fit_numbers(subsample_rows(values), extent)[0]
     return replace(spelling, shift=fitted.shift, scale=fitted.scale)
 
 
@@ -224,7 +230,7 @@ def _parsed_column(
     cells: Texts, counts: Counter[str], position: int, name: str | None
 ) -> Column | None:
     """The column as numbers or dates, if that is what its text spells."""
-    texts = [text for text in counts if not is_gap(text)]
+    texts = [text for text in counts if not is_missing_text(text)]
     probe = _probe(texts)
     spelling: Number | Date = _number_spelling(probe) if counts.total() > 1 else Number()
     doubtful = None
@@ -236,15 +242,17 @@ def _parsed_column(
 
     if doubtful:
         raise ValueError(
-            f"Column {label(position, name)} holds dates such as {doubtful!r}, and none of them "
-            f"shows which number is the day. {AS_ISO}"
+            f"Column {format_column_name(position, name)} holds dates such as {doubtful!r}, and "
+            f"none of them shows which number is the day. {AS_ISO}"
         )
     values = spelling.parse(cells.values)
-    strays = sorted({text for text in cells.values[np.isnan(values)] if not is_gap(text)})
+    strays = sorted({text for text in cells.values[np.isnan(values)] if not is_missing_text(text)})
     rare = sum(counts[text] for text in strays) <= STRAY_SHARE * counts.total()
     if not rare and (len(texts) <= FEW_VALUES or len(strays) > STRAY_VALUES):
         if isinstance(spelling, Date):
-            spelling.parse(cells.values, label(position, name))  # raises if the orders are mixed
+            spelling.parse(
+                cells.values, format_column_name(position, name)
+            )  # raises if the orders are mixed
         return None
     if isinstance(spelling, Number) and (separator := tick_separator(texts, strays)):
         return Column(position, "tags", [*_category_readings(counts), Tags.fit(counts, separator)])
@@ -266,7 +274,7 @@ def _number_spelling(texts: list[str]) -> Number:
         if count > SHARE_WITH_A_UNIT * len(texts) and (not before or len(texts) > FEW_VALUES):
             spellings.append(Number(unit=after, prefix=before))
     best = max([*spellings, Number(duration=True)], key=lambda number: _read_by(number, texts))
-    points, commas, _ = decimal_evidence(best.bare(texts))
+    points, commas, _ = count_decimal_marks(best.bare(texts))
     return replace(best, decimal="," if commas > points else ".")
 
 
@@ -278,23 +286,23 @@ def _probe(texts: list[str]) -> list[str]:
     return sorted(texts)[:: max(1, len(texts) // PROBED_VALUES)]
 
 
-def _text_readings(counts: Counter[str], identifier: bool) -> tuple[str, list[Reading]]:
+def _text_readings(counts: Counter[str], identifier: bool) -> tuple[str, list[Parser]]:
     """The column's kind and readings. `identifier` is whether its name is that of one."""
     probe = _probe(list(counts))
     repeating = ROWS_FOR_A_NAME * len(counts) <= counts.total()
     # A list has many spellings, so it is never read as a whole.
-    whole: list[Reading] = [] if are_lists(probe) else [*_category_readings(counts)]
+    whole: list[Parser] = [] if are_lists(probe) else [*_category_readings(counts)]
     if len(counts) <= FEW_VALUES and whole:
         return "category", whole
     if parts := _amount_readings(counts, probe):
         return "code", whole + parts
     if items := list_readings(counts, probe):
         kind = "list" if isinstance(items[-1], Vector) else "tags"
-        return "vector" if is_long(items[-1]) else kind, [*whole, *items]
+        return "vector" if is_long_vector(items[-1]) else kind, [*whole, *items]
 
     spaces = np.mean([text.count(" ") for text in probe])
     words = 1 + spaces + np.mean([unspaced_length(text) // 3 for text in probe])
-    phrases = words >= 1.5 and share_a_vocabulary([words_of(text) for text in probe])
+    phrases = words >= 1.5 and share_a_vocabulary([split_words(text) for text in probe])
     coded = 2 * sum(bool(re.search(r"\d", text)) for text in probe) > len(probe)
     shape = common_shape(probe) if words < (3 if coded else 1.5) and not phrases else None
     unique = len(counts) > NEARLY_UNIQUE * counts.total() and (identifier or not _are_pairs(probe))
@@ -312,7 +320,7 @@ def _text_readings(counts: Counter[str], identifier: bool) -> tuple[str, list[Re
 
 
 def _category_readings(counts: Counter[str]) -> list[Category | Frequency]:
-    counts = keyed(counts)
+    counts = merge_spellings(counts)
     if len(counts) > max(1, NEARLY_UNIQUE * counts.total()):
         return []
     category = Category.fit(counts)
@@ -322,7 +330,7 @@ def _category_readings(counts: Counter[str]) -> list[Category | Frequency]:
     return readings
 
 
-def _amount_readings(counts: Counter[str], probe: list[str]) -> list[Reading]:
+def _amount_readings(counts: Counter[str], probe: list[str]) -> list[Parser]:
     """Amounts in several units, such as "2.5 kg", "300 g" or "<5": the number, and the unit."""
     units = units_of(probe)
     if not 1 < len(units) <= FEW_VALUES or units.total() <= SHARE_WITH_A_UNIT * len(probe):
@@ -346,8 +354,8 @@ def _are_pairs(probe: list[str]) -> bool:
     )
 
 
-def _part_readings(counts: Counter[str], split: str, size: int, unique: bool) -> list[Reading]:
-    readings: list[Reading] = []
+def _part_readings(counts: Counter[str], split: str, size: int, unique: bool) -> list[Parser]:
+    readings: list[Parser] = []
     for index in range(size):
         parts = _parts(counts, split, index)
         # Of an identifier, only a part that many rows share can mean anything.
@@ -366,7 +374,7 @@ def _part_readings(counts: Counter[str], split: str, size: int, unique: bool) ->
 def _parts(counts: Counter[str], split: str, index: int) -> Counter[str]:
     parts: Counter[str] = Counter()
     for text, count in counts.items():
-        if (part := part_of(text, split, index)) is not None:
+        if (part := extract_part(text, split, index)) is not None:
             parts[part] += count
     return parts
 

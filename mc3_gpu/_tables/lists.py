@@ -6,12 +6,15 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.numeric import LARGEST
-from mc3_gpu._tables.spelling import category_key, is_gap
-from mc3_gpu._tables.words import MAX_CODES, share_a_vocabulary, telling
+from mc3_gpu._tables.spelling import category_key, is_missing_text
+from mc3_gpu._tables.words import MAX_CODES, find_informative_items, share_a_vocabulary
 from mc3_gpu._utils.serializable import serializable
 
 SHARE_OF_ONE_FORM = 0.95
@@ -45,13 +48,16 @@ class Tags:
 
     @classmethod
     def fit(cls, counts: dict[str, int], separator: str) -> Tags:
-        return cls(separator, telling(counts, lambda text: _tags(text, separator))[:MAX_CODES])
+        return cls(
+            separator,
+            find_informative_items(counts, lambda text: _tags(text, separator))[:MAX_CODES],
+        )
 
     @property
     def categories(self) -> tuple[int, ...]:
         return (0,) * (1 + len(self.tags))
 
-    def from_texts(self, texts: np.ndarray) -> np.ndarray:
+    def transform_texts(self, texts: np.ndarray) -> np.ndarray:
         features = np.full((len(texts), 1 + len(self.tags)), np.nan, dtype=np.float32)
         for row, text in enumerate(texts):
             if text is not None:
@@ -78,7 +84,7 @@ class Vector:
     def categories(self) -> tuple[int, ...]:
         return (0,) * (self.size or 6)
 
-    def from_texts(self, texts: np.ndarray) -> np.ndarray:
+    def transform_texts(self, texts: np.ndarray) -> np.ndarray:
         features = np.full((len(texts), self.size or 6), np.nan, dtype=np.float32)
         for row, text in enumerate(texts):
             if text is None:
@@ -97,7 +103,7 @@ class Vector:
 
     def other_size(self, texts: Iterable[str | None]) -> int | None:
         """The length of the first of `texts` that is a list of another length."""
-        found = (_numbers(text) for text in texts if text and not is_gap(text))
+        found = (_numbers(text) for text in texts if text and not is_missing_text(text))
         return next(
             (len(n) for n, w in found if w in (self.words, "") and 0 < len(n) != self.size), None
         )
@@ -187,3 +193,32 @@ def _numbers(text: str) -> tuple[list[str | None], str]:
     """The numbers in `text`, with None for a gap, and the words between them."""
     pieces = _NUMBER.split(_NUMPY_SCALAR.sub("", text).casefold())
     return pieces[1::2], " ".join(_LETTERS.findall(" ".join(pieces[::2])))
+
+
+def is_long_vector(reading: Any) -> bool:
+    return isinstance(reading, Vector) and reading.size >= MIN_VECTOR_SIZE
+
+
+def stack_vector_cells(table: Table, position: int) -> np.ndarray | None:
+    """(n, size) float32, as `Vector` reads their text, if every cell is a gap or such a list."""
+    if not isinstance(table, pd.DataFrame) or (series := table.iloc[:, position]).dtype.kind != "O":
+        return None
+    present = series.notna().to_numpy()
+    if not present.any() or not _may_be_one(series.iloc[int(present.argmax())]):
+        return None
+    try:
+        values = np.array(series[present].tolist())
+    except ValueError:  # they differ in length
+        return None
+    if values.ndim != 2 or values.dtype.kind not in "iuf":
+        return None
+    values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
+    result = np.full((len(series), values.shape[1]), np.nan, np.float32)
+    result[present] = np.where(np.isinf(values), np.nan, np.clip(values, -LARGEST, LARGEST))
+    return result
+
+
+def _may_be_one(cell: Any) -> bool:
+    if isinstance(cell, np.ndarray):
+        return cell.size >= MIN_VECTOR_SIZE
+    return isinstance(cell, list | tuple) and len(cell) >= MIN_VECTOR_SIZE

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from mc3_gpu._device import Array, array_namespace, to_host
-from mc3_gpu._tables.spelling import decimal_evidence, parse_numbers
+from mc3_gpu._tables.spelling import count_decimal_marks, parse_numbers
 from mc3_gpu._utils.serializable import serializable
 from mc3_gpu._utils.warn import warn_user
 
@@ -80,7 +80,7 @@ class Number:
 
     def _report_mixed_marks(self, texts: list[str | None], n_others: int, name: str) -> None:
         """Report numbers that read both ways, among `n_others` that need the other decimal mark."""
-        points, commas, either = decimal_evidence(texts)
+        points, commas, either = count_decimal_marks(texts)
         if either is None:
             return
         if n_others > max(1, points if self.decimal == "." else commas):
@@ -95,9 +95,9 @@ class Number:
         )
 
     def from_values(self, values: Array) -> Array:
-        return rescaled(values, self.shift, self.scale)[:, None]
+        return shift_and_scale(values, self.shift, self.scale)[:, None]
 
-    def from_texts(self, texts: np.ndarray) -> np.ndarray:
+    def transform_texts(self, texts: np.ndarray) -> np.ndarray:
         return self.from_values(self.parse(texts))
 
     def describe(self) -> str:
@@ -109,7 +109,7 @@ class Number:
         return ", ".join(notes)
 
 
-def rescaled(values: Array, shift: Array | float, scale: Array | float) -> Array:
+def shift_and_scale(values: Array, shift: Array | float, scale: Array | float) -> Array:
     with np.errstate(over="ignore"):
         return array_namespace(values).clip((values - shift) / scale, -LARGEST, LARGEST)
 
@@ -162,7 +162,7 @@ class Extent:
         return (self.low < self.high) | (self.gaps & ~self.empty)
 
 
-def sample_of(table: Array) -> Array:
+def subsample_rows(table: Array) -> Array:
     """Evenly spaced rows."""
     n_rows = min(SAMPLE_ROWS, max(MIN_SAMPLE_ROWS, SAMPLE_CELLS // max(1, table.shape[1])))
     return table[:: math.ceil(table.shape[0] / n_rows)]

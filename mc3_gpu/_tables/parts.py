@@ -45,15 +45,15 @@ class Part:
     def categories(self) -> tuple[int, ...]:
         return self.reading.categories
 
-    def from_texts(self, texts: np.ndarray) -> np.ndarray:
-        parts = [part_of(text, self.split, self.index) for text in texts]
-        return self.reading.from_texts(np.array(parts, dtype=object))
+    def transform_texts(self, texts: np.ndarray) -> np.ndarray:
+        parts = [extract_part(text, self.split, self.index) for text in texts]
+        return self.reading.transform_texts(np.array(parts, dtype=object))
 
     def describe(self) -> str:
         return f"part {self.index + 1} as {type(self.reading).__name__.lower()}"
 
 
-def part_of(text: str | None, split: str, index: int) -> str | None:
+def extract_part(text: str | None, split: str, index: int) -> str | None:
     if split == "amount":
         match = _AMOUNT.fullmatch(text or "")
         return match and (match[1] + match[3] if index else match[2])

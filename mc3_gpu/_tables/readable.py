@@ -19,7 +19,7 @@ from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.lists import Tags, Vector
 from mc3_gpu._tables.numeric import Number
 from mc3_gpu._tables.records import Record, name_field, parse_records, tabulate_records
-from mc3_gpu._tables.spelling import is_gap
+from mc3_gpu._tables.spelling import is_missing_text
 from mc3_gpu._tables.words import Category
 
 # Fewer odd rows than this are answered, unless they are the whole table.
@@ -83,7 +83,9 @@ def _is_many(n_odd: Any, n_rows: int) -> bool:
 
 def _check_values(column: Column, cells: Texts, unread: np.ndarray, name: str) -> None:
     codes, strays = to_host(cells.codes), set(column.strays)
-    filled = np.array([not (is_gap(text) or text in strays) for text in cells.values])[codes]
+    filled = np.array([not (is_missing_text(text) or text in strays) for text in cells.values])[
+        codes
+    ]
     lost = pd.Series(cells.values[codes[filled & unread]], dtype=object)
     with_digits = lost[lost.str.contains(r"\d")]
     for texts, share in ((with_digits, MAX_SHARE_WITH_DIGITS), (lost, MAX_SHARE_OF_WORDS)):
@@ -129,7 +131,7 @@ def _check_record(
 ) -> None:
     records, keys = parse_records(table, position), set(record.keys)
     cells = column.as_texts(table, position)
-    filled = np.array([not is_gap(text) and text != "{}" for text in cells.values])
+    filled = np.array([not is_missing_text(text) and text != "{}" for text in cells.values])
     filled = filled[to_host(cells.codes)]
     n_lost = (filled & np.array([keys.isdisjoint(each) for each in records])).sum()
     if _has_common_values(column) and _is_many(n_lost, len(records)) and 2 * n_lost > filled.sum():

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from mc3_gpu._device import Array, namespace, to_device, to_host
-from mc3_gpu._tables.cells import Numbers, cells_of
+from mc3_gpu._tables.cells import Numbers, read_cells
 from mc3_gpu._tables.inputs import Table, on_device
-from mc3_gpu._tables.words import by_count
+from mc3_gpu._tables.words import sort_by_count
 from mc3_gpu._utils.serializable import serializable
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Record:
         ]
         return to_device(np.hstack(blocks), namespace("cuda" if on_device(table) else "cpu"))
 
-    def from_texts(self, texts: np.ndarray) -> np.ndarray:
+    def transform_texts(self, texts: np.ndarray) -> np.ndarray:
         return self.encode(texts[:, None], 0, "")
 
     def describe(self) -> str:
@@ -61,7 +61,7 @@ def parse_records(table: Table, position: int) -> list[dict[str, Any]]:
     if isinstance(table, pd.DataFrame):
         values = table.iloc[:, position].tolist()
     else:
-        cells = cells_of(table, position)
+        cells = read_cells(table, position)
         cells = cells.as_texts() if isinstance(cells, Numbers) else cells
         values = cells.values[to_host(cells.codes)].tolist()
     return [_flatten(parse_record(value)) for value in values]
@@ -83,7 +83,7 @@ def parse_record(cell: Any) -> dict[Any, Any]:
 def find_keys(records: list[dict[str, Any]]) -> list[str]:
     """Return the commonest keys, in sorted order. A key of a single row is left out."""
     counts = Counter(key for record in records for key in record)
-    return sorted(by_count({key: n for key, n in counts.items() if n > 1})[:MAX_KEYS])
+    return sorted(sort_by_count({key: n for key, n in counts.items() if n > 1})[:MAX_KEYS])
 
 
 def tabulate_records(records: list[dict[str, Any]], keys: list[str]) -> pd.DataFrame:

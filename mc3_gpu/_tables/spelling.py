@@ -9,18 +9,20 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 
-GAPS = frozenset(
+MISSING_TEXTS = frozenset(
     {"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N"}
 )
 SPREADSHEET_ERRORS = frozenset(
     {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
 )
 # Among numbers and dates these are gaps too. Among words they may well be categories.
-GAP_WORDS = frozenset({"none", "na", "n.a.", "nan", "null", "missing", ".", "-", "--", "\u2013"})
-GAP_WORDS |= {error.lower() for error in SPREADSHEET_ERRORS}
+MISSING_WORDS = frozenset(
+    {"none", "na", "n.a.", "nan", "null", "missing", ".", "-", "--", "\u2013"}
+)
+MISSING_WORDS |= {error.lower() for error in SPREADSHEET_ERRORS}
 # As labels, these may name a class, such as North America. The other missing values never do.
 AMBIGUOUS_LABELS = frozenset({"NA", "N/A", "n/a", "NULL", "null"})
-MISSING_LABELS = (GAPS | SPREADSHEET_ERRORS) - AMBIGUOUS_LABELS
+MISSING_LABELS = (MISSING_TEXTS | SPREADSHEET_ERRORS) - AMBIGUOUS_LABELS
 BOOLEANS = {"true": 1.0, "false": 0.0}
 
 _CURRENCY = "[$\u20ac\u00a3\u00a5\u20b9]"
@@ -53,7 +55,7 @@ def as_text(value: object) -> str | None:
         # Normalising sorts each run of accents, in quadratic time. No script needs over 30.
         text = re.sub(f"([{combining_marks()}]{{30}})[{combining_marks()}]+", r"\1", text)
     text = unicodedata.normalize("NFKC", text).strip("\0").strip()
-    return None if value is None or text in GAPS else text
+    return None if value is None or text in MISSING_TEXTS else text
 
 
 @functools.cache
@@ -71,9 +73,9 @@ def category_key(text: str) -> str:
     return text.lower() if text.lower() in BOOLEANS else text
 
 
-def is_gap(text: str | None) -> bool:
+def is_missing_text(text: str | None) -> bool:
     """Whether `text` stands for a gap in a column of numbers or dates."""
-    return text is None or text.lower() in GAP_WORDS
+    return text is None or text.lower() in MISSING_WORDS
 
 
 def parse_number(text: str | None, decimal: str = ".") -> float:
@@ -103,7 +105,7 @@ def parse_numbers(texts: Iterable[str | None], decimal: str = ".") -> np.ndarray
     return np.array([parse_number(text, decimal) for text in texts], dtype=np.float64)
 
 
-def decimal_evidence(texts: Collection[str | None]) -> tuple[int, int, str | None]:
+def count_decimal_marks(texts: Collection[str | None]) -> tuple[int, int, str | None]:
     """How many texts need a decimal point, how many a comma, and one that reads either way."""
     marked = [text for text in texts if text and ("." in text or "," in text)]
     by_point, by_comma = parse_numbers(marked, "."), parse_numbers(marked, ",")

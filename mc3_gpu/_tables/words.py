@@ -29,7 +29,7 @@ SHARE_WITH_A_COMMON_START = 0.3
 
 _WORD = re.compile(r"[^\W\d_]{2,}")
 # Thai, Lao, Tibetan, Burmese, Khmer, emoji, kana and Han put no spaces between their words.
-_UNSPACED = re.compile(
+UNSPACED_SCRIPTS = re.compile(
     "[\u0e00-\u109f\u1780-\u17ff\u2600-\u27bf\u3040-\u30ff\u3400-\u9fff"
     "\U0001f300-\U0001faff\U00020000-\U000323af]+"
 )
@@ -43,12 +43,12 @@ _SIGNED = re.compile(rf"(?<!\w)\w++(?:[+#]+|[-\u2013])(?!\w)|{SIGN}")
 _ALIASES = {"1": "true", "0": "false", "true": "1", "false": "0"}
 
 
-def by_count(counts: dict[str, int]) -> list[str]:
+def sort_by_count(counts: dict[str, int]) -> list[str]:
     """Most frequent first. Ties are sorted, so that the order of the rows does not matter."""
     return sorted(counts, key=lambda value: (-counts[value], value))
 
 
-def keyed(counts: dict[str, int]) -> Counter[str]:
+def merge_spellings(counts: dict[str, int]) -> Counter[str]:
     merged: Counter[str] = Counter()
     for text, count in counts.items():
         merged[category_key(text)] += count
@@ -59,17 +59,17 @@ def _loosely(key: str) -> str:
     return " ".join(key.casefold().split()).removesuffix(".").removesuffix(" 00:00:00")
 
 
-def words_of(text: str) -> list[str]:
+def split_words(text: str) -> list[str]:
     """The words of any script. In one without spaces, every pair of characters stands for one."""
     text = text.casefold().replace("_", " ")
-    runs = _UNSPACED.findall(text)
+    runs = UNSPACED_SCRIPTS.findall(text)
     pairs = [run[at : at + 2] for run in runs for at in range(max(1, len(run) - 1))]
-    return _spaced_word(text.isascii()).findall(_UNSPACED.sub(" ", text)) + pairs
+    return _spaced_word(text.isascii()).findall(UNSPACED_SCRIPTS.sub(" ", text)) + pairs
 
 
-def words_and_signs(text: str) -> list[str]:
+def split_words_and_signs(text: str) -> list[str]:
     marked = " ".join(filterfalse(str.isalnum, text.casefold().split()))
-    return words_of(text) + _SIGNED.findall(marked)
+    return split_words(text) + _SIGNED.findall(marked)
 
 
 @cache
@@ -78,7 +78,7 @@ def _spaced_word(only_ascii: bool) -> re.Pattern[str]:
 
 
 def unspaced_length(text: str) -> int:
-    return sum(map(len, _UNSPACED.findall(text)))
+    return sum(map(len, UNSPACED_SCRIPTS.findall(text)))
 
 
 def share_a_vocabulary(cells: list[list[str]]) -> bool:
@@ -88,7 +88,7 @@ def share_a_vocabulary(cells: list[list[str]]) -> bool:
     return shared > SHARE_WITH_A_COMMON_START * len(cells)
 
 
-def telling(counts: dict[str, int], split: Callable[[str], list[str]]) -> list[str]:
+def find_informative_items(counts: dict[str, int], split: Callable[[str], list[str]]) -> list[str]:
     """The items that `split` finds in enough rows, starting with those nearest to half of them."""
     texts = sorted(counts)[:: -(-len(counts) // TEXTS_SEARCHED_FOR_WORDS)]
     rows: Counter[str] = Counter()
@@ -98,7 +98,7 @@ def telling(counts: dict[str, int], split: Callable[[str], list[str]]) -> list[s
     # An item in nearly every row says as little as one in nearly none.
     balance = {item: min(n, total - n) for item, n in rows.items()}
     least = max(ROWS_FOR_A_WORD, SHARE_FOR_A_WORD * total)
-    return by_count({item: n for item, n in balance.items() if n >= least})
+    return sort_by_count({item: n for item, n in balance.items() if n >= least})
 
 
 @serializable("category_column")
@@ -111,7 +111,7 @@ class Category:
     @classmethod
     def fit(cls, counts: dict[str, int]) -> Category:
         least = 2 if len(counts) < MAX_CODES else ROWS_FOR_A_SCARCE_CODE
-        return cls(by_count({v: n for v, n in counts.items() if n >= least})[: MAX_CODES - 1])
+        return cls(sort_by_count({v: n for v, n in counts.items() if n >= least})[: MAX_CODES - 1])
 
     @property
     def categories(self) -> tuple[int, ...]:
@@ -128,7 +128,7 @@ class Category:
         """The code of each value under its spelling without case, spacing and a final stop."""
         return self._codes[1]
 
-    def from_texts(self, texts: np.ndarray) -> np.ndarray:
+    def transform_texts(self, texts: np.ndarray) -> np.ndarray:
         exact, loose = self._codes
 
         def code(text: str) -> int:
@@ -153,8 +153,8 @@ class Rank:
     def categories(self) -> tuple[int, ...]:
         return (0,)
 
-    def from_texts(self, texts: np.ndarray) -> np.ndarray:
-        ranks = self.order.from_texts(texts)
+    def transform_texts(self, texts: np.ndarray) -> np.ndarray:
+        ranks = self.order.transform_texts(texts)
         return np.where(ranks < len(self.order.values), ranks, np.nan)
 
     def describe(self) -> str:
@@ -171,7 +171,7 @@ class Frequency:
 
     @classmethod
     def fit(cls, counts: dict[str, int]) -> Frequency:
-        values = by_count({v: n for v, n in counts.items() if n > 1})[:MAX_COUNTED_VALUES]
+        values = sort_by_count({v: n for v, n in counts.items() if n > 1})[:MAX_COUNTED_VALUES]
         return cls(values, np.array([counts[value] for value in values], dtype=np.int64))
 
     @property
@@ -182,7 +182,7 @@ class Frequency:
     def _counts(self) -> dict[str, int]:
         return dict(zip(self.values, self.counts.tolist(), strict=True))
 
-    def from_texts(self, texts: np.ndarray) -> np.ndarray:
+    def transform_texts(self, texts: np.ndarray) -> np.ndarray:
         counts = self._counts
         return np.log([[np.nan if t is None else counts.get(category_key(t), 1)] for t in texts])
 
@@ -204,15 +204,19 @@ class Words:
 
     @classmethod
     def fit(cls, counts: dict[str, int]) -> Words:
-        return cls(telling(counts, words_and_signs)[:MAX_WORDS], any_script=True, signs=True)
+        return cls(
+            find_informative_items(counts, split_words_and_signs)[:MAX_WORDS],
+            any_script=True,
+            signs=True,
+        )
 
     @property
     def categories(self) -> tuple[int, ...]:
         return (0,) * (2 + len(self.words))
 
-    def from_texts(self, texts: np.ndarray) -> np.ndarray:
+    def transform_texts(self, texts: np.ndarray) -> np.ndarray:
         features = np.full((len(texts), len(self.categories)), np.nan, dtype=np.float32)
-        split = words_and_signs if self.signs else words_of
+        split = split_words_and_signs if self.signs else split_words
         for row, text in enumerate(texts):
             if text is not None:
                 found = set(split(text) if self.any_script else _WORD.findall(text.casefold()))

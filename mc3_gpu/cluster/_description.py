@@ -9,8 +9,7 @@ from mc3_gpu._after_fit.inspection.drift import Tally
 from mc3_gpu._after_fit.inspection.probe import host_cells
 from mc3_gpu._after_fit.inspection.profile import Profile, first_features
 from mc3_gpu._tables import TableEncoder
-from mc3_gpu._tables.inputs import Table
-from mc3_gpu._tables.subsets import take_rows
+from mc3_gpu._tables.inputs import Table, take_rows
 
 
 def description(

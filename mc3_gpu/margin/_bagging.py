@@ -128,7 +128,7 @@ class BaseMarginBagging(ClassifierMixin, SavableEstimator):
         xp = namespace("cuda" if self.device_ == "cuda" and gpu_problem() is None else "cpu")
         raw = self._encoder.transform(table := as_table(X), xp, type(self).__name__)
         self._encoder.check_readable(table, raw)
-        raw = self._encoder.filled(raw)
+        raw = self._encoder.impute(raw)
         if self._words is not None:
             raw = _beside(raw, self._words.scores(table, self._encoder))
         votes = self._model.predict(self._features(raw)).astype(np.float64)

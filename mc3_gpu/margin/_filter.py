@@ -21,8 +21,8 @@ from mc3_gpu._after_fit.saving.estimator import SavableEstimator
 from mc3_gpu._device import to_host
 from mc3_gpu._learners.models import both_classes, softmax
 from mc3_gpu._tables import TableEncoder, as_table, encode_labels
+from mc3_gpu._tables.inputs import take_rows
 from mc3_gpu._tables.labels import check_order
-from mc3_gpu._tables.subsets import take_rows
 from mc3_gpu._tables.validation import compute_accuracy, find_class_positions
 from mc3_gpu._target.label_order import declared_ranks
 from mc3_gpu._target.metrics import Scorer, Truth

@@ -68,7 +68,7 @@ def test_a_gap_where_training_had_none_takes_the_median():
     asked = pd.DataFrame({"whole": [nan, 1100, 0], "gappy": nan})
     gap, median, zero = clf.predict_proba(asked)[:, 1]
     assert gap == median < 0.5 < zero
-    assert np.isnan(clf._encoder.filled(clf._encoder.transform(asked))[:, 1]).all()
+    assert np.isnan(clf._encoder.impute(clf._encoder.transform(asked))[:, 1]).all()
 
 
 def test_long_integer_categories_stay_apart():

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from mc3_gpu._tables import TableEncoder, as_table, matrices
+from mc3_gpu._tables import TableEncoder, as_table, fast_paths
 from mc3_gpu._utils.serializable import TAGS, get_fields
 
 X = np.random.default_rng(0).normal(size=(60, 4))
@@ -134,7 +134,7 @@ def test_a_nearly_empty_sparse_matrix_keeps_only_its_used_columns():
 
 
 def test_a_sparse_matrix_that_cannot_be_dense_is_refused(monkeypatch):
-    monkeypatch.setattr(matrices, "free_bytes", lambda xp: 2**30)
+    monkeypatch.setattr(fast_paths, "free_bytes", lambda xp: 2**30)
     with pytest.raises(MemoryError, match=r"37\.3 GiB.*TruncatedSVD"):
         TableEncoder.fit(sparse.identity(100_000, format="csr"))
 
@@ -214,7 +214,7 @@ def test_the_fitted_state_is_plain_data():
         return [value.dtype.type if isinstance(value, np.ndarray) else type(value)]
 
     encoder = TableEncoder.fit(messy())
-    encoder.note_usual(encoder.transform(messy()))
+    encoder.fit_imputation(encoder.transform(messy()))
     assert set(leaves(encoder)) - {type(None)} == {int, float, str, bool, np.int64, np.float32}
 
 

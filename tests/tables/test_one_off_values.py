@@ -38,6 +38,8 @@ def test_no_number_or_date_of_one_row_is_kept():
     phone, _, born = (column.readings[0] for column in encoder.used)
     assert phone.shift and phone.shift not in X["phone"].to_numpy()
     assert born.origin // 86_400 not in seconds // 86_400
-    encoder.note_usual(raw := encoder.transform(X.assign(born=pd.to_datetime(seconds, unit="s"))))
+    encoder.fit_imputation(
+        raw := encoder.transform(X.assign(born=pd.to_datetime(seconds, unit="s")))
+    )
     assert not (raw[:, :3] == encoder.usual[:3]).any()
     assert encoder.usual[1] == pytest.approx(X["pay"].median(), abs=0.05)

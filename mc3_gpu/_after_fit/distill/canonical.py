@@ -8,7 +8,7 @@ from collections import Counter
 import pandas as pd
 
 from mc3_gpu._tables import TableEncoder
-from mc3_gpu._tables.cells import Numbers, cells_of
+from mc3_gpu._tables.cells import Numbers, read_cells
 from mc3_gpu._tables.columns import Column
 from mc3_gpu._tables.features.typed import TypedReader
 from mc3_gpu._tables.numeric import Number
@@ -22,7 +22,7 @@ def canonical(cells: pd.DataFrame, encoder: TableEncoder) -> pd.DataFrame:
     for column in encoder.used:
         given, first = cells[column.position], column.readings[0]
         if isinstance(first, Number) and given.dtype.kind not in "biuf":
-            read = cells_of(given.to_frame(), 0)
+            read = read_cells(given.to_frame(), 0)
             numbers = (
                 read.values if isinstance(read, Numbers) else first.parse(read.values)[read.codes]
             )
@@ -62,7 +62,7 @@ def other_spellings(
                 for text, count in counts.items()
                 if count > 1
                 and not unicodedata.is_normalized("NFKC", text)
-                and category_key(column.text(text) or "") in names
+                and category_key(column.spell_value(text) or "") in names
             ]
             found |= {column.position: sorted(other)} if other else {}
     return found

@@ -16,8 +16,7 @@ from mc3_gpu._method.cascade.model import Cascade
 from mc3_gpu._method.running.progress import Progress
 from mc3_gpu._method.running.threads import limited
 from mc3_gpu._tables.features.vectors import narrowed
-from mc3_gpu._tables.inputs import Table
-from mc3_gpu._tables.subsets import take_rows
+from mc3_gpu._tables.inputs import Table, take_rows
 
 ROWS_PER_REAL_ROW = 20
 MIN_ROWS, MAX_ROWS = 10_000, 300_000
@@ -63,7 +62,7 @@ def taught(
     def inputs(rows: pd.DataFrame) -> np.ndarray:
         table = probe.table(rows)
         typed = None if view.reader is None else view.reader.reading(table, encoder)(slice(None))
-        return view.features(encoder.filled(encoder.transform(table)), typed).scaled
+        return view.features(encoder.impute(encoder.transform(table)), typed).scaled
 
     step = min(BATCH_ROWS, probe.batch_rows(cells))
     points = np.concatenate([inputs(cells[at : at + step]) for at in range(0, len(cells), step)])

@@ -10,8 +10,7 @@ from mc3_gpu._after_fit.inspection.probe import Probe
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
 from mc3_gpu._tables.features.scaling import Scaler
 from mc3_gpu._tables.features.training_set import subsample
-from mc3_gpu._tables.inputs import Table
-from mc3_gpu._tables.subsets import take_rows
+from mc3_gpu._tables.inputs import Table, take_rows
 
 ROWS = 256
 # Without a surrogate, each row of the background costs a walk through the model itself.

@@ -13,8 +13,7 @@ from mc3_gpu._after_fit.inspection.names import Names
 from mc3_gpu._after_fit.inspection.profile import Profile
 from mc3_gpu._device import Array, row_chunks
 from mc3_gpu._tables import TableEncoder
-from mc3_gpu._tables.inputs import Table
-from mc3_gpu._tables.subsets import take_rows
+from mc3_gpu._tables.inputs import Table, take_rows
 from mc3_gpu._utils.warn import warn_user
 
 # A batch for prediction is often one segment or one day, so only gross changes give a warning.

@@ -10,8 +10,7 @@ import pandas as pd
 from mc3_gpu._after_fit.inspection.probe import Probe
 from mc3_gpu._method.running.progress import Progress
 from mc3_gpu._tables.features.training_set import subsample
-from mc3_gpu._tables.inputs import Table
-from mc3_gpu._tables.subsets import take_rows
+from mc3_gpu._tables.inputs import Table, take_rows
 
 
 def permutation_importances(

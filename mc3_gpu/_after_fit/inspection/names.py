@@ -12,7 +12,7 @@ import numpy as np
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.cells import Texts
 from mc3_gpu._tables.inputs import Table, column_names
-from mc3_gpu._tables.parts import Part, part_of
+from mc3_gpu._tables.parts import Part, extract_part
 from mc3_gpu._tables.spelling import category_key
 from mc3_gpu._tables.words import MAX_CODES, Category, Frequency
 from mc3_gpu._utils.serializable import serializable
@@ -120,11 +120,13 @@ def _read(encoder: TableEncoder, table: Table, j: int, r: int) -> tuple[np.ndarr
     cells, reading = texts_of(encoder, table, j), encoder.used[j].readings[r]
     texts = cells.values
     if isinstance(reading, Part):
-        texts = np.array([part_of(text, reading.split, reading.index) for text in texts], object)
+        texts = np.array(
+            [extract_part(text, reading.split, reading.index) for text in texts], object
+        )
         reading = reading.reading
     keys = [text and category_key(text) for text in texts]
     if isinstance(reading, Category):  # which also knows its values when they are misspelt
-        codes = reading.from_texts(texts).ravel()
+        codes = reading.transform_texts(texts).ravel()
         for i in np.flatnonzero(codes < len(reading.values)):
             keys[i] = reading.values[int(codes[i])]
     return hashed(keys), cells

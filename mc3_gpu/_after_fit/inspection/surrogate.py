@@ -50,7 +50,7 @@ class Surrogate:
     @classmethod
     def fit(cls, probe: Probe, background: pd.DataFrame) -> Surrogate:
         encoder, (count, width) = probe.encoder, background.shape
-        raw = encoder.filled(encoder.transform(probe.table(background)))
+        raw = encoder.impute(encoder.transform(probe.table(background)))
         scaler, everyone = Scaler.fit(raw, encoder.categories), np.arange(count)
         columns = [probe.positions.index(c.position) for c in encoder.used for _ in c.categories]
         read = np.concatenate([scaler.numeric, scaler.gappy, scaler.indicator_columns])
@@ -114,7 +114,7 @@ class Surrogate:
         return odds / odds.sum(axis=0)
 
     def _inputs(self, probe: Probe, cells: pd.DataFrame, effects: np.ndarray) -> np.ndarray:
-        raw = probe.encoder.filled(probe.encoder.transform(probe.table(cells)))
+        raw = probe.encoder.impute(probe.encoder.transform(probe.table(cells)))
         return np.hstack([self.scaler.transform(raw), effects.reshape(len(raw), -1)])
 
 

@@ -10,8 +10,7 @@ from mc3_gpu._after_fit.inspection.seen_rows import SeenRows
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.features.training_set import subsample
-from mc3_gpu._tables.inputs import Table
-from mc3_gpu._tables.subsets import take_rows
+from mc3_gpu._tables.inputs import Table, take_rows
 
 SAMPLE_CELLS = 1_000_000
 MIN_ROWS, MAX_ROWS = 500, 20_000

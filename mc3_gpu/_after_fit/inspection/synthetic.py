@@ -21,7 +21,7 @@ from scipy.special import ndtri
 from mc3_gpu._after_fit.inspection.wording import DENSE
 from mc3_gpu._after_fit.saving.frames import SerializedFrame
 from mc3_gpu._tables import TableEncoder
-from mc3_gpu._tables.cells import Numbers, cells_of
+from mc3_gpu._tables.cells import Numbers, read_cells
 from mc3_gpu._tables.columns import Column
 from mc3_gpu._tables.dates import DAY, Date
 from mc3_gpu._tables.lists import Vector
@@ -118,7 +118,7 @@ def _disguise(
     reading = None if column is None else column.readings[0]
     if isinstance(reading, Record):
         return _disguise_records(cells, reading, rng), None
-    read = cells_of(cells.to_frame(), 0, exact=not isinstance(reading, Number | Date | Vector))
+    read = read_cells(cells.to_frame(), 0, exact=not isinstance(reading, Number | Date | Vector))
     if isinstance(read, Numbers) and (_is_number(reading) or read.kind == "time"):
         numbers, kind, zone = read.values, read.kind, read.zone
     elif isinstance(reading, Number | Date) and not isinstance(read, Numbers):
@@ -127,8 +127,8 @@ def _disguise(
     else:
         texts = read.as_texts() if isinstance(read, Numbers) else read
         if isinstance(reading, Vector) and reading.size and not reading.words:
-            return _pool_vectors(reading.from_texts(texts.values)[texts.codes])
-        spelled = texts.values if column is None else column.texts(texts)
+            return _pool_vectors(reading.transform_texts(texts.values)[texts.codes])
+        spelled = texts.values if column is None else column.spell_values(texts)
         return _mask_texts(cells, spelled[texts.codes], column, rng), None
     if kind == "time":
         unit = 1 if np.nansum(numbers % DAY) else DAY
@@ -196,7 +196,9 @@ def _mask_texts(
     rare = [row for row, text in enumerate(texts) if text and counts[text] < MIN_ROWS]
     readings = [] if column is None else column.readings
     category = next((reading for reading in readings if isinstance(reading, Category)), None)
-    codes = np.full(len(rare), np.inf) if category is None else category.from_texts(texts[rare])
+    codes = (
+        np.full(len(rare), np.inf) if category is None else category.transform_texts(texts[rare])
+    )
     pieces = {row: _WORD.split(text) for row, text in enumerate(texts) if text} if rare else {}
     rows_with = Counter(piece for each in pieces.values() for piece in set(each))
     for row, code in zip(rare, codes.ravel(), strict=True):

@@ -14,7 +14,7 @@ from mc3_gpu._after_fit.inspection.probe import Probe
 from mc3_gpu._device import to_host
 from mc3_gpu._tables.features.text import MAX_CHARACTERS
 from mc3_gpu._tables.spelling import as_text
-from mc3_gpu._tables.words import _UNSPACED
+from mc3_gpu._tables.words import UNSPACED_SCRIPTS
 
 KEPT = 10
 # Of a text with more words, passages are struck out first, and the strongest give the words.
@@ -22,7 +22,7 @@ MAX_TRIED = 48
 TEXTS_AT_ONCE = 200
 COLUMNS = ["row", "column", "word", "class", "effect"]
 
-DENSE = _UNSPACED.pattern[1:-2]
+DENSE = UNSPACED_SCRIPTS.pattern[1:-2]
 # A script without spaces is taken two characters at a time.
 _PIECE = re.compile(rf"([{DENSE}]{{1,2}}|[^\s{DENSE}]+)")
 

@@ -23,7 +23,7 @@ from mc3_gpu._after_fit.onnx.patterns import (
 from mc3_gpu._tables.columns import Column
 from mc3_gpu._tables.features.typed import TypedReader
 from mc3_gpu._tables.parts import Part
-from mc3_gpu._tables.spelling import GAPS, category_key
+from mc3_gpu._tables.spelling import MISSING_TEXTS, category_key
 from mc3_gpu._tables.words import Category, Rank
 
 # Only loose matching ignores this ending, so it makes an example that matches no name exactly.
@@ -45,7 +45,9 @@ def encode_categories(
     loose = sorted({key for category in categories for key in category.loose_codes})
     wide = [name.translate(FULL_WIDTH) for category in categories for name in category.values]
     # These come before the other patterns, which they may match too.
-    special = sorted({*GAPS, *column.literals, *(unicodedata.normalize("NFC", s) for s in seen)})
+    special = sorted(
+        {*MISSING_TEXTS, *column.literals, *(unicodedata.normalize("NFC", s) for s in seen)}
+    )
     listed = list(dict.fromkeys([*names, *special, *wide]))
     examples = [*listed, *(key + LOOSE_ENDING for key in loose), NEW_NAME]
     row_of = {text: row for row, text in enumerate(listed)}
@@ -71,7 +73,7 @@ def encode_categories(
         for place, reading in enumerate(column.readings):
             if isinstance(reading, Part):
                 is_missing = graph(
-                    "Gather", np.array([not column.text(e) for e in examples]), found
+                    "Gather", np.array([not column.spell_value(e) for e in examples]), found
                 )
                 part = graph(
                     "Where", is_missing, np.float32(np.nan), encode_part(graph, texts, reading)
@@ -91,8 +93,8 @@ def encode_categories(
 
 def _read(examples: list[str], column: Column, reader: TypedReader | None) -> np.ndarray:
     """Return the float32 features of `examples`, followed by their code if `reader` has one."""
-    texts = np.array(list(map(column.text, examples)), object)
-    blocks = [reading.from_texts(texts) for reading in column.readings]
+    texts = np.array(list(map(column.spell_value, examples)), object)
+    blocks = [reading.transform_texts(texts) for reading in column.readings]
     if reader is not None and column.position in reader.named:
         names = reader.names[reader.named.index(column.position)]
         known = {name: code for code, name in enumerate(names)}

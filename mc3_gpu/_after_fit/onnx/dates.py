@@ -1,4 +1,4 @@
-"""A date's trend and calendar parts, in ONNX. It follows `_tables.dates.calendar`."""
+"""A date's trend and calendar parts, in ONNX. It follows `_tables.dates.calendar_parts`."""
 
 from __future__ import annotations
 

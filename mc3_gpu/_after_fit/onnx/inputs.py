@@ -51,7 +51,7 @@ def encoded(
     reader: TypedReader | None,
     seen: dict[int, list[str]],
 ) -> tuple[str, list[str]]:
-    """The table as `encoder.filled` gives it, and the codes of each column that `reader` names.
+    """The table as `encoder.impute` gives it, and the codes of each column that `reader` names.
 
     `seen` has further spellings, by the column's position.
     """

@@ -38,7 +38,7 @@ def encode_part(graph: Graph, texts: str, part: Part) -> str:
         for row, value in enumerate(values, 2 + len(folded))
     ]
     found = choose(graph, texts, exact, choose(graph, texts, loose, rows, combine), combine)
-    features = part.reading.from_texts(np.array(examples, object))
+    features = part.reading.transform_texts(np.array(examples, object))
     return graph("Gather", features.ravel().astype(np.float32), found)
 
 

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mc3_gpu._after_fit.report.scores import Judged
-from mc3_gpu._tables.inputs import Table
-from mc3_gpu._tables.subsets import take_rows
+from mc3_gpu._tables.inputs import Table, take_rows
 
 MAX_COLUMNS = 40
 MAX_CLASSES = 30

@@ -11,15 +11,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mc3_gpu._tables.arrow import convert_arrow
-from mc3_gpu._tables.spelling import BOOLEANS, GAPS, parse_number
+from mc3_gpu._tables.inputs import convert_arrow
+from mc3_gpu._tables.spelling import BOOLEANS, MISSING_TEXTS, parse_number
 
 LIST_OF_INTEGERS = r"\d,\d{1,2},\d|\d,\d+,(\d{1,2}|\d{4,})\b"
 
 Columns: TypeAlias = dict[str, Any]
 """Arrow arrays by name."""
 
-_GAPS = pa.array(sorted(GAPS), pa.large_string())
+_GAPS = pa.array(sorted(MISSING_TEXTS), pa.large_string())
 
 
 def as_frame(columns: Columns) -> pd.DataFrame:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from mc3_gpu._cli.files.columns import LIST_OF_INTEGERS
 from mc3_gpu._cli.files.table import Hints, Row
 from mc3_gpu._cli.names import folded
-from mc3_gpu._tables.spelling import as_text, decimal_evidence, is_gap, is_number
+from mc3_gpu._tables.spelling import as_text, count_decimal_marks, is_missing_text, is_number
 
 MAX_TITLE_ROWS = 50
 # This many odd rows on end are no header or footer, but the end of a sorted table.
@@ -73,14 +73,16 @@ class Usual:
 
 def _shape(cell: str) -> str:
     """Whether `cell` has digits ("0"), letters ("a"), both, or nothing."""
-    if is_gap(as_text(cell := cell[:100])):
+    if is_missing_text(as_text(cell := cell[:100])):
         return ""
     return "0" * any(map(str.isdigit, cell)) + "a" * any(map(str.isalpha, cell))
 
 
 def _numbers_in(cells: Iterable[str]) -> list[str]:
     """The distinct texts of a column, if most of them are numbers."""
-    texts = [text for text in map(as_text, dict.fromkeys(cells)) if text and not is_gap(text)]
+    texts = [
+        text for text in map(as_text, dict.fromkeys(cells)) if text and not is_missing_text(text)
+    ]
     return texts if 2 * sum(map(is_number, texts[:50])) > len(texts[:50]) else []
 
 
@@ -90,8 +92,12 @@ def is_units(row: Row, others: Sequence[Row]) -> bool:
     textual = {i for i, column in enumerate(columns) if not _numbers_in(column)}
     words = [row[i] for i in range(len(columns)) if i not in textual and as_text(row[i])]
     if len(words) < filled(row):  # beside other values, "-" is a gap
-        words = [word for word in words if not is_gap(as_text(word))]
-    said = {i for i, cell in enumerate(row) if not is_gap(as_text(cell)) and cell[0] not in "(["}
+        words = [word for word in words if not is_missing_text(as_text(word))]
+    said = {
+        i
+        for i, cell in enumerate(row)
+        if not is_missing_text(as_text(cell)) and cell[0] not in "(["
+    }
     return len(words) >= 2 and not (
         any(map(is_number, words))
         or (textual and textual <= said)
@@ -117,7 +123,7 @@ def find_decimal(rows: Sequence[Row], names: Row, separator: str, hints: Hints) 
     for name, cells in zip(names, zip(*rows, strict=True), strict=True):
         joined = "" if name in hints.lists else " ".join(cells)
         if ("." in joined or "," in joined) and not re.search(LIST_OF_INTEGERS, joined):
-            points, commas, either = decimal_evidence(_numbers_in(cells)[:500])
+            points, commas, either = count_decimal_marks(_numbers_in(cells)[:500])
             lead += commas - points
             doubts |= {name: either} if either else {}
         if abs(lead) > CLEAR_LEAD:

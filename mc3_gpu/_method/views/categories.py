@@ -15,10 +15,10 @@ import pandas as pd
 
 from mc3_gpu._device import to_host
 from mc3_gpu._tables import TableEncoder
-from mc3_gpu._tables.columns import Column, Reading
+from mc3_gpu._tables.columns import Column, Parser
 from mc3_gpu._tables.features.scaling import MAX_INDICATORS
 from mc3_gpu._tables.features.timeline import Timeline
-from mc3_gpu._tables.parts import Part, part_of
+from mc3_gpu._tables.parts import Part, extract_part
 from mc3_gpu._tables.spelling import category_key
 from mc3_gpu._tables.words import MAX_CODES, Category, Frequency
 
@@ -43,9 +43,9 @@ def recount_categories(
         cells = column.as_texts(table, column.position)
         codes = to_host(cells.codes)[rows]
 
-        def refit(reading: Reading, texts: Any) -> Any:
+        def refit(reading: Parser, texts: Any) -> Any:
             if isinstance(reading, Part) and isinstance(reading.reading, Category | Frequency):
-                parts = [part_of(text, reading.split, reading.index) for text in texts]
+                parts = [extract_part(text, reading.split, reading.index) for text in texts]
                 inner = refit(reading.reading, parts)
                 return inner and replace(reading, reading=inner)
             if not isinstance(reading, Category | Frequency):
@@ -60,7 +60,7 @@ def recount_categories(
     return replace(encoder, columns=[recount(column) for column in encoder.columns])
 
 
-def _has_many_values(reading: Reading) -> bool:
+def _has_many_values(reading: Parser) -> bool:
     reading = reading.reading if isinstance(reading, Part) else reading
     many = isinstance(reading, Category) and len(reading.values) > MAX_INDICATORS
     return many or isinstance(reading, Frequency)

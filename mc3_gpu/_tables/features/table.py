@@ -37,7 +37,7 @@ class Encoded:
         """Without `components`, each number of a vector is a column like any other."""
         encoder = encoder or TableEncoder.fit(table)
         raw, categories = encoder.transform(table, xp), encoder.categories
-        encoder.note_usual(raw)
+        encoder.fit_imputation(raw)
         if bases := [Basis.fit(raw, *span) for span in spans(encoder) if components]:
             categories = narrowed(encoder, categories)
         narrow = taken_apart(raw, bases)[0] if bases else raw

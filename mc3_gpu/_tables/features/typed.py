@@ -21,7 +21,7 @@ from mc3_gpu._tables.features.text import TfIdf
 from mc3_gpu._tables.features.texts import TextColumns
 from mc3_gpu._tables.features.vectors import narrowed, spans
 from mc3_gpu._tables.spelling import category_key
-from mc3_gpu._tables.words import Category, Frequency, keyed
+from mc3_gpu._tables.words import Category, Frequency, merge_spellings
 from mc3_gpu._utils.serializable import serializable
 from mc3_gpu._utils.warn import ignore_warnings
 
@@ -87,7 +87,9 @@ class TypedReader:
         for column in encoder.used if reader.tokens or "derived" in forms else []:
             if has_many_names(column):
                 named.append(column.as_texts(table, column.position))
-                counts = keyed({t: n for t, n in named[-1].counts().items() if t is not None})
+                counts = merge_spellings(
+                    {t: n for t, n in named[-1].counts().items() if t is not None}
+                )
                 row_counts.append(counts)
                 reader.named.append(column.position)
                 reader.names.append(sorted(counts)[:MAX_NAMES])
