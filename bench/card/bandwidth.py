@@ -16,7 +16,7 @@ from bench.synthetic import SHAPES
 from mc3_gpu._device import Array, namespace
 from mc3_gpu.ops import _neighbours, _network
 from mc3_gpu.ops._adam import Adam
-from mc3_gpu.ops._lbfgs import HISTORY, Descent
+from mc3_gpu.ops._lbfgs import HISTORY, BatchedLbfgs
 from mc3_gpu.ops._linear_loss import Loss, linear_loss
 from mc3_gpu.ops._softmax import softmax
 
@@ -86,7 +86,7 @@ def _learner_cases(xp: Any, d: int, n_classes: int) -> Iterator[Case]:
 
     flops = 3 * REFERENCES * d
     references, queries = normal(REFERENCES, d), normal(max(1, int(EFFORT.gram_flops / flops)), d)
-    search = partial(_neighbours.nearest, queries, references, NEIGHBOURS)
+    search = partial(_neighbours.find_neighbours, queries, references, NEIGHBOURS)
     yield "neighbours_search", search, len(queries) * flops, "matrix"
 
     n, work = _count(8 * NEIGHBOURS + 4 * n_classes)
@@ -112,4 +112,4 @@ def _shapeless_cases(xp: Any) -> Iterator[Case]:
 
     n, work = _count(4 * VARIABLES * (2 * HISTORY + 7))
     point = xp.ones(n), normal(n, VARIABLES)
-    yield "lbfgs", partial(Descent(point[1], *point).advance, *point), work, "copy"
+    yield "lbfgs", partial(BatchedLbfgs(point[1], *point).advance, *point), work, "copy"

@@ -31,7 +31,7 @@ from mc3_gpu import ops
 from mc3_gpu._device import Array, gpu_problem, namespace, to_host
 from mc3_gpu.ops._contingency import contingency_tables, pair_scores
 from mc3_gpu.ops._fwlc import fwlc_scores
-from mc3_gpu.ops._fwlc_problem import Problem
+from mc3_gpu.ops._fwlc_problem import FwlcProblem
 from mc3_gpu.ops._meta import compute_meta_features
 
 N_LEARNERS = 7
@@ -119,7 +119,7 @@ def cases(n_features: int, n_classes: int, effort: Effort, shrink: int) -> Itera
 
 
 def _gram(proba: Array, features: Array, y: Array) -> Array:
-    return Problem.build(proba, features, y, None, False).gram()
+    return FwlcProblem.build(proba, features, y, None, False).gram()
 
 
 def _check(name: str, actual: Array, expected: Array, tolerance: float = 1e-3) -> None:

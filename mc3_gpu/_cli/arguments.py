@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from mc3_gpu._after_fit.decisions.choice import DECISIONS
-from mc3_gpu._device.probe import DEVICES
+from mc3_gpu._device.selection import DEVICES
 from mc3_gpu._version import __version__
 
 DECIMAL_MARKS = {"point": ".", "comma": ","}

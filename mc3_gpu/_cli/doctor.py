@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from mc3_gpu._device import gpu_problem, namespace
-from mc3_gpu._device.streams import map_on_gpu
+from mc3_gpu._device.context import map_on_gpu
 from mc3_gpu._learners import cuml_engine, native
 from mc3_gpu._learners.catalogue import BUILT_IN, resolve_learner
 from mc3_gpu._learners.pretrained.runtime import has_cuda

@@ -3,7 +3,6 @@
 There is no current device: an array's namespace (`xp`, NumPy or CuPy) says where work runs.
 """
 
-from mc3_gpu._device.allocator import pooled
 from mc3_gpu._device.arrays import (
     Array,
     array_namespace,
@@ -13,27 +12,29 @@ from mc3_gpu._device.arrays import (
     to_device,
     to_host,
     to_host_together,
+    working_dtype,
 )
-from mc3_gpu._device.memory import free_bytes, row_chunks, total_bytes, with_smaller_chunks
-from mc3_gpu._device.probe import gpu_problem, resolve_device
-from mc3_gpu._device.streams import default_stream, same_card
+from mc3_gpu._device.context import cupy_overrides, default_stream, make_thread_initializer
+from mc3_gpu._device.memory import free_bytes, retry_with_smaller_chunks, row_chunks, total_bytes
+from mc3_gpu._device.selection import gpu_problem, resolve_device
 
 __all__ = [
     "Array",
     "array_namespace",
     "bin_sums",
+    "cupy_overrides",
     "default_stream",
     "free_bytes",
     "gpu_problem",
     "is_device_array",
+    "make_thread_initializer",
     "namespace",
-    "pooled",
     "resolve_device",
+    "retry_with_smaller_chunks",
     "row_chunks",
-    "same_card",
     "to_device",
     "to_host",
     "to_host_together",
     "total_bytes",
-    "with_smaller_chunks",
+    "working_dtype",
 ]

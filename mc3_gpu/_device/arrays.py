@@ -55,3 +55,9 @@ def bin_sums(bins: Array, size: int, weights: Array | None = None) -> Array:
     sums = xp.zeros(size, np.uint64 if weights is None else np.float64)
     xp.add.at(sums, bins, 1 if weights is None else weights)
     return sums.view(np.int64) if weights is None else sums
+
+
+def working_dtype(*arrays: Array) -> np.dtype:
+    """float32 if it holds every input exactly, float64 otherwise."""
+    common = np.result_type(np.float32, *(array.dtype for array in arrays))
+    return np.dtype(np.float32 if common == np.float32 else np.float64)

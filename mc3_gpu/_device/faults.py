@@ -33,7 +33,7 @@ def require(subject: str, find_problem: Callable[[], str | None]) -> None:
         passed.add(key)
 
 
-def blames_the_gpu(error: BaseException | None) -> str | None:
+def describe_gpu_failure(error: BaseException | None) -> str | None:
     """What failed, if it was the card, its memory or CUDA's libraries and not the user's input."""
     while error is not None:
         if isinstance(error, GpuFault):

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import logging
+import os
+import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from mc3_gpu._device.allocator import user_manages_memory
-from mc3_gpu._device.host_memory import free_host_bytes
+from mc3_gpu._device.context import user_manages_memory
 
 # Host chunks stay near the size of the caches; device chunks are large, to keep launches few.
 HOST_CHUNK_BYTES = 4 << 20
@@ -20,6 +22,16 @@ RETRY_DIVISORS = (4, 16, 64)
 T = TypeVar("T")
 logger = logging.getLogger("mc3_gpu")
 _divisor: ContextVar[int] = ContextVar("chunk_divisor", default=1)
+
+
+PROC = Path("/proc/self")
+CGROUPS = Path("/sys/fs/cgroup")
+# By controller, which version 2 leaves unnamed: the files of the limit and of its use, and the
+# entry of memory.stat for the cached files that the kernel gives up first.
+CGROUP_FILES = {
+    "": ("memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
 
 
 def free_bytes(xp: Any) -> int:
@@ -47,7 +59,7 @@ def row_chunks(xp: Any, n_rows: int, bytes_per_row: int, at_least: int = 1) -> I
         yield slice(start, min(start + step, n_rows))
 
 
-def with_smaller_chunks(work: Callable[[], T]) -> T:
+def retry_with_smaller_chunks(work: Callable[[], T]) -> T:
     """Run `work`; if memory runs out, run it again with ever smaller chunks."""
     for divisor in (1, *RETRY_DIVISORS):
         if divisor > 1:
@@ -63,3 +75,51 @@ def with_smaller_chunks(work: Callable[[], T]) -> T:
         f"Out of memory even with small chunks ({cause}). Free the memory that other programs "
         'hold, or use fewer rows, columns or learners; on a GPU, device="cpu" may fit.'
     )
+
+
+def free_host_bytes() -> int:
+    limits = [*_left_in_cgroups(), *_left_by_ulimit()] if sys.platform == "linux" else []
+    return max(0, min([_available(), *limits]))
+
+
+def _available() -> int:
+    try:
+        import psutil
+    except ImportError:  # a plain checkout on a GPU machine, which runs Linux
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return int(psutil.virtual_memory().available)
+
+
+def _left_in_cgroups() -> Iterator[int]:
+    """Every group above this process's counts. In a container, the top one is its own."""
+    for line in _read(PROC / "cgroup").splitlines():
+        _, controller, name = line.split(":", 2)
+        if controller not in CGROUP_FILES:
+            continue
+        limit_file, use_file, cached = CGROUP_FILES[controller]
+        group = Path(name.lstrip("/"))
+        for folder in (CGROUPS / controller / part for part in (group, *group.parents)):
+            limit, used = _read(folder / limit_file), _read(folder / use_file)
+            if limit.isdigit() and used.isdigit():
+                yield int(limit) - int(used) + _entry(folder / "memory.stat", cached)
+
+
+def _left_by_ulimit() -> Iterator[int]:
+    import resource
+
+    for kind, used in ((resource.RLIMIT_AS, "VmSize:"), (resource.RLIMIT_DATA, "VmData:")):
+        limit = resource.getrlimit(kind)[0]
+        if limit != resource.RLIM_INFINITY:
+            yield limit - 1024 * _entry(PROC / "status", used)
+
+
+def _entry(path: Path, name: str) -> int:
+    lines = (line.split() for line in _read(path).splitlines())
+    return next((int(words[1]) for words in lines if words[:1] == [name]), 0)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""

@@ -36,7 +36,7 @@ from mc3_gpu._target.label_order import OrderedScoring, declared_ranks
 from mc3_gpu._target.metrics import Scorer, Truth
 from mc3_gpu._utils.serializable import move_arrays
 from mc3_gpu._utils.warn import ignore_warnings, record_warnings
-from mc3_gpu.ops._placement import placed
+from mc3_gpu.ops._fallback import run_on_device
 
 if TYPE_CHECKING:
     from mc3_gpu import DistilledClassifier
@@ -140,7 +140,7 @@ class BaseMC3(AdjustableClassifier):
             notes = _label_notes(y, given.classes, self.scoring)
             params["scoring"] = _ordered(self.scoring, notes)
             work = partial(fitting.fit_on, params, given, sample_weight, deadline)
-            fitted = placed(work, **fitting.placement(params, given))
+            fitted = run_on_device(work, **fitting.placement(params, given))
             return self._take(fitted, decision, given.splitting.table, notes)
 
     def extend(self, learners: Any, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -182,7 +182,7 @@ class BaseMC3(AdjustableClassifier):
         self._scorer(None, Truth(given.labels, given.weights, np))
         work = partial(extending.extend_on, state, params, given, deadline)
         with record_warnings(self):
-            fitted = placed(work, **fitting.placement(params, given))
+            fitted = run_on_device(work, **fitting.placement(params, given))
             self._take(fitted, decision, given.splitting.table, dict(self._notes))
         self.learners = extending.longer_list(self.learners, learners)
         if state.recalibration is not None:

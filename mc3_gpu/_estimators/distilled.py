@@ -26,7 +26,7 @@ from mc3_gpu._after_fit.inspection.drift import listed
 from mc3_gpu._after_fit.inspection.profile import Profile
 from mc3_gpu._after_fit.saving import archive, parameters
 from mc3_gpu._after_fit.saving.frames import SerializedFrame
-from mc3_gpu._device import Array, namespace, pooled, row_chunks, to_device, to_host
+from mc3_gpu._device import Array, cupy_overrides, namespace, row_chunks, to_device, to_host
 from mc3_gpu._estimators.adjustable import AdjustableClassifier
 from mc3_gpu._estimators.table_classifier import TableClassifier
 from mc3_gpu._learners.base import Params
@@ -154,7 +154,7 @@ class BaseDistilled(AdjustableClassifier):
         typed = None if reader is None else reader.reading(table, self._encoder)
         chunks = row_chunks(xp, len(raw), 16 * student.view.scaler.width, at_least=2048)
         # BLAS takes one thread for one row anyway, and telling it so is a tenth of the work.
-        with pooled, one_blas_thread if len(raw) > 1 else nullcontext():
+        with cupy_overrides, one_blas_thread if len(raw) > 1 else nullcontext():
             parts = [student.predict(raw[rows], typed and typed(rows)) for rows in chunks]
         return to_device(xp.concatenate(parts), namespace("cuda") if on_device(table) else np)
 

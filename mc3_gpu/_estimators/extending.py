@@ -11,7 +11,7 @@ import numpy as np
 
 from mc3_gpu._after_fit.inspection.profile import Profile
 from mc3_gpu._after_fit.inspection.survey import survey
-from mc3_gpu._device import namespace, pooled, to_host
+from mc3_gpu._device import cupy_overrides, namespace, to_host
 from mc3_gpu._estimators import fitting, footprint, options, precomputed, time_order
 from mc3_gpu._estimators.predicting import Predictor
 from mc3_gpu._estimators.saved import Saved
@@ -112,7 +112,7 @@ def extend_on(
     plan = _plan(state, params | {"learners": brought.learners}, objective, device, shape)
     footprint.check_fits(shape, encoder.categories, plan, xp)
     require_learners((c.learner for c in plan.candidates(1)), device)
-    with pooled, limited(1), fitting.runner_for(params, device) as runner:
+    with cupy_overrides, limited(1), fitting.runner_for(params, device) as runner:
         raw = whole.transform(table, xp)
         features = cascade.features(raw, None)
         if len(changed := origin.differing(features.table_raw)):

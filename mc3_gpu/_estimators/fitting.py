@@ -19,8 +19,8 @@ from mc3_gpu._after_fit.inspection.survey import survey
 from mc3_gpu._device import (
     Array,
     array_namespace,
+    cupy_overrides,
     namespace,
-    pooled,
     to_device,
     to_host,
 )
@@ -87,7 +87,7 @@ def deadline_from(params: Params) -> float:
 
 
 def placement(params: Params, given: TrainingRows) -> dict[str, Any]:
-    """What `placed` chooses a device by."""
+    """What `run_on_device` chooses a device by."""
     wants_gpu = on_device(given.table) or params["engine"] == "cuml" or asks_for_them(params)
     cells = math.prod(given.table.shape)
     return {"requested": params["device"], "cells": cells, "input_on_device": wants_gpu}
@@ -111,7 +111,7 @@ def fit_on(
     plan = options.plan_from(params, objective, device, shape, seed)
     footprint.check_fits(shape, encoder.categories, plan, xp)
     require_learners((c.learner for c in plan.candidates(1)), device)
-    with pooled, limited(1), runner_for(params, device) as runner:
+    with cupy_overrides, limited(1), runner_for(params, device) as runner:
         encoded = Encoded.of(table, xp, encoder, components=True)
         whole, values = outside.joined_to(encoder), outside.values(encoder, table, xp)
         raw = encoded.raw if values is None else xp.concatenate([encoded.raw, values], axis=1)

@@ -9,8 +9,8 @@ from typing import Any
 from mc3_gpu import cluster, margin  # noqa: F401
 from mc3_gpu._after_fit.saving import archive
 from mc3_gpu._after_fit.saving.estimator import restored
-from mc3_gpu._device.probe import SMALL_TABLE_CELLS
-from mc3_gpu.ops._placement import placed
+from mc3_gpu._device.selection import SMALL_TABLE_CELLS
+from mc3_gpu.ops._fallback import run_on_device
 
 
 def load(path: archive.File, device: str = "cpu", trusted: bool = False) -> Any:
@@ -48,5 +48,5 @@ def load(path: archive.File, device: str = "cpu", trusted: bool = False) -> Any:
     [0, 1, 2]
     """
     read = functools.cache(lambda: archive.read(path, trusted))  # a stream can be read only once
-    model = placed(lambda place: restored(read(), place), device, cells=SMALL_TABLE_CELLS)
+    model = run_on_device(lambda place: restored(read(), place), device, cells=SMALL_TABLE_CELLS)
     return model.set_params(device=device)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._device.probe import DEVICES
+from mc3_gpu._device.selection import DEVICES
 from mc3_gpu._learners.base import Params
 from mc3_gpu._learners.catalogue import ENGINES
 from mc3_gpu._method.cascade.plan import Plan

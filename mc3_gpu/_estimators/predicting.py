@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mc3_gpu._after_fit.decisions.recalibration import Recalibration
-from mc3_gpu._device import Array, namespace, pooled, row_chunks, with_smaller_chunks
+from mc3_gpu._device import Array, cupy_overrides, namespace, retry_with_smaller_chunks, row_chunks
 from mc3_gpu._learners.budget import thread_budget
 from mc3_gpu._learners.pretrained.runtime import ROWS_AT_ONCE, predicting_on
 from mc3_gpu._learners.trees import host_threads
@@ -68,8 +68,12 @@ class Predictor:
         def beside_the_gpu() -> list[list[Array]]:
             require_kernels()  # a pickle may have brought the model to another machine
             host_threads.set(budget)
-            return with_smaller_chunks(run_all)
+            return retry_with_smaller_chunks(run_all)
 
-        with pooled:
-            done = with_smaller_chunks(run_all) if xp is np else copy_context().run(beside_the_gpu)
+        with cupy_overrides:
+            done = (
+                retry_with_smaller_chunks(run_all)
+                if xp is np
+                else copy_context().run(beside_the_gpu)
+            )
         return [xp.concatenate(piece) for piece in zip(*done, strict=True)]

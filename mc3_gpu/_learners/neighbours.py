@@ -10,7 +10,7 @@ from mc3_gpu._device import Array, array_namespace
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import TrainingSet
 from mc3_gpu._utils.serializable import serializable
-from mc3_gpu.ops._neighbours import nearest, vote
+from mc3_gpu.ops._neighbours import find_neighbours, vote
 
 # Search costs rows x references, so the references are bounded.
 MAX_REFERENCE_ROWS = 32_768
@@ -64,7 +64,7 @@ class Neighbours:
         return xp.concatenate([block[self.rows] for block in self.blocks], axis=1)
 
     def predict(self, features: Features) -> Array:
-        return self.vote(nearest(features.scaled, self.references(), self.k))
+        return self.vote(find_neighbours(features.scaled, self.references(), self.k))
 
     def vote(self, found: tuple[Array, Array]) -> Array:
         """Probabilities from a search for at least `k` neighbours."""

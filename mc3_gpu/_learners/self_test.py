@@ -12,8 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._device import Array, faults, is_device_array, namespace, pooled, to_device, to_host
-from mc3_gpu._device.streams import map_on_gpu
+from mc3_gpu._device import (
+    Array,
+    cupy_overrides,
+    faults,
+    is_device_array,
+    namespace,
+    to_device,
+    to_host,
+)
+from mc3_gpu._device.context import map_on_gpu
 from mc3_gpu._learners.base import Learner
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
@@ -43,7 +51,7 @@ def require_learners(learners: Iterable[Learner], device: str) -> None:
         if device == "cuda" and learner.engine == "native":
             native[learner.name] = learner
     if native:
-        with pooled:
+        with cupy_overrides:
             map_on_gpu(_require, native.values())
 
 

@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
 from mc3_gpu._device import array_namespace, to_device
-from mc3_gpu.cluster._accumulation import (
+from mc3_gpu.cluster._members import Members, read_members
+from mc3_gpu.cluster._methods import (
     average_linkage,
+    check_enough_distinct,
     check_matrix_fits,
     check_memory_limit,
     coassociation,
+    partition,
 )
-from mc3_gpu.cluster._members import Members, read_members
-from mc3_gpu.cluster._partition import check_enough_distinct, partition
 from mc3_gpu.cluster._weights import (
     check_theta,
     cluster_index,

@@ -15,6 +15,9 @@ from sklearn.base import ClusterMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from mc3_gpu._after_fit.inspection.drift import Tally
+from mc3_gpu._after_fit.inspection.probe import host_cells
+from mc3_gpu._after_fit.inspection.profile import Profile, first_features
 from mc3_gpu._after_fit.saving.estimator import SavableEstimator
 from mc3_gpu._device import (
     Array,
@@ -28,15 +31,15 @@ from mc3_gpu._tables import TableEncoder, as_table, on_device
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.scaling import Scaler
 from mc3_gpu._tables.features.table import Encoded, table_features
+from mc3_gpu._tables.inputs import Table, take_rows
 from mc3_gpu._utils.serializable import move_arrays
 from mc3_gpu.cluster._assignment import Assignment
 from mc3_gpu.cluster._consensus import check_settings, combine
-from mc3_gpu.cluster._description import description
 from mc3_gpu.cluster._kmeans import base_centres, nearest
 from mc3_gpu.cluster._members import read_members
 from mc3_gpu.cluster._topics import Topics
 from mc3_gpu.cluster._weights import row_reliability
-from mc3_gpu.ops._placement import placed
+from mc3_gpu.ops._fallback import run_on_device
 
 # The square root of the rows, which the paper uses, would make k-means cost n^1.5.
 MAX_MEMBER_CLUSTERS = 150
@@ -84,7 +87,7 @@ class BaseClustering(ClusterMixin, SavableEstimator):
         table = as_table(X)
         validate_data(self, table, skip_check_array=True)
         work, cells = partial(self._fit_on, table), math.prod(table.shape)
-        return placed(work, self.device, cells=cells, input_on_device=on_device(table))
+        return run_on_device(work, self.device, cells=cells, input_on_device=on_device(table))
 
     def _fit_on(self, table: Any, device: str) -> Self:
         rng = check_random_state(self.random_state)
@@ -214,3 +217,38 @@ def _own_units(encoder: TableEncoder, scaler: Scaler) -> np.ndarray:
     units = np.ones(scaler.width)
     units[: len(scaler.numeric)] = np.array(scales)[scaler.numeric]
     return (units / units.max()).astype(np.float32)
+
+
+def description(
+    encoder: TableEncoder, table: Table, raw: np.ndarray, labels: np.ndarray
+) -> pd.DataFrame:
+    """`raw` is the encoded `table`."""
+    cells = host_cells(table, encoder, [column.position for column in encoder.used])
+    profile, names = Profile.fit(encoder, table, raw, raw), encoder.describe()["column"]
+
+    def typical(rows: np.ndarray) -> pd.Series:
+        found = [
+            cells[column.position].iloc[rows[_middle(raw[rows, feature], column.categories[0])]]
+            for column, feature in zip(encoder.used, first_features(encoder), strict=True)
+        ]
+        return pd.Series(found, dtype=object)
+
+    columns, overall = names[cells.columns].to_numpy(), typical(np.arange(len(raw)))
+    parts = []
+    for cluster in np.unique(labels):
+        rows = np.flatnonzero(labels == cluster)
+        part = {"cluster": cluster, "size": len(rows), "column": columns, "typical": typical(rows)}
+        tally = Tally.of(profile, encoder, [(take_rows(table, rows), raw[rows])])
+        part |= {"overall": overall, "distance": tally.distances()}
+        parts.append(pd.DataFrame(part).sort_values("distance", ascending=False, kind="stable"))
+    return pd.concat(parts, ignore_index=True)
+
+
+def _middle(values: np.ndarray, n_codes: int) -> int:
+    """The position of the commonest category or the median number; of a gap, if most are."""
+    gaps = np.isnan(values)
+    if gaps.mean() > 0.5:
+        return int(gaps.argmax())
+    if n_codes:
+        return int((values == np.bincount(values[~gaps].astype(np.int64)).argmax()).argmax())
+    return int(np.argsort(values)[((~gaps).sum() - 1) // 2])

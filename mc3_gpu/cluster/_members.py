@@ -18,7 +18,7 @@ from mc3_gpu._device import (
     to_device,
     to_host,
 )
-from mc3_gpu.ops._placement import placed
+from mc3_gpu.ops._fallback import run_on_device
 
 NOISE_LABELS = (-1, "-1")
 
@@ -127,7 +127,7 @@ def read_members(members: Any, device: str) -> Members:
         )
     ids[ids < 0] = first
     names = tuple(getattr(table, "columns", range(n_members)))
-    return placed(
+    return run_on_device(
         lambda place: Members(to_device(ids, namespace(place)), tuple(labels), names),
         device,
         cells=n_rows * n_members,

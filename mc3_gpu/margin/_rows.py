@@ -15,7 +15,7 @@ from mc3_gpu._learners.base import FoldFit, Learner, LearnerError, Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._tables import on_device
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
-from mc3_gpu.ops._placement import placed
+from mc3_gpu.ops._fallback import run_on_device
 
 # No class is cut below this many rows: one for each fold of the usual cross-validation.
 MIN_CLASS_ROWS = 5
@@ -24,7 +24,9 @@ T = TypeVar("T")
 
 
 def placed_for(table: Any, device: str, work: Callable[[str], T]) -> T:
-    return placed(work, device, cells=math.prod(table.shape), input_on_device=on_device(table))
+    return run_on_device(
+        work, device, cells=math.prod(table.shape), input_on_device=on_device(table)
+    )
 
 
 def fit_folds(

@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mc3_gpu._device import Array, is_device_array, to_host
-from mc3_gpu.ops import _checks
+from mc3_gpu._device import Array, array_namespace, is_device_array, to_host
 from mc3_gpu.ops._contingency import mean_over_pairs, pair_scores
 from mc3_gpu.ops._fwlc import fwlc_scores, fwlc_solve
 from mc3_gpu.ops._meta import compute_meta_features
 from mc3_gpu.ops._selfcheck import require_kernels
 
 CONSENSUS_KINDS = ("nmi", "binary")
+
+
+# Labels that span no more than this are used as they are, unused values included.
+DENSE_LABEL_SPAN = 32
 
 
 def meta_features(proba: Array) -> NDArray[np.floating[Any]]:
@@ -39,7 +42,7 @@ def meta_features(proba: Array) -> NDArray[np.floating[Any]]:
     >>> ops.meta_features(np.array([[[0.5, 0.5]]])).round(2).tolist()
     [[0.5, 0.5, 0.25, 0.25, 1.0]]
     """
-    proba = _checks.check_real(proba, "proba", ("rows", "learners", "classes"))
+    proba = check_real(proba, "proba", ("rows", "learners", "classes"))
     if proba.size and not bool((proba.min() >= -1e-3) & (proba.max() <= 1 + 1e-3)):
         raise ValueError(
             "proba has values outside [0, 1]. Pass probabilities, such as predict_proba's."
@@ -70,7 +73,7 @@ def pairwise_nmi(labels: Array) -> NDArray[np.floating[Any]]:
     [1.0, 1.0, 0.0]
     """
     _require(labels, "contingency", "pair_scores")
-    return pair_scores(*_checks.encode_labels(labels))[0]
+    return pair_scores(*encode_labels(labels))[0]
 
 
 def consensus(labels: Array, kind: str = "nmi") -> float:
@@ -97,7 +100,7 @@ def consensus(labels: Array, kind: str = "nmi") -> float:
     if not isinstance(kind, str) or kind not in CONSENSUS_KINDS:
         raise ValueError(f"kind={kind!r} is unknown. Use one of {CONSENSUS_KINDS}.")
     _require(labels, "contingency", "pair_scores")
-    nmi, agreement = pair_scores(*_checks.encode_labels(labels))
+    nmi, agreement = pair_scores(*encode_labels(labels))
     return mean_over_pairs(to_host(nmi if kind == "nmi" else agreement))
 
 
@@ -136,10 +139,10 @@ def fwlc_fit(
     """
     if not isinstance(ridge, numbers.Real) or not 0 <= float(ridge) < math.inf:
         raise ValueError(f"ridge={ridge!r} is not allowed. Pass a finite number, at least 0.")
-    _checks.check_same_device(proba=proba, features=features, y=y)
-    proba, features = _checks.check_fwlc_inputs(proba, features)
-    y = _checks.check_integer(y, "y", ("rows",))
-    _checks.check_row_count(y, "y", proba)
+    check_same_device(proba=proba, features=features, y=y)
+    proba, features = check_fwlc_inputs(proba, features)
+    y = check_integer(y, "y", ("rows",))
+    check_row_count(y, "y", proba)
     lowest, highest, n_classes = int(y.min()), int(y.max()), proba.shape[2]
     if lowest < 0 or highest >= n_classes:
         raise ValueError(
@@ -174,9 +177,9 @@ def fwlc_predict(proba: Array, features: Array, v: Array) -> NDArray[np.floating
     >>> ops.fwlc_predict(proba, np.ones((1, 1)), np.array([[0.5], [0.5]])).tolist()
     [[0.75, 0.25]]
     """
-    _checks.check_same_device(proba=proba, features=features, v=v)
-    proba, features = _checks.check_fwlc_inputs(proba, features)
-    v = _checks.check_real(v, "v", ("learners", "features"))
+    check_same_device(proba=proba, features=features, v=v)
+    proba, features = check_fwlc_inputs(proba, features)
+    v = check_real(v, "v", ("learners", "features"))
     expected = (proba.shape[1], features.shape[1])
     if v.shape != expected:
         raise ValueError(
@@ -190,3 +193,83 @@ def fwlc_predict(proba: Array, features: Array, v: Array) -> NDArray[np.floating
 def _require(array: Array, *kernels: str) -> None:
     if is_device_array(array):
         require_kernels(kernels)
+
+
+def check_same_device(**arrays: Any) -> None:
+    on_gpu = [name for name, array in arrays.items() if is_device_array(array)]
+    on_host = [name for name in arrays if name not in on_gpu]
+    if on_gpu and on_host:
+        raise TypeError(
+            f"The inputs are on different devices: {', '.join(on_gpu)} on the GPU, "
+            f"{', '.join(on_host)} on the host. Move them together with cupy.asarray or .get()."
+        )
+
+
+def check_real(value: Any, name: str, axes: tuple[str, ...]) -> Array:
+    """`value` as a finite array with the given axes. Only the rows may be empty."""
+    array = _check_shape(value, name, axes)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}. Convert it to float.")
+    xp = array_namespace(array)
+    if array.size and not bool(xp.isfinite(array.min()) & xp.isfinite(array.max())):
+        raise ValueError(f"{name} contains NaN or infinity. Drop or fill those values.")
+    return array
+
+
+def check_integer(value: Any, name: str, axes: tuple[str, ...]) -> Array:
+    array = _check_shape(value, name, axes)
+    if len(array) == 0:
+        raise ValueError(f"{name} has no rows. Pass at least one.")
+    if array.dtype.kind not in "biu":
+        raise TypeError(
+            f"{name} must hold integers, not {array.dtype}. Encode the labels first, for "
+            "example with numpy.unique(..., return_inverse=True)."
+        )
+    return array.astype(np.int32) if array.dtype.kind == "b" else array
+
+
+def check_fwlc_inputs(proba: Any, features: Any) -> tuple[Array, Array]:
+    proba = check_real(proba, "proba", ("rows", "learners", "classes"))
+    features = check_real(features, "features", ("rows", "features"))
+    check_row_count(features, "features", proba)
+    return proba, features
+
+
+def check_row_count(array: Array, name: str, proba: Array) -> None:
+    if len(array) != len(proba):
+        raise ValueError(
+            f"{name} has {len(array)} rows but proba has {len(proba)}. Pass the same rows in both."
+        )
+
+
+def encode_labels(value: Any) -> tuple[Array, int]:
+    """Any integer labels (n, M) as int32 codes that all columns share, and the codes' count."""
+    labels = check_integer(value, "labels", ("rows", "learners"))
+    xp = array_namespace(labels)
+    lowest = labels.min()
+    span = int(labels.max()) - int(lowest) + 1
+    if span <= DENSE_LABEL_SPAN:
+        return (labels - lowest).astype(np.int32, copy=False), span
+    if span <= min(labels.size, np.iinfo(labels.dtype).max):
+        # A look-up table is several times faster than the sort behind `unique`.
+        shifted = labels - lowest
+        present = xp.zeros(span, dtype=np.int32)
+        present[shifted] = 1
+        codes = xp.cumsum(present, dtype=np.int32) - 1
+        return codes[shifted], int(codes[-1]) + 1
+    values, codes = xp.unique(labels.ravel(), return_inverse=True)
+    return codes.reshape(labels.shape).astype(np.int32), len(values)
+
+
+def _check_shape(value: Any, name: str, axes: tuple[str, ...]) -> Array:
+    array = value if is_device_array(value) else np.asarray(value)
+    if array.ndim != len(axes):
+        raise ValueError(
+            f"{name} must have the shape ({', '.join(axes)}), but has {array.shape}. Reshape it."
+        )
+    for axis, size in zip(axes, array.shape, strict=True):
+        if size == 0 and axis != "rows":
+            raise ValueError(
+                f"{name} has no {axis}: its shape is {array.shape}. Pass at least one."
+            )
+    return array

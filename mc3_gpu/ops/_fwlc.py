@@ -10,11 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mc3_gpu._device import Array, array_namespace, kernels, row_chunks
-from mc3_gpu.ops._dtypes import working_dtype
-from mc3_gpu.ops._fwlc_direct import solve_directly
-from mc3_gpu.ops._fwlc_iterative import solve_iteratively
-from mc3_gpu.ops._fwlc_problem import Problem
+from mc3_gpu._device import Array, array_namespace, kernels, row_chunks, working_dtype
+from mc3_gpu.ops._fwlc_problem import FwlcProblem
+from mc3_gpu.ops._fwlc_solvers import solve_directly, solve_iteratively
 
 # The largest M * F whose Gram matrix is built: it and its factor then take 400 MB.
 MAX_DIRECT_UNKNOWNS = 5000
@@ -34,7 +32,7 @@ def fwlc_solve(
     `weight` (n,) multiplies each row's squared errors. `true_class_only` fits only the true
     class's score, to 1, as the paper's Eq. 2 is printed. The host waits only to check solutions.
     """
-    problem = Problem.build(proba, features, y, weight, true_class_only)
+    problem = FwlcProblem.build(proba, features, y, weight, true_class_only)
     direct = proba.shape[1] * features.shape[1] <= MAX_DIRECT_UNKNOWNS
     solve = solve_directly if direct else solve_iteratively
     with np.errstate(over="ignore", invalid="ignore"):  # The solvers check, and raise.

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._device import Array, array_namespace, kernels, row_chunks
-from mc3_gpu.ops._dtypes import working_dtype
+from mc3_gpu._device import Array, array_namespace, kernels, row_chunks, working_dtype
 
 # Chunks are multiplied in the input's precision and added in float64. The lower bound keeps the
 # matrix products efficient, and the upper bound keeps float32 sums accurate.
@@ -19,7 +18,7 @@ MAX_CHUNK_ROWS = 16384
 
 
 @dataclass(frozen=True)
-class Problem:
+class FwlcProblem:
     """Minimise the sum over s of weight_s |sum_i (v_i . f_s) p_is - onehot(y_s)|^2."""
 
     proba: Array  # (n, M, l)
@@ -30,7 +29,7 @@ class Problem:
     @classmethod
     def build(
         cls, proba: Array, features: Array, y: Array, weight: Array | None, true_class_only: bool
-    ) -> Problem:
+    ) -> FwlcProblem:
         xp = array_namespace(proba)
         dtype = working_dtype(proba, features)
         if true_class_only:

@@ -16,7 +16,7 @@ _OLDER = _AGES[:, :, None] < _AGES[:, None, :]
 """[oldest slot, i, j]: whether slot i was filled before slot j."""
 
 
-class Descent:
+class BatchedLbfgs:
     """Points `x` (b, p), and the `move` that each is to try next.
 
     There is no inner line search: a problem whose move fails stays put and tries a shorter one,

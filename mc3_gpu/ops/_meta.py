@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from mc3_gpu._device import Array, array_namespace, kernels, row_chunks
-from mc3_gpu.ops._dtypes import working_dtype
+from mc3_gpu._device import Array, array_namespace, kernels, row_chunks, working_dtype
 
 # Small enough for eight blocks to share a multiprocessor on recent cards.
 TILE_BYTES = 20 << 10

@@ -14,7 +14,7 @@ CLOSEST = 1e-6
 REFERENCES_PER_NEIGHBOUR = 16
 
 
-def nearest(queries: Array, references: Array, k: int) -> tuple[Array, Array]:
+def find_neighbours(queries: Array, references: Array, k: int) -> tuple[Array, Array]:
     """Distances and positions (queries, k) of each query's nearest references, nearest first."""
     xp = array_namespace(queries)
     distances = xp.empty((len(queries), k), np.float32)
@@ -24,8 +24,8 @@ def nearest(queries: Array, references: Array, k: int) -> tuple[Array, Array]:
     return distances, positions
 
 
-def ranked(queries: Array, references: Array, positions: Array) -> tuple[Array, Array]:
-    """Like `nearest`, for neighbours found by a search that loses small distances to rounding."""
+def sort_neighbours(queries: Array, references: Array, positions: Array) -> tuple[Array, Array]:
+    """Sort given neighbours by their exact distances."""
     xp = array_namespace(queries)
     if xp is np:
         gaps = references[positions]
@@ -49,7 +49,7 @@ def vote(
     k: int,
     by_distance: bool,
 ) -> Array:
-    """Each class's share of the weights of the first `k` neighbours that `nearest` found."""
+    """Return class probabilities from the first `k` neighbours."""
     xp, n = array_namespace(distances), len(distances)
     if xp is not np:
         shares = xp.empty((n, n_classes), np.float32)
@@ -89,7 +89,7 @@ def _search_with_arrays(
         line = np.arange(m)[:, None]
         near = scores.ravel()[candidates + line * table.shape[1]]
         found = candidates[line, _smallest(near, k)]
-        distances[rows], positions[rows] = ranked(part, references, found)
+        distances[rows], positions[rows] = sort_neighbours(part, references, found)
 
 
 def _smallest(values: np.ndarray, k: int) -> np.ndarray:

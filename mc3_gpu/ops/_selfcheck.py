@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, faults, namespace, to_device, to_host
-from mc3_gpu._device.streams import map_on_gpu
+from mc3_gpu._device.context import map_on_gpu
 from mc3_gpu.ops import _neighbours, _network
 from mc3_gpu.ops._adam import Adam
+from mc3_gpu.ops._boosting import EQUALS, BoostingLoss, Objective, bin_rows, predict_trees
 from mc3_gpu.ops._contingency import contingency_tables, pair_scores
 from mc3_gpu.ops._fwlc import fwlc_scores, fwlc_solve
-from mc3_gpu.ops._fwlc_problem import Problem
-from mc3_gpu.ops._lbfgs import HISTORY, Descent
+from mc3_gpu.ops._fwlc_problem import FwlcProblem
+from mc3_gpu.ops._lbfgs import HISTORY, BatchedLbfgs
 from mc3_gpu.ops._linear_loss import Loss, linear_loss
 from mc3_gpu.ops._meta import compute_meta_features
 from mc3_gpu.ops._softmax import softmax
-from mc3_gpu.ops._tree_cases import tree_cases
+from mc3_gpu.ops._trees import FINISHED, TreeGrower, TreeSettings, as_splits
 
 # Rows, learners, classes and features: several blocks of each kernel, and no multiple of a tile.
 SHAPES = ((1301, 3, 2, 5), (131, 9, 37, 11))
@@ -32,6 +34,10 @@ ESSENTIAL = (
 )
 
 Case = tuple[str, Callable[..., Array], tuple[Any, ...]]
+
+
+SETTINGS = TreeSettings(20, 5, 5, 4, False, 10.0, 100.0, 200.0, 4.5, 2.0, 0.1)
+KINDS = np.array([[40, 0], [6, 1], [3, 0], [256, 0], [20, 0], [20, 1]], np.int32)
 
 
 def check_kernels(xp: Any, prefixes: tuple[str, ...] = ("",)) -> dict[str, str | None]:
@@ -97,8 +103,8 @@ def _learner_cases(rng: np.random.Generator) -> Iterator[Case]:
         yield "linear_loss", _loss_and_gradient, (loss, *problems)
     yield "lbfgs", _descent, (normal(2, 270), 0.1 + 3 * normal(2, 270) ** 2)
     queries, references = normal(35, 35), normal(100, 35)
-    yield "neighbours_search", _joined(_neighbours.nearest), (queries, references, 3)
-    yield "neighbours_measure", _joined(_neighbours.ranked), (queries, references, rows.T)
+    yield "neighbours_search", _joined(_neighbours.find_neighbours), (queries, references, 3)
+    yield "neighbours_measure", _joined(_neighbours.sort_neighbours), (queries, references, rows.T)
     for by_distance in (False, True):
         ballots = normal(2, 35) ** 2, rows, labels, normal(50) ** 2, 3, 9, by_distance
         yield "neighbours_vote", _neighbours.vote, ballots
@@ -114,7 +120,7 @@ def _descent(x: Array, curvatures: Array) -> Array:
     def bowl(x: Array) -> tuple[Array, Array]:
         return (curvatures * x * x).sum(axis=1, dtype=np.float64) / 2, curvatures * x
 
-    descent = Descent(x, *bowl(x))
+    descent = BatchedLbfgs(x, *bowl(x))
     for _ in range(HISTORY + 1):
         descent.advance(*bowl(descent.x + descent.move))
     return descent.x
@@ -136,7 +142,7 @@ def _joined(function: Callable[..., tuple[Array, ...]]) -> Callable[..., Array]:
 
 
 def _gram(proba: Array, features: Array, y: Array) -> Array:
-    return Problem.build(proba, features, y, None, False).gram()
+    return FwlcProblem.build(proba, features, y, None, False).gram()
 
 
 def _solution(proba: Array, features: Array, y: Array) -> Array:
@@ -159,3 +165,57 @@ def _compare(xp: Any, function: Callable[..., Array], args: tuple[Any, ...]) -> 
     if not error_size <= TOLERANCE:  # Written so that NaN fails.
         return f"differs from its NumPy twin by {error_size:.1e} of the largest value"
     return None
+
+
+def tree_cases(rng: np.random.Generator) -> Iterator[tuple[str, Callable[..., Array], Any]]:
+    """Yield each kernel's name, a function that runs it, and that function's arguments."""
+    bins = rng.integers(KINDS[:, :1], size=(1, len(KINDS), 400)).astype(np.uint8)
+    packed = rng.integers(-999, 999, (2, 400)) * 65536 + rng.integers(999, size=(2, 400))
+    columns = np.array([rng.permutation(len(KINDS))[:5] for _ in packed], np.int32)
+    for settings in (SETTINGS, replace(SETTINGS, random_thresholds=True)):
+        yield "trees", _grow_and_add, (bins, packed.astype(np.int32), columns, settings)
+
+    X = rng.standard_normal((70, 3), np.float32).round()
+    X[rng.random(X.shape) < 0.1] = np.nan
+    edges = np.sort(rng.standard_normal((3, 5), np.float32).round(), axis=1)
+    yield "boosting_bins", _bin, (X, rng.integers(70, size=(2, 200), dtype=np.int32), edges)
+    for loss, n_outputs in ((0, 1), (0, 3), (1, 1)):
+        scores = rng.standard_normal((2 * n_outputs, 200), np.float32)
+        targets = rng.integers(max(2, n_outputs), size=(2, 200)).astype(np.float32)
+        rows = targets, rng.random((2, 200), np.float32), np.array([[150, 190], [99, 200]], "i4")
+        yield "boosting_gradients", _differentiate, (BoostingLoss(loss), scores, *rows)
+    one = np.float32(1).view(np.int32)
+    splits = np.array([[1, 0, 1, ~0], [4 + EQUALS, one, ~1, ~2], [8, one, ~3, ~4]], np.int32)
+    trees = splits, rng.random(5, np.float32), np.array([[0, 2], [2, 0]], np.int32)
+    yield "boosting_predict", predict_trees, (X, *trees, rng.random(2, np.float32))
+
+
+def _grow_and_add(bins: Array, gradients: Array, columns: Array, settings: TreeSettings) -> Array:
+    xp, slots = array_namespace(bins), np.zeros(gradients.shape, np.uint8)
+    slots[:, 350:] = FINISHED
+    grower = TreeGrower(bins, KINDS, 350, np.array([350]), len(gradients), settings)
+    [trees], scores = grower.allocate(1), xp.zeros(gradients.shape, np.float32)
+    grower.grow(gradients, xp.asarray(slots), columns, 7, trees)
+    grower.add(trees, scores)
+    fields = [as_splits(trees)[name] for name in ("column", "low", "high", "child")]
+    return _relative(to_host(scores), *fields)
+
+
+def _bin(X: Array, rows: Array, edges: Array) -> Array:
+    return _relative(to_host(bin_rows(X, rows, edges)))
+
+
+def _differentiate(loss: BoostingLoss, scores: Array, *rows: Array) -> Array:
+    xp, (targets, weights, sizes) = array_namespace(scores), rows
+    gradients, slots = xp.empty(scores.shape, np.int32), xp.empty(scores.shape, np.uint8)
+    objective = Objective(loss, targets, weights, sizes, 30_000, 100_000, 0.8)
+    objective.differentiate(scores, gradients, slots, 7, losses := xp.zeros(4, np.int64))
+    packed = to_host(gradients)
+    return _relative(packed >> 16, packed & 0xFFFF, to_host(slots), to_host(losses))
+
+
+def _relative(*arrays: np.ndarray) -> np.ndarray:
+    """Join host arrays, each over its largest value, and add that, so that no error is hidden."""
+    largest = [float(np.abs(array).max()) or 1.0 for array in arrays]
+    parts = (array.ravel() / size for array, size in zip(arrays, largest, strict=True))
+    return np.concatenate(list(itertools.chain(parts, [np.log(largest) / 20])))

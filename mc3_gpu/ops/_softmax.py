@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from mc3_gpu._device import Array, array_namespace, kernels
-from mc3_gpu.ops._dtypes import working_dtype
+from mc3_gpu._device import Array, array_namespace, kernels, working_dtype
 
 # This floor keeps denormal numbers, which are slow on a CPU, out of later products.
 LOWEST = -40.0

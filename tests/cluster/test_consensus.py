@@ -12,7 +12,7 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin
 
 from mc3_gpu.cluster import (
-    _partition,
+    _methods,
     _weights,
     cluster_reliability,
     coassociation_matrix,
@@ -113,10 +113,10 @@ def test_lwea_equals_scipy_on_the_full_matrix(seed):
         assert groups(consensus_labels(members, k)) == groups(fcluster(tree, k, "maxclust"))
 
 
-@pytest.mark.parametrize("dense_side", [_partition.DENSE_EIGEN_SIDE, 0])
+@pytest.mark.parametrize("dense_side", [_methods.DENSE_EIGEN_SIDE, 0])
 @pytest.mark.parametrize("seed", range(3))
 def test_lwgp_equals_the_plain_transfer_cut(seed, dense_side, monkeypatch):
-    monkeypatch.setattr(_partition, "DENSE_EIGEN_SIDE", dense_side)
+    monkeypatch.setattr(_methods, "DENSE_EIGEN_SIDE", dense_side)
     members = ensemble(seed, noise=0.1 * (seed % 2))
     incidence, _, eci = plain_weights(members)
     B = incidence * eci
@@ -131,7 +131,7 @@ def test_lwgp_equals_the_plain_transfer_cut(seed, dense_side, monkeypatch):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_separate_groups_are_found_and_never_split_first(method, monkeypatch):
-    monkeypatch.setattr(_partition, "DENSE_EIGEN_SIDE", 0)
+    monkeypatch.setattr(_methods, "DENSE_EIGEN_SIDE", 0)
     truth = np.repeat(np.arange(6), 40)
     members = 2 * truth[:, None] + np.random.default_rng(0).integers(2, size=(240, 6))
     assert groups(consensus_labels(members, 6, method, random_state=0)) == groups(truth)
@@ -142,7 +142,7 @@ def test_separate_groups_are_found_and_never_split_first(method, monkeypatch):
 
 
 def test_lwgp_sample_keeps_a_tiny_cluster_in_linear_memory(monkeypatch):
-    monkeypatch.setattr(_partition, "KMEANS_ROWS", 300)
+    monkeypatch.setattr(_methods, "KMEANS_ROWS", 300)
     truth = np.repeat(np.arange(3), [30_000, 20_000, 6])
     members = 3 * truth[:, None] + np.random.default_rng(0).integers(3, size=(len(truth), 10))
     tracemalloc.start()
@@ -226,7 +226,7 @@ def test_bad_input(arguments, message):
 @pytest.mark.parametrize("dense_cells", [_weights.DENSE_CELLS, 0])
 def test_gpu_equals_cpu(cupy, dense_cells, monkeypatch):
     monkeypatch.setattr(_weights, "DENSE_CELLS", dense_cells)
-    monkeypatch.setattr(_partition, "KMEANS_ROWS", 100)
+    monkeypatch.setattr(_methods, "KMEANS_ROWS", 100)
     members = ensemble(3, n_rows=131, n_members=4, noise=0.1)
     members[5] = -1
     resident = cupy.asarray(members)

@@ -32,7 +32,7 @@ def test_without_cupy_auto_falls_back_and_cuda_raises(standin, monkeypatch):
 
 def test_the_fall_back_is_logged_once(standin, caplog):
     standin.counters.memory_limit = 0
-    _device.probe._say_once.cache_clear()
+    _device.selection._say_once.cache_clear()
     assert {_device.resolve_device("auto", cells=10**9) for _ in range(3)} == {"cpu"}
     assert caplog.text.count("Running on the CPU") == 1
 

@@ -27,7 +27,7 @@ def card(standin, monkeypatch):
     """With the checks before first use, cut down to one kernel, and "auto" for any table."""
     cases = [case for case in _selfcheck._cases() if case[0] == "meta_features"][:1]
     monkeypatch.setattr(_selfcheck, "_cases", lambda: cases)
-    monkeypatch.setattr("mc3_gpu._device.probe.SMALL_TABLE_CELLS", 0)
+    monkeypatch.setattr("mc3_gpu._device.selection.SMALL_TABLE_CELLS", 0)
     with mock.patch.object(faults, "require", require):
         yield standin
 

@@ -5,7 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from mc3_gpu._device import kernels, pooled
+from mc3_gpu._device import cupy_overrides, kernels
 from mc3_gpu.ops._meta import compute_meta_features
 from tests.gpu_support.emulator.build import entry_points
 
@@ -94,8 +94,8 @@ def test_a_striding_kernel_gets_one_wave_of_blocks(standin, monkeypatch, n_items
 
 def test_reductions_do_without_cub_only_during_our_work(cupy):
     before = cupy._core.get_reduction_accelerators()
-    with pooled:
-        with pooled:
+    with cupy_overrides:
+        with cupy_overrides:
             pass
         assert cupy._core.get_reduction_accelerators() == []
     assert cupy._core.get_reduction_accelerators() == before != []

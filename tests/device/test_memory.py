@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mc3_gpu import MC3RClassifier
-from mc3_gpu._device import free_bytes, host_memory, pooled
+from mc3_gpu._device import cupy_overrides, free_bytes, memory
 from mc3_gpu._learners.models import Linear
 from tests.helpers import blobs
 
@@ -45,9 +45,9 @@ def test_a_container_s_limit_counts(tmp_path, monkeypatch, cgroup, files, free):
     for name, text in (files | {"cgroup": cgroup}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    monkeypatch.setattr(host_memory, "PROC", tmp_path)
-    monkeypatch.setattr(host_memory, "CGROUPS", tmp_path)
-    monkeypatch.setattr(host_memory, "_available", lambda: 1000 * MIB)
+    monkeypatch.setattr(memory, "PROC", tmp_path)
+    monkeypatch.setattr(memory, "CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "_available", lambda: 1000 * MIB)
     assert free_bytes(np) == free * MIB
 
 
@@ -81,8 +81,8 @@ def import_cudf(cupy, monkeypatch, resource):
 
 def test_cupy_s_pool_replaces_an_rmm_without_one_until_the_last_user_leaves(standin, monkeypatch):
     rmm = import_cudf(standin, monkeypatch, "CudaMemoryResource")
-    with pytest.raises(KeyError), pooled:
-        with pooled:
+    with pytest.raises(KeyError), cupy_overrides:
+        with cupy_overrides:
             pass
         assert isinstance(standin.cuda.get_allocator().__self__, standin.cuda.MemoryPool)
         raise KeyError
@@ -106,6 +106,6 @@ def test_fit_and_predict_allocate_from_a_pool(standin, monkeypatch):
 def test_a_user_s_rmm_pool_is_kept_and_not_taken_for_memory_in_use(standin, monkeypatch):
     rmm = import_cudf(standin, monkeypatch, "PoolMemoryResource")
     monkeypatch.setattr(standin.cuda.runtime, "memGetInfo", lambda: (MIB, 1000 * MIB))
-    with pooled:
+    with cupy_overrides:
         assert standin.cuda.get_allocator() is rmm
         assert free_bytes(standin) == 1000 * MIB

@@ -5,7 +5,7 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 from mc3_gpu import ops
-from mc3_gpu.ops import _fwlc, _fwlc_direct, _fwlc_iterative, _fwlc_problem
+from mc3_gpu.ops import _fwlc, _fwlc_problem, _fwlc_solvers
 from tests.ops import formulas
 from tests.ops.formulas import design_matrix, learner_outputs, on_host, ridge_regression
 
@@ -134,13 +134,13 @@ def test_overflow_raises_instead_of_returning_nan(xp, route):
 
 
 def test_a_silently_wrong_solve_is_noticed_and_retried(xp, monkeypatch):
-    penalties, solver = [], _fwlc_direct._solver
+    penalties, solver = [], _fwlc_solvers._solver
 
     def failing_once(gram, penalty):
         penalties.append(float(penalty.min()))
         return solver(gram, penalty) if len(penalties) > 1 else lambda right: right
 
-    monkeypatch.setattr(_fwlc_direct, "_solver", failing_once)
+    monkeypatch.setattr(_fwlc_solvers, "_solver", failing_once)
     data = problem(80, 2, 3, 3)
     np.testing.assert_allclose(fit(xp, *data, 0.0), reference(*data, 0.0), atol=1e-8)
     assert penalties[1] > penalties[0]
@@ -148,7 +148,7 @@ def test_a_silently_wrong_solve_is_noticed_and_retried(xp, monkeypatch):
 
 def test_iterations_warn_when_they_run_out(monkeypatch):
     monkeypatch.setattr(_fwlc, "MAX_DIRECT_UNKNOWNS", 0)
-    monkeypatch.setattr(_fwlc_iterative, "MAX_ITERATIONS", 1)
+    monkeypatch.setattr(_fwlc_solvers, "MAX_ITERATIONS", 1)
     with pytest.warns(ConvergenceWarning, match="Raise the ridge"):
         ops.fwlc_fit(*problem(80, 3, 3, 6), 0.01)
 

@@ -7,9 +7,9 @@ from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
 from mc3_gpu._device import to_device, to_host
 from mc3_gpu.ops._adam import EPSILON, MOMENTUM, SQUARE_MOMENTUM, Adam
-from mc3_gpu.ops._lbfgs import Descent
+from mc3_gpu.ops._lbfgs import BatchedLbfgs
 from mc3_gpu.ops._linear_loss import Loss, linear_loss
-from mc3_gpu.ops._neighbours import nearest, vote
+from mc3_gpu.ops._neighbours import find_neighbours, vote
 
 
 def normal(*shape):
@@ -26,7 +26,7 @@ def on(xp, *arrays):
 def test_nearest_is_exact(xp, n_queries, n, d, k):
     references, queries = normal(n, d), normal(n_queries, d) + 0.1
     expected, _ = NearestNeighbors(n_neighbors=k).fit(references).kneighbors(queries)
-    distances, positions = map(to_host, nearest(*on(xp, queries, references), k))
+    distances, positions = map(to_host, find_neighbours(*on(xp, queries, references), k))
     np.testing.assert_allclose(distances, expected, atol=1e-4)
     found = np.linalg.norm(references[positions] - queries[:, None], axis=2)
     np.testing.assert_allclose(found, expected, atol=1e-4)
@@ -36,7 +36,7 @@ def test_nearest_is_exact(xp, n_queries, n, d, k):
 def test_on_a_gpu_ties_go_to_the_earlier_reference(cupy, n_queries):
     references, queries = normal(700, 2).round(), normal(n_queries, 2).round()
     squares = ((queries[:, None] - references) ** 2).sum(axis=2)
-    _, positions = nearest(*on(cupy, queries, references), 20)
+    _, positions = find_neighbours(*on(cupy, queries, references), 20)
     assert np.array_equal(positions.get(), np.argsort(squares, axis=1, kind="stable")[:, :20])
 
 
@@ -44,7 +44,7 @@ def test_on_a_gpu_ties_go_to_the_earlier_reference(cupy, n_queries):
 def test_the_vote_of_fewer_neighbours_than_were_found(xp, weights):
     references, queries, labels = normal(60, 3), normal(30, 3), np.arange(60) % 4
     expected = KNeighborsClassifier(5, weights=weights).fit(references, labels)
-    found = nearest(*on(xp, queries, references), 9)
+    found = find_neighbours(*on(xp, queries, references), 9)
     shares = vote(*found, *on(xp, labels, np.ones(60)), 4, 5, weights == "distance")
     np.testing.assert_allclose(to_host(shares), expected.predict_proba(queries), atol=1e-5)
 
@@ -82,7 +82,7 @@ def test_descent_solves_least_squares_and_survives_dropping_a_problem(xp):
         return on(xp, (gaps**2).sum(axis=1) / 2, np.einsum("brc,br->bc", A[problems], gaps))
 
     x = xp.zeros((2, 6), np.float32)
-    descent = Descent(x, *squares(x, [0, 1]))
+    descent = BatchedLbfgs(x, *squares(x, [0, 1]))
     for step in range(16):
         if step == 3:
             descent.keep(xp.asarray([1]))

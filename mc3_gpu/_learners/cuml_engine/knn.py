@@ -5,7 +5,7 @@ from __future__ import annotations
 from mc3_gpu._device import Array
 from mc3_gpu._learners.cuml_engine.library import cuml_class, using_cuml
 from mc3_gpu._learners.native import knn
-from mc3_gpu.ops._neighbours import ranked
+from mc3_gpu.ops._neighbours import sort_neighbours
 
 
 class Knn(knn.Knn):
@@ -26,4 +26,4 @@ def search(queries: Array, references: Array, k: int) -> tuple[Array, Array]:
         positions = index.kneighbors(queries, return_distance=False)
     # cuML loses small distances to rounding, and distance weights need them. Its own remedy,
     # two_pass_precision, measures against the queries rather than the references.
-    return ranked(queries, references, positions)
+    return sort_neighbours(queries, references, positions)

@@ -8,7 +8,7 @@ from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._learners.neighbours import Neighbours, max_references
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample
-from mc3_gpu.ops._neighbours import nearest
+from mc3_gpu.ops._neighbours import find_neighbours
 
 
 class Knn(NativeLearner):
@@ -20,7 +20,7 @@ class Knn(NativeLearner):
     tunes_on_sample = False  # the whole grid costs little more than one point
 
     def search(self, queries: Array, references: Array, k: int) -> tuple[Array, Array]:
-        return nearest(queries, references, k)
+        return find_neighbours(queries, references, k)
 
     def batches(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
         return early_stopping_batches(folds)  # the models of one task share the table

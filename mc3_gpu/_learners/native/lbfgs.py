@@ -8,7 +8,7 @@ import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu.ops._lbfgs import Descent
+from mc3_gpu.ops._lbfgs import BatchedLbfgs
 
 MAX_STEPS = 400
 STEPS_PER_CHECK = 4
@@ -31,7 +31,7 @@ def minimise(problems: Problems, x: Array, budget: Budget) -> Array:
     """
     xp = array_namespace(x)
     result, active = x.copy(), xp.arange(len(x))
-    descent = Descent(x, *problems.evaluate(x))
+    descent = BatchedLbfgs(x, *problems.evaluate(x))
     checked_loss = to_host(descent.progress)[:, 0].copy()
     for _ in range(0, MAX_STEPS, STEPS_PER_CHECK):
         for _ in range(STEPS_PER_CHECK):

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mc3_gpu._device import Array, to_host, with_smaller_chunks
+from mc3_gpu._device import Array, retry_with_smaller_chunks, to_host
 from mc3_gpu._method.cascade import refitting
 from mc3_gpu._method.cascade.fitted_level import FittedLevel, out_of_fold
 from mc3_gpu._method.cascade.model import Cascade
@@ -65,7 +65,7 @@ def extend(
             "as it was. Allow more with set_params(time_limit=...)."
         )
     judged = levels[0 if plan.splits == "same folds" else -1].held
-    longer, told = with_smaller_chunks(
+    longer, told = retry_with_smaller_chunks(
         lambda: conclude(levels, judged, plan.combiner, cascade.scaler)
     )
     told.origin = replace(origin, reads=sorted({*origin.reads, *plan.reads}))

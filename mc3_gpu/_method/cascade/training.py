@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mc3_gpu._device import with_smaller_chunks
+from mc3_gpu._device import retry_with_smaller_chunks
 from mc3_gpu._learners.native.prior import Prior
 from mc3_gpu._method.cascade import refitting
 from mc3_gpu._method.cascade.fitted_level import FittedLevel
@@ -92,7 +92,9 @@ def train(
                 "predict. Allow more time."
             )
     judged = levels[0 if plan.splits == "same folds" else -1].held
-    cascade, report = with_smaller_chunks(lambda: conclude(levels, judged, plan.combiner, scaler))
+    cascade, report = retry_with_smaller_chunks(
+        lambda: conclude(levels, judged, plan.combiner, scaler)
+    )
     report.origin = Origin.of(levels, plan, refits)
     logger.info("Out-of-fold score %.4f.", report.score, extra={"stage": "combiner"})
     return cascade, report

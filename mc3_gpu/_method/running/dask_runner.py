@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from distributed import WorkerPlugin, as_completed, get_worker
 
-from mc3_gpu._device import namespace, pooled, with_smaller_chunks
+from mc3_gpu._device import cupy_overrides, namespace, retry_with_smaller_chunks
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._method.crossfit.inputs import Inputs
 from mc3_gpu._method.crossfit.tasks import Outcome, Task, run_task
@@ -131,9 +131,9 @@ def _work(table_name: str, level_name: str, sealed: _Sealed) -> Outcome | None:
             data, details["folds"] or folds, objective, tuning_folds, level.nested, table.cache
         )
     budget = Budget(sealed.deadline).share(sealed.share)
-    with pooled, limited(1):
+    with cupy_overrides, limited(1):
         return move_arrays(
-            with_smaller_chunks(partial(run_task, level.inputs, sealed.task, budget)), np
+            retry_with_smaller_chunks(partial(run_task, level.inputs, sealed.task, budget)), np
         )
 
 

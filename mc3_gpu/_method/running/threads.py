@@ -12,7 +12,7 @@ from functools import cache, partial
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from mc3_gpu._device import default_stream, same_card, with_smaller_chunks
+from mc3_gpu._device import default_stream, make_thread_initializer, retry_with_smaller_chunks
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._method.crossfit.inputs import Inputs
 from mc3_gpu._method.crossfit.tasks import Task, run_task
@@ -82,7 +82,7 @@ class ThreadRunner:
                 with limited(inner), default_stream(xp):
                     for task, share in queue:
                         own = replace(share, threads=inner)
-                        outcome = with_smaller_chunks(partial(run_task, inputs, task, own))
+                        outcome = retry_with_smaller_chunks(partial(run_task, inputs, task, own))
                         if outcome is not None:
                             finished(task, outcome)
             except BaseException as error:
@@ -92,7 +92,10 @@ class ThreadRunner:
         for task in in_pool:  # now, so that no two threads build the same large array
             if not inputs.nested:
                 getattr(inputs.shared(task.candidate.view).features, task.candidate.learner.form)
-        with default_stream(xp), ThreadPoolExecutor(workers, "mc3", same_card(xp)) as pool:
+        with (
+            default_stream(xp),
+            ThreadPoolExecutor(workers, "mc3", make_thread_initializer(xp)) as pool,
+        ):
             try:
                 queue = Queue(in_pool, workers, budget)
                 futures = [pool.submit(drain, queue) for _ in in_pool[:workers]]

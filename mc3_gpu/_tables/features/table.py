@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mc3_gpu._device import Array, with_smaller_chunks
+from mc3_gpu._device import Array, retry_with_smaller_chunks
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.features.features import Features, TypedColumns
 from mc3_gpu._tables.features.scaling import Scaler
@@ -42,7 +42,7 @@ class Encoded:
             categories = narrowed(encoder, categories)
         narrow = taken_apart(raw, bases)[0] if bases else raw
         scaler = replace(Scaler.fit(narrow, categories), vectors=bases)
-        features = with_smaller_chunks(lambda: table_features(raw, categories, scaler))
+        features = retry_with_smaller_chunks(lambda: table_features(raw, categories, scaler))
         return cls(encoder, scaler, features, raw)
 
 

@@ -6,27 +6,27 @@ import contextlib
 from collections.abc import Callable
 from typing import TypeVar
 
-from mc3_gpu._device import namespace, pooled, resolve_device
-from mc3_gpu._device.faults import blames_the_gpu
+from mc3_gpu._device import cupy_overrides, namespace, resolve_device
+from mc3_gpu._device.faults import describe_gpu_failure
 from mc3_gpu._utils.warn import warn_user
 from mc3_gpu.ops._selfcheck import require_kernels
 
 T = TypeVar("T")
 
 
-def placed(
+def run_on_device(
     work: Callable[[str], T], requested: str, *, cells: int, input_on_device: bool = False
 ) -> T:
     """`work("cuda")` or `work("cpu")`, as `resolve_device` decides. It must bear a second call."""
     if resolve_device(requested, cells=cells, input_on_device=input_on_device) == "cpu":
         return work("cpu")
     try:
-        with pooled:
+        with cupy_overrides:
             require_kernels()
         return work("cuda")
     except Exception as error:
         # Only words are kept: the error would keep the failed attempt's arrays alive.
-        if requested == "cuda" or (cause := blames_the_gpu(error)) is None:
+        if requested == "cuda" or (cause := describe_gpu_failure(error)) is None:
             raise
     with contextlib.suppress(RuntimeError):  # after some faults, every CUDA call fails
         namespace("cuda").get_default_memory_pool().free_all_blocks()
