@@ -6,7 +6,7 @@ import argparse
 
 import numpy as np
 
-from mc3_gpu._after_fit.distill.lessons import most_real_rows
+from mc3_gpu._after_fit.distill.training import max_real_rows
 from mc3_gpu._cli.overwriting import check_output, is_model, is_onnx
 from mc3_gpu._cli.sampling import sample
 from mc3_gpu._cli.serving import Data, open_model
@@ -28,20 +28,20 @@ def run(args: argparse.Namespace) -> int:
     if not hasattr(clf, "distill"):
         raise ValueError(f"{args.model} is distilled already. Name the ensemble from mc3 fit.")
     if args.onnx:
-        from mc3_gpu._after_fit.onnx.export import serialised
+        from mc3_gpu._after_fit.onnx.export import export_onnx
         from mc3_gpu._after_fit.onnx.inputs import input_names
 
         input_names(clf._encoder)  # for its errors, before the long work
     data = Data(clf, args)
     batches = ((X, np.zeros(len(X), int)) for X, _ in data.batches([]))
-    X, _ = sample(batches, most_real_rows(len(data.sources)), seed=args.seed)
+    X, _ = sample(batches, max_real_rows(len(data.sources)), seed=args.seed)
     small = clf.distill(X, n_rows=args.rows, random_state=args.seed)
     with cleaning_up():
         if args.out:
             small.save(args.out, keep_rows=args.keep_rows)
         if args.onnx:
             with atomic_write(args.onnx) as stream:
-                stream.write(serialised(small))
+                stream.write(export_onnx(small))
     shown = small.report_.round({"agreement": 4, "distance": 4, "one_row_ms": 2})
     print(shown.to_string(formatters=dict.fromkeys(WHOLE, "{:,.0f}".format)))
     print(f"Saved the student to {' and '.join(str(p) for p in (args.out, args.onnx) if p)}.")

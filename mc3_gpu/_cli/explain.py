@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mc3_gpu._after_fit.decisions import decide
-from mc3_gpu._after_fit.inspection.background import ROWS
+from mc3_gpu._after_fit.inspection.background import BACKGROUND_ROWS
 from mc3_gpu._cli import findings
 from mc3_gpu._cli.names import listed, match_name
 from mc3_gpu._cli.sampling import sample
@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _typical(data: Data) -> pd.DataFrame:
-    return sample(((X, np.zeros(len(X), int)) for X, _ in data.batches([])), ROWS)[0]
+    return sample(((X, np.zeros(len(X), int)) for X, _ in data.batches([])), BACKGROUND_ROWS)[0]
 
 
 def _words(effects: pd.DataFrame) -> dict[tuple[int, str, Any], list[str]]:

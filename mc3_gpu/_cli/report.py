@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._after_fit.report.page import NewRows, write
+from mc3_gpu._after_fit.report.page import NewRows, write_report
 from mc3_gpu._cli.importances import AS_WRITTEN, labelled
 from mc3_gpu._cli.names import match_name
 from mc3_gpu._cli.overwriting import check_output, is_report
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
         )
     rows = _rows(Data(clf, args), clf, args) if args.data else NewRows()
     with cleaning_up():
-        write(clf, args.out, rows)
+        write_report(clf, args.out, rows)
     print(f"Wrote the report to {args.out}.")
     return 0
 

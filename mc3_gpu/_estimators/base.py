@@ -17,7 +17,7 @@ from mc3_gpu._after_fit import leaderboard
 from mc3_gpu._after_fit.decisions import check_decision, decide
 from mc3_gpu._after_fit.decisions.sets import ConformalScores
 from mc3_gpu._after_fit.inspection import background
-from mc3_gpu._after_fit.inspection.probe import Probe
+from mc3_gpu._after_fit.inspection.predictor import RowPredictor
 from mc3_gpu._after_fit.saving import parameters
 from mc3_gpu._after_fit.saving.frames import SerializedFrame
 from mc3_gpu._device import Array, namespace, to_device
@@ -202,7 +202,9 @@ class BaseMC3(AdjustableClassifier):
         state = (fitted.classes, fitted.encoder, fitted.cascade, report)
         self._adopt(Saved(self._variant, {}, *state, notes, rule, fitted.profile), fitted.device)
         seen = (table, report.oof, fitted.labels, fitted.weights)
-        self._background = SerializedFrame.from_cells(background.of_training(self._probe(), *seen))
+        self._background = SerializedFrame.from_cells(
+            background.select_background(self._predictor(), *seen)
+        )
         return self
 
     def learner_proba(self, X: Any) -> dict[tuple[int, str], NDArray[np.floating[Any]]]:
@@ -387,18 +389,20 @@ class BaseMC3(AdjustableClassifier):
             raw = raw[to_device(np.flatnonzero(report.weights), namespace(self.device_))]
         return not len(report.origin.differing(self._cascade.features(raw, None).table_raw))
 
-    def _held_out_probes(self, table: Table, labels: np.ndarray) -> tuple[list[Probe], np.ndarray]:
+    def _held_out_predictors(
+        self, table: Table, labels: np.ndarray
+    ) -> tuple[list[RowPredictor], np.ndarray]:
         with ignore_warnings():  # prediction gives them
             is_training_table = self._is_training_table(self._encoded(table, watch=False))
         folds = pruning.split_by_fold(self._cascade, self._report) if is_training_table else []
         if not folds:
-            return super()._held_out_probes(table, labels)
-        probes, judges = [], np.full(table.shape[0], -1)
+            return super()._held_out_predictors(table, labels)
+        predictors, judges = [], np.full(table.shape[0], -1)
         for number, (cascade, held_out) in enumerate(folds):
             model = copy.copy(self)
             model._cascade, judges[held_out] = cascade, number
-            probes.append(model._probe())
-        return probes, judges
+            predictors.append(model._predictor())
+        return predictors, judges
 
     def _scores_for_sets(self) -> ConformalScores | None:
         report = self._report

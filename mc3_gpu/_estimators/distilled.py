@@ -18,11 +18,11 @@ from sklearn.utils.validation import check_is_fitted
 from mc3_gpu._after_fit.decisions import DecisionRule, decide
 from mc3_gpu._after_fit.decisions.recalibration import Recalibration
 from mc3_gpu._after_fit.decisions.sets import ConformalScores
-from mc3_gpu._after_fit.distill.canonical import canonical, other_spellings
-from mc3_gpu._after_fit.distill.lacking import Lacking
-from mc3_gpu._after_fit.distill.lessons import real_rows, taught
+from mc3_gpu._after_fit.distill.augmentation import UnseenValues
+from mc3_gpu._after_fit.distill.spellings import canonicalize, find_other_spellings
 from mc3_gpu._after_fit.distill.student import Student
-from mc3_gpu._after_fit.inspection.drift import listed
+from mc3_gpu._after_fit.distill.training import sample_real_rows, train_student
+from mc3_gpu._after_fit.inspection.drift import format_findings
 from mc3_gpu._after_fit.inspection.profile import Profile
 from mc3_gpu._after_fit.saving import archive, parameters
 from mc3_gpu._after_fit.saving.frames import SerializedFrame
@@ -141,10 +141,10 @@ class BaseDistilled(AdjustableClassifier):
         ['x0', 'x1', 'x2', 'x3']
         """
         check_is_fitted(self)
-        from mc3_gpu._after_fit.onnx.export import serialised
+        from mc3_gpu._after_fit.onnx.export import export_onnx
 
         archive.check_not_model(path)
-        graph = serialised(self)
+        graph = export_onnx(self)
         with atomic_write(path) as stream:
             stream.write(graph)
 
@@ -206,19 +206,21 @@ def distilled(
     from mc3_gpu import DistilledClassifier  # which is built on this module
 
     seed = int(check_random_state(random_state).randint(2**31 - 1))
-    table, probe = real_rows(table, seed), teacher._probe()
-    cells = given = probe.cells(table)
+    table, predictor = sample_real_rows(table, seed), teacher._predictor()
+    cells = given = predictor.select(table)
     if cascade.reader is None or cascade.reader.template is None:  # else a learner takes raw cells
-        cells = canonical(given, probe.encoder)
-    lacking = Lacking.of(probe, cells, teacher._profile, cascade.reader)
-    signs = signs_from(teacher.get_params(deep=False), probe.encoder, len(teacher.classes_))
-    student = taught(cascade, probe, cells, lacking, n_rows, seed, signs)
+        cells = canonicalize(given, predictor.encoder)
+    unseen = UnseenValues.find(predictor, cells, teacher._profile, cascade.reader)
+    signs = signs_from(teacher.get_params(deep=False), predictor.encoder, len(teacher.classes_))
+    student = train_student(cascade, predictor, cells, unseen, n_rows, seed, signs)
     encoder, background = copy.deepcopy(teacher._encoder), teacher._background
     if background is not None:
         used = background.rebuild()[[column.position for column in encoder.used]]
         background = replace(SerializedFrame.from_pandas(used), synthetic=background.synthetic)
     small = DistilledClassifier(scoring=teacher.scoring, random_state=random_state)
-    notes = teacher._notes | {"spellings": other_spellings(given, encoder, student.view.reader)}
+    notes = teacher._notes | {
+        "spellings": find_other_spellings(given, encoder, student.view.reader)
+    }
     state = (teacher.classes_, encoder, student, notes, teacher._rule)
     small._restore(
         SavedStudent(small._variant, {}, *state, teacher._profile, background, {}), "cpu"
@@ -228,9 +230,11 @@ def distilled(
     if (scores := teacher._scores_for_sets()) is not None:
         small._set_scores = scores.thinned(SET_SCORES)
     some = cells[:: -(-len(cells) // COMPARED_ROWS)].reset_index(drop=True)
-    rng, step = np.random.default_rng(seed), probe.batch_rows(cells)
-    small._report = _compared(teacher, small, probe.table(lacking.as_in_training(some, rng)), step)
-    _refuse_weak_spots(teacher, small, some[: min(step, PROBED_ROWS)], lacking, rng)
+    rng, step = np.random.default_rng(seed), predictor.batch_rows(cells)
+    small._report = _compared(
+        teacher, small, predictor.to_table(unseen.insert_as_in_training(some, rng)), step
+    )
+    _refuse_weak_spots(teacher, small, some[: min(step, PROBED_ROWS)], unseen, rng)
     return small
 
 
@@ -238,26 +242,28 @@ def _refuse_weak_spots(
     teacher: TableClassifier,
     small: TableClassifier,
     cells: pd.DataFrame,
-    lacking: Lacking,
+    unseen: UnseenValues,
     rng: np.random.Generator,
 ) -> None:
     """Rare rows hardly move the overall agreement, so what X lacks is tried column by column."""
-    probe, found = teacher._probe(), {}
-    for lack in sorted(lacking.columns, key=lambda lack: -lack.shares.sum())[:PROBED_COLUMNS]:
-        if (share := lack.shares.sum()) >= MIN_LACKING_SHARE:
+    predictor, found = teacher._predictor(), {}
+    for column in sorted(unseen.columns, key=lambda c: -c.frequencies.sum())[:PROBED_COLUMNS]:
+        if (share := column.frequencies.sum()) >= MIN_LACKING_SHARE:
             changed = cells.copy()
-            changed[lack.position] = lack.put(cells[lack.position], lack.shares / share, rng)
-            table = probe.table(changed)
+            changed[column.position] = column.insert(
+                cells[column.position], column.frequencies / share, rng
+            )
+            table = predictor.to_table(changed)
             one, other = (
                 decide(_timed(m, table, len(cells))[0], m._rule) for m in (teacher, small)
             )
             if (agreement := np.mean(one == other)) < WEAK * small._report["student"]["agreement"]:
-                found[probe.names[lack.position]] = f"in only {agreement:.0%} of rows"
+                found[predictor.column_names[column.position]] = f"in only {agreement:.0%} of rows"
     if found:
         raise ValueError(
             "X lacks values that training had, or missing values. Given those, the distilled "
-            f"model would agree with the ensemble for {listed(found)}. Distill on the training "
-            "table, or with a larger n_rows."
+            f"model would agree with the ensemble for {format_findings(found)}. Distill on the "
+            "training table, or with a larger n_rows."
         )
 
 

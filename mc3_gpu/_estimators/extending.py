@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._after_fit.inspection.profile import Profile
-from mc3_gpu._after_fit.inspection.survey import survey
+from mc3_gpu._after_fit.inspection.profile import Profile, profile_training_rows
 from mc3_gpu._device import cupy_overrides, namespace, to_host
 from mc3_gpu._estimators import fitting, footprint, options, precomputed, time_order
 from mc3_gpu._estimators.predicting import Predictor
@@ -130,7 +129,9 @@ def extend_on(
         fitting.add_offsets(cascade, report, data, objective, encoder, shape)
         profile: Profile = state.profile
         if brought.positions != known:
-            profile = survey(whole, table, raw, given.labels, classes, groups=origin.groups)
+            profile = profile_training_rows(
+                whole, table, raw, given.labels, classes, groups=origin.groups
+            )
     cascade.reader, cascade.n_outside = reader, len(brought.positions)
     precomputed.refuse_if_in_sample(brought.names, report, data, objective)
     fitting.note_derived(report, cascade, sources(encoder, reader.named))

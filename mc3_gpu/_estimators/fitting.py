@@ -14,8 +14,7 @@ import joblib
 import numpy as np
 from sklearn.utils import check_random_state
 
-from mc3_gpu._after_fit.inspection.profile import Profile
-from mc3_gpu._after_fit.inspection.survey import survey
+from mc3_gpu._after_fit.inspection.profile import Profile, profile_training_rows
 from mc3_gpu._device import (
     Array,
     array_namespace,
@@ -115,7 +114,9 @@ def fit_on(
         encoded = Encoded.of(table, xp, encoder, components=True)
         whole, values = outside.joined_to(encoder), outside.values(encoder, table, xp)
         raw = encoded.raw if values is None else xp.concatenate([encoded.raw, values], axis=1)
-        profile = survey(whole, table, raw, given.labels, given.classes, groups=given.groups)
+        profile = profile_training_rows(
+            whole, table, raw, given.labels, given.classes, groups=given.groups
+        )
         reader, typed = TypedReader.fit(table, encoder, plan.reads, min_rows_for(timeline))
         outside.hide_in_frame(reader, typed, encoder)
         features = replace(encoded.features, typed=typed, outside=values)

@@ -16,9 +16,9 @@ from sklearn.utils.validation import check_is_fitted
 from mc3_gpu._after_fit.decisions import DecisionRule, decide, score_with_rule
 from mc3_gpu._after_fit.decisions.costs import find_cost_matrix
 from mc3_gpu._after_fit.inspection import drift
-from mc3_gpu._after_fit.inspection.explanation import explanation
+from mc3_gpu._after_fit.inspection.explanation import build_explanation
 from mc3_gpu._after_fit.inspection.importances import permutation_importances
-from mc3_gpu._after_fit.inspection.probe import Probe
+from mc3_gpu._after_fit.inspection.predictor import RowPredictor
 from mc3_gpu._after_fit.inspection.profile import Profile
 from mc3_gpu._after_fit.inspection.synthetic import synthesize
 from mc3_gpu._after_fit.saving import parameters
@@ -221,7 +221,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         table = self._checked(X)
         truth = self._truth(table, y, sample_weight)
         scorer = self._scorer(scoring, truth)
-        probes, judges = self._held_out_probes(table, truth.labels)
+        predictors, judges = self._held_out_predictors(table, truth.labels)
 
         def score(proba: np.ndarray, among: np.ndarray) -> float:
             weights = None if truth.weights is None else truth.weights[among]
@@ -231,7 +231,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
 
         rng = check_random_state(random_state)
         return permutation_importances(
-            probes, judges, table, truth.labels, score, n_repeats, max_rows, rng
+            predictors, judges, table, truth.labels, score, n_repeats, max_rows, rng
         )
 
     def explain(self, X: Any, *, background: Any = None) -> Any:
@@ -270,17 +270,17 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         >>> bool(abs(total - clf.predict_proba(X[:2])).max() < 1e-4)
         True
         """
-        table, probe = self._checked(X), self._probe()
+        table, predictor = self._checked(X), self._predictor()
         if background is not None:
-            others = probe.cells(self._checked(background))
+            others = predictor.select(self._checked(background))
         elif self._background is not None:
-            others = self._background.rebuild()[probe.positions]
+            others = self._background.rebuild()[predictor.positions]
         else:
             raise ValueError(
                 "This model was saved without training rows to compare with. Refit it, or pass "
                 "some as background."
             )
-        return explanation(self, probe, table, others)
+        return build_explanation(self, predictor, table, others)
 
     def drift(self, X: Any) -> pd.DataFrame:
         """How far each column of new rows has moved from training.
@@ -361,7 +361,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         if (profile := self._profile) is None:
             raise ValueError("This model was saved without a profile of its table. Refit it.")
         encoded = ((X, self._encoded(X, watch=False)) for X in batches)
-        return drift.compared(profile, self._encoder, encoded)
+        return drift.measure_drift(profile, self._encoder, encoded)
 
     def _proba(self, table: Table, watch: bool) -> Array:
         """With `watch`, gross drift gives a warning."""
@@ -389,7 +389,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         if watch:
             self._encoder.check_readable(table, raw)
         if watch and self._profile is not None:
-            drift.watch(self._profile, self._encoder, table, raw)
+            drift.warn_of_drift(self._profile, self._encoder, table, raw)
         return raw
 
     def _checked(self, X: Any) -> Table:
@@ -399,13 +399,17 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         self._encoded(table, watch=True)
         return table
 
-    def _probe(self) -> Probe:
-        return Probe(lambda X: self._proba(X, watch=False), self._encoder, self._positions_read())
+    def _predictor(self) -> RowPredictor:
+        return RowPredictor(
+            lambda X: self._proba(X, watch=False), self._encoder, self._positions_read()
+        )
 
-    def _held_out_probes(self, table: Table, labels: np.ndarray) -> tuple[list[Probe], np.ndarray]:
-        """Return some probes and, for each row, the number of one that did not train on it."""
+    def _held_out_predictors(
+        self, table: Table, labels: np.ndarray
+    ) -> tuple[list[RowPredictor], np.ndarray]:
+        """Return some predictors and, for each row, the number of one that did not train on it."""
         self._check_unseen(table, labels, "Pass rows that it has not seen.")
-        return [self._probe()], np.zeros(table.shape[0], np.int64)
+        return [self._predictor()], np.zeros(table.shape[0], np.int64)
 
     def _check_unseen(self, table: Table, labels: np.ndarray, remedy: str) -> None:
         """Refuse test rows of which more are training rows than chance explains."""
@@ -450,7 +454,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         if (background := vars(self).get("_background")) is not None:
             model._background = synthesize(background, self._encoder)
         if (profile := vars(self).get("_profile")) is not None:
-            model._profile = profile.without_single_names()
+            model._profile = profile.hide_singletons()
         return model
 
     def _with_plain_scorer(self) -> Self:

@@ -15,9 +15,9 @@ from sklearn.base import ClusterMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mc3_gpu._after_fit.inspection.drift import Tally
-from mc3_gpu._after_fit.inspection.probe import host_cells
-from mc3_gpu._after_fit.inspection.profile import Profile, first_features
+from mc3_gpu._after_fit.inspection.drift import DriftCounter
+from mc3_gpu._after_fit.inspection.predictor import select_columns
+from mc3_gpu._after_fit.inspection.profile import Profile, feature_offsets
 from mc3_gpu._after_fit.saving.estimator import SavableEstimator
 from mc3_gpu._device import (
     Array,
@@ -223,13 +223,13 @@ def description(
     encoder: TableEncoder, table: Table, raw: np.ndarray, labels: np.ndarray
 ) -> pd.DataFrame:
     """`raw` is the encoded `table`."""
-    cells = host_cells(table, encoder, [column.position for column in encoder.used])
+    cells = select_columns(table, encoder, [column.position for column in encoder.used])
     profile, names = Profile.fit(encoder, table, raw, raw), encoder.describe()["column"]
 
     def typical(rows: np.ndarray) -> pd.Series:
         found = [
             cells[column.position].iloc[rows[_middle(raw[rows, feature], column.categories[0])]]
-            for column, feature in zip(encoder.used, first_features(encoder), strict=True)
+            for column, feature in zip(encoder.used, feature_offsets(encoder), strict=True)
         ]
         return pd.Series(found, dtype=object)
 
@@ -238,7 +238,7 @@ def description(
     for cluster in np.unique(labels):
         rows = np.flatnonzero(labels == cluster)
         part = {"cluster": cluster, "size": len(rows), "column": columns, "typical": typical(rows)}
-        tally = Tally.of(profile, encoder, [(take_rows(table, rows), raw[rows])])
+        tally = DriftCounter.from_batches(profile, encoder, [(take_rows(table, rows), raw[rows])])
         part |= {"overall": overall, "distance": tally.distances()}
         parts.append(pd.DataFrame(part).sort_values("distance", ascending=False, kind="stable"))
     return pd.concat(parts, ignore_index=True)

@@ -10,8 +10,8 @@ import numpy as np
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
-from mc3_gpu._after_fit.inspection.names import texts_of
-from mc3_gpu._after_fit.inspection.profile import first_features
+from mc3_gpu._after_fit.inspection.category_counts import read_column_texts
+from mc3_gpu._after_fit.inspection.profile import feature_offsets
 from mc3_gpu._device import to_host
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.features.text import TfIdf
@@ -46,7 +46,7 @@ class Topics:
         for j, column in enumerate(encoder.used):
             if column.kind != "text":
                 continue
-            cells = texts_of(encoder, table, j)
+            cells = read_column_texts(encoder, table, j)
             some = rng.permutation(len(cells.values) - 1)[:MAX_TEXTS]
             tf_idf, matrix = TfIdf.fit(cells.values[some], cells.counts().to_numpy()[some])
             terms = np.sort(np.argsort(-matrix.getnnz(axis=0), kind="stable")[:MAX_TERMS])
@@ -59,12 +59,12 @@ class Topics:
     def features(self, encoder: TableEncoder) -> np.ndarray:
         """Where the encoded table has this text's lengths and flags."""
         column = encoder.used[self.column]
-        end = first_features(encoder)[self.column] + len(column.categories)
+        end = feature_offsets(encoder)[self.column] + len(column.categories)
         return np.arange(end - len(column.readings[-1].categories), end)
 
     def points(self, encoder: TableEncoder, table: Table) -> np.ndarray:
         """A point of length 1 for each row."""
-        cells = texts_of(encoder, table, self.column)
+        cells = read_column_texts(encoder, table, self.column)
         batches = np.array_split(cells.values, math.ceil(len(cells.values) / TEXTS_AT_ONCE))
         parts = [self.tf_idf.transform(texts)[:, self.terms] @ self.components for texts in batches]
         points = normalize(np.concatenate(parts) - self.centre)

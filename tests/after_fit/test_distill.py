@@ -201,7 +201,8 @@ def test_the_student_learns_what_its_rows_lack(lacking):
 def test_a_student_that_failed_to_learn_it_is_refused(lacking, monkeypatch):
     clf, ordinary, X, _ = lacking
     monkeypatch.setattr(
-        "mc3_gpu._after_fit.distill.lacking.Lacking.to_teach", lambda self, rows, _: rows
+        "mc3_gpu._after_fit.distill.augmentation.UnseenValues.insert_for_distillation",
+        lambda self, rows, _: rows,
     )
     with pytest.raises(ValueError, match=r"X lacks values.*'pay' in only"):
         clf.distill(ordinary, n_rows=2000)
@@ -219,7 +220,7 @@ def test_long_texts_reach_the_model_a_few_at_a_time(monkeypatch):
     )
     clf, sizes = quick(["sparse"]).fit(X, np.arange(40) % 2), []
     proba = clf._proba
-    monkeypatch.setattr("mc3_gpu._after_fit.inspection.probe.BATCH_CHARACTERS", 20_000)
+    monkeypatch.setattr("mc3_gpu._after_fit.inspection.predictor.BATCH_CHARACTERS", 20_000)
     monkeypatch.setattr(
         type(clf), "_proba", lambda _, X, watch: sizes.append(len(X)) or proba(X, watch)
     )

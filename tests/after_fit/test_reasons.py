@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.inspection import permutation_importance
 
 from mc3_gpu import load
-from mc3_gpu._after_fit.inspection.probe import Probe
+from mc3_gpu._after_fit.inspection.predictor import RowPredictor
 from tests.after_fit.saving.make_fixture import table
 from tests.helpers import base_table, customers, quick, reloaded
 
@@ -114,9 +114,11 @@ def test_a_scorer_that_was_saved_as_text_is_asked_for():
 def test_shares_do_not_depend_on_the_size_of_a_batch(shap, monkeypatch):
     X, y = base_table()
     clf, sizes = quick().fit(X, y), []
-    whole, proba = clf.explain(X[:2], background=X[:32]), Probe.proba
-    monkeypatch.setattr("mc3_gpu._after_fit.inspection.probe.BATCH_CELLS", 40)
-    monkeypatch.setattr(Probe, "proba", lambda *a: sizes.append(a[2].size) or proba(*a))
+    whole, proba = clf.explain(X[:2], background=X[:32]), RowPredictor.predict_mixed
+    monkeypatch.setattr("mc3_gpu._after_fit.inspection.predictor.BATCH_CELLS", 40)
+    monkeypatch.setattr(
+        RowPredictor, "predict_mixed", lambda *a: sizes.append(a[2].size) or proba(*a)
+    )
     np.testing.assert_allclose(
         clf.explain(X[:2], background=X[:32]).values, whole.values, atol=1e-6
     )

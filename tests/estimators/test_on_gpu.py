@@ -96,7 +96,7 @@ def test_derived_columns_match_the_cpu_s(cupy, monkeypatch):
 def test_rows_return_to_the_host_only_for_a_learner_that_runs_there(
     standin, monkeypatch, extra, returns
 ):
-    monkeypatch.setattr("mc3_gpu._after_fit.inspection.survey.MAX_ROWS", 100)
+    monkeypatch.setattr("mc3_gpu._after_fit.inspection.profile.MAX_ROWS", 100)
     monkeypatch.setattr("mc3_gpu._after_fit.inspection.drift.MAX_ROWS", 100)
     monkeypatch.setattr("mc3_gpu._method.crossfit.blending.MAX_ROWS", 100)
     monkeypatch.setattr("mc3_gpu._after_fit.inspection.background.CANDIDATES", 100)

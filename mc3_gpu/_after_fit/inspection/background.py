@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from mc3_gpu._after_fit.inspection import surrogate
-from mc3_gpu._after_fit.inspection.probe import Probe
+from mc3_gpu._after_fit.inspection.predictor import RowPredictor
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
 from mc3_gpu._tables.features.scaling import Scaler
 from mc3_gpu._tables.features.training_set import subsample
 from mc3_gpu._tables.inputs import Table, take_rows
 
-ROWS = 256
+BACKGROUND_ROWS = 256
 # Without a surrogate, each row of the background costs a walk through the model itself.
 FEW_ROWS = 32
 CANDIDATES = 6000
@@ -21,8 +21,12 @@ MAX_FEATURES = 200
 CUTS = (0.05, 0.12, 0.25, 0.4, 0.6, 0.8, 0.92)
 
 
-def of_training(
-    probe: Probe, table: Table, oof: Array, labels: np.ndarray, weights: np.ndarray | None
+def select_background(
+    predictor: RowPredictor,
+    table: Table,
+    oof: Array,
+    labels: np.ndarray,
+    weights: np.ndarray | None,
 ) -> pd.DataFrame:
     """The cells of training rows that average as all do."""
     rows = np.arange(len(labels)) if weights is None else np.flatnonzero(weights)
@@ -30,23 +34,28 @@ def of_training(
     proba = to_host(oof[to_device(rows, array_namespace(oof))])
     if (held_out := ~np.isnan(proba[:, 0])).any():
         rows, proba = rows[held_out], proba[held_out]
-    if not surrogate.suits(probe, proba.shape[1]):
-        return probe.cells(take_rows(table, np.sort(rows[_spread_over(proba)])))
-    cells = probe.cells(take_rows(table, rows))
-    chosen = typical(probe, cells, np.nan_to_num(proba), None if weights is None else weights[rows])
+    if not surrogate.suits(predictor, proba.shape[1]):
+        return predictor.select(take_rows(table, np.sort(rows[_spread_over(proba)])))
+    cells = predictor.select(take_rows(table, rows))
+    chosen = typical(
+        predictor, cells, np.nan_to_num(proba), None if weights is None else weights[rows]
+    )
     return cells.iloc[chosen].reset_index(drop=True)
 
 
 def typical(
-    probe: Probe, cells: pd.DataFrame, proba: np.ndarray, weights: np.ndarray | None = None
+    predictor: RowPredictor,
+    cells: pd.DataFrame,
+    proba: np.ndarray,
+    weights: np.ndarray | None = None,
 ) -> np.ndarray:
     """Positions by herding: each next row best keeps the means of those chosen at those of all.
 
     The means are of the features, of the probabilities, and of each feature where the model is
     unsure, which is where a column can move it. So the first few rows are typical too.
     """
-    raw = probe.encoder.transform(probe.table(cells))
-    scaler = Scaler.fit(raw, probe.encoder.categories)
+    raw = predictor.encoder.transform(predictor.to_table(cells))
+    scaler = Scaler.fit(raw, predictor.encoder.categories)
     scaled = scaler.transform(raw)
     numbers = scaled[:, : len(scaler.numeric)]
     steps = [numbers > cut for cut in np.quantile(numbers, CUTS, axis=0)]
@@ -57,7 +66,7 @@ def typical(
     points = np.hstack([scaled, scaled * doubt / 2, answers * emphasis, doubt * emphasis])
     points = (points - np.average(points, axis=0, weights=weights)).astype(np.float32)
     cost, chosen = (points**2).sum(axis=1) / 2, []
-    for _ in range(min(ROWS, len(points))):
+    for _ in range(min(BACKGROUND_ROWS, len(points))):
         chosen.append(row := int(cost.argmin()))
         cost += points @ points[row]
         cost[row] = np.inf

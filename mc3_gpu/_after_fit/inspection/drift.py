@@ -8,8 +8,8 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from mc3_gpu._after_fit.inspection.category_counts import Names
 from mc3_gpu._after_fit.inspection.chance import LARGE, distance, moved, moved_down, risen
-from mc3_gpu._after_fit.inspection.names import Names
 from mc3_gpu._after_fit.inspection.profile import Profile
 from mc3_gpu._device import Array, row_chunks
 from mc3_gpu._tables import TableEncoder
@@ -24,11 +24,11 @@ MIN_ROWS, MAX_ROWS = 10, 2000
 MAX_NAMED = 5
 
 
-def watch(profile: Profile, encoder: TableEncoder, table: Table, raw: Array) -> None:
+def warn_of_drift(profile: Profile, encoder: TableEncoder, table: Table, raw: Array) -> None:
     """Name the columns that have changed grossly. `raw` is the encoded `table`."""
     if len(raw) < MIN_ROWS:
         return
-    step, tally = math.ceil(len(raw) / MAX_ROWS), Tally(profile, encoder, thorough=False)
+    step, tally = math.ceil(len(raw) / MAX_ROWS), DriftCounter(profile, encoder, thorough=False)
     tally.add_features(raw[::step])
     if doubtful := [each for each in tally.names if tally.may_be_new(each.known)]:
         rows = take_rows(table, np.arange(0, len(raw), step))
@@ -36,24 +36,26 @@ def watch(profile: Profile, encoder: TableEncoder, table: Table, raw: Array) -> 
             each.add(encoder, rows)
     if findings := tally.findings():
         names = encoder.feature_names_in or range(encoder.n_features_in)
-        told = listed({names[encoder.used[j].position]: text for j, text in findings.items()})
+        told = format_findings(
+            {names[encoder.used[j].position]: text for j, text in findings.items()}
+        )
         warn_user(
             f"X differs from the training table: {told}. Predictions may be poor. Check how X was "
             "made; drift(X) compares every column."
         )
 
 
-def listed(findings: dict[object, str]) -> str:
+def format_findings(findings: dict[object, str]) -> str:
     told = [f"column {name!r} {text}" for name, text in findings.items()]
     more = [f"and {len(told) - MAX_NAMED} more"] if len(told) > MAX_NAMED else []
     return "; ".join(told[:MAX_NAMED] + more)
 
 
-def compared(
+def measure_drift(
     profile: Profile, encoder: TableEncoder, batches: Iterable[tuple[Table, Array]]
 ) -> pd.DataFrame:
     """A row for each input column, the most changed first, from tables and their encodings."""
-    tally = Tally.of(profile, encoder, batches)
+    tally = DriftCounter.from_batches(profile, encoder, batches)
     used, findings = len(encoder.used), tally.findings()
     measures = {
         "distance": tally.distances(),
@@ -89,7 +91,7 @@ class NameTally:
         return np.append(self.bins, gaps)[None], np.append(old, old_gaps)[None]
 
 
-class Tally:
+class DriftCounter:
     """Counts of new rows, for each line of a profile. Histograms are kept only if `thorough`."""
 
     def __init__(self, profile: Profile, encoder: TableEncoder, thorough: bool) -> None:
@@ -104,9 +106,9 @@ class Tally:
         self.valued[[each.known.column for each in self.names if each.known.reading == 0]] = False
 
     @classmethod
-    def of(
+    def from_batches(
         cls, profile: Profile, encoder: TableEncoder, batches: Iterable[tuple[Table, Array]]
-    ) -> Tally:
+    ) -> DriftCounter:
         tally = cls(profile, encoder, thorough=True)
         for table, raw in batches:
             for rows in row_chunks(np, len(raw), 16 * len(tally.columns)):

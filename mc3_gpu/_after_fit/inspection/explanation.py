@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mc3_gpu._after_fit.inspection.probe import Probe
+from mc3_gpu._after_fit.inspection.predictor import RowPredictor
 from mc3_gpu._after_fit.inspection.shapley import shapley_values
 from mc3_gpu._after_fit.inspection.wording import word_effects
 from mc3_gpu._device import to_host
@@ -18,23 +18,27 @@ from mc3_gpu._tables.inputs import Table, column_names, is_frame
 EMPTY = "(empty)"
 
 
-def explanation(model: Any, probe: Probe, table: Table, background: pd.DataFrame) -> Any:
+def build_explanation(
+    model: Any, predictor: RowPredictor, table: Table, background: pd.DataFrame
+) -> Any:
     try:
         import shap
     except ImportError as error:
         raise ImportError('explain needs SHAP: pip install "mc3-gpu[explain]".') from error
-    cells, classes = probe.cells(table), model.classes_
-    values = np.zeros((len(cells), probe.encoder.n_features_in, len(classes)))
-    values[:, probe.positions], base = shapley_values(model, probe, cells, background, len(classes))
+    cells, classes = predictor.select(table), model.classes_
+    values = np.zeros((len(cells), predictor.encoder.n_features_in, len(classes)))
+    values[:, predictor.positions], base = shapley_values(
+        model, predictor, cells, background, len(classes)
+    )
     result = shap.Explanation(
         values,
         base,
-        *_shown(table, probe.encoder.feature_names_in),
-        feature_names=[str(name) for name in probe.names],
+        *_shown(table, predictor.encoder.feature_names_in),
+        feature_names=[str(name) for name in predictor.column_names],
         output_names=[str(label) for label in classes.tolist()],
     )
     result.positive_class = str(model.positive_class_)
-    result.words = word_effects(probe, cells, classes)
+    result.words = word_effects(predictor, cells, classes)
     return result
 
 

@@ -7,14 +7,14 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from mc3_gpu._after_fit.inspection.probe import Probe
+from mc3_gpu._after_fit.inspection.predictor import RowPredictor
 from mc3_gpu._method.running.progress import Progress
 from mc3_gpu._tables.features.training_set import subsample
 from mc3_gpu._tables.inputs import Table, take_rows
 
 
 def permutation_importances(
-    probes: list[Probe],
+    predictors: list[RowPredictor],
     judges: np.ndarray,
     table: Table,
     labels: np.ndarray,
@@ -23,38 +23,42 @@ def permutation_importances(
     max_rows: int,
     rng: np.random.RandomState,
 ) -> pd.DataFrame:
-    """Row i is predicted by `probes[judges[i]]`, or left out if that number is -1.
+    """Row i is predicted by `predictors[judges[i]]`, or left out if that number is -1.
 
     `score` takes probabilities and their rows. Each repeat draws its own sample of those.
     """
-    probe, judged = probes[0], np.flatnonzero(judges >= 0)
-    width = len(probe.positions)
-    drops = np.zeros((n_repeats, probe.encoder.n_features_in))
+    predictor, judged = predictors[0], np.flatnonzero(judges >= 0)
+    width = len(predictor.positions)
+    drops = np.zeros((n_repeats, predictor.encoder.n_features_in))
     with Progress(1).bar("Importances") as advance:
         for repeat in range(n_repeats):
             rows = subsample(judged, labels, max_rows, rng.randint(2**31 - 1))
-            cells, shuffled = probe.cells(take_rows(table, rows)), rng.permutation(len(rows))
+            cells, shuffled = predictor.select(take_rows(table, rows)), rng.permutation(len(rows))
             intact = np.arange(len(rows))[:, None]
             scores: list[float] = []
-            step = max(1, probe.batch_rows(cells) // len(rows))
+            step = max(1, predictor.batch_rows(cells) // len(rows))
             # The column after the last shuffles nothing, and gives the score to compare with.
             for first in range(0, width + 1, step):
                 columns = np.arange(first, min(first + step, width + 1))
                 chosen = (columns[:, None] == np.arange(width))[:, None]
                 sources = np.concatenate(np.where(chosen, shuffled[:, None], intact))
-                whole = _predict(probes, np.tile(judges[rows], len(columns)), cells, sources)
+                whole = _predict(predictors, np.tile(judges[rows], len(columns)), cells, sources)
                 probas = np.split(whole, len(columns))
                 scores += [score(proba, rows) for proba in probas]
                 advance(len(columns) / (width + 1) / n_repeats)
-            drops[repeat, probe.positions] = scores[-1] - np.array(scores[:-1])
-    result = {"column": probe.names, "importance": drops.mean(axis=0), "spread": drops.std(axis=0)}
+            drops[repeat, predictor.positions] = scores[-1] - np.array(scores[:-1])
+    result = {
+        "column": predictor.column_names,
+        "importance": drops.mean(axis=0),
+        "spread": drops.std(axis=0),
+    }
     return pd.DataFrame(result).sort_values(
         "importance", ascending=False, kind="stable", ignore_index=True
     )
 
 
 def _predict(
-    probes: list[Probe], judges: np.ndarray, cells: pd.DataFrame, sources: np.ndarray
+    predictors: list[RowPredictor], judges: np.ndarray, cells: pd.DataFrame, sources: np.ndarray
 ) -> np.ndarray:
-    parts = [probes[k].proba(cells, sources[judges == k]) for k in np.unique(judges)]
+    parts = [predictors[k].predict_mixed(cells, sources[judges == k]) for k in np.unique(judges)]
     return np.concatenate(parts)[judges.argsort(kind="stable").argsort()]

@@ -8,11 +8,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from mc3_gpu._after_fit.inspection.names import Names, reads_names
+from mc3_gpu._after_fit.inspection.category_counts import Names, reads_names
+from mc3_gpu._after_fit.inspection.leakage import warn_of_leaks
 from mc3_gpu._after_fit.inspection.seen_rows import SeenRows
 from mc3_gpu._device import Array, array_namespace, row_chunks, to_device, to_host
 from mc3_gpu._tables import TableEncoder
-from mc3_gpu._tables.inputs import Table
+from mc3_gpu._tables.features.training_set import subsample
+from mc3_gpu._tables.inputs import Table, take_rows
 from mc3_gpu._tables.lists import Tags
 from mc3_gpu._tables.words import Words
 from mc3_gpu._utils.serializable import serializable
@@ -67,7 +69,7 @@ class Profile:
         shares, names = _counts(values, edges, fences) / len(sample), Names.of_table(encoder, table)
         return cls(features, edges, fences, shares, len(sample), further, spans, extremes, names)
 
-    def without_single_names(self) -> Profile:
+    def hide_singletons(self) -> Profile:
         """Return a copy without the hashes of the categories that only one row had."""
         return replace(self, names=self.names and [each.hide_singles() for each in self.names])
 
@@ -96,7 +98,7 @@ class Profile:
         return self.strangers(values) & beyond(values, known)
 
 
-def first_features(encoder: TableEncoder) -> np.ndarray:
+def feature_offsets(encoder: TableEncoder) -> np.ndarray:
     """Where each column in use begins in the encoded table."""
     return np.cumsum([0, *(len(column.categories) for column in encoder.used)])[:-1]
 
@@ -107,7 +109,7 @@ def beyond(values: np.ndarray, limits: np.ndarray) -> np.ndarray:
 
 def _lines(encoder: TableEncoder) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`features`, `further` and `spans`. A date's calendar parts move with it, and get no line."""
-    starts, singles, sums = first_features(encoder), [], []
+    starts, singles, sums = feature_offsets(encoder), [], []
     for j, (column, first) in enumerate(zip(encoder.used, starts.tolist(), strict=True)):
         ends = itertools.accumulate(len(reading.categories) for reading in column.readings)
         for reading, end in zip(column.readings, ends, strict=True):
@@ -191,3 +193,34 @@ def _counts(values: np.ndarray, edges: np.ndarray, fences: np.ndarray) -> np.nda
     up_to = [((values <= edge) & ordinary).sum(axis=0) for edge in edges.T]
     bins = np.diff([*up_to, ordinary.sum(axis=0)], axis=0, prepend=0)
     return np.column_stack([*bins, strangers.sum(axis=0), gaps.sum(axis=0)])
+
+
+SAMPLE_CELLS = 1_000_000
+MIN_ROWS, MAX_ROWS = 500, 20_000
+
+
+def profile_training_rows(
+    encoder: TableEncoder,
+    table: Table,
+    raw: Array,
+    labels: np.ndarray,
+    classes: np.ndarray,
+    groups: np.ndarray | None = None,
+) -> Profile:
+    """Warns of leaks in the training rows, and describes them for `drift`. `raw` encodes them."""
+    rows, sample = _sample(raw, labels)
+    profile = Profile.fit(encoder, table, raw, sample)
+    profile.class_counts = np.bincount(labels, minlength=len(classes))
+    profile.seen_rows = SeenRows.fit(raw)
+    if groups is not None:  # the rows of one group agree with each other, and so are no evidence
+        first = np.sort(np.unique(groups[rows], return_index=True)[1])
+        rows, sample = rows[first], sample[first]
+    part = take_rows(table, rows) if profile.names else table
+    warn_of_leaks(encoder, profile.names or [], part, sample, labels[rows], classes)
+    return profile
+
+
+def _sample(values: Array, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    limit = min(MAX_ROWS, max(MIN_ROWS, SAMPLE_CELLS // max(1, values.shape[1])))
+    rows = subsample(np.arange(len(labels)), labels, limit, seed=0)
+    return rows, to_host(values[to_device(rows, array_namespace(values))])

@@ -15,8 +15,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
-from mc3_gpu._after_fit.inspection.background import CANDIDATES, FEW_ROWS, ROWS, typical
-from mc3_gpu._after_fit.inspection.probe import Probe, stacked
+from mc3_gpu._after_fit.inspection.background import BACKGROUND_ROWS, CANDIDATES, FEW_ROWS, typical
+from mc3_gpu._after_fit.inspection.predictor import RowPredictor, stacked
 from mc3_gpu._after_fit.inspection.surrogate import Surrogate, suits
 from mc3_gpu._after_fit.inspection.walks import orders, walked
 from mc3_gpu._method.running.progress import Progress
@@ -36,7 +36,11 @@ _explainers: WeakKeyDictionary[Any, Explainer] = WeakKeyDictionary()
 
 
 def shapley_values(
-    model: Any, probe: Probe, cells: pd.DataFrame, background: pd.DataFrame, n_classes: int
+    model: Any,
+    predictor: RowPredictor,
+    cells: pd.DataFrame,
+    background: pd.DataFrame,
+    n_classes: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The shares (rows, columns in use, classes) and the base values (rows, classes).
 
@@ -47,12 +51,12 @@ def shapley_values(
         def done(count: float) -> None:
             advance(count / len(cells))
 
-        if len(background) <= FEW_ROWS or not suits(probe, n_classes):
+        if len(background) <= FEW_ROWS or not suits(predictor, n_classes):
             rows, others = np.split(np.arange(len(cells) + len(background)), [len(cells)])
-            return walked(probe, stacked(cells, background), rows, others, n_classes, done)
-        explainer = Explainer.of(model, probe, background)
+            return walked(predictor, stacked(cells, background), rows, others, n_classes, done)
+        explainer = Explainer.of(model, predictor, background)
         chunks = (cells[at : at + CHUNK_ROWS] for at in range(0, len(cells), CHUNK_ROWS))
-        values = np.concatenate([explainer.shares(probe, chunk, done) for chunk in chunks])
+        values = np.concatenate([explainer.shares(predictor, chunk, done) for chunk in chunks])
     return values, np.tile(explainer.base, (len(cells), 1))
 
 
@@ -69,18 +73,18 @@ class Explainer:
     """The squared errors of the surrogate's shares along some walks, over the squared shares."""
 
     @classmethod
-    def of(cls, model: Any, probe: Probe, given: pd.DataFrame) -> Explainer:
-        proba, known = _whole(probe, given), _explainers.get(model)
+    def of(cls, model: Any, predictor: RowPredictor, given: pd.DataFrame) -> Explainer:
+        proba, known = _whole(predictor, given), _explainers.get(model)
         if known and np.array_equal(known.proba, proba) and known.given.equals(given):
             return known
         chosen = np.random.default_rng(0).permutation(len(given))[:CANDIDATES]
-        chosen = chosen[typical(probe, given.iloc[chosen], proba[chosen])]
+        chosen = chosen[typical(predictor, given.iloc[chosen], proba[chosen])]
         background, rows = given.iloc[chosen].reset_index(drop=True), np.arange(len(chosen))
-        surrogate = Surrogate.fit(probe, background)
-        terms = surrogate.terms(probe, background, rows, rows)
+        surrogate = Surrogate.fit(predictor, background)
+        terms = surrogate.terms(predictor, background, rows, rows)
         self = cls(given.copy(), proba, background, surrogate, terms)
         tried = rows[-FEW_ROWS:]
-        own, imitated = self._both(probe, background, tried, terms[tried], rows[:2])
+        own, imitated = self._both(predictor, background, tried, terms[tried], rows[:2])
         self.error = float(np.square(own - imitated).sum() / max(np.square(own).sum(), 1e-12))
         _explainers[model] = self
         return self
@@ -89,11 +93,13 @@ class Explainer:
     def base(self) -> np.ndarray:
         return self.proba.mean(axis=0, dtype=np.float64)
 
-    def shares(self, probe: Probe, new: pd.DataFrame, done: Callable[[float], Any]) -> np.ndarray:
-        cells, proba = stacked(new, self.background), _whole(probe, new)
+    def shares(
+        self, predictor: RowPredictor, new: pd.DataFrame, done: Callable[[float], Any]
+    ) -> np.ndarray:
+        cells, proba = stacked(new, self.background), _whole(predictor, new)
         rows, others = np.split(np.arange(len(cells)), [len(new)])
-        terms = self.surrogate.terms(probe, cells, rows, others)
-        turns = orders(len(others), cells.shape[1], kinds=ROWS)
+        terms = self.surrogate.terms(predictor, cells, rows, others)
+        turns = orders(len(others), cells.shape[1], kinds=BACKGROUND_ROWS)
         values = self.surrogate.shares(terms, self.terms, turns).astype(np.float64)
         doubtful = rows
         if self.error < NEGLIGIBLE:
@@ -102,7 +108,7 @@ class Explainer:
         if len(doubtful):
             count = min(max(math.ceil(AS_STEADY_AS * self.error), LEAST_WALKS), FEW_ROWS)
             walks = others[:count]
-            own, imitated = self._both(probe, cells, doubtful, terms[doubtful], walks, done)
+            own, imitated = self._both(predictor, cells, doubtful, terms[doubtful], walks, done)
             # A surrogate that errs by more than the shares themselves only adds noise.
             values[doubtful] = own + (values[doubtful] - imitated) * (self.error < 1)
         # What little is left over goes to the columns by their sizes, so that the shares add up.
@@ -112,7 +118,7 @@ class Explainer:
 
     def _both(
         self,
-        probe: Probe,
+        predictor: RowPredictor,
         cells: pd.DataFrame,
         rows: np.ndarray,
         terms: np.ndarray,
@@ -121,10 +127,12 @@ class Explainer:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The model's shares and the surrogate's, by the same walks from the `first` rows of the
         background."""
-        own, _ = walked(probe, cells, rows, first, self.proba.shape[1], done)
+        own, _ = walked(predictor, cells, rows, first, self.proba.shape[1], done)
         turns = orders(len(first), cells.shape[1])
         return own, self.surrogate.shares(terms, self.terms[: len(first)], turns)
 
 
-def _whole(probe: Probe, cells: pd.DataFrame) -> np.ndarray:
-    return probe.proba(cells, np.broadcast_to(np.arange(len(cells))[:, None], cells.shape))
+def _whole(predictor: RowPredictor, cells: pd.DataFrame) -> np.ndarray:
+    return predictor.predict_mixed(
+        cells, np.broadcast_to(np.arange(len(cells))[:, None], cells.shape)
+    )

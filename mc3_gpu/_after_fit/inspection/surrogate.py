@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from mc3_gpu._after_fit.inspection.probe import Probe
+from mc3_gpu._after_fit.inspection.predictor import RowPredictor
 from mc3_gpu._learners.models import softmax
 from mc3_gpu._learners.native.network import forward
 from mc3_gpu._learners.native.trainer import Trainer
@@ -29,10 +29,12 @@ BATCH_ROWS, PASSES, RATE, WARM_UP, DECAY = 256, 16, 0.02, 0.05, 0.02
 FLOOR = 1e-4
 
 
-def suits(probe: Probe, n_classes: int) -> bool:
+def suits(predictor: RowPredictor, n_classes: int) -> bool:
     """Whether the table is narrow enough for a small network to learn in a moment."""
-    width = len(probe.positions)
-    small = width * n_classes <= MAX_EFFECTS and 0 < len(probe.encoder.categories) <= MAX_FEATURES
+    width = len(predictor.positions)
+    small = (
+        width * n_classes <= MAX_EFFECTS and 0 < len(predictor.encoder.categories) <= MAX_FEATURES
+    )
     return 0 < width <= MAX_COLUMNS and small
 
 
@@ -48,16 +50,18 @@ class Surrogate:
     matrices: list[np.ndarray] = field(init=False)
 
     @classmethod
-    def fit(cls, probe: Probe, background: pd.DataFrame) -> Surrogate:
-        encoder, (count, width) = probe.encoder, background.shape
-        raw = encoder.impute(encoder.transform(probe.table(background)))
+    def fit(cls, predictor: RowPredictor, background: pd.DataFrame) -> Surrogate:
+        encoder, (count, width) = predictor.encoder, background.shape
+        raw = encoder.impute(encoder.transform(predictor.to_table(background)))
         scaler, everyone = Scaler.fit(raw, encoder.categories), np.arange(count)
-        columns = [probe.positions.index(c.position) for c in encoder.used for _ in c.categories]
+        columns = [
+            predictor.positions.index(c.position) for c in encoder.used for _ in c.categories
+        ]
         read = np.concatenate([scaler.numeric, scaler.gappy, scaler.indicator_columns])
-        effects, moving = _effects(probe, background, everyone, everyone[:REFERENCES])
+        effects, moving = _effects(predictor, background, everyone, everyone[:REFERENCES])
         owners = np.r_[np.array(columns)[read], np.arange(width).repeat(effects.shape[2])]
         self = cls(scaler, owners)
-        inputs = self._inputs(probe, background, effects)
+        inputs = self._inputs(predictor, background, effects)
         self.centre, spread = inputs.mean(axis=0), inputs.std(axis=0)
         self.gains = (moving[owners] & (spread > 0)) / np.maximum(spread, np.float32(0.3))
         inputs = (inputs - self.centre) * self.gains
@@ -66,7 +70,7 @@ class Surrogate:
         size = int(np.clip(LESSONS_PER_COLUMN * width, *LESSONS))
         first, second = rng.integers(count, size=(2, size, 1))
         sources = np.where(rng.random((size, width)) < rng.random((size, 1)), first, second)
-        proba = probe.proba(background, sources)
+        proba = predictor.predict_mixed(background, sources)
         sums = sum(effects[sources[:, j], j] for j in range(width))
         self.level = (_logits(proba) - sums).mean(axis=0)
         lessons = inputs[sources[:, owners], np.arange(len(owners))]
@@ -74,11 +78,11 @@ class Surrogate:
         return self
 
     def terms(
-        self, probe: Probe, cells: pd.DataFrame, rows: np.ndarray, background: np.ndarray
+        self, predictor: RowPredictor, cells: pd.DataFrame, rows: np.ndarray, background: np.ndarray
     ) -> np.ndarray:
         """(rows, columns, units + classes): each cell's part in the first layer and the logits."""
-        effects, _ = _effects(probe, cells, rows, background[:REFERENCES])
-        inputs = (self._inputs(probe, cells.iloc[rows], effects) - self.centre) * self.gains
+        effects, _ = _effects(predictor, cells, rows, background[:REFERENCES])
+        inputs = (self._inputs(predictor, cells.iloc[rows], effects) - self.centre) * self.gains
         weights = self.matrices[0][0, :, :-1].T
         owned = (self.owners == j for j in range(cells.shape[1]))
         units = np.stack([inputs[:, own] @ weights[own] for own in owned], axis=1)
@@ -113,19 +117,21 @@ class Surrogate:
         odds = np.exp(logits - logits.max(axis=0))
         return odds / odds.sum(axis=0)
 
-    def _inputs(self, probe: Probe, cells: pd.DataFrame, effects: np.ndarray) -> np.ndarray:
-        raw = probe.encoder.impute(probe.encoder.transform(probe.table(cells)))
+    def _inputs(
+        self, predictor: RowPredictor, cells: pd.DataFrame, effects: np.ndarray
+    ) -> np.ndarray:
+        raw = predictor.encoder.impute(predictor.encoder.transform(predictor.to_table(cells)))
         return np.hstack([self.scaler.transform(raw), effects.reshape(len(raw), -1)])
 
 
 def _effects(
-    probe: Probe, cells: pd.DataFrame, rows: np.ndarray, references: np.ndarray
+    predictor: RowPredictor, cells: pd.DataFrame, rows: np.ndarray, references: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """(rows, columns, classes) mean changes in the references' logits from each cell of `rows`,
     and whether each column changes any."""
     width = cells.shape[1]
     blocks, places = [np.tile(references[:, None], width)], []
-    for j, position in enumerate(probe.positions):
+    for j, position in enumerate(predictor.positions):
         try:
             codes = pd.factorize(cells[position].iloc[rows], use_na_sentinel=False)[0]
         except (TypeError, NotImplementedError):  # lists cannot be hashed
@@ -134,7 +140,7 @@ def _effects(
         blocks.append(np.tile(blocks[0], (len(distinct), 1)))
         blocks[-1][:, j] = distinct.repeat(len(references))
         places.append(codes)
-    logits = _logits(probe.proba(cells, np.concatenate(blocks)))
+    logits = _logits(predictor.predict_mixed(cells, np.concatenate(blocks)))
     before, *parts = np.split(logits, np.cumsum([len(block) for block in blocks[:-1]]))
     changes = [part.reshape(-1, *before.shape) - before for part in parts]
     effects = [change.mean(axis=1)[codes] for change, codes in zip(changes, places, strict=True)]

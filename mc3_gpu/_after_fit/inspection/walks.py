@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mc3_gpu._after_fit.inspection.probe import Probe
+from mc3_gpu._after_fit.inspection.predictor import RowPredictor
 
 # The background is dealt into this many groups, and each meets its own order of the columns.
 ORDERS = 8
@@ -22,7 +22,7 @@ def orders(count: int, width: int, kinds: int = ORDERS) -> np.ndarray:
 
 
 def walked(
-    probe: Probe,
+    predictor: RowPredictor,
     cells: pd.DataFrame,
     rows: np.ndarray,
     background: np.ndarray,
@@ -33,16 +33,16 @@ def walked(
 
     `rows` and `background` are positions in `cells`. `advance` takes the number of rows done.
     """
-    width = len(probe.positions)
+    width = len(predictor.positions)
     groups = [background[k::ORDERS] for k in range(min(ORDERS, len(background)))]
     values, base = np.zeros((len(rows), width, n_classes)), np.zeros((len(rows), n_classes))
-    at_once = max(1, min(probe.batch_rows(cells), MAX_OUTPUTS // n_classes) // len(groups[0]))
+    at_once = max(1, min(predictor.batch_rows(cells), MAX_OUTPUTS // n_classes) // len(groups[0]))
     step = max(1, at_once // (2 * width + 1))
     for start in range(0, len(rows), step):
         part = slice(start, start + step)
         count = len(rows[part])
         for turns, group in zip(orders(len(groups), width), groups, strict=True):
-            path = _path(probe, cells, rows[part], group, turns, max(1, at_once // count))
+            path = _path(predictor, cells, rows[part], group, turns, max(1, at_once // count))
             changes, weight = np.diff(path, axis=0), len(group) / len(background)
             shares = (changes[turns] - changes[width + turns]).transpose(1, 0, 2) / 2
             values[part] += weight * shares
@@ -52,7 +52,7 @@ def walked(
 
 
 def _path(
-    probe: Probe,
+    predictor: RowPredictor,
     cells: pd.DataFrame,
     rows: np.ndarray,
     background: np.ndarray,
@@ -66,6 +66,6 @@ def _path(
         steps = np.arange(first, min(first + steps_at_once, n_steps))[:, None]
         known = (turns < steps) & (steps <= turns + len(turns))
         sources = np.where(known[:, None, None], rows[:, None, None], background[:, None])
-        proba = probe.proba(cells, np.concatenate(np.concatenate(sources)))
+        proba = predictor.predict_mixed(cells, np.concatenate(np.concatenate(sources)))
         parts.append(proba.reshape(*sources.shape[:3], -1).mean(axis=2, dtype=np.float64))
     return np.concatenate(parts)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from mc3_gpu._after_fit.inspection.probe import Probe
+from mc3_gpu._after_fit.inspection.predictor import RowPredictor
 from mc3_gpu._device import to_host
 from mc3_gpu._tables.features.text import MAX_CHARACTERS
 from mc3_gpu._tables.spelling import as_text
@@ -49,15 +49,18 @@ class Text:
         return "".join(p for p, w in zip(self.pieces, self.words, strict=True) if w not in struck)
 
 
-def word_effects(probe: Probe, cells: pd.DataFrame, classes: np.ndarray) -> pd.DataFrame:
+def word_effects(predictor: RowPredictor, cells: pd.DataFrame, classes: np.ndarray) -> pd.DataFrame:
     """A line for each class and each of a text's strongest words, the strongest first."""
     lines = []
-    for position in (column.position for column in probe.encoder.used if column.kind == "text"):
-        name, present = probe.names[position], cells[position].dropna().map(as_text).dropna()
+    for position in (column.position for column in predictor.encoder.used if column.kind == "text"):
+        name, present = (
+            predictor.column_names[position],
+            cells[position].dropna().map(as_text).dropna(),
+        )
         for start in range(0, len(present), TEXTS_AT_ONCE):
             some = present.iloc[start : start + TEXTS_AT_ONCE]
             texts = [Text.of(row, text) for row, text in some.items()]
-            for text, words, effects in _by_word(probe, cells, position, texts):
+            for text, words, effects in _by_word(predictor, cells, position, texts):
                 for w in np.argsort(-np.abs(effects).max(axis=1), kind="stable")[:KEPT]:
                     each = zip(classes.tolist(), effects[w].tolist(), strict=True)
                     lines += [(text.row, name, words[w], *pair) for pair in each]
@@ -65,21 +68,21 @@ def word_effects(probe: Probe, cells: pd.DataFrame, classes: np.ndarray) -> pd.D
 
 
 def _by_word(
-    probe: Probe, cells: pd.DataFrame, position: int, texts: list[Text]
+    predictor: RowPredictor, cells: pd.DataFrame, position: int, texts: list[Text]
 ) -> Iterator[tuple[Text, list[str], np.ndarray]]:
     tried = [text.distinct for text in texts]
     for i, words in enumerate(tried):
         if len(words) > MAX_TRIED:
             passages = [p.tolist() for p in np.array_split(np.array(words, object), MAX_TRIED)]
-            [effects] = _losses(probe, cells, position, [texts[i]], [passages])
+            [effects] = _losses(predictor, cells, position, [texts[i]], [passages])
             order = np.argsort(-np.abs(effects).max(axis=1), kind="stable")
             tried[i] = [word for p in order for word in passages[p]][:MAX_TRIED]
     singly = [[[word] for word in words] for words in tried]
-    return zip(texts, tried, _losses(probe, cells, position, texts, singly), strict=True)
+    return zip(texts, tried, _losses(predictor, cells, position, texts, singly), strict=True)
 
 
 def _losses(
-    probe: Probe,
+    predictor: RowPredictor,
     cells: pd.DataFrame,
     position: int,
     texts: list[Text],
@@ -87,11 +90,11 @@ def _losses(
 ) -> list[np.ndarray]:
     """For each text, (its sets of words, classes) falls in probability without each set."""
     trials = [(t, set(s)) for t, sets in zip(texts, struck, strict=True) for s in [[], *sets]]
-    parts, step = [], probe.batch_rows(cells.iloc[[text.row for text in texts]])
+    parts, step = [], predictor.batch_rows(cells.iloc[[text.row for text in texts]])
     for start in range(0, len(trials), step):
         batch = trials[start : start + step]
         rows = cells.iloc[[text.row for text, _ in batch]].reset_index(drop=True)
         rows[position] = pd.Series([text.without(words) for text, words in batch], dtype=object)
-        parts.append(to_host(probe.predict(probe.table(rows))))
+        parts.append(to_host(predictor.predict(predictor.to_table(rows))))
     ends = np.cumsum([len(sets) + 1 for sets in struck])
     return [proba[0] - proba[1:] for proba in np.split(np.concatenate(parts), ends[:-1])]

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mc3_gpu._after_fit.distill.canonical import known_names
-from mc3_gpu._after_fit.distill.lacking import NEW_NAME
+from mc3_gpu._after_fit.distill.augmentation import NEW_NAME
+from mc3_gpu._after_fit.distill.spellings import known_names
 from mc3_gpu._after_fit.onnx.graph import Graph
 from mc3_gpu._after_fit.onnx.parts import encode_part
 from mc3_gpu._after_fit.onnx.patterns import (

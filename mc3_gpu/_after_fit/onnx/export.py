@@ -21,7 +21,7 @@ from mc3_gpu.ops._network import GELU_SLOPE
 LABEL_TYPES = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
-def serialised(model: Any) -> bytes:
+def export_onnx(model: Any) -> bytes:
     """`model` is a `DistilledClassifier`."""
     student: Student = move_arrays(model._student, np)
     graph = Graph(names := input_names(model._encoder))

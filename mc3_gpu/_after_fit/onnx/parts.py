@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from mc3_gpu._after_fit.distill.lacking import NEW_NAME
+from mc3_gpu._after_fit.distill.augmentation import NEW_NAME
 from mc3_gpu._after_fit.onnx.graph import Graph
 from mc3_gpu._after_fit.onnx.patterns import choose, escape, write_caseless_pattern
 from mc3_gpu._tables.numeric import Number

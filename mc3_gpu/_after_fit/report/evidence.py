@@ -91,16 +91,16 @@ def own_score(model: Any, rows: Judged, trivial: bool = False) -> dict[str, Esti
 def importances(model: Any, table: Table | None, rows: Judged | None) -> pd.DataFrame | None:
     """With labels, the rise in log loss when a column is shuffled. Without, how far the
     probabilities move: on `table`, or else on the training rows that the model keeps."""
-    probe = model._probe()
-    if not probe.positions or (table is None and model._background is None):
+    predictor = model._predictor()
+    if not predictor.positions or (table is None and model._background is None):
         return None
     if table is None:
-        table = probe.table(model._background.rebuild()[probe.positions])
+        table = predictor.to_table(model._background.rebuild()[predictor.positions])
     n_trained = len(getattr(model, "folds_", ())) or SHUFFLED[1]
-    each = int(np.clip(SHUFFLED_PER_ROW * n_trained, *SHUFFLED)) // (len(probe.positions) + 1)
+    each = int(np.clip(SHUFFLED_PER_ROW * n_trained, *SHUFFLED)) // (len(predictor.positions) + 1)
     n_rows = min(table.shape[0], max(each // 3, LEAST_SHUFFLED_ROWS))
     if rows is None:
-        intact = to_host(probe.predict(table))
+        intact = to_host(predictor.predict(table))
 
     def score(proba: np.ndarray, among: np.ndarray) -> float:
         if rows is None:
@@ -110,4 +110,6 @@ def importances(model: Any, table: Table | None, rows: Judged | None) -> pd.Data
     labels = np.zeros(table.shape[0], np.int64) if rows is None else rows.labels
     n_repeats, rng = int(np.clip(each // n_rows, 2, 5)), np.random.RandomState(0)
     judges = np.zeros(len(labels), np.int64)
-    return permutation_importances([probe], judges, table, labels, score, n_repeats, n_rows, rng)
+    return permutation_importances(
+        [predictor], judges, table, labels, score, n_repeats, n_rows, rng
+    )

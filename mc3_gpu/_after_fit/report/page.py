@@ -60,10 +60,10 @@ def report(
     table = None if X is None else as_table_in_memory(X)
     index = table.index if show_rows and isinstance(table, pd.DataFrame) else None
     columns = {} if y is None else segments.columns_of(table, names)
-    write(model, path, NewRows(table, y, columns, index, show_rows))
+    write_report(model, path, NewRows(table, y, columns, index, show_rows))
 
 
-def write(model: Any, path: str | os.PathLike[str], new: NewRows) -> None:
+def write_report(model: Any, path: str | os.PathLike[str], new: NewRows) -> None:
     check_writable(Path(path))
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True

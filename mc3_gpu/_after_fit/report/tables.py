@@ -61,9 +61,9 @@ def mistakes(
     worst = wrong[np.argsort(-sure[wrong], kind="stable")[:MISTAKES]]
     cells: list[list[tuple[Any, Any]]] = [[] for _ in worst]
     if table is not None and ranked is not None and len(worst):
-        probe = model._probe()
-        frame = probe.cells(take_rows(table, worst))
-        frame = frame.set_axis([probe.names[p] for p in frame], axis=1).astype(object)
+        predictor = model._predictor()
+        frame = predictor.select(take_rows(table, worst))
+        frame = frame.set_axis([predictor.column_names[p] for p in frame], axis=1).astype(object)
         frame = frame[[name for name in ranked["column"] if name in frame][:CELLS_OF_A_MISTAKE]]
         cells = [list(row.items()) for _, row in frame.mask(frame.isna(), "(empty)").iterrows()]
     return [

@@ -14,7 +14,7 @@ import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
 from mc3_gpu import load
-from mc3_gpu._after_fit.inspection.names import hashed
+from mc3_gpu._after_fit.inspection.category_counts import hash_categories
 from mc3_gpu._cli import main
 from mc3_gpu.cluster import LocallyWeightedClustering
 from mc3_gpu.margin import MarginBaggingClassifier, MislabelFilterClassifier
@@ -140,7 +140,7 @@ def test_the_search_finds_the_markers_in_rows_that_were_asked_for(models):
 
 def test_a_file_cannot_confirm_a_guessed_name(models):
     X, _ = planted()
-    guesses = hashed(X["referrer"][X["referrer"].str.startswith(MARK)])
+    guesses = hash_categories(X["referrer"][X["referrer"].str.startswith(MARK)])
     for keep_rows, expected in ((True, len(guesses)), (False, 0)):
         names = reloaded(models["ensemble"], keep_rows)._profile.names
         assert np.isin(guesses, np.concatenate([each.hashes for each in names])).sum() == expected

@@ -63,7 +63,7 @@ def test_only_a_sample_returns_to_the_host(standin, cuml_standin, xgboost_standi
     for module in (
         "_method.views.search",
         "_method.crossfit.blending",
-        "_after_fit.inspection.survey",
+        "_after_fit.inspection.profile",
         "_after_fit.inspection.drift",
     ):
         monkeypatch.setattr(f"mc3_gpu.{module}.MAX_ROWS", 200)

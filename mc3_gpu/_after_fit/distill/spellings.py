@@ -16,7 +16,7 @@ from mc3_gpu._tables.spelling import category_key
 from mc3_gpu._tables.words import Rank
 
 
-def canonical(cells: pd.DataFrame, encoder: TableEncoder) -> pd.DataFrame:
+def canonicalize(cells: pd.DataFrame, encoder: TableEncoder) -> pd.DataFrame:
     """Numbers as floats, and texts in one Unicode form. Columns are labelled by position."""
     changed = {}
     for column in encoder.used:
@@ -49,7 +49,7 @@ def known_names(column: Column, reader: TypedReader | None) -> list[str]:
     return list(dict.fromkeys(filter(None, names + column.literals)))
 
 
-def other_spellings(
+def find_other_spellings(
     cells: pd.DataFrame, encoder: TableEncoder, reader: TypedReader | None
 ) -> dict[int, list[str]]:
     """By position, the known categories that several rows write with characters such as "²"."""

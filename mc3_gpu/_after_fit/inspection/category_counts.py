@@ -102,13 +102,13 @@ def reads_names(reading: object) -> bool:
     return isinstance(inner, Category | Frequency)
 
 
-def hashed(keys: Iterable[str | None]) -> np.ndarray:
+def hash_categories(keys: Iterable[str | None]) -> np.ndarray:
     """Saved models depend on this hash."""
     codes = [GAP if k is None else zlib.crc32(k.encode("utf-8", "surrogatepass")) for k in keys]
     return np.array(codes, np.int64)
 
 
-def texts_of(encoder: TableEncoder, table: Table, j: int) -> Texts:
+def read_column_texts(encoder: TableEncoder, table: Table, j: int) -> Texts:
     """Column number `j` among those in use, from a table that the encoder has accepted."""
     column, names = encoder.used[j], column_names(table)
     if names and encoder.feature_names_in:
@@ -117,7 +117,7 @@ def texts_of(encoder: TableEncoder, table: Table, j: int) -> Texts:
 
 
 def _read(encoder: TableEncoder, table: Table, j: int, r: int) -> tuple[np.ndarray, Texts]:
-    cells, reading = texts_of(encoder, table, j), encoder.used[j].readings[r]
+    cells, reading = read_column_texts(encoder, table, j), encoder.used[j].readings[r]
     texts = cells.values
     if isinstance(reading, Part):
         texts = np.array(
@@ -129,7 +129,7 @@ def _read(encoder: TableEncoder, table: Table, j: int, r: int) -> tuple[np.ndarr
         codes = reading.transform_texts(texts).ravel()
         for i in np.flatnonzero(codes < len(reading.values)):
             keys[i] = reading.values[int(codes[i])]
-    return hashed(keys), cells
+    return hash_categories(keys), cells
 
 
 def _counted(hashes: np.ndarray, cells: Texts) -> tuple[np.ndarray, np.ndarray]:

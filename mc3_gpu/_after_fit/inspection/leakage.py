@@ -6,9 +6,7 @@ import math
 
 import numpy as np
 
-from mc3_gpu._after_fit.inspection.drift import MAX_NAMED
-from mc3_gpu._after_fit.inspection.names import GAP, Names
-from mc3_gpu._after_fit.inspection.profile import first_features
+from mc3_gpu._after_fit.inspection.category_counts import GAP, Names
 from mc3_gpu._device import to_host
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.inputs import Table
@@ -23,6 +21,7 @@ CLASS_COVERED, MINORITY_COVERED = 0.5, 0.15
 MIN_EVIDENCE = 20
 # Categories can tell the class only if this share of the rows have theirs in common with another.
 REPEATED = 0.5
+MAX_NAMED = 5
 
 
 def warn_of_leaks(
@@ -34,7 +33,7 @@ def warn_of_leaks(
     classes: np.ndarray,
 ) -> None:
     """`raw` encodes a sample of the training rows, in whose `table` only the `names` are read."""
-    starts = first_features(encoder)
+    starts = _starts(encoder)
     telling = (np.searchsorted(starts, _telling_values(raw, labels), "right") - 1).tolist()
     telling += _telling_categories(encoder, names, table, raw, labels)
     found = dict.fromkeys(telling, "its value alone tells the class")
@@ -73,7 +72,7 @@ def _telling_categories(
     # Copies of a row agree in everything, and so are no evidence.
     mixer = np.random.default_rng(0).integers(2**62, size=raw.shape[1])
     rest = np.nan_to_num(raw).view(np.int32) @ mixer if len(encoder.used) > 1 else None
-    found, starts = [], first_features(encoder)
+    found, starts = [], _starts(encoder)
     for each in names:
         if 1 - each.novelty >= REPEATED:
             hashes, cells = each.read(encoder, table)
@@ -112,3 +111,7 @@ def _class_marked(marked: np.ndarray, labels: np.ndarray) -> int | None:
     unlikely = -counts[k] * math.log(share) >= MIN_EVIDENCE
     covered = counts[k] >= (MINORITY_COVERED if share < 0.5 else CLASS_COVERED) * members
     return k if pure and unlikely and covered else None
+
+
+def _starts(encoder: TableEncoder) -> np.ndarray:
+    return np.cumsum([0, *(len(column.categories) for column in encoder.used)])[:-1]

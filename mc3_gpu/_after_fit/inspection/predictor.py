@@ -23,7 +23,7 @@ LONG_KINDS = ("text", "tags", "list", "vector", "record")
 
 
 @dataclass
-class Probe:
+class RowPredictor:
     """`predict` takes a table as users pass it. Only the columns at `positions` can matter."""
 
     predict: Callable[[Any], Any]
@@ -31,7 +31,7 @@ class Probe:
     positions: list[int]
 
     @property
-    def names(self) -> list[Any]:
+    def column_names(self) -> list[Any]:
         return list(self.encoder.feature_names_in or range(self.encoder.n_features_in))
 
     def batch_rows(self, cells: pd.DataFrame) -> int:
@@ -42,31 +42,33 @@ class Probe:
         most = BATCH_CELLS // max(1, len(self.positions)), BATCH_CHARACTERS // max(1, characters)
         return max(1, min(most))
 
-    def cells(self, table: Table) -> pd.DataFrame:
+    def select(self, table: Table) -> pd.DataFrame:
         """The columns that matter, on the host and labelled by position. `table` is checked."""
-        return host_cells(table, self.encoder, self.positions)
+        return select_columns(table, self.encoder, self.positions)
 
-    def proba(self, cells: pd.DataFrame, sources: np.ndarray) -> np.ndarray:
+    def predict_mixed(self, cells: pd.DataFrame, sources: np.ndarray) -> np.ndarray:
         """(m, l) probabilities. Row i takes its cell j from row `sources[i, j]` of `cells`."""
         parts, step = [], self.batch_rows(cells)
         for start in range(0, len(sources), step):
             rows = sources[start : start + step]
             mixed = {p: cells[p].array.take(rows[:, j]) for j, p in enumerate(self.positions)}
-            parts.append(to_host(self.predict(self.table(pd.DataFrame(mixed, range(len(rows)))))))
+            parts.append(
+                to_host(self.predict(self.to_table(pd.DataFrame(mixed, range(len(rows))))))
+            )
         return np.concatenate(parts)
 
-    def table(self, cells: pd.DataFrame) -> Table:
+    def to_table(self, cells: pd.DataFrame) -> Table:
         width, names = self.encoder.n_features_in, self.encoder.feature_names_in
         if names and self.positions:
             return cells.set_axis([names[position] for position in self.positions], axis=1)
         if len(cells) * (width - len(self.positions)) <= BATCH_CELLS or not _numeric(cells):
-            return cells.reindex(columns=range(width)).set_axis(self.names, axis=1)
+            return cells.reindex(columns=range(width)).set_axis(self.column_names, axis=1)
         part = sparse.csr_array(cells.to_numpy(np.float64))  # most columns play no part
         columns = np.array(self.positions, np.int64)[part.indices]
         return sparse.csr_array((part.data, columns, part.indptr), (len(cells), width))
 
 
-def host_cells(table: Table, encoder: TableEncoder, positions: list[int]) -> pd.DataFrame:
+def select_columns(table: Table, encoder: TableEncoder, positions: list[int]) -> pd.DataFrame:
     """The columns that the training table had at `positions`, labelled by those."""
     if not is_frame(table):
         part = table[:, positions]
