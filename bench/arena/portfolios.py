@@ -11,12 +11,13 @@ import pandas as pd
 from scipy.stats import gmean
 
 from bench.arena.runs import error
-from mc3_gpu._method.cascade.combiners.weighted import Weighted
+from mc3_gpu._method.cascade.combiners import Weighted
 from mc3_gpu._method.cascade.model import Key
 from mc3_gpu._method.crossfit.blending import fit_blend
-from mc3_gpu._method.crossfit.held_out import HeldOut, Objective
+from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._tables.features.training_set import Fold
-from mc3_gpu._target.metrics import Scorer
+from mc3_gpu._target.base import Objective
+from mc3_gpu._target.scorer import Scorer
 
 
 @dataclass

@@ -12,7 +12,8 @@ from mc3_gpu._after_fit.decisions import DecisionRule, choose_rule, score_with_r
 from mc3_gpu._device import Array, to_host
 from mc3_gpu._method.cascade.model import Key
 from mc3_gpu._method.cascade.result import Report
-from mc3_gpu._target.metrics import Scorer, Truth, listed_scores
+from mc3_gpu._target.metrics import EvaluationSet, leaderboard_scores
+from mc3_gpu._target.scorer import Scorer
 
 # Scorers that the leaderboard has a column for already, and its sign.
 LISTED = {"neg_log_loss": ("log_loss", -1), "accuracy": ("accuracy", 1), "roc_auc": ("auc", 1)}
@@ -31,11 +32,11 @@ def lines(report: Report, device: str) -> list[dict[str, Any]]:
     whole |= {"engine": "native", "device": device, "params": {}, "selected": True}
     whole |= {"weight": 0.0, "seconds": 0.0, "derived": "", "score": report.score}
     if report.labels is not None:
-        whole |= listed_scores(*held_out(report))
+        whole |= leaderboard_scores(*held_out(report))
     return [*report.leaderboard, whole]
 
 
-def held_out(report: Report) -> tuple[np.ndarray, Truth]:
+def held_out(report: Report) -> tuple[np.ndarray, EvaluationSet]:
     """The whole model's out-of-fold probabilities, for the rows that have them and that count."""
     return _held_out(report.oof, report)
 
@@ -63,7 +64,7 @@ def tested(
     board: list[dict[str, Any]],
     combined: Array,
     probas: dict[Key, Array],
-    truth: Truth,
+    truth: EvaluationSet,
     scorer: Scorer,
     rule: DecisionRule | None,
 ) -> pd.DataFrame:
@@ -73,17 +74,19 @@ def tested(
         if proba is None:  # screened out
             return {}
         proba = to_host(proba)
-        found = {"score": score_with_rule(rule, scorer, proba, truth)} | listed_scores(proba, truth)
+        found = {"score": score_with_rule(rule, scorer, proba, truth)} | leaderboard_scores(
+            proba, truth
+        )
         return {f"test_{name}": value for name, value in found.items()}
 
     own = [ln | scores(probas.get((ln["level"], ln["learner"]))) for ln in board[:-1]]
     return pd.DataFrame([*own, board[-1] | scores(combined)])
 
 
-def _held_out(oof: Array, report: Report) -> tuple[np.ndarray, Truth]:
+def _held_out(oof: Array, report: Report) -> tuple[np.ndarray, EvaluationSet]:
     assert report.labels is not None
     oof = to_host(oof)
     counting = True if report.weights is None else report.weights > 0
     rows = np.flatnonzero(~np.isnan(oof[:, 0]) & counting)
     weights = None if report.weights is None else report.weights[rows]
-    return oof[rows], Truth(report.labels[rows], weights, np)
+    return oof[rows], EvaluationSet(report.labels[rows], weights, np)

@@ -15,7 +15,7 @@ from mc3_gpu._cli.serving import Data
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.columns import Column
 from mc3_gpu._tables.numeric import Number
-from mc3_gpu._target.positive import positive_class
+from mc3_gpu._target.scorer import choose_positive_class
 from mc3_gpu.cluster import LocallyWeightedClustering
 from mc3_gpu.margin import MislabelFilterClassifier
 
@@ -33,7 +33,7 @@ def find_positive(model: Any, classes: np.ndarray) -> int:
         return 1
     if hasattr(model, "_positive"):
         return model._positive()
-    return positive_class(classes, getattr(model, "_class_counts", None))
+    return choose_positive_class(classes, getattr(model, "_class_counts", None))
 
 
 def data_for(model: Any, args: argparse.Namespace) -> tuple[Data, np.ndarray]:

@@ -13,7 +13,7 @@ from mc3_gpu._cli.reading import weights_from
 from mc3_gpu._cli.sampling import sample
 from mc3_gpu._cli.serving import Data, open_model
 from mc3_gpu._cli.signals import cleaning_up
-from mc3_gpu._target.metrics import Truth, log_loss
+from mc3_gpu._target.metrics import EvaluationSet, log_loss
 
 # Far more than a few numbers and a quantile need.
 SAMPLE_ROWS = 200_000
@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     for name in copied:
         texts = X.pop(name + AS_WRITTEN).rename(name).set_axis(X.index - 1)
         weights = weights_from(texts, data.file.decimal)
-    truth = Truth(classes, weights, np)
+    truth = EvaluationSet(classes, weights, np)
     before = log_loss(clf.predict_proba(X), truth)
     after = log_loss(clf.recalibrate(X, clf.classes_[classes], weights).predict_proba(X), truth)
     with cleaning_up():

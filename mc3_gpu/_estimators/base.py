@@ -32,8 +32,8 @@ from mc3_gpu._method.presets.presets import ARGUMENTS
 from mc3_gpu._tables import as_table, on_device
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.validation import as_table_in_memory, check_count
-from mc3_gpu._target.label_order import OrderedScoring, declared_ranks
-from mc3_gpu._target.metrics import Scorer, Truth
+from mc3_gpu._target.metrics import EvaluationSet
+from mc3_gpu._target.scorer import OrderedScoring, Scorer, declared_ranks
 from mc3_gpu._utils.serializable import move_arrays
 from mc3_gpu._utils.warn import ignore_warnings, record_warnings
 from mc3_gpu.ops._fallback import run_on_device
@@ -179,7 +179,7 @@ class BaseMC3(AdjustableClassifier):
         check_decision(decision := params.pop("decision"))
         deadline, state, rule = fitting.deadline_from(params), self._state({}), self._rule
         given = extending.checked_rows(state, learners, as_table_in_memory(X), y, sample_weight)
-        self._scorer(None, Truth(given.labels, given.weights, np))
+        self._scorer(None, EvaluationSet(given.labels, given.weights, np))
         work = partial(extending.extend_on, state, params, given, deadline)
         with record_warnings(self):
             fitted = run_on_device(work, **fitting.placement(params, given))
@@ -387,7 +387,9 @@ class BaseMC3(AdjustableClassifier):
             return False
         if report.weights is not None:
             raw = raw[to_device(np.flatnonzero(report.weights), namespace(self.device_))]
-        return not len(report.origin.differing(self._cascade.features(raw, None).table_raw))
+        return not len(
+            report.origin.find_changed_columns(self._cascade.features(raw, None).table_raw)
+        )
 
     def _held_out_predictors(
         self, table: Table, labels: np.ndarray

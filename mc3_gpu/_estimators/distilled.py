@@ -31,7 +31,7 @@ from mc3_gpu._estimators.adjustable import AdjustableClassifier
 from mc3_gpu._estimators.table_classifier import TableClassifier
 from mc3_gpu._learners.base import Params
 from mc3_gpu._method.cascade.model import Cascade
-from mc3_gpu._method.presets.monotone import signs_from
+from mc3_gpu._method.presets.monotone import resolve_signs
 from mc3_gpu._method.running.threads import one_blas_thread
 from mc3_gpu._tables import TableEncoder, on_device
 from mc3_gpu._tables.inputs import Table, take_rows
@@ -211,7 +211,7 @@ def distilled(
     if cascade.reader is None or cascade.reader.template is None:  # else a learner takes raw cells
         cells = canonicalize(given, predictor.encoder)
     unseen = UnseenValues.find(predictor, cells, teacher._profile, cascade.reader)
-    signs = signs_from(teacher.get_params(deep=False), predictor.encoder, len(teacher.classes_))
+    signs = resolve_signs(teacher.get_params(deep=False), predictor.encoder, len(teacher.classes_))
     student = train_student(cascade, predictor, cells, unseen, n_rows, seed, signs)
     encoder, background = copy.deepcopy(teacher._encoder), teacher._background
     if background is not None:

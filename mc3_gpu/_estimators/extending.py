@@ -19,16 +19,14 @@ from mc3_gpu._learners.base import Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.self_test import require_learners
 from mc3_gpu._method.cascade.extending import extend
-from mc3_gpu._method.cascade.origin import Origin
-from mc3_gpu._method.cascade.plan import Plan
-from mc3_gpu._method.cascade.recurrence import restrain_if_rows_recur
-from mc3_gpu._method.crossfit.held_out import Objective
+from mc3_gpu._method.cascade.plan import Plan, restrain_if_rows_recur
+from mc3_gpu._method.cascade.result import Fingerprint
 from mc3_gpu._method.presets import monotone
-from mc3_gpu._method.presets.resolving import names_in
+from mc3_gpu._method.presets.resolving import list_learner_names
 from mc3_gpu._method.running.fitter import CrossFitter
 from mc3_gpu._method.running.progress import Progress
-from mc3_gpu._method.running.threads import limited
-from mc3_gpu._method.views.allowed_rows import min_rows_for
+from mc3_gpu._method.running.threads import limit_threads
+from mc3_gpu._method.views.allowed_rows import min_rows_per_value
 from mc3_gpu._tables import TableEncoder, as_table, on_device
 from mc3_gpu._tables.features.features import TypedColumns
 from mc3_gpu._tables.features.shape import Shape
@@ -38,7 +36,8 @@ from mc3_gpu._tables.features.training_set import TrainingSet
 from mc3_gpu._tables.features.typed import TypedReader, shape_of
 from mc3_gpu._tables.inputs import Table, column_names
 from mc3_gpu._tables.validation import find_class_positions, normalize_sample_weight
-from mc3_gpu._target.metrics import Scorer
+from mc3_gpu._target.base import Objective
+from mc3_gpu._target.scorer import Scorer
 from mc3_gpu._utils.serializable import move_arrays
 
 SAME_TABLE = "extend needs the rows of fit, in the same order. For other rows, call fit."
@@ -103,7 +102,7 @@ def extend_on(
             f"Column {[*(column_names(table) or range(table.shape[1]))][min(seen)]!r} was a "
             "feature in fit. Add a copy of it for FromColumns, or call fit with the longer list."
         )
-    signs = monotone.signs_from(params, encoder, len(classes))
+    signs = monotone.resolve_signs(params, encoder, len(classes))
     shape = shape_of(encoder, table.shape[0], len(classes), signs)
     shift = None if cascade.class_weights is None else to_host(cascade.class_weights)
     scorer = Scorer(params["scoring"], classes, state.profile.class_counts, given.weight_scale)
@@ -111,14 +110,14 @@ def extend_on(
     plan = _plan(state, params | {"learners": brought.learners}, objective, device, shape)
     footprint.check_fits(shape, encoder.categories, plan, xp)
     require_learners((c.learner for c in plan.candidates(1)), device)
-    with cupy_overrides, limited(1), fitting.runner_for(params, device) as runner:
+    with cupy_overrides, limit_threads(1), fitting.runner_for(params, device) as runner:
         raw = whole.transform(table, xp)
         features = cascade.features(raw, None)
-        if len(changed := origin.differing(features.table_raw)):
+        if len(changed := origin.find_changed_columns(features.table_raw)):
             name = sources(encoder, [])[changed[0]]
             raise ValueError(f"Column {name!r} of X differs from that of fit. {SAME_TABLE}")
         timeline = _timeline(origin, params, table, encoder)
-        reader, typed = _read(state, plan, table, encoder, brought, min_rows_for(timeline))
+        reader, typed = _read(state, plan, table, encoder, brought, min_rows_per_value(timeline))
         labelled = (given.labels, len(classes), given.weights, given.weight_scale, origin.groups)
         data = TrainingSet(replace(features, typed=typed), *labelled, timeline=timeline)
         brought.check_class_order(data)
@@ -162,7 +161,7 @@ def _plan(state: Saved, params: Params, objective: Objective, device: str, shape
     """A preset brings the members that are not there yet."""
     origin, fitted = state.report.origin, {m.name for m in state.cascade.levels[0].members}
     assert origin is not None
-    every, named = names_in(params["learners"], shape)
+    every, named = list_learner_names(params["learners"], shape)
     if twice := [name for name in named if name in fitted]:
         raise ValueError(
             f"The model has {twice} already. Give each another name, as in ('mine', 'boosting')."
@@ -179,7 +178,7 @@ def _plan(state: Saved, params: Params, objective: Objective, device: str, shape
 
 
 def _timeline(
-    origin: Origin, params: Params, table: Table, encoder: TableEncoder
+    origin: Fingerprint, params: Params, table: Table, encoder: TableEncoder
 ) -> Timeline | None:
     if not origin.ordered:
         return None

@@ -32,20 +32,17 @@ from mc3_gpu._learners.budget import Budget, thread_budget
 from mc3_gpu._learners.self_test import require_learners
 from mc3_gpu._method.cascade.model import Cascade
 from mc3_gpu._method.cascade.offsets import find_new_values, fit_offsets
-from mc3_gpu._method.cascade.recurrence import restrain_if_rows_recur
+from mc3_gpu._method.cascade.plan import restrain_if_rows_recur
 from mc3_gpu._method.cascade.result import Report
 from mc3_gpu._method.cascade.training import train
-from mc3_gpu._method.crossfit.copies import originals
-from mc3_gpu._method.crossfit.folds import Splitting
-from mc3_gpu._method.crossfit.held_out import Objective
+from mc3_gpu._method.crossfit.folds import Splitting, find_originals
 from mc3_gpu._method.presets import monotone
-from mc3_gpu._method.presets.pretrained import asks_for_them
+from mc3_gpu._method.presets.resolving import uses_pretrained
 from mc3_gpu._method.running.checkpoint import Checkpoint
 from mc3_gpu._method.running.fitter import CrossFitter
 from mc3_gpu._method.running.progress import Progress
-from mc3_gpu._method.running.schedule import Runner
-from mc3_gpu._method.running.threads import ThreadRunner, limited
-from mc3_gpu._method.views.allowed_rows import min_rows_for
+from mc3_gpu._method.running.threads import Runner, ThreadRunner, limit_threads
+from mc3_gpu._method.views.allowed_rows import min_rows_per_value
 from mc3_gpu._method.views.categories import recount_categories
 from mc3_gpu._method.views.view import OnView
 from mc3_gpu._tables import TableEncoder, on_device
@@ -56,7 +53,8 @@ from mc3_gpu._tables.features.typed import TypedReader, shape_of
 from mc3_gpu._tables.features.vectors import narrowed
 from mc3_gpu._tables.inputs import take_rows
 from mc3_gpu._tables.validation import compute_class_weights, normalize_sample_weight
-from mc3_gpu._target.metrics import Scorer
+from mc3_gpu._target.base import Objective
+from mc3_gpu._target.scorer import Scorer
 from mc3_gpu._utils.serializable import move_arrays
 from mc3_gpu._utils.warn import warn_user
 from mc3_gpu._version import __version__
@@ -87,7 +85,7 @@ def deadline_from(params: Params) -> float:
 
 def placement(params: Params, given: TrainingRows) -> dict[str, Any]:
     """What `run_on_device` chooses a device by."""
-    wants_gpu = on_device(given.table) or params["engine"] == "cuml" or asks_for_them(params)
+    wants_gpu = on_device(given.table) or params["engine"] == "cuml" or uses_pretrained(params)
     cells = math.prod(given.table.shape)
     return {"requested": params["device"], "cells": cells, "input_on_device": wants_gpu}
 
@@ -104,20 +102,20 @@ def fit_on(
     encoder = outside.hidden_from(TableEncoder.fit(table))
     timeline = time_order.find_timeline(params, table, encoder, given.splitting)
     encoder = recount_categories(encoder, table, given.groups, timeline)
-    signs = monotone.signs_from(params, encoder, n_classes)
+    signs = monotone.resolve_signs(params, encoder, n_classes)
     shape = shape_of(encoder, table.shape[0], n_classes, signs)
     seed = int(check_random_state(params["random_state"]).randint(2**31 - 1))
     plan = options.plan_from(params, objective, device, shape, seed)
     footprint.check_fits(shape, encoder.categories, plan, xp)
     require_learners((c.learner for c in plan.candidates(1)), device)
-    with cupy_overrides, limited(1), runner_for(params, device) as runner:
+    with cupy_overrides, limit_threads(1), runner_for(params, device) as runner:
         encoded = Encoded.of(table, xp, encoder, components=True)
         whole, values = outside.joined_to(encoder), outside.values(encoder, table, xp)
         raw = encoded.raw if values is None else xp.concatenate([encoded.raw, values], axis=1)
         profile = profile_training_rows(
             whole, table, raw, given.labels, given.classes, groups=given.groups
         )
-        reader, typed = TypedReader.fit(table, encoder, plan.reads, min_rows_for(timeline))
+        reader, typed = TypedReader.fit(table, encoder, plan.reads, min_rows_per_value(timeline))
         outside.hide_in_frame(reader, typed, encoder)
         features = replace(encoded.features, typed=typed, outside=values)
         data = TrainingSet(
@@ -164,7 +162,7 @@ def _keeping_copies_together(splitting: Splitting, data: TrainingSet) -> Splitti
     typed = data.features.typed
     if data.groups is not None or typed is None:
         return splitting
-    data.groups = originals(data.features.table_raw, data.labels, typed.names)
+    data.groups = find_originals(data.features.table_raw, data.labels, typed.names)
     if data.groups is None:
         return splitting
     copies = int((data.groups != np.arange(len(data.labels))).sum())

@@ -16,9 +16,9 @@ from mc3_gpu._device.selection import DEVICES
 from mc3_gpu._learners.base import Params
 from mc3_gpu._learners.catalogue import ENGINES
 from mc3_gpu._method.cascade.plan import Plan
-from mc3_gpu._method.crossfit.held_out import Objective
-from mc3_gpu._method.presets.resolving import candidates_from
+from mc3_gpu._method.presets.resolving import resolve_candidates
 from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._target.base import Objective
 
 logger = logging.getLogger("mc3_gpu")
 
@@ -111,9 +111,9 @@ def plan_from(params: Params, objective: Objective, device: str, shape: Shape, s
     halves = params["protocol"] == "halves"
     blended = params["combiner"] == "weighted" and not halves
     return Plan(
-        by_level=candidates_from(params, device, shape, seed, plain=halves, blended=blended),
+        by_level=resolve_candidates(params, device, shape, seed, plain=halves, blended=blended),
         splits=("new halves" if "tol" in params else "half each") if halves else "same folds",
-        guarded=not halves,
+        checks_leakage=not halves,
         objective=objective,
         consensus=params.get("consensus", "nmi"),
         tol=params.get("tol", 0.0),

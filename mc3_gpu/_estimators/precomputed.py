@@ -16,9 +16,7 @@ from scipy.optimize import linear_sum_assignment
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
 from mc3_gpu._learners.precomputed import FromColumns, Given, OutsideLearner
 from mc3_gpu._method.cascade.result import Report
-from mc3_gpu._method.crossfit.blending import Gain, spaced
-from mc3_gpu._method.crossfit.calibration import fit_logit_blend, log_proba
-from mc3_gpu._method.crossfit.held_out import Objective, log_prior
+from mc3_gpu._method.crossfit.blending import subsample_evenly
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.columns import Column
 from mc3_gpu._tables.features.features import TypedColumns
@@ -26,7 +24,9 @@ from mc3_gpu._tables.features.training_set import MIN_CLASS_ROWS, TrainingSet
 from mc3_gpu._tables.features.typed import TypedReader
 from mc3_gpu._tables.inputs import Table, column_names
 from mc3_gpu._tables.numeric import Number
-from mc3_gpu._target.metrics import FLOOR
+from mc3_gpu._target.base import Objective
+from mc3_gpu._target.logit_blend import fit_logit_blend, log_prior, log_proba
+from mc3_gpu._target.metrics import FLOOR, Gain
 
 # Values fitted in sample beat every other learner by this share of its log loss, and are right more
 # often than they claim, so that their logits want stretching; or else they leave next to no loss.
@@ -183,7 +183,7 @@ def refuse_if_in_sample(
     first = {name: oof for (level, name), oof in report.learner_oof.items() if level == 1}
     if not (names := [name for name in names if name in first]):
         return
-    rows = spaced(np.flatnonzero(~np.isnan(to_host(first[names[0]][:, 0]))))
+    rows = subsample_evenly(np.flatnonzero(~np.isnan(to_host(first[names[0]][:, 0]))))
     weights = objective.weights(data.labels, data.weights)
     y, w = data.labels[rows], np.ones(len(rows), np.float32) if weights is None else weights[rows]
     prior = log_prior(data.labels, weights, data.n_classes)

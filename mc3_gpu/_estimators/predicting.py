@@ -16,7 +16,7 @@ from mc3_gpu._learners.budget import thread_budget
 from mc3_gpu._learners.pretrained.runtime import ROWS_AT_ONCE, predicting_on
 from mc3_gpu._learners.trees import host_threads
 from mc3_gpu._method.cascade.model import Cascade, Key
-from mc3_gpu._method.running.threads import limited
+from mc3_gpu._method.running.threads import limit_threads
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu.ops._selfcheck import require_kernels
 
@@ -51,7 +51,7 @@ class Predictor:
         least = ROWS_AT_ONCE if on_torch else 2048
 
         def run(part: slice) -> list[Array]:
-            with limited(1), predicting_on(budget):
+            with limit_threads(1), predicting_on(budget):
                 combined, probas = cascade.run(raw[part], typed and typed(part), keys)
                 if self.recalibration is not None:
                     combined = self.recalibration.proba(combined)

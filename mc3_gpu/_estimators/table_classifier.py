@@ -37,7 +37,8 @@ from mc3_gpu._tables.validation import (
     is_lazy,
     normalize_sample_weight,
 )
-from mc3_gpu._target.metrics import Scorer, Truth
+from mc3_gpu._target.metrics import EvaluationSet
+from mc3_gpu._target.scorer import Scorer
 from mc3_gpu._utils.warn import ignore_warnings
 
 
@@ -226,7 +227,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         def score(proba: np.ndarray, among: np.ndarray) -> float:
             weights = None if truth.weights is None else truth.weights[among]
             return score_with_rule(
-                self._rule, scorer, proba, Truth(truth.labels[among], weights, np)
+                self._rule, scorer, proba, EvaluationSet(truth.labels[among], weights, np)
             )
 
         rng = check_random_state(random_state)
@@ -425,12 +426,12 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
         seen = self._profile and self._profile.seen_rows
         return seen.estimate_overlap(raw) if seen else 0.0
 
-    def _truth(self, table: Table, y: Any, sample_weight: Any) -> Truth:
+    def _truth(self, table: Table, y: Any, sample_weight: Any) -> EvaluationSet:
         check_order(table, y=y, sample_weight=sample_weight)
         n_rows = table.shape[0]
         weights, scale = normalize_sample_weight(sample_weight, n_rows)
         weights = None if weights is None else weights.astype(np.float64) * scale
-        return Truth(find_class_positions(y, self.classes_, n_rows), weights, np)
+        return EvaluationSet(find_class_positions(y, self.classes_, n_rows), weights, np)
 
     def _class_counts(self) -> np.ndarray | None:
         return None if self._profile is None else self._profile.class_counts
@@ -464,7 +465,7 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
             model.scoring = find_cost_matrix(self._unchecked_scorer(self.scoring)) or self.scoring
         return model
 
-    def _scorer(self, scoring: Any, truth: Truth) -> Scorer:
+    def _scorer(self, scoring: Any, truth: EvaluationSet) -> Scorer:
         if scoring is None and not self._has_scorer():
             raise ValueError(
                 f"The model's scorer, {self.scoring}, was saved as text only. Set it again, "

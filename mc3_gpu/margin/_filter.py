@@ -24,8 +24,8 @@ from mc3_gpu._tables import TableEncoder, as_table, encode_labels
 from mc3_gpu._tables.inputs import take_rows
 from mc3_gpu._tables.labels import check_order
 from mc3_gpu._tables.validation import compute_accuracy, find_class_positions
-from mc3_gpu._target.label_order import declared_ranks
-from mc3_gpu._target.metrics import Scorer, Truth
+from mc3_gpu._target.metrics import EvaluationSet
+from mc3_gpu._target.scorer import Scorer, declared_ranks
 from mc3_gpu._utils.warn import ignore_warnings
 from mc3_gpu.margin._mislabels import rank_outvoted, row_index, with_labels
 from mc3_gpu.margin._rows import check_fraction, hold_out, removable
@@ -218,10 +218,10 @@ class BaseMislabelFilter(ClassifierMixin, MetaEstimatorMixin, SavableEstimator):
         ours.check(weighted=False)
 
         def score(model: Any, X: Any, y: Any) -> float:
-            truth = Truth(find_class_positions(y, self.classes_, len(y)), None, np)
+            truth = EvaluationSet(find_class_positions(y, self.classes_, len(y)), None, np)
             if ours.reads_labels:
                 called = find_class_positions(model.predict(X), self.classes_, len(y))
-                return ours.of_decisions(called, truth)
+                return ours.score_decisions(called, truth)
             if hasattr(model, "predict_proba"):
                 return ours(model.predict_proba(X), truth)
             return ours(softmax(both_classes(model.decision_function(X))), truth)

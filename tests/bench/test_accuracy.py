@@ -181,9 +181,7 @@ def test_peers(data: Path, cheap: None, monkeypatch: pytest.MonkeyPatch) -> None
 @pytest.mark.slow
 def test_peers_need_no_mc3_gpu(data: Path, tmp_path: Path) -> None:
     arguments = ["peers", data, "--results", tmp_path, "--out", tmp_path, "--methods", "boosting"]
-    code = (
-        "import sys; sys.modules['mc3_gpu'] = None; import bench.suites.paper.__main__ as m; m.main()"
-    )
+    code = "import sys; sys.modules['mc3_gpu'] = None; import bench.suites.paper.__main__ as m; m.main()"
     command = [sys.executable, "-c", code, *map(str, arguments), *ONE_FOLD]
     output = subprocess.check_output(command, cwd=cli.BENCH.parent, text=True)
     assert "| dataset | boosting |" in output

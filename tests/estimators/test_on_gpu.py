@@ -17,7 +17,7 @@ from mc3_gpu._device import gpu_problem, memory
 from mc3_gpu._learners import native, trees
 from mc3_gpu._learners.catalogue import BUILT_IN
 from mc3_gpu._method.crossfit.inputs import Inputs
-from mc3_gpu._method.presets.candidate import Candidate
+from mc3_gpu._method.presets.presets import Candidate
 from mc3_gpu._method.views import search
 from mc3_gpu._method.views.derived import DerivedView
 from mc3_gpu._tables.features.features import Features
@@ -98,9 +98,9 @@ def test_rows_return_to_the_host_only_for_a_learner_that_runs_there(
 ):
     monkeypatch.setattr("mc3_gpu._after_fit.inspection.profile.MAX_ROWS", 100)
     monkeypatch.setattr("mc3_gpu._after_fit.inspection.drift.MAX_ROWS", 100)
-    monkeypatch.setattr("mc3_gpu._method.crossfit.blending.MAX_ROWS", 100)
+    monkeypatch.setattr("mc3_gpu._method.crossfit.blending.MAX_BLEND_ROWS", 100)
     monkeypatch.setattr("mc3_gpu._after_fit.inspection.background.CANDIDATES", 100)
-    monkeypatch.setattr("mc3_gpu._method.crossfit.calibration.MAX_HOST_CELLS", 0)
+    monkeypatch.setattr("mc3_gpu._target.logit_blend.MAX_HOST_CELLS", 0)
     X, y = blobs(450)
     X = standin.asarray(X)
     model = MC3RClassifier(NATIVE + extra, tune=BRIEF, tol=0, selection="greedy", **ON_GPU)

@@ -8,10 +8,12 @@ from sklearn.compose import make_column_transformer
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 
-from mc3_gpu._method.crossfit.blending import PRIOR_ROWS, blended, fit_blend, likeliest_shares
-from mc3_gpu._method.crossfit.held_out import HeldOut, Objective
+from mc3_gpu._method.crossfit.blending import blended, fit_blend
+from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._tables.features.training_set import Fold
-from mc3_gpu._target.metrics import Scorer
+from mc3_gpu._target.base import Objective
+from mc3_gpu._target.logit_blend import PRIOR_ROWS, fit_mixture_weights
+from mc3_gpu._target.scorer import Scorer
 from tests.helpers import quick, reloaded
 
 
@@ -25,7 +27,7 @@ def test_shares_have_the_greatest_posterior(seed):
         return -(w @ np.log(softmax(x) @ own) + PRIOR_ROWS / 5 * np.log(softmax(x)).sum())
 
     expected = softmax(minimize(loss, np.zeros(5)).x)
-    np.testing.assert_allclose(likeliest_shares(own, w), expected, atol=5e-3)
+    np.testing.assert_allclose(fit_mixture_weights(own, w), expected, atol=5e-3)
 
 
 def test_members_that_rule_out_different_classes_are_multiplied():

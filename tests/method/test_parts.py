@@ -9,8 +9,8 @@ from sklearn.linear_model import LogisticRegression
 
 from mc3_gpu import MC3RClassifier
 from mc3_gpu._method.cascade import selection
-from mc3_gpu._method.crossfit.calibration import fit_logit_blend
 from mc3_gpu._target import metrics
+from mc3_gpu._target.logit_blend import fit_logit_blend
 from tests.helpers import Spy, base_table, spied
 
 
@@ -23,7 +23,7 @@ def test_weighted_metrics_with_ties(n_classes):
         + 8 * np.eye(n_classes)[y] * (y % 2)[:, None]
     )
     proba = (counts / counts.sum(axis=1, keepdims=True)).astype(np.float32)
-    truth = metrics.Truth(y, weights, np)
+    truth = metrics.EvaluationSet(y, weights, np)
     areas = [
         reference.roc_auc_score(y == k, proba[:, k], sample_weight=weights)
         for k in range(n_classes)
@@ -36,7 +36,7 @@ def test_weighted_metrics_with_ties(n_classes):
 def test_entropy_diversity_is_the_plain_formula():
     rng = np.random.default_rng(0)
     labels, y = rng.integers(2, size=(50, 5)), rng.integers(2, size=50)
-    diversity = selection.entropy_diversity(labels, metrics.Truth(y, None, np))
+    diversity = selection.entropy_diversity(labels, metrics.EvaluationSet(y, None, np))
     for m in (2, 3, 4, 5):
         right = [sum(labels[row, i] == y[row] for i in range(m)) for row in range(50)]
         expected = np.mean([min(c, m - c) / (m - np.ceil(m / 2)) for c in right])

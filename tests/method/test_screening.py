@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from mc3_gpu._method.crossfit.held_out import HeldOut, Objective
-from mc3_gpu._method.crossfit.screening import audition
+from mc3_gpu._method.crossfit.blending import screen_candidates
+from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._tables.features.training_set import Fold
-from mc3_gpu._target.metrics import Scorer
+from mc3_gpu._target.base import Objective
+from mc3_gpu._target.scorer import Scorer
 from tests.helpers import quick
 
 
@@ -41,10 +42,12 @@ def test_of_twins_the_later_stays_and_one_that_knows_nothing_leaves():
     rows, knowing = np.arange(3000), softmax(stripes(X), axis=1).astype(np.float32)
     objective = Objective(Scorer("neg_log_loss", np.arange(6)), None)
     held, blind = HeldOut(y, None, [Fold(0, rows, rows)], objective), np.full_like(knowing, 1 / 6)
-    assert audition({"slow": knowing, "quick": knowing}, [blind], held) == ["quick"]
-    assert audition({"knowing": knowing, "shuffled": knowing[::-1]}, [], held) == ["knowing"]
-    assert audition({"twin": knowing}, [knowing], held) == []
-    assert audition({"alone": blind}, [], held) == ["alone"]
+    assert screen_candidates({"slow": knowing, "quick": knowing}, [blind], held) == ["quick"]
+    assert screen_candidates({"knowing": knowing, "shuffled": knowing[::-1]}, [], held) == [
+        "knowing"
+    ]
+    assert screen_candidates({"twin": knowing}, [knowing], held) == []
+    assert screen_candidates({"alone": blind}, [], held) == ["alone"]
 
 
 def test_a_resumed_fit_screens_out_the_same_learners(tmp_path):

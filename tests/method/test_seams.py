@@ -7,10 +7,11 @@ from sklearn.metrics import log_loss
 
 from mc3_gpu._method.cascade.combiners import combine
 from mc3_gpu._method.cascade.nesting import merged
-from mc3_gpu._method.crossfit.folds import within
-from mc3_gpu._method.crossfit.held_out import HeldOut, Objective
+from mc3_gpu._method.crossfit.folds import restrict_folds
+from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._tables.features.training_set import Fold
-from mc3_gpu._target.metrics import Scorer
+from mc3_gpu._target.base import Objective
+from mc3_gpu._target.scorer import Scorer
 
 
 def dealt(n, count):
@@ -21,7 +22,7 @@ def dealt(n, count):
 @pytest.mark.parametrize(("across", "fits"), [(True, 10), (False, 20)])
 def test_nested_models_see_neither_the_outer_fold_nor_the_rows_they_predict(across, fits):
     outer = dealt(50, 5)
-    folds, parts = merged({f.number: within(outer, f.train, 50) for f in outer}, across)
+    folds, parts = merged({f.number: restrict_folds(outer, f.train, 50) for f in outer}, across)
     assert [fold.number for fold in folds] == list(range(fits))
     for own in outer:
         assert sorted(row for rows, _ in parts[own.number] for row in rows) == own.train.tolist()

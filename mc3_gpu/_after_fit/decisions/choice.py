@@ -9,7 +9,8 @@ import numpy as np
 
 from mc3_gpu._after_fit.decisions.rule import DecisionRule
 from mc3_gpu._after_fit.decisions.search import Search
-from mc3_gpu._target.metrics import Scorer, Truth
+from mc3_gpu._target.metrics import EvaluationSet
+from mc3_gpu._target.scorer import Scorer
 from mc3_gpu._utils.warn import ignore_warnings, warn_user
 
 DECISIONS = ("auto", "argmax", "scoring")
@@ -23,7 +24,7 @@ def check_decision(decision: Any) -> None:
 
 
 def choose_rule(
-    decision: str, scorer: Scorer, held_out: Callable[[], tuple[np.ndarray, Truth]]
+    decision: str, scorer: Scorer, held_out: Callable[[], tuple[np.ndarray, EvaluationSet]]
 ) -> DecisionRule | None:
     """Return the rule for `predict`, or None for the most probable class.
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._after_fit.decisions.search import MAX_PROBED_CLASSES
-from mc3_gpu._target.metrics import Scorer, Truth
+from mc3_gpu._target.metrics import EvaluationSet
+from mc3_gpu._target.scorer import Scorer
 from mc3_gpu._utils.serializable import serializable
 from mc3_gpu._utils.warn import ignore_warnings
 
@@ -48,7 +49,7 @@ def find_cost_matrix(scorer: Scorer) -> CostMatrix | None:
         return None
 
     def score(by: Scorer, cells: np.ndarray, weights: np.ndarray | None = None) -> float:
-        return by.of_decisions(cells % size, Truth(cells // size, weights, np))
+        return by.score_decisions(cells % size, EvaluationSet(cells // size, weights, np))
 
     rng, each_once = np.random.default_rng(0), np.arange(size**2)
     # Uneven and large samples, so that a quota or a cliff in the cost shows.

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from mc3_gpu._device import Array, array_namespace, to_device
-from mc3_gpu._method.crossfit.calibration import thinned
+from mc3_gpu._target.logit_blend import subsample_for_calibration
 from mc3_gpu._utils.serializable import serializable
 from mc3_gpu.ops._softmax import softmax
 
@@ -50,7 +50,7 @@ class Recalibration:
     @classmethod
     def fit(cls, proba: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Recalibration:
         """`proba` is (n, l). Unequal weights count as fewer rows."""
-        rows = thinned(np.flatnonzero(weights), 4 * proba.shape[1])
+        rows = subsample_for_calibration(np.flatnonzero(weights), 4 * proba.shape[1])
         w = weights[rows].astype(np.float64)
         logits = np.log(np.maximum(proba[rows], FLOOR), dtype=np.float64)
         fit = _Fit(logits, labels[rows], w * w.sum() / (w @ w))

@@ -8,7 +8,8 @@ from typing import ClassVar
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, to_device
-from mc3_gpu._target.metrics import Scorer, Truth
+from mc3_gpu._target.metrics import EvaluationSet
+from mc3_gpu._target.scorer import Scorer
 from mc3_gpu._utils.serializable import serializable
 
 
@@ -50,9 +51,9 @@ def decide(proba: Array, rule: DecisionRule | None) -> Array:
 
 
 def score_with_rule(
-    rule: DecisionRule | None, scorer: Scorer, proba: np.ndarray, truth: Truth
+    rule: DecisionRule | None, scorer: Scorer, proba: np.ndarray, truth: EvaluationSet
 ) -> float:
     """What `scorer` gives a classifier with these probabilities and this rule."""
     if rule is None or not scorer.reads_labels:
         return scorer(proba, truth)
-    return scorer.of_decisions(decide(proba, rule), truth)
+    return scorer.score_decisions(decide(proba, rule), truth)

@@ -15,7 +15,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from mc3_gpu._target.metrics import Scorer, Truth
+from mc3_gpu._target.metrics import EvaluationSet
+from mc3_gpu._target.scorer import Scorer
 
 GRADIENT_STEPS = 6
 # A gradient takes a score for each pair of classes, and tuning about 20 for each class.
@@ -156,8 +157,8 @@ class Search:
         true, called = np.nonzero(counts[0])
         weights, rows = counts[:, true, called]
         repeats = np.ones(len(rows), np.int64) if weighs else rows.astype(np.int64)
-        truth = Truth(true.repeat(repeats), (weights / repeats).repeat(repeats), np)
-        return self.scorer.of_decisions(called.repeat(repeats), truth)
+        truth = EvaluationSet(true.repeat(repeats), (weights / repeats).repeat(repeats), np)
+        return self.scorer.score_decisions(called.repeat(repeats), truth)
 
     def _weights_count_as_rows(self) -> bool:
         """A user's function may lack `sample_weight`, pay it no heed, or read it as an amount."""

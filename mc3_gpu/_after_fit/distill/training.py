@@ -18,7 +18,7 @@ from mc3_gpu._learners.native.network import Network, ramps
 from mc3_gpu._learners.native.trainer import Loss, Trainer
 from mc3_gpu._method.cascade.model import Cascade
 from mc3_gpu._method.running.progress import Progress
-from mc3_gpu._method.running.threads import limited
+from mc3_gpu._method.running.threads import limit_threads
 from mc3_gpu._tables.features.vectors import narrowed
 from mc3_gpu._tables.inputs import Table, take_rows
 
@@ -141,7 +141,7 @@ def train_student(
     if n_rows is None:
         wanted = min(max(ROWS_PER_REAL_ROW * len(cells), MIN_ROWS), MAX_ROWS)
         n_rows = min(wanted, MAX_VALUES // max(1, points.shape[1]))
-    with limited(1):
+    with limit_threads(1):
         mixer = Mixer.of(cells, points, encoder, seed)
     X, answers, progress = np.empty((n_rows, points.shape[1]), np.float32), [], Progress(1)
     with progress.bar("Asking the ensemble") as advance:
@@ -150,7 +150,7 @@ def train_student(
             X[number * step : (number + 1) * step] = inputs(rows)
             answers.append(to_host(predictor.predict(predictor.to_table(rows))))
             advance(len(rows) / n_rows)
-    with progress.bar("Training the student") as advance, limited(1):
+    with progress.bar("Training the student") as advance, limit_threads(1):
         lesson = (X, view.n_numeric, np.concatenate(answers), seed, advance)
         if not signs:
             return Student(view, imitation(*lesson))

@@ -6,8 +6,8 @@ import numpy as np
 
 from mc3_gpu._after_fit.distill.student import StudentView
 from mc3_gpu._after_fit.onnx.graph import Graph
-from mc3_gpu._method.views.derived import Formula
-from mc3_gpu._method.views.encodings import GAP_KEY, MIXER, Encoding
+from mc3_gpu._method.views.encodings import MISSING_KEY, MIXER, Encoding
+from mc3_gpu._method.views.formulas import Formula
 from mc3_gpu._tables.features.features import DENSE_BESIDE_TOKENS
 from mc3_gpu._tables.features.scaling import SOFT_LIMIT, Scaler
 
@@ -76,7 +76,7 @@ def _bits(graph: Graph, values: str) -> str:
 
     The bits are continuous in the value, so an exponent that rounding puts off by one is harmless.
     """
-    values = graph.filled(values, f32(GAP_KEY))
+    values = graph.filled(values, f32(MISSING_KEY))
     size = graph.cast(graph("Abs", values), f64)
     logarithm = graph("Div", graph("Log", graph("Max", size, f64(2.0**-126))), np.log(f64(2)))
     exponent = graph("Max", graph("Floor", logarithm), f64(-126))

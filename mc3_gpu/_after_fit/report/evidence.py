@@ -13,7 +13,7 @@ from mc3_gpu._after_fit.inspection.importances import permutation_importances
 from mc3_gpu._after_fit.report.scores import Estimate, Judged, resampled
 from mc3_gpu._device import to_host
 from mc3_gpu._tables.inputs import Table
-from mc3_gpu._target.metrics import Truth, log_loss
+from mc3_gpu._target.metrics import EvaluationSet, log_loss
 
 # The scorers that the page has a line for anyway.
 LISTED = ("neg_log_loss", "accuracy", "roc_auc", "roc_auc_ovr", "balanced_accuracy", "f1")
@@ -77,7 +77,7 @@ def own_score(model: Any, rows: Judged, trivial: bool = False) -> dict[str, Esti
 
     def score(weights: np.ndarray) -> float:
         drawn = np.arange(len(rows)).repeat(np.rint(weights / rows.weights).astype(np.int64))
-        truth = Truth(rows.labels[drawn], rows.weights[drawn] if weighted else None, np)
+        truth = EvaluationSet(rows.labels[drawn], rows.weights[drawn] if weighted else None, np)
         try:
             return score_with_rule(None if trivial else rows.rule, scorer, rows.proba[drawn], truth)
         except ValueError:  # these rows lack a class that the scorer needs
@@ -105,7 +105,7 @@ def importances(model: Any, table: Table | None, rows: Judged | None) -> pd.Data
     def score(proba: np.ndarray, among: np.ndarray) -> float:
         if rows is None:
             return -float(np.abs(proba - intact[among]).sum(axis=1).mean()) / 2
-        return -log_loss(proba, Truth(rows.labels[among], None, np))
+        return -log_loss(proba, EvaluationSet(rows.labels[among], None, np))
 
     labels = np.zeros(table.shape[0], np.int64) if rows is None else rows.labels
     n_repeats, rng = int(np.clip(each // n_rows, 2, 5)), np.random.RandomState(0)

@@ -12,7 +12,7 @@ from mc3_gpu._learners.native.linear import Logistic
 from mc3_gpu._learners.native.network import Network, table_ramps
 from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._tables.features.features import Features
-from mc3_gpu._tables.features.training_set import Fold, TrainingSet, bounded
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample_folds
 from mc3_gpu.ops._network import input_layer
 
 # The splines of all training rows are held at once, so the rows are bounded.
@@ -32,7 +32,7 @@ class Additive(NativeLearner):
     def fit(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> list[list[FoldFit]]:
-        xp, (sample, sample_folds) = data.xp, bounded(data, folds, MAX_ROWS)
+        xp, (sample, sample_folds) = data.xp, subsample_folds(data, folds, MAX_ROWS)
         knots, slopes = table_ramps(sample.features)
         X = xp.ascontiguousarray(sample.features.scaled)
         width = X.shape[1] + knots.size

@@ -13,7 +13,7 @@ from mc3_gpu._learners.models import both_classes
 from mc3_gpu._learners.native.linear import Logistic
 from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._tables.features.features import Features
-from mc3_gpu._tables.features.training_set import Fold, TrainingSet, bounded
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample_folds
 from mc3_gpu._utils.serializable import serializable
 
 # The features of all training rows are held at once, so the rows are bounded.
@@ -62,7 +62,7 @@ class Kernel(NativeLearner):
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> list[list[FoldFit]]:
         grid = self.complete(grid)
-        sample, sample_folds = bounded(data, folds, MAX_KERNEL_ROWS)
+        sample, sample_folds = subsample_folds(data, folds, MAX_KERNEL_ROWS)
         models: dict[int, list[KernelModel]] = {}
         kernels = [(point["gamma"], point["n_components"]) for point in grid]
         for kernel in dict.fromkeys(kernels):

@@ -51,7 +51,7 @@ def extend(
             }
         levels.append(level := _restored(cascade, report, number, inputs, splitting.used))
         if joins:
-            rivals = out_of_fold(levels, inputs.held) if plan.guarded else []
+            rivals = out_of_fold(levels, inputs.held) if plan.checks_leakage else []
             members, rejected = fitter.fit(plan.candidates(number), inputs, rivals)
             level.members += [replace(member, outputs=[]) for member in members]
             level.lines = [line for line in level.lines if line["learner"] not in new]

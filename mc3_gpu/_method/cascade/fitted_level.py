@@ -11,11 +11,12 @@ from mc3_gpu._device import Array, to_host
 from mc3_gpu._method.cascade import selection
 from mc3_gpu._method.cascade.model import Level, Member, features_above
 from mc3_gpu._method.cascade.plan import Plan
-from mc3_gpu._method.crossfit.calibration import LogitBlend, held_out_blend, log_proba
+from mc3_gpu._method.crossfit.calibration import held_out_blend
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._method.crossfit.inputs import Inputs
 from mc3_gpu._method.crossfit.members import CrossFitted
 from mc3_gpu._tables.features.features import Features
+from mc3_gpu._target.logit_blend import LogitBlend, log_proba
 from mc3_gpu.ops._contingency import mean_over_pairs, pair_scores
 
 

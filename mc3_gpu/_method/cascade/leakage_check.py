@@ -18,13 +18,14 @@ from mc3_gpu._learners.base import EARLY_STOPPING_ROWS
 from mc3_gpu._method.cascade.fitted_level import FittedLevel, out_of_fold
 from mc3_gpu._method.cascade.nesting import Nesting
 from mc3_gpu._method.cascade.plan import Plan
-from mc3_gpu._method.crossfit.blending import Gain, blend_losses
+from mc3_gpu._method.crossfit.blending import blend_losses
 from mc3_gpu._method.crossfit.folds import Splitting
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._method.crossfit.inputs import Inputs
 from mc3_gpu._method.crossfit.members import CrossFitted
-from mc3_gpu._method.presets.candidate import Candidate
+from mc3_gpu._method.presets.presets import Candidate
 from mc3_gpu._method.running.fitter import CrossFitter
+from mc3_gpu._target.metrics import Gain
 
 # A check costs about as much as level 1 did. So may another level, with its own check.
 LARGE_GAIN = 0.01
@@ -49,7 +50,7 @@ class Guard:
         if not large or inputs.data.ordered:  # in time order, no model has seen a later row
             return members, large
         own, before = {m.name: m.seconds for m in members}, self._fitter.seconds
-        candidates = [replace(c, auditions=False) for c in candidates if c.name in own]
+        candidates = [replace(c, screened=False) for c in candidates if c.name in own]
         members, large = self._nested(below, candidates, members, inputs)
         spent = self._fitter.seconds - before
         return [replace(m, seconds=own[m.name] + spent / len(members)) for m in members], large

@@ -25,9 +25,9 @@ def fit_levels(
         # Every learner predicts the rows that it did not train on.
         going_on = {m.name for m in levels[-1].members} if levels else None
         candidates = [c for c in plan.candidates(number) if going_on is None or c.name in going_on]
-        below = out_of_fold(levels, inputs.held) if plan.guarded else []
+        below = out_of_fold(levels, inputs.held) if plan.checks_leakage else []
         (members, rejected), helps = fitter.fit(candidates, inputs, below), True
-        if members and levels and plan.guarded:
+        if members and levels and plan.checks_leakage:
             members, helps = guard.check(levels, candidates, members, inputs)
         if not members:
             return

@@ -13,12 +13,12 @@ from mc3_gpu._learners.base import LearnerError, Model
 from mc3_gpu._learners.models import mean_of
 from mc3_gpu._learners.pretrained.runtime import runs_torch
 from mc3_gpu._method.cascade.offsets import Offset
-from mc3_gpu._method.crossfit.calibration import LogitBlend, log_proba
-from mc3_gpu._method.crossfit.held_out import reweighted
 from mc3_gpu._tables.features.features import Features, TypedColumns
 from mc3_gpu._tables.features.scaling import Scaler
 from mc3_gpu._tables.features.table import table_features
 from mc3_gpu._tables.features.typed import TypedReader
+from mc3_gpu._target.base import reweighted
+from mc3_gpu._target.logit_blend import LogitBlend, log_proba
 from mc3_gpu._utils.serializable import serializable
 from mc3_gpu.ops._meta import compute_meta_features
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mc3_gpu._method.cascade.fitted_level import FittedLevel
 from mc3_gpu._method.cascade.plan import Plan
-from mc3_gpu._method.crossfit.folds import Splitting, within
+from mc3_gpu._method.crossfit.folds import Splitting, restrict_folds
 from mc3_gpu._method.crossfit.inputs import FromBelow
 from mc3_gpu._method.crossfit.members import CrossFitted
 from mc3_gpu._method.running.fitter import CrossFitter
@@ -39,7 +39,7 @@ class Nesting:
             nested = {f.number: below[k] for k in parts for _, f in parts[k] if below}
             chosen = {member.name: member.params for member in level.selected}
             candidates = [
-                replace(c, grid=[chosen[c.name]], auditions=False, optional=False)
+                replace(c, grid=[chosen[c.name]], screened=False, optional=False)
                 for c in self._plan.candidates(number)
                 if c.name in chosen
             ]
@@ -53,7 +53,7 @@ class Nesting:
     def _inner(self, level: FittedLevel, outer: Fold) -> list[Fold]:
         """The other folds, if they share out `outer`'s training rows; otherwise new ones."""
         data = level.inputs.data
-        parts = within(level.held.folds, outer.train, len(data.labels))
+        parts = restrict_folds(level.held.folds, outer.train, len(data.labels))
         tested = np.concatenate([outer.test[:0], *(part.test for part in parts)])
         if len(parts) <= INNER_FOLDS and np.array_equal(np.sort(tested), outer.train):
             return parts

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from mc3_gpu._method.crossfit.held_out import Objective
-from mc3_gpu._method.presets.candidate import Candidate
+from mc3_gpu._method.presets.presets import Candidate
+from mc3_gpu._method.views.allowed_rows import min_rows_per_value
+from mc3_gpu._method.views.derived import finds_recurring_rows
+from mc3_gpu._tables.features.training_set import TrainingSet
+from mc3_gpu._target.base import Objective
+from mc3_gpu._utils.warn import warn_user
 
 
 @dataclass(frozen=True)
@@ -19,7 +24,7 @@ class Plan:
     n_iter: int
     splits: Literal["same folds", "new halves", "half each"]
     """Which rows each level trains on."""
-    guarded: bool
+    checks_leakage: bool
     """Whether upper levels are checked for leakage."""
     selection: str
     diversity: str
@@ -38,3 +43,32 @@ class Plan:
 
     def candidates(self, level: int) -> list[Candidate]:
         return self.by_level[min(level, len(self.by_level)) - 1]
+
+
+# A leaf then holds the histories of several customers, unless that leaves room for too few leaves.
+LEAF_ROWS, MIN_LEAVES = 100, 40
+
+
+def restrain_if_rows_recur(plan: Plan, data: TrainingSet, tune: Any) -> Plan:
+    """Return `plan`, with large leaves and a single level if the rows seem to recur.
+
+    The learners that the user's `tune` names keep their parameters.
+    """
+    if min_rows_per_value(data.timeline) == 1 or not finds_recurring_rows(data):
+        return plan
+    warn_user(
+        "The same customers or items seem to recur over time, so the model is kept to one level "
+        "and to trees with large leaves. Pass `time` and `horizon`, the delay until a label is "
+        "known, to lift this and to validate on labels that were known at the time."
+    )
+    rows = min(LEAF_ROWS, len(data.labels) // MIN_LEAVES)
+
+    def restrain(candidate: Candidate) -> Candidate:
+        usual = candidate.learner.defaults.get("min_samples_leaf")
+        if usual is None or (isinstance(tune, Mapping) and candidate.name in tune):
+            return candidate
+        sizes = [max(rows, point.get("min_samples_leaf") or usual) for point in candidate.grid]
+        grid = [p | {"min_samples_leaf": n} for p, n in zip(candidate.grid, sizes, strict=True)]
+        return replace(candidate, grid=grid)
+
+    return replace(plan, by_level=[[restrain(c) for c in plan.candidates(1)]], max_levels=1)

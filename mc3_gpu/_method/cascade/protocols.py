@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from mc3_gpu._method.cascade.plan import Plan
-from mc3_gpu._method.crossfit.folds import Splitting, within
+from mc3_gpu._method.crossfit.folds import Splitting, restrict_folds
 from mc3_gpu._method.crossfit.inputs import Inputs
 from mc3_gpu._method.views.view import Cache
 from mc3_gpu._tables.features.features import Features
@@ -26,7 +26,7 @@ class SameFolds:
         return self.splitting.folds(self.plan.cv, seed)
 
     def next_folds(self, below: Inputs) -> list[Fold]:
-        return within(below.folds, below.held.rows, len(self.data.labels))
+        return restrict_folds(below.folds, below.held.rows, len(self.data.labels))
 
     def first_inputs(self) -> Inputs:
         folds = self.first_folds(self._seed(0))

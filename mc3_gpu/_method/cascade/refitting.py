@@ -17,7 +17,7 @@ from mc3_gpu._method.cascade.fitted_level import FittedLevel
 from mc3_gpu._method.cascade.plan import Plan
 from mc3_gpu._method.crossfit.inputs import Inputs
 from mc3_gpu._method.crossfit.members import CrossFitted
-from mc3_gpu._method.presets.candidate import Candidate
+from mc3_gpu._method.presets.presets import Candidate
 from mc3_gpu._method.running.fitter import CrossFitter
 from mc3_gpu._tables.features.training_set import Fold
 
@@ -87,4 +87,4 @@ def _for_all_rows(
     sizes = [min(most, len(fold.train)) for fold in level.inputs.folds]
     growth = min(most, n_rows) / float(np.mean(sizes))
     params = candidate.learner.for_all_rows(member.params, member.models, member.length, growth)
-    return replace(candidate, grid=[params], auditions=False, optional=False)
+    return replace(candidate, grid=[params], screened=False, optional=False)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mc3_gpu._device import Array, array_namespace
 from mc3_gpu._method.crossfit.blending import LEAST_SHARE
-from mc3_gpu._target.metrics import Truth
+from mc3_gpu._target.metrics import EvaluationSet
 from mc3_gpu.ops._contingency import mean_over_pairs
 
 # With fewer voices than this, the table outweighs the meta-features and consensus falls.
@@ -22,7 +22,7 @@ def nmi_diversity(nmi: np.ndarray) -> Diversity:
     return lambda subset: 1 - mean_over_pairs(nmi[np.ix_(subset, subset)])
 
 
-def entropy_diversity(labels: Array, truth: Truth) -> Diversity:
+def entropy_diversity(labels: Array, truth: EvaluationSet) -> Diversity:
     xp = array_namespace(labels)
     right = xp.ascontiguousarray((labels == truth.y[:, None]).T).astype(np.int16)
 

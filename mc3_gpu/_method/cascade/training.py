@@ -13,13 +13,12 @@ from mc3_gpu._method.cascade import refitting
 from mc3_gpu._method.cascade.fitted_level import FittedLevel
 from mc3_gpu._method.cascade.levels import fit_levels
 from mc3_gpu._method.cascade.model import Cascade
-from mc3_gpu._method.cascade.origin import Origin
 from mc3_gpu._method.cascade.plan import Plan
 from mc3_gpu._method.cascade.protocols import PROTOCOLS
-from mc3_gpu._method.cascade.result import Report, conclude
+from mc3_gpu._method.cascade.result import Fingerprint, Report, conclude
 from mc3_gpu._method.crossfit.folds import Splitting
 from mc3_gpu._method.crossfit.inputs import Inputs
-from mc3_gpu._method.presets.candidate import Candidate
+from mc3_gpu._method.presets.presets import Candidate
 from mc3_gpu._method.running.fitter import CrossFitter
 from mc3_gpu._method.running.threads import ThreadRunner
 from mc3_gpu._method.views.view import View
@@ -95,7 +94,7 @@ def train(
     cascade, report = retry_with_smaller_chunks(
         lambda: conclude(levels, judged, plan.combiner, scaler)
     )
-    report.origin = Origin.of(levels, plan, refits)
+    report.origin = Fingerprint.of(levels, plan, refits)
     logger.info("Out-of-fold score %.4f.", report.score, extra={"stage": "combiner"})
     return cascade, report
 

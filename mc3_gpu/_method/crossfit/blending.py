@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, to_host
-from mc3_gpu._method.crossfit.calibration import LogitBlend, fit_logit_blend, log_proba, thinned
 from mc3_gpu._method.crossfit.held_out import HeldOut
-from mc3_gpu._target.metrics import FLOOR
+from mc3_gpu._target.logit_blend import (
+    LogitBlend,
+    fit_logit_blend,
+    fit_mixture_weights,
+    log_proba,
+    subsample_for_calibration,
+)
+from mc3_gpu._target.metrics import FLOOR, Gain
 
-# Rows' worth of belief in equal shares. It steadies the blend of a small table.
-PRIOR_ROWS = 2.0
 # Some members always fit noise a little. A blend that saves only this much log loss on all its rows
 # together is believed by half.
 LUCKY_NATS = 2.0
 # A member with less than this share, and less than half an equal one, is not worth running.
 LEAST_SHARE = 0.03
-NEWTON_STEPS = 30
 # A floor on the inverse temperature, so that the order of the classes' scores always counts.
 LEAST_SHARPNESS = 1e-2
 # Enough to tell a gain of a few parts in a thousand.
-MAX_ROWS = 50_000
-# A smaller share of the log loss is not worth a member's time.
-LEAST_GAIN = 0.001
+MAX_BLEND_ROWS = 50_000
 
 
 def evidence(probas: list[Array], shares: list[float], prior: Array, product: bool) -> list[Array]:
@@ -50,7 +50,7 @@ def fit_blend(
     Either is then doubted, since it may owe its gain to luck.
     """
     truth, xp = held.truth, held.xp
-    index = held.to_device(spaced(positions))
+    index = held.to_device(subsample_evenly(positions))
     y = truth.y[index]
     lines = to_host(xp.stack([*(proba[index, y] for proba in probas), truth.w[index]]))
     own, w = lines[:-1] + np.float32(FLOOR), lines[-1] / max(lines[-1].mean(), np.float32(1e-30))
@@ -59,7 +59,9 @@ def fit_blend(
     kept = found >= min(LEAST_SHARE, 0.5 / len(found))
     shares = (found * kept / found[kept].sum()).tolist()
     product = held.n_classes > 2 and len(probas) > 1
-    index = held.to_device(thinned(positions, held.n_classes * (1 + product * len(probas))))
+    index = held.to_device(
+        subsample_for_calibration(positions, held.n_classes * (1 + product * len(probas)))
+    )
     scores = evidence([proba[index] for proba in probas], shares, held.prior, product)
     y, w = truth.y[index], truth.w[index]
     pool = fit_logit_blend(scores[:1], y, w, held.prior, fit_bias=False, least=LEAST_SHARPNESS)
@@ -102,7 +104,7 @@ def _by_evidence(own: np.ndarray, w: np.ndarray, depth: np.ndarray) -> np.ndarra
     shares = np.zeros(len(own))
     for level in np.unique(depth):
         wider = np.zeros(len(own))
-        wider[depth <= level] = likeliest_shares(own[depth <= level], w)
+        wider[depth <= level] = fit_mixture_weights(own[depth <= level], w)
         sure = 1.0
         if shares.any():
             sure = Gain.between(-np.log(shares @ own) * w, -np.log(wider @ own) * w).credence
@@ -110,37 +112,15 @@ def _by_evidence(own: np.ndarray, w: np.ndarray, depth: np.ndarray) -> np.ndarra
     return shares
 
 
-def spaced(positions: np.ndarray) -> np.ndarray:
+def subsample_evenly(positions: np.ndarray) -> np.ndarray:
     return positions[
-        np.linspace(0, len(positions) - 1, min(len(positions), MAX_ROWS)).astype(np.int64)
+        np.linspace(0, len(positions) - 1, min(len(positions), MAX_BLEND_ROWS)).astype(np.int64)
     ]
-
-
-def likeliest_shares(own: np.ndarray, w: np.ndarray) -> np.ndarray:
-    """The mixture of greatest posterior, from (m, n) probabilities of each row's own class.
-
-    With a price on each share equal to all the weight there is, the best shares sum to 1 by
-    themselves. The prior keeps them positive, so Newton's method needs no constraints.
-    """
-    m, root = len(own), np.sqrt(w)
-    pull, shares = PRIOR_ROWS / m, np.full(m, 1 / m)
-    price = w.sum(dtype=np.float64) + PRIOR_ROWS
-    for _ in range(NEWTON_STEPS):
-        parts = own * (root / (shares.astype(np.float32) @ own))
-        slope = parts @ root + pull / shares - price
-        # A share that is pushed down meets the prior's wall sooner than its curvature here tells.
-        wall = np.maximum(pull / shares, pull / shares - slope) / shares
-        step = np.linalg.solve(parts @ parts.T + np.diag(wall), slope)
-        shares = np.maximum(shares + step, 0.1 * shares)
-        shares /= shares.sum()
-        if np.abs(step).max() < 1e-3:
-            break
-    return shares
 
 
 def blend_losses(held: HeldOut, probas: list[Array]) -> Array:
     """The weighted log loss of the best blend, on each of a sample of the held-out rows."""
-    positions = spaced(np.arange(len(held.rows)))
+    positions = subsample_evenly(np.arange(len(held.rows)))
     probas = [held.reweighted(proba) for proba in probas]
     shares, pool = fit_blend(held, probas, positions)
     index = held.to_device(positions)
@@ -153,29 +133,25 @@ def _losses(proba: Array, y: Array, w: Array) -> Array:
     return (-xp.log(proba[xp.arange(len(y)), y] + FLOOR) * w).astype(np.float64)
 
 
-@dataclass(frozen=True)
-class Gain:
-    """A fall in log loss and its standard error, as shares of the loss before."""
+def screen_candidates(trials: dict[str, Array], rivals: list[Array], held: HeldOut) -> list[str]:
+    """The names of those probabilities for the rows of `held` that may add to the `rivals`.
 
-    share: float
-    error: float
+    They are left out in turn, so put the slowest first, wherever the blend is as good without them.
+    Of two twins, one thus stays.
+    """
+    index, truth = held.to_device(subsample_evenly(np.arange(len(held.rows)))), held.truth
+    probas = (held.reweighted(proba[index]) for proba in (*trials.values(), *rivals))
+    own = [proba[held.xp.arange(len(index)), truth.y[index]] + FLOOR for proba in probas]
+    *own, w = to_host(held.xp.stack([*own, truth.w[index]]))
 
-    @classmethod
-    def between(cls, before: Array, after: Array) -> Gain:
-        xp = array_namespace(before)
-        fall = (before - after) / xp.maximum(before.mean(), 1e-4)
-        mean, spread = to_host(xp.stack([fall.mean(), fall.std()])).tolist()
-        return cls(mean, spread / len(fall) ** 0.5)
+    def losses(kept: list[int]) -> np.ndarray:
+        lines = np.stack([own[i] for i in kept])
+        return -np.log(fit_mixture_weights(lines, w / w.mean()) @ lines) * w
 
-    @property
-    def credence(self) -> float:
-        """The part of it to believe, by James and Stein's rule."""
-        return 1 - (self.error / self.share) ** 2 if self.share > self.error else 0.0
-
-    def is_clear(self, least: float = LEAST_GAIN) -> bool:
-        """Whether it is large enough to matter, and beyond chance."""
-        return self.share > max(least, 2 * self.error)
-
-    def is_negligible(self) -> bool:
-        """Whether it is too small to matter, even if chance hid some of it."""
-        return self.share + self.error < LEAST_GAIN
+    kept = list(range(len(own)))
+    best = losses(kept)
+    for leaving in range(len(trials)):
+        rest = [i for i in kept if i != leaving]
+        if rest and Gain.between(without := losses(rest), best).is_negligible():
+            kept, best = rest, without
+    return [name for i, name in enumerate(trials) if i in kept]

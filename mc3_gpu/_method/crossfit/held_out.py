@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,20 +10,9 @@ import numpy as np
 from mc3_gpu._device import Array, array_namespace, to_device
 from mc3_gpu._method.crossfit.folds import unrepresentative_rows
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
-from mc3_gpu._target.metrics import Scorer, Truth
-
-
-@dataclass(frozen=True)
-class Objective:
-    """What the user wants of the predictions."""
-
-    scorer: Scorer
-    class_weights: np.ndarray | None
-
-    def weights(self, labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
-        if self.class_weights is None:
-            return weights
-        return self.class_weights[labels] * (1 if weights is None else weights)
+from mc3_gpu._target.base import Objective, reweighted
+from mc3_gpu._target.logit_blend import log_prior
+from mc3_gpu._target.metrics import EvaluationSet
 
 
 class HeldOut:
@@ -49,7 +37,9 @@ class HeldOut:
         self.representative = held[self.rows]
         """A mask of the held-out rows that calibration may learn from."""
         wanted = self._wanted = objective.weights(labels, weights)
-        self.truth = Truth(labels[self.rows], None if wanted is None else wanted[self.rows], xp)
+        self.truth = EvaluationSet(
+            labels[self.rows], None if wanted is None else wanted[self.rows], xp
+        )
         shift = objective.class_weights
         self.class_weights = None if shift is None else to_device(shift, xp)
 
@@ -112,17 +102,3 @@ class HeldOut:
         out = xp.full((n_rows, *values.shape[1:]), fill, np.float32)
         out[to_device(self.rows, xp)] = values
         return out
-
-
-def reweighted(proba: Array, class_weights: Array | None) -> Array:
-    """Probabilities as they would be if each class were `class_weights` times as common."""
-    if class_weights is None:
-        return proba
-    out = proba * class_weights + 1e-30 * class_weights
-    return out / out.sum(axis=1, keepdims=True)
-
-
-def log_prior(labels: np.ndarray, weights: np.ndarray | None, n_classes: int) -> np.ndarray:
-    counts = np.bincount(labels, weights, minlength=n_classes)
-    counts = np.maximum(counts, 1e-3 * max(counts.sum(), 1e-30) / len(labels))
-    return np.log(counts / counts.sum()).astype(np.float32)

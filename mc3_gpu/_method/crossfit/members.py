@@ -10,11 +10,11 @@ import numpy as np
 
 from mc3_gpu._device import Array
 from mc3_gpu._learners.base import Model, Params
-from mc3_gpu._method.crossfit.calibration import LogitBlend
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._method.crossfit.tasks import Outcome, best_point
-from mc3_gpu._method.presets.candidate import Candidate
-from mc3_gpu._target.metrics import listed_scores
+from mc3_gpu._method.presets.presets import Candidate
+from mc3_gpu._target.logit_blend import LogitBlend
+from mc3_gpu._target.metrics import leaderboard_scores
 
 
 @dataclass
@@ -62,5 +62,5 @@ class CrossFitted:
         """Its part of the leaderboard."""
         proba = held.reweighted(self.oof)
         facts = {name: getattr(self, name) for name in ("engine", "device", "params")}
-        scores = listed_scores(proba, held.truth)
+        scores = leaderboard_scores(proba, held.truth)
         return {"learner": self.name, **facts, **scores, "seconds": self.seconds}

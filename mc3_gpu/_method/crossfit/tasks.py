@@ -9,18 +9,19 @@ from mc3_gpu._device import Array, array_namespace, to_host
 from mc3_gpu._learners.adapter import failure
 from mc3_gpu._learners.base import FoldFit, LearnerError, Params
 from mc3_gpu._learners.budget import Budget, OutOfTime
-from mc3_gpu._method.crossfit.calibration import LogitBlend, calibrated
+from mc3_gpu._method.crossfit.calibration import calibrated
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._method.crossfit.inputs import Inputs
-from mc3_gpu._method.presets.candidate import Candidate
+from mc3_gpu._method.presets.presets import Candidate
 from mc3_gpu._method.views.view import OnView
 from mc3_gpu._tables.features.training_set import (
     Fold,
     TrainingSet,
-    bounded,
     resample_by_weight,
     subsample,
+    subsample_folds,
 )
+from mc3_gpu._target.logit_blend import LogitBlend
 
 # Above this many rows, the grid is searched on a sample and only its best point is fitted on all.
 MAX_TUNING_ROWS = 30_000
@@ -111,7 +112,7 @@ def _search(
     """The best grid point, judged on a bounded sample of the folds' rows."""
     if not folds:
         return candidate.grid[0]
-    data, folds = bounded(data, folds, MAX_TUNING_ROWS)
+    data, folds = subsample_folds(data, folds, MAX_TUNING_ROWS)
     fits = _finite(candidate.learner.fit(data, folds, candidate.grid, budget))
     held = HeldOut.of(data, folds, inputs.objective)
     return candidate.grid[best_point(held, fits, candidate.learner.margins)[0]]

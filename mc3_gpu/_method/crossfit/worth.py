@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from mc3_gpu._learners.pretrained.base import Pretrained
-from mc3_gpu._method.crossfit.blending import Gain, blend_losses
+from mc3_gpu._method.crossfit.blending import blend_losses
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._method.crossfit.members import CrossFitted
-from mc3_gpu._method.presets.candidate import Candidate
+from mc3_gpu._method.presets.presets import Candidate
+from mc3_gpu._target.metrics import Gain
 from mc3_gpu.ops._softmax import softmax
 
 
@@ -15,7 +16,7 @@ def no_better_than_chance(members: dict[Candidate, CrossFitted], held: HeldOut) 
 
     A blend would give such a member weight to soften the others, and a level above might read it.
     """
-    tried = [c for c in members if c.auditions and isinstance(c.learner, Pretrained)]
+    tried = [c for c in members if c.screened and isinstance(c.learner, Pretrained)]
     if not tried:
         return []
     chance = blend_losses(held, [softmax(held.xp.tile(held.prior, (len(held.rows), 1)))])

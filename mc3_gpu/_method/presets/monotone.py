@@ -13,12 +13,12 @@ from typing import Any
 
 from mc3_gpu._learners.base import Params
 from mc3_gpu._learners.catalogue import BUILT_IN
-from mc3_gpu._method.presets.presets import Recipe
+from mc3_gpu._method.presets.presets import Specification
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.numeric import Number
 
 
-def signs_from(params: Params, encoder: TableEncoder, n_classes: int) -> tuple[int, ...]:
+def resolve_signs(params: Params, encoder: TableEncoder, n_classes: int) -> tuple[int, ...]:
     """1, -1 or 0 for each encoded column; empty if no column is constrained."""
     given = params["monotonic_cst"]
     if given is None:
@@ -63,8 +63,8 @@ def _position(key: Any, encoder: TableEncoder) -> int:
 
 
 def constrained(
-    recipes: dict[str, Recipe], asked: set[str], signs: tuple[int, ...]
-) -> dict[str, Recipe]:
+    recipes: dict[str, Specification], asked: set[str], signs: tuple[int, ...]
+) -> dict[str, Specification]:
     """The trees, under `signs`. Other learners leave a preset, or are refused if `asked` for."""
     keepers = tuple(name for name, cls in BUILT_IN.items() if cls.monotone)
     kept = {

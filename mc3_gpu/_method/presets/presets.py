@@ -12,7 +12,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mc3_gpu._learners import catalogue
-from mc3_gpu._learners.base import Params
+from mc3_gpu._learners.base import Learner, Params
+from mc3_gpu._method.views.view import View
 from mc3_gpu._tables.features.shape import Shape
 
 # From this many classes, a model for each class has to earn its time.
@@ -24,7 +25,7 @@ BOOSTING_COLUMNS, FOREST_COLUMNS = 128, 32
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Specification:
     """A candidate, before an engine is chosen for it. See `Candidate` for the flags."""
 
     name: str
@@ -38,7 +39,7 @@ class Recipe:
     """The same for the levels above. With None, it sits them out."""
     view: str = "scaled"
     derived: bool = False
-    auditions: bool = False
+    screened: bool = False
     optional: bool = False
     max_rows: int | None = None
     wanted: bool = True
@@ -47,17 +48,17 @@ class Recipe:
     """Whether `engine="auto"` means "cuml" for it, where cuML works."""
 
 
-def built_in(name: str, learner: str, shape: Shape) -> Recipe:
+def built_in(name: str, learner: str, shape: Shape) -> Specification:
     """The learner as it is when a user names it."""
     cls = catalogue.built_in(learner)
-    recipe = Recipe(name, learner, grid=cls.grid, upper_grid=cls.upper_grid or cls.grid)
+    recipe = Specification(name, learner, grid=cls.grid, upper_grid=cls.upper_grid or cls.grid)
     if learner in catalogue.PRETRAINED:
-        return replace(recipe, upper_grid=None, auditions=True)
+        return replace(recipe, upper_grid=None, screened=True)
     if not cls.one_model_per_class:
         return recipe
     # A search gains about 0.5% in twice the time, so the table sizes the trees instead.
     grid = {key: [value] for key, value in _trees(shape).items()}
-    return replace(recipe, grid=grid, derived=True, auditions=shape.n_classes >= MANY_CLASSES)
+    return replace(recipe, grid=grid, derived=True, screened=shape.n_classes >= MANY_CLASSES)
 
 
 def _trees(shape: Shape, size: float = 1, pace: float = 1, scattered: bool = False) -> Params:
@@ -96,13 +97,17 @@ def _short(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-def _member(name: str, learner: str, fixed: Params, upper: bool = False, **flags: Any) -> Recipe:
+def _member(
+    name: str, learner: str, fixed: Params, upper: bool = False, **flags: Any
+) -> Specification:
     cls = catalogue.built_in(learner)
     upper_grid = cls.upper_grid if upper else None
-    return replace(Recipe(name, learner, fixed, cls.grid, upper_grid, auditions=True), **flags)
+    return replace(
+        Specification(name, learner, fixed, cls.grid, upper_grid, screened=True), **flags
+    )
 
 
-def _default(s: Shape) -> list[Recipe]:
+def _default(s: Shape) -> list[Specification]:
     few = s.n_classes < MANY_CLASSES
     side: Params = {"derived": True, "max_rows": SIDE_ROWS}
     longer: Params = side | {"max_rows": 5 * SIDE_ROWS}
@@ -123,7 +128,7 @@ def _default(s: Shape) -> list[Recipe]:
     ]
 
 
-def _fast(s: Shape) -> list[Recipe]:
+def _fast(s: Shape) -> list[Specification]:
     network = _network(s, 1, learning_rate_init=1e-2, max_iter=30)
     trees = _trees(s, size=1 / 2) | {"learning_rate": 0.2, "max_iter": 200}
     return [
@@ -134,7 +139,7 @@ def _fast(s: Shape) -> list[Recipe]:
     ]
 
 
-def _best(s: Shape) -> list[Recipe]:
+def _best(s: Shape) -> list[Specification]:
     """The default's members, and then others in the order of what they add for their time."""
     cautious = {"min_samples_leaf": 50, "l2_regularization": 20.0, "subsample": 0.6, "tol": 1e-4}
     big, slow, thinned, many = 4, 1 / 2, {"dropout": 0.2}, {"n_estimators": 100}
@@ -157,7 +162,7 @@ def _best(s: Shape) -> list[Recipe]:
     ]
 
 
-def _extreme(s: Shape) -> list[Recipe]:
+def _extreme(s: Shape) -> list[Specification]:
     return [
         *_best(s),
         _member("tabicl", "tabicl", {}),
@@ -165,17 +170,17 @@ def _extreme(s: Shape) -> list[Recipe]:
     ]
 
 
-def _paper(shape: Shape) -> list[Recipe]:
+def _paper(shape: Shape) -> list[Specification]:
     names = ("tree", "kde_bayes", "knn", "logistic", "svm", "lda", "sgd")
     return [built_in(name, name, shape) for name in names]
 
 
-def _rapids(shape: Shape) -> list[Recipe]:
+def _rapids(shape: Shape) -> list[Specification]:
     names = ("logistic", "svm", "knn", "forest", "naive_bayes", "sgd")
     return [replace(built_in(name, name, shape), prefers_cuml=True) for name in names]
 
 
-PRESETS: dict[str, Callable[[Shape], list[Recipe]]] = {
+PRESETS: dict[str, Callable[[Shape], list[Specification]]] = {
     "fast": _fast,
     "default": _default,
     "best": _best,
@@ -191,3 +196,17 @@ ARGUMENTS: dict[str, Params] = {
     "rapids": {"learners": "rapids", "selection": "all", "consensus": "nmi", "combiner": "fwlc"},
 }
 """What `preset` passes to the constructor."""
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    name: str
+    learner: Learner
+    grid: list[Params]
+    view: View
+    screened: bool = False
+    """Whether it is fitted on one fold first, and on the rest only if it helps there."""
+    optional: bool = False
+    """Under a time limit, it gets only the time that the others leave."""
+    max_rows: int | None = None
+    """A bound on each fold's training rows."""

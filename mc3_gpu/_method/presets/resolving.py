@@ -11,19 +11,18 @@ from sklearn.model_selection import ParameterGrid, ParameterSampler
 from mc3_gpu._learners import catalogue
 from mc3_gpu._learners.base import Learner, Params
 from mc3_gpu._learners.budget import thread_budget
-from mc3_gpu._learners.catalogue import resolve_learner
+from mc3_gpu._learners.catalogue import PRETRAINED, resolve_learner
 from mc3_gpu._learners.cuml_engine import cuml_problem
 from mc3_gpu._learners.precomputed import FromColumns, OutsideLearner
 from mc3_gpu._learners.pretrained.base import Pretrained
 from mc3_gpu._learners.user import FORMS, UserLearner
-from mc3_gpu._method.presets.candidate import Candidate
 from mc3_gpu._method.presets.monotone import constrained
-from mc3_gpu._method.presets.presets import PRESETS, Recipe, built_in
-from mc3_gpu._method.presets.pretrained import sits_out
+from mc3_gpu._method.presets.presets import PRESETS, Candidate, Specification, built_in
 from mc3_gpu._method.views.derived import DerivedView
 from mc3_gpu._method.views.view import TYPED_FORMS, View
 from mc3_gpu._tables.features.shape import Shape
 from mc3_gpu._tables.features.vectors import BY_COMPONENTS, ComponentsView
+from mc3_gpu._utils.warn import warn_user
 
 MAX_LEARNERS = 64
 MAX_GRID_POINTS = 10_000
@@ -31,7 +30,7 @@ DRAWS = 10
 """How many points are drawn from a grid that holds a distribution."""
 
 
-def candidates_from(
+def resolve_candidates(
     params: Params, device: str, shape: Shape, seed: int, *, plain: bool, blended: bool
 ) -> list[list[Candidate]]:
     """Those of level 1, and those of the levels above.
@@ -64,7 +63,7 @@ def candidates_from(
             and learner.name in BY_COMPONENTS
         ):
             view = ComponentsView(dropped=shape.vector_numbers)
-        view, auditions = DerivedView() if derived else view, recipe.auditions and blended
+        view, auditions = DerivedView() if derived else view, recipe.screened and blended
         own = Candidate(name, learner, low, view, auditions, recipe.optional, recipe.max_rows)
         first.append(own)
         if recipe.upper_grid is not None or not (blended or recipe.optional):
@@ -73,7 +72,7 @@ def candidates_from(
     return [first, upper]
 
 
-def names_in(learners: Any, shape: Shape) -> tuple[list[str], list[str]]:
+def list_learner_names(learners: Any, shape: Shape) -> tuple[list[str], list[str]]:
     """The names of all the learners, and of those that are listed one by one."""
     every = list(_recipes(learners, shape))
     listed = [] if isinstance(learners, str) else learners
@@ -81,7 +80,7 @@ def names_in(learners: Any, shape: Shape) -> tuple[list[str], list[str]]:
     return every, [name for name in every if name in own]
 
 
-def _recipes(learners: Any, shape: Shape) -> dict[str, Recipe]:
+def _recipes(learners: Any, shape: Shape) -> dict[str, Specification]:
     if isinstance(learners, str) and learners in PRESETS:
         learners = [learners]
     if not isinstance(learners, list | tuple) or not 1 <= len(learners) <= MAX_LEARNERS:
@@ -90,7 +89,7 @@ def _recipes(learners: Any, shape: Shape) -> dict[str, Recipe]:
             f"{MAX_LEARNERS} names and (name, classifier) pairs."
         )
     own = [item for item in learners if not (isinstance(item, str) and item in PRESETS)]
-    named: dict[str, Recipe] = {}
+    named: dict[str, Specification] = {}
     for recipe in (_recipe(item, shape) for item in own):
         if recipe.name in named:
             raise ValueError(f"`learners` has {recipe.name!r} twice. Give each a name of its own.")
@@ -100,13 +99,13 @@ def _recipes(learners: Any, shape: Shape) -> dict[str, Recipe]:
     return constrained(recipes, set(named), shape.signs) if shape.signs else recipes
 
 
-def _members(learners: Any, shape: Shape) -> Iterator[Recipe]:
+def _members(learners: Any, shape: Shape) -> Iterator[Specification]:
     for item in learners:
         if isinstance(item, str) and item in PRESETS:
             yield from PRESETS[item](shape)
 
 
-def _recipe(item: Any, shape: Shape) -> Recipe:
+def _recipe(item: Any, shape: Shape) -> Specification:
     if isinstance(item, str):
         return built_in(item, item, shape)
     if not (isinstance(item, list | tuple) and len(item) in (2, 3) and isinstance(item[0], str)):
@@ -117,9 +116,9 @@ def _recipe(item: Any, shape: Shape) -> Recipe:
     if isinstance(learner, FromColumns | OutsideLearner):
         if view:
             raise ValueError(f"{name!r} reads its own columns. Leave out the view {view[0]!r}.")
-        return Recipe(name, learner, upper_grid=None)
+        return Specification(name, learner, upper_grid=None)
     if learner is not None and not isinstance(learner, str):
-        return Recipe(name, learner, view=view[0] if view else "scaled")
+        return Specification(name, learner, view=view[0] if view else "scaled")
     if view:
         raise ValueError(
             f"{name!r} is the built-in {learner!r}, which has a view of its own. Leave out "
@@ -128,7 +127,7 @@ def _recipe(item: Any, shape: Shape) -> Recipe:
     return built_in(name, learner or name, shape)
 
 
-def _learner(recipe: Recipe, engine: str, device: str, grid: list[Params]) -> Learner:
+def _learner(recipe: Specification, engine: str, device: str, grid: list[Params]) -> Learner:
     if isinstance(recipe.learner, str):
         if recipe.prefers_cuml and (engine, device) == ("auto", "cuda") and not cuml_problem():
             engine = "cuml"
@@ -164,3 +163,28 @@ def _points(name: str, grid: Any, seed: int) -> list[Params]:
         return list(points) or [{}]
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"The grid for {name!r} in `tune` is not valid: {error}") from error
+
+
+def uses_pretrained(params: Params) -> bool:
+    """If so, even a small table is worth a GPU. `learners` has not been checked yet."""
+    learners = params["learners"]
+    items = learners if isinstance(learners, list | tuple) else [learners]
+    names = [
+        (item[1] if item[1] is not None else item[0])
+        if isinstance(item, list | tuple) and len(item) > 1
+        else item
+        for item in items
+    ]
+    return any(isinstance(name, str) and name in (*PRETRAINED, "extreme") for name in names)
+
+
+def sits_out(recipe: Specification, shape: Shape, alone: bool) -> bool:
+    """Whether it is one of them, and the table has nothing for it."""
+    cls = PRETRAINED.get(recipe.learner) if isinstance(recipe.learner, str) else None
+    if cls is None or (lack := cls.lacks(shape)) is None:
+        return False
+    trouble = f"The learner {recipe.name!r} needs {lack}, and the table has none"
+    if alone:
+        raise ValueError(f"{trouble}. Use other learners.")
+    warn_user(f"{trouble}, so it is left out. `columns()` shows how each column is read.")
+    return True

@@ -15,8 +15,13 @@ from mc3_gpu._device import cupy_overrides, namespace, retry_with_smaller_chunks
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._method.crossfit.inputs import Inputs
 from mc3_gpu._method.crossfit.tasks import Outcome, Task, run_task
-from mc3_gpu._method.running.schedule import Finished, starting_order, time_shares
-from mc3_gpu._method.running.threads import ThreadRunner, limited
+from mc3_gpu._method.running.threads import (
+    Finished,
+    ThreadRunner,
+    limit_threads,
+    starting_order,
+    time_shares,
+)
 from mc3_gpu._method.views.view import Cache
 from mc3_gpu._tables.features.training_set import Fold
 from mc3_gpu._utils.serializable import move_arrays
@@ -131,7 +136,7 @@ def _work(table_name: str, level_name: str, sealed: _Sealed) -> Outcome | None:
             data, details["folds"] or folds, objective, tuning_folds, level.nested, table.cache
         )
     budget = Budget(sealed.deadline).share(sealed.share)
-    with cupy_overrides, limited(1):
+    with cupy_overrides, limit_threads(1):
         return move_arrays(
             retry_with_smaller_chunks(partial(run_task, level.inputs, sealed.task, budget)), np
         )

@@ -10,16 +10,16 @@ from typing import Any
 from mc3_gpu._device import Array
 from mc3_gpu._learners.base import EARLY_STOPPING_ROWS
 from mc3_gpu._learners.budget import Budget
+from mc3_gpu._method.crossfit.blending import screen_candidates
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._method.crossfit.inputs import Inputs
 from mc3_gpu._method.crossfit.members import CrossFitted
-from mc3_gpu._method.crossfit.screening import audition
 from mc3_gpu._method.crossfit.tasks import Outcome, Task
 from mc3_gpu._method.crossfit.worth import no_better_than_chance
-from mc3_gpu._method.presets.candidate import Candidate
+from mc3_gpu._method.presets.presets import Candidate
 from mc3_gpu._method.running.checkpoint import Checkpoint
 from mc3_gpu._method.running.progress import Progress
-from mc3_gpu._method.running.schedule import Runner
+from mc3_gpu._method.running.threads import Runner
 from mc3_gpu._tables.features.training_set import Fold
 
 # Optional candidates leave this share of a time limit to the levels above and the combiner.
@@ -53,7 +53,7 @@ class CrossFitter:
         trying = [
             c
             for c in candidates
-            if c.auditions
+            if c.screened
             and len(folds[0].test) >= EARLY_STOPPING_ROWS
             and len(inputs.batches(c, folds)) > 1
         ]
@@ -65,7 +65,7 @@ class CrossFitter:
             trials = {c.name: CrossFitted.of(c, done[c], first) for c in tried}
             positions = held.positions(first.rows)
             rivals = [oof[positions] for oof in (*below, *(m.oof for m in members.values()))]
-            passed = audition({name: m.oof for name, m in trials.items()}, rivals, first)
+            passed = screen_candidates({name: m.oof for name, m in trials.items()}, rivals, first)
             rejected = [trial.line(first) for name, trial in trials.items() if name not in passed]
             self._auditioned = done
             rest = self._run({c: folds[1:] for c in tried if c.name in passed}, inputs)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -15,8 +17,7 @@ from threadpoolctl import ThreadpoolController
 from mc3_gpu._device import default_stream, make_thread_initializer, retry_with_smaller_chunks
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._method.crossfit.inputs import Inputs
-from mc3_gpu._method.crossfit.tasks import Task, run_task
-from mc3_gpu._method.running.schedule import Finished, Queue, starting_order
+from mc3_gpu._method.crossfit.tasks import Outcome, Task, run_task
 
 
 @cache
@@ -52,7 +53,7 @@ one_blas_thread = _OneBlasThread()
 
 
 @contextmanager
-def limited(threads: int) -> Iterator[None]:
+def limit_threads(threads: int) -> Iterator[None]:
     """Limits for the calling thread, which is how OpenMP keeps them."""
     with one_blas_thread, _pools().select(user_api="openmp").limit(limits=threads):
         yield
@@ -79,7 +80,7 @@ class ThreadRunner:
 
         def drain(queue: Queue) -> None:
             try:
-                with limited(inner), default_stream(xp):
+                with limit_threads(inner), default_stream(xp):
                     for task, share in queue:
                         own = replace(share, threads=inner)
                         outcome = retry_with_smaller_chunks(partial(run_task, inputs, task, own))
@@ -107,3 +108,81 @@ class ThreadRunner:
                 raise
         if errors:
             raise errors[0]
+
+
+Finished: TypeAlias = Callable[[Task, Outcome], None]
+
+
+class Runner(Protocol):
+    def run(self, inputs: Inputs, tasks: list[Task], budget: Budget, finished: Finished) -> None:
+        """`finished` is told of each task that ends in time, from any thread."""
+
+
+def starting_order(tasks: list[Task], budget: Budget) -> list[Task]:
+    """Slow learners first, to keep the workers busy.
+
+    Under a time limit: quick ones first, then the user's, whose speed is unknown, and then the
+    optional ones in the order given.
+    """
+    if math.isinf(budget.deadline):
+        return sorted(tasks, key=lambda task: -task.candidate.learner.cost)
+
+    def turn(task: Task) -> tuple[int, float]:
+        learner = task.candidate.learner
+        return (2, 0) if task.candidate.optional else (learner.engine == "user", learner.cost)
+
+    return sorted(tasks, key=turn)
+
+
+def time_shares(tasks: list[Task], workers: int) -> list[float]:
+    """For tasks that start in this order, each one's part of the time left when it starts."""
+    costs = [0.0 if task.candidate.optional else task.cost for task in tasks]
+    remaining = np.cumsum(costs[::-1])[::-1]
+    return [
+        0.8 * min(1, workers * cost / left) if cost else 1.0
+        for cost, left in zip(costs, remaining, strict=True)
+    ]
+
+
+class Queue:
+    """Hands out tasks, with their budgets, to any number of threads.
+
+    First come those of a learner that no other thread is running: one that makes many small
+    NumPy calls would queue for the GIL behind its own twin, and runs freely beside one that stays
+    in compiled code. A candidate whose folds cannot all finish in time gives way to the others.
+    """
+
+    def __init__(self, tasks: list[Task], workers: int, budget: Budget) -> None:
+        self._waiting = list(zip(tasks, time_shares(tasks, workers), strict=True))
+        self._workers, self._budget = workers, budget
+        self._running: list[type] = []
+        self._lock = threading.Lock()
+
+    def __iter__(self) -> Iterator[tuple[Task, Budget]]:
+        while (taken := self._take()) is not None:
+            task, left = taken[0], self._budget.left
+            budget = self._budget.share(taken[1])
+            yield task, budget
+            with self._lock:
+                self._running.remove(type(task.candidate.learner))
+                if math.isfinite(left) and not (
+                    task.candidate.learner.stops_early and budget.hurry
+                ):
+                    self._drop_if_late(task, left - self._budget.left)
+
+    def _take(self) -> tuple[Task, float] | None:
+        with self._lock:
+            if not self._waiting:
+                return None
+            # Under a time limit the order matters more.
+            options = self._waiting if math.isinf(self._budget.deadline) else self._waiting[:1]
+            busy = [type(task.candidate.learner) in self._running for task, _ in options]
+            task, share = self._waiting.pop(int(np.argmin(busy)))
+            self._running.append(type(task.candidate.learner))
+            return task, share
+
+    def _drop_if_late(self, task: Task, seconds: float) -> None:
+        others = [entry for entry in self._waiting if entry[0].candidate is not task.candidate]
+        turns = math.ceil((len(self._waiting) - len(others)) / self._workers)
+        if turns * seconds > self._budget.left:
+            self._waiting = others

@@ -22,7 +22,7 @@ PERIODS = 10
 MIN_ROWS_WITHOUT_HORIZON = 30
 
 
-def min_rows_for(timeline: Timeline | None) -> int:
+def min_rows_per_value(timeline: Timeline | None) -> int:
     """Return how many rows must share a value before anything is learnt about it."""
     return 1 if timeline is None or timeline.horizon_stated else MIN_ROWS_WITHOUT_HORIZON
 
@@ -54,7 +54,7 @@ class AllowedRows:
         timeline = data.timeline.take(rows)
         starts = np.unique(np.sort(timeline.times)[np.arange(PERIODS) * len(rows) // PERIODS])
         period = np.searchsorted(starts, timeline.times, "right") - 1
-        return cls(period, timeline.known_from(starts), block, min_rows_for(timeline))
+        return cls(period, timeline.known_from(starts), block, min_rows_per_value(timeline))
 
     @property
     def is_mutual(self) -> bool:

@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._device import Array, array_namespace, bin_sums, free_bytes, to_device, to_host
+from mc3_gpu._device import Array, bin_sums, free_bytes, to_device, to_host
 from mc3_gpu._method.views import search
 from mc3_gpu._method.views.allowed_rows import MIN_ROWS_WITHOUT_HORIZON, AllowedRows
 from mc3_gpu._method.views.encodings import INNER_FOLDS, Encoding, dense_ranks, factorize, keys_of
+from mc3_gpu._method.views.formulas import Formula
 from mc3_gpu._method.views.view import Cache, FittedView, View
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.scaling import MAX_INDICATORS
@@ -27,23 +28,6 @@ QUANTILES = 129
 # A fold's encodings are kept for the next learner if they are this small, or if the free memory
 # would hold so many of them.
 MAX_KEPT_BYTES, CACHED_VIEWS = 1 << 24, 40
-
-
-@serializable("formula")
-@dataclass(eq=False)
-class Formula:
-    """The ratio or difference of two columns, as its rank among the training rows."""
-
-    operation: str
-    columns: tuple[int, int]
-    knots: Array
-    ranks: Array
-
-    def transform(self, raw: Array) -> Array:
-        values = search.combined(self.operation, *(raw[:, c] for c in self.columns))
-        return (
-            array_namespace(raw).interp(values, self.knots, self.ranks).astype(np.float32)[:, None]
-        )
 
 
 @serializable("derived_view")

@@ -18,7 +18,7 @@ SMOOTHING = (1.0, 50.0)
 TARGET_SCALE, COUNTED_ROWS = 5.0, 1_000
 # Saved keys depend on these two.
 MIXER = 0x2545F4914F6CDD1D
-GAP_KEY = -3e38
+MISSING_KEY = -3e38
 
 
 def keys_of(columns: list[Array]) -> Array:
@@ -26,7 +26,7 @@ def keys_of(columns: list[Array]) -> Array:
     xp = array_namespace(columns[0])
     keys = xp.zeros(len(columns[0]), np.int64)
     for column in columns:
-        values = xp.where(xp.isnan(column), np.float32(GAP_KEY), column + np.float32(0))  # no -0
+        values = xp.where(xp.isnan(column), np.float32(MISSING_KEY), column + np.float32(0))
         keys = keys * MIXER + values.view(np.int32)
     return keys
 

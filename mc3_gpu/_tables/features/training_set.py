@@ -135,7 +135,9 @@ def union(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.flatnonzero(marked)
 
 
-def bounded(data: TrainingSet, folds: list[Fold], limit: int) -> tuple[TrainingSet, list[Fold]]:
+def subsample_folds(
+    data: TrainingSet, folds: list[Fold], limit: int
+) -> tuple[TrainingSet, list[Fold]]:
     """The data cut down to about `limit` of the rows that `folds` use, and the folds within it."""
     sides = [fold.sides(len(data.labels)) for fold in folds]
     used = np.flatnonzero(reduce(np.bitwise_or, sides) > 0)

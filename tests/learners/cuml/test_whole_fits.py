@@ -62,14 +62,14 @@ def test_xgboost_through_two_levels_and_a_file(xgboost, tmp_path, n_classes):
 def test_only_a_sample_returns_to_the_host(standin, cuml_standin, xgboost_standin, monkeypatch):
     for module in (
         "_method.views.search",
-        "_method.crossfit.blending",
         "_after_fit.inspection.profile",
         "_after_fit.inspection.drift",
     ):
         monkeypatch.setattr(f"mc3_gpu.{module}.MAX_ROWS", 200)
     monkeypatch.setattr("mc3_gpu._after_fit.inspection.seen_rows.MAX_ROWS", 200)
     monkeypatch.setattr("mc3_gpu._after_fit.inspection.background.CANDIDATES", 200)
-    monkeypatch.setattr("mc3_gpu._method.crossfit.calibration.MAX_HOST_CELLS", 0)
+    monkeypatch.setattr("mc3_gpu._method.crossfit.blending.MAX_BLEND_ROWS", 200)
+    monkeypatch.setattr("mc3_gpu._target.logit_blend.MAX_HOST_CELLS", 0)
     X, y = table(1000)
     X = standin.asarray(X)
     tune = QUICK | {"boosting": {"max_iter": [4]}}

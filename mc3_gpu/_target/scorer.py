@@ -1,0 +1,281 @@
+"""Scores of probabilities, computed where the probabilities are."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import get_scorer, get_scorer_names
+
+from mc3_gpu._device import Array, to_host
+from mc3_gpu._target.metrics import (
+    EvaluationSet,
+    accuracy,
+    auc,
+    log_loss,
+)
+from mc3_gpu._utils.warn import warn_user
+
+OF_PROBABILITIES = ("neg_log_loss", "roc_auc", "roc_auc_ovr")
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """A `scoring` parameter applied to probabilities. Higher is better.
+
+    Log loss, accuracy and AUC stay on the device; any other scorer runs on the host.
+    """
+
+    scoring: str | Callable[..., float]
+    classes: np.ndarray
+    counts: np.ndarray | None = None
+    """The training rows of each class."""
+    weight_scale: float = 1.0
+    """Times this, the weights are the user's own, which a sum of money needs."""
+    ranks: list[int] | None = None
+    """Each class's rank in the declared order of ordinal labels."""
+
+    def __post_init__(self) -> None:
+        if isinstance(ordered := self.scoring, OrderedScoring):
+            object.__setattr__(self, "scoring", ordered.scoring)
+            object.__setattr__(self, "ranks", ordered.ranks)
+
+    def __call__(self, proba: Array, truth: EvaluationSet) -> float:
+        if self.scoring == "neg_log_loss":
+            return -log_loss(proba, truth)
+        if self.scoring == "accuracy":
+            return accuracy(proba, truth)
+        if self.scoring in ("roc_auc", "roc_auc_ovr"):
+            return auc(proba, truth)
+        return self._on_host(self._echo(), proba, truth.labels, self._weights(truth))
+
+    def score_decisions(self, called: np.ndarray, truth: EvaluationSet) -> float:
+        """The score of the class positions `called`, for a scorer that `reads_labels`."""
+        return self(np.eye(len(self.classes), dtype=np.float32)[called], truth)
+
+    @cached_property
+    def reads_labels(self) -> bool:
+        """Whether the score is one of `predict`, as F1 is, rather than of `predict_proba`."""
+        if self.scoring in OF_PROBABILITIES:
+            return False
+        self._try(echo := self._echo())
+        return echo.asked == {"predict"}
+
+    @cached_property
+    def positive(self) -> int:
+        """Of two classes, the one that a metric such as F1 is about."""
+        if self.own_positive is not None and self.own_positive in self.classes.tolist():
+            return self.classes.tolist().index(self.own_positive)
+        return choose_positive_class(self.classes, self.counts)
+
+    @cached_property
+    def _recodes(self) -> bool:
+        """Whether the scorer gets class positions, or 0 and 1, in place of the user's labels.
+
+        It gets the labels where it can take them, so that scores are scikit-learn's.
+        """
+        if isinstance(self.scoring, str):
+            return self.classes.dtype.kind not in "iuf" or self._fails(_Echo(self.classes))
+        if len(self.classes) > 2 or self.own_positive is not None:
+            return False
+        return self._fails(_Echo(self.classes)) and not self._fails(_Echo(np.arange(2)))
+
+    @cached_property
+    def _takes_ranks(self) -> bool:
+        """Whether the scorer gets the ranks of ordinal labels: unless it knows them by name."""
+        positions = _Echo(np.arange(len(self.classes)))
+        if self.ranks is None or self._fails(positions):
+            return False
+        if self._fails(labels := _Echo(self.classes)):
+            return True
+        size, rng = len(self.classes), np.random.default_rng(0)
+        true = np.r_[np.arange(size), rng.integers(size, size=1000)]
+        proba = rng.dirichlet(np.ones(size), len(true))
+        weights = np.ones(len(true)) if self._fails(labels, weighted=False) else None
+        one, other = (self._on_host(echo, proba, true, weights) for echo in (labels, positions))
+        return bool(np.isclose(one, other))
+
+    @cached_property
+    def needs_positive(self) -> bool:
+        """Whether the score depends on which of two classes is given to the scorer as 1."""
+        if len(self.classes) > 2 or not self._recodes:
+            return False
+        one, other = (self._try(_Echo(np.arange(2), ranks)) for ranks in ([0, 1], [1, 0]))
+        return not np.isclose(one, other, equal_nan=True)
+
+    def check(self, weighted: bool) -> None:
+        """Raise now, rather than after a level's work, if the scorer does not suit the target.
+
+        Also says what had to be assumed. `weighted` is whether the user gave `sample_weight`.
+        """
+        if callable(self.scoring):
+            _refuse_bare_metric(self.scoring)
+        elif self.scoring not in get_scorer_names():
+            raise ValueError(
+                f"scoring={self.scoring!r} is unknown. Use a name from "
+                "sklearn.metrics.get_scorer_names(), such as 'neg_log_loss' or 'roc_auc'."
+            )
+        elif self.scoring in (*OF_PROBABILITIES, "accuracy"):
+            return
+        try:
+            self._try(self._echo())
+        except (ValueError, TypeError) as error:
+            raise ValueError(
+                f"scoring={self.scoring!r} cannot score this target of {len(self.classes)} classes "
+                f"({error}). Use a scorer that can, such as 'f1_macro'."
+            ) from error
+        if weighted and not self._takes[True]:
+            warn_user(
+                f"scoring={self.scoring!r} takes no sample_weight, so it counts all rows alike. "
+                "To weigh them, give its function that argument."
+            )
+        if self.needs_positive and find_named_positive(self.classes) is None:
+            taken, other = (self.classes.tolist()[k] for k in (self.positive, 1 - self.positive))
+            warn_user(
+                f"scoring={self.scoring!r} needs a positive class, and takes {taken!r}. For "
+                f"{other!r}, pass a scorer such as make_scorer(f1_score, pos_label={other!r})."
+            )
+
+    @property
+    def own_positive(self) -> Any:
+        return getattr(self.scoring, "_kwargs", {}).get("pos_label")  # there is no public way
+
+    def _echo(self) -> _Echo:
+        positions = np.arange(len(self.classes))
+        if self._takes_ranks:
+            return _Echo(positions, self.ranks)
+        if not self._recodes:
+            return _Echo(self.classes)
+        return _Echo(positions, [1, 0] if len(positions) == 2 and self.positive == 0 else None)
+
+    @cached_property
+    def _takes(self) -> dict[bool, bool]:
+        """Whether it can be called with weights, and without."""
+        return {weighted: not self._fails(self._echo(), weighted) for weighted in (True, False)}
+
+    def _weights(self, truth: EvaluationSet) -> np.ndarray | None:
+        if truth.weights is None:
+            return None if self._takes[False] else np.ones(len(truth.labels))
+        return truth.weights.astype(np.float64) * self.weight_scale if self._takes[True] else None
+
+    def _fails(self, echo: _Echo, weighted: bool | None = None) -> bool:
+        try:
+            self._try(echo, weighted)
+        except (ValueError, TypeError, LookupError):
+            return True
+        return False
+
+    def _try(self, echo: _Echo, weighted: bool | None = None) -> float:
+        """The score of a few made-up rows: by default without weights, unless it needs them."""
+        if weighted is None:
+            weighted = self._fails(echo, False) and not self._fails(echo, True)
+        n = len(self.classes)
+        labels = np.r_[np.arange(n), 0, 0, 0, 0, 1]
+        proba = np.eye(n)[np.r_[np.arange(n), 0, 0, 1, 1, 0]] + 1
+        return self._on_host(echo, proba, labels, np.ones(len(labels)) if weighted else None)
+
+    def _on_host(
+        self, echo: _Echo, proba: Array, labels: np.ndarray, weights: np.ndarray | None
+    ) -> float:
+        values = to_host(proba).astype(np.float64)
+        values /= values.sum(axis=1, keepdims=True)
+        options = {} if weights is None else {"sample_weight": weights}
+        return float(get_scorer(self.scoring)(echo, values, echo.named(labels), **options))
+
+
+def _refuse_bare_metric(scoring: Callable[..., float]) -> None:
+    """A scorer takes (estimator, X, y); a metric takes the labels and the predictions."""
+    try:
+        signature = inspect.signature(scoring)
+    except ValueError:  # a compiled function
+        return
+    try:
+        first = next(iter(signature.bind_partial(None, None, None).arguments))
+        if not first.startswith(("y", "label")):
+            return
+    except TypeError:
+        pass
+    name = getattr(scoring, "__name__", "metric")
+    raise ValueError(
+        f"scoring={name} is a metric function, not a scorer. Pass "
+        f"sklearn.metrics.make_scorer({name}), with greater_is_better=False for a loss or a cost "
+        'and response_method="predict_proba" if it takes probabilities.'
+    )
+
+
+class _Echo(ClassifierMixin, BaseEstimator):
+    """Lets a scikit-learn scorer judge ready probabilities, which it is given as X.
+
+    With `ranks`, class k is shown to the scorer as `classes[ranks[k]]`.
+    """
+
+    def __init__(self, classes: np.ndarray, ranks: list[int] | None = None) -> None:
+        self.classes = self.classes_ = classes
+        self.ranks = ranks
+        self.asked: set[str] = set()
+
+    def named(self, positions: np.ndarray) -> np.ndarray:
+        return self.classes_[positions if self.ranks is None else np.array(self.ranks)[positions]]
+
+    def predict_proba(self, X: np.ndarray) -> np.ndarray:
+        self.asked.add("predict_proba")
+        return X if self.ranks is None else X[:, np.argsort(self.ranks)]
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        self.asked.add("predict")
+        return self.named(X.argmax(axis=1))
+
+
+NO = {"no", "n", "false", "f", "0", "0.0", "-1", "neg", "negative"}
+YES = {"yes", "y", "true", "t", "1", "1.0", "pos", "positive"}
+_NEGATED = re.compile(r"(?:non|not|no)[\W_]*(.+)")
+
+
+def find_named_positive(classes: np.ndarray) -> int | None:
+    """Its position, if the labels say which it is: as 1, no/yes or "not spam"/"spam" do."""
+    if classes.dtype.kind in "biuf":
+        return classes.tolist().index(1) if 1 in classes else None
+    words = [str(label).strip().casefold() for label in classes]
+    for k in (1, 0):
+        negated = _NEGATED.fullmatch(words[1 - k])
+        if (words[k] in YES and words[1 - k] in NO) or (negated and negated[1] == words[k]):
+            return k
+    return None
+
+
+def choose_positive_class(classes: np.ndarray, counts: np.ndarray | None) -> int:
+    """The one that the labels name, or else the higher of two numbers or the rarer of two words.
+
+    A model saved without the `counts` of its classes was fitted to serve the second.
+    """
+    if (named := find_named_positive(classes)) is not None:
+        return named
+    return int(counts is None or classes.dtype.kind in "iuf" or counts[1] <= counts[0])
+
+
+@dataclass(frozen=True)
+class OrderedScoring:
+    """A `scoring` parameter, with the rank of each of `classes_` in their declared order."""
+
+    scoring: Any
+    ranks: list[int]
+
+
+def declared_ranks(y: Any, classes: np.ndarray) -> list[int] | None:
+    """Return each class's rank if `y` is an ordered categorical whose order is not the sorted one.
+
+    Two classes have a positive class instead of an order.
+    """
+    y = y.to_pandas() if hasattr(y, "to_pandas") else y
+    dtype = y.dtypes.iloc[0] if isinstance(y, pd.DataFrame) else getattr(y, "dtype", None)
+    if len(classes) < 3 or not (isinstance(dtype, pd.CategoricalDtype) and dtype.ordered):
+        return None
+    ranks = dtype.categories.get_indexer(classes).argsort().argsort().tolist()
+    return None if ranks == sorted(ranks) else ranks
