@@ -26,8 +26,7 @@ from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import softmax
 from mc3_gpu._method.presets.presets import PRESETS
 from mc3_gpu._tables import TableEncoder
-from mc3_gpu._tables.features.features import Features
-from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.features import Features, Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
 TEST_ROWS = 50_000

@@ -31,8 +31,8 @@ from mc3_gpu._device import memory
 Rows = Iterator[dict[str, Any]]
 COMMON = {"device": "cpu", "random_state": 0}
 BOUNDS = {
-    "knn": "mc3_gpu._learners.neighbours.MAX_REFERENCE_ROWS",
-    "kernel": "mc3_gpu._learners.native.kernel.MAX_KERNEL_ROWS",
+    "knn": "mc3_gpu._learners.native.knn.MAX_REFERENCE_ROWS",
+    "kernel": "mc3_gpu._learners.native.basis_expansion.MAX_KERNEL_ROWS",
     "forest": "mc3_gpu._learners.sklearn_engine.MAX_TREE_ROWS",
     "logistic": "mc3_gpu._method.crossfit.tasks.MAX_TUNING_ROWS",
 }
@@ -106,7 +106,7 @@ def device(n_rows: int = 120_000) -> Rows:
             mock.patch.object(memory, "DEVICE_CHUNK_BYTES", 8 << 20),
             mock.patch(BOUNDS["kernel"], 2_000),
             mock.patch(BOUNDS["knn"], 2_000),
-            mock.patch("mc3_gpu._learners.neighbours.MAX_UPPER_REFERENCE_ROWS", 2_000),
+            mock.patch("mc3_gpu._learners.native.knn.MAX_UPPER_REFERENCE_ROWS", 2_000),
         ):
             model.fit(*generate("susy", size))
             peaks.append(cupy.counters.peak_bytes / GIB)

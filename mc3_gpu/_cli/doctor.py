@@ -11,9 +11,9 @@ from typing import Any
 
 from mc3_gpu._device import gpu_problem, namespace
 from mc3_gpu._device.context import map_on_gpu
-from mc3_gpu._learners import cuml_engine, native
+from mc3_gpu._learners import catalogue, cuml_engine
 from mc3_gpu._learners.catalogue import BUILT_IN, resolve_learner
-from mc3_gpu._learners.pretrained.runtime import has_cuda
+from mc3_gpu._learners.pretrained.base import has_cuda
 from mc3_gpu._learners.pretrained.weights import FOLDER_VARIABLE, SOURCES, at_hand, missing_packages
 from mc3_gpu._learners.self_test import trial_problem
 from mc3_gpu._version import __version__
@@ -113,7 +113,7 @@ def checks() -> list[tuple[str, str]]:
     """Every kernel and learner on the GPU, with "ok", or why it FAILED or was skipped."""
     kernels = check_kernels(namespace("cuda"))
     rows = [(f"kernel {name}", _verdict(problem)) for name, problem in kernels.items()]
-    classes: list[Any] = [*native.LEARNERS, *native.GPU_ONLY.values()]
+    classes: list[Any] = [*catalogue.NATIVE, *catalogue.GPU_ONLY.values()]
     learners = [cls() for cls in classes]
     problems = zip(learners, map_on_gpu(trial_problem, learners), strict=True)
     rows += [(f"native {learner.name}", _verdict(problem)) for learner, problem in problems]

@@ -28,8 +28,7 @@ from mc3_gpu._method.running.progress import Progress
 from mc3_gpu._method.running.threads import limit_threads
 from mc3_gpu._method.views.allowed_rows import min_rows_per_value
 from mc3_gpu._tables import TableEncoder, as_table, on_device
-from mc3_gpu._tables.features.features import TypedColumns
-from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.features import Shape, TypedColumns
 from mc3_gpu._tables.features.table import sources
 from mc3_gpu._tables.features.timeline import Timeline
 from mc3_gpu._tables.features.training_set import TrainingSet

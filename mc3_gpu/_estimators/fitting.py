@@ -29,6 +29,7 @@ from mc3_gpu._estimators.predicting import Predictor
 from mc3_gpu._estimators.training_rows import TrainingRows
 from mc3_gpu._learners.base import Params
 from mc3_gpu._learners.budget import Budget, thread_budget
+from mc3_gpu._learners.models import OnView
 from mc3_gpu._learners.self_test import require_learners
 from mc3_gpu._method.cascade.model import Cascade
 from mc3_gpu._method.cascade.offsets import find_new_values, fit_offsets
@@ -44,9 +45,8 @@ from mc3_gpu._method.running.progress import Progress
 from mc3_gpu._method.running.threads import Runner, ThreadRunner, limit_threads
 from mc3_gpu._method.views.allowed_rows import min_rows_per_value
 from mc3_gpu._method.views.categories import recount_categories
-from mc3_gpu._method.views.view import OnView
 from mc3_gpu._tables import TableEncoder, on_device
-from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.table import Encoded, sources
 from mc3_gpu._tables.features.training_set import TrainingSet, subsample
 from mc3_gpu._tables.features.typed import TypedReader, shape_of

@@ -9,8 +9,8 @@ import numpy as np
 
 from mc3_gpu._device import free_bytes
 from mc3_gpu._method.cascade.plan import Plan
+from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.scaling import MAX_INDICATORS
-from mc3_gpu._tables.features.shape import Shape
 
 GIB = 2**30
 

@@ -17,7 +17,7 @@ from mc3_gpu._learners.base import Params
 from mc3_gpu._learners.catalogue import ENGINES
 from mc3_gpu._method.cascade.plan import Plan
 from mc3_gpu._method.presets.resolving import resolve_candidates
-from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._target.base import Objective
 
 logger = logging.getLogger("mc3_gpu")

@@ -13,7 +13,7 @@ import numpy as np
 from mc3_gpu._after_fit.decisions.recalibration import Recalibration
 from mc3_gpu._device import Array, cupy_overrides, namespace, retry_with_smaller_chunks, row_chunks
 from mc3_gpu._learners.budget import thread_budget
-from mc3_gpu._learners.pretrained.runtime import ROWS_AT_ONCE, predicting_on
+from mc3_gpu._learners.pretrained.base import ROWS_AT_ONCE, predicting_on
 from mc3_gpu._learners.trees import host_threads
 from mc3_gpu._method.cascade.model import Cascade, Key
 from mc3_gpu._method.running.threads import limit_threads

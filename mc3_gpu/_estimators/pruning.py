@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._learners.models import UserEstimator
-from mc3_gpu._learners.native.kernel import KernelModel
-from mc3_gpu._learners.neighbours import Neighbours
+from mc3_gpu._learners.native.basis_expansion import KernelModel
+from mc3_gpu._learners.native.knn import Neighbours
 from mc3_gpu._learners.pretrained.in_context import InContext
+from mc3_gpu._learners.user import UserEstimator
 from mc3_gpu._method.cascade.model import Cascade, Level, Member
 from mc3_gpu._method.cascade.result import Report
 

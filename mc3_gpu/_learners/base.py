@@ -12,8 +12,7 @@ import numpy as np
 
 from mc3_gpu._device import Array
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._tables.features.features import Features
-from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.features import Features, Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
 Params: TypeAlias = dict[str, Any]

@@ -12,7 +12,7 @@ from mc3_gpu._device import to_device
 from mc3_gpu._learners.base import LENGTH, FoldFit, Learner, Params, early_stopping_batches
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.stopping import EarlyStopping, FixedLength, HeldOutLoss
-from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
 ROUNDS_PER_CHECK = 4

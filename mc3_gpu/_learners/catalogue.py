@@ -4,17 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from mc3_gpu._learners import lightgbm_engine, native, sklearn_engine
+from mc3_gpu._learners import cuml_engine, lightgbm_engine, native, sklearn_engine
 from mc3_gpu._learners.base import Learner, Params
 from mc3_gpu._learners.pretrained.base import Pretrained
 from mc3_gpu._learners.pretrained.embedding import Embedding
 from mc3_gpu._learners.pretrained.in_context import TabIcl
+from mc3_gpu._learners.self_test import passes_trial
 
 ENGINES = ("auto", "cuml", "native", "sklearn")
+NATIVE: tuple[type[Learner], ...] = (
+    *(native.Logistic, native.Svm, native.Sgd, native.Knn, native.NaiveBayes, native.KdeBayes),
+    *(native.Lda, native.Mlp, native.Kernel, native.Additive),
+)
+GPU_ONLY = {native.Boosting.name: native.Boosting}
+"""Native learners whose NumPy code is only a reference: on a CPU, a library is faster."""
 BUILT_IN: dict[str, type[Learner]] = {
     cls.name: cls
     for cls in (
-        *native.LEARNERS,
+        *NATIVE,
         sklearn_engine.SparseLogistic,
         sklearn_engine.Tree,
         sklearn_engine.Forest,
@@ -53,14 +60,11 @@ def _engines(
     own: type[Learner], engine: str, device: str, grid: Sequence[Params]
 ) -> Iterator[Learner]:
     if device == "cuda" and engine in ("auto", "cuml") and own.name not in PRETRAINED:
-        from mc3_gpu._learners import cuml_engine  # whose trials compare with this catalogue
-
-        if (on_gpu := cuml_engine.find(own.name, engine == "cuml", grid)) is not None:
+        on_gpu = cuml_engine.find(own.name, engine == "cuml", grid)
+        if on_gpu is not None:
             yield on_gpu
-    if device == "cuda" and engine != "sklearn" and own.name in native.GPU_ONLY:
-        from mc3_gpu._learners.self_test import passes_trial
-
-        learner = native.GPU_ONLY[own.name]()
+    if device == "cuda" and engine != "sklearn" and own.name in GPU_ONLY:
+        learner = GPU_ONLY[own.name]()
         if learner.suits(grid) and passes_trial(learner):
             yield learner
     twin = sklearn_engine.TWINS.get(own.name, own)

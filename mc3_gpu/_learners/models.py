@@ -9,8 +9,8 @@ import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, row_chunks, to_device
 from mc3_gpu._learners.base import Model
-from mc3_gpu._learners.own_input import predicting, suited
 from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.view import FittedView
 from mc3_gpu._utils.serializable import serializable
 from mc3_gpu.ops._softmax import softmax
 
@@ -132,27 +132,20 @@ class FromStart:
         return FromStart(mean_of([model.model for model in models]))
 
 
-@serializable("user_estimator")
-@dataclass(eq=False)
-class UserEstimator:
-    """A user's own fitted classifier: the one thing in a model file that needs pickle."""
-
-    stays_on_host = True
-
-    estimator: Any
-    margins: bool
-    view: str = "scaled"
-    name: str = ""
-
-    def predict(self, features: Features) -> Array:
-        X = features.host_form(self.view)
-        with predicting(self.name or type(self.estimator).__name__, X):
-            output = library_output(self.estimator, suited(self.estimator, X), self.margins)
-        return to_device(output, features.xp)
-
-
 def library_output(estimator: Any, X: Array, margins: bool) -> Array:
     """A library estimator's probabilities or margins, a column for each class that it saw."""
     output = estimator.decision_function(X) if margins else estimator.predict_proba(X)
     output = array_namespace(output).asarray(output, dtype=np.float32)
     return both_classes(output) if margins else output
+
+
+@serializable("on_view")
+@dataclass(eq=False)
+class OnView:
+    """A model, with the view that was fitted on its fold."""
+
+    view: FittedView
+    model: Model
+
+    def predict(self, features: Features) -> Array:
+        return self.model.predict(self.view.transform(features))

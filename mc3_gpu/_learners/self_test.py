@@ -24,7 +24,6 @@ from mc3_gpu._device import (
 from mc3_gpu._device.context import map_on_gpu
 from mc3_gpu._learners.base import Learner
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.models import softmax
 from mc3_gpu._learners.pretrained.base import Pretrained
 from mc3_gpu._learners.trees import LiveTrees
@@ -73,15 +72,12 @@ def _require(learner: Learner) -> None:
     faults.require(f"learner {learner.name}", problem)
 
 
-def trial_problem(learner: Learner) -> str | None:
+def trial_problem(learner: Learner, twin: Learner | None = None) -> str | None:
     """How `learner` departs from its twin, or None. Two classes take other code than three."""
-    twin = (
-        learner if learner.engine == "native" else resolve_learner(learner.name, "sklearn", "cpu")
-    )
     for n_classes in (2, 3):
         try:
             require_kernels(learner.kernels)
-            problem = _compare(learner, twin, n_classes)
+            problem = _compare(learner, twin or learner, n_classes)
         except faults.GpuFault as fault:
             return str(fault.args[0])
         except Exception as error:

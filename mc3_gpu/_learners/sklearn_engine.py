@@ -23,10 +23,9 @@ from mc3_gpu._learners.adapter import LibraryLearner, Sample
 from mc3_gpu._learners.base import Model, Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Gaussian, Linear, SparseLinear
-from mc3_gpu._learners.neighbours import Neighbours, max_references
+from mc3_gpu._learners.native.knn import Neighbours, max_references
 from mc3_gpu._learners.trees import LiveTrees, by_rows
-from mc3_gpu._tables.features.features import Features
-from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.features import Features, Shape
 from mc3_gpu._tables.features.training_set import TrainingSet
 
 # A fully grown tree's size follows its rows, so a forest's rows are bounded.

@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn import config_context, get_config
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from mc3_gpu._device import Array
+from mc3_gpu._device import Array, to_device
 from mc3_gpu._learners.adapter import LibraryLearner, Sample, rows_of
-from mc3_gpu._learners.base import Model, Params
+from mc3_gpu._learners.base import LearnerError, Model, Params
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.models import UserEstimator, library_output
-from mc3_gpu._learners.own_input import naming_columns, suited
+from mc3_gpu._learners.models import library_output
+from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import TrainingSet
+from mc3_gpu._utils.serializable import serializable
 
 FORMS = {"scaled": "scaled", "codes": "raw", "table": "table"}
 """The views that users can name, and the form of `Features` behind each."""
@@ -213,3 +218,101 @@ def _watching(estimator: Any, X: Any, y: np.ndarray) -> Params:
         return {"eval_X": X, "eval_y": y}
     quiet = {"verbose": False} if has_fit_parameter(estimator, "verbose") else {}
     return {"eval_set": [(X, y)], **quiet}
+
+
+MAX_NAMED = 5
+_QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
+_OF_GAPS = re.compile(r"(?i)\b(nan|nat|na|none|nonetype|null|missing)\b")
+_OF_TYPES = re.compile(r"(?i)dtype|float|numeric")
+
+
+def suited(estimator: Any, X: Any) -> Any:
+    """`X`, with a word in each gap of the columns that CatBoost takes as categories or text."""
+    if not (isinstance(X, pd.DataFrame) and type(estimator).__module__.startswith("catboost")):
+        return X
+    params, filled = estimator.get_params(), {}
+    for kind in ("cat_features", "text_features"):
+        for column in () if params.get(kind) is None else params[kind]:
+            name = column if isinstance(column, str) else X.columns[column]
+            if name in X and (X[name].dtype.kind == "f" or X[name].isna().any()):
+                filled[name] = X[name].astype(object).map(_word)
+    return X.assign(**filled) if filled else X
+
+
+@contextmanager
+def naming_columns(X: Any) -> Iterator[None]:
+    """Adds to a library's error the columns of `X` that it seems to be about."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        if hint := _hint(X, str(error)):
+            raise ValueError(f"{hint}. It raised {type(error).__name__}: {error}") from error
+        raise
+
+
+class PredictionError(LearnerError, ValueError):
+    """Also a ValueError, which is what most classifiers raise for rows that they refuse."""
+
+
+@contextmanager
+def predicting(name: str, X: Any) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        hint = _hint(X, str(error))
+        raise PredictionError(
+            f"Learner {name!r} failed on these rows{': ' * bool(hint)}{hint}. Correct them, or "
+            f"refit it so that it takes them. It raised {type(error).__name__}: {error}"
+        ) from error
+
+
+def _word(cell: Any) -> str:
+    """A gap turns whole numbers into floats, and CatBoost knows 7 as "7"."""
+    if pd.isna(cell):
+        return "nan"
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+
+def _hint(X: Any, message: str) -> str:
+    if not isinstance(X, pd.DataFrame):
+        nan = isinstance(X, np.ndarray) and _OF_GAPS.search(message) and np.isnan(X).any()
+        return 'the view "codes" has NaN for gaps, which "scaled" fills' if nan else ""
+    quoted = {one or other for one, other in _QUOTED.findall(message)}
+    words = [name for name in X if X[name].dtype.kind not in "biuf"]
+    holding = [name for name in words if X[name].dropna().astype(str).isin(quoted).any()]
+    gappy = X.columns[X.isna().any()].tolist() if _OF_GAPS.search(message) else []
+    for names, trouble in (
+        (holding, "a value in"),
+        (gappy, "the gaps in"),
+        ([name for name in X if name in quoted], "the values of"),
+        (words if _OF_TYPES.search(message) else [], "the type of"),
+    ):
+        if names:
+            told = " or ".join(map(repr, names[:MAX_NAMED])) + " or others" * (
+                len(names) > MAX_NAMED
+            )
+            return f"it seems not to take {trouble} column {told}"
+    return ""
+
+
+@serializable("user_estimator")
+@dataclass(eq=False)
+class UserEstimator:
+    """A user's own fitted classifier: the one thing in a model file that needs pickle."""
+
+    stays_on_host = True
+
+    estimator: Any
+    margins: bool
+    view: str = "scaled"
+    name: str = ""
+
+    def predict(self, features: Features) -> Array:
+        X = features.host_form(self.view)
+        with predicting(self.name or type(self.estimator).__name__, X):
+            output = library_output(self.estimator, suited(self.estimator, X), self.margins)
+        return to_device(output, features.xp)

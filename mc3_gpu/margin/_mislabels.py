@@ -18,11 +18,11 @@ from mc3_gpu._learners.self_test import require_learners
 from mc3_gpu._learners.user import UserLearner
 from mc3_gpu._method.crossfit.folds import Splitting
 from mc3_gpu._method.views.derived import DerivedView
-from mc3_gpu._method.views.view import Cache
 from mc3_gpu._tables import as_table, encode_labels
 from mc3_gpu._tables.features.table import Encoded
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample
 from mc3_gpu._tables.features.typed import TypedReader, has_tokens
+from mc3_gpu._tables.features.view import Cache
 from mc3_gpu._tables.labels import check_order
 from mc3_gpu._tables.validation import check_count
 from mc3_gpu.margin._measures import margins

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import sklearn
 
 from mc3_gpu._cli import doctor, main
-from mc3_gpu._learners import native
+from mc3_gpu._learners import catalogue
 from mc3_gpu._learners.catalogue import BUILT_IN
-from mc3_gpu._learners.native.lda import Lda
+from mc3_gpu._learners.native.generative import Lda
 from tests.gpu_support import cuml_estimators
 
 
@@ -18,7 +18,7 @@ def has_row(report, *cells):
 
 def kernels_give(monkeypatch, problem):
     monkeypatch.setattr(doctor, "check_kernels", lambda xp: {"meta_features": problem})
-    monkeypatch.setattr(doctor, "native", SimpleNamespace(LEARNERS=[Lda], GPU_ONLY={}))
+    monkeypatch.setattr(doctor, "catalogue", SimpleNamespace(NATIVE=[Lda], GPU_ONLY={}))
 
 
 def test_without_a_gpu_it_says_why_and_succeeds(monkeypatch, capsys):
@@ -36,7 +36,7 @@ def test_the_kernels_are_checked_on_the_gpu(cupy, capsys):
     assert status == 0, report
     assert has_row(report, "kernel meta_features", "ok")
     assert has_row(report, "lda", "native", "cuda")
-    assert all(has_row(report, f"native {cls.name}", "ok") for cls in native.LEARNERS)
+    assert all(has_row(report, f"native {cls.name}", "ok") for cls in catalogue.NATIVE)
 
 
 def test_a_native_learner_that_departs_from_the_cpu_fails(standin, monkeypatch, capsys):

@@ -13,7 +13,7 @@ from mc3_gpu import MC3RClassifier, load, ops
 from mc3_gpu._device import faults, kernels
 from mc3_gpu._device.faults import require
 from mc3_gpu._learners.base import LearnerError
-from mc3_gpu._learners.native.lda import Lda
+from mc3_gpu._learners.native.generative import Lda
 from mc3_gpu.cluster import LocallyWeightedClustering, consensus_labels
 from mc3_gpu.margin import MarginBaggingClassifier, find_mislabeled
 from mc3_gpu.ops import _selfcheck

@@ -11,7 +11,7 @@ import pytest
 from mc3_gpu._cli.arguments import build_parser
 from mc3_gpu._learners.catalogue import BUILT_IN, PRETRAINED
 from mc3_gpu._method.presets.presets import PRESETS
-from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.features import Shape
 from tests.docs.pages import ROOT
 
 MODULES = ["mc3_gpu", *(f"mc3_gpu.{name}" for name in ("plot", "margin", "cluster", "ops"))]

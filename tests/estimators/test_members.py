@@ -17,7 +17,7 @@ from sklearn.preprocessing import OneHotEncoder
 import mc3_gpu
 from mc3_gpu import MC3RClassifier, MC3SClassifier
 from mc3_gpu._method.presets.presets import PRESETS
-from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.features import Shape
 from tests.helpers import blobs, customers, quick, reloaded
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column")

@@ -14,7 +14,7 @@ from sklearn.model_selection import TimeSeriesSplit
 
 from mc3_gpu import MC3RClassifier, MC3SClassifier, load
 from mc3_gpu._device import gpu_problem, memory
-from mc3_gpu._learners import native, trees
+from mc3_gpu._learners import catalogue, native, trees
 from mc3_gpu._learners.catalogue import BUILT_IN
 from mc3_gpu._method.crossfit.inputs import Inputs
 from mc3_gpu._method.presets.presets import Candidate
@@ -24,7 +24,7 @@ from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from tests.helpers import QUICK, blobs
 
-NATIVE = [cls.name for cls in native.LEARNERS]
+NATIVE = [cls.name for cls in catalogue.NATIVE]
 ON_GPU = {"device": "cuda", "engine": "native", "cv": 3, "random_state": 0}
 BRIEF = {"mlp": {"max_iter": [1], "hidden_layer_sizes": [8]}, "kernel": {"n_components": [20]}}
 
@@ -154,7 +154,7 @@ def test_running_out_of_memory_retries_with_smaller_chunks(standin, monkeypatch,
     X = X[:, :2]
     caplog.set_level(logging.INFO, "mc3_gpu")
     model = MC3RClassifier(["kernel"], tune=False, max_levels=1, **ON_GPU)
-    monkeypatch.setattr("mc3_gpu._learners.native.kernel.MAX_KERNEL_ROWS", 400)
+    monkeypatch.setattr("mc3_gpu._learners.native.basis_expansion.MAX_KERNEL_ROWS", 400)
     expected = model.fit(X, y).oof_proba_
     # As if another program took the memory after the chunks were sized.
     monkeypatch.setattr(memory, "free_bytes", lambda xp: 1 << 40)

@@ -66,7 +66,7 @@ def _keep_real_libraries_from_the_standin(request):
 
 
 def _forget_trials():
-    if engine := sys.modules.get("mc3_gpu._learners.cuml_engine"):
+    if engine := sys.modules.get("mc3_gpu._learners.cuml_engine.availability"):
         engine.cuml_problem.cache_clear()
         engine.xgboost_problem.cache_clear()
         engine.learner_problem.cache_clear()

@@ -60,7 +60,7 @@ def test_the_same_model_gives_the_same_output(name, grid, weighted, atol, n_clas
 
 
 def test_lda_on_a_wide_table_works_in_the_span_of_its_rows(monkeypatch):
-    monkeypatch.setattr("mc3_gpu._learners.native.lda.MAX_DIMENSIONS", 60)
+    monkeypatch.setattr("mc3_gpu._learners.native.generative.MAX_DIMENSIONS", 60)
     y = np.arange(60) % 3
     X = np.random.default_rng(0).normal(size=(60, 150)) + 0.2 * y[:, None]
     assert_same_as_scikit_learn("lda", [{"shrinkage": 0.5}], *job_for(X, y), 1e-3)

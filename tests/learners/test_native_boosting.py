@@ -13,7 +13,7 @@ from mc3_gpu._learners import lightgbm_engine
 from mc3_gpu._learners.base import LENGTH
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
-from mc3_gpu._learners.native.binning import quantile_edges
+from mc3_gpu._learners.native.boosted_model import quantile_edges
 from mc3_gpu._learners.native.boosting import Boosting
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet

@@ -11,13 +11,12 @@ import numpy as np
 
 from mc3_gpu._after_fit.distill.monotone import MonotoneRamps, add_ramps
 from mc3_gpu._device import Array, to_device, to_host
-from mc3_gpu._learners.models import SparseLinear, softmax
+from mc3_gpu._learners.models import OnView, SparseLinear, softmax
 from mc3_gpu._learners.native.network import Network
 from mc3_gpu._learners.pretrained.embedding import Embedded
 from mc3_gpu._method.cascade.model import Cascade
 from mc3_gpu._method.views.derived import Derived
 from mc3_gpu._method.views.encodings import Encoding
-from mc3_gpu._method.views.view import OnView
 from mc3_gpu._tables.features.features import DENSE_BESIDE_TOKENS, Features, TypedColumns
 from mc3_gpu._tables.features.scaling import Scaler
 from mc3_gpu._tables.features.table import table_features

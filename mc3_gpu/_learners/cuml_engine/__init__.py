@@ -1,71 +1,21 @@
 """Learners on the GPU libraries. The only package that imports cuML or XGBoost, and only on use."""
 
-from __future__ import annotations
-
-import functools
-import logging
-import warnings
-from collections.abc import Sequence
-
-from mc3_gpu._learners.base import Learner, Params
-from mc3_gpu._learners.cuml_engine.bayes import NaiveBayes
-from mc3_gpu._learners.cuml_engine.boosting import Boosting, suits, xgboost_problem
-from mc3_gpu._learners.cuml_engine.forest import Forest, Tree
-from mc3_gpu._learners.cuml_engine.knn import Knn
+from mc3_gpu._learners.cuml_engine.availability import (
+    LEARNERS,
+    find,
+    learner_problem,
+    library_problem,
+)
+from mc3_gpu._learners.cuml_engine.boosting import Boosting
 from mc3_gpu._learners.cuml_engine.library import Absent, cuml_problem, kmeans_labels
-from mc3_gpu._learners.cuml_engine.linear import Logistic, Sgd, Svm
-from mc3_gpu._learners.self_test import trial_problem
 
 __all__ = [
     "LEARNERS",
     "Absent",
+    "Boosting",
     "cuml_problem",
     "find",
     "kmeans_labels",
     "learner_problem",
     "library_problem",
-    "xgboost_problem",
 ]
-
-logger = logging.getLogger("mc3_gpu")
-
-LEARNERS: dict[str, type[Learner]] = {
-    cls.name: cls for cls in (Logistic, Svm, Sgd, Knn, NaiveBayes, Tree, Forest, Boosting)
-}
-# cuML's SGD has open accuracy bugs, and XGBoost waits for the host at every level of every tree.
-ONLY_IF_ASKED = ("sgd", "boosting")
-
-
-def find(name: str, asked: bool, grid: Sequence[Params] = ()) -> Learner | None:
-    """The learner on cuML or XGBoost, if it works here. `asked`: engine is "cuml", not "auto"."""
-    if name in ONLY_IF_ASKED and not asked:
-        return None
-    if name not in LEARNERS or learner_problem(name) is not None:
-        if asked and (problem := cuml_problem()) is not None:
-            _warn_once(problem)
-        return None
-    return LEARNERS[name]() if name != "boosting" or suits(grid) else None
-
-
-def library_problem(name: str) -> str | None:
-    """Why the library behind one of `LEARNERS` is out of reach, or None."""
-    return xgboost_problem() if name == "boosting" else cuml_problem()
-
-
-@functools.cache
-def learner_problem(name: str) -> str | None:
-    """Why one of `LEARNERS` is not offered, or None if its trial fit agreed with the CPU."""
-    problem = library_problem(name) or trial_problem(LEARNERS[name]())
-    if problem is not None:
-        level = logging.INFO if isinstance(problem, Absent) else logging.WARNING
-        logger.log(level, "Learner %r takes its next engine: %s.", name, problem)
-    return problem
-
-
-@functools.cache
-def _warn_once(problem: str) -> None:
-    warnings.warn(
-        f'engine="cuml" cannot be honoured, because {problem}. Other engines take over. Install '
-        'the extra cuda12 or cuda13 and run `mc3 doctor`, or pass engine="auto".',
-        stacklevel=2,
-    )

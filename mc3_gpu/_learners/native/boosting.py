@@ -21,10 +21,9 @@ from mc3_gpu._learners.boosting import (
 )
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import FromStart
-from mc3_gpu._learners.native.binning import Binning
-from mc3_gpu._learners.native.boosted_model import BoostedModel
+from mc3_gpu._learners.native.boosted_model import Binning, BoostedModel
 from mc3_gpu._learners.stopping import EarlyStopping
-from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu.ops import _trees
 from mc3_gpu.ops._boosting import (

@@ -1,14 +1,77 @@
-"""Nearest neighbours: one search a fold serves every k and weighting."""
+"""The model that every engine's KNN reduces to."""
 
 from __future__ import annotations
 
-from mc3_gpu._device import Array
+from dataclasses import dataclass
+
+import numpy as np
+
+from mc3_gpu._device import Array, array_namespace
 from mc3_gpu._learners.base import FoldFit, Params, early_stopping_batches
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.native.shared import NativeLearner
-from mc3_gpu._learners.neighbours import Neighbours, max_references
+from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample
-from mc3_gpu.ops._neighbours import find_neighbours
+from mc3_gpu._utils.serializable import serializable
+from mc3_gpu.ops._neighbours import find_neighbours, vote
+
+# Search costs rows x references, so the references are bounded.
+MAX_REFERENCE_ROWS = 32_768
+MAX_UPPER_REFERENCE_ROWS = 8_192
+
+
+def max_references(data: TrainingSet) -> int:
+    return MAX_REFERENCE_ROWS if data.features.level == 1 else MAX_UPPER_REFERENCE_ROWS
+
+
+@serializable("neighbours")
+@dataclass(eq=False)
+class Neighbours:
+    """The references are `rows` of the column blocks side by side.
+
+    Folds and levels share the table's block, so it is stored once.
+    """
+
+    blocks: list[Array]
+    rows: Array
+    labels: Array
+    weights: Array
+    n_classes: int
+    k: int
+    by_distance: bool
+
+    @classmethod
+    def over(
+        cls,
+        data: TrainingSet,
+        rows: np.ndarray,
+        labels: Array,
+        n_classes: int,
+        k: int,
+        weighting: str,
+    ) -> Neighbours:
+        if weighting not in ("uniform", "distance"):
+            raise ValueError(f'weights={weighting!r} is neither "uniform" nor "distance"')
+        features, index = data.features, data.to_device(rows)
+        blocks = [features.table_scaled]
+        if features.meta is not None:
+            blocks.append(features.scaled[:, features.table_scaled.shape[1] :])
+        weights = data.w[index]
+        if len(features) > 4 * len(rows):  # sharing would keep far more rows than are used
+            blocks, index = [block[index] for block in blocks], data.xp.arange(len(rows))
+        k = min(k, len(rows))
+        return cls(blocks, index, labels, weights, n_classes, k, weighting == "distance")
+
+    def references(self) -> Array:
+        xp = array_namespace(self.rows)
+        return xp.concatenate([block[self.rows] for block in self.blocks], axis=1)
+
+    def predict(self, features: Features) -> Array:
+        return self.vote(find_neighbours(features.scaled, self.references(), self.k))
+
+    def vote(self, found: tuple[Array, Array]) -> Array:
+        """Probabilities from a search for at least `k` neighbours."""
+        return vote(*found, self.labels, self.weights, self.n_classes, self.k, self.by_distance)
 
 
 class Knn(NativeLearner):

@@ -12,7 +12,7 @@ from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import FromStart, Linear
 from mc3_gpu._learners.native.lbfgs import minimise
 from mc3_gpu._learners.native.shared import NativeLearner, membership
-from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu.ops._adam import Adam
 from mc3_gpu.ops._linear_loss import Loss, linear_loss

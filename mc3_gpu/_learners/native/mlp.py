@@ -14,7 +14,7 @@ from mc3_gpu._learners.native.network import table_ramps
 from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._learners.native.trainer import Dropout, Trainer
 from mc3_gpu._learners.stopping import EarlyStopping, FixedLength, HeldOutLoss
-from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu.ops._network import softmax_gradient
 

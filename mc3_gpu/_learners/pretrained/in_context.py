@@ -14,12 +14,15 @@ from sklearn.ensemble import ExtraTreesClassifier
 from mc3_gpu._device import Array, to_device, to_host
 from mc3_gpu._learners.base import FoldFit, Params
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.pretrained.base import Pretrained
-from mc3_gpu._learners.pretrained.runtime import ROWS_AT_ONCE, prediction_threads, torch_device
+from mc3_gpu._learners.models import OnView
+from mc3_gpu._learners.pretrained.base import (
+    ROWS_AT_ONCE,
+    Pretrained,
+    prediction_threads,
+    torch_device,
+)
 from mc3_gpu._learners.pretrained.weights import SOURCES, Weights, WeightsError
-from mc3_gpu._method.views.view import OnView
-from mc3_gpu._tables.features.features import Features
-from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.features import Features, Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample
 from mc3_gpu._utils.serializable import serializable
 

@@ -11,7 +11,7 @@ import numpy as np
 from mc3_gpu._device import Array, array_namespace, to_host
 from mc3_gpu._learners.base import LearnerError, Model
 from mc3_gpu._learners.models import mean_of
-from mc3_gpu._learners.pretrained.runtime import runs_torch
+from mc3_gpu._learners.pretrained.base import runs_torch
 from mc3_gpu._method.cascade.offsets import Offset
 from mc3_gpu._tables.features.features import Features, TypedColumns
 from mc3_gpu._tables.features.scaling import Scaler

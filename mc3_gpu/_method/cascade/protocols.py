@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from mc3_gpu._method.cascade.plan import Plan
 from mc3_gpu._method.crossfit.folds import Splitting, restrict_folds
 from mc3_gpu._method.crossfit.inputs import Inputs
-from mc3_gpu._method.views.view import Cache
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
+from mc3_gpu._tables.features.view import Cache
 
 
 @dataclass

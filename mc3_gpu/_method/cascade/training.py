@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from mc3_gpu._device import retry_with_smaller_chunks
-from mc3_gpu._learners.native.prior import Prior
+from mc3_gpu._learners.native.generative import Prior
 from mc3_gpu._method.cascade import refitting
 from mc3_gpu._method.cascade.fitted_level import FittedLevel
 from mc3_gpu._method.cascade.levels import fit_levels
@@ -21,9 +21,9 @@ from mc3_gpu._method.crossfit.inputs import Inputs
 from mc3_gpu._method.presets.presets import Candidate
 from mc3_gpu._method.running.fitter import CrossFitter
 from mc3_gpu._method.running.threads import ThreadRunner
-from mc3_gpu._method.views.view import View
 from mc3_gpu._tables.features.scaling import Scaler
 from mc3_gpu._tables.features.training_set import TrainingSet
+from mc3_gpu._tables.features.view import View
 from mc3_gpu._utils.warn import warn_user
 
 logger = logging.getLogger("mc3_gpu")

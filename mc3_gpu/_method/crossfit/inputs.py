@@ -12,9 +12,9 @@ from mc3_gpu._device import Array, total_bytes
 from mc3_gpu._learners.base import early_stopping_batches
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._method.presets.presets import Candidate
-from mc3_gpu._method.views.view import Cache, FittedView, View
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
+from mc3_gpu._tables.features.view import Cache, FittedView, View
 from mc3_gpu._target.base import Objective
 
 FromBelow: TypeAlias = tuple[Array, Array]

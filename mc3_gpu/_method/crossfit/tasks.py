@@ -9,11 +9,11 @@ from mc3_gpu._device import Array, array_namespace, to_host
 from mc3_gpu._learners.adapter import failure
 from mc3_gpu._learners.base import FoldFit, LearnerError, Params
 from mc3_gpu._learners.budget import Budget, OutOfTime
+from mc3_gpu._learners.models import OnView
 from mc3_gpu._method.crossfit.calibration import calibrated
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._method.crossfit.inputs import Inputs
 from mc3_gpu._method.presets.presets import Candidate
-from mc3_gpu._method.views.view import OnView
 from mc3_gpu._tables.features.training_set import (
     Fold,
     TrainingSet,

@@ -13,8 +13,8 @@ from typing import Any
 
 from mc3_gpu._learners import catalogue
 from mc3_gpu._learners.base import Learner, Params
-from mc3_gpu._method.views.view import View
-from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.features import Shape
+from mc3_gpu._tables.features.view import View
 
 # From this many classes, a model for each class has to earn its time.
 MANY_CLASSES = 5

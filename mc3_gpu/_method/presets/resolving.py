@@ -19,9 +19,9 @@ from mc3_gpu._learners.user import FORMS, UserLearner
 from mc3_gpu._method.presets.monotone import constrained
 from mc3_gpu._method.presets.presets import PRESETS, Candidate, Specification, built_in
 from mc3_gpu._method.views.derived import DerivedView
-from mc3_gpu._method.views.view import TYPED_FORMS, View
-from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.vectors import BY_COMPONENTS, ComponentsView
+from mc3_gpu._tables.features.view import TYPED_FORMS, View
 from mc3_gpu._utils.warn import warn_user
 
 MAX_LEARNERS = 64

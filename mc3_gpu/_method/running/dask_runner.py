@@ -22,8 +22,8 @@ from mc3_gpu._method.running.threads import (
     starting_order,
     time_shares,
 )
-from mc3_gpu._method.views.view import Cache
 from mc3_gpu._tables.features.training_set import Fold
+from mc3_gpu._tables.features.view import Cache
 from mc3_gpu._utils.serializable import move_arrays
 
 

@@ -18,10 +18,10 @@ from mc3_gpu._method.views import search
 from mc3_gpu._method.views.allowed_rows import MIN_ROWS_WITHOUT_HORIZON, AllowedRows
 from mc3_gpu._method.views.encodings import INNER_FOLDS, Encoding, dense_ranks, factorize, keys_of
 from mc3_gpu._method.views.formulas import Formula
-from mc3_gpu._method.views.view import Cache, FittedView, View
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.scaling import MAX_INDICATORS
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample
+from mc3_gpu._tables.features.view import Cache, FittedView, View
 from mc3_gpu._utils.serializable import serializable
 
 QUANTILES = 129

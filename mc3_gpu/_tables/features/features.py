@@ -1,8 +1,8 @@
-"""What the learners of one level see."""
+"""What is known of a training table before any of it is fitted."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,42 @@ import pandas as pd
 from scipy import sparse
 
 from mc3_gpu._device import Array, array_namespace, is_device_array, to_host
-from mc3_gpu._tables.features.texts import TextColumns
+
+
+@dataclass(frozen=True)
+class Shape:
+    n_rows: int
+    n_columns: int
+    n_classes: int
+    has_tokens: bool = False
+    """Whether a column holds free text, or more categories than get indicators."""
+    signs: tuple[int, ...] = ()
+    """For each encoded column, the direction in which the model must move with it, if any."""
+    vector_numbers: int = 0
+    """The sizes of the vector columns, added up. `n_columns` counts only their components."""
+    n_texts: int = 0
+    """How many columns hold free text."""
+
+
+@dataclass(eq=False)
+class TextColumns:
+    """`codes` is (n, columns), with positions in `distinct`, and -1 for a gap."""
+
+    codes: np.ndarray
+    distinct: np.ndarray
+    vectors: dict[str, dict[int, np.ndarray]] = field(default_factory=dict)
+    """By the hash of the encoder, and then by code. All rows taken from one table share it."""
+
+    @classmethod
+    def of(cls, columns: list[np.ndarray]) -> TextColumns:
+        """From a text or None for each row of each column."""
+        cells = np.column_stack(columns)
+        codes, distinct = pd.factorize(cells.ravel())
+        return cls(codes.reshape(cells.shape), distinct)
+
+    def take(self, rows: np.ndarray | slice) -> TextColumns:
+        return replace(self, codes=self.codes[rows])
+
 
 # Stands for a gap where a tree cannot take NaN: below every value, so one split isolates it.
 GAP = -1e30

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
 import numpy as np
+from sklearn.utils.extmath import randomized_svd
 
 from mc3_gpu._device import Array, array_namespace, row_chunks, to_device, to_host
 from mc3_gpu._utils.serializable import serializable
-
-if TYPE_CHECKING:
-    from mc3_gpu._tables.features.vectors import Basis
 
 SAMPLE_CELLS = 2_000_000
 MIN_SAMPLE_ROWS = 2_000
@@ -25,6 +22,10 @@ SOFT_LIMIT = 12.0
 # A value is wild if it lies this many times further from the median than all but this share do.
 WILD_FACTOR = 10.0
 WILD_SHARE = 0.02
+COMPONENTS = 16
+# Under a penalty or in a distance, all of a vector's numbers weigh as much as this many columns.
+WORTH = 32
+SAMPLE_ROWS = 5_000
 
 
 @serializable("scaler")
@@ -150,3 +151,50 @@ def _moments(values: Array, n: int) -> tuple[Array, Array, Array]:
     variance = xp.where(variance > 0, variance, 1.0)
     fourth = (xp.square(squares).sum(axis=1) + zeros * mean**4) / n
     return mean, xp.sqrt(variance), fourth / variance**2
+
+
+@serializable("vector_basis")
+@dataclass(eq=False)
+class Basis:
+    """For the vector that begins at column `start` of the encoded table. `axes` is (size, k)."""
+
+    start: int
+    scaler: Scaler
+    axes: Array
+
+    @classmethod
+    def fit(cls, raw: Array, start: int, size: int) -> Basis:
+        xp = array_namespace(raw)
+        values = raw[:, start : start + size]
+        rows = np.random.default_rng(0).permutation(len(raw))[:SAMPLE_ROWS]
+        scaler = unit_scaler(values)
+        sample = to_host(scaler.transform(values[to_device(rows, xp)]))
+        count = min(COMPONENTS, len(sample))
+        _, strengths, found = randomized_svd(sample, count, random_state=0)
+        axes = np.zeros((size, COMPONENTS), np.float32)
+        # With few distinct vectors, the last axes would pick up nothing but rounding.
+        axes[:, :count] = found.T * (strengths > 1e-3 * strengths[0])
+        return cls(start, scaler, to_device(axes, xp))
+
+    @property
+    def size(self) -> int:
+        return len(self.axes)
+
+    def split(self, raw: Array) -> tuple[Array, Array]:
+        """The components, NaN where the cell is a gap, and the whole vector."""
+        xp, values = array_namespace(raw), raw[:, self.start : self.start + self.size]
+        unit = self.scaler.transform(values)
+        gaps = xp.isnan(values).all(axis=1, keepdims=True)
+        # In float32 the sums would depend on the batch, and tip a row over a tree's threshold.
+        components = (unit.astype(np.float64) @ self.axes.astype(np.float64)).astype(np.float32)
+        return xp.where(gaps, np.float32(np.nan), components), weighed(unit)
+
+
+def unit_scaler(values: Array) -> Scaler:
+    """Without a flag for each number's gaps, which come together."""
+    scaler = Scaler.fit(values, (0,) * values.shape[1])
+    return replace(scaler, gappy=scaler.gappy[:0])
+
+
+def weighed(unit: Array) -> Array:
+    return unit * np.float32(min(1, WORTH / unit.shape[1]) ** 0.5)

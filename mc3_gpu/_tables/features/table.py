@@ -8,8 +8,8 @@ from typing import Any
 from mc3_gpu._device import Array, retry_with_smaller_chunks
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.features.features import Features, TypedColumns
-from mc3_gpu._tables.features.scaling import Scaler
-from mc3_gpu._tables.features.vectors import Basis, narrowed, spans, taken_apart
+from mc3_gpu._tables.features.scaling import Basis, Scaler
+from mc3_gpu._tables.features.vectors import narrowed, spans, taken_apart
 
 
 def table_features(

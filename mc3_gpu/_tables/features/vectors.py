@@ -11,72 +11,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-import numpy as np
-from sklearn.utils.extmath import randomized_svd
-
-from mc3_gpu._device import Array, array_namespace, to_device, to_host
-from mc3_gpu._method.views.view import Cache, FittedView, View
+from mc3_gpu._device import Array, array_namespace
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.features.features import Features
-from mc3_gpu._tables.features.scaling import Scaler
+from mc3_gpu._tables.features.scaling import COMPONENTS, Basis
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
+from mc3_gpu._tables.features.view import Cache, FittedView, View
 from mc3_gpu._utils.serializable import serializable
 
 T = TypeVar("T")
 
-COMPONENTS = 16
-# Under a penalty or in a distance, all of a vector's numbers weigh as much as this many columns.
-WORTH = 32
-SAMPLE_ROWS = 5_000
 # These compare rows number by number, which hundreds of weak numbers only blur.
 BY_COMPONENTS = ("knn", "naive_bayes", "kde_bayes")
-
-
-@serializable("vector_basis")
-@dataclass(eq=False)
-class Basis:
-    """For the vector that begins at column `start` of the encoded table. `axes` is (size, k)."""
-
-    start: int
-    scaler: Scaler
-    axes: Array
-
-    @classmethod
-    def fit(cls, raw: Array, start: int, size: int) -> Basis:
-        xp = array_namespace(raw)
-        values = raw[:, start : start + size]
-        rows = np.random.default_rng(0).permutation(len(raw))[:SAMPLE_ROWS]
-        scaler = unit_scaler(values)
-        sample = to_host(scaler.transform(values[to_device(rows, xp)]))
-        count = min(COMPONENTS, len(sample))
-        _, strengths, found = randomized_svd(sample, count, random_state=0)
-        axes = np.zeros((size, COMPONENTS), np.float32)
-        # With few distinct vectors, the last axes would pick up nothing but rounding.
-        axes[:, :count] = found.T * (strengths > 1e-3 * strengths[0])
-        return cls(start, scaler, to_device(axes, xp))
-
-    @property
-    def size(self) -> int:
-        return len(self.axes)
-
-    def split(self, raw: Array) -> tuple[Array, Array]:
-        """The components, NaN where the cell is a gap, and the whole vector."""
-        xp, values = array_namespace(raw), raw[:, self.start : self.start + self.size]
-        unit = self.scaler.transform(values)
-        gaps = xp.isnan(values).all(axis=1, keepdims=True)
-        # In float32 the sums would depend on the batch, and tip a row over a tree's threshold.
-        components = (unit.astype(np.float64) @ self.axes.astype(np.float64)).astype(np.float32)
-        return xp.where(gaps, np.float32(np.nan), components), weighed(unit)
-
-
-def unit_scaler(values: Array) -> Scaler:
-    """Without a flag for each number's gaps, which come together."""
-    scaler = Scaler.fit(values, (0,) * values.shape[1])
-    return replace(scaler, gappy=scaler.gappy[:0])
-
-
-def weighed(unit: Array) -> Array:
-    return unit * np.float32(min(1, WORTH / unit.shape[1]) ** 0.5)
 
 
 def spans(encoder: TableEncoder) -> Iterator[tuple[int, int]]:

@@ -121,7 +121,7 @@ def test_a_large_idle_pool_is_released_for_cuml(
 ):
     pool = mock.Mock(free_bytes=lambda: pooled)
     monkeypatch.setattr(standin, "get_default_memory_pool", lambda: pool)
-    first_fit(cuml_engine.Logistic(), training_set(standin, *table()))
+    first_fit(cuml_engine.LEARNERS["logistic"](), training_set(standin, *table()))
     assert pool.free_all_blocks.called == released
 
 

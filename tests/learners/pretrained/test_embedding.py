@@ -12,9 +12,9 @@ import pytest
 
 from mc3_gpu import MC3RClassifier, load
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.pretrained import sentences
+from mc3_gpu._learners.pretrained import embedding
 from mc3_gpu._learners.pretrained.weights import Weights
-from mc3_gpu._tables.features.texts import TextColumns
+from mc3_gpu._tables.features.features import TextColumns
 from tests.learners.pretrained.support import FIXTURES, MINI_LM, remarks, write_checkpoint
 
 pytestmark = [
@@ -32,13 +32,13 @@ def model_of(*learners, **params):
 @pytest.fixture
 def encoded(monkeypatch):
     """Every text that reaches the encoder."""
-    texts, encode = [], sentences._encoded
+    texts, encode = [], embedding._encoded
 
     def noting(encoder, some, device):
         texts.extend(some)
         return encode(encoder, some, device)
 
-    monkeypatch.setattr(sentences, "_encoded", noting)
+    monkeypatch.setattr(embedding, "_encoded", noting)
     return texts
 
 
@@ -59,7 +59,7 @@ def test_the_vectors_are_the_librarys():
     texts = TextColumns.of([np.array(column, object) for column in columns])
     encoder = SentenceTransformer(str(weights.path()), device="cpu")
     for made, column in zip(
-        sentences.vectors(texts, weights, np, 1, Budget()), columns, strict=True
+        embedding.vectors(texts, weights, np, 1, Budget()), columns, strict=True
     ):
         expected = [encoder.encode(text) if text else np.full(384, np.nan) for text in column]
         np.testing.assert_allclose(made, expected, atol=1e-5)

@@ -13,7 +13,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from mc3_gpu import MC3RClassifier, load
 from mc3_gpu._cli import doctor
 from mc3_gpu._estimators import footprint
-from mc3_gpu._learners.pretrained import in_context, runtime
+from mc3_gpu._learners.pretrained import base, in_context
 from mc3_gpu._learners.pretrained.weights import SOURCES
 from tests.helpers import blobs
 from tests.learners.pretrained.support import write_checkpoint
@@ -175,8 +175,7 @@ def test_on_a_card_each_library_hands_back_its_pool(standin, checkpoint, monkeyp
 
     X, y = blobs(60)
     expected = model_on(checkpoint, device="cpu").fit(X, y).oof_proba_
-    for module in ("runtime", "base"):
-        monkeypatch.setattr(f"{runtime.__package__}.{module}.has_cuda", lambda: True)
+    monkeypatch.setattr(base, "has_cuda", lambda: True)
     monkeypatch.setattr(in_context.InContext, "_by_library", on_the_cpu)
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: events.append("torch"))
     pool = type(standin.get_default_memory_pool())

@@ -10,7 +10,7 @@ from mc3_gpu._cli import doctor
 from mc3_gpu._learners.catalogue import PRETRAINED
 from mc3_gpu._learners.pretrained import weights
 from mc3_gpu._method.presets.presets import PRESETS
-from mc3_gpu._tables.features.shape import Shape
+from mc3_gpu._tables.features.features import Shape
 from tests.helpers import Spy, blobs
 from tests.learners.pretrained.support import FIXTURES, remarks
 

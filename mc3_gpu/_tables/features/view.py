@@ -7,11 +7,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from mc3_gpu._device import Array
-from mc3_gpu._learners.base import Model
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
-from mc3_gpu._utils.serializable import serializable
 
 T = TypeVar("T")
 
@@ -62,15 +59,3 @@ class View:
     ) -> list[tuple[FittedView, Features]]:
         """For each fold or for none: what is fitted on its training rows, and all rows under it."""
         return []
-
-
-@serializable("on_view")
-@dataclass(eq=False)
-class OnView:
-    """A model, with the view that was fitted on its fold."""
-
-    view: FittedView
-    model: Model
-
-    def predict(self, features: Features) -> Array:
-        return self.model.predict(self.view.transform(features))

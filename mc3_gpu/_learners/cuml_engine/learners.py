@@ -1,0 +1,234 @@
+"""What cuML's learners have in common."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mc3_gpu._device import Array, array_namespace, namespace, to_device
+from mc3_gpu._learners import native, sklearn_engine
+from mc3_gpu._learners.adapter import LibraryLearner
+from mc3_gpu._learners.base import FoldFit, Model, Params
+from mc3_gpu._learners.budget import Budget
+from mc3_gpu._learners.cuml_engine.library import cuml_class, cuml_version, using_cuml
+from mc3_gpu._learners.models import Gaussian, Linear, library_output
+from mc3_gpu._learners.trees import LiveTrees
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
+from mc3_gpu.ops._neighbours import sort_neighbours
+
+
+class CumlLearner(LibraryLearner):
+    """Holds no cuML object between fits, so it pickles and every fit starts afresh."""
+
+    engine = "cuml"
+
+    def fit(
+        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
+    ) -> list[list[FoldFit]]:
+        with using_cuml():
+            return super().fit(data, folds, [python_scalars(point) for point in grid], budget)
+
+
+class ArrayLearner(CumlLearner):
+    """A learner whose model is a few arrays. cuML fits them, and our own model predicts."""
+
+    @abstractmethod
+    def reduce(self, estimator: Any) -> Model:
+        """The fitted estimator as plain data that shares no memory with it."""
+
+    def output(self, estimator: Any, X: Array) -> Array:
+        return self.reduce(estimator).predict(Features(X, X, ()))
+
+    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+        return self.reduce(estimator)
+
+
+def python_scalars(params: Params) -> Params:
+    """cuML tells counts from fractions by `isinstance(value, int)`, which NumPy's integers fail."""
+    return {k: v.item() if isinstance(v, np.generic) else v for k, v in params.items()}
+
+
+SGD_BATCH_ROWS = 256
+SGD_STEPS = 1_000
+
+
+class LinearLearner(ArrayLearner):
+    def reduce(self, estimator: Any) -> Model:
+        coef = estimator.coef_.astype(np.float32, order="C")
+        return Linear(coef, estimator.intercept_.astype(np.float32), not self.margins)
+
+
+class Logistic(LinearLearner):
+    name = "logistic"
+    defaults = native.Logistic.defaults
+
+    def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
+        return cuml_class("linear_model", "LogisticRegression")(C=_positive(params, "C"))
+
+
+class Svm(LinearLearner):
+    name = "svm"
+    defaults = native.Svm.defaults
+    trial_gap = 0.1
+    margins = True
+
+    def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
+        return cuml_class("svm", "LinearSVC")(C=_positive(params, "C"))
+
+
+class Sgd(LinearLearner):
+    name = "sgd"
+    defaults = native.Sgd.defaults
+    trial_gap = 1.0  # the engines differ by their draws, so only their labels are compared
+    margins = True
+    takes_weights = False
+    cost = 3.0
+
+    def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
+        return OneAgainstRestSgd(_positive(params, "alpha"), seed)
+
+
+class OneAgainstRestSgd:
+    """cuML's two-class MBSGDClassifier for any number of classes, around three of its faults.
+
+    Its intercept comes from centring the labels, which is right for least squares only, so a
+    column of ones stands in for it. Its hinge loss gets labels 0 and 1 rather than -1 and 1, so
+    the loss is logistic. Its shuffle takes no seed, so the rows are shuffled once, beforehand.
+    """
+
+    def __init__(self, alpha: float, seed: int) -> None:
+        self.alpha = alpha
+        self.seed = seed
+
+    def fit(self, X: Array, y: Array) -> None:
+        xp = array_namespace(X)
+        batch = min(SGD_BATCH_ROWS, len(X))
+        n_batches = math.ceil(len(X) / batch)
+        # A few rows repeat to fill the last batch: a short one would end on a noisy step.
+        order = np.resize(np.random.default_rng(self.seed).permutation(len(X)), batch * n_batches)
+        rows = xp.asarray(order)
+        design = xp.ones((len(order), X.shape[1] + 1), np.float32, order="F")
+        design[:, :-1] = X[rows]
+        row_norm = float(xp.linalg.norm(design)) / math.sqrt(len(order))
+        n_classes = int(y.max()) + 1
+        coefs = []
+        for positive in range(n_classes) if n_classes > 2 else [1]:
+            solver = cuml_class("linear_model", "MBSGDClassifier")(
+                loss="log",
+                alpha=self.alpha / 2,  # its penalty lacks scikit-learn's factor of a half
+                fit_intercept=False,
+                shuffle=False,
+                batch_size=batch,
+                epochs=max(3, SGD_STEPS // n_batches),
+                tol=0.0,
+                learning_rate="invscaling",
+                eta0=min(16 / row_norm, 1 / self.alpha),
+                power_t=0.4,
+            )
+            solver.fit(design, (y[rows] == positive).astype(np.int32))
+            coefs.append(solver.coef_)
+        stacked = xp.stack(coefs)
+        self.coef_, self.intercept_ = stacked[:, :-1], stacked[:, -1]
+
+
+def _positive(params: Params, name: str) -> float:
+    """cuML would take a negative C and return a meaningless model."""
+    if not params[name] > 0:
+        raise ValueError(f"{name}={params[name]!r} must be above 0")
+    return float(params[name])
+
+
+class NaiveBayes(ArrayLearner):
+    name = "naive_bayes"
+    defaults = native.NaiveBayes.defaults
+
+    def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
+        return cuml_class("naive_bayes", "GaussianNB")(var_smoothing=params["var_smoothing"])
+
+    def reduce(self, estimator: Any) -> Model:
+        arrays = (estimator.theta_, estimator.sigma_, estimator.class_prior_)
+        mean, variance, prior = (array.astype(np.float64) for array in arrays)
+        xp = array_namespace(mean)
+        # Variances are zero if every column is constant, and a prior if its class has no weight.
+        return Gaussian(mean, xp.maximum(variance, 1e-12), xp.log(xp.maximum(prior, 1e-300)))
+
+
+class Knn(native.Knn):
+    """The vote is ours, so sample weights count, though cuML's classifier takes none."""
+
+    engine = "cuml"
+
+    def search(self, queries: Array, references: Array, k: int) -> tuple[Array, Array]:
+        return search(queries, references, k)
+
+
+def search(queries: Array, references: Array, k: int) -> tuple[Array, Array]:
+    """Euclidean distances and positions of each query's `k` nearest references, nearest first."""
+    with using_cuml():
+        # "auto" would take a ball cover for two or three columns, which limits k.
+        index = cuml_class("neighbors", "NearestNeighbors")(n_neighbors=int(k), algorithm="brute")
+        index.fit(references)
+        positions = index.kneighbors(queries, return_distance=False)
+    # cuML loses small distances to rounding, and distance weights need them. Its own remedy,
+    # two_pass_precision, measures against the queries rather than the references.
+    return sort_neighbours(queries, references, positions)
+
+
+# Stands for no limit, which 26.02 has no way to say.
+FULL_DEPTH = 32
+MAX_BINS = 128
+# A block's 48 KiB, less room for alignment.
+SHARED_BYTES = 47 * 1024
+
+
+class CumlTrees(LiveTrees):
+    def predict(self, features: Features) -> Array:
+        X = to_device(getattr(features, self.view), namespace("cuda"))
+        with using_cuml():
+            return to_device(library_output(self.fitted, X, self.margins), features.xp)
+
+    def as_treelite(self) -> Any:
+        return self.fitted.as_treelite()
+
+
+class Forest(CumlLearner):
+    name = "forest"
+    defaults = sklearn_engine.Forest.defaults
+    trial_params = {"n_estimators": 10}
+    trial_gap = 1.0  # the engines differ by their draws, so only their labels are compared
+    form = "filled"
+    cost = 5.0
+    fixed: ClassVar[Params] = {}
+
+    def __init__(self) -> None:
+        self.takes_weights = cuml_version() >= (26, 8)
+
+    def max_rows(self, data: TrainingSet) -> int:
+        return sklearn_engine.MAX_TREE_ROWS
+
+    def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
+        params = self.fixed | params
+        if params["max_depth"] is None:
+            params["max_depth"] = FULL_DEPTH
+        if isinstance(params["max_features"], int):
+            params["max_features"] = min(params["max_features"], data.features.raw.shape[1])
+        n_bins = min(MAX_BINS, n_rows)
+        if cuml_version() < (26, 10):  # a node's histogram must fit into shared memory
+            n_bins = min(n_bins, SHARED_BYTES // (4 * (data.n_classes + 1)))
+        forest = cuml_class("ensemble", "RandomForestClassifier")
+        return forest(**params, n_bins=n_bins, random_state=seed)
+
+    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+        return CumlTrees(estimator, self.form, self.margins)
+
+
+class Tree(Forest):
+    name = "tree"
+    defaults = sklearn_engine.Tree.defaults
+    trial_params = {}
+    cost = 2.0
+    fixed: ClassVar[Params] = {"n_estimators": 1, "bootstrap": False, "max_features": 1.0}
