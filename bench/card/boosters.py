@@ -15,12 +15,12 @@ from sklearn.metrics import log_loss
 from bench.card.isolation import Outcome
 from bench.synthetic import generate
 from mc3_gpu._device import kernels, namespace, to_host
-from mc3_gpu._learners.base import LENGTH
+from mc3_gpu._learners.base import TRAINING_LENGTH
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.cuml_engine import learner_problem
 from mc3_gpu._learners.models import softmax
-from mc3_gpu._learners.native.boosting import Booster, Boosting, FoldRows
+from mc3_gpu._learners.native.boosting import BinnedFolds, Booster, Boosting
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
@@ -49,7 +49,9 @@ def race(rows: int, library: str) -> Outcome:
     seconds = []
     for rounds in (ROUNDS[0], *ROUNDS):  # the first only warms up
         start = time.perf_counter()
-        [fits] = learner.fit(data, folds, [PARAMS | {LENGTH: rounds}], Budget(threads=cpu_count()))
+        [fits] = learner.fit(
+            data, folds, [PARAMS | {TRAINING_LENGTH: rounds}], Budget(threads=cpu_count())
+        )
         proba = softmax(to_host(fits[0].held_out).astype(np.float64))
         seconds.append(time.perf_counter() - start)
     return {
@@ -77,11 +79,11 @@ def kernel_times(xp: Any, rows: int) -> Iterator[tuple[str, float, int]]:
         end.record()
 
     def work() -> Booster:
-        booster = Booster(FoldRows(data, folds), Boosting.defaults | PARAMS, seed=0)
+        booster = Booster(BinnedFolds(data, folds), Boosting.defaults | PARAMS, seed=0)
         booster.advance(ROUNDS[0])
         return booster
 
-    [[fit]] = Boosting().fit(data, folds[:1], [PARAMS | {LENGTH: ROUNDS[0]}], Budget())
+    [[fit]] = Boosting().fit(data, folds[:1], [PARAMS | {TRAINING_LENGTH: ROUNDS[0]}], Budget())
     with mock.patch.object(kernels, "launch", timed):
         settings = work().grower.settings
         fit.model.predict(data.features)

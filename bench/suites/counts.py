@@ -32,7 +32,7 @@ from bench.datasets import read_table
 from bench.synthetic import generate
 from mc3_gpu._learners.boosting import BoostedTrees
 from mc3_gpu._learners.native import knn, mlp
-from mc3_gpu._learners.native.network import ramps
+from mc3_gpu._learners.native.network import fit_piecewise_linear
 from mc3_gpu._method.presets import presets
 from mc3_gpu._method.running import threads
 from mc3_gpu.ops import _neighbours, _trees
@@ -121,7 +121,11 @@ def _light() -> Iterator[None]:
     search, narrow = knn.Knn.search, (4,)
     with (
         mock.patch.object(knn.Knn, "search", lambda self, q, r, k: search(self, q, r[: 2 * k], k)),
-        mock.patch.object(mlp, "table_ramps", lambda features, _: ramps(features.table_scaled, 0)),
+        mock.patch.object(
+            mlp,
+            "fit_table_encoding",
+            lambda features, _: fit_piecewise_linear(features.table_scaled, 0),
+        ),
         mock.patch.object(presets, "_network", lambda *_, **__: {"hidden_layer_sizes": narrow}),
         mock.patch.dict(mlp.Mlp.defaults, max_iter=5),
         mock.patch.dict(BoostedTrees.defaults, max_iter=16),

@@ -14,8 +14,13 @@ from mc3_gpu._device.context import map_on_gpu
 from mc3_gpu._learners import catalogue, cuml_engine
 from mc3_gpu._learners.catalogue import BUILT_IN, resolve_learner
 from mc3_gpu._learners.pretrained.base import has_cuda
-from mc3_gpu._learners.pretrained.weights import FOLDER_VARIABLE, SOURCES, at_hand, missing_packages
-from mc3_gpu._learners.self_test import trial_problem
+from mc3_gpu._learners.pretrained.weights import (
+    FOLDER_VARIABLE,
+    SOURCES,
+    find_local_weights,
+    missing_packages,
+)
+from mc3_gpu._learners.self_test import run_self_test
 from mc3_gpu._version import __version__
 from mc3_gpu.ops._selfcheck import check_kernels
 
@@ -79,7 +84,7 @@ def _weights(learner: str) -> str:
     """Nothing is downloaded, and PyTorch is not imported."""
     if missing := missing_packages(learner):
         return f"needs the extra pretrained, for {', '.join(missing)}"
-    path = at_hand(learner)
+    path = find_local_weights(learner)
     where = f"at {path}" if path else f"not here yet; `fit` asks the hub, or set {FOLDER_VARIABLE}"
     return f"{SOURCES[learner].model}: {where}"
 
@@ -115,7 +120,7 @@ def checks() -> list[tuple[str, str]]:
     rows = [(f"kernel {name}", _verdict(problem)) for name, problem in kernels.items()]
     classes: list[Any] = [*catalogue.NATIVE, *catalogue.GPU_ONLY.values()]
     learners = [cls() for cls in classes]
-    problems = zip(learners, map_on_gpu(trial_problem, learners), strict=True)
+    problems = zip(learners, map_on_gpu(run_self_test, learners), strict=True)
     rows += [(f"native {learner.name}", _verdict(problem)) for learner, problem in problems]
     for name, learner in cuml_engine.LEARNERS.items():
         problem = cuml_engine.library_problem(name)

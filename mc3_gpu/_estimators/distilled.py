@@ -151,7 +151,7 @@ class BaseDistilled(AdjustableClassifier):
     def _proba(self, table: Table, watch: bool) -> Array:
         student, xp = self._student, namespace(self.device_)
         raw, reader = self._encoder.impute(self._encoded(table, watch)), student.view.reader
-        typed = None if reader is None else reader.reading(table, self._encoder)
+        typed = None if reader is None else reader.make_chunk_reader(table, self._encoder)
         chunks = row_chunks(xp, len(raw), 16 * student.view.scaler.width, at_least=2048)
         # BLAS takes one thread for one row anyway, and telling it so is a tenth of the work.
         with cupy_overrides, one_blas_thread if len(raw) > 1 else nullcontext():

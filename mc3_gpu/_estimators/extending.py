@@ -29,10 +29,10 @@ from mc3_gpu._method.running.threads import limit_threads
 from mc3_gpu._method.views.allowed_rows import min_rows_per_value
 from mc3_gpu._tables import TableEncoder, as_table, on_device
 from mc3_gpu._tables.features.features import Shape, TypedColumns
-from mc3_gpu._tables.features.table import sources
+from mc3_gpu._tables.features.table import get_source_names
 from mc3_gpu._tables.features.timeline import Timeline
 from mc3_gpu._tables.features.training_set import TrainingSet
-from mc3_gpu._tables.features.typed import TypedReader, shape_of
+from mc3_gpu._tables.features.typed import TypedReader, measure_shape
 from mc3_gpu._tables.inputs import Table, column_names
 from mc3_gpu._tables.validation import find_class_positions, normalize_sample_weight
 from mc3_gpu._target.base import Objective
@@ -102,7 +102,7 @@ def extend_on(
             "feature in fit. Add a copy of it for FromColumns, or call fit with the longer list."
         )
     signs = monotone.resolve_signs(params, encoder, len(classes))
-    shape = shape_of(encoder, table.shape[0], len(classes), signs)
+    shape = measure_shape(encoder, table.shape[0], len(classes), signs)
     shift = None if cascade.class_weights is None else to_host(cascade.class_weights)
     scorer = Scorer(params["scoring"], classes, state.profile.class_counts, given.weight_scale)
     objective = Objective(scorer, shift)
@@ -113,7 +113,7 @@ def extend_on(
         raw = whole.transform(table, xp)
         features = cascade.features(raw, None)
         if len(changed := origin.find_changed_columns(features.table_raw)):
-            name = sources(encoder, [])[changed[0]]
+            name = get_source_names(encoder, [])[changed[0]]
             raise ValueError(f"Column {name!r} of X differs from that of fit. {SAME_TABLE}")
         timeline = _timeline(origin, params, table, encoder)
         reader, typed = _read(state, plan, table, encoder, brought, min_rows_per_value(timeline))
@@ -132,7 +132,7 @@ def extend_on(
             )
     cascade.reader, cascade.n_outside = reader, len(brought.positions)
     precomputed.refuse_if_in_sample(brought.names, report, data, objective)
-    fitting.note_derived(report, cascade, sources(encoder, reader.named))
+    fitting.note_derived(report, cascade, get_source_names(encoder, reader.named))
     if given.splitting.used is not None:
         predictor = Predictor(whole, cascade, len(classes), device, params["n_jobs"])
         report = fitting.with_weightless_rows(report, predictor, given.splitting)
@@ -199,7 +199,7 @@ def _read(
     assert reader is not None and origin is not None
     forgot = any("" in names for names in reader.names)  # whose rows need their own codes again
     if plan.reads <= set(origin.reads) and not forgot and min_rows == 1:
-        return reader, reader.reading(table, encoder)(slice(None))
+        return reader, reader.make_chunk_reader(table, encoder)(slice(None))
     reader, typed = TypedReader.fit(table, encoder, {*origin.reads, *plan.reads}, min_rows)
     brought.hide_in_frame(reader, typed, encoder)
     return reader, typed

@@ -28,7 +28,7 @@ from mc3_gpu._estimators.precomputed import Outside, refuse_if_in_sample
 from mc3_gpu._estimators.predicting import Predictor
 from mc3_gpu._estimators.training_rows import TrainingRows
 from mc3_gpu._learners.base import Params
-from mc3_gpu._learners.budget import Budget, thread_budget
+from mc3_gpu._learners.budget import Budget, resolve_n_jobs
 from mc3_gpu._learners.models import OnView
 from mc3_gpu._learners.self_test import require_learners
 from mc3_gpu._method.cascade.model import Cascade
@@ -47,10 +47,10 @@ from mc3_gpu._method.views.allowed_rows import min_rows_per_value
 from mc3_gpu._method.views.categories import recount_categories
 from mc3_gpu._tables import TableEncoder, on_device
 from mc3_gpu._tables.features.features import Shape
-from mc3_gpu._tables.features.table import Encoded, sources
+from mc3_gpu._tables.features.table import EncodedTable, get_source_names
 from mc3_gpu._tables.features.training_set import TrainingSet, subsample
-from mc3_gpu._tables.features.typed import TypedReader, shape_of
-from mc3_gpu._tables.features.vectors import narrowed
+from mc3_gpu._tables.features.typed import TypedReader, measure_shape
+from mc3_gpu._tables.features.vectors import narrow_to_components
 from mc3_gpu._tables.inputs import take_rows
 from mc3_gpu._tables.validation import compute_class_weights, normalize_sample_weight
 from mc3_gpu._target.base import Objective
@@ -103,13 +103,13 @@ def fit_on(
     timeline = time_order.find_timeline(params, table, encoder, given.splitting)
     encoder = recount_categories(encoder, table, given.groups, timeline)
     signs = monotone.resolve_signs(params, encoder, n_classes)
-    shape = shape_of(encoder, table.shape[0], n_classes, signs)
+    shape = measure_shape(encoder, table.shape[0], n_classes, signs)
     seed = int(check_random_state(params["random_state"]).randint(2**31 - 1))
     plan = options.plan_from(params, objective, device, shape, seed)
     footprint.check_fits(shape, encoder.categories, plan, xp)
     require_learners((c.learner for c in plan.candidates(1)), device)
     with cupy_overrides, limit_threads(1), runner_for(params, device) as runner:
-        encoded = Encoded.of(table, xp, encoder, components=True)
+        encoded = EncodedTable.fit(table, xp, encoder, components=True)
         whole, values = outside.joined_to(encoder), outside.values(encoder, table, xp)
         raw = encoded.raw if values is None else xp.concatenate([encoded.raw, values], axis=1)
         profile = profile_training_rows(
@@ -117,7 +117,7 @@ def fit_on(
         )
         reader, typed = TypedReader.fit(table, encoder, plan.reads, min_rows_per_value(timeline))
         outside.hide_in_frame(reader, typed, encoder)
-        features = replace(encoded.features, typed=typed, outside=values)
+        features = replace(encoded.features, typed=typed, precomputed=values)
         data = TrainingSet(
             features, given.labels, n_classes, given.weights, given.weight_scale, given.groups
         )
@@ -136,7 +136,7 @@ def fit_on(
         add_offsets(cascade, report, data, objective, encoder, shape)
     cascade.reader, cascade.n_outside = reader, len(outside.positions)
     refuse_if_in_sample(outside.names, report, data, objective)
-    note_derived(report, cascade, sources(encoder, reader.named))
+    note_derived(report, cascade, get_source_names(encoder, reader.named))
     if splitting.used is not None:
         predictor = Predictor(whole, cascade, n_classes, device, params["n_jobs"])
         report = with_weightless_rows(report, predictor, splitting)
@@ -162,7 +162,7 @@ def _keeping_copies_together(splitting: Splitting, data: TrainingSet) -> Splitti
     typed = data.features.typed
     if data.groups is not None or typed is None:
         return splitting
-    data.groups = find_originals(data.features.table_raw, data.labels, typed.names)
+    data.groups = find_originals(data.features.table_raw, data.labels, typed.category_codes)
     if data.groups is None:
         return splitting
     copies = int((data.groups != np.arange(len(data.labels))).sum())
@@ -196,11 +196,13 @@ def add_offsets(
     if not len(latest):
         return
     # A date's parts would carry one period's luck into another, and a constraint must hold.
-    dated = narrowed(encoder, [c.kind == "date" for c in encoder.columns for _ in c.categories])
+    dated = narrow_to_components(
+        encoder, [c.kind == "date" for c in encoder.columns for _ in c.categories]
+    )
     free = {
         column: n_codes
         for column, n_codes in enumerate(data.features.table_categories)
-        if not dated[column] and not (shape.signs and shape.signs[column])
+        if not dated[column] and not (shape.monotonic_cst and shape.monotonic_cst[column])
     }
     before, raw = (to_host(data.features.table_raw[data.to_device(r)]) for r in (earlier, latest))
     if values := find_new_values(before, raw, free):
@@ -247,10 +249,10 @@ def with_weightless_rows(report: Report, predictor: Predictor, splitting: Splitt
 
 def runner_for(params: Params, device: str) -> AbstractContextManager[Runner]:
     if params["client"] is None:
-        return nullcontext(ThreadRunner(thread_budget(params["n_jobs"])))
+        return nullcontext(ThreadRunner(resolve_n_jobs(params["n_jobs"])))
     from mc3_gpu._method.running.dask_runner import DaskRunner
 
-    return DaskRunner(params["client"], device, thread_budget(params["n_jobs"]))
+    return DaskRunner(params["client"], device, resolve_n_jobs(params["n_jobs"]))
 
 
 def _fingerprint(params: Params, data: TrainingSet, given: TrainingRows) -> dict[str, str]:
@@ -268,8 +270,13 @@ def _fingerprint(params: Params, data: TrainingSet, given: TrainingRows) -> dict
             ) from error
     features, typed = data.features, data.features.typed
     assert typed is not None
-    table = (to_host(features.table_raw), features.table_categories, typed.names, typed.tokens)
-    outside = None if features.outside is None else to_host(features.outside)
+    table = (
+        to_host(features.table_raw),
+        features.table_categories,
+        typed.category_codes,
+        typed.tokens,
+    )
+    outside = None if features.precomputed is None else to_host(features.precomputed)
     per_row = (data.labels, data.weights, data.weight_scale, data.groups, given.splitting.used)
     frame = None if typed.frame is None else typed.frame.to_csv()
     # A splitter may read a column that no learner does.

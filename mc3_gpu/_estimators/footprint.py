@@ -20,9 +20,9 @@ def estimate_bytes(shape: Shape, categories: tuple[int, ...], plan: Plan) -> int
     raw, n_classes = shape.n_columns, shape.n_classes
     cut = len(categories) - raw  # the vectors' numbers, less their components
     scaled = sum(min(count, MAX_INDICATORS) or 1 for count in categories)
-    scaled += shape.vector_numbers - cut
+    scaled += shape.n_vector_values - cut
     first, upper = plan.candidates(1), len(plan.candidates(2))
-    per_row = shape.vector_numbers + raw + scaled + 16  # and labels, weights, folds
+    per_row = shape.n_vector_values + raw + scaled + 16  # and labels, weights, folds
     # Out-of-fold probabilities of every level, and one more level's worth while it is tuned.
     per_row += (2 * len(first) + (plan.max_levels - 1) * upper) * n_classes
     # One level's own copy of both views with the meta-features, or a fold's with derived columns.
@@ -31,7 +31,7 @@ def estimate_bytes(shape: Shape, categories: tuple[int, ...], plan: Plan) -> int
     if plan.max_levels > 1:
         per_row += 4 * upper * (2 * n_classes + 1)
     working = max(
-        c.learner.working_values(shape, scaled, len(c.grid), _n_folds(plan)) for c in first
+        c.learner.count_working_values(shape, scaled, len(c.grid), _n_folds(plan)) for c in first
     )
     return 4 * (shape.n_rows * per_row + working)
 
@@ -44,7 +44,7 @@ def _n_folds(plan: Plan) -> int:
 def check_fits(shape: Shape, categories: tuple[int, ...], plan: Plan, xp: Any) -> None:
     needed, free = estimate_bytes(shape, categories, plan), free_bytes(xp)
     for candidate in plan.candidates(1) if xp is np else []:
-        needed += candidate.learner.host_bytes(shape, candidate.grid[0], _n_folds(plan))
+        needed += candidate.learner.estimate_host_bytes(shape, candidate.grid[0], _n_folds(plan))
     if needed > free:
         place, other = ("host", "") if xp is np else ("GPU", ' or device="cpu"')
         raise MemoryError(

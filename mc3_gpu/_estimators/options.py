@@ -117,7 +117,7 @@ def plan_from(params: Params, objective: Objective, device: str, shape: Shape, s
         objective=objective,
         consensus=params.get("consensus", "nmi"),
         tol=params.get("tol", 0.0),
-        max_levels=1 if shape.signs else params.get("max_levels", 2),
+        max_levels=1 if shape.monotonic_cst else params.get("max_levels", 2),
         combiner=params["combiner"],
         **{name: params[name] for name in shared},
     )

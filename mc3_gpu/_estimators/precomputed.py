@@ -14,7 +14,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
-from mc3_gpu._learners.precomputed import FromColumns, Given, OutsideLearner
+from mc3_gpu._learners.precomputed import FromColumns, Given, PrecomputedLearner
 from mc3_gpu._method.cascade.result import Report
 from mc3_gpu._method.crossfit.blending import subsample_evenly
 from mc3_gpu._tables import TableEncoder
@@ -44,7 +44,7 @@ class Outside:
     names: list[str]
     """Of the learners whose values have to be checked for having been fitted in sample."""
     positions: list[int]
-    """In the table, of the columns in `Features.outside`."""
+    """In the table, of the columns in `Features.precomputed`."""
 
     @classmethod
     def of(cls, learners: Any, table: Table, classes: np.ndarray, known: Any = ()) -> Outside:
@@ -65,7 +65,7 @@ class Outside:
                 found.positions += [p for p in own if p not in found.positions]
                 model = Given([found.positions.index(p) for p in own], columns)
                 found.names += [] if item[1].out_of_fold else [name]
-                item = (name, OutsideLearner(name, model), *item[2:])
+                item = (name, PrecomputedLearner(name, model), *item[2:])
             found.learners.append(item)
         return found
 
@@ -87,7 +87,7 @@ class Outside:
     def check_class_order(self, data: TrainingSet) -> None:
         """Refuse columns that fit the labels clearly better in another order."""
         for item in self.learners if self.positions else []:
-            if isinstance(item, tuple) and isinstance(item[1], OutsideLearner):
+            if isinstance(item, tuple) and isinstance(item[1], PrecomputedLearner):
                 _check_class_order(item[0], item[1].model, data)
 
     def hide_in_frame(
@@ -136,7 +136,7 @@ def _in_class_order(columns: list[Any], classes: np.ndarray) -> list[Any]:
 
 def _check_class_order(name: str, model: Given, data: TrainingSet) -> None:
     """Each class counts alike, so a model with other class frequencies passes."""
-    assert data.features.outside is not None
+    assert data.features.precomputed is not None
     try:
         scores = to_host(log_proba(model.predict(data.features)))
     except ValueError:  # not probabilities, which the learner itself reports

@@ -12,8 +12,8 @@ import numpy as np
 
 from mc3_gpu._after_fit.decisions.recalibration import Recalibration
 from mc3_gpu._device import Array, cupy_overrides, namespace, retry_with_smaller_chunks, row_chunks
-from mc3_gpu._learners.budget import thread_budget
-from mc3_gpu._learners.pretrained.base import ROWS_AT_ONCE, predicting_on
+from mc3_gpu._learners.budget import resolve_n_jobs
+from mc3_gpu._learners.pretrained.base import ROWS_AT_ONCE, use_prediction_threads
 from mc3_gpu._learners.trees import host_threads
 from mc3_gpu._method.cascade.model import Cascade, Key
 from mc3_gpu._method.running.threads import limit_threads
@@ -45,13 +45,17 @@ class Predictor:
         cascade, xp, raw = self.cascade, namespace(self.device), self.encoder.impute(raw)
         keys = cascade.keys if every else cascade.used
         row_bytes = 16 * cascade.scaler.width + 64 * len(keys) * self.n_classes
-        typed = None if cascade.reader is None else cascade.reader.reading(table, self.encoder)
+        typed = (
+            None
+            if cascade.reader is None
+            else cascade.reader.make_chunk_reader(table, self.encoder)
+        )
         # PyTorch has threads of its own, and does best on large chunks.
-        on_torch, budget = cascade.runs_torch(keys), thread_budget(self.n_jobs)
+        on_torch, budget = cascade.runs_torch(keys), resolve_n_jobs(self.n_jobs)
         least = ROWS_AT_ONCE if on_torch else 2048
 
         def run(part: slice) -> list[Array]:
-            with limit_threads(1), predicting_on(budget):
+            with limit_threads(1), use_prediction_threads(budget):
                 combined, probas = cascade.run(raw[part], typed and typed(part), keys)
                 if self.recalibration is not None:
                     combined = self.recalibration.proba(combined)

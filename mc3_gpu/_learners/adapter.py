@@ -50,9 +50,9 @@ class LibraryLearner(Learner):
             estimator.fit(sample.X, sample.y, sample_weight=sample.weights)
 
     def output(self, estimator: Any, X: Array) -> Array:
-        return library_output(estimator, X, self.margins)
+        return library_output(estimator, X, self.returns_scores)
 
-    def batches(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
+    def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
         return [[fold] for fold in folds]
 
     def fit(
@@ -60,7 +60,7 @@ class LibraryLearner(Learner):
     ) -> list[list[FoldFit]]:
         fits: list[list[FoldFit]] = [[] for _ in grid]
         for fold in folds:
-            for point, params in zip(fits, self.complete(grid), strict=True):
+            for point, params in zip(fits, self.fill_defaults(grid), strict=True):
                 budget.check()
                 seed = data.fold_seed(fold)
                 rows = subsample(fold.train, data.labels, self.max_rows(data), seed)
@@ -76,13 +76,13 @@ class LibraryLearner(Learner):
                 except MemoryError:
                     raise
                 except Exception as error:
-                    raise failure(self.name, data, [fold], error) from error
+                    raise make_learner_error(self.name, data, [fold], error) from error
         return fits
 
     def _rows(self, data: TrainingSet, rows: np.ndarray) -> Any:
-        X = getattr(data.features, self.form)
+        X = getattr(data.features, self.representation)
         if not is_device_array(X):
-            return rows_of(X, rows)
+            return select_rows(X, rows)
         X = X[data.to_device(rows)]
         return to_host(X) if self.on_host else X
 
@@ -101,7 +101,7 @@ class LibraryLearner(Learner):
         model = self.export(estimator, data, sample.rows, sample.y)
         if len(present) == data.n_classes:
             return FoldFit(model, held_out)
-        partial = SomeClasses(model, present.tolist(), data.n_classes, self.margins)
+        partial = SomeClasses(model, present.tolist(), data.n_classes, self.returns_scores)
         return FoldFit(partial, partial.widen(held_out))
 
 
@@ -110,11 +110,13 @@ def _one_class(data: TrainingSet, fold: Fold, label: int) -> FoldFit:
     return FoldFit(Constant(only), data.xp.tile(only, (len(fold.test), 1)))
 
 
-def rows_of(X: Any, rows: Array) -> Any:
+def select_rows(X: Any, rows: Array) -> Any:
     return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
 
 
-def failure(name: str, data: TrainingSet, folds: list[Fold], cause: object) -> LearnerError:
+def make_learner_error(
+    name: str, data: TrainingSet, folds: list[Fold], cause: object
+) -> LearnerError:
     numbers = ", ".join(str(fold.number) for fold in folds)
     if isinstance(cause, Exception):
         cause = f"{type(cause).__name__}: {cause}"

@@ -20,7 +20,7 @@ Params: TypeAlias = dict[str, Any]
 # Folds that stop early do so together until they hold out this many rows between them.
 # On fewer, the stopping point would be fitted to the held-out labels.
 EARLY_STOPPING_ROWS = 2_000
-LENGTH = "_length"
+TRAINING_LENGTH = "_length"
 """Among the parameters of a learner that stops early: train for this long, and watch no rows."""
 
 
@@ -48,9 +48,9 @@ class Learner(ABC):
     name: str
     engine: str
     on_host = False
-    margins = False
+    returns_scores = False
     """Whether the output is scores to calibrate, rather than probabilities."""
-    form = "scaled"
+    representation = "scaled"
     """The form of `Features` that it learns from, by attribute name."""
     takes_weights = True
     stops_early = False
@@ -71,21 +71,21 @@ class Learner(ABC):
     """For the levels above, if it differs. There, small and smooth models do best."""
     kernels: ClassVar[tuple[str, ...]] = ()
     """The prefixes of the kernels that only this learner uses, which its self-test checks."""
-    trial_params: ClassVar[Params] = {}
+    self_test_params: ClassVar[Params] = {}
     """What keeps its trial on a GPU quick."""
-    trial_gap = 0.005
+    self_test_tolerance = 0.005
     """The mean gap from the CPU's probabilities that rounding and stopping may leave there."""
 
     @staticmethod
-    def above() -> Learner | None:
+    def get_upper_level_learner() -> Learner | None:
         """What takes its place at upper levels, if it cannot itself start from the pool."""
         return None
 
-    def working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
+    def count_working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
         """How many numbers a task holds beside its rows, if the scaled table has this `width`."""
         return 0
 
-    def host_bytes(self, shape: Shape, params: Params, n_folds: int) -> int:
+    def estimate_host_bytes(self, shape: Shape, params: Params, n_folds: int) -> int:
         """The size of its fold models, where that grows with the rows."""
         return 0
 
@@ -93,7 +93,7 @@ class Learner(ABC):
         """Whether a grid may set all these parameters."""
         return set(names) <= set(self.defaults)
 
-    def batches(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
+    def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
         """The folds, split into tasks. This must not depend on the number of workers."""
         return [folds]
 
@@ -103,36 +103,38 @@ class Learner(ABC):
     ) -> list[list[FoldFit]]:
         """Fit every grid point on every fold; the result is indexed [point][fold]."""
 
-    def for_all_rows(
+    def make_refit_params(
         self, params: Params, models: list[Model], length: float | None, growth: float
     ) -> Params:
         """The parameters for one fit on `growth` times the rows that the folds' `models` had.
 
         `length` is the mean of their fits'.
         """
-        return params if length is None else params | {LENGTH: length * growth}
+        return params if length is None else params | {TRAINING_LENGTH: length * growth}
 
-    def complete(self, grid: list[Params]) -> list[Params]:
+    def fill_defaults(self, grid: list[Params]) -> list[Params]:
         return [self.defaults | point for point in grid]
 
-    def points(self, grid: list[Params], budget: Budget) -> Iterator[tuple[Params, Budget]]:
+    def iterate_grid(self, grid: list[Params], budget: Budget) -> Iterator[tuple[Params, Budget]]:
         """The grid points in turn, each with its share of a time limit."""
-        for done, params in enumerate(self.complete(grid)):
+        for done, params in enumerate(self.fill_defaults(grid)):
             budget.check()
-            if LENGTH not in params:
-                yield params, budget.share(1 / (len(grid) - done))
+            if TRAINING_LENGTH not in params:
+                yield params, budget.with_soft_deadline(1 / (len(grid) - done))
                 continue
             yield params, replace(budget, soft_deadline=math.inf)
             budget.check()  # cut short, it would not suit the calibration from its folds
 
 
-def early_stopping_batches(folds: list[Fold]) -> list[list[Fold]]:
+def group_folds_for_early_stopping(folds: list[Fold]) -> list[list[Fold]]:
     held_out = sum(len(fold.test) for fold in folds)
     count = int(np.clip(held_out // EARLY_STOPPING_ROWS, 1, len(folds)))
     return [folds[first::count] for first in range(count)]
 
 
-def evaluate(data: TrainingSet, folds: list[Fold], models: list[list[Any]]) -> list[list[FoldFit]]:
+def predict_held_out(
+    data: TrainingSet, folds: list[Fold], models: list[list[Any]]
+) -> list[list[FoldFit]]:
     """Run models, indexed [point][fold], on their folds' test rows."""
     fits: list[list[FoldFit]] = [[] for _ in models]
     for position, fold in enumerate(folds):

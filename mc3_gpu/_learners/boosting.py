@@ -9,7 +9,13 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._device import to_device
-from mc3_gpu._learners.base import LENGTH, FoldFit, Learner, Params, early_stopping_batches
+from mc3_gpu._learners.base import (
+    TRAINING_LENGTH,
+    FoldFit,
+    Learner,
+    Params,
+    group_folds_for_early_stopping,
+)
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.stopping import EarlyStopping, FixedLength, HeldOutLoss
 from mc3_gpu._tables.features.features import Shape
@@ -32,10 +38,10 @@ Boost = Callable[[Params, EarlyStopping, Budget], list[FoldFit]]
 
 class BoostedTrees(Learner):
     name = "boosting"
-    margins = True
+    returns_scores = True
     stops_early = True
     one_model_per_class = True
-    form = "raw"
+    representation = "raw"
     cost = 10.0
     tunes_on_sample = False  # the best tree size grows with the rows
     monotone = True
@@ -59,17 +65,19 @@ class BoostedTrees(Learner):
         "learning_rate": [0.05],
         "l2_regularization": [1.0],
     }
-    trial_params = {"max_iter": 8, "learning_rate": 0.4}
-    trial_gap = 1.0  # the engines differ by their draws, so only their labels are compared
+    self_test_params = {"max_iter": 8, "learning_rate": 0.4}
+    self_test_tolerance = (
+        1.0  # the engines differ by their draws, so only their labels are compared
+    )
 
-    def working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
+    def count_working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
         return 15_000 * shape.n_columns  # histograms, for the leaves of the tree that is growing
 
     def accepts(self, names: Collection[str]) -> bool:
         return super().accepts(set(names) - {"monotonic_cst"})
 
-    def batches(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
-        return early_stopping_batches(folds)
+    def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
+        return group_folds_for_early_stopping(folds)
 
     def boosted(
         self, data: TrainingSet, grid: list[Params], budget: Budget, boost: Boost
@@ -79,11 +87,13 @@ class BoostedTrees(Learner):
         factor = min(data.n_classes / 2, 20)
 
         def stopping(params: Params) -> EarlyStopping:
-            if LENGTH in params:
-                return FixedLength(params[LENGTH] / ROUNDS_PER_CHECK)
+            if TRAINING_LENGTH in params:
+                return FixedLength(params[TRAINING_LENGTH] / ROUNDS_PER_CHECK)
             return EarlyStopping(min_gain=params["tol"] * factor)
 
-        return [boost(point, stopping(point), share) for point, share in self.points(grid, budget)]
+        return [
+            boost(point, stopping(point), share) for point, share in self.iterate_grid(grid, budget)
+        ]
 
 
 def pooled_loss(data: TrainingSet, folds: list[Fold], xp: Any) -> HeldOutLoss:
@@ -96,7 +106,7 @@ def pooled_loss(data: TrainingSet, folds: list[Fold], xp: Any) -> HeldOutLoss:
 def max_bins(data: TrainingSet) -> int:
     """Few rows cannot place a threshold finely, and small corrections to a level need not."""
     n = len(data.labels)
-    bins = np.clip(math.isqrt(n), 64, 256) if data.features.start is None else 32
+    bins = np.clip(math.isqrt(n), 64, 256) if data.features.initial_scores is None else 32
     return int(min(bins, max(16, n // 3)))
 
 

@@ -36,26 +36,26 @@ class Budget:
         return self._cancelled.raised or time.time() >= self.deadline
 
     @property
-    def hurry(self) -> bool:
+    def past_soft_deadline(self) -> bool:
         """Whether an iterative learner should stop and return what it has."""
         return self.expired or time.time() >= self.soft_deadline
 
     @property
-    def left(self) -> float:
+    def seconds_left(self) -> float:
         return self.deadline - time.time()
 
     def check(self) -> None:
         if self.expired:
             raise OutOfTime
 
-    def share(self, fraction: float) -> Budget:
+    def with_soft_deadline(self, fraction: float) -> Budget:
         """A budget that says to hurry once `fraction` of the remaining time is spent."""
         now = time.time()
         end = min(self.deadline, self.soft_deadline)
         return replace(self, soft_deadline=now + (end - now) * min(1.0, fraction))
 
 
-def thread_budget(n_jobs: int | None) -> int:
+def resolve_n_jobs(n_jobs: int | None) -> int:
     if n_jobs is None or n_jobs > 0:
         return n_jobs or 1
     # An outer joblib or Dask pool gives each of its processes a share through this variable.

@@ -9,7 +9,7 @@ from mc3_gpu._learners.base import Learner, Params
 from mc3_gpu._learners.pretrained.base import Pretrained
 from mc3_gpu._learners.pretrained.embedding import Embedding
 from mc3_gpu._learners.pretrained.in_context import TabIcl
-from mc3_gpu._learners.self_test import passes_trial
+from mc3_gpu._learners.self_test import passes_self_test
 
 ENGINES = ("auto", "cuml", "native", "sklearn")
 NATIVE: tuple[type[Learner], ...] = (
@@ -34,7 +34,7 @@ PRETRAINED: dict[str, type[Pretrained]] = {cls.name: cls for cls in (Embedding, 
 """The built-in learners that need the extra of that name, and weights."""
 
 
-def built_in(name: str) -> type[Learner]:
+def get_learner_class(name: str) -> type[Learner]:
     if name not in (known := BUILT_IN | PRETRAINED):
         raise ValueError(
             f"Learner {name!r} is unknown. Use one of {tuple(known)}, or a (name, classifier) pair."
@@ -44,7 +44,7 @@ def built_in(name: str) -> type[Learner]:
 
 def resolve_learner(name: str, engine: str, device: str, grid: Sequence[Params] = ()) -> Learner:
     """The first engine, from the preferred one on, that suits `grid`."""
-    own, parameters = built_in(name), {key for point in grid for key in point}
+    own, parameters = get_learner_class(name), {key for point in grid for key in point}
     for learner in _engines(own, engine, device, grid):
         if learner.accepts(parameters):
             if isinstance(learner, Pretrained):
@@ -65,7 +65,7 @@ def _engines(
             yield on_gpu
     if device == "cuda" and engine != "sklearn" and own.name in GPU_ONLY:
         learner = GPU_ONLY[own.name]()
-        if learner.suits(grid) and passes_trial(learner):
+        if learner.suits(grid) and passes_self_test(learner):
             yield learner
     twin = sklearn_engine.TWINS.get(own.name, own)
     yield from (cls() for cls in ((twin, own) if engine == "sklearn" else (own, twin)))

@@ -26,7 +26,7 @@ from mc3_gpu._learners.boosting import (
     pooled_loss,
 )
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.models import FromStart, both_classes
+from mc3_gpu._learners.models import FromStart, expand_binary_scores
 from mc3_gpu._learners.stopping import EarlyStopping
 from mc3_gpu._learners.trees import LiveTrees, lightgbm_scores, limit_lightgbm
 from mc3_gpu._tables.features.features import Features
@@ -39,8 +39,8 @@ CELLS_PER_THREAD = 1_000_000
 
 class LightGbmTrees(LiveTrees):
     def predict(self, features: Features) -> Array:
-        scores = lightgbm_scores(self.fitted, features.host_form("raw"))
-        return to_device(both_classes(scores.astype(np.float32)), features.xp)
+        scores = lightgbm_scores(self.fitted, features.get_on_host("raw"))
+        return to_device(expand_binary_scores(scores.astype(np.float32)), features.xp)
 
     def as_treelite(self) -> Any:
         import treelite
@@ -77,7 +77,7 @@ def _binned(data: TrainingSet, budget: Budget) -> Any:
     import lightgbm
 
     features = data.features
-    start = None if features.start is None else features.host_form("start")
+    start = None if features.initial_scores is None else features.get_on_host("initial_scores")
     if start is not None and data.n_classes == 2:
         start = start[:, 1] - start[:, 0]
     options = {"verbosity": -1, "feature_pre_filter": False}
@@ -86,7 +86,7 @@ def _binned(data: TrainingSet, budget: Budget) -> Any:
     # A sparse column's buffers would overrun if a user's own LightGBM set `num_threads` meanwhile.
     options["is_enable_sparse"] = False
     dataset = lightgbm.Dataset(
-        features.host_form("raw"),
+        features.get_on_host("raw"),
         data.labels,
         weight=data.weights,
         init_score=start,
@@ -147,13 +147,13 @@ def _boost(
         logits = list(each(_grow, boosters, [rounds] * len(boosters)))
         if stopping.record(loss(np.concatenate(logits))):
             best = [(b.current_iteration(), z) for b, z in zip(boosters, logits, strict=True)]
-        if stopping.done or budget.hurry:
+        if stopping.done or budget.past_soft_deadline:
             break
     fits = []
     for booster, (rounds, held_out) in zip(boosters, best, strict=True):
         kept = lightgbm.Booster(model_str=_without_ranges(booster.model_to_string(rounds)))
         model: Model = LightGbmTrees(kept, "raw", margins=True)
-        if data.features.start is not None:
+        if data.features.initial_scores is not None:
             model = FromStart(model)
         fits.append(FoldFit(model, to_device(held_out, data.xp), rounds))
     return fits

@@ -15,7 +15,7 @@ from mc3_gpu._utils.serializable import serializable
 from mc3_gpu.ops._softmax import softmax
 
 
-def both_classes(scores: Array) -> Array:
+def expand_binary_scores(scores: Array) -> Array:
     """Spread a two-class model's single score over two columns; leave others as they are."""
     if scores.ndim == 2 and scores.shape[1] > 1:
         return scores
@@ -31,8 +31,8 @@ class Mean:
         return sum(model.predict(features) for model in self.models) / len(self.models)
 
 
-def mean_of(models: list[Any]) -> Model:
-    """A class of models may have its own `mean_of`, which does their shared work once."""
+def average_models(models: list[Any]) -> Model:
+    """A class of models may have its own `average_models`, which does their shared work once."""
     kind, *others = set(map(type, models))
     return Mean(models) if others else getattr(kind, "mean_of", Mean)(models)
 
@@ -56,7 +56,7 @@ class Linear:
     probabilities: bool
 
     def predict(self, features: Features) -> Array:
-        scores = both_classes(features.scaled @ self.coef.T + self.intercept)
+        scores = expand_binary_scores(features.scaled @ self.coef.T + self.intercept)
         return softmax(scores) if self.probabilities else scores
 
 
@@ -71,7 +71,9 @@ class SparseLinear:
     intercept: np.ndarray
 
     def predict(self, features: Features) -> Array:
-        return to_device(both_classes(features.sparse @ self.coef + self.intercept), features.xp)
+        return to_device(
+            expand_binary_scores(features.sparse @ self.coef + self.intercept), features.xp
+        )
 
 
 @serializable("gaussian")
@@ -125,18 +127,18 @@ class FromStart:
     model: Model
 
     def predict(self, features: Features) -> Array:
-        return self.model.predict(features) + features.start
+        return self.model.predict(features) + features.initial_scores
 
     @staticmethod
     def mean_of(models: list[FromStart]) -> Model:
-        return FromStart(mean_of([model.model for model in models]))
+        return FromStart(average_models([model.model for model in models]))
 
 
 def library_output(estimator: Any, X: Array, margins: bool) -> Array:
     """A library estimator's probabilities or margins, a column for each class that it saw."""
     output = estimator.decision_function(X) if margins else estimator.predict_proba(X)
     output = array_namespace(output).asarray(output, dtype=np.float32)
-    return both_classes(output) if margins else output
+    return expand_binary_scores(output) if margins else output
 
 
 @serializable("on_view")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._device import Array
-from mc3_gpu._learners.base import FoldFit, Learner, Params, evaluate
+from mc3_gpu._learners.base import FoldFit, Learner, Params, predict_held_out
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
@@ -68,13 +68,13 @@ class FromColumns:
 @serializable("given_probabilities")
 @dataclass(eq=False)
 class Given:
-    """`places` are in `Features.outside`, and `columns` are what the user calls them."""
+    """`places` are in `Features.precomputed`, and `columns` are what the user calls them."""
 
     places: list[int]
     columns: list[Any]
 
     def predict(self, features: Features) -> Array:
-        xp, outside = features.xp, features.outside
+        xp, outside = features.xp, features.precomputed
         assert outside is not None
         values = xp.stack([outside[:, place] for place in self.places], axis=1)
         if not bool(((values >= -ROUNDING) & (values <= 1 + ROUNDING)).all()):
@@ -89,9 +89,9 @@ class Given:
         return values / values.sum(axis=1, keepdims=True)
 
 
-class OutsideLearner(Learner):
+class PrecomputedLearner(Learner):
     engine = "outside"
-    form = "table_raw"
+    representation = "table_raw"
     cost = 0.01
 
     def __init__(self, name: str, model: Given) -> None:
@@ -100,4 +100,4 @@ class OutsideLearner(Learner):
     def fit(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> list[list[FoldFit]]:
-        return evaluate(data, folds, [[self.model] * len(folds)] * len(grid))
+        return predict_held_out(data, folds, [[self.model] * len(folds)] * len(grid))

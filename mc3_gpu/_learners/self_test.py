@@ -54,7 +54,7 @@ def require_learners(learners: Iterable[Learner], device: str) -> None:
             map_on_gpu(_require, native.values())
 
 
-def passes_trial(learner: Learner) -> bool:
+def passes_self_test(learner: Learner) -> bool:
     """Return whether a native learner that has a library to fall back on works on this GPU."""
     try:
         require_learners([learner], "cuda")
@@ -66,13 +66,13 @@ def passes_trial(learner: Learner) -> bool:
 
 def _require(learner: Learner) -> None:
     def problem() -> str | None:
-        found = trial_problem(learner)
+        found = run_self_test(learner)
         return found and f"the learner {learner.name!r}, {found}"
 
     faults.require(f"learner {learner.name}", problem)
 
 
-def trial_problem(learner: Learner, twin: Learner | None = None) -> str | None:
+def run_self_test(learner: Learner, twin: Learner | None = None) -> str | None:
     """How `learner` departs from its twin, or None. Two classes take other code than three."""
     for n_classes in (2, 3):
         try:
@@ -91,7 +91,7 @@ def trial_problem(learner: Learner, twin: Learner | None = None) -> str | None:
 def _compare(learner: Learner, twin: Learner, n_classes: int) -> str | None:
     weighted = n_classes == 3 and learner.takes_weights and twin.takes_weights
     host, device = (_training_set(xp, n_classes, weighted) for xp in (np, namespace("cuda")))
-    grid = [learner.trial_params]
+    grid = [learner.self_test_params]
     [[fit]] = learner.fit(device, [FOLD], grid, Budget())
     [[reference]] = twin.fit(host, [FOLD], grid, Budget())
     if not is_device_array(fit.held_out):
@@ -102,7 +102,7 @@ def _compare(learner: Learner, twin: Learner, n_classes: int) -> str | None:
     agreement = np.mean(ours.argmax(axis=1) == expected.argmax(axis=1))
     if agreement < MIN_AGREEMENT:
         return f"only {agreement:.0%} of its labels matched the CPU's"
-    if (gap := np.abs(ours - expected).mean()) > learner.trial_gap:
+    if (gap := np.abs(ours - expected).mean()) > learner.self_test_tolerance:
         return f"its probabilities differed from the CPU's by {gap:.2g} on average"
     outputs = {"fitted": fit.model.predict(device.features.take(device.to_device(FOLD.test)))}
     if isinstance(fit.model, LiveTrees):
@@ -125,4 +125,4 @@ def _training_set(xp: Any, n_classes: int, weighted: bool) -> TrainingSet:
 
 
 def _proba(learner: Learner, output: Array) -> np.ndarray:
-    return softmax(to_host(output)) if learner.margins else to_host(output)
+    return softmax(to_host(output)) if learner.returns_scores else to_host(output)

@@ -55,7 +55,9 @@ class LinearLearner(ScikitLearner):
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         coef = np.asarray(estimator.coef_, np.float32)
         intercept = np.zeros(len(coef), np.float32) + np.asarray(estimator.intercept_, np.float32)
-        return Linear(to_device(coef, data.xp), to_device(intercept, data.xp), not self.margins)
+        return Linear(
+            to_device(coef, data.xp), to_device(intercept, data.xp), not self.returns_scores
+        )
 
 
 class Logistic(LinearLearner):
@@ -72,9 +74,9 @@ class SparseLogistic(ScikitLearner):
     defaults = {"C": 3.0}
     grid = {"C": [0.5, 3.0]}
     upper_grid = {"C": [0.3]}
-    form = "sparse"
+    representation = "sparse"
     estimator_class = LogisticRegression
-    margins = True
+    returns_scores = True
     cost = 4.0
     fixed: ClassVar[Params] = {"solver": "newton-cg", "tol": 1e-3}
 
@@ -87,14 +89,14 @@ class Svm(LinearLearner):
     name = "svm"
     defaults = native.Svm.defaults
     estimator_class = LinearSVC
-    margins = True
+    returns_scores = True
 
 
 class Sgd(LinearLearner):
     name = "sgd"
     defaults = native.Sgd.defaults
     estimator_class = SGDClassifier
-    margins = True
+    returns_scores = True
 
 
 class Lda(LinearLearner):
@@ -155,7 +157,7 @@ class Knn(ScikitLearner):
 class ScikitTrees(LiveTrees):
     def predict(self, features: Features) -> Array:
         # A forest's own method spends far longer on checks than on few rows.
-        X = np.ascontiguousarray(features.host_form(self.view), np.float32)
+        X = np.ascontiguousarray(features.get_on_host(self.view), np.float32)
         total = by_rows(lambda X: sum(t.tree_.predict(X) for t in self.fitted.estimators_), X)
         return to_device(np.asarray(total / len(self.fitted.estimators_), np.float32), features.xp)
 
@@ -174,12 +176,12 @@ class Forest(ScikitLearner):
         "min_samples_leaf": 1,
     }
     upper_grid = {"n_estimators": [16], "min_samples_leaf": [20], "max_depth": [16]}
-    form = "filled"
+    representation = "filled"
     monotone = True
     estimator_class = RandomForestClassifier
     cost = 5.0
 
-    def host_bytes(self, shape: Shape, params: Params, n_folds: int) -> int:
+    def estimate_host_bytes(self, shape: Shape, params: Params, n_folds: int) -> int:
         """Every node holds a share for each class."""
         params = self.fixed | self.defaults | params
         trees, leaf = params["n_estimators"], params["min_samples_leaf"]
@@ -189,7 +191,7 @@ class Forest(ScikitLearner):
         return int(trees * NODES_PER_LEAF * n_rows / leaf * (NODE_BYTES + 8 * shape.n_classes))
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
-        return ScikitTrees(estimator, self.form, self.margins)
+        return ScikitTrees(estimator, self.representation, self.returns_scores)
 
     def max_rows(self, data: TrainingSet) -> int:
         return MAX_TREE_ROWS

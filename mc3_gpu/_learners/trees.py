@@ -15,7 +15,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from mc3_gpu._device import Array, row_chunks, to_device
-from mc3_gpu._learners.models import Mean, both_classes
+from mc3_gpu._learners.models import Mean, expand_binary_scores
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._utils.serializable import serializable
 
@@ -86,14 +86,14 @@ class TreeliteTrees:
         import treelite
 
         model = self.model()
-        X = np.ascontiguousarray(features.host_form(self.view), model.input_type)
+        X = np.ascontiguousarray(features.get_on_host(self.view), model.input_type)
         output = by_rows(
             partial(treelite.gtil.predict, model, pred_margin=self.margins, nthread=1), X
         )
         output /= self._count
         output = output.reshape(len(X), -1).astype(np.float32)
         if self.margins:
-            output = both_classes(output)
+            output = expand_binary_scores(output)
         elif output.shape[1] == 1:
             output = np.hstack([1 - output, output])
         return to_device(output, features.xp)
@@ -180,13 +180,13 @@ class TreeArrays:
             raise ValueError("a tree leads back to one of its own nodes")
 
     def predict(self, features: Features) -> Array:
-        X = features.host_form(self.view)
+        X = features.get_on_host(self.view)
         out = np.empty((len(X), len(self.base)), np.float32)
         for rows in row_chunks(np, len(X), len(self.roots) * (48 + 4 * self.values.shape[1])):
             part = X[rows]
             values = self.values[self.children[self._leaves(part), 0]]
             out[rows] = self.base + values.reshape(len(part), -1, len(self.base)).sum(axis=1)
-        return to_device(both_classes(out) if self.margins else out, features.xp)
+        return to_device(expand_binary_scores(out) if self.margins else out, features.xp)
 
     def _leaves(self, X: np.ndarray) -> np.ndarray:
         """The leaf of every row in every tree, flat."""

@@ -19,7 +19,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_objec
 from sklearn.utils.validation import has_fit_parameter
 
 from mc3_gpu._device import Array, to_device
-from mc3_gpu._learners.adapter import LibraryLearner, Sample, rows_of
+from mc3_gpu._learners.adapter import LibraryLearner, Sample, select_rows
 from mc3_gpu._learners.base import LearnerError, Model, Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import library_output
@@ -27,7 +27,7 @@ from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import TrainingSet
 from mc3_gpu._utils.serializable import serializable
 
-FORMS = {"scaled": "scaled", "codes": "raw", "table": "table"}
+REPRESENTATIONS = {"scaled": "scaled", "codes": "raw", "table": "table"}
 """The views that users can name, and the form of `Features` behind each."""
 # How XGBoost, LightGBM and CatBoost are told to stop early.
 STOPPING_PARAMETERS = (
@@ -48,13 +48,13 @@ class UserLearner(LibraryLearner):
             raise TypeError(
                 f"Learner {name!r} is {estimator!r}. Pass a classifier instance, with `fit`."
             )
-        self.margins = not hasattr(estimator, "predict_proba")
-        if self.margins and not hasattr(estimator, "decision_function"):
+        self.returns_scores = not hasattr(estimator, "predict_proba")
+        if self.returns_scores and not hasattr(estimator, "decision_function"):
             raise TypeError(
                 f"Learner {name!r} has neither predict_proba nor decision_function, and MC3 needs "
                 "more than labels. Use a classifier that has one of them."
             )
-        self.name, self.estimator, self.form = name, estimator, FORMS[view]
+        self.name, self.estimator, self.representation = name, estimator, REPRESENTATIONS[view]
         last = _last_step(estimator)[1]
         # scikit-learn's setting belongs to a thread, so it is read here and not where tasks run.
         self.routed = _routed_metadata(estimator) if get_config()["enable_metadata_routing"] else ()
@@ -97,7 +97,12 @@ class UserLearner(LibraryLearner):
         if _stops_early(last):
             kept, watched = _validation_split(sample, data)
             groups = None if groups is None else groups[kept]
-            X, X_watched, y, y_watched = rows_of(X, kept), rows_of(X, watched), y[kept], y[watched]
+            X, X_watched, y, y_watched = (
+                select_rows(X, kept),
+                select_rows(X, watched),
+                y[kept],
+                y[watched],
+            )
             weights = None if weights is None else weights[kept]
             while isinstance(estimator, Pipeline):  # which would not transform the watched rows
                 if len(estimator) > 1:
@@ -115,12 +120,12 @@ class UserLearner(LibraryLearner):
 
     def output(self, estimator: Any, X: Array) -> Array:
         with naming_columns(X):
-            return library_output(estimator, suited(estimator, X), self.margins)
+            return library_output(estimator, suited(estimator, X), self.returns_scores)
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
-        return UserEstimator(estimator, self.margins, self.form, self.name)
+        return UserEstimator(estimator, self.returns_scores, self.representation, self.name)
 
-    def for_all_rows(
+    def make_refit_params(
         self, params: Params, models: list[Model], length: float | None, growth: float
     ) -> Params:
         """A booster that stopped early gets its folds' rounds, and then needs no rows to watch."""
@@ -312,7 +317,7 @@ class UserEstimator:
     name: str = ""
 
     def predict(self, features: Features) -> Array:
-        X = features.host_form(self.view)
+        X = features.get_on_host(self.view)
         with predicting(self.name or type(self.estimator).__name__, X):
             output = library_output(self.estimator, suited(self.estimator, X), self.margins)
         return to_device(output, features.xp)

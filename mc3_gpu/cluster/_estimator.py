@@ -30,7 +30,7 @@ from mc3_gpu._device import (
 from mc3_gpu._tables import TableEncoder, as_table, on_device
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.scaling import Scaler
-from mc3_gpu._tables.features.table import Encoded, table_features
+from mc3_gpu._tables.features.table import EncodedTable, build_features
 from mc3_gpu._tables.inputs import Table, take_rows
 from mc3_gpu._utils.serializable import move_arrays
 from mc3_gpu.cluster._assignment import Assignment
@@ -93,7 +93,7 @@ class BaseClustering(ClusterMixin, SavableEstimator):
         rng = check_random_state(self.random_state)
         sizes = self._member_sizes(table.shape[0], rng)
         xp = namespace(device)
-        encoded = Encoded.of(table, xp)
+        encoded = EncodedTable.fit(table, xp)
         self._encoder, self._scaler = encoded.encoder, move_arrays(encoded.scaler, np)
         if not self._encoder.categories:
             raise ValueError(
@@ -161,7 +161,7 @@ class BaseClustering(ClusterMixin, SavableEstimator):
 
     def _assigned(self, raw: Array, table: Any) -> np.ndarray:
         scaler = move_arrays(self._scaler, array_namespace(raw))
-        features = table_features(raw, self._encoder.categories, scaler)
+        features = build_features(raw, self._encoder.categories, scaler)
         return self._assignment.predict(self._points(features, table))
 
     def _member_sizes(self, n_rows: int, rng: np.random.RandomState) -> list[int]:

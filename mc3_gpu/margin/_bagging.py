@@ -23,7 +23,7 @@ from mc3_gpu._learners.user import UserLearner
 from mc3_gpu._tables import as_table, decode_labels, encode_labels, on_device
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.scaling import Scaler
-from mc3_gpu._tables.features.table import Encoded, table_features
+from mc3_gpu._tables.features.table import EncodedTable, build_features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu._tables.labels import check_order
 from mc3_gpu._tables.validation import check_count, compute_accuracy
@@ -95,7 +95,7 @@ class BaseMarginBagging(ClassifierMixin, SavableEstimator):
     def _fit_on(self, device: str, table: Any, codes: np.ndarray) -> Self:
         rng = check_random_state(self.random_state)
         self.device_ = device if self.estimator is None else "cpu"
-        encoded = Encoded.of(table, namespace(self.device_))
+        encoded = EncodedTable.fit(table, namespace(self.device_))
         check_informative(encoded.encoder.categories)
         self._encoder = encoded.encoder
         self._n_voters = self.n_estimators
@@ -207,7 +207,7 @@ class BaseMarginBagging(ClassifierMixin, SavableEstimator):
     def _features(self, raw: Array) -> Features:
         if self._scaler is None:  # trees never read the scaled view
             return Features(raw, raw[:, :0], self._categories(raw))
-        return table_features(raw, self._categories(raw), self._scaler)
+        return build_features(raw, self._categories(raw), self._scaler)
 
     def _categories(self, raw: Array) -> tuple[int, ...]:
         """The table's, and then those of any scores from words."""

@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from mc3_gpu._after_fit.inspection.seen_rows import hash_rows
 from mc3_gpu._after_fit.saving.estimator import SavableEstimator
 from mc3_gpu._device import to_host
-from mc3_gpu._learners.models import both_classes, softmax
+from mc3_gpu._learners.models import expand_binary_scores, softmax
 from mc3_gpu._tables import TableEncoder, as_table, encode_labels
 from mc3_gpu._tables.inputs import take_rows
 from mc3_gpu._tables.labels import check_order
@@ -224,7 +224,7 @@ class BaseMislabelFilter(ClassifierMixin, MetaEstimatorMixin, SavableEstimator):
                 return ours.score_decisions(called, truth)
             if hasattr(model, "predict_proba"):
                 return ours(model.predict_proba(X), truth)
-            return ours(softmax(both_classes(model.decision_function(X))), truth)
+            return ours(softmax(expand_binary_scores(model.decision_function(X))), truth)
 
         return score
 

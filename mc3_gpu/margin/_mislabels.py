@@ -19,7 +19,7 @@ from mc3_gpu._learners.user import UserLearner
 from mc3_gpu._method.crossfit.folds import Splitting
 from mc3_gpu._method.views.derived import DerivedView
 from mc3_gpu._tables import as_table, encode_labels
-from mc3_gpu._tables.features.table import Encoded
+from mc3_gpu._tables.features.table import EncodedTable
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample
 from mc3_gpu._tables.features.typed import TypedReader, has_tokens
 from mc3_gpu._tables.features.view import Cache
@@ -145,11 +145,11 @@ def _rank_on(
     table: Any, codes: np.ndarray, voters: Any, cv: int, n_jobs: int | None, seed: int, device: str
 ) -> pd.DataFrame:
     xp, n_classes = namespace(device), int(codes.max()) + 1
-    encoded = Encoded.of(table, xp, components=True)
+    encoded = EncodedTable.fit(table, xp, components=True)
     check_informative(encoded.encoder.categories)
     panel = _resolve_voters(voters, device, has_tokens(encoded.encoder))
     require_learners((learner for learner, _ in panel), device)
-    forms = {"derived" if _derives(learner) else learner.form for learner, _ in panel}
+    forms = {"derived" if _derives(learner) else learner.representation for learner, _ in panel}
     features = replace(encoded.features, typed=TypedReader.fit(table, encoded.encoder, forms)[1])
     data = TrainingSet(features, codes, n_classes, seed=seed)
     logits = _out_of_fold_logits(data, panel, Splitting(table, codes).folds(cv, seed), n_jobs)
@@ -195,7 +195,7 @@ def _batches(
         else:
             shared.append(fold)
     if shared:
-        yield from ((data, batch) for batch in learner.batches(data, shared))
+        yield from ((data, batch) for batch in learner.group_folds(data, shared))
 
 
 def _resolve_voters(voters: Any, device: str, tokens: bool) -> list[tuple[Learner, list[Params]]]:
@@ -233,7 +233,9 @@ def _out_of_fold_logits(
                 fit_folds(learner, seen, batch, grid, "voters", n_jobs), first
             ):
                 for fold, fit in zip(batch, fits, strict=True):
-                    scores = fit.held_out if learner.margins else xp.log(fit.held_out + SMOOTHING)
+                    scores = (
+                        fit.held_out if learner.returns_scores else xp.log(fit.held_out + SMOOTHING)
+                    )
                     if not bool(xp.isfinite(scores).all()):
                         raise ValueError(
                             f"Voter {learner.name!r} gave NaN or infinity. Leave it out of voters."

@@ -52,7 +52,10 @@ class WordScores:
         return cls(reader, fits[0].model), scores
 
     def scores(self, table: Any, encoder: TableEncoder) -> np.ndarray:
-        read, starts = self.reader.reading(table, encoder), range(0, table.shape[0], ROWS_AT_ONCE)
+        read, starts = (
+            self.reader.make_chunk_reader(table, encoder),
+            range(0, table.shape[0], ROWS_AT_ONCE),
+        )
         parts = [self.model.predict(_features(read(slice(s, s + ROWS_AT_ONCE)))) for s in starts]
         return np.concatenate(parts, dtype=np.float32)
 

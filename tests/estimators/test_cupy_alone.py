@@ -45,7 +45,7 @@ def test_fit_predict_save_and_load(alone, tmp_path):
 @pytest.mark.slow
 def test_doctor_passes_and_says_what_runs_on_the_host(alone, monkeypatch, capsys):
     monkeypatch.setattr(doctor, "check_kernels", lambda xp: {})
-    monkeypatch.setattr(doctor, "trial_problem", lambda learner: None)
+    monkeypatch.setattr(doctor, "run_self_test", lambda learner: None)
     assert doctor.run() == 0
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert ["forest", "sklearn", "cpu"] in lines and ["boosting", "native", "cuda"] in lines

@@ -13,7 +13,7 @@ from sklearn.model_selection import ShuffleSplit, StratifiedKFold, TimeSeriesSpl
 from mc3_gpu import MC3RClassifier
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
-from mc3_gpu._learners.native.network import forward, ramps
+from mc3_gpu._learners.native.network import fit_piecewise_linear, forward
 from mc3_gpu._learners.native.trainer import Dropout, Trainer
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample
@@ -114,7 +114,7 @@ def test_backpropagation_matches_finite_differences(hidden, dropout, monkeypatch
     monkeypatch.setattr("mc3_gpu._learners.native.trainer.DROPOUT_PATTERNS", 1)  # one mask a layer
     rng = np.random.default_rng(0)
     X, target = rng.standard_normal((40, 5), np.float32), rng.dirichlet([1, 1, 1], 40)
-    rows, knots = np.arange(40)[None], ramps(X)
+    rows, knots = np.arange(40)[None], fit_piecewise_linear(X)
     masks = [Dropout(0, 5 + knots[0].size, 40, 0, X)]
     masks += [Dropout(dropout, size, 40, 0, X) for size in hidden]
 
@@ -142,7 +142,7 @@ def test_the_network_takes_the_same_steps_on_a_gpu(cupy, hidden, n_classes, uppe
     rng = np.random.default_rng(0)
     data, folds = job_for(X, y, rng.uniform(0.5, 1.5, 200).astype(np.float32))
     if upper:
-        data.features.start = rng.standard_normal((200, n_classes), np.float32)
+        data.features.initial_scores = rng.standard_normal((200, n_classes), np.float32)
     learner = resolve_learner("mlp", "native", "cpu")
     grid = [{"hidden_layer_sizes": hidden, "max_iter": 2}]
     on_gpu = replace(data, features=move_arrays(data.features, cupy))

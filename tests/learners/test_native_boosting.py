@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 from mc3_gpu import MC3RClassifier, load
 from mc3_gpu._device import to_device, to_host
 from mc3_gpu._learners import lightgbm_engine
-from mc3_gpu._learners.base import LENGTH
+from mc3_gpu._learners.base import TRAINING_LENGTH
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.native.boosted_model import quantile_edges
@@ -39,7 +39,7 @@ def table(xp, n_classes, n_rows=600, weighted=False, above=False, n_codes=40):
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1).astype(np.int32)
     features = Features(to_device(X, xp), to_device(X, xp), (0, 0, n_codes, 0))
     if above:
-        features.start = to_device((logits / 2).astype(np.float32), xp)
+        features.initial_scores = to_device((logits / 2).astype(np.float32), xp)
     weights = ((1 + 2 * (labels == 0)) / 2).astype(np.float32) if weighted else None
     rows = np.arange(n_rows)
     folds = [Fold(k, rows[rows % 3 != k], rows[rows % 3 == k][: n_rows // 3 - k]) for k in (0, 1)]
@@ -89,7 +89,7 @@ def test_prediction_from_values_repeats_the_scores_from_bins(monkeypatch, n_code
     data, folds = table(np, 3, n_codes=n_codes)
     seen, add = [], _trees.TreeGrower.add
     monkeypatch.setattr(_trees.TreeGrower, "add", lambda *a: seen.append(a[2]) or add(*a))
-    [found] = fit(Boosting(), data, folds[:1], **{LENGTH: 4})
+    [found] = fit(Boosting(), data, folds[:1], **{TRAINING_LENGTH: 4})
     rows = np.r_[folds[0].train, folds[0].test]
     assert found.length == 4
     np.testing.assert_allclose(found.model.predict(data.features)[rows], seen[0].T[:600], atol=1e-5)

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.neighbors import NearestCentroid
 
 from mc3_gpu import MC3RClassifier
-from mc3_gpu._learners.base import Learner, evaluate
+from mc3_gpu._learners.base import Learner, predict_held_out
 from mc3_gpu._learners.catalogue import BUILT_IN
 from mc3_gpu._utils.serializable import serializable
 from tests.helpers import blobs, reloaded
@@ -25,7 +25,7 @@ class Centres:
 class Centroid(Learner):
     name = "centroid"
     engine = "native"
-    margins = True
+    returns_scores = True
     defaults = {"power": 2}
     grid = {"power": [1, 2]}
 
@@ -35,8 +35,10 @@ class Centroid(Learner):
             np.stack([X[f.train[data.labels[f.train] == k]].mean(axis=0) for k in classes])
             for f in folds
         ]
-        models = [[Centres(c, point["power"]) for c in centres] for point in self.complete(grid)]
-        return evaluate(data, folds, models)
+        models = [
+            [Centres(c, point["power"]) for c in centres] for point in self.fill_defaults(grid)
+        ]
+        return predict_held_out(data, folds, models)
 
 
 def test_it_is_tuned_fitted_at_every_level_saved_and_loaded(monkeypatch):

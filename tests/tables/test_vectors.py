@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 from mc3_gpu import MC3RClassifier, load
 from mc3_gpu._tables import TableEncoder
-from mc3_gpu._tables.features.table import Encoded, sources
+from mc3_gpu._tables.features.table import EncodedTable, get_source_names
 from mc3_gpu.margin import find_mislabeled
 
 SIZE = 64
@@ -75,9 +75,9 @@ def test_a_vector_of_another_length_is_a_gap_with_a_warning():
 
 def test_trees_see_the_principal_components_in_the_columns_place():
     X, _, vectors = table()
-    encoded = Encoded.of(X, np, components=True)
+    encoded = EncodedTable.fit(X, np, components=True)
     raw = encoded.features.table_raw
-    assert sources(encoded.encoder, []) == ["shop", *["vector"] * 16, "age"]
+    assert get_source_names(encoded.encoder, []) == ["shop", *["vector"] * 16, "age"]
     np.testing.assert_allclose(raw[:, -1], X["age"], rtol=1e-6)
     expected = PCA(3).fit_transform(StandardScaler().fit_transform(vectors))
     assert all(abs(np.corrcoef(raw[:, 1 + k], expected[:, k])[0, 1]) > 0.999 for k in range(3))

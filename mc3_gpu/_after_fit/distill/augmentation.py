@@ -16,7 +16,7 @@ from mc3_gpu._after_fit.inspection.predictor import RowPredictor
 from mc3_gpu._after_fit.inspection.profile import Profile, feature_offsets
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.columns import Column
-from mc3_gpu._tables.features.typed import TypedReader, has_many_names
+from mc3_gpu._tables.features.typed import TypedReader, is_high_cardinality
 from mc3_gpu._tables.numeric import Number
 from mc3_gpu._tables.words import Category
 
@@ -172,7 +172,9 @@ class Mixer:
             search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(points[block])
             neighbours[block] = block[search.kneighbors(return_distance=False)]
         columns = {column.position: column for column in encoder.used}
-        novelty = {p: share_seen_once(cells[p], c) for p, c in columns.items() if has_many_names(c)}
+        novelty = {
+            p: share_seen_once(cells[p], c) for p, c in columns.items() if is_high_cardinality(c)
+        }
         return cls(cells, neighbours, columns, rng, novelty)
 
     def batches(self, count: int, step: int) -> Iterator[pd.DataFrame]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace
-from mc3_gpu._learners.native.network import ramps
+from mc3_gpu._learners.native.network import fit_piecewise_linear
 from mc3_gpu._utils.serializable import serializable
 
 RAMPS_PER_COLUMN = 32
@@ -33,7 +33,9 @@ class MonotoneRamps:
         """Place ramps at the quantiles of the leading columns of `X` whose `signs` are not 0."""
         columns = np.flatnonzero(signs)
         total = RAMPS_PER_COLUMN * len(columns)
-        knots, slopes = ramps(X[:, columns], RAMPS_PER_COLUMN, total, MIN_RAMP_WIDTH, overlap=1)
+        knots, slopes = fit_piecewise_linear(
+            X[:, columns], RAMPS_PER_COLUMN, total, MIN_RAMP_WIDTH, overlap=1
+        )
         slopes = (slopes * signs[columns]).astype(np.float32)
         return cls(np.tile(columns, len(knots)), knots.astype(np.float32).ravel(), slopes.ravel())
 

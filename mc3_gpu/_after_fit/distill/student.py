@@ -19,7 +19,7 @@ from mc3_gpu._method.views.derived import Derived
 from mc3_gpu._method.views.encodings import Encoding
 from mc3_gpu._tables.features.features import DENSE_BESIDE_TOKENS, Features, TypedColumns
 from mc3_gpu._tables.features.scaling import Scaler
-from mc3_gpu._tables.features.table import table_features
+from mc3_gpu._tables.features.table import build_features
 from mc3_gpu._tables.features.typed import TypedReader
 from mc3_gpu._utils.serializable import move_arrays, serializable
 
@@ -77,7 +77,7 @@ class StudentView:
 
     def features(self, raw: Array, typed: TypedColumns | None) -> Features:
         """The result's `scaled` is what the network sees."""
-        table = table_features(raw, self.categories, self.scaler, typed)
+        table = build_features(raw, self.categories, self.scaler, typed)
         features = self.derived.transform(table) if self.derived.width else table
         if self.words is None:
             return features
@@ -92,8 +92,8 @@ class StudentView:
         margins = np.float32(DENSE_BESIDE_TOKENS) * (scaled @ words.coef[:start]) + words.intercept
         if typed is not None and typed.tokens is not None:
             margins += typed.tokens @ words.coef[start:]
-        elif typed is not None and typed.names is not None and self.reader is not None:
-            for codes, names in zip(typed.names.T, self.reader.names, strict=True):
+        elif typed is not None and typed.category_codes is not None and self.reader is not None:
+            for codes, names in zip(typed.category_codes.T, self.reader.names, strict=True):
                 margins += words.coef[start + codes.astype(np.int64)]
                 start += len(names) + 2  # gaps and new names follow
         return margins.astype(np.float32)

@@ -14,12 +14,12 @@ from mc3_gpu._after_fit.distill.student import Student, StudentView
 from mc3_gpu._after_fit.inspection.predictor import RowPredictor
 from mc3_gpu._device import to_host
 from mc3_gpu._learners.models import softmax
-from mc3_gpu._learners.native.network import Network, ramps
+from mc3_gpu._learners.native.network import Network, fit_piecewise_linear
 from mc3_gpu._learners.native.trainer import Loss, Trainer
 from mc3_gpu._method.cascade.model import Cascade
 from mc3_gpu._method.running.progress import Progress
 from mc3_gpu._method.running.threads import limit_threads
-from mc3_gpu._tables.features.vectors import narrowed
+from mc3_gpu._tables.features.vectors import narrow_to_components
 from mc3_gpu._tables.inputs import Table, take_rows
 
 UNITS_PER_CLASS, UNITS = 12, (64, 256)
@@ -80,14 +80,14 @@ def _train(
     advance: Callable[[float], Any],
 ) -> Network:
     # The ensemble's answers hold no noise, so the ramps can be finer than a learner's.
-    fine = ramps(X[:, :n_numeric], most=16, total=384, least_width=0.1, overlap=1)
+    fine = fit_piecewise_linear(X[:, :n_numeric], most=16, total=384, least_width=0.1, overlap=1)
     hidden = [int(np.clip(UNITS_PER_CLASS * n_classes, *UNITS))] * 2
     rng = np.random.default_rng(seed)
     trainer = Trainer(X, fine, hidden, loss, biases[None], [rng])
-    trainer.passes(
+    trainer.train_epochs(
         PASSES, BATCH_ROWS, rng, rate=RATE, warm_up=WARM_UP, decay=DECAY, advance=advance
     )
-    return trainer.networks(trainer.averaged())[0]
+    return trainer.to_networks(trainer.get_averaged_matrices())[0]
 
 
 ROWS_PER_REAL_ROW = 20
@@ -133,7 +133,11 @@ def train_student(
 
     def inputs(rows: pd.DataFrame) -> np.ndarray:
         table = predictor.to_table(rows)
-        typed = None if view.reader is None else view.reader.reading(table, encoder)(slice(None))
+        typed = (
+            None
+            if view.reader is None
+            else view.reader.make_chunk_reader(table, encoder)(slice(None))
+        )
         return view.features(encoder.impute(encoder.transform(table)), typed).scaled
 
     step = min(QUERY_ROWS, predictor.batch_rows(cells))
@@ -155,5 +159,7 @@ def train_student(
         if not signs:
             return Student(view, imitation(*lesson))
         # A constrained ensemble derives no columns, so the scaled numbers come first.
-        monotone = MonotoneRamps.fit(X, np.array(narrowed(encoder, signs))[view.scaler.numeric])
+        monotone = MonotoneRamps.fit(
+            X, np.array(narrow_to_components(encoder, signs))[view.scaler.numeric]
+        )
         return Student(view, imitate_monotone(*lesson, monotone), monotone)

@@ -163,5 +163,5 @@ def _trained(
     no_ramps = np.zeros((0, 0), np.float32)
     X = np.ascontiguousarray(X, np.float32)
     trainer = Trainer(X, (no_ramps, no_ramps), HIDDEN, loss, np.zeros((1, proba.shape[1])), [rng])
-    trainer.passes(PASSES, BATCH_ROWS, rng, rate=RATE, warm_up=WARM_UP, decay=DECAY)
-    return trainer.averaged()
+    trainer.train_epochs(PASSES, BATCH_ROWS, rng, rate=RATE, warm_up=WARM_UP, decay=DECAY)
+    return trainer.get_averaged_matrices()

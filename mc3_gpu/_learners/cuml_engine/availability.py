@@ -12,7 +12,7 @@ from mc3_gpu._learners.base import Learner, Params
 from mc3_gpu._learners.cuml_engine.boosting import Boosting, suits, xgboost_problem
 from mc3_gpu._learners.cuml_engine.learners import Forest, Knn, Logistic, NaiveBayes, Sgd, Svm, Tree
 from mc3_gpu._learners.cuml_engine.library import Absent, cuml_problem
-from mc3_gpu._learners.self_test import trial_problem
+from mc3_gpu._learners.self_test import run_self_test
 
 logger = logging.getLogger("mc3_gpu")
 
@@ -47,7 +47,7 @@ def library_problem(name: str) -> str | None:
 @functools.cache
 def learner_problem(name: str) -> str | None:
     """Why one of `LEARNERS` is not offered, or None if its trial fit agreed with the CPU."""
-    problem = library_problem(name) or trial_problem(LEARNERS[name](), REFERENCES[name]())
+    problem = library_problem(name) or run_self_test(LEARNERS[name](), REFERENCES[name]())
     if problem is not None:
         level = logging.INFO if isinstance(problem, Absent) else logging.WARNING
         logger.log(level, "Learner %r takes its next engine: %s.", name, problem)

@@ -24,7 +24,7 @@ from mc3_gpu._learners.boosting import (
 )
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.cuml_engine.library import Absent, make_room
-from mc3_gpu._learners.models import FromStart, both_classes
+from mc3_gpu._learners.models import FromStart, expand_binary_scores
 from mc3_gpu._learners.stopping import EarlyStopping
 from mc3_gpu._learners.trees import LiveTrees
 from mc3_gpu._tables.features.features import Features
@@ -68,7 +68,7 @@ class XGBoostTrees(LiveTrees):
     def predict(self, features: Features) -> Array:
         X = to_device(features.raw, namespace("cuda"))
         scores = self.fitted.inplace_predict(X, predict_type="margin")
-        return to_device(both_classes(scores), features.xp)
+        return to_device(expand_binary_scores(scores), features.xp)
 
     def as_treelite(self) -> Any:
         import treelite
@@ -79,7 +79,7 @@ class XGBoostTrees(LiveTrees):
 class Boosting(BoostedTrees):
     engine = "xgboost"
 
-    def batches(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
+    def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
         return [folds]
 
     def fit(
@@ -129,7 +129,7 @@ class _Run:
             iteration_range=(first, last),
             base_margin=self.scores,
         )
-        return both_classes(self.scores)
+        return expand_binary_scores(self.scores)
 
 
 def _boost(
@@ -150,13 +150,13 @@ def _boost(
         logits = [run.grow(first, last) for run in runs]
         if stopping.record(loss(data.xp.concatenate(logits))):
             rounds, best = last, logits
-        if stopping.done or budget.hurry:
+        if stopping.done or budget.past_soft_deadline:
             break
     fits = []
     for run, held_out in zip(runs, best, strict=True):
         # A slice is a new booster, free of the training data and its device buffers.
         model: Model = XGBoostTrees(run.booster[:rounds], "raw", margins=True)
-        if data.features.start is not None:
+        if data.features.initial_scores is not None:
             model = FromStart(model)
         fits.append(FoldFit(model, held_out, rounds))
     return fits
@@ -164,9 +164,9 @@ def _boost(
 
 def _start(data: TrainingSet, rows: Array) -> Array | None:
     """The level below's logits as XGBoost takes them: one column for two classes."""
-    if data.features.start is None:
+    if data.features.initial_scores is None:
         return None
-    start = data.features.start[rows]
+    start = data.features.initial_scores[rows]
     return start[:, 1] - start[:, 0] if data.n_classes == 2 else start
 
 
@@ -239,7 +239,7 @@ def _options(data: TrainingSet, fold: Fold, params: Params, budget: Budget) -> P
 
 
 def _base_rate(data: TrainingSet, fold: Fold) -> float:
-    if data.features.start is not None:
+    if data.features.initial_scores is not None:
         return 0.5  # a logit of zero, so that the trees add to the level below and nothing else
     weights = np.ones(len(fold.train)) if data.weights is None else data.weights[fold.train]
     return float((weights @ data.labels[fold.train] + 0.5) / (weights.sum() + 1))

@@ -59,7 +59,7 @@ SGD_STEPS = 1_000
 class LinearLearner(ArrayLearner):
     def reduce(self, estimator: Any) -> Model:
         coef = estimator.coef_.astype(np.float32, order="C")
-        return Linear(coef, estimator.intercept_.astype(np.float32), not self.margins)
+        return Linear(coef, estimator.intercept_.astype(np.float32), not self.returns_scores)
 
 
 class Logistic(LinearLearner):
@@ -73,8 +73,8 @@ class Logistic(LinearLearner):
 class Svm(LinearLearner):
     name = "svm"
     defaults = native.Svm.defaults
-    trial_gap = 0.1
-    margins = True
+    self_test_tolerance = 0.1
+    returns_scores = True
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
         return cuml_class("svm", "LinearSVC")(C=_positive(params, "C"))
@@ -83,8 +83,10 @@ class Svm(LinearLearner):
 class Sgd(LinearLearner):
     name = "sgd"
     defaults = native.Sgd.defaults
-    trial_gap = 1.0  # the engines differ by their draws, so only their labels are compared
-    margins = True
+    self_test_tolerance = (
+        1.0  # the engines differ by their draws, so only their labels are compared
+    )
+    returns_scores = True
     takes_weights = False
     cost = 3.0
 
@@ -198,9 +200,11 @@ class CumlTrees(LiveTrees):
 class Forest(CumlLearner):
     name = "forest"
     defaults = sklearn_engine.Forest.defaults
-    trial_params = {"n_estimators": 10}
-    trial_gap = 1.0  # the engines differ by their draws, so only their labels are compared
-    form = "filled"
+    self_test_params = {"n_estimators": 10}
+    self_test_tolerance = (
+        1.0  # the engines differ by their draws, so only their labels are compared
+    )
+    representation = "filled"
     cost = 5.0
     fixed: ClassVar[Params] = {}
 
@@ -223,12 +227,12 @@ class Forest(CumlLearner):
         return forest(**params, n_bins=n_bins, random_state=seed)
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
-        return CumlTrees(estimator, self.form, self.margins)
+        return CumlTrees(estimator, self.representation, self.returns_scores)
 
 
 class Tree(Forest):
     name = "tree"
     defaults = sklearn_engine.Tree.defaults
-    trial_params = {}
+    self_test_params = {}
     cost = 2.0
     fixed: ClassVar[Params] = {"n_estimators": 1, "bootstrap": False, "max_features": 1.0}

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, row_chunks
-from mc3_gpu._learners.base import FoldFit, Params, evaluate
+from mc3_gpu._learners.base import FoldFit, Params, predict_held_out
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.models import both_classes
+from mc3_gpu._learners.models import expand_binary_scores
 from mc3_gpu._learners.native.linear import Logistic
-from mc3_gpu._learners.native.network import Network, table_ramps
+from mc3_gpu._learners.native.network import Network, fit_table_encoding
 from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample_folds
@@ -29,14 +29,14 @@ class Additive(NativeLearner):
     defaults = {"C": 0.1}
     grid = {"C": [0.02, 0.15, 1.0]}
     upper_grid = {"C": [0.02]}
-    margins = True
+    returns_scores = True
     cost = 4.0
 
     def fit(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> list[list[FoldFit]]:
         xp, (sample, sample_folds) = data.xp, subsample_folds(data, folds, MAX_SPLINE_ROWS)
-        knots, slopes = table_ramps(sample.features)
+        knots, slopes = fit_table_encoding(sample.features)
         X = xp.ascontiguousarray(sample.features.scaled)
         width = X.shape[1] + knots.size
         mapped = xp.empty((len(X), width), np.float32)
@@ -44,15 +44,15 @@ class Additive(NativeLearner):
             index = xp.arange(rows.start, rows.stop)[None]
             mapped[rows] = input_layer(X, index, knots, slopes)[0, :-1].T
         linear = sample.with_features(Features(mapped, mapped, (0,) * width))
-        solution = Logistic().solve(linear, sample_folds, self.complete(grid), budget)
+        solution = Logistic().solve(linear, sample_folds, self.fill_defaults(grid), budget)
         models = [
             [
                 Network(knots, slopes, [both[:-1].copy()], [both[-1:].copy()])
-                for both in (both_classes(x.T) for x in point)
+                for both in (expand_binary_scores(x.T) for x in point)
             ]
             for point in solution.reshape(len(grid), len(folds), -1, width + 1)
         ]
-        return evaluate(data, folds, models)
+        return predict_held_out(data, folds, models)
 
 
 # The features of all training rows are held at once, so the rows are bounded.
@@ -83,7 +83,7 @@ class KernelModel:
         out = xp.empty((len(features), len(self.intercept)), np.float32)
         for rows in row_chunks(xp, len(features), 8 * len(self.landmarks)):
             out[rows] = rbf(features.scaled[rows], self.landmarks, self.gamma) @ self.coef
-        return both_classes(out + self.intercept)
+        return expand_binary_scores(out + self.intercept)
 
 
 class Kernel(NativeLearner):
@@ -93,14 +93,14 @@ class Kernel(NativeLearner):
     defaults = {"gamma": 0.5, "C": 30.0, "n_components": 500}
     grid = {"C": [10.0, 300.0]}
     upper_grid = {"C": [3.0], "gamma": [0.3], "n_components": [128]}
-    trial_params = {"n_components": 30}
-    margins = True
+    self_test_params = {"n_components": 30}
+    returns_scores = True
     cost = 20.0
 
     def fit(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> list[list[FoldFit]]:
-        grid = self.complete(grid)
+        grid = self.fill_defaults(grid)
         sample, sample_folds = subsample_folds(data, folds, MAX_KERNEL_ROWS)
         models: dict[int, list[KernelModel]] = {}
         kernels = [(point["gamma"], point["n_components"]) for point in grid]
@@ -109,7 +109,7 @@ class Kernel(NativeLearner):
             positions = [i for i, other in enumerate(kernels) if other == kernel]
             fitted = _fit(sample, sample_folds, *kernel, [grid[i] for i in positions], budget)
             models.update(zip(positions, fitted, strict=True))
-        return evaluate(data, folds, [models[i] for i in range(len(grid))])
+        return predict_held_out(data, folds, [models[i] for i in range(len(grid))])
 
 
 def _fit(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._device import Array, to_device, to_host
-from mc3_gpu._learners.models import both_classes
+from mc3_gpu._learners.models import expand_binary_scores
 from mc3_gpu._learners.trees import lightgbm_scores
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import TrainingSet
@@ -149,9 +149,9 @@ class BoostedModel:
             )
         if xp is not np:
             require_kernels(("boosting_predict",))
-            return both_classes(predict_trees(X, *self._predictors[device]))
+            return expand_binary_scores(predict_trees(X, *self._predictors[device]))
         scores = lightgbm_scores(self._predictors[None], X) + self.intercept
-        return both_classes(scores.astype(np.float32))
+        return expand_binary_scores(scores.astype(np.float32))
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return BoostedModel, tuple(get_fields(self).values())

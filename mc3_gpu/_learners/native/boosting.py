@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from mc3_gpu._device import Array, to_host
-from mc3_gpu._learners.base import FoldFit, Learner, Params, evaluate
+from mc3_gpu._learners.base import FoldFit, Learner, Params, predict_held_out
 from mc3_gpu._learners.boosting import (
     MAX_LEAF_VALUE,
     MIN_CURVATURE,
@@ -59,8 +59,8 @@ class Boosting(BoostedTrees):
 
     engine = "native"
     kernels = ("trees", "boosting")
-    trial_params = {"max_iter": 4, "learning_rate": 0.4, "max_leaf_nodes": 4}
-    trial_gap = Learner.trial_gap
+    self_test_params = {"max_iter": 4, "learning_rate": 0.4, "max_leaf_nodes": 4}
+    self_test_tolerance = Learner.self_test_tolerance
 
     @staticmethod
     def suits(grid: Sequence[Params]) -> bool:
@@ -71,21 +71,21 @@ class Boosting(BoostedTrees):
     def accepts(self, names: Collection[str]) -> bool:
         return set(names) <= set(self.defaults)  # so monotonic constraints go to a library
 
-    def working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
+    def count_working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
         per_row = shape.n_columns // 4 + 3 * shape.n_classes + 3  # bins; scores; targets
         return n_folds * shape.n_rows * per_row
 
-    def batches(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
+    def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
         return [folds]
 
     def fit(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> list[list[FoldFit]]:
-        boost = functools.partial(_boost, data, folds, FoldRows(data, folds))
+        boost = functools.partial(_boost, data, folds, BinnedFolds(data, folds))
         return self.boosted(data, grid, budget, boost)
 
 
-class FoldRows:
+class BinnedFolds:
     """Each fold's rows, binned: its training rows, then its held-out rows, then padding."""
 
     def __init__(self, data: TrainingSet, folds: list[Fold]) -> None:
@@ -115,7 +115,7 @@ class FoldRows:
 
     def initial_scores(self) -> Array:
         """Return scores of shape (folds * outputs, stride): the prior, or the level below's."""
-        data, start = self.data, self.data.features.start
+        data, start = self.data, self.data.features.initial_scores
         scores = data.xp.empty((len(self.rows), self.n_outputs, self.rows.shape[1]), np.float32)
         if start is None:
             scores[...] = data.to_device(self.intercepts)[:, :, None]
@@ -129,7 +129,9 @@ def _intercept(data: TrainingSet, fold: Fold) -> np.ndarray:
     """Return the log prior of a fold's training rows, or zeros where a level below gives it."""
     weights = None if data.weights is None else data.weights[fold.train]
     counts = np.bincount(data.labels[fold.train], weights, data.n_classes)
-    logits = np.log(np.maximum(counts / counts.sum(), 1e-7)) * (data.features.start is None)
+    logits = np.log(np.maximum(counts / counts.sum(), 1e-7)) * (
+        data.features.initial_scores is None
+    )
     return logits[1:] - logits[:1] if data.n_classes == 2 else logits
 
 
@@ -161,7 +163,7 @@ def tree_settings(data: TrainingSet, params: Params, objective: Objective) -> Tr
 class Booster:
     """The state of all folds' boosting for one set of parameters."""
 
-    def __init__(self, rows: FoldRows, params: Params, seed: int) -> None:
+    def __init__(self, rows: BinnedFolds, params: Params, seed: int) -> None:
         self.data, self.rng = rows.data, np.random.default_rng(seed)
         self.objective = rows.build_objective(params["subsample"])
         settings = tree_settings(self.data, params, self.objective)
@@ -197,14 +199,16 @@ class Booster:
 def _boost(
     data: TrainingSet,
     folds: list[Fold],
-    rows: FoldRows,
+    rows: BinnedFolds,
     params: Params,
     stopping: EarlyStopping,
     budget: Budget,
 ) -> list[FoldFit]:
     """Boost all folds together, until their pooled held-out loss stops falling."""
     booster, done, best = Booster(rows, params, data.fold_seed(folds[0])), 0, 0
-    while not done or not (stopping.done or budget.hurry or done == params["max_iter"]):
+    while not done or not (
+        stopping.done or budget.past_soft_deadline or done == params["max_iter"]
+    ):
         n_rounds = min(stopping.checks_left * ROUNDS_PER_CHECK, MAX_ROUNDS_PER_WAIT)
         n_rounds = int(min(n_rounds, params["max_iter"] - done))
         losses = to_host(booster.advance(n_rounds)).min(axis=1) / LOSS_UNITS
@@ -217,8 +221,8 @@ def _boost(
         BoostedModel.from_splits(own, rows.binning, intercept)
         for own, intercept in zip(np.split(trees, len(folds), axis=1), rows.intercepts, strict=True)
     ]
-    from_prior = data.features.start is None
-    [fits] = evaluate(data, folds, [models if from_prior else list(map(FromStart, models))])
+    from_prior = data.features.initial_scores is None
+    [fits] = predict_held_out(data, folds, [models if from_prior else list(map(FromStart, models))])
     for fit in fits:
         fit.length = best
     return fits

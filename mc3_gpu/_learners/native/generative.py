@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, bin_sums, row_chunks
-from mc3_gpu._learners.base import FoldFit, Learner, Params, evaluate
+from mc3_gpu._learners.base import FoldFit, Learner, Params, predict_held_out
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Constant, Gaussian, Linear, softmax
 from mc3_gpu._learners.native.shared import TINY, NativeLearner, fold_sums, log_shares, one_hot
@@ -25,7 +25,7 @@ class Prior(Learner):
     ) -> list[list[FoldFit]]:
         counts = np.bincount(data.labels, data.weights, minlength=data.n_classes)
         model = Constant(data.to_device((counts / counts.sum()).astype(np.float32)))
-        return evaluate(data, folds, [[model] * len(folds)])
+        return predict_held_out(data, folds, [[model] * len(folds)])
 
 
 BINS = 64
@@ -49,8 +49,10 @@ class NaiveBayes(NativeLearner):
             return share.sum(axis=1), share @ x, share @ (x * x)
 
         sums = fold_sums(data, folds, statistics, 16 * (X.shape[1] + data.n_classes), budget)
-        models = [[self._model(s, p["var_smoothing"]) for s in sums] for p in self.complete(grid)]
-        return evaluate(data, folds, models)
+        models = [
+            [self._model(s, p["var_smoothing"]) for s in sums] for p in self.fill_defaults(grid)
+        ]
+        return predict_held_out(data, folds, models)
 
     @staticmethod
     def _model(sums: list[Array], smoothing: float) -> Gaussian:
@@ -97,7 +99,7 @@ class KdeBayes(NativeLearner):
     defaults = {"bandwidth": 1.0}
     grid = {"bandwidth": [0.5, 1.0, 2.0]}
 
-    def working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
+    def count_working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
         return 400 * width * shape.n_classes * n_folds  # the bins, their counts and the smoothing
 
     def fit(
@@ -117,9 +119,9 @@ class KdeBayes(NativeLearner):
         sums = fold_sums(data, folds, statistics, 32 * d, budget)
         models = [
             [BinnedDensity(low, width, *self._smooth(counts, p["bandwidth"])) for (counts,) in sums]
-            for p in self.complete(grid)
+            for p in self.fill_defaults(grid)
         ]
-        return evaluate(data, folds, models)
+        return predict_held_out(data, folds, models)
 
     @staticmethod
     def _smooth(counts: Array, factor: float) -> tuple[Array, Array]:
@@ -167,8 +169,10 @@ class Lda(NativeLearner):
             return Linear(coef if basis is None else coef @ basis.T, intercept, True)
 
         by_fold = fold_sums(data, folds, statistics, 12 * (X.shape[1] + data.n_classes), budget)
-        models = [[model(sums, p["shrinkage"]) for sums in by_fold] for p in self.complete(grid)]
-        return evaluate(data, folds, models)
+        models = [
+            [model(sums, p["shrinkage"]) for sums in by_fold] for p in self.fill_defaults(grid)
+        ]
+        return predict_held_out(data, folds, models)
 
 
 def _row_span(data: TrainingSet) -> Array:

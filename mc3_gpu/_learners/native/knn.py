@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace
-from mc3_gpu._learners.base import FoldFit, Params, early_stopping_batches
+from mc3_gpu._learners.base import FoldFit, Params, group_folds_for_early_stopping
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._tables.features.features import Features
@@ -85,8 +85,8 @@ class Knn(NativeLearner):
     def search(self, queries: Array, references: Array, k: int) -> tuple[Array, Array]:
         return find_neighbours(queries, references, k)
 
-    def batches(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
-        return early_stopping_batches(folds)  # the models of one task share the table
+    def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
+        return group_folds_for_early_stopping(folds)  # the models of one task share the table
 
     def fit(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
@@ -98,7 +98,7 @@ class Knn(NativeLearner):
             labels = data.y[data.to_device(rows)]
             models = [
                 Neighbours.over(data, rows, labels, data.n_classes, p["n_neighbors"], p["weights"])
-                for p in self.complete(grid)
+                for p in self.fill_defaults(grid)
             ]
             queries = data.features.scaled[data.to_device(fold.test)]
             found = self.search(queries, models[0].references(), max(model.k for model in models))

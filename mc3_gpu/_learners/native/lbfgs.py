@@ -41,7 +41,7 @@ def minimise(problems: Problems, x: Array, budget: Budget) -> Array:
         gaining = checked_loss - loss > TOLERANCE * loss + MIN_GAIN
         backing_off = (step < 0.1) & (step > 1e-4)
         unsolved = np.flatnonzero(gaining | backing_off)
-        if len(unsolved) == 0 or budget.hurry:
+        if len(unsolved) == 0 or budget.past_soft_deadline:
             break
         if len(unsolved) < len(loss):
             kept = to_device(unsolved, xp)

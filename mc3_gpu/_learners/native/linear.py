@@ -7,7 +7,7 @@ from abc import abstractmethod
 import numpy as np
 
 from mc3_gpu._device import Array, row_chunks
-from mc3_gpu._learners.base import FoldFit, Learner, Model, Params, evaluate
+from mc3_gpu._learners.base import FoldFit, Learner, Model, Params, predict_held_out
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import FromStart, Linear
 from mc3_gpu._learners.native.lbfgs import minimise
@@ -128,7 +128,7 @@ class _Convex(_Batch):
 
 
 class _LinearLearner(NativeLearner):
-    def working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
+    def count_working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
         """The weights, and the optimiser's history."""
         return 150 * width * n_points * (shape.n_classes if shape.n_classes > 2 else 1)
 
@@ -140,12 +140,12 @@ class _LinearLearner(NativeLearner):
     def fit(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> list[list[FoldFit]]:
-        solution = self.solve(data, folds, self.complete(grid), budget)
+        solution = self.solve(data, folds, self.fill_defaults(grid), budget)
         solution = solution.reshape(len(grid), len(folds), -1, data.features.scaled.shape[1] + 1)
-        return evaluate(data, folds, [[self.model(x) for x in point] for point in solution])
+        return predict_held_out(data, folds, [[self.model(x) for x in point] for point in solution])
 
     def model(self, x: Array) -> Model:
-        return Linear(x[:, :-1].copy(), x[:, -1].copy(), not self.margins)
+        return Linear(x[:, :-1].copy(), x[:, -1].copy(), not self.returns_scores)
 
 
 class Logistic(_LinearLearner):
@@ -156,7 +156,7 @@ class Logistic(_LinearLearner):
     cost = 2.0
 
     @staticmethod
-    def above() -> Learner:
+    def get_upper_level_learner() -> Learner:
         return _PooledLogistic()
 
     def solve(
@@ -168,14 +168,14 @@ class Logistic(_LinearLearner):
 class _PooledLogistic(Logistic):
     """Learns what the level below got wrong, so a strong penalty leaves that level as it is."""
 
-    margins = True
+    returns_scores = True
 
     def solve(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> Array:
         problems, start = (
             _Convex(data, folds, _positive(grid, "C"), Loss.CROSS_ENTROPY),
-            data.features.start,
+            data.features.initial_scores,
         )
         assert start is not None
         problems.start = start.T if problems.k > 1 else (start[:, 1] - start[:, 0])[None]
@@ -190,7 +190,7 @@ class Svm(_LinearLearner):
     defaults = {"C": 1.0}
     grid = {"C": [0.001, 0.01, 0.1, 1.0]}
     upper_grid = {"C": [0.003]}
-    margins = True
+    returns_scores = True
     cost = 2.0
 
     def solve(
@@ -206,7 +206,7 @@ class Sgd(_LinearLearner):
     defaults = {"alpha": 1e-4}
     grid = {"alpha": [1e-4, 1e-3, 1e-2]}
     upper_grid = {"alpha": [0.01]}
-    margins = True
+    returns_scores = True
 
     def solve(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
@@ -225,7 +225,7 @@ class Sgd(_LinearLearner):
             _, gradient = batch.loss_over(draws[step], Loss.HINGE, x)
             gradient += x * penalty
             optimiser.step(gradient, rate * (1 - step / steps))
-            if budget.hurry:
+            if budget.past_soft_deadline:
                 break
         return x
 

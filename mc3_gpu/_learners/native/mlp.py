@@ -7,10 +7,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from mc3_gpu._device import Array
-from mc3_gpu._learners.base import LENGTH, FoldFit, Model, Params, early_stopping_batches, evaluate
+from mc3_gpu._learners.base import (
+    TRAINING_LENGTH,
+    FoldFit,
+    Model,
+    Params,
+    group_folds_for_early_stopping,
+    predict_held_out,
+)
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import FromStart
-from mc3_gpu._learners.native.network import table_ramps
+from mc3_gpu._learners.native.network import fit_table_encoding
 from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._learners.native.trainer import Dropout, Trainer
 from mc3_gpu._learners.stopping import EarlyStopping, FixedLength, HeldOutLoss
@@ -39,22 +46,22 @@ class Mlp(NativeLearner):
         "ramps": True,
     }
     upper_grid = {"hidden_layer_sizes": [(64, 64)], "learning_rate_init": [3e-3]}
-    trial_params = {"hidden_layer_sizes": (16, 16), "max_iter": 2}
-    margins = True
+    self_test_params = {"hidden_layer_sizes": (16, 16), "max_iter": 2}
+    returns_scores = True
     stops_early = True
     cost = 8.0
 
-    def working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
+    def count_working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
         return 6000 * width  # each fold's first layer, with its gradient and averages
 
-    def batches(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
-        return early_stopping_batches(folds) if data.xp is np else [folds]
+    def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
+        return group_folds_for_early_stopping(folds) if data.xp is np else [folds]
 
     def fit(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> list[list[FoldFit]]:
-        trained = [_trained(data, folds, *point) for point in self.points(grid, budget)]
-        fits = evaluate(data, folds, [models for models, _ in trained])
+        trained = [_trained(data, folds, *point) for point in self.iterate_grid(grid, budget)]
+        fits = predict_held_out(data, folds, [models for models, _ in trained])
         for line, (_, length) in zip(fits, trained, strict=True):
             for fit in line:
                 fit.length = length
@@ -65,23 +72,25 @@ def _trained(
     data: TrainingSet, folds: list[Fold], params: Params, budget: Budget
 ) -> tuple[list[Model], int]:
     """The folds' networks, and how many rows each had drawn when they were best."""
-    n_train, start = max(len(fold.train) for fold in folds), data.features.start
+    n_train, start = max(len(fold.train) for fold in folds), data.features.initial_scores
     batch_rows = min(n_train, int(np.clip(n_train // 64, *BATCH_ROWS)))
     steps = int(np.clip(n_train // batch_rows, *STEPS_PER_CHECK))
     rngs = [data.rng(fold.number) for fold in folds]
     trainer, held_out = trainer_for(data, folds, params, batch_rows, rngs), _HeldOut(data, folds)
     loss = HeldOutLoss(data.y[held_out.rows], data.w[held_out.rows])
     stopping = EarlyStopping(max(3, PATIENT_STEPS // steps))
-    if LENGTH in params:
-        stopping = FixedLength(params[LENGTH] / (steps * batch_rows))
+    if TRAINING_LENGTH in params:
+        stopping = FixedLength(params[TRAINING_LENGTH] / (steps * batch_rows))
     draws = _draws(data, folds, rngs, steps, batch_rows)
     for _, batches in zip(range(params["max_iter"]), draws, strict=False):
         trainer.train(batches, lambda _: params["learning_rate_init"], params["alpha"])
-        if stopping.record(loss(held_out.logits(trainer, matrices := trainer.averaged()))):
+        if stopping.record(
+            loss(held_out.logits(trainer, matrices := trainer.get_averaged_matrices()))
+        ):
             best, drawn = matrices, trainer.steps * batch_rows
-        if stopping.done or budget.hurry:
+        if stopping.done or budget.past_soft_deadline:
             break
-    return [n if start is None else FromStart(n) for n in trainer.networks(best)], drawn
+    return [n if start is None else FromStart(n) for n in trainer.to_networks(best)], drawn
 
 
 def trainer_for(
@@ -91,8 +100,8 @@ def trainer_for(
     batch_rows: int,
     rngs: list[np.random.Generator],
 ) -> Trainer:
-    X, start = data.features.scaled, data.features.start
-    ramps = table_ramps(data.features, params["ramps"])
+    X, start = data.features.scaled, data.features.initial_scores
+    ramps = fit_table_encoding(data.features, params["ramps"])
     hidden = np.atleast_1d(params["hidden_layer_sizes"]).tolist()
     counts = np.array([np.bincount(data.labels[f.train], minlength=data.n_classes) for f in folds])
     biases = np.log((counts + 0.5) / (counts.max(axis=1, keepdims=True) + 0.5)) * (start is None)
@@ -141,7 +150,11 @@ class _HeldOut:
         self._padded = data.to_device(padded)
         self._real = data.to_device(np.flatnonzero(np.arange(lengths.max()) < lengths[:, None]))
         self.rows = data.to_device(np.concatenate(checked))
-        self._start = None if data.features.start is None else data.features.start[self.rows]
+        self._start = (
+            None
+            if data.features.initial_scores is None
+            else data.features.initial_scores[self.rows]
+        )
 
     def logits(self, trainer: Trainer, matrices: list[Array]) -> Array:
         logits = trainer.logits(matrices, self._padded).reshape(self._padded.size, -1)[self._real]

@@ -101,7 +101,7 @@ def forward(
     return layers, gates, matrices[-1] @ layers[-1]
 
 
-def ramps(
+def fit_piecewise_linear(
     numbers: Array, most: int = 8, total: int = 256, least_width: float = 0.4, overlap: int = 2
 ) -> tuple[Array, Array]:
     """Knots and slopes of up to `most` ramps over each column's quantiles, and `total` in all."""
@@ -113,7 +113,11 @@ def ramps(
     return (edges[1:] + edges[:-1]) / 2, 1 / widths
 
 
-def table_ramps(features: Features, wanted: bool = True) -> tuple[Array, Array]:
+def fit_table_encoding(features: Features, wanted: bool = True) -> tuple[Array, Array]:
     """Above level 1 there are none."""
     numbers = features.table_scaled[:, : features.table_categories.count(0)]
-    return ramps(numbers) if wanted and features.meta is None else ramps(numbers, most=0)
+    return (
+        fit_piecewise_linear(numbers)
+        if wanted and features.meta is None
+        else fit_piecewise_linear(numbers, most=0)
+    )

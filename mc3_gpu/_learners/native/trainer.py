@@ -127,7 +127,7 @@ class Trainer:
             self.xp.exp(self._log_gains, out=self._gains[:, :, 0])
             self._of_weights.step(self.gradient, rate, 1 - STEPS_PER_AVERAGE * rate * decay, blend)
 
-    def passes(
+    def train_epochs(
         self,
         count: int,
         batch_rows: int,
@@ -154,7 +154,7 @@ class Trainer:
             self.train(np.array_split(rows, batches, 1), rate_at, decay)
             advance(1 / count)
 
-    def averaged(self) -> list[Array]:
+    def get_averaged_matrices(self) -> list[Array]:
         """The matrices to keep, which need neither gains nor masks."""
         matrices = _split(self._of_weights.average.copy(), self.shapes)
         matrices[0] *= self.xp.exp(self._of_gains.average.reshape(len(matrices[0]), 1, -1))
@@ -170,7 +170,7 @@ class Trainer:
             out[:, part] = forward(matrices, self.inputs(rows[:, part]))[2].mT
         return out
 
-    def networks(self, matrices: list[Array]) -> list[Network]:
+    def to_networks(self, matrices: list[Array]) -> list[Network]:
         return [
             Network(
                 *self.ramps, [m[:, :-1].T.copy() for m in own], [m[:, -1:].T.copy() for m in own]

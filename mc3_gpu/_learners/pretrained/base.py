@@ -31,7 +31,7 @@ class Pretrained(Learner):
 
     def prepare(self, grid: list[Params], device: str) -> None:
         """Raise now if a library or any weights cannot be had."""
-        for params in self.complete(grid or [{}]):
+        for params in self.fill_defaults(grid or [{}]):
             self.weights(params)
         self.on_host = device == "cpu" or not has_cuda()
 
@@ -59,7 +59,7 @@ class Pretrained(Learner):
         return max((weights.size() for weights in self._weights.values()), default=0)
 
     @staticmethod
-    def lacks(shape: Shape) -> str | None:
+    def find_unmet_requirement(shape: Shape) -> str | None:
         """What it needs that the table does not have."""
         return None
 
@@ -116,7 +116,7 @@ def runs_torch(model: Any) -> bool:
 
 
 @contextmanager
-def predicting_on(threads: int) -> Iterator[None]:
+def use_prediction_threads(threads: int) -> Iterator[None]:
     token = prediction_threads.set(threads)
     try:
         yield

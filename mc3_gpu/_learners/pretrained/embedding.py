@@ -54,17 +54,17 @@ class Embedding(Pretrained):
     name = "embedding"
     defaults = {"model": SOURCES["embedding"].model, "C": 0.1}
     grid = {"C": [0.03, 0.1, 0.5]}
-    form = "texts"
+    representation = "texts"
     cost = 25.0
 
     @staticmethod
-    def lacks(shape: Shape) -> str | None:
+    def find_unmet_requirement(shape: Shape) -> str | None:
         return None if shape.n_texts else "a column of free text"
 
     def check(self, weights: Weights) -> None:
         opened(weights.path(), weights.sha256)
 
-    def working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
+    def count_working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
         """The vectors as they are made, scaled and joined, and the encoder at work."""
         rows = shape.n_rows * (width + 4 * USUAL_SIZE * shape.n_texts)
         return rows + (self.weight_bytes() + BATCH_BYTES) // 4
@@ -72,7 +72,7 @@ class Embedding(Pretrained):
     def fit(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> list[list[FoldFit]]:
-        grid, fits = self.complete(grid), {}
+        grid, fits = self.fill_defaults(grid), {}
         for weights in dict.fromkeys(map(self.weights, grid)):
             threads = max(self.threads, budget.threads)
             made = vectors(data.features.texts, weights, data.xp, threads, budget)

@@ -104,12 +104,12 @@ class TabIcl(Pretrained):
         "max_rows": None,
         "max_columns": MAX_COLUMNS,
     }
-    form = "raw"
+    representation = "raw"
     takes_weights = False
     cost = 30.0
 
     def prepare(self, grid: list[Params], device: str) -> None:
-        for params in self.complete(grid):
+        for params in self.fill_defaults(grid):
             for name in ("n_estimators", "max_rows", "max_columns"):
                 value = params[name]
                 if value is not self.defaults[name] and not _counts(value):
@@ -133,10 +133,10 @@ class TabIcl(Pretrained):
                 f"Download it again from {SOURCES[self.name].model} on the Hugging Face hub."
             ) from error
 
-    def working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
+    def count_working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
         return 0 if self.on_host else self._bytes(shape, self.defaults) // 4
 
-    def host_bytes(self, shape: Shape, params: Params, n_folds: int) -> int:
+    def estimate_host_bytes(self, shape: Shape, params: Params, n_folds: int) -> int:
         return min(self.threads, n_folds) * self._bytes(shape, self.defaults | params)
 
     def _bytes(self, shape: Shape, params: Params) -> int:
@@ -149,13 +149,15 @@ class TabIcl(Pretrained):
     def _max_rows(self, params: Params) -> int:
         return params["max_rows"] or (CPU_ROWS if self.on_host else GPU_ROWS)
 
-    def batches(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
+    def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
         return [[fold] for fold in folds]
 
     def fit(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> list[list[FoldFit]]:
-        return [[self._fit_one(data, f, p, budget) for f in folds] for p in self.complete(grid)]
+        return [
+            [self._fit_one(data, f, p, budget) for f in folds] for p in self.fill_defaults(grid)
+        ]
 
     def _fit_one(self, data: TrainingSet, fold: Fold, params: Params, budget: Budget) -> FoldFit:
         budget.check()

@@ -113,7 +113,7 @@ def require_extra(learner: str) -> None:
         )
 
 
-def at_hand(learner: str) -> Path | None:
+def find_local_weights(learner: str) -> Path | None:
     """The learner's default weights, if they need no download."""
     found = next(_copies(learner, SOURCES[learner].model, None, download=False), None)
     return found and found[0]

@@ -10,12 +10,12 @@ import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, to_host
 from mc3_gpu._learners.base import LearnerError, Model
-from mc3_gpu._learners.models import mean_of
+from mc3_gpu._learners.models import average_models
 from mc3_gpu._learners.pretrained.base import runs_torch
 from mc3_gpu._method.cascade.offsets import Offset
 from mc3_gpu._tables.features.features import Features, TypedColumns
 from mc3_gpu._tables.features.scaling import Scaler
-from mc3_gpu._tables.features.table import table_features
+from mc3_gpu._tables.features.table import build_features
 from mc3_gpu._tables.features.typed import TypedReader
 from mc3_gpu._target.base import reweighted
 from mc3_gpu._target.logit_blend import LogitBlend, log_proba
@@ -48,7 +48,9 @@ def features_above(
         classes = range(probas[0].shape[1])
         kinds = [*(f"proba_{k}" for k in classes), *(f"confident_{k}" for k in classes), "entropy"]
         columns = tuple(f"mc3_{name}_{kind}" for name in names for kind in kinds)
-    return below.above(meta, pool.logits([log_proba(p) for p in probas]), below.level + 1, columns)
+    return below.at_level(
+        meta, pool.logits([log_proba(p) for p in probas]), below.level + 1, columns
+    )
 
 
 @serializable("member")
@@ -66,7 +68,7 @@ class Member:
 
     def predict(self, features: Features) -> Array:
         if self._mean is None:
-            self._mean = mean_of(self.models)
+            self._mean = average_models(self.models)
         mean = self._mean.predict(features)
         return mean if self.calibration is None else self.calibration.proba([mean])
 
@@ -121,10 +123,10 @@ class Cascade:
     def features(self, raw: Array, typed: TypedColumns | None) -> Features:
         width = raw.shape[1] - self.n_outside
         if not self.n_outside:
-            return table_features(raw, self.categories, self.scaler, typed)
+            return build_features(raw, self.categories, self.scaler, typed)
         own = array_namespace(raw).ascontiguousarray(raw[:, :width])
-        features = table_features(own, self.categories, self.scaler, typed)
-        features.outside = raw[:, width:].copy()
+        features = build_features(own, self.categories, self.scaler, typed)
+        features.precomputed = raw[:, width:].copy()
         return features
 
     def run(

@@ -87,4 +87,4 @@ def _handed_up(level: FittedLevel, refitted: list[CrossFitted], parts: Parts) ->
             output = refit.outputs[fold.number][positions]
             proba[index] = member.calibration.proba([output]) if member.calibration else output
     above = level.features_above(probas)
-    return above.meta, above.start
+    return above.meta, above.initial_scores

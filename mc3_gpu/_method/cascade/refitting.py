@@ -36,10 +36,10 @@ def is_wanted(plan: Plan, first: Inputs) -> bool:
 
 def leaving_time(budget: Budget, first: Inputs) -> Budget:
     """The folds' part of a time limit, by their part of all the rows to train on."""
-    if not math.isfinite(budget.left):
+    if not math.isfinite(budget.seconds_left):
         return budget
     n_rows, in_folds = len(first.data.labels), sum(len(fold.train) for fold in first.folds)
-    reserve = max(0, budget.left) * n_rows / (n_rows + in_folds)
+    reserve = max(0, budget.seconds_left) * n_rows / (n_rows + in_folds)
     return replace(budget, deadline=budget.deadline - reserve)
 
 
@@ -86,5 +86,7 @@ def _for_all_rows(
     most = candidate.max_rows or n_rows
     sizes = [min(most, len(fold.train)) for fold in level.inputs.folds]
     growth = min(most, n_rows) / float(np.mean(sizes))
-    params = candidate.learner.for_all_rows(member.params, member.models, member.length, growth)
+    params = candidate.learner.make_refit_params(
+        member.params, member.models, member.length, growth
+    )
     return replace(candidate, grid=[params], screened=False, optional=False)

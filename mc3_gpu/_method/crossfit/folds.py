@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
 
 from mc3_gpu._device import Array, array_namespace, row_chunks, to_device, to_host
-from mc3_gpu._learners.adapter import rows_of
+from mc3_gpu._learners.adapter import select_rows
 from mc3_gpu._tables.features.timeline import Timeline
 from mc3_gpu._tables.features.training_set import MIN_CLASS_ROWS, TEST, TRAIN, Fold
 
@@ -84,7 +84,7 @@ class Splitting:
             splitter = copy.deepcopy(cv)
             if getattr(splitter, "random_state", 0) is None and getattr(splitter, "shuffle", True):
                 splitter.random_state = seed
-            table = self.table if rows is None else rows_of(self.table, given)
+            table = self.table if rows is None else select_rows(self.table, given)
             groups = None if self.groups is None else self.groups[given]
             cv = splitter.split(table, self.labels[given], groups)
         for number, sides in enumerate(cv):

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from mc3_gpu._device import Array, total_bytes
-from mc3_gpu._learners.base import early_stopping_batches
+from mc3_gpu._learners.base import group_folds_for_early_stopping
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._method.presets.presets import Candidate
 from mc3_gpu._tables.features.features import Features
@@ -57,8 +57,8 @@ class Inputs:
             if not candidate.learner.stops_early or self.tuning_folds is not None:
                 return [[fold] for fold in folds]
             if not self._can_stack(candidate.view, folds):
-                return early_stopping_batches(folds)
-        return candidate.learner.batches(self.data, folds)
+                return group_folds_for_early_stopping(folds)
+        return candidate.learner.group_folds(self.data, folds)
 
     def _can_stack(self, view: View, folds: list[Fold]) -> bool:
         """Return whether there is room for a copy of the table under `view` for each fold."""
@@ -88,7 +88,10 @@ class Inputs:
         blocks = [features for _, features in fitted] or [data.features] * len(folds)
         if self.nested:
             below = [self.nested[fold.number] for fold in folds]
-            blocks = [replace(b, meta=m, start=s) for b, (m, s) in zip(blocks, below, strict=True)]
+            blocks = [
+                replace(b, meta=m, initial_scores=s)
+                for b, (m, s) in zip(blocks, below, strict=True)
+            ]
         return (*_stacked(data, folds, blocks), [own for own, _ in fitted])
 
 
@@ -101,7 +104,7 @@ def _stacked(
     n, count = len(data.labels), len(blocks)
     stacked = replace(
         data,
-        features=Features.stacked(blocks),
+        features=Features.concatenate(blocks),
         labels=np.tile(data.labels, count),
         weights=None if data.weights is None else np.tile(data.weights, count),
         groups=None if data.groups is None else np.tile(data.groups, count),

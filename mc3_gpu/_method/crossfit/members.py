@@ -41,7 +41,7 @@ class CrossFitted:
         positions = [found[fold.number] for fold in held.folds]
         fits = [[o.fits[point][i] for o, i in positions] for point in range(len(outcomes[0].fits))]
         learner = candidate.learner
-        best, proba, calibration = best_point(held, fits, learner.margins)
+        best, proba, calibration = best_point(held, fits, learner.returns_scores)
         chosen = [outcome.params[best][position] for outcome, position in positions]
         popularity = Counter(map(repr, chosen))
         lengths = [fit.length for fit in fits[best] if fit.length is not None]

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, replace
 
 from mc3_gpu._device import Array, array_namespace, to_host
-from mc3_gpu._learners.adapter import failure
+from mc3_gpu._learners.adapter import make_learner_error
 from mc3_gpu._learners.base import FoldFit, LearnerError, Params
 from mc3_gpu._learners.budget import Budget, OutOfTime
 from mc3_gpu._learners.models import OnView
@@ -84,12 +84,12 @@ def run_task(inputs: Inputs, task: Task, budget: Budget) -> Outcome | None:
         raise
     except Exception as error:
         cause = error.__cause__ if isinstance(error, LearnerError) and error.__cause__ else error
-        raise failure(candidate.name, inputs.data, folds, cause) from cause
+        raise make_learner_error(candidate.name, inputs.data, folds, cause) from cause
     for line in fits if views else []:
         for fit, view in zip(line, views, strict=True):
             fit.model = OnView(view, fit.model)
     numbers = [fold.number for fold in folds]
-    return Outcome(numbers, fits, params, time.perf_counter() - started, budget.hurry)
+    return Outcome(numbers, fits, params, time.perf_counter() - started, budget.past_soft_deadline)
 
 
 def best_point(
@@ -115,7 +115,7 @@ def _search(
     data, folds = subsample_folds(data, folds, MAX_TUNING_ROWS)
     fits = _finite(candidate.learner.fit(data, folds, candidate.grid, budget))
     held = HeldOut.of(data, folds, inputs.objective)
-    return candidate.grid[best_point(held, fits, candidate.learner.margins)[0]]
+    return candidate.grid[best_point(held, fits, candidate.learner.returns_scores)[0]]
 
 
 def _finite(fits: list[list[FoldFit]]) -> list[list[FoldFit]]:

@@ -50,7 +50,7 @@ class Specification:
 
 def built_in(name: str, learner: str, shape: Shape) -> Specification:
     """The learner as it is when a user names it."""
-    cls = catalogue.built_in(learner)
+    cls = catalogue.get_learner_class(learner)
     recipe = Specification(name, learner, grid=cls.grid, upper_grid=cls.upper_grid or cls.grid)
     if learner in catalogue.PRETRAINED:
         return replace(recipe, upper_grid=None, screened=True)
@@ -100,7 +100,7 @@ def _short(value: float) -> float:
 def _member(
     name: str, learner: str, fixed: Params, upper: bool = False, **flags: Any
 ) -> Specification:
-    cls = catalogue.built_in(learner)
+    cls = catalogue.get_learner_class(learner)
     upper_grid = cls.upper_grid if upper else None
     return replace(
         Specification(name, learner, fixed, cls.grid, upper_grid, screened=True), **flags

@@ -10,18 +10,18 @@ from sklearn.model_selection import ParameterGrid, ParameterSampler
 
 from mc3_gpu._learners import catalogue
 from mc3_gpu._learners.base import Learner, Params
-from mc3_gpu._learners.budget import thread_budget
+from mc3_gpu._learners.budget import resolve_n_jobs
 from mc3_gpu._learners.catalogue import PRETRAINED, resolve_learner
 from mc3_gpu._learners.cuml_engine import cuml_problem
-from mc3_gpu._learners.precomputed import FromColumns, OutsideLearner
+from mc3_gpu._learners.precomputed import FromColumns, PrecomputedLearner
 from mc3_gpu._learners.pretrained.base import Pretrained
-from mc3_gpu._learners.user import FORMS, UserLearner
+from mc3_gpu._learners.user import REPRESENTATIONS, UserLearner
 from mc3_gpu._method.presets.monotone import constrained
 from mc3_gpu._method.presets.presets import PRESETS, Candidate, Specification, built_in
 from mc3_gpu._method.views.derived import DerivedView
 from mc3_gpu._tables.features.features import Shape
-from mc3_gpu._tables.features.vectors import BY_COMPONENTS, ComponentsView
-from mc3_gpu._tables.features.view import TYPED_FORMS, View
+from mc3_gpu._tables.features.vectors import COMPONENT_ONLY_LEARNERS, ComponentsView
+from mc3_gpu._tables.features.view import TYPED_REPRESENTATIONS, View
 from mc3_gpu._utils.warn import warn_user
 
 MAX_LEARNERS = 64
@@ -53,16 +53,18 @@ def resolve_candidates(
         low, high = ([recipe.fixed | p for p in _points(name, grid, seed)] for grid in grids)
         learner = _learner(recipe, params["engine"], device, low + high)
         if isinstance(learner, Pretrained) and params["client"] is None:
-            learner.threads = thread_budget(params["n_jobs"])
+            learner.threads = resolve_n_jobs(params["n_jobs"])
         # Derived columns come first, so they would shift constraints that go by position.
         derived = recipe.derived and not plain and not any("monotonic_cst" in p for p in low)
-        view = View(learner.form if learner.form in TYPED_FORMS else None)
+        view = View(
+            learner.representation if learner.representation in TYPED_REPRESENTATIONS else None
+        )
         if (
-            shape.vector_numbers
+            shape.n_vector_values
             and isinstance(recipe.learner, str)
-            and learner.name in BY_COMPONENTS
+            and learner.name in COMPONENT_ONLY_LEARNERS
         ):
-            view = ComponentsView(dropped=shape.vector_numbers)
+            view = ComponentsView(dropped=shape.n_vector_values)
         view, auditions = DerivedView() if derived else view, recipe.screened and blended
         own = Candidate(name, learner, low, view, auditions, recipe.optional, recipe.max_rows)
         first.append(own)
@@ -96,7 +98,7 @@ def _recipes(learners: Any, shape: Shape) -> dict[str, Specification]:
         named[recipe.name] = recipe
     # A learner of the user's takes the place of a preset's member of the same name.
     recipes = {recipe.name: recipe for recipe in _members(learners, shape)} | named
-    return constrained(recipes, set(named), shape.signs) if shape.signs else recipes
+    return constrained(recipes, set(named), shape.monotonic_cst) if shape.monotonic_cst else recipes
 
 
 def _members(learners: Any, shape: Shape) -> Iterator[Specification]:
@@ -111,9 +113,11 @@ def _recipe(item: Any, shape: Shape) -> Specification:
     if not (isinstance(item, list | tuple) and len(item) in (2, 3) and isinstance(item[0], str)):
         raise ValueError(f"{item!r} in `learners` needs a name. Pass (name, classifier).")
     name, learner, *view = item
-    if view and not (isinstance(view[0], str) and view[0] in FORMS):
-        raise ValueError(f"The view {view[0]!r} of {name!r} is unknown. Use one of {tuple(FORMS)}.")
-    if isinstance(learner, FromColumns | OutsideLearner):
+    if view and not (isinstance(view[0], str) and view[0] in REPRESENTATIONS):
+        raise ValueError(
+            f"The view {view[0]!r} of {name!r} is unknown. Use one of {tuple(REPRESENTATIONS)}."
+        )
+    if isinstance(learner, FromColumns | PrecomputedLearner):
         if view:
             raise ValueError(f"{name!r} reads its own columns. Leave out the view {view[0]!r}.")
         return Specification(name, learner, upper_grid=None)
@@ -134,7 +138,7 @@ def _learner(recipe: Specification, engine: str, device: str, grid: list[Params]
         return resolve_learner(recipe.learner, engine, device, grid)
     keys = {key for point in grid for key in point}
     learner = recipe.learner
-    if not isinstance(learner, OutsideLearner):
+    if not isinstance(learner, PrecomputedLearner):
         learner = UserLearner(recipe.name, learner, recipe.view)
     if not learner.accepts(keys):
         raise ValueError(
@@ -147,7 +151,7 @@ def _learner(recipe: Specification, engine: str, device: str, grid: list[Params]
 def _from_pool(learner: Learner, engine: str, grid: list[Params]) -> Learner:
     """Its form that starts from the level below, unless the user asks for a library's."""
     ours = learner.engine not in ("user", "outside")
-    above = catalogue.built_in(learner.name).above() if ours else None
+    above = catalogue.get_learner_class(learner.name).get_upper_level_learner() if ours else None
     suits = above is not None and above.accepts({key for point in grid for key in point})
     return above if above and suits and engine in ("auto", "native") else learner
 
@@ -181,7 +185,7 @@ def uses_pretrained(params: Params) -> bool:
 def sits_out(recipe: Specification, shape: Shape, alone: bool) -> bool:
     """Whether it is one of them, and the table has nothing for it."""
     cls = PRETRAINED.get(recipe.learner) if isinstance(recipe.learner, str) else None
-    if cls is None or (lack := cls.lacks(shape)) is None:
+    if cls is None or (lack := cls.find_unmet_requirement(shape)) is None:
         return False
     trouble = f"The learner {recipe.name!r} needs {lack}, and the table has none"
     if alone:

@@ -79,7 +79,7 @@ class DaskRunner:
         if self._table is None:
             self._folds = inputs.folds
             bare = replace(data, features=None)  # type: ignore[arg-type]
-            table = replace(features, meta=None, start=None).to_host()
+            table = replace(features, meta=None, initial_scores=None).to_host()
             self._table = self._send("table", (table, _OnHost((bare, inputs.folds))))
         details = {
             "folds": None if inputs.folds is self._folds else inputs.folds,
@@ -88,7 +88,7 @@ class DaskRunner:
             "rows": {"seed": data.seed, "ordered": data.ordered},
             "rest": (inputs.objective, inputs.tuning_folds),
         }
-        changes = _Level(features.meta, features.start, inputs.nested, _OnHost(details))
+        changes = _Level(features.meta, features.initial_scores, inputs.nested, _OnHost(details))
         level, tasks = self._send("level", move_arrays(changes, np)), starting_order(tasks, budget)
         workers = max(1, sum(self.client.nthreads().values()))
         # A GPU cluster has one thread for each GPU, which a learner on the host would block.
@@ -129,13 +129,15 @@ def _work(table_name: str, level_name: str, sealed: _Sealed) -> Outcome | None:
         table = _parcel(table_name)
         features, rest = table.content
         (data, folds), details = rest.value, level.details.value
-        features = features.above(level.meta, level.start, details["level"], details["meta_names"])
+        features = features.at_level(
+            level.meta, level.start, details["level"], details["meta_names"]
+        )
         data = replace(data, features=features, **details["rows"])
         objective, tuning_folds = details["rest"]
         level.inputs = Inputs(
             data, details["folds"] or folds, objective, tuning_folds, level.nested, table.cache
         )
-    budget = Budget(sealed.deadline).share(sealed.share)
+    budget = Budget(sealed.deadline).with_soft_deadline(sealed.share)
     with cupy_overrides, limit_threads(1):
         return move_arrays(
             retry_with_smaller_chunks(partial(run_task, level.inputs, sealed.task, budget)), np

@@ -86,8 +86,10 @@ class CrossFitter:
         ]
         found = {task: self.checkpoint.load(self._runs, task, inputs.data.xp) for task in tasks}
         waiting, budget = [task for task in tasks if found[task] is None], self.budget
-        if any(task.candidate.optional for task in waiting) and math.isfinite(budget.left):
-            budget = replace(budget, deadline=budget.deadline - RESERVE * max(0, budget.left))
+        if any(task.candidate.optional for task in waiting) and math.isfinite(budget.seconds_left):
+            budget = replace(
+                budget, deadline=budget.deadline - RESERVE * max(0, budget.seconds_left)
+            )
         total = sum(task.cost for task in waiting)
         with self.progress.bar(f"Level {inputs.data.features.level}") as advance:
 

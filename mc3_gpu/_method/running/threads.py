@@ -92,7 +92,10 @@ class ThreadRunner:
 
         for task in in_pool:  # now, so that no two threads build the same large array
             if not inputs.nested:
-                getattr(inputs.shared(task.candidate.view).features, task.candidate.learner.form)
+                getattr(
+                    inputs.shared(task.candidate.view).features,
+                    task.candidate.learner.representation,
+                )
         with (
             default_stream(xp),
             ThreadPoolExecutor(workers, "mc3", make_thread_initializer(xp)) as pool,
@@ -160,15 +163,15 @@ class Queue:
 
     def __iter__(self) -> Iterator[tuple[Task, Budget]]:
         while (taken := self._take()) is not None:
-            task, left = taken[0], self._budget.left
-            budget = self._budget.share(taken[1])
+            task, left = taken[0], self._budget.seconds_left
+            budget = self._budget.with_soft_deadline(taken[1])
             yield task, budget
             with self._lock:
                 self._running.remove(type(task.candidate.learner))
                 if math.isfinite(left) and not (
-                    task.candidate.learner.stops_early and budget.hurry
+                    task.candidate.learner.stops_early and budget.past_soft_deadline
                 ):
-                    self._drop_if_late(task, left - self._budget.left)
+                    self._drop_if_late(task, left - self._budget.seconds_left)
 
     def _take(self) -> tuple[Task, float] | None:
         with self._lock:
@@ -184,5 +187,5 @@ class Queue:
     def _drop_if_late(self, task: Task, seconds: float) -> None:
         others = [entry for entry in self._waiting if entry[0].candidate is not task.candidate]
         turns = math.ceil((len(self._waiting) - len(others)) / self._workers)
-        if turns * seconds > self._budget.left:
+        if turns * seconds > self._budget.seconds_left:
             self._waiting = others

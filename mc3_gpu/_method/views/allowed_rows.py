@@ -54,7 +54,7 @@ class AllowedRows:
         timeline = data.timeline.take(rows)
         starts = np.unique(np.sort(timeline.times)[np.arange(PERIODS) * len(rows) // PERIODS])
         period = np.searchsorted(starts, timeline.times, "right") - 1
-        return cls(period, timeline.known_from(starts), block, min_rows_per_value(timeline))
+        return cls(period, timeline.find_first_usable(starts), block, min_rows_per_value(timeline))
 
     @property
     def is_mutual(self) -> bool:

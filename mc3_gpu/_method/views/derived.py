@@ -33,7 +33,7 @@ MAX_KEPT_BYTES, CACHED_VIEWS = 1 << 24, 40
 @serializable("derived_view")
 @dataclass(eq=False)
 class Derived:
-    """Columns are numbered as in the encoded table, followed by those of `TypedColumns.names`."""
+    """Columns are numbered as in the encoded table, then as in `TypedColumns.category_codes`."""
 
     formulas: list[Formula]
     encodings: list[Encoding]
@@ -176,7 +176,11 @@ def _searched(
         keys = keys_of([data.groups[rows].astype(np.float32), *raw.T])
         distinct = np.sort(np.unique(keys, return_index=True)[1])
         rows, raw = rows[distinct], raw[distinct]
-    names = np.empty((len(rows), 0), np.float32) if typed.names is None else typed.names[rows]
+    names = (
+        np.empty((len(rows), 0), np.float32)
+        if typed.category_codes is None
+        else typed.category_codes[rows]
+    )
     merged = data.n_classes > search.MAX_CLASSES
     if allowed := AllowedRows.among(data, rows, seed):
         in_sample = allowed.min_rows * len(rows) / len(fold.train)
@@ -192,8 +196,10 @@ def _keys(features: Features, group: tuple[int, ...]) -> Array:
         if column < raw.shape[1]:
             columns.append(raw[:, column])
         else:
-            assert features.typed is not None and features.typed.names is not None
-            columns.append(to_device(features.typed.names[:, column - raw.shape[1]], features.xp))
+            assert features.typed is not None and features.typed.category_codes is not None
+            columns.append(
+                to_device(features.typed.category_codes[:, column - raw.shape[1]], features.xp)
+            )
     return keys_of(columns)
 
 

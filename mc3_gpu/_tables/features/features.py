@@ -20,9 +20,9 @@ class Shape:
     n_classes: int
     has_tokens: bool = False
     """Whether a column holds free text, or more categories than get indicators."""
-    signs: tuple[int, ...] = ()
+    monotonic_cst: tuple[int, ...] = ()
     """For each encoded column, the direction in which the model must move with it, if any."""
-    vector_numbers: int = 0
+    n_vector_values: int = 0
     """The sizes of the vector columns, added up. `n_columns` counts only their components."""
     n_texts: int = 0
     """How many columns hold free text."""
@@ -51,7 +51,7 @@ class TextColumns:
 # Stands for a gap where a tree cannot take NaN: below every value, so one split isolates it.
 GAP = -1e30
 PROBABILITY_FLOOR = 1e-4
-ARRAYS = ("table_raw", "table_scaled", "meta", "start", "outside")
+ARRAYS = ("table_raw", "table_scaled", "meta", "initial_scores", "precomputed")
 # One penalty serves all of a sparse model's inputs, and a column of unit scale outweighs a token.
 DENSE_BESIDE_TOKENS = 0.25
 
@@ -65,7 +65,7 @@ class TypedColumns:
 
     stays_on_host = True
 
-    names: np.ndarray | None = None
+    category_codes: np.ndarray | None = None
     """(n, c) codes of the columns with many categories, one code for every value in training."""
     tokens: Any = None
     """A CSR matrix: TF-IDF of the text columns, and an indicator for each code in `names`."""
@@ -77,7 +77,7 @@ class TypedColumns:
 
     def take(self, rows: np.ndarray | slice) -> TypedColumns:
         return TypedColumns(
-            None if self.names is None else self.names[rows],
+            None if self.category_codes is None else self.category_codes[rows],
             None if self.tokens is None else self.tokens[rows],
             None if self.frame is None else self.frame.iloc[rows],
             self.meta_names,
@@ -97,11 +97,11 @@ class Features:
     table_categories: tuple[int, ...]
     meta: Array | None = None
     """(n, m(2l+1)), from the level below's selected learners."""
-    start: Array | None = None
+    initial_scores: Array | None = None
     """(n, l) logits pooled from the same learners, which iterative learners go on from."""
     level: int = 1
     typed: TypedColumns | None = None
-    outside: Array | None = None
+    precomputed: Array | None = None
     """The columns that `FromColumns` learners name, which are in no other form."""
 
     def __len__(self) -> int:
@@ -127,9 +127,9 @@ class Features:
     @cached_property
     def scaled(self) -> Array:
         """Finite and of unit scale, with probabilities as logarithms: for all other learners."""
-        if self.meta is None or self.start is None:
+        if self.meta is None or self.initial_scores is None:
             return self.table_scaled
-        xp, n_classes = self.xp, self.start.shape[1]
+        xp, n_classes = self.xp, self.initial_scores.shape[1]
         out = xp.concatenate([self.table_scaled, self.meta], axis=1)
         for first in range(self.table_scaled.shape[1], out.shape[1], 2 * n_classes + 1):
             block = out[:, first : first + n_classes]
@@ -161,7 +161,7 @@ class Features:
         assert self.typed is not None and self.typed.texts is not None
         return self.typed.texts
 
-    def host_form(self, name: str) -> Any:
+    def get_on_host(self, name: str) -> Any:
         """Return the form or array of this name on the host. It is downloaded once at most."""
         if name not in self._host_forms:
             form = getattr(self, name)
@@ -175,10 +175,10 @@ class Features:
     def to_host(self) -> Features:
         return self._map(to_host)
 
-    def above(self, meta: Array, start: Array, level: int, names: tuple[str, ...]) -> Features:
+    def at_level(self, meta: Array, start: Array, level: int, names: tuple[str, ...]) -> Features:
         """The same table at another level."""
         typed = self.typed and replace(self.typed, meta_names=names)
-        return replace(self, meta=meta, start=start, level=level, typed=typed)
+        return replace(self, meta=meta, initial_scores=start, level=level, typed=typed)
 
     def take(self, rows: Array | slice) -> Features:
         taken = self._map(lambda array: array[rows])
@@ -187,7 +187,7 @@ class Features:
         return taken
 
     @staticmethod
-    def stacked(blocks: list[Features]) -> Features:
+    def concatenate(blocks: list[Features]) -> Features:
         """The blocks' rows, one below the other."""
         first = blocks[0]
         names = [name for name in ARRAYS if getattr(first, name) is not None]

@@ -23,7 +23,7 @@ class Timeline:
         """Select rows. Positions beyond the end refer to stacked copies of the table."""
         return replace(self, times=self.times.take(rows, mode="wrap"))
 
-    def known_from(self, starts: np.ndarray) -> np.ndarray:
+    def find_first_usable(self, starts: np.ndarray) -> np.ndarray:
         """Find, for each row, the first of the rising times `starts` that may learn from it.
 
         That time is later than the row's own, and the row's label is known by then. The result is
@@ -41,7 +41,10 @@ class Timeline:
         together, and no group is on both sides.
         """
         starts = self._test_starts(count)
-        period, known = np.searchsorted(starts, self.times, "right") - 1, self.known_from(starts)
+        period, known = (
+            np.searchsorted(starts, self.times, "right") - 1,
+            self.find_first_usable(starts),
+        )
         splits = [(known <= k, period == k) for k in range(len(starts))]
         if groups is not None:
             rng = np.random.default_rng(seed)
@@ -55,7 +58,9 @@ class Timeline:
 
     def _test_starts(self, count: int) -> np.ndarray:
         distinct, sizes = np.unique(self.times, return_counts=True)
-        known = np.bincount(self.known_from(distinct), minlength=len(distinct) + 1)[:-1].cumsum()
+        known = np.bincount(self.find_first_usable(distinct), minlength=len(distinct) + 1)[
+            :-1
+        ].cumsum()
         possible = known > 0
         if not possible.any():
             return distinct[:0]

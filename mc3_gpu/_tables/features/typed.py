@@ -17,7 +17,7 @@ from mc3_gpu._tables.columns import Column
 from mc3_gpu._tables.features.features import Shape, TextColumns, TypedColumns
 from mc3_gpu._tables.features.scaling import MAX_INDICATORS
 from mc3_gpu._tables.features.text import TfIdf
-from mc3_gpu._tables.features.vectors import narrowed, spans
+from mc3_gpu._tables.features.vectors import narrow_to_components, spans
 from mc3_gpu._tables.inputs import column_names, is_frame
 from mc3_gpu._tables.spelling import category_key
 from mc3_gpu._tables.words import Category, Frequency, merge_spellings
@@ -28,7 +28,7 @@ from mc3_gpu._utils.warn import ignore_warnings
 MAX_NAMES = 2**24
 
 
-def has_many_names(column: Column) -> bool:
+def is_high_cardinality(column: Column) -> bool:
     """Whether the column has more categories than the scaled view has indicators for."""
     return any(
         isinstance(reading, Frequency)
@@ -37,21 +37,23 @@ def has_many_names(column: Column) -> bool:
     )
 
 
-def shape_of(encoder: TableEncoder, n_rows: int, n_classes: int, signs: tuple[int, ...]) -> Shape:
+def measure_shape(
+    encoder: TableEncoder, n_rows: int, n_classes: int, signs: tuple[int, ...]
+) -> Shape:
     """`signs` are by encoded column."""
     return Shape(
         n_rows,
-        len(narrowed(encoder, encoder.categories)),
+        len(narrow_to_components(encoder, encoder.categories)),
         n_classes,
         has_tokens(encoder),
-        narrowed(encoder, signs),
+        narrow_to_components(encoder, signs),
         sum(size for _, size in spans(encoder)),
         sum(column.kind == "text" for column in encoder.used),
     )
 
 
 def has_tokens(encoder: TableEncoder) -> bool:
-    return any(column.kind == "text" or has_many_names(column) for column in encoder.used)
+    return any(column.kind == "text" or is_high_cardinality(column) for column in encoder.used)
 
 
 @serializable("typed_reader")
@@ -84,7 +86,7 @@ class TypedReader:
         reader, blocks = cls([], [], [], [], "sparse" in forms, None), []
         named, row_counts = [], []
         for column in encoder.used if reader.tokens or "derived" in forms else []:
-            if has_many_names(column):
+            if is_high_cardinality(column):
                 named.append(column.as_texts(table, column.position))
                 counts = merge_spellings(
                     {t: n for t, n in named[-1].counts().items() if t is not None}
@@ -116,7 +118,9 @@ class TypedReader:
         ]
         return replace(reader, names=shared), typed
 
-    def reading(self, table: Any, encoder: TableEncoder) -> Callable[[slice], TypedColumns]:
+    def make_chunk_reader(
+        self, table: Any, encoder: TableEncoder
+    ) -> Callable[[slice], TypedColumns]:
         """A function that reads some rows of `table`, so that long texts come a chunk at a time."""
         cells = {}
         if self.named or self.worded or self.texts:

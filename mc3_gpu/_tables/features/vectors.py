@@ -22,7 +22,7 @@ from mc3_gpu._utils.serializable import serializable
 T = TypeVar("T")
 
 # These compare rows number by number, which hundreds of weak numbers only blur.
-BY_COMPONENTS = ("knn", "naive_bayes", "kde_bayes")
+COMPONENT_ONLY_LEARNERS = ("knn", "naive_bayes", "kde_bayes")
 
 
 def spans(encoder: TableEncoder) -> Iterator[tuple[int, int]]:
@@ -35,7 +35,7 @@ def spans(encoder: TableEncoder) -> Iterator[tuple[int, int]]:
             yield end - size, size
 
 
-def narrowed(encoder: TableEncoder, each: Sequence[T]) -> tuple[T, ...]:
+def narrow_to_components(encoder: TableEncoder, each: Sequence[T]) -> tuple[T, ...]:
     """From something for each encoded column, the same for each column that trees see."""
     kept = list(each)
     for start, size in reversed(list(spans(encoder))):

@@ -12,7 +12,7 @@ from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
 T = TypeVar("T")
 
-TYPED_FORMS = ("sparse", "table", "texts")
+TYPED_REPRESENTATIONS = ("sparse", "table", "texts")
 
 
 class Cache:

@@ -21,7 +21,7 @@ def table(n_rows=300, n_classes=3, shift=2.0):
 def training_set(xp, X, y, weights=None, categories=None, start=None, seed=0):
     raw, scaled = to_device(X, xp), to_device(np.nan_to_num(X), xp)
     start = None if start is None else to_device(start.astype(np.float32), xp)
-    features = Features(raw, scaled, categories or (0,) * X.shape[1], start=start)
+    features = Features(raw, scaled, categories or (0,) * X.shape[1], initial_scores=start)
     weights = None if weights is None else (weights / weights.mean()).astype(np.float32)
     return TrainingSet(features, y, int(y.max()) + 1, weights, seed=seed)
 
@@ -38,4 +38,4 @@ def first_fit(learner, data, budget=None, **params):
 
 
 def proba(learner, output):
-    return softmax(to_host(output)) if learner.margins else to_host(output)
+    return softmax(to_host(output)) if learner.returns_scores else to_host(output)

@@ -71,7 +71,7 @@ def test_bins_are_found_once_and_a_sample_loses_no_category(standin, xgboost_sta
     data = training_set(standin, X, (X[:, 5] == 29).astype(np.int32), categories=(0,) * 5 + (30,))
     matrix = mock.Mock(wraps=xgboost_standin.QuantileDMatrix)
     monkeypatch.setattr(xgboost_standin, "QuantileDMatrix", matrix)
-    [folds] = Boosting().batches(data, halves(600))
+    [folds] = Boosting().group_folds(data, halves(600))
     grid = [{"max_iter": 12, "max_features": 1.0, "learning_rate": rate} for rate in (0.3, 0.5)]
     [[fit, _], _] = Boosting().fit(data, folds, grid, Budget())
     assert ["ref" in call.kwargs for call in matrix.call_args_list] == [False, True, True]
