@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import time
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import TimeSeriesSplit
+from sklearn.datasets import load_digits
+from sklearn.metrics import accuracy_score, log_loss
+from sklearn.model_selection import TimeSeriesSplit, train_test_split
 
 from mc3_gpu import MC3RClassifier
 from mc3_gpu._after_fit.decisions import decide
-from mc3_gpu._cli.fold_columns import forward_folds, given_folds, group_codes, groups_from_ids
-from mc3_gpu._cli.output import write_csv
+from mc3_gpu._cli.output import print_columns, print_levels, write_csv
 from mc3_gpu._cli.overwriting import check_output, is_model, is_oof_table
-from mc3_gpu._cli.printing import print_columns, print_levels
-from mc3_gpu._cli.reading import Read, weights_from
+from mc3_gpu._cli.reading import (
+    Read,
+    forward_folds,
+    given_folds,
+    group_codes,
+    groups_from_ids,
+    weights_from,
+)
 from mc3_gpu._cli.signals import cleaning_up, ended_by_ctrl_c
 from mc3_gpu._cli.target import labelled_rows, read_labels
 from mc3_gpu._method.presets.presets import ARGUMENTS
@@ -25,8 +33,10 @@ ROLES = ("target", "id", "groups", "weight", "time", "folds")
 PARAMETERS = ("scoring", "decision", "cv", "n_jobs", "time_limit")
 CONNECT_SECONDS = 10
 
+DEMO_TRAINING_ROWS = 500  # few, so that a laptop answers soon
 
-def run(args: argparse.Namespace) -> int:
+
+def run_fit(args: argparse.Namespace) -> int:
     check_output(args.model, [args.train], args.force, is_model("ensemble", args.target))
     if args.oof:
         check_output(args.oof, [args.train, args.model], args.force, is_oof_table(args.target))
@@ -137,3 +147,21 @@ def _print_scores(clf: Any, y: np.ndarray, weights: np.ndarray | None) -> None:
     if clf._rule is not None and clf.threshold_ is not None:
         label = clf._notes["labels"][clf._positive()]
         print(f"{label!r} is predicted above a probability of {clf.threshold_:.4f}.")
+
+
+def run_demo(args: argparse.Namespace) -> int:
+    X, y = load_digits(return_X_y=True)
+    split = train_test_split(X, y, train_size=DEMO_TRAINING_ROWS, stratify=y, random_state=0)
+    X_train, X_test, y_train, y_test = split
+    print(
+        f"Training MC3-R on {len(X_train):,} handwritten digits with {X.shape[1]} pixels each.",
+        flush=True,
+    )
+    start = time.perf_counter()
+    clf = MC3RClassifier(device=args.device, random_state=0, verbose=1).fit(X_train, y_train)
+    print(f"Trained in {time.perf_counter() - start:.1f} s on device {clf.device_}.")
+    print_levels(clf)
+    accuracy = accuracy_score(y_test, clf.predict(X_test))
+    loss = log_loss(y_test, clf.predict_proba(X_test))
+    print(f"\nTest accuracy {accuracy:.4f}, log loss {loss:.4f}, on {len(X_test):,} unseen rows.")
+    return 0

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 import warnings
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,8 @@ from mc3_gpu._cli.arguments import DECIMAL_MARKS
 from mc3_gpu._cli.files import Hints, open_table
 from mc3_gpu._cli.files.columns import Columns, as_frame, as_numbers, verbatim, with_points
 from mc3_gpu._cli.files.table import Row
-from mc3_gpu._cli.names import find_name
+from mc3_gpu._cli.names import find_name, listed
+from mc3_gpu._cli.target import find_missing_labels, report_unlabelled
 from mc3_gpu._estimators.table_classifier import TableClassifier
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.columns import Column
@@ -27,6 +29,11 @@ from mc3_gpu._tables.spelling import as_text, category_key
 from mc3_gpu._tables.words import Category
 
 LISTS = ("tags", "list", "vector")
+
+ROWS_OF_EACH_CLASS = 10
+AS_WRITTEN = " (as written)"
+
+Labelled = tuple[pd.DataFrame, np.ndarray]
 
 
 def open_model(args: argparse.Namespace, any_kind: bool = False) -> Any:
@@ -178,3 +185,48 @@ def _in_either_order(cells: Any) -> list[str]:
         return []
     texts = cells.cast(pa.large_string())
     return texts.filter(pc.match_substring_regex(texts, EITHER_ORDER.pattern)).unique().to_pylist()
+
+
+def sample(
+    batches: Iterable[Labelled], least_rows: int, most_bytes: int = 0, seed: int = 0
+) -> Labelled:
+    """All rows of a small file. Of a large one, those that drew the lowest random numbers: as many
+    as fit into `most_bytes`, at least `least_rows`, and a few of each class."""
+    rng = np.random.default_rng(seed)
+    X, classes, draws = pd.DataFrame(), np.zeros(0, int), np.zeros(0)
+    n_bytes = n_rows = 0
+    for more, labels in batches:
+        n_bytes, n_rows = n_bytes + more.memory_usage(deep=True).sum(), n_rows + len(more)
+        X = pd.concat([X, more]) if len(X) else more
+        classes, draws = np.append(classes, labels), np.append(draws, rng.random(len(more)))
+        if len(X) > (size := max(least_rows, most_bytes * n_rows // n_bytes)):
+            kept = draws < np.partition(draws, size)[size]
+            kept |= pd.Series(draws).groupby(classes).rank().to_numpy() <= ROWS_OF_EACH_CLASS
+            X, classes, draws = X[kept], classes[kept], draws[kept]
+    return X, classes
+
+
+def labelled(data: Data, copied: Collection[str] = ()) -> Iterator[Labelled]:
+    """In batches, the rows that have a label, and its position among the classes.
+
+    The index counts the file's rows from 1. The columns `copied` join the features, as they are
+    written, with `AS_WRITTEN` after their names.
+    """
+    target, counts = data.source(data.target), Counter[str]()
+    codes = {category_key(text): k for k, text in enumerate(data.labels)}
+    codes |= {text: k for k, text in enumerate(data.labels)}
+    for X, given in data.batches({target, *copied}):
+        X = X.join(given[list(copied)].add_suffix(AS_WRITTEN)) if copied else X
+        X = X.set_axis(np.arange(len(X)) + counts.total() + 1)
+        counts.update(given[target].value_counts(sort=False).to_dict())
+        known = ~given[target].isin(find_missing_labels(set(given[target]), data.labels)).to_numpy()
+        places, texts = pd.factorize(given[target][known])
+        found = [codes.get(text, codes.get(category_key(text), -1)) for text in texts]
+        if -1 in found:
+            raise ValueError(
+                f"{data.file.path} has the label {texts[found.index(-1)][:40]!r}, and the model "
+                f"knows only {listed(data.labels)}. Remove those rows."
+            )
+        if found:
+            yield X[known], np.array(found)[places]
+    report_unlabelled(counts, target, data.labels)

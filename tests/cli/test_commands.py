@@ -45,7 +45,6 @@ def mc3(tmp_path, monkeypatch, capsys):
     """Runs a command line in a folder that has train.csv and test.csv."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("mc3_gpu._cli.fit.MC3RClassifier", quick)
-    monkeypatch.setattr("mc3_gpu._cli.demo.MC3RClassifier", quick)
     table().to_csv("train.csv", index=False)
     table().drop(columns="Label").to_csv("test.csv", index=False)
 

@@ -1,59 +1,6 @@
-"""Table files. Each gives its columns as Arrow arrays, whole or in batches of rows."""
+"""Readers of table files, which return Arrow columns, whole or in batches of rows."""
 
-from __future__ import annotations
-
-import re
-from pathlib import Path
-
-from mc3_gpu._cli.files.columnar import FeatherFile, ParquetFile
-from mc3_gpu._cli.files.delimited import open_delimited
-from mc3_gpu._cli.files.excel import is_workbook, open_workbook
-from mc3_gpu._cli.files.json_lines import JsonLinesFile
-from mc3_gpu._cli.files.sources import encoding_of, lines_of, unpacked
+from mc3_gpu._cli.files.formats import open_table
 from mc3_gpu._cli.files.table import Hints, TableFile
 
 __all__ = ["Hints", "TableFile", "open_table"]
-
-_COLUMNAR = {b"PAR1\x15": ParquetFile, b"ARROW1\0": FeatherFile}
-_JSON = re.compile(r'\s*(\[\s*)?\{\s*["}]|\s*[\[{]\s*$')
-_OTHER_FORMATS = {
-    rb"\xd0\xcf\x11\xe0": "an old or locked Excel workbook. Save it as .xlsx, without a password",
-    rb".{257}ustar": "a tar archive. Unpack it and name the table",
-    rb"(?i)\s*<(\?xml|!doctype|html)": "HTML or XML. Save the table as CSV or Parquet",
-    rb"FEA1\0|\xff{4}": "an Arrow stream or an old Feather file. Save it with to_feather",
-    rb"PK\x03\x04|PAR1\x15|ARROW1\0": "a packed workbook, Parquet or Feather file. Unpack it",
-}
-
-
-def open_table(path: Path, hints: Hints) -> TableFile:
-    """Read the header of `path`. Its content shows its format."""
-    if path.exists() and not path.is_file():
-        raise ValueError(f"{path} is a folder or a pipe. Name a table file.")
-    with path.open("rb") as stream:
-        start = stream.read(16)
-    if kind := _COLUMNAR.get(start[:5]) or _COLUMNAR.get(start[:7]):
-        _refuse_row_options(path, hints)
-        return kind(path)
-    if start.startswith(b"PK\x03\x04") and is_workbook(path):
-        return open_workbook(path, hints)
-    with unpacked(path) as stream:
-        start = stream.read(1024)
-    for signature, what in _OTHER_FORMATS.items():
-        if re.match(signature, start, re.DOTALL):
-            raise ValueError(f"{path} is {what}.")
-    encoding = hints.encoding or encoding_of(path)
-    lines = filter(str.strip, lines_of(path, encoding))
-    if (first := next(lines, None)) is None:
-        raise ValueError(f"{path} is empty. It needs a header and at least one row.")
-    if _JSON.match(next(lines, "") if first.startswith(("#", "//", "```")) else first):
-        _refuse_row_options(path, hints)
-        return JsonLinesFile(path, encoding, hints)
-    return open_delimited(path, encoding, hints)
-
-
-def _refuse_row_options(path: Path, hints: Hints) -> None:
-    if hints.header_rows not in (None, 1) or hints.footer_rows:
-        raise ValueError(
-            f"{path} holds only rows of data. Leave out --header-rows and --footer-rows, which are "
-            "for delimited text and Excel."
-        )

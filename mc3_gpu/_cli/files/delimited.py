@@ -8,8 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from mc3_gpu._cli.files.layout import filled, find_decimal, find_header
-from mc3_gpu._cli.files.rows import SAMPLED_ROWS, Record, RowFile
+from mc3_gpu._cli.files.rows import SAMPLED_ROWS, Record, RowFile, filled, find_decimal, find_header
 from mc3_gpu._cli.files.sources import MAX_ROW_LENGTH, lines_of, too_long
 from mc3_gpu._cli.files.table import MAX_COLUMNS, Hints, Row, check_width, first
 

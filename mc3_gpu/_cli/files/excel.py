@@ -14,8 +14,7 @@ from typing import Any
 import pyarrow.compute as pc
 
 from mc3_gpu._cli.files.columns import spelled
-from mc3_gpu._cli.files.layout import find_decimal, find_header
-from mc3_gpu._cli.files.rows import SAMPLED_ROWS, Record, RowFile
+from mc3_gpu._cli.files.rows import SAMPLED_ROWS, Record, RowFile, find_decimal, find_header
 from mc3_gpu._cli.files.sources import Refused, intact
 from mc3_gpu._cli.files.table import Hints, Row, check_room, check_width
 from mc3_gpu._utils.warn import warn_user

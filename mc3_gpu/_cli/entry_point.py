@@ -1,0 +1,80 @@
+"""The `mc3` command."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import importlib
+import io
+import os
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+
+from mc3_gpu._cli.arguments import build_parser
+from mc3_gpu._cli.output import printable
+
+# The module that holds each command's `run_<command>`. Only the one in use is imported.
+COMMAND_MODULES = {
+    **dict.fromkeys(["fit", "demo"], "fit"),
+    "predict": "predict",
+    **dict.fromkeys(["importances", "explain", "drift", "report"], "inspection"),
+    **dict.fromkeys(["recalibrate", "distill"], "derived_models"),
+    **dict.fromkeys(["mislabeled", "cluster"], "exploration"),
+    "doctor": "doctor",
+}
+# What bad input raises. Their messages stand alone; any other error is named by its type too.
+EXPLAINED = (ValueError, RuntimeError, MemoryError, ImportError, OSError)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    args = build_parser().parse_args(argv)
+    with warnings.catch_warnings():
+        warnings.showwarning = functools.partial(_warn_once, set())
+        warnings.simplefilter("default", UserWarning)
+        warnings.filterwarnings("ignore", module="openpyxl")  # of styles that it cannot keep
+        try:
+            module = importlib.import_module(f"mc3_gpu._cli.{COMMAND_MODULES[args.command]}")
+            if argv is None:  # the process is ours, and what it has imported stays to its end
+                gc.freeze()
+            is_doctor = args.command == "doctor"
+            status = module.run() if is_doctor else getattr(module, f"run_{args.command}")(args)
+            sys.stdout.flush()
+            return status
+        except KeyboardInterrupt:
+            _report("error", "Interrupted.")
+            return 130
+        except BrokenPipeError:
+            # The reader has left, as `head` does. Keep Python from complaining at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+        except Exception as error:
+            if args.traceback:
+                raise
+            _report("error", _explain(error))
+            return 1
+
+
+def _warn_once(said: set[str], message: object, *_: object, **__: object) -> None:
+    """Each batch of a long file would repeat a warning, with its own example or share."""
+    if (gist := re.sub(r"such as .*|\d+%", "", str(message))) not in said:
+        said.add(gist)
+        _report("warning", message)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    if isinstance(error, MemoryError) and "free" not in str(error):  # a library's, not ours
+        return "The memory ran out. Use fewer rows or columns, or a larger machine."
+    if isinstance(error, EXPLAINED) and str(error):
+        return str(error)
+    return f"{type(error).__name__}: {error}. Add --traceback for the details."
+
+
+def _report(level: str, message: object) -> None:
+    print(f"mc3: {level}: {printable(str(message))}", file=sys.stderr)

@@ -1,0 +1,165 @@
+"""`mc3 importances`: what a saved model's score on labelled rows owes to each column."""
+
+from __future__ import annotations
+
+import argparse
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mc3_gpu._after_fit.decisions import decide
+from mc3_gpu._after_fit.inspection.background import BACKGROUND_ROWS
+from mc3_gpu._after_fit.report.page import NewRows, write_report
+from mc3_gpu._cli.names import listed, match_name
+from mc3_gpu._cli.output import write_or_print
+from mc3_gpu._cli.overwriting import check_output, is_report, is_table_of
+from mc3_gpu._cli.serving import AS_WRITTEN, Data, labelled, open_model, sample
+from mc3_gpu._cli.signals import cleaning_up
+from mc3_gpu._utils.warn import warn_user
+
+# `importances` draws five samples of 2,000 rows, so more would only be held.
+IMPORTANCE_ROWS = 10_000
+IMPORTANCE_BYTES = 16 << 20
+
+MAX_WORDS_SHOWN = 3
+EXPLAIN_COLUMNS = ["row", "id", "class", "probability", "column", "value", "share", "words"]
+
+DRIFT_EXIT_STATUS = 3
+DRIFT_COLUMNS = [
+    *("column", "kind", "distance", "gaps", "training_gaps", "unseen", "training_unseen", "finding")
+]
+
+REPORT_ROWS = 100_000
+REPORT_BYTES = 256 << 20
+
+
+def run_importances(args: argparse.Namespace) -> int:
+    clf = _check_output_and_open_model(args, ["column", "importance", "spread"])
+    if not (args.target or clf._notes.get("target")):
+        raise ValueError("The model was saved from Python. Name the true classes with --target.")
+    if not (args.scoring or clf._has_scorer()):
+        raise ValueError("The model's own scorer could not be saved. Name one with --scoring.")
+    X, classes = sample(labelled(Data(clf, args)), IMPORTANCE_ROWS, IMPORTANCE_BYTES)
+    write_or_print(clf.importances(X, clf.classes_[classes], scoring=args.scoring), args)
+    return 0
+
+
+def run_explain(args: argparse.Namespace) -> int:
+    clf = _check_output_and_open_model(args, EXPLAIN_COLUMNS)
+    data = Data(clf, args)
+    if args.label is not None and args.label not in data.labels:
+        raise ValueError(f"--class {args.label!r} is unknown. Use one of {listed(data.labels)}.")
+    id_name = data.id and match_name(data.id, data.file.names)
+    X, written = _first_rows(data, id_name, args.rows)
+    if clf._background is None:
+        warn_user(
+            f"{args.model} holds no training rows, so each row is compared with the file's others."
+        )
+    shares = clf.explain(X, background=None if clf._background else _typical(data))
+    proba = shares.base_values + shares.values.sum(axis=1)
+    if args.label is None:
+        classes = decide(clf.predict_proba(X), clf._rule)
+    else:
+        classes = np.full(len(X), data.labels.index(args.label))
+
+    positions = np.array(list(data.sources))
+    values = shares.values[np.arange(len(X)), :, classes][:, positions]
+    best = np.argsort(-values, axis=1, kind="stable")[:, : args.top]
+    rows, best = np.arange(len(X)).repeat(best.shape[1]), best.ravel()
+    table = pd.DataFrame(
+        {
+            "row": rows + 1,
+            "class": np.array(data.labels, object)[classes[rows]],
+            "probability": proba[rows, classes[rows]],
+            "column": np.array(shares.feature_names, object)[positions[best]],
+            "value": written[list(data.sources.values())].to_numpy()[rows, best],
+            "share": values[rows, best],
+        }
+    )
+    if any(column.kind == "text" for column in clf._encoder.used):
+        words = _words(shares.words)
+        cases = zip(
+            rows.tolist(), table["column"], clf.classes_[classes[rows]].tolist(), strict=True
+        )
+        table["words"] = [" ".join(words.get(case, [])) for case in cases]
+    if id_name:
+        table.insert(1, "id", written[id_name].to_numpy()[rows])
+    write_or_print(table, args)
+    return 0
+
+
+def _typical(data: Data) -> pd.DataFrame:
+    return sample(((X, np.zeros(len(X), int)) for X, _ in data.batches([])), BACKGROUND_ROWS)[0]
+
+
+def _words(effects: pd.DataFrame) -> dict[tuple[int, str, Any], list[str]]:
+    """By row, column and class, the words that speak most for that class."""
+    best = effects[effects["effect"] > 0].sort_values("effect", ascending=False, kind="stable")
+    found = defaultdict(list)
+    for row, column, word, label, _ in best.itertuples(index=False):
+        found[row, str(column), label].append(word)
+    return {case: words[:MAX_WORDS_SHOWN] for case, words in found.items()}
+
+
+def _first_rows(
+    data: Data, id_name: str | None, limit: int | None
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Their features, and their cells and ids as the file has them."""
+    batches, count = [], 0
+    for batch in data.batches({*data.sources.values(), *filter(None, [id_name])}):
+        batches.append(batch)
+        count += len(batch[0])
+        if limit is not None and count >= limit:
+            break
+    X, written = (pd.concat(parts, ignore_index=True) for parts in zip(*batches, strict=True))
+    return X[:limit], written[:limit]
+
+
+def run_drift(args: argparse.Namespace) -> int:
+    clf = _check_output_and_open_model(args, DRIFT_COLUMNS)
+    table = clf._drift(X for X, _ in Data(clf, args).batches([]))
+    write_or_print(table, args)
+    return DRIFT_EXIT_STATUS if args.check and (table["finding"] != "").any() else 0
+
+
+def run_report(args: argparse.Namespace) -> int:
+    check_output(args.out, [args.model, args.data], args.force, is_report)
+    clf = open_model(args)
+    if args.data is None and (args.segments or args.target or args.id or args.show_rows):
+        raise ValueError(
+            "--segments, --target, --id and --show-rows are about test rows. Name their file "
+            "after MODEL."
+        )
+    rows = _rows(Data(clf, args), clf, args) if args.data else NewRows()
+    with cleaning_up():
+        write_report(clf, args.out, rows)
+    print(f"Wrote the report to {args.out}.")
+    return 0
+
+
+def _rows(data: Data, clf: Any, args: argparse.Namespace) -> NewRows:
+    """Read the table, and its labels if the file has them."""
+    known = clf._notes.get("target") and match_name(data.target, data.file.names)
+    if not (known or args.target or args.segments):
+        warn_user(f"{args.data} gives no test results without labels. Name them with --target.")
+        batches = ((X, np.zeros(len(X), int)) for X, _ in data.batches([]))
+        return NewRows(sample(batches, REPORT_ROWS, REPORT_BYTES)[0])
+    if not (args.target or clf._notes.get("target")):
+        raise ValueError("The model was saved from Python. Name the true classes with --target.")
+    names = list(dict.fromkeys(map(data.source, args.segments)))
+    id_name = data.source(args.id) if args.id else data.id and match_name(data.id, data.file.names)
+    copied = list(dict.fromkeys([*names, id_name] if id_name else names))
+    X, classes = sample(labelled(data, copied), REPORT_ROWS, REPORT_BYTES)
+    written = {name: X.pop(name + AS_WRITTEN) for name in copied}
+    ids, segments = written[id_name] if id_name else X.index - 1, {n: written[n] for n in names}
+    return NewRows(X, clf.classes_[classes], segments, ids, args.show_rows)
+
+
+def _check_output_and_open_model(args: argparse.Namespace, columns: Collection[str]) -> Any:
+    """Open the model, once it is clear that a table of these `columns` can be written."""
+    if args.out:
+        check_output(args.out, [args.model, args.data], args.force, is_table_of(columns))
+    return open_model(args)
