@@ -3,7 +3,7 @@
 // Pairs are numbered row by row: (0, 1), (0, 2), ... A launch adds the counts of `n_pairs` pairs,
 // from `first_pair` on, to `tables` (n_pairs, l, l).
 //
-// The pairs are dealt into groups of `group`, and the rows into stripes of interleaved tiles. A
+// The pairs are split into groups of `group`, and the rows into stripes of interleaved tiles. A
 // block takes one group and one stripe. The blocks of a stripe are neighbours, so they find its
 // rows in L2. A thread keeps one pair throughout, and neighbouring threads have different pairs,
 // so a warp's additions do not pile up on one counter even when all learners agree.

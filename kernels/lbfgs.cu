@@ -1,4 +1,4 @@
-// One step of L-BFGS for each of many problems: judge the move just tried, remember it, and
+// One step of L-BFGS for each of many problems: accept or reject the last step, store it, and
 // choose the next by the two-loop recursion.
 //
 // `s` and `y` (problems, HISTORY, size) hold moves and changes of the gradient, scaled to s.y = 1.

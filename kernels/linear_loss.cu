@@ -1,6 +1,6 @@
 // A convex loss of many linear models' scores (problems, k, rows), which become its gradient.
 //
-// Problem i weighs the rows by line folds[i] of `weights`. With k = 1 the score is that of class 1
+// Problem i weighs the rows by weights[folds[i]]. With k = 1 the score is that of class 1
 // against class 0. Each warp sums its rows' losses into `sums` (problems, parts, 8), in a fixed
 // order, so results repeat exactly.
 //

@@ -1,8 +1,8 @@
 // Exact nearest neighbours, with no matrix of distances in memory, and their vote.
 //
 // A thread owns a query. It keeps the k nearest references so far in a heap with the farthest on
-// top, so one comparison turns nearly every reference away. Of references equally far, the earlier
-// counts as nearer. Heaps are (parts, k, queries): when the queries are too few to fill the card,
+// top, so one comparison rejects nearly every reference. Of references equally far, the earlier
+// counts as nearer. Heaps are (parts, k, queries): when the queries are too few to fill the GPU,
 // several blocks each search one part of the references, and neighbours_sort joins their heaps.
 //
 // Launch: blocks of 256 threads, enough for a thread to each query; `parts` times as many for
@@ -53,7 +53,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 neighbours_search(const float* __restrict__ queries, const float* __restrict__ references,
                   float* __restrict__ squares, int* __restrict__ positions, long long n_queries,
                   int n_references, int n_columns, int k, int parts) {
-    __shared__ float staged[TILE][TILE + 4];  // Columns first. Lines stay aligned for wide reads.
+    __shared__ float staged[TILE][TILE + 4];  // Columns first. Rows stay aligned for wide reads.
     const int thread = threadIdx.x, part = blockIdx.x % parts;
     const long long query = (long long)(blockIdx.x / parts) * THREADS + thread;
     const bool idle = query >= n_queries;
@@ -133,7 +133,7 @@ neighbours_measure(const float* __restrict__ queries, const float* __restrict__ 
     squares[at] = sum;
 }
 
-// Each class's share (queries, classes) of the votes of the first k of `found` neighbours.
+// Each class's fraction (queries, classes) of the votes of the first k of `found` neighbours.
 // If `closest` is positive, a vote is divided by its distance, or by `closest` if that is more.
 extern "C" __global__ void __launch_bounds__(THREADS)
 neighbours_vote(const float* __restrict__ distances, const int* __restrict__ nearest,

@@ -1,4 +1,4 @@
-// What lies between the matrix products of a neural network's step, for all folds at once.
+// The steps between a neural network's matrix products, for all folds at once.
 //
 // Layers are (folds, units + 1, rows): the last unit is always 1, so a product adds the biases and
 // yields their gradient. Gradients in a layer are (folds, rows, units). With those two layouts no
@@ -13,7 +13,8 @@ constexpr int TILE = 32;
     for (long long at = (long long)blockIdx.x * THREADS + threadIdx.x,                  \
                    stride = (long long)gridDim.x * THREADS; at < (count); at += stride)
 
-// The first layer: the chosen rows of X, then ramps of their first `n_ramped` columns, then 1.
+// The first layer: the chosen rows of X, then a piecewise-linear encoding of their first
+// `n_ramped` columns, then 1.
 extern "C" __global__ void __launch_bounds__(THREADS)
 network_inputs(const float* __restrict__ X, const long long* __restrict__ rows,
                const float* __restrict__ knots, const float* __restrict__ slopes,
@@ -80,7 +81,7 @@ network_gelu_gradient(const float* __restrict__ above, const float* __restrict__
 }
 
 // The gradient of the mean weighted cross-entropy in the logits (folds, classes, rows).
-// `start`, `labels` and `weights` cover the whole table; `start` is read only if `has_start`.
+// `start` (the initial logits, read only if `has_start`), `labels` and `weights` cover all rows.
 extern "C" __global__ void __launch_bounds__(THREADS)
 network_softmax_gradient(const float* __restrict__ logits, const long long* __restrict__ rows,
                          const float* __restrict__ start, const int* __restrict__ labels,

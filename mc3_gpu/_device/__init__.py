@@ -1,6 +1,7 @@
-"""Finds a working GPU and moves arrays. The only package that imports CuPy, and only on use.
+"""Finds a working GPU, and moves arrays between it and the host.
 
-There is no current device: an array's namespace (`xp`, NumPy or CuPy) says where work runs.
+This is the only package that imports CuPy, and it does so on first use. There is no global device
+setting: the namespace of an array (`xp`, NumPy or CuPy) decides where work on it runs.
 """
 
 from mc3_gpu._device.arrays import (

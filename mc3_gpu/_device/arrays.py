@@ -1,4 +1,4 @@
-"""Array namespaces, and the transfers between them."""
+"""Helpers for code that runs on both NumPy and CuPy arrays."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ Array: TypeAlias = Any
 
 
 def namespace(device: str) -> Any:
-    """CuPy for "cuda", NumPy for "cpu"."""
+    """Return the array module of a device: CuPy for "cuda", and NumPy for "cpu"."""
     return importlib.import_module("cupy") if device == "cuda" else np
 
 
@@ -23,6 +23,7 @@ def is_device_array(value: object) -> bool:
 
 
 def array_namespace(array: object) -> Any:
+    """Return CuPy if `array` is on a GPU, and otherwise NumPy."""
     return namespace("cuda" if is_device_array(array) else "cpu")
 
 
@@ -31,7 +32,7 @@ def to_host(array: Any) -> np.ndarray:
 
 
 def to_host_together(arrays: list[Array]) -> list[np.ndarray]:
-    """Download several arrays from the device as one, so that the host waits only once."""
+    """Download several GPU arrays in one transfer, so that the host waits only once."""
     xp = array_namespace(arrays[0])
     parts = [xp.ascontiguousarray(array).ravel().view(np.uint8) for array in arrays]
     pieces = np.split(to_host(xp.concatenate(parts)), np.cumsum([len(p) for p in parts])[:-1])
@@ -39,14 +40,15 @@ def to_host_together(arrays: list[Array]) -> list[np.ndarray]:
 
 
 def to_device(array: Any, xp: Any) -> Array:
-    """`array` in the namespace `xp`, copied only if it lives elsewhere."""
+    """Return `array` as an array of `xp` (NumPy or CuPy), copying only if it is not one."""
     return to_host(array) if xp is np else xp.asarray(array)
 
 
 def bin_sums(bins: Array, size: int, weights: Array | None = None) -> Array:
-    """`bincount` for bins known to lie below `size`: int64 counts, or float64 sums of weights.
+    """Compute `np.bincount(bins, weights, size)` on either device, for `bins` below `size`.
 
-    CuPy's own waits twice to check its input, and before 14.2 overruns on millions of bins.
+    The result holds int64 counts, or float64 sums of `weights`. CuPy's `bincount` is avoided: it
+    synchronises twice to check its input, and before 14.2 overflows on millions of bins.
     """
     xp = array_namespace(bins)
     if xp is np:
@@ -58,6 +60,6 @@ def bin_sums(bins: Array, size: int, weights: Array | None = None) -> Array:
 
 
 def working_dtype(*arrays: Array) -> np.dtype:
-    """float32 if it holds every input exactly, float64 otherwise."""
+    """Return float32 if it can represent all `arrays` exactly, and otherwise float64."""
     common = np.result_type(np.float32, *(array.dtype for array in arrays))
     return np.dtype(np.float32 if common == np.float32 else np.float64)

@@ -1,7 +1,7 @@
-"""CuPy's process-wide settings while we work: its allocator, and how it compiles reductions.
+"""Manages CuPy's global state during a fit or prediction: allocator, current GPU and stream.
 
-Importing cuDF or cuML hands allocation to RMM, for the whole process. RMM has no pool unless the
-user set one up, so every temporary array would come from the driver, and wait for it.
+The allocator is process-wide. The current GPU and stream belong to one thread, so worker threads
+do not inherit the user's choice of either, and cuML ignores the stream.
 """
 
 from __future__ import annotations
@@ -23,8 +23,8 @@ from mc3_gpu._device.arrays import namespace
 T = TypeVar("T")
 
 
-def _rmm_resource() -> Any:
-    """RMM's source of memory if CuPy allocates through RMM, and otherwise None."""
+def _get_rmm_resource() -> Any:
+    """Return the memory resource of RMM (RAPIDS' allocator), or None unless CuPy uses RMM."""
     bridge = sys.modules.get("rmm.allocators.cupy")
     if bridge is None or namespace("cuda").cuda.get_allocator() is not bridge.rmm_cupy_allocator:
         return None
@@ -36,62 +36,68 @@ def _is_unpooled(resource: Any) -> bool:
 
 
 def user_manages_memory() -> bool:
-    """Whether arrays come from an RMM pool or the like, whose free part the driver cannot see."""
-    resource = _rmm_resource()
+    """Return whether the user set up an RMM pool, whose free memory the driver cannot report."""
+    resource = _get_rmm_resource()
     return resource is not None and not _is_unpooled(resource)
 
 
-class _Pooled:
-    """While any thread is inside, CuPy's own pool replaces an RMM that has none.
+class _CupyOverrides:
+    """A context manager that replaces two slow CuPy settings while any thread is inside it.
 
-    CuPy's reductions also do without CUB then, which takes seconds to compile for each dtype.
+    Importing cuDF or cuML makes CuPy allocate through RMM, which has no pool by default, so every
+    temporary array waits for the driver. CuPy's own pool is used instead. CUB reductions are
+    switched off, because they take seconds to compile for each dtype.
     """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._users = 0
-        self._displaced: Any = None
-        self._accelerators: list[int] = []
+        self._depth = 0
+        self._saved_allocator: Any = None
+        self._saved_accelerators: list[int] = []
 
     def __enter__(self) -> None:
         with self._lock:
-            # Without a driver RMM raises, and inside the user's `using_allocator` CuPy does.
+            # RMM raises if there is no driver, and CuPy raises inside `using_allocator`.
             with contextlib.suppress(RuntimeError, ValueError):
-                if _is_unpooled(_rmm_resource()):
+                if _is_unpooled(_get_rmm_resource()):
                     xp = namespace("cuda")
-                    displaced = xp.cuda.get_allocator()
+                    allocator = xp.cuda.get_allocator()
                     xp.cuda.set_allocator(xp.get_default_memory_pool().malloc)
-                    self._displaced = displaced
+                    self._saved_allocator = allocator
             core = getattr(sys.modules.get("cupy"), "_core", None)
             if core is not None and (accelerators := core.get_reduction_accelerators()):
-                self._accelerators = accelerators
+                self._saved_accelerators = accelerators
                 core.set_reduction_accelerators([])
-            self._users += 1
+            self._depth += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            self._users -= 1
-            if self._users == 0 and self._accelerators:
-                namespace("cuda")._core.set_reduction_accelerators(self._accelerators)
-                self._accelerators = []
-            if self._users == 0 and self._displaced is not None:
-                xp, displaced, self._displaced = namespace("cuda"), self._displaced, None
-                xp.cuda.set_allocator(displaced)
-                xp.get_default_memory_pool().free_all_blocks()  # RMM could not use them
+            self._depth -= 1
+            if self._depth == 0 and self._saved_accelerators:
+                namespace("cuda")._core.set_reduction_accelerators(self._saved_accelerators)
+                self._saved_accelerators = []
+            if self._depth == 0 and self._saved_allocator is not None:
+                xp, allocator, self._saved_allocator = (
+                    namespace("cuda"),
+                    self._saved_allocator,
+                    None,
+                )
+                xp.cuda.set_allocator(allocator)
+                xp.get_default_memory_pool().free_all_blocks()  # so that RMM can use them
 
 
-cupy_overrides = _Pooled()
+cupy_overrides = _CupyOverrides()
 
 
 def make_thread_initializer(xp: Any) -> Callable[[], None] | None:
-    """An initialiser that puts new threads on the calling thread's GPU."""
+    """Return a thread initializer that selects the calling thread's GPU, or None for NumPy."""
     return None if xp is np else partial(xp.cuda.runtime.setDevice, xp.cuda.runtime.getDevice())
 
 
 def map_on_gpu(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-    """Call `function` on each item in threads that use this GPU, so that kernels compile at once.
+    """Call `function` on each item in threads on the current GPU, to compile kernels in parallel.
 
-    The calls must share no arrays on the device with the caller, whose stream they do not follow.
+    The calls must not use the caller's GPU arrays, because they do not run on the caller's stream.
     """
     with ThreadPoolExecutor(cpu_count(), "mc3", make_thread_initializer(namespace("cuda"))) as pool:
         return list(pool.map(function, items))
@@ -99,14 +105,14 @@ def map_on_gpu(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
 
 @contextmanager
 def default_stream(xp: Any) -> Iterator[None]:
-    """Work inside goes to the default stream, after and before that on the thread's own."""
-    if xp is np or (own := xp.cuda.get_current_stream()).ptr == xp.cuda.Stream.null.ptr:
+    """Run the block on CUDA's default stream, synchronised with the user's before and after."""
+    if xp is np or (user_stream := xp.cuda.get_current_stream()).ptr == xp.cuda.Stream.null.ptr:
         yield
         return
-    own.synchronize()
+    user_stream.synchronize()
     xp.cuda.Stream.null.use()  # `with` would forget a stream that was itself set by `use`
     try:
         yield
         xp.cuda.Stream.null.synchronize()
     finally:
-        own.use()
+        user_stream.use()

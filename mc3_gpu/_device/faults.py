@@ -1,4 +1,4 @@
-"""Failures of the GPU itself, and the checks that look for them before first use."""
+"""Recognises failures of the GPU, and remembers which self-tests each GPU has passed."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ from collections.abc import Callable
 
 from mc3_gpu._device.arrays import namespace
 
-# XGBoost, cuML and PyTorch have no class of their own for CUDA's errors, but name them so.
+# XGBoost, cuML and PyTorch have no exception class for CUDA errors, so messages are matched.
 CUDA_ERROR = re.compile(r"cudaError|CUDA[ _](error|ERROR|out of memory)|CU[A-Z]+_STATUS_")
 
 passed: set[tuple[int, str]] = set()
-"""Cards and subjects. A failure is not remembered, since a card may just have been full."""
+"""The (GPU, subject) pairs that passed. Failures are not kept: memory may just have been full."""
 
 
 class GpuFault(RuntimeError):
-    """Our own code does not run on this GPU, or departs there from the CPU's results."""
+    """A self-test found that our code fails on this GPU, or disagrees with the CPU's results."""
 
     def __str__(self) -> str:
         return (
@@ -25,7 +25,10 @@ class GpuFault(RuntimeError):
 
 
 def require(subject: str, find_problem: Callable[[], str | None]) -> None:
-    """Raise `GpuFault` if a problem is found. Once none is, `subject` is not checked again."""
+    """Run the self-test named `subject`, unless the current GPU has already passed it.
+
+    `find_problem` returns None for a pass, or a description that is raised as a `GpuFault`.
+    """
     key = namespace("cuda").cuda.runtime.getDevice(), subject
     if key not in passed:
         if (problem := find_problem()) is not None:
@@ -34,7 +37,7 @@ def require(subject: str, find_problem: Callable[[], str | None]) -> None:
 
 
 def describe_gpu_failure(error: BaseException | None) -> str | None:
-    """What failed, if it was the card, its memory or CUDA's libraries and not the user's input."""
+    """Describe `error` if the GPU, its memory or a CUDA library caused it; else return None."""
     while error is not None:
         if isinstance(error, GpuFault):
             return str(error.args[0])

@@ -14,17 +14,17 @@ COMPILE_OPTIONS = ("--std=c++17",)
 THREADS = 256
 """Threads in a block. Every kernel is written for this number."""
 SHARED_BYTES = 48 << 10
-"""Shared memory that every supported card gives a block without being asked for more."""
+"""Shared memory that a block gets by default on every supported GPU."""
 
 
 class AtMost(NamedTuple):
-    """So many blocks, or those that the device runs at once: more would end on a partial wave."""
+    """An upper bound on a launch's blocks, which `launch` lowers to those that can run at once."""
 
     blocks: int
 
 
 def source_directory() -> Path:
-    """Where the .cu files are: inside the installed package, or beside it in a checkout."""
+    """Return the folder of the .cu files: in the installed package, or beside it in a checkout."""
     package = Path(__file__).resolve().parents[1]
     for directory in (package / "_kernels", package.parent / "kernels"):
         if any(directory.glob("*.cu")):
@@ -43,29 +43,29 @@ def launch(source: str, name: str, blocks: int | AtMost, *args: Any, shared: int
     if isinstance(blocks, AtMost):
         blocks = min(blocks.blocks, resident_blocks(source, name))
     if blocks > 0:
-        kernel = _kernel(_current_device(), source, name)
+        kernel = _get_kernel(_get_current_device(), source, name)
         kernel((blocks,), (THREADS,), args, shared_mem=shared)
 
 
 def typed_name(name: str, dtype: Any) -> str:
-    """The entry point of a kernel that exists in both precisions."""
+    """Return the name of a kernel's float32 or float64 variant, such as "softmax_f32"."""
     return f"{name}_f{8 * np.dtype(dtype).itemsize}"
 
 
 def blocks_for(n_items: int) -> AtMost:
-    """Blocks for a kernel whose threads stride over `n_items`."""
+    """Return the number of blocks for a kernel with a grid-stride loop over `n_items`."""
     return AtMost(-(-n_items // THREADS))
 
 
 def resident_blocks(source: str, name: str) -> int:
-    """How many blocks of a kernel the current device runs at once, given its registers."""
-    return _occupancy(_current_device(), source, name) * multiprocessors()
+    """Return how many blocks of a kernel the current GPU can run at once, given its registers."""
+    return _query_occupancy(_get_current_device(), source, name) * multiprocessors()
 
 
 def dense(dtypes: str, *arrays: Any) -> list[Any]:
-    """A kernel's inputs, contiguous and of `dtypes` such as "f4 i8"; copied only if they are not.
+    """Convert kernel inputs to C-contiguous GPU arrays of `dtypes` (such as "f4 i8"), as needed.
 
-    None becomes an empty array, for an input that the kernel is told not to read.
+    None becomes an empty array, for an optional input that the kernel will not read.
     """
     xp = namespace("cuda")
     return [
@@ -75,36 +75,38 @@ def dense(dtypes: str, *arrays: Any) -> list[Any]:
 
 
 def multiprocessors() -> int:
-    """How many multiprocessors the current device has."""
-    return _multiprocessors(_current_device())
+    """Return the number of streaming multiprocessors of the current GPU."""
+    return _query_multiprocessors(_get_current_device())
 
 
 def clear_caches() -> None:
-    for cached in (_module, _kernel, _occupancy, _multiprocessors):
+    for cached in (_compile_module, _get_kernel, _query_occupancy, _query_multiprocessors):
         cached.cache_clear()
 
 
-def _current_device() -> int:
+def _get_current_device() -> int:
     return int(namespace("cuda").cuda.runtime.getDevice())
 
 
 @functools.cache
-def _module(device: int, source: str) -> Any:
+def _compile_module(device: int, source: str) -> Any:
+    """Compile `source`.cu for the current GPU. `device` is its number, and only keys the cache."""
     code = (source_directory() / f"{source}.cu").read_text(encoding="utf-8")
     return namespace("cuda").RawModule(code=code, options=COMPILE_OPTIONS)
 
 
 @functools.cache
-def _kernel(device: int, source: str, name: str) -> Any:
-    return _module(device, source).get_function(name)
+def _get_kernel(device: int, source: str, name: str) -> Any:
+    return _compile_module(device, source).get_function(name)
 
 
 @functools.cache
-def _occupancy(device: int, source: str, name: str) -> int:
-    driver, function = namespace("cuda").cuda.driver, _kernel(device, source, name).kernel.ptr
+def _query_occupancy(device: int, source: str, name: str) -> int:
+    """Return how many blocks of a kernel one multiprocessor can run at once."""
+    driver, function = namespace("cuda").cuda.driver, _get_kernel(device, source, name).kernel.ptr
     return max(1, driver.occupancyMaxActiveBlocksPerMultiprocessor(function, THREADS, 0))
 
 
 @functools.cache
-def _multiprocessors(device: int) -> int:
+def _query_multiprocessors(device: int) -> int:
     return int(namespace("cuda").cuda.runtime.getDeviceProperties(device)["multiProcessorCount"])

@@ -1,4 +1,4 @@
-"""How much memory there is, and row chunks that fit into it."""
+"""Measures free memory on the host and the GPU, and splits rows into chunks that fit it."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ _divisor: ContextVar[int] = ContextVar("chunk_divisor", default=1)
 
 PROC = Path("/proc/self")
 CGROUPS = Path("/sys/fs/cgroup")
-# By controller, which version 2 leaves unnamed: the files of the limit and of its use, and the
-# entry of memory.stat for the cached files that the kernel gives up first.
+# For cgroups v2 (no controller name) and v1: the files that hold the limit and the usage, and the
+# entry of memory.stat for the file cache, which the kernel can reclaim.
 CGROUP_FILES = {
     "": ("memory.max", "memory.current", "inactive_file"),
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
@@ -35,6 +35,7 @@ CGROUP_FILES = {
 
 
 def free_bytes(xp: Any) -> int:
+    """Return the bytes that can still be allocated on the host (NumPy) or the GPU (CuPy)."""
     if xp is np:
         return free_host_bytes()
     free, total = xp.cuda.runtime.memGetInfo()
@@ -45,13 +46,16 @@ def free_bytes(xp: Any) -> int:
 
 
 def total_bytes(xp: Any) -> int:
-    """Return the GPU's size, or CuPy's limit if that is less. A choice made by it repeats."""
+    """Return the GPU's total memory, or CuPy's limit if lower. Unlike free memory, it is stable."""
     total = xp.cuda.runtime.memGetInfo()[1]
     return int(min(total, xp.get_default_memory_pool().get_limit() or total))
 
 
 def row_chunks(xp: Any, n_rows: int, bytes_per_row: int, at_least: int = 1) -> Iterator[slice]:
-    """Slices covering `n_rows` rows, each needing a bounded amount of scratch memory."""
+    """Yield slices of `n_rows` rows, each small enough for its temporary arrays to fit in memory.
+
+    A chunk has `at_least` rows or more, except the last, and after a retry for lack of memory.
+    """
     budget = HOST_CHUNK_BYTES if xp is np else min(DEVICE_CHUNK_BYTES, free_bytes(xp) // 8)
     step = max(at_least, budget // max(1, bytes_per_row))
     step = -(-max(1, min(step, n_rows)) // _divisor.get())
@@ -60,7 +64,7 @@ def row_chunks(xp: Any, n_rows: int, bytes_per_row: int, at_least: int = 1) -> I
 
 
 def retry_with_smaller_chunks(work: Callable[[], T]) -> T:
-    """Run `work`; if memory runs out, run it again with ever smaller chunks."""
+    """Return `work()`. After a MemoryError, call it again with smaller `row_chunks`."""
     for divisor in (1, *RETRY_DIVISORS):
         if divisor > 1:
             logger.info("Out of memory; retrying with chunks %d times smaller.", divisor)
@@ -78,47 +82,50 @@ def retry_with_smaller_chunks(work: Callable[[], T]) -> T:
 
 
 def free_host_bytes() -> int:
-    limits = [*_left_in_cgroups(), *_left_by_ulimit()] if sys.platform == "linux" else []
-    return max(0, min([_available(), *limits]))
+    """Return the RAM that this process can still allocate, within its cgroup and ulimit limits."""
+    limits = [*_read_cgroup_headroom(), *_read_ulimit_headroom()] if sys.platform == "linux" else []
+    return max(0, min([_get_available_ram(), *limits]))
 
 
-def _available() -> int:
+def _get_available_ram() -> int:
     try:
         import psutil
-    except ImportError:  # a plain checkout on a GPU machine, which runs Linux
+    except ImportError:  # an uninstalled checkout on a GPU machine, which runs Linux
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return int(psutil.virtual_memory().available)
 
 
-def _left_in_cgroups() -> Iterator[int]:
-    """Every group above this process's counts. In a container, the top one is its own."""
-    for line in _read(PROC / "cgroup").splitlines():
+def _read_cgroup_headroom() -> Iterator[int]:
+    """Yield the bytes left under the limit of this process's cgroup, and of each ancestor."""
+    for line in _read_or_empty(PROC / "cgroup").splitlines():
         _, controller, name = line.split(":", 2)
         if controller not in CGROUP_FILES:
             continue
         limit_file, use_file, cached = CGROUP_FILES[controller]
         group = Path(name.lstrip("/"))
         for folder in (CGROUPS / controller / part for part in (group, *group.parents)):
-            limit, used = _read(folder / limit_file), _read(folder / use_file)
+            limit, used = _read_or_empty(folder / limit_file), _read_or_empty(folder / use_file)
             if limit.isdigit() and used.isdigit():
-                yield int(limit) - int(used) + _entry(folder / "memory.stat", cached)
+                yield int(limit) - int(used) + _read_statistic(folder / "memory.stat", cached)
 
 
-def _left_by_ulimit() -> Iterator[int]:
+def _read_ulimit_headroom() -> Iterator[int]:
+    """Yield the bytes left under each memory limit that `ulimit` has set."""
     import resource
 
     for kind, used in ((resource.RLIMIT_AS, "VmSize:"), (resource.RLIMIT_DATA, "VmData:")):
         limit = resource.getrlimit(kind)[0]
         if limit != resource.RLIM_INFINITY:
-            yield limit - 1024 * _entry(PROC / "status", used)
+            yield limit - 1024 * _read_statistic(PROC / "status", used)
 
 
-def _entry(path: Path, name: str) -> int:
-    lines = (line.split() for line in _read(path).splitlines())
+def _read_statistic(path: Path, name: str) -> int:
+    """Return the number after `name` in a file of "name value" lines, or 0 if it is absent."""
+    lines = (line.split() for line in _read_or_empty(path).splitlines())
     return next((int(words[1]) for words in lines if words[:1] == [name]), 0)
 
 
-def _read(path: Path) -> str:
+def _read_or_empty(path: Path) -> str:
     try:
         return path.read_text(errors="replace").strip()
     except OSError:

@@ -12,13 +12,13 @@ logger = logging.getLogger("mc3_gpu")
 
 DEVICES = ("auto", "cpu", "cuda")
 # Below this many table cells, "auto" stays on the CPU: starting CUDA and compiling kernels
-# takes seconds, which a small fit cannot win back.
+# takes longer than a small fit would gain.
 SMALL_TABLE_CELLS = 100_000
 
 
 @functools.cache
 def gpu_problem() -> str | None:
-    """Why no GPU can be used, or None if a kernel has just run on one."""
+    """Return the reason why no GPU can be used, or None if a test kernel runs on one."""
     # CuPy reads this on import. From 14.1.1, it then parses its headers once, not for each kernel.
     os.environ.setdefault("CUPY_NVRTC_USE_PCH", "1")
     try:
@@ -36,7 +36,7 @@ def gpu_problem() -> str | None:
 
 
 def resolve_device(requested: str, *, cells: int, input_on_device: bool = False) -> str:
-    """Turn a `device` parameter into "cpu" or "cuda", for a table of `cells` values."""
+    """Resolve a `device` parameter to "cpu" or "cuda", for a table of `cells` values."""
     if not isinstance(requested, str) or requested not in DEVICES:
         raise ValueError(f"device={requested!r} is unknown. Use one of {DEVICES}.")
     if requested == "cpu":
@@ -51,12 +51,12 @@ def resolve_device(requested: str, *, cells: int, input_on_device: bool = False)
             f'device="cuda" needs a working NVIDIA GPU, but {problem}. Check the driver with '
             'nvidia-smi and install the extra cuda12 or cuda13, or pass device="cpu".'
         )
-    _say_once(problem)
+    _log_fallback_once(problem)
     return "cpu"
 
 
 @functools.cache
-def _say_once(problem: str) -> None:
-    # Someone who installed CuPy expects the GPU; on a machine without it this is no news.
+def _log_fallback_once(problem: str) -> None:
+    # Someone who installed CuPy expects the GPU to be used, and gets a warning.
     level = logging.INFO if problem.endswith("(No module named 'cupy')") else logging.WARNING
     logger.log(level, "Running on the CPU: %s.", problem)

@@ -1,4 +1,4 @@
-"""MC3's building blocks. Each takes NumPy or CuPy arrays and answers in kind."""
+"""MC3's array operations. Each takes NumPy or CuPy arrays, and returns the same kind."""
 
 from mc3_gpu.ops._api import consensus, fwlc_fit, fwlc_predict, meta_features, pairwise_nmi
 

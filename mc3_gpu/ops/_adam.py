@@ -1,4 +1,4 @@
-"""Adam on one flat array, so that a step is one launch for any model."""
+"""The Adam optimiser on one flat parameter array, so that a step is one kernel launch."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ HOST_BLOCK = 1 << 15  # values; a block's arrays stay in the cache through the s
 
 
 class Adam:
-    """Updates the contiguous float32 `parameters` in place; `average` follows them.
+    """Adam with decoupled weight decay, which updates contiguous float32 `parameters` in place.
 
-    With an `order`, parameter i has its gradient at position `order[i]`.
+    `average` is their moving average. Given `order`, parameter i has its gradient at `order[i]`.
     """
 
     def __init__(self, parameters: Array, order: Array | None = None) -> None:
@@ -27,13 +27,16 @@ class Adam:
         self.average = self._parameters.copy()
         self._steps = 0
 
-    def step(self, gradient: Array, rate: float, kept: float = 1.0, blend: float = 0.0) -> None:
-        """Move, shrink to the part `kept`, then move the average by the part `blend` of the way.
+    def step(
+        self, gradient: Array, rate: float, decay: float = 1.0, average_rate: float = 0.0
+    ) -> None:
+        """Take one step with learning rate `rate`, overwriting `gradient`.
 
-        `gradient` is used as scratch space.
+        The parameters are then multiplied by `decay`, and `average` moves towards them by the
+        fraction `average_rate`.
         """
         self._steps += 1
-        # Both moments are kept as plain sums; this normalises them.
+        # Both moments are kept as decaying sums; this is their bias correction.
         mean_weight = (1 - MOMENTUM**self._steps) / (1 - MOMENTUM)
         square_weight = (1 - SQUARE_MOMENTUM**self._steps) / (1 - SQUARE_MOMENTUM)
         rate *= math.sqrt(square_weight) / mean_weight
@@ -42,7 +45,7 @@ class Adam:
             gradient = gradient.reshape(-1) if order is None else gradient.reshape(-1)[order]
             for first in range(0, len(gradient), HOST_BLOCK):
                 block = [array[first : first + HOST_BLOCK] for array in (*state, gradient)]
-                _step_with_arrays(block, rate, kept, blend)
+                _step_with_numpy(block, rate, decay, average_rate)
             return
         kernels.launch(
             "adam",
@@ -52,11 +55,14 @@ class Adam:
             *kernels.dense("f4 i8", gradient, order),
             np.int64(gradient.size),
             np.int32(order is not None),
-            *map(np.float32, (MOMENTUM, SQUARE_MOMENTUM, EPSILON, rate, kept, blend)),
+            *map(np.float32, (MOMENTUM, SQUARE_MOMENTUM, EPSILON, rate, decay, average_rate)),
         )
 
 
-def _step_with_arrays(arrays: list[np.ndarray], rate: float, kept: float, blend: float) -> None:
+def _step_with_numpy(
+    arrays: list[np.ndarray], rate: float, decay: float, average_rate: float
+) -> None:
+    """Apply `Adam.step` in place to a block of (parameters, both moments, average, gradient)."""
     parameters, mean, square, average, scratch = arrays
     # A unit that never fires would decay into denormal numbers, which are slow on a CPU.
     scratch += 1e-15
@@ -70,9 +76,9 @@ def _step_with_arrays(arrays: list[np.ndarray], rate: float, kept: float, blend:
     np.divide(mean, scratch, out=scratch)
     scratch *= rate
     parameters -= scratch
-    if kept != 1:
-        parameters *= kept
-    if blend:
+    if decay != 1:
+        parameters *= decay
+    if average_rate:
         np.subtract(parameters, average, out=scratch)
-        scratch *= blend
+        scratch *= average_rate
         average += scratch

@@ -1,4 +1,4 @@
-"""The public operations: validation, then the private function that does the work."""
+"""The public functions of `mc3_gpu.ops`, and the validation of their input."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ DENSE_LABEL_SPAN = 32
 
 
 def meta_features(proba: Array) -> NDArray[np.floating[Any]]:
-    """The features that one level of learners hands to the next.
+    """Compute the meta-features that one level of learners passes to the next.
 
     Parameters
     ----------
@@ -47,12 +47,12 @@ def meta_features(proba: Array) -> NDArray[np.floating[Any]]:
         raise ValueError(
             "proba has values outside [0, 1]. Pass probabilities, such as predict_proba's."
         )
-    _require(proba, "meta_features")
+    _self_test_if_on_gpu(proba, "meta_features")
     return compute_meta_features(proba)
 
 
 def pairwise_nmi(labels: Array) -> NDArray[np.floating[Any]]:
-    """Normalised mutual information between all pairs of labellings.
+    """Compute the normalised mutual information (NMI) between all pairs of labellings.
 
     Parameters
     ----------
@@ -72,19 +72,19 @@ def pairwise_nmi(labels: Array) -> NDArray[np.floating[Any]]:
     >>> ops.pairwise_nmi(labels)[0].round(2).tolist()
     [1.0, 1.0, 0.0]
     """
-    _require(labels, "contingency", "pair_scores")
+    _self_test_if_on_gpu(labels, "contingency", "pair_scores")
     return pair_scores(*encode_labels(labels))[0]
 
 
 def consensus(labels: Array, kind: str = "nmi") -> float:
-    """How far M labellings agree, from 0 to 1: a mean over all pairs, and 1 if M is 1.
+    """Compute the mean pairwise agreement of M labellings, from 0 to 1. It is 1 if M is 1.
 
     Parameters
     ----------
     labels : integer array of shape (n, M)
         One labelling a column, with any integer values.
     kind : "nmi" or "binary", default "nmi"
-        A pair's score: its NMI, or the share of rows on which its labels are equal.
+        A pair's score: its NMI, or the fraction of rows on which its labels are equal.
 
     Returns
     -------
@@ -99,7 +99,7 @@ def consensus(labels: Array, kind: str = "nmi") -> float:
     """
     if not isinstance(kind, str) or kind not in CONSENSUS_KINDS:
         raise ValueError(f"kind={kind!r} is unknown. Use one of {CONSENSUS_KINDS}.")
-    _require(labels, "contingency", "pair_scores")
+    _self_test_if_on_gpu(labels, "contingency", "pair_scores")
     nmi, agreement = pair_scores(*encode_labels(labels))
     return mean_over_pairs(to_host(nmi if kind == "nmi" else agreement))
 
@@ -149,12 +149,12 @@ def fwlc_fit(
             f"y runs from {lowest} to {highest}, but proba has {n_classes} classes. Pass each "
             f"class's position on proba's last axis, 0 to {n_classes - 1}."
         )
-    _require(proba, "fwlc")
+    _self_test_if_on_gpu(proba, "fwlc")
     return fwlc_solve(proba, features, y.astype(np.int64, copy=False), [float(ridge)])[0]
 
 
 def fwlc_predict(proba: Array, features: Array, v: Array) -> NDArray[np.floating[Any]]:
-    """The raw scores `sum_i (v_i . f_s) p_isk`, which need not be positive or sum to 1.
+    """Compute the raw scores `sum_i (v_i . f_s) p_isk`, which need not be positive or sum to 1.
 
     Parameters
     ----------
@@ -186,11 +186,11 @@ def fwlc_predict(proba: Array, features: Array, v: Array) -> NDArray[np.floating
             f"v has the shape {v.shape}, but proba and features call for {expected}. Pass the "
             "learners and features that v was fitted on."
         )
-    _require(proba, "fwlc_scores")
+    _self_test_if_on_gpu(proba, "fwlc_scores")
     return fwlc_scores(proba, features, v)
 
 
-def _require(array: Array, *kernels: str) -> None:
+def _self_test_if_on_gpu(array: Array, *kernels: str) -> None:
     if is_device_array(array):
         require_kernels(kernels)
 
@@ -206,7 +206,7 @@ def check_same_device(**arrays: Any) -> None:
 
 
 def check_real(value: Any, name: str, axes: tuple[str, ...]) -> Array:
-    """`value` as a finite array with the given axes. Only the rows may be empty."""
+    """Return `value` as a finite real array with the named `axes`; only "rows" may be empty."""
     array = _check_shape(value, name, axes)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}. Convert it to float.")
@@ -217,6 +217,7 @@ def check_real(value: Any, name: str, axes: tuple[str, ...]) -> Array:
 
 
 def check_integer(value: Any, name: str, axes: tuple[str, ...]) -> Array:
+    """Return `value` as a non-empty integer array with the named `axes`."""
     array = _check_shape(value, name, axes)
     if len(array) == 0:
         raise ValueError(f"{name} has no rows. Pass at least one.")
@@ -243,7 +244,7 @@ def check_row_count(array: Array, name: str, proba: Array) -> None:
 
 
 def encode_labels(value: Any) -> tuple[Array, int]:
-    """Any integer labels (n, M) as int32 codes that all columns share, and the codes' count."""
+    """Encode integer labels (n, M) as int32 codes common to all columns; also count the codes."""
     labels = check_integer(value, "labels", ("rows", "learners"))
     xp = array_namespace(labels)
     lowest = labels.min()

@@ -22,103 +22,106 @@ MAX_ROWS_PER_BLOCK = 1 << 30  # A block counts in 32 bits.
 
 
 def contingency_tables(labels: Array, n_classes: int) -> Array:
-    """int64 counts (M(M-1)/2, l, l); the pair's first labelling indexes the rows."""
+    """Return int64 tables (M(M-1)/2, l, l). A pair's first labelling indexes its table's rows."""
     xp, n_classes = array_namespace(labels), int(n_classes)
-    n_pairs = _pair_count(labels)
+    n_pairs = _count_pairs(labels)
     if xp is not np:
         labels = xp.ascontiguousarray(labels, dtype=np.int32)
-        return _tables_with_kernel(labels, n_classes, slice(0, n_pairs))
+        return _count_with_kernel(labels, n_classes, slice(0, n_pairs))
     tables = np.zeros((n_pairs, n_classes**2), dtype=np.int64)
     for rows in row_chunks(np, len(labels), 8 * labels.shape[1], at_least=4 * n_classes**2):
-        pairs = itertools.combinations(_columns(labels[rows], n_classes), 2)
+        pairs = itertools.combinations(_transpose_and_narrow(labels[rows], n_classes), 2)
         for table, (first, second) in zip(tables, pairs, strict=True):
             table += np.bincount(first * n_classes + second, minlength=table.size)
     return tables.reshape(n_pairs, n_classes, n_classes)
 
 
 def pair_scores(labels: Array, n_classes: int) -> tuple[Array, Array]:
-    """NMI and the share of equal labels, each a symmetric float64 (M, M) with a unit diagonal."""
+    """Return the NMI and the fraction of equal labels for all pairs, as two float64 (M, M)."""
     xp, n_classes = array_namespace(labels), int(n_classes)
     if xp is np and n_classes**2 <= min(4 * len(labels), MAX_HOST_CELLS // labels.shape[1] ** 2):
-        return _scores_from_tables(labels, n_classes)
+        return _score_from_tables(labels, n_classes)
     if xp is np or n_classes > MAX_TABLE_CLASSES:
-        return _scores_by_sorting(labels, n_classes)
-    return _scores_with_kernel(xp.ascontiguousarray(labels, dtype=np.int32), n_classes)
+        return _score_by_sorting(labels, n_classes)
+    return _score_with_kernel(xp.ascontiguousarray(labels, dtype=np.int32), n_classes)
 
 
 def mean_over_pairs(scores: np.ndarray) -> float:
-    """Of a symmetric matrix; 1 for a single learner, which agrees with itself."""
+    """Return the off-diagonal mean of a symmetric matrix, or 1 if it has a single entry."""
     return float(scores[np.triu_indices(len(scores), 1)].mean()) if len(scores) > 1 else 1.0
 
 
-def _pair_count(labels: Array) -> int:
+def _count_pairs(labels: Array) -> int:
     return labels.shape[1] * (labels.shape[1] - 1) // 2
 
 
-def _columns(labels: Array, n_classes: int) -> Array:
-    """One contiguous row for each labelling, in the narrowest type that can number all cells."""
+def _transpose_and_narrow(labels: Array, n_classes: int) -> Array:
+    """Return `labels.T`, contiguous, in the smallest integer type that can index a table."""
     dtype = next(t for t in (np.uint8, np.uint16, np.int64) if n_classes**2 <= np.iinfo(t).max)
     return labels.T.astype(dtype, order="C")
 
 
-def _scores_from_tables(labels: np.ndarray, n_classes: int) -> tuple[Array, Array]:
+def _score_from_tables(labels: np.ndarray, n_classes: int) -> tuple[Array, Array]:
+    """Compute `pair_scores` on the host from dense contingency tables, for few classes."""
     n_rows, n_labellings = labels.shape
     tables = contingency_tables(labels, n_classes)
     joint = entr(tables / n_rows).sum(axis=(1, 2))
     marginals = sum(entr(tables.sum(axis=axis) / n_rows).sum(axis=1) for axis in (1, 2))
     i, j = np.triu_indices(n_labellings, 1)
     nmi, agreement = np.eye(n_labellings), np.eye(n_labellings)
-    nmi[i, j] = nmi[j, i] = _nmi(joint, marginals)
+    nmi[i, j] = nmi[j, i] = _compute_nmi(joint, marginals)
     agreement[i, j] = agreement[j, i] = tables.trace(axis1=1, axis2=2) / n_rows
     return nmi, agreement
 
 
-def _scores_by_sorting(labels: Array, n_classes: int) -> tuple[Array, Array]:
+def _score_by_sorting(labels: Array, n_classes: int) -> tuple[Array, Array]:
+    """Compute `pair_scores` by sorting label pairs, where dense tables would be too large."""
     xp = array_namespace(labels)
     n_rows, n_labellings = labels.shape
     columns = labels.T.astype(np.int64, order="C")
-    entropies = [_entropy(column) for column in columns]
+    entropies = [_compute_entropy(column) for column in columns]
     nmi, agreement = xp.eye(n_labellings), xp.eye(n_labellings)
     for i, j in itertools.combinations(range(n_labellings), 2):
-        joint = _entropy(columns[i] * n_classes + columns[j])
-        nmi[i, j] = nmi[j, i] = _nmi(joint, entropies[i] + entropies[j])
+        joint = _compute_entropy(columns[i] * n_classes + columns[j])
+        nmi[i, j] = nmi[j, i] = _compute_nmi(joint, entropies[i] + entropies[j])
         agreement[i, j] = agreement[j, i] = xp.count_nonzero(columns[i] == columns[j]) / n_rows
     return nmi, agreement
 
 
-def _entropy(codes: Array) -> Array:
+def _compute_entropy(codes: Array) -> Array:
     xp = array_namespace(codes)
-    shares = xp.unique(codes, return_counts=True)[1] / len(codes)
-    return -(shares * xp.log(shares)).sum()
+    frequencies = xp.unique(codes, return_counts=True)[1] / len(codes)
+    return -(frequencies * xp.log(frequencies)).sum()
 
 
-def _nmi(joint: Array, marginals: Array) -> Array:
-    """From H(i, j) and H(i) + H(j). Two constant labellings score 1, as in scikit-learn."""
+def _compute_nmi(joint: Array, marginals: Array) -> Array:
+    """Compute NMI from H(i, j) and H(i) + H(j). Constant labellings score 1, as in scikit-learn."""
     xp = array_namespace(joint)
     return xp.where(marginals > 0, xp.clip(2 - 2 * joint / xp.maximum(marginals, 1e-300), 0, 1), 1)
 
 
-def _scores_with_kernel(labels: Array, n_classes: int) -> tuple[Array, Array]:
+def _score_with_kernel(labels: Array, n_classes: int) -> tuple[Array, Array]:
+    """Compute `pair_scores` on the GPU, for as many pairs at a time as fit in memory."""
     xp = array_namespace(labels)
     n_rows, n_labellings = labels.shape
     nmi, agreement = xp.eye(n_labellings), xp.eye(n_labellings)
-    for pairs in row_chunks(xp, _pair_count(labels), 8 * n_classes**2):
+    for pairs in row_chunks(xp, _count_pairs(labels), 8 * n_classes**2):
         kernels.launch(
             "pair_scores",
             "pair_scores",
             pairs.stop - pairs.start,
-            _tables_with_kernel(labels, n_classes, pairs),
+            _count_with_kernel(labels, n_classes, pairs),
             nmi,
             agreement,
             np.int64(n_rows),
-            np.int32(n_labellings),
-            np.int32(n_classes),
+            *map(np.int32, (n_labellings, n_classes)),
             np.int64(pairs.start),
         )
     return nmi, agreement
 
 
-def _tables_with_kernel(labels: Array, n_classes: int, pairs: slice) -> Array:
+def _count_with_kernel(labels: Array, n_classes: int, pairs: slice) -> Array:
+    """Return the contingency tables of a range of `pairs`, counted in shared memory if they fit."""
     xp = array_namespace(labels)
     n_rows, n_labellings = labels.shape
     n_pairs = pairs.stop - pairs.start
@@ -139,7 +142,7 @@ def _tables_with_kernel(labels: Array, n_classes: int, pairs: slice) -> Array:
     args = [labels, tables, np.int64(n_rows), np.int32(n_labellings), np.int32(n_classes)]
     args += [np.int64(pairs.start), np.int32(n_pairs), np.int32(group), np.int32(tile)]
     if private:
-        copies, slots = _counter_layout(group, tables_that_fit)
+        copies, slots = _plan_shared_counters(group, tables_that_fit)
         args += [np.int32(copies), np.int32(slots)]
         shared_bytes = 4 * (tile_words + slots * n_classes**2)
         kernels.launch("contingency", "contingency_private", blocks, *args, shared=shared_bytes)
@@ -148,8 +151,11 @@ def _tables_with_kernel(labels: Array, n_classes: int, pairs: slice) -> Array:
     return tables
 
 
-def _counter_layout(group: int, tables_that_fit: int) -> tuple[int, int]:
-    """The copies of each table and the words for each cell: a bank for each lane, given room."""
+def _plan_shared_counters(group: int, tables_that_fit: int) -> tuple[int, int]:
+    """Return the copies of each table, and the words per cell, for a block of `group` pairs.
+
+    If there is room, each lane of a warp gets its own shared-memory bank.
+    """
     copies = min(-(-WARP // group), tables_that_fit // group)
     padded = -(-copies * group // WARP) * WARP
     return copies, padded if padded <= tables_that_fit else copies * group

@@ -1,4 +1,4 @@
-"""Runs a job on the GPU once that has passed its checks, and on the CPU if "auto" cannot."""
+"""Runs work on the GPU after its self-test, and falls back to the CPU under device="auto"."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ T = TypeVar("T")
 def run_on_device(
     work: Callable[[str], T], requested: str, *, cells: int, input_on_device: bool = False
 ) -> T:
-    """`work("cuda")` or `work("cpu")`, as `resolve_device` decides. It must bear a second call."""
+    """Return `work("cuda")` or `work("cpu")`, as `resolve_device` decides.
+
+    If the GPU fails under "auto", this warns and calls `work("cpu")`, so `work` must be repeatable.
+    """
     if resolve_device(requested, cells=cells, input_on_device=input_on_device) == "cpu":
         return work("cpu")
     try:
@@ -25,13 +28,13 @@ def run_on_device(
             require_kernels()
         return work("cuda")
     except Exception as error:
-        # Only words are kept: the error would keep the failed attempt's arrays alive.
+        # Only the description is kept: the error would keep the failed attempt's arrays alive.
         if requested == "cuda" or (cause := describe_gpu_failure(error)) is None:
             raise
     with contextlib.suppress(RuntimeError):  # after some faults, every CUDA call fails
         namespace("cuda").get_default_memory_pool().free_all_blocks()
     warn_user(
-        f"The CPU takes over from the GPU: {cause}. `mc3 doctor` checks the card, and "
+        f"The CPU takes over from the GPU: {cause}. `mc3 doctor` checks the GPU, and "
         'device="cpu" skips the attempt.'
     )
     return work("cpu")

@@ -27,10 +27,11 @@ def fwlc_solve(
     weight: Array | None = None,
     true_class_only: bool = False,
 ) -> list[Array]:
-    """One v (M, F) for each ridge, from proba (n, M, l), features (n, F) and y (n,) in 0..l-1.
+    """Fit FWLC by ridge regression, and return coefficients v (M, F) for each of `ridges`.
 
-    `weight` (n,) multiplies each row's squared errors. `true_class_only` fits only the true
-    class's score, to 1, as the paper's Eq. 2 is printed. The host waits only to check solutions.
+    `proba` is (n, M, l), `features` (n, F) and `y` (n,), in 0..l-1. `weight` (n,) multiplies each
+    row's squared errors. `true_class_only` fits only the true class's score, to 1, as the paper's
+    Eq. 2 is printed. The host synchronises with the GPU only to check the solutions.
     """
     problem = FwlcProblem.build(proba, features, y, weight, true_class_only)
     direct = proba.shape[1] * features.shape[1] <= MAX_DIRECT_UNKNOWNS
@@ -41,7 +42,7 @@ def fwlc_solve(
 
 
 def fwlc_scores(proba: Array, features: Array, v: Array) -> Array:
-    """The raw (n, l) scores, in the precision of `proba` and `features`."""
+    """Return FWLC's raw scores (n, l) from `proba` (n, M, l), `features` (n, F) and `v` (M, F)."""
     xp = array_namespace(proba)
     dtype = working_dtype(proba, features)
     proba, features, v = (xp.ascontiguousarray(a, dtype=dtype) for a in (proba, features, v))
@@ -60,8 +61,6 @@ def fwlc_scores(proba: Array, features: Array, v: Array) -> Array:
         v,
         out,
         np.int64(n_rows),
-        np.int32(n_learners),
-        np.int32(n_classes),
-        np.int32(features.shape[1]),
+        *map(np.int32, (n_learners, n_classes, features.shape[1])),
     )
     return out

@@ -30,6 +30,7 @@ class FwlcProblem:
     def build(
         cls, proba: Array, features: Array, y: Array, weight: Array | None, true_class_only: bool
     ) -> FwlcProblem:
+        """Convert the arguments of `fwlc_solve` to contiguous arrays of one float type."""
         xp = array_namespace(proba)
         dtype = working_dtype(proba, features)
         if true_class_only:
@@ -51,7 +52,7 @@ class FwlcProblem:
 
     @property
     def shape(self) -> tuple[int, int]:
-        """(M, F), the shape of v."""
+        """The shape of the coefficients v: (M learners, F features)."""
         return self.proba.shape[1], self.features.shape[1]
 
     @property
@@ -63,14 +64,15 @@ class FwlcProblem:
         return 2 * float(np.finfo(self.dtype).eps) * math.sqrt(math.prod(self.shape))
 
     def chunks(self, values_per_row: int) -> Iterator[slice]:
+        """Yield slices of rows, for work that needs `values_per_row` temporary values per row."""
         row_bytes = values_per_row * self.dtype.itemsize
         at_least = MIN_CHUNK_ROWS if self.xp is np else 1
         for rows in row_chunks(self.xp, len(self.y), row_bytes, at_least):
             for start in range(rows.start, rows.stop, MAX_CHUNK_ROWS):
                 yield slice(start, min(start + MAX_CHUNK_ROWS, rows.stop))
 
-    def normal_product(self, v: Array, minus_target: bool = False) -> Array:
-        """A'(A v), or A'(A v - target), in float64 for a stack `v` of shape (R, M, F)."""
+    def apply_normal_matrix(self, v: Array, minus_target: bool = False) -> Array:
+        """Return A'(A v), or A'(A v - target), in float64 for a stack `v` of shape (R, M, F)."""
         xp = self.xp
         n_stacked, n_learners, n_features = v.shape
         flat = v.reshape(-1, n_features).astype(self.dtype)
@@ -79,16 +81,18 @@ class FwlcProblem:
         scratch = 2 * (n_learners + n_classes) + (xp is not np) * n_learners * n_classes
         for rows in self.chunks(n_features + n_stacked * scratch):
             proba, features = self.proba[rows], self.features[rows]
-            scores = _by_row((features @ flat.T).reshape(-1, n_stacked, n_learners), proba)
+            scores = _matmul_by_row((features @ flat.T).reshape(-1, n_stacked, n_learners), proba)
             if minus_target:
                 scores -= self.y[rows, None, None] == xp.arange(n_classes)
-            pulled = _by_row(scores, proba.transpose(0, 2, 1)).reshape(len(features), -1)
-            pulled *= self.weight[rows, None]
-            total += pulled.T @ features
+            learner_gradient = _matmul_by_row(scores, proba.transpose(0, 2, 1)).reshape(
+                len(features), -1
+            )
+            learner_gradient *= self.weight[rows, None]
+            total += learner_gradient.T @ features
         return total.reshape(v.shape)
 
-    def right_side(self) -> Array:
-        """A' target, float64 (M, F)."""
+    def compute_right_hand_side(self) -> Array:
+        """Return A' target, the right-hand side of the normal equations, as float64 (M, F)."""
         xp = self.xp
         total = xp.zeros(self.shape)
         for rows in self.chunks(sum(self.shape)):
@@ -98,10 +102,12 @@ class FwlcProblem:
         return total
 
     def gram(self) -> Array:
-        """A'A, float64 (M F, M F). Block (i, j) is the sum over s of (p_is . p_js) f_s f_s'."""
+        """Return A'A as float64 (M F, M F). Block (i, j) is sum_s (p_is . p_js) f_s f_s'."""
         xp = self.xp
         n_learners, n_features = self.shape
-        blocks = self._blocks_with_arrays() if xp is np else self._blocks_with_kernel()
+        blocks = (
+            self._compute_blocks_with_numpy() if xp is np else self._compute_blocks_with_kernel()
+        )
         gram = xp.empty((n_learners, n_features, n_learners, n_features))
         start = 0
         for i in range(n_learners):
@@ -111,8 +117,8 @@ class FwlcProblem:
             start += len(strip)
         return gram.reshape(n_learners * n_features, -1)
 
-    def _blocks_with_arrays(self) -> np.ndarray:
-        """(P, F, F), for the P pairs i <= j."""
+    def _compute_blocks_with_numpy(self) -> np.ndarray:
+        """Return the Gram matrix's blocks (P, F, F), for the P pairs of learners i <= j."""
         n_learners, n_features = self.shape
         first, second = np.triu_indices(n_learners)
         blocks = np.zeros((len(first), n_features, n_features))
@@ -131,33 +137,34 @@ class FwlcProblem:
                 block += scaled.T @ scaled
         return blocks
 
-    def _blocks_with_kernel(self) -> Array:
+    def _compute_blocks_with_kernel(self) -> Array:
+        """Return the Gram matrix's blocks (P, F, F) on the GPU, by one product for each chunk."""
         xp = self.xp
         n_learners, n_features = self.shape
         n_pairs = n_learners * (n_learners + 1) // 2
         total = xp.zeros((n_pairs * n_features, n_features))
         for rows in self.chunks(n_pairs * n_features):
             features = self.features[rows]
-            total += _expand(self.proba[rows], features, self.weight[rows]).T @ features
+            total += _expand_features(self.proba[rows], features, self.weight[rows]).T @ features
         return total.reshape(n_pairs, n_features, n_features)
 
 
-def no_solution_error() -> ValueError:
+def make_no_solution_error() -> ValueError:
     return ValueError(
         "FWLC's normal equations have no finite solution. Check the probabilities and features "
         "for NaN, infinities or huge values, and standardise the features."
     )
 
 
-def _by_row(first: Array, second: Array) -> Array:
-    """`first @ second`, for a tiny pair of matrices in each row, which cuBLAS would idle on."""
+def _matmul_by_row(first: Array, second: Array) -> Array:
+    """Return `first @ second` for stacks of tiny matrices, on which cuBLAS would be slow."""
     if array_namespace(first) is np:
         return first @ second
     return (first[:, :, :, None] * second[:, None]).sum(axis=2)
 
 
-def _expand(proba: Array, features: Array, weight: Array) -> Array:
-    """weight_s (p_is . p_js) f_s for all pairs i <= j, as (n, P F), from contiguous GPU arrays."""
+def _expand_features(proba: Array, features: Array, weight: Array) -> Array:
+    """Return weight_s (p_is . p_js) f_s for all P pairs i <= j, as (n, P F), on the GPU."""
     n_rows, n_learners, n_classes = proba.shape
     n_pairs = n_learners * (n_learners + 1) // 2
     out = array_namespace(proba).empty((n_rows, n_pairs * features.shape[1]), dtype=proba.dtype)
@@ -170,8 +177,6 @@ def _expand(proba: Array, features: Array, weight: Array) -> Array:
         weight,
         out,
         np.int64(n_rows),
-        np.int32(n_learners),
-        np.int32(n_classes),
-        np.int32(features.shape[1]),
+        *map(np.int32, (n_learners, n_classes, features.shape[1])),
     )
     return out

@@ -1,4 +1,4 @@
-"""Solves FWLC's normal equations by factorising the Gram matrix."""
+"""Solves FWLC's normal equations, by factorising the Gram matrix or by conjugate gradients."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import scipy.linalg
 from sklearn.exceptions import ConvergenceWarning
 
 from mc3_gpu._device import Array, array_namespace
-from mc3_gpu.ops._fwlc_problem import FwlcProblem, no_solution_error
+from mc3_gpu.ops._fwlc_problem import FwlcProblem, make_no_solution_error
 
 MAX_ATTEMPTS = 8
 FLOOR_GROWTH = 30
@@ -19,7 +19,7 @@ RESIDUAL_TOLERANCE = 1e-6
 
 
 MAX_ITERATIONS = 500
-CHECK_EVERY = 5  # Each look at the residual makes the host wait for the device.
+CHECK_EVERY = 5  # Each check of the residual makes the host wait for the device.
 TOLERANCE = {"float32": 1e-5, "float64": 1e-8}
 # A residual this small leaves about a millionth of the possible gain, not worth a warning.
 USABLE_TOLERANCE = 1e-3
@@ -28,7 +28,7 @@ MAX_CORRELATED_FEATURES = 3000
 
 
 def solve_directly(problem: FwlcProblem, ridges: Sequence[float]) -> list[Array]:
-    """One float64 (M, F) solution for each ridge."""
+    """Return a float64 (M, F) solution for each ridge, by factorising the Gram matrix."""
     xp = problem.xp
     gram = problem.gram()
     # Rounding errors are relative to each row's and column's scale. With a unit diagonal, one
@@ -37,24 +37,24 @@ def solve_directly(problem: FwlcProblem, ridges: Sequence[float]) -> list[Array]
     scale = 1 / xp.sqrt(xp.where(diagonal > 0, diagonal, 1.0))
     gram *= scale
     gram *= scale[:, None]
-    right = problem.right_side().ravel() * scale
+    right = problem.compute_right_hand_side().ravel() * scale
     target_norm = problem.weight.sum(dtype=np.float64)
 
     solutions = []
     for ridge in ridges:
         for attempt in range(MAX_ATTEMPTS):
             penalty = xp.maximum(ridge * scale**2, problem.ridge_floor * FLOOR_GROWTH**attempt)
-            solve = _solver(gram, penalty)
+            solve = _make_solver(gram, penalty)
             solution = solve(right)
-            if _is_sound(gram, penalty, right, solution, target_norm):
+            if _is_valid_solution(gram, penalty, right, solution, target_norm):
                 break
         else:
-            raise no_solution_error()
+            raise make_no_solution_error()
         if problem.dtype == np.float32:
             # One Newton step on the gradient from the rows removes most of the Gram matrix's
             # rounding. A large step would be rounding itself, in a collinear direction.
             v = (solution * scale).reshape(1, *problem.shape)
-            gradient = problem.normal_product(v, minus_target=True).ravel() * scale
+            gradient = problem.apply_normal_matrix(v, minus_target=True).ravel() * scale
             step = solve(gradient + penalty * solution)
             solution = xp.where(
                 step @ step < 0.25 * (solution @ solution), solution - step, solution
@@ -64,8 +64,8 @@ def solve_directly(problem: FwlcProblem, ridges: Sequence[float]) -> list[Array]
     return solutions
 
 
-def _solver(gram: Array, penalty: Array) -> Callable[[Array], Array]:
-    """Solves (gram + diag(penalty)) x = b. It may return rubbish, as CuPy's solvers do."""
+def _make_solver(gram: Array, penalty: Array) -> Callable[[Array], Array]:
+    """Return a function of b that solves (gram + diag(penalty)) x = b, and can fail silently."""
     xp = array_namespace(gram)
     system = gram.copy()
     system.reshape(-1)[:: len(system) + 1] += penalty
@@ -78,10 +78,10 @@ def _solver(gram: Array, penalty: Array) -> Callable[[Array], Array]:
     return lambda right: scipy.linalg.cho_solve(factor, right, check_finite=False)
 
 
-def _is_sound(
+def _is_valid_solution(
     gram: Array, penalty: Array, right: Array, solution: Array, target_norm: Array
 ) -> bool:
-    """Whether the equations hold, and the fit explains between none and all of the target."""
+    """Return whether `solution` solves the equations, and explains 0 to 100% of the target."""
     residual = gram @ solution + penalty * solution - right
     solved = residual @ residual <= RESIDUAL_TOLERANCE**2 * (right @ right)
     explained = solution @ right
@@ -89,38 +89,43 @@ def _is_sound(
 
 
 def solve_iteratively(problem: FwlcProblem, ridges: Sequence[float]) -> list[Array]:
-    """One float64 (M, F) solution for each ridge. All ridges share each pass over the rows."""
+    """Return a float64 (M, F) solution for each ridge, by preconditioned conjugate gradients.
+
+    The Gram matrix is never built, and each pass over the rows serves all ridges.
+    """
     xp = problem.xp
-    kronecker = _Kronecker(problem, ridges)
-    residual = xp.stack([problem.right_side()] * len(ridges))
+    kronecker = _KroneckerPreconditioner(problem, ridges)
+    residual = xp.stack([problem.compute_right_hand_side()] * len(ridges))
     solution = xp.zeros_like(residual)
     direction = kronecker.solve(residual)
-    size = initial_size = _dot(residual, direction)
+    size = initial_size = _batched_dot(residual, direction)
     goal = TOLERANCE[problem.dtype.name] ** 2 * initial_size
 
     for iteration in range(1, MAX_ITERATIONS + 1):
-        product = problem.normal_product(direction) + kronecker.penalty * direction
-        curvature = _dot(direction, product)
+        product = problem.apply_normal_matrix(direction) + kronecker.penalty * direction
+        curvature = _batched_dot(direction, product)
         active = (size > goal) & (curvature > 0)
         step = active * size / xp.where(active, curvature, 1.0)
         solution += step * direction
         residual -= step * product
         preconditioned = kronecker.solve(residual)
-        size, previous = _dot(residual, preconditioned), size
+        size, previous = _batched_dot(residual, preconditioned), size
         direction = preconditioned + active * size / xp.where(active, previous, 1.0) * direction
         if iteration % CHECK_EVERY == 0 and not bool((size > goal).any()):
             break
 
     # The recurrence drifts from the true residual, so the check starts again from the rows.
-    gradient = problem.normal_product(solution, minus_target=True) + kronecker.penalty * solution
-    left = _dot(gradient, kronecker.solve(gradient)) / xp.maximum(initial_size, 1e-300)
-    _report(math.sqrt(abs(float(left.max()))))
+    gradient = (
+        problem.apply_normal_matrix(solution, minus_target=True) + kronecker.penalty * solution
+    )
+    remaining = _batched_dot(gradient, kronecker.solve(gradient)) / xp.maximum(initial_size, 1e-300)
+    _check_convergence(math.sqrt(abs(float(remaining.max()))))
     return list(solution)
 
 
-def _report(relative_residual: float) -> None:
+def _check_convergence(relative_residual: float) -> None:
     if not math.isfinite(relative_residual):
-        raise no_solution_error()
+        raise make_no_solution_error()
     if relative_residual > USABLE_TOLERANCE:
         warnings.warn(
             f"FWLC stopped at a relative residual of {relative_residual:.1e}. Raise the ridge.",
@@ -129,14 +134,14 @@ def _report(relative_residual: float) -> None:
         )
 
 
-def _dot(first: Array, second: Array) -> Array:
+def _batched_dot(first: Array, second: Array) -> Array:
     return (first * second).sum(axis=(1, 2), keepdims=True)
 
 
-class _Kronecker:
-    """Inverts the Gram matrix as it would be if all rows had the mean overlaps p_i . p_j.
+class _KroneckerPreconditioner:
+    """Inverts an approximate Gram matrix, in which every row has the mean products p_i . p_j.
 
-    That matrix is the Kronecker product of the (M, M) overlaps and the (F, F) feature moments,
+    That matrix is the Kronecker product of these (M, M) `overlaps` and the (F, F) feature moments,
     so it removes the collinearity of both the learners and the features.
     """
 
@@ -154,7 +159,7 @@ class _Kronecker:
             moments += features.T @ features if correlated else (features * features).sum(axis=0)
         overlaps /= xp.maximum(problem.weight.sum(dtype=np.float64), 1e-300)
         if not bool(xp.isfinite(overlaps.sum() + moments.sum())):
-            raise no_solution_error()
+            raise make_no_solution_error()
 
         # The direct solver's floor, with the product's diagonal standing in for the true one.
         overlap_mean = overlaps.diagonal().mean()

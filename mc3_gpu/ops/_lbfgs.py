@@ -7,9 +7,9 @@ import numpy as np
 from mc3_gpu._device import Array, array_namespace, kernels
 
 HISTORY = 10  # as in the kernel
-SUFFICIENT_GAIN = 1e-4
-BACK_OFF = 0.4
-FLAT = 1e-12
+SUFFICIENT_DECREASE = 1e-4
+BACKTRACK_FACTOR = 0.4
+MIN_CURVATURE = 1e-12
 
 _AGES = (np.arange(HISTORY) - np.arange(HISTORY)[:, None]) % HISTORY
 _OLDER = _AGES[:, :, None] < _AGES[:, None, :]
@@ -17,11 +17,11 @@ _OLDER = _AGES[:, :, None] < _AGES[:, None, :]
 
 
 class BatchedLbfgs:
-    """Points `x` (b, p), and the `move` that each is to try next.
+    """The state of L-BFGS for b problems: points `x` (b, p), and the step `move` to try next.
 
-    There is no inner line search: a problem whose move fails stays put and tries a shorter one,
-    while the rest go on. `progress` (b, 3) holds each one's loss, the length of its step, and its
-    initial inverse Hessian.
+    There is no inner line search: a problem whose step is rejected keeps its point and tries a
+    shorter step, while the others go on. `progress` (b, 3) holds each problem's loss, step length
+    and initial inverse Hessian.
     """
 
     def __init__(self, x: Array, loss: Array, gradient: Array) -> None:
@@ -34,49 +34,53 @@ class BatchedLbfgs:
         self._slot = 0
 
     def advance(self, loss: Array, gradient: Array) -> None:
-        """Take in the losses (b,) and gradients (b, p) at `x + move`."""
+        """Update `x` and `move`, given the losses (b,) and gradients (b, p) at `x + move`."""
         slot, self._slot = self._slot, (self._slot + 1) % HISTORY
         if array_namespace(gradient) is np:
-            self._remember(slot, gradient - self._gradient)
-            self._judge(loss, gradient)
-            self.move = self._direction() * -self.progress[:, 1:2].astype(np.float32)
+            self._update_history(slot, gradient - self._gradient)
+            self._accept_or_backtrack(loss, gradient)
+            self.move = self._compute_direction() * -self.progress[:, 1:2].astype(np.float32)
             return
         kernels.launch(
             "lbfgs",
             "lbfgs",
             len(self.x),
-            *self._state(),
+            *self._get_state(),
             *kernels.dense("f8 f4", loss, gradient),
             *map(np.int32, (self.x.shape[1], slot)),
-            *map(np.float32, (SUFFICIENT_GAIN, BACK_OFF, FLAT)),
+            *map(np.float32, (SUFFICIENT_DECREASE, BACKTRACK_FACTOR, MIN_CURVATURE)),
         )
 
     def keep(self, positions: Array) -> None:
-        """Drop all problems but these."""
-        kept = (array[positions] for array in self._state())
+        """Keep only the problems at `positions` in the batch."""
+        kept = (array[positions] for array in self._get_state())
         self.x, self._gradient, self.move, self._s, self._y, self.progress = kept
 
-    def _state(self) -> tuple[Array, ...]:
+    def _get_state(self) -> tuple[Array, ...]:
         return self.x, self._gradient, self.move, self._s, self._y, self.progress
 
-    def _remember(self, slot: int, change: np.ndarray) -> None:
+    def _update_history(self, slot: int, change: np.ndarray) -> None:
+        """Store the last step and the gradient's `change` at position `slot` of the history."""
         curvature = np.vecdot(self.move, change)
-        usable = curvature > FLAT
-        scale = (usable / np.sqrt(np.maximum(curvature, FLAT)))[:, None]
+        usable = curvature > MIN_CURVATURE
+        scale = (usable / np.sqrt(np.maximum(curvature, MIN_CURVATURE)))[:, None]
         change *= scale
         self._s[:, slot], self._y[:, slot] = self.move * scale, change
-        self.progress[usable, 2] = 1 / np.maximum(np.vecdot(change, change)[usable], FLAT)
+        self.progress[usable, 2] = 1 / np.maximum(np.vecdot(change, change)[usable], MIN_CURVATURE)
 
-    def _judge(self, loss: np.ndarray, gradient: np.ndarray) -> None:
+    def _accept_or_backtrack(self, loss: np.ndarray, gradient: np.ndarray) -> None:
+        """Accept the steps that meet the Armijo condition, and shorten the others."""
         before, step, _ = self.progress.T
-        accepted = loss <= before + SUFFICIENT_GAIN * np.vecdot(self.move, self._gradient)
+        accepted = loss <= before + SUFFICIENT_DECREASE * np.vecdot(self.move, self._gradient)
         self.x[accepted] += self.move[accepted]
         self._gradient[accepted], before[accepted] = gradient[accepted], loss[accepted]
-        step[...] = np.where(accepted, 1, step * BACK_OFF)
+        step[...] = np.where(accepted, 1, step * BACKTRACK_FACTOR)
 
-    def _direction(self) -> np.ndarray:
-        """The inverse Hessian times the gradient, in the compact form of Byrd, Nocedal and
-        Schnabel: a few batched products, where the two-loop recursion needs dozens of tiny ones."""
+    def _compute_direction(self) -> np.ndarray:
+        """Return the approximate inverse Hessian times the gradient, of shape (b, p).
+
+        Byrd, Nocedal and Schnabel's compact form needs far fewer calls than the two-loop recursion.
+        """
         s, y, gradient = self._s, self._y, self._gradient[:, :, None]
         inverse = np.linalg.inv(s @ y.mT * _OLDER[self._slot] + np.eye(HISTORY, dtype=np.float32))
         first = inverse @ (s @ gradient)

@@ -10,7 +10,7 @@ from mc3_gpu._device import Array, array_namespace, kernels
 
 
 class Loss(enum.IntEnum):
-    """Numbered as in the kernel. The hinges take one class against the rest."""
+    """The loss functions, numbered as in the kernel. The hinge losses are one-vs-rest."""
 
     CROSS_ENTROPY = 0
     SQUARED_HINGE = 1
@@ -18,16 +18,16 @@ class Loss(enum.IntEnum):
 
 
 def linear_loss(loss: Loss, scores: Array, labels: Array, weights: Array, folds: Array) -> Array:
-    """Each problem's weighted sum of losses, in float64. `scores` becomes its gradient.
+    """Return each problem's weighted sum of losses, and overwrite `scores` with its gradient.
 
-    `scores` is contiguous float32 (problems, k, rows), with k = 1 for two classes.
-    Problem i weighs the rows by `weights[folds[i]]`.
+    `scores` is contiguous float32 (problems, k, rows), with k = 1 for two classes. Problem i weighs
+    the rows by `weights[folds[i]]`. The sums are float64.
     """
     xp = array_namespace(scores)
     n_problems, k, n_rows = scores.shape
     if xp is np:
-        own = labels == np.arange(k)[:, None] + (k == 1)
-        row_losses = _TWINS[loss](scores, own.astype(np.float32))
+        one_hot = labels == np.arange(k)[:, None] + (k == 1)
+        row_losses = _NUMPY_LOSSES[loss](scores, one_hot.astype(np.float32))
         weights = weights[folds]
         scores *= weights[:, None]
         return (row_losses * weights).sum(axis=1).astype(np.float64)
@@ -48,6 +48,7 @@ def linear_loss(loss: Loss, scores: Array, labels: Array, weights: Array, folds:
 
 
 def _cross_entropy(scores: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Return log losses (problems, rows) for a one-hot `target`; `scores` becomes the gradient."""
     # The floors keep denormal numbers, which are slow on a CPU, out of later products.
     if len(target) == 1:
         sign = 1 - 2 * target
@@ -68,21 +69,23 @@ def _cross_entropy(scores: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 
 def _squared_hinge(scores: np.ndarray, target: np.ndarray) -> np.ndarray:
-    sign = _to_excess(scores, target)
+    """Return squared hinge losses (problems, rows); `scores` becomes the gradient."""
+    sign = _to_margin_violations(scores, target)
     loss = np.einsum("bkr,bkr->br", scores, scores)
     scores *= 2 * sign
     return loss
 
 
 def _hinge(scores: np.ndarray, target: np.ndarray) -> np.ndarray:
-    sign = _to_excess(scores, target)
+    """Return hinge losses (problems, rows); `scores` becomes the gradient."""
+    sign = _to_margin_violations(scores, target)
     loss = scores.sum(axis=1)
     np.multiply(scores > 0, sign, out=scores)
     return loss
 
 
-def _to_excess(scores: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Turn the scores into how far they fall short of the margin, and give that turn's sign."""
+def _to_margin_violations(scores: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Overwrite `scores` with max(0, 1 - y * score), where y is 1 or -1, and return -y."""
     sign = 1 - 2 * target
     scores *= sign
     scores += 1
@@ -90,7 +93,7 @@ def _to_excess(scores: np.ndarray, target: np.ndarray) -> np.ndarray:
     return sign
 
 
-_TWINS = {
+_NUMPY_LOSSES = {
     Loss.CROSS_ENTROPY: _cross_entropy,
     Loss.SQUARED_HINGE: _squared_hinge,
     Loss.HINGE: _hinge,

@@ -6,25 +6,26 @@ import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, kernels, row_chunks, working_dtype
 
-# Small enough for eight blocks to share a multiprocessor on recent cards.
+# Small enough for eight blocks to share a multiprocessor on recent GPUs.
 TILE_BYTES = 20 << 10
 
 
 def compute_meta_features(proba: Array) -> Array:
-    """(n, M, l) probabilities to (n, M(2l+1)) features."""
+    """Return p, p * max(p) and entropy for each learner: (n, M, l) becomes (n, M(2l+1))."""
     xp = array_namespace(proba)
     n_rows, n_learners, n_classes = proba.shape
     width = 2 * n_classes + 1
     vectors = xp.ascontiguousarray(proba, dtype=working_dtype(proba)).reshape(-1, n_classes)
     out = xp.empty((len(vectors), width), dtype=vectors.dtype)
     if xp is np or width * out.itemsize > kernels.SHARED_BYTES:
-        _fill_with_arrays(vectors, out)
+        _fill_with_array_operations(vectors, out)
     else:
         _fill_with_kernel(vectors, out)
     return out.reshape(n_rows, n_learners * width)
 
 
-def _fill_with_arrays(vectors: Array, out: Array) -> None:
+def _fill_with_array_operations(vectors: Array, out: Array) -> None:
+    """Write the meta-features of probability `vectors` (m, l) to `out` (m, 2l+1)."""
     xp = array_namespace(vectors)
     n_classes = vectors.shape[1]
     tiny = np.finfo(vectors.dtype).tiny
@@ -41,6 +42,7 @@ def _fill_with_arrays(vectors: Array, out: Array) -> None:
 
 
 def _fill_with_kernel(vectors: Array, out: Array) -> None:
+    """Write the meta-features of probability `vectors` (m, l) to `out` (m, 2l+1), on the GPU."""
     n_vectors, n_classes = vectors.shape
     vector_bytes = out.shape[1] * out.itemsize
     tile = max(1, TILE_BYTES // vector_bytes)
@@ -57,8 +59,6 @@ def _fill_with_kernel(vectors: Array, out: Array) -> None:
         vectors,
         out,
         np.int64(n_vectors),
-        np.int32(n_classes),
-        np.int32(tile),
-        np.int32(lanes),
+        *map(np.int32, (n_classes, tile, lanes)),
         shared=tile * vector_bytes,
     )

@@ -1,4 +1,4 @@
-"""What lies between the matrix products of a neural network's step, for all folds at once.
+"""The steps between a neural network's matrix products, for all folds at once.
 
 Layers are (folds, units + 1, rows), and their last unit is always 1. Gradients in a layer are
 (folds, rows, units); on the host they are transposed views, so that every pass runs along the rows.
@@ -16,7 +16,11 @@ TILE = 32
 
 
 def input_layer(X: Array, rows: Array, knots: Array, slopes: Array) -> Array:
-    """The `rows` (folds, rows) of `X`, then ramps on the `knots` (ramps, leading columns)."""
+    """Build the input layer for `rows` (folds, rows): `X`, its piecewise-linear encoding, and 1.
+
+    Each of the leading columns is encoded as `clip((x - knot) * slope, -0.5, 0.5)`, with `knots`
+    and `slopes` of shape (pieces, leading columns).
+    """
     xp = array_namespace(X)
     (n_folds, n_rows), n_columns = rows.shape, X.shape[1]
     layer = xp.empty((n_folds, n_columns + knots.size + 1, n_rows), np.float32)
@@ -27,15 +31,15 @@ def input_layer(X: Array, rows: Array, knots: Array, slopes: Array) -> Array:
         return layer
     layer[:, :n_columns] = X[rows].mT
     layer[:, -1] = 1
-    ramps = layer[:, n_columns:-1].reshape(n_folds, *knots.shape, n_rows)
-    np.subtract(layer[:, None, : knots.shape[1]], knots[:, :, None], out=ramps)
-    ramps *= slopes[:, :, None]
-    ramps.clip(-0.5, 0.5, out=ramps)
+    pieces = layer[:, n_columns:-1].reshape(n_folds, *knots.shape, n_rows)
+    np.subtract(layer[:, None, : knots.shape[1]], knots[:, :, None], out=pieces)
+    pieces *= slopes[:, :, None]
+    pieces.clip(-0.5, 0.5, out=pieces)
     return layer
 
 
 def gelu_layer(weights: Array, below: Array) -> tuple[Array, Array]:
-    """The layer whose sums are `weights @ below`, and its gates (folds, units, rows)."""
+    """Return the layer GELU(`weights @ below`), and its sigmoid gates (folds, units, rows)."""
     xp = array_namespace(below)
     n_folds, n_units, n_rows = shape = (*weights.shape[:2], below.shape[2])
     layer = xp.empty((n_folds, n_units + 1, n_rows), np.float32)
@@ -55,9 +59,9 @@ def gelu_layer(weights: Array, below: Array) -> tuple[Array, Array]:
 
 
 def gelu_gradient(delta: Array, weights: Array, layer: Array, gates: Array) -> Array:
-    """The gradient in a layer's sums, from `delta`, that in the sums `weights @ layer` above it.
+    """Backpropagate `delta`, the gradient in `weights @ layer`, to the inputs of `layer`'s GELU.
 
-    `gates` is used as scratch space.
+    `layer` and `gates` come from `gelu_layer`, and `gates` may be overwritten.
     """
     xp = array_namespace(delta)
     n_folds, n_units, n_rows = gates.shape
@@ -78,23 +82,23 @@ def gelu_gradient(delta: Array, weights: Array, layer: Array, gates: Array) -> A
 
 
 def softmax_gradient(
-    logits: Array, rows: Array, start: Array | None, labels: Array, weights: Array
+    logits: Array, rows: Array, initial_logits: Array | None, labels: Array, weights: Array
 ) -> Array:
-    """The gradient of each fold's mean weighted cross-entropy in `logits` (folds, l, rows).
+    """Return the gradient of each fold's mean weighted cross-entropy in `logits` (folds, l, rows).
 
-    `start` (n, l) adds to the logits. It, `labels` and `weights` cover the whole table.
-    `logits` is used as scratch space.
+    `initial_logits` (n, l) are added to `logits`, which may be overwritten. They, `labels` and
+    `weights` cover the whole table, and `rows` (folds, rows) selects the batch.
     """
     xp = array_namespace(logits)
     n_folds, n_classes, n_rows = logits.shape
     if xp is not np:
         delta = xp.empty((n_folds, n_rows, n_classes), np.float32)
-        arrays = kernels.dense("f4 i8 f4 i4 f4", logits, rows, start, labels, weights)
-        sizes = map(np.int32, (*logits.shape, start is not None))
+        arrays = kernels.dense("f4 i8 f4 i4 f4", logits, rows, initial_logits, labels, weights)
+        sizes = map(np.int32, (*logits.shape, initial_logits is not None))
         _launch("softmax_gradient", kernels.blocks_for(rows.size), *arrays, delta, *sizes)
         return delta
-    if start is not None:
-        logits += start[rows].mT
+    if initial_logits is not None:
+        logits += initial_logits[rows].mT
     logits -= logits.max(axis=1, keepdims=True)
     # The floor keeps denormal numbers, which are slow on a CPU, out of later products.
     np.exp(np.maximum(logits, -40.0, out=logits), out=logits)

@@ -7,14 +7,14 @@ import numpy as np
 from mc3_gpu._device import Array, array_namespace, kernels, working_dtype
 
 # This floor keeps denormal numbers, which are slow on a CPU, out of later products.
-LOWEST = -40.0
+MIN_LOGIT = -40.0
 CLASSES_PER_LANE = 4
 
 
 def softmax(logits: Array, axis: int = -1) -> Array:
     xp = array_namespace(logits)
     if xp is np:
-        out = np.exp(np.maximum(logits - logits.max(axis=axis, keepdims=True), LOWEST))
+        out = np.exp(np.maximum(logits - logits.max(axis=axis, keepdims=True), MIN_LOGIT))
         out /= out.sum(axis=axis, keepdims=True)
         return out
     rows = xp.ascontiguousarray(logits.swapaxes(axis, -1), working_dtype(logits))
@@ -30,6 +30,6 @@ def softmax(logits: Array, axis: int = -1) -> Array:
         np.int64(n_rows),
         np.int32(n_classes),
         np.int32(lanes),
-        out.dtype.type(LOWEST),
+        out.dtype.type(MIN_LOGIT),
     )
     return out.swapaxes(axis, -1)

@@ -32,12 +32,12 @@ def test_without_cupy_auto_falls_back_and_cuda_raises(standin, monkeypatch):
 
 def test_the_fall_back_is_logged_once(standin, caplog):
     standin.counters.memory_limit = 0
-    _device.selection._say_once.cache_clear()
+    _device.selection._log_fallback_once.cache_clear()
     assert {_device.resolve_device("auto", cells=10**9) for _ in range(3)} == {"cpu"}
     assert caplog.text.count("Running on the CPU") == 1
 
 
-def test_a_card_that_does_not_start_is_reported(standin):
+def test_a_gpu_that_does_not_start_is_reported(standin):
     standin.counters.memory_limit = 0
     assert "OutOfMemoryError" in _device.gpu_problem()
 

@@ -1,4 +1,4 @@
-"""A card that fails, in planted ways: "auto" warns once and uses the CPU, and "cuda" says why."""
+"""Planted GPU failures: "auto" warns once and uses the CPU, and "cuda" says why."""
 
 import io
 import logging
@@ -23,17 +23,17 @@ X, y = blobs(300)
 
 
 @pytest.fixture
-def card(standin, monkeypatch):
-    """With the checks before first use, cut down to one kernel, and "auto" for any table."""
-    cases = [case for case in _selfcheck._cases() if case[0] == "meta_features"][:1]
-    monkeypatch.setattr(_selfcheck, "_cases", lambda: cases)
+def gpu(standin, monkeypatch):
+    """A stand-in GPU with a self-test of one kernel, which "auto" chooses for any table."""
+    cases = [case for case in _selfcheck._make_cases() if case[0] == "meta_features"][:1]
+    monkeypatch.setattr(_selfcheck, "_make_cases", lambda: cases)
     monkeypatch.setattr("mc3_gpu._device.selection.SMALL_TABLE_CELLS", 0)
     with mock.patch.object(faults, "require", require):
         yield standin
 
 
 @pytest.fixture
-def plant(card, monkeypatch, tmp_path):
+def plant(gpu, monkeypatch, tmp_path):
     def kernel(old, new):
         shutil.copytree(kernels.source_directory(), tmp_path, dirs_exist_ok=True)
         source = tmp_path / "meta_features.cu"
@@ -49,13 +49,13 @@ def plant(card, monkeypatch, tmp_path):
 
         monkeypatch.setattr(Lda, "fit", fit)
 
-    solve, cuda = card.linalg.solve, card.cuda
+    solve, cuda = gpu.linalg.solve, gpu.cuda
     failures = {
         "no compiler": lambda: kernel("* largest", "* undeclared"),
         "wrong kernel": lambda: kernel("* largest", "* entropy"),
-        "wrong solver": lambda: monkeypatch.setattr(card.linalg, "solve", lambda *a: solve(*a) / 4),
-        "small card": lambda: monkeypatch.setattr(cuda.runtime, "memGetInfo", lambda: (9000, 9000)),
-        "card fills up": lambda: during_the_fit(cuda.memory.OutOfMemoryError(1 << 30, 0)),
+        "wrong solver": lambda: monkeypatch.setattr(gpu.linalg, "solve", lambda *a: solve(*a) / 4),
+        "small GPU": lambda: monkeypatch.setattr(cuda.runtime, "memGetInfo", lambda: (9000, 9000)),
+        "GPU fills up": lambda: during_the_fit(cuda.memory.OutOfMemoryError(1 << 30, 0)),
         "launch fails": lambda: during_the_fit(cuda.runtime.CUDARuntimeError("launch failure")),
         "other error": lambda: during_the_fit(ValueError("a bad parameter")),
     }
@@ -66,8 +66,8 @@ def classifier(device):
     return MC3RClassifier(["lda"], max_levels=1, cv=2, device=device, random_state=0)
 
 
-def falls_back(run, cause, caplog):
-    """`run(device)` gives an array."""
+def assert_falls_back(run, cause, caplog):
+    """Check that `run("auto")` warns once and equals `run("cpu")`, and `run("cuda")` raises."""
     with pytest.warns(UserWarning, match=f"(?s)CPU takes over.*{cause}") as caught:
         found = run("auto")
     assert len(caught) == 1 and caught[0].filename == __file__
@@ -83,14 +83,14 @@ def falls_back(run, cause, caplog):
         ("no compiler", "kernel meta_features failed.*undeclared"),
         ("wrong kernel", "kernel meta_features differs"),
         ("wrong solver", "learner 'lda'.*differed"),
-        ("small card", "GiB of GPU memory"),
-        ("card fills up", "Out of memory"),
+        ("small GPU", "GiB of GPU memory"),
+        ("GPU fills up", "Out of memory"),
         ("launch fails", "launch failure"),
     ],
 )
-def test_a_classifier(plant, caplog, failure, cause):
+def test_a_classifier_falls_back_to_the_cpu(plant, caplog, failure, cause):
     plant(failure)
-    falls_back(lambda device: classifier(device).fit(X, y).predict_proba(X), cause, caplog)
+    assert_falls_back(lambda device: classifier(device).fit(X, y).predict_proba(X), cause, caplog)
 
 
 def test_other_errors_are_not_hidden(plant):
@@ -99,66 +99,68 @@ def test_other_errors_are_not_hidden(plant):
         classifier("auto").fit(X, y)
 
 
-def reopened(device):
+def save_and_load(device):
     file = io.BytesIO()
     classifier("cpu").fit(X, y).save(file)
     file.seek(0)
     return load(file, device).predict_proba(X)
 
 
-def bagged(device):
+def fit_bagging(device):
     model = MarginBaggingClassifier(n_estimators=3, max_rounds=1, device=device, random_state=0)
     return model.fit(X, y).predict_proba(X)
 
 
-def mislabelled(device):
+def find_wrong_labels(device):
     return find_mislabeled(
         X, np.r_[y[:9][::-1], y[9:]], voters=["lda"], device=device, random_state=0
     )
 
 
-def clustered(device):
+def fit_clusterer(device):
     return LocallyWeightedClustering(3, n_members=3, device=device, random_state=0).fit(X).labels_
 
 
-def agreed(device):
+def combine_clusterings(device):
     return consensus_labels(np.column_stack([y, y, y // 2]), 2, device=device)
 
 
-@pytest.mark.parametrize("run", [reopened, bagged, mislabelled, clustered, agreed])
-def test_the_other_ways_in(plant, caplog, run):
+@pytest.mark.parametrize(
+    "run", [save_and_load, fit_bagging, find_wrong_labels, fit_clusterer, combine_clusterings]
+)
+def test_other_entry_points_fall_back_to_the_cpu(plant, caplog, run):
     plant("wrong kernel")
-    falls_back(run, "kernel meta_features differs", caplog)
+    assert_falls_back(run, "kernel meta_features differs", caplog)
 
 
-def test_a_voter_takes_its_trial(plant, caplog):
+def test_a_voter_is_self_tested(plant, caplog):
     plant("wrong solver")
-    falls_back(mislabelled, "learner 'lda'", caplog)
+    assert_falls_back(find_wrong_labels, "learner 'lda'", caplog)
 
 
-def test_device_input_still_gets_device_output(card, plant):
+def test_device_input_still_gets_device_output(gpu, plant):
     plant("wrong kernel")
     with pytest.warns(UserWarning, match="CPU takes over"):
-        model = classifier("auto").fit(card.asarray(X), y)
+        model = classifier("auto").fit(gpu.asarray(X), y)
     expected = classifier("cpu").fit(X, y).predict_proba(X)
-    np.testing.assert_allclose(model.predict_proba(card.asarray(X)).get(), expected, atol=1e-6)
+    np.testing.assert_allclose(model.predict_proba(gpu.asarray(X)).get(), expected, atol=1e-6)
 
 
-def test_ops_and_pickles_raise_rather_than_answer_wrongly(card, plant):
-    pickled, proba = pickle.dumps(classifier("cuda").fit(X, y)), card.full((5, 2, 2), 0.5)
+def test_ops_and_pickles_raise_rather_than_answer_wrongly(gpu, plant):
+    pickled, proba = pickle.dumps(classifier("cuda").fit(X, y)), gpu.full((5, 2, 2), 0.5)
     faults.passed.clear()  # as in a new process
     plant("wrong kernel")
     for run in (lambda: ops.meta_features(proba), lambda: pickle.loads(pickled).predict(X)):
         with pytest.raises(RuntimeError, match=r"meta_features differs.*mc3 doctor"):
             run()
-    assert ops.consensus(card.zeros((5, 2), np.int32)) == 1
+    assert ops.consensus(gpu.zeros((5, 2), np.int32)) == 1
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_sound_card_is_checked_once(card):
+def test_a_working_gpu_is_self_tested_once(gpu):
     launches = []
     for _ in range(2):
-        card.counters.reset()
+        gpu.counters.reset()
         assert classifier("auto").fit(X, y).device_ == "cuda"
-        launches.append(card.counters.launches["meta_features_f32"])
+        launches.append(gpu.counters.launches["meta_features_f32"])
     assert launches == [1, 0]

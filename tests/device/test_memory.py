@@ -1,4 +1,4 @@
-"""Limits on the host's memory, and RMM's part in the device's."""
+"""Free memory under cgroup and ulimit limits, and CuPy's allocator when RMM is loaded."""
 
 import sys
 import types
@@ -41,19 +41,19 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="These limits are 
         ("0::/", {"memory.max": "max", "memory.current": MIB}, 1000),
     ],
 )
-def test_a_container_s_limit_counts(tmp_path, monkeypatch, cgroup, files, free):
+def test_free_memory_respects_cgroup_limits(tmp_path, monkeypatch, cgroup, files, free):
     for name, text in (files | {"cgroup": cgroup}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     monkeypatch.setattr(memory, "PROC", tmp_path)
     monkeypatch.setattr(memory, "CGROUPS", tmp_path)
-    monkeypatch.setattr(memory, "_available", lambda: 1000 * MIB)
+    monkeypatch.setattr(memory, "_get_available_ram", lambda: 1000 * MIB)
     assert free_bytes(np) == free * MIB
 
 
 @on_linux
 @pytest.mark.parametrize(("kind", "used"), [("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")])
-def test_ulimit_counts(kind, used):
+def test_free_memory_respects_ulimit(kind, used):
     import resource
 
     import psutil
@@ -69,7 +69,7 @@ def test_ulimit_counts(kind, used):
 
 
 def import_cudf(cupy, monkeypatch, resource):
-    """What that import does to CuPy, with RMM drawing on a resource of this name."""
+    """Imitate `import cudf`: CuPy allocates through RMM, from a resource of this class name."""
     allocator, current = object(), type(resource, (), {})()
     mr = types.SimpleNamespace(get_current_device_resource=lambda: current)
     monkeypatch.setitem(sys.modules, "rmm", types.SimpleNamespace(mr=mr))

@@ -17,20 +17,20 @@ def _count_classes(y):
 class _Linear:
     def fit(self, X, y, sample_weight=None):
         assert _count_classes(y) > 1
-        self._twin.fit(X.astype(np.float64), y, sample_weight)
-        self.coef_ = np.asfortranarray(self._twin.coef_, np.float32)
-        self.intercept_ = self._twin.intercept_.astype(np.float32)
+        self._reference.fit(X.astype(np.float64), y, sample_weight)
+        self.coef_ = np.asfortranarray(self._reference.coef_, np.float32)
+        self.intercept_ = self._reference.intercept_.astype(np.float32)
 
 
 class LogisticRegression(_Linear):
     def __init__(self, *, C=1.0):
-        self._twin = linear_model.LogisticRegression(C=C, max_iter=1000)
+        self._reference = linear_model.LogisticRegression(C=C, max_iter=1000)
 
 
 class LinearSVC(_Linear):
     def __init__(self, *, C=1.0):
         # cuML's gradient of the squared hinge lacks the factor 2, and its intercept is free.
-        self._twin = svm.LinearSVC(C=C / 2, intercept_scaling=10, dual=False)
+        self._reference = svm.LinearSVC(C=C / 2, intercept_scaling=10, dual=False)
 
 
 class MBSGDClassifier:
@@ -61,27 +61,27 @@ class MBSGDClassifier:
 
 class GaussianNB:
     def __init__(self, *, var_smoothing=1e-9):
-        self._twin = naive_bayes.GaussianNB(var_smoothing=var_smoothing)
+        self._reference = naive_bayes.GaussianNB(var_smoothing=var_smoothing)
 
     def fit(self, X, y, sample_weight=None):
         _count_classes(y)
-        self._twin.fit(X, y, sample_weight)
-        self.theta_ = self._twin.theta_.astype(np.float64)
-        self.sigma_ = self._twin.var_.astype(np.float64)
-        self.class_prior_ = self._twin.class_prior_.astype(np.float32)
+        self._reference.fit(X, y, sample_weight)
+        self.theta_ = self._reference.theta_.astype(np.float64)
+        self.sigma_ = self._reference.var_.astype(np.float64)
+        self.class_prior_ = self._reference.class_prior_.astype(np.float32)
 
 
 class NearestNeighbors:
     def __init__(self, *, n_neighbors=5, algorithm="auto"):
         assert algorithm == "brute", "a ball cover limits the number of neighbours"
-        self._twin = neighbors.NearestNeighbors(n_neighbors=n_neighbors, algorithm=algorithm)
+        self._reference = neighbors.NearestNeighbors(n_neighbors=n_neighbors, algorithm=algorithm)
 
     def fit(self, X):
-        self._twin.fit(X)
+        self._reference.fit(X)
 
     def kneighbors(self, X, return_distance=True):
         assert not return_distance, "cuML's small distances are lost to rounding"
-        return self._twin.kneighbors(X, return_distance=False)
+        return self._reference.kneighbors(X, return_distance=False)
 
 
 class RandomForestClassifier:
@@ -91,7 +91,7 @@ class RandomForestClassifier:
     ):  # fmt: skip
         assert random_state is not None, "cuML takes None as the seed 0"
         self._n_bins = n_bins
-        self._twin = ensemble.RandomForestClassifier(
+        self._reference = ensemble.RandomForestClassifier(
             n_estimators,
             bootstrap=bootstrap,
             max_depth=max_depth,
@@ -101,40 +101,42 @@ class RandomForestClassifier:
         )
 
     def fit(self, X, y, sample_weight=None):
-        twin, n_classes = self._twin, _count_classes(y)
+        reference, n_classes = self._reference, _count_classes(y)
         if sample_weight is not None and self.version < (26, 8):
             raise TypeError("fit() takes no sample_weight")
-        if not isinstance(twin.max_depth, int) and (twin.max_depth or self.version < (26, 8)):
+        if not isinstance(reference.max_depth, int) and (
+            reference.max_depth or self.version < (26, 8)
+        ):
             raise TypeError("max_depth must be a Python int")
-        if isinstance(twin.max_features, int) and twin.max_features > X.shape[1]:
+        if isinstance(reference.max_features, int) and reference.max_features > X.shape[1]:
             raise RuntimeError("max_features must not exceed the columns")
-        if not isinstance(twin.min_samples_leaf, int):
-            twin.min_samples_leaf = math.ceil(twin.min_samples_leaf * len(X))
+        if not isinstance(reference.min_samples_leaf, int):
+            reference.min_samples_leaf = math.ceil(reference.min_samples_leaf * len(X))
         if self._n_bins > len(X):
             warnings.warn("n_bins exceeds the number of rows", stacklevel=1)
         if self.version < (26, 10) and 4 * min(self._n_bins, len(X)) * (n_classes + 1) > 48 * 1024:
             raise RuntimeError("a node's histogram does not fit into shared memory")
-        twin.fit(X, y, sample_weight)
+        reference.fit(X, y, sample_weight)
 
     def predict_proba(self, X):
-        return self._twin.predict_proba(X).astype(np.float32)
+        return self._reference.predict_proba(X).astype(np.float32)
 
     def as_treelite(self):
         import treelite
 
-        return treelite.sklearn.import_model(self._twin)
+        return treelite.sklearn.import_model(self._reference)
 
 
 class KMeans:
     def __init__(self, *, n_clusters, n_init, max_iter, random_state):
-        self._twin = cluster.KMeans(
+        self._reference = cluster.KMeans(
             n_clusters, n_init=n_init, max_iter=max_iter, random_state=random_state
         )
 
     def fit(self, X):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
-            self.labels_ = self._twin.fit_predict(X)
+            self.labels_ = self._reference.fit_predict(X)
 
 
 BY_MODULE = {

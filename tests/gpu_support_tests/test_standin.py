@@ -13,7 +13,7 @@ from tests.gpu_support.standin import api, installed
 
 HOST = np.random.default_rng(0).normal(size=(4, 4))
 
-# Code that must give NumPy's result, on the stand-in and on a card.
+# Code that must give NumPy's result, on the stand-in and on a GPU.
 ACCEPTED = [
     "np.float32(2) * a + 1 - a.T / np.int64(3)",
     "xp.stack([a, a]) @ xp.stack([a.T, a])",
@@ -32,7 +32,7 @@ ACCEPTED = [
     "xp.zeros((2, 3), dtype=a.dtype).reshape(3, -1).astype(xp.int32)",
     "np.exp(np.sum(a, axis=0))",
 ]
-# Code that fails on a card, and so must fail on the stand-in.
+# Code that fails on a GPU, and so must fail on the stand-in.
 REFUSED = [
     "a + HOST",
     "HOST + a",
@@ -85,10 +85,10 @@ def test_views_and_in_place_operations_share_memory(cupy):
 
 def test_pickles_and_copies_stay_on_the_device(cupy):
     array = cupy.asarray(HOST)
-    for twin in (pickle.loads(pickle.dumps(array)), copy.deepcopy(array)):
-        assert isinstance(twin, cupy.ndarray)
-        twin += 1
-        np.testing.assert_array_equal(twin.get(), array.get() + 1)
+    for reference in (pickle.loads(pickle.dumps(array)), copy.deepcopy(array)):
+        assert isinstance(reference, cupy.ndarray)
+        reference += 1
+        np.testing.assert_array_equal(reference.get(), array.get() + 1)
 
 
 def test_a_pickle_does_not_load_without_a_gpu():
@@ -136,7 +136,7 @@ def test_hidden_launches_and_waits_are_counted(standin, call, launches, waits):
     assert (standin.counters.operations.total(), standin.counters.syncs) == (launches, waits)
 
 
-def test_calls_that_are_ruinous_on_a_card_are_refused(standin):
+def test_calls_that_are_ruinous_on_a_gpu_are_refused(standin):
     rows = standin.ones((5, 3))
     with pytest.raises(TypeError, match="dot products"):
         standin.einsum("rd,rd->r", rows, rows)

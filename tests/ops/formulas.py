@@ -1,4 +1,4 @@
-"""Plain float64 formulas to test against, and inputs for them."""
+"""Direct float64 formulas to test against, and inputs for them."""
 
 import numpy as np
 import scipy.special
@@ -8,7 +8,7 @@ from mc3_gpu._device import to_host
 
 
 def on_host(result, xp):
-    """The result as a NumPy array, after checking that it came back in kind."""
+    """Check that `result` is an array of `xp`, and return it as a NumPy array."""
     assert isinstance(result, xp.ndarray)
     return to_host(result)
 

@@ -134,13 +134,13 @@ def test_overflow_raises_instead_of_returning_nan(xp, route):
 
 
 def test_a_silently_wrong_solve_is_noticed_and_retried(xp, monkeypatch):
-    penalties, solver = [], _fwlc_solvers._solver
+    penalties, solver = [], _fwlc_solvers._make_solver
 
     def failing_once(gram, penalty):
         penalties.append(float(penalty.min()))
         return solver(gram, penalty) if len(penalties) > 1 else lambda right: right
 
-    monkeypatch.setattr(_fwlc_solvers, "_solver", failing_once)
+    monkeypatch.setattr(_fwlc_solvers, "_make_solver", failing_once)
     data = problem(80, 2, 3, 3)
     np.testing.assert_allclose(fit(xp, *data, 0.0), reference(*data, 0.0), atol=1e-8)
     assert penalties[1] > penalties[0]
@@ -165,7 +165,7 @@ def test_thousands_of_features_need_no_gram_matrix():
     np.testing.assert_allclose(v.ravel(), design.T @ dual, atol=1e-7)
 
 
-def test_the_expanded_matrix_is_chunked_to_fit_the_card(standin):
+def test_the_expanded_matrix_is_chunked_to_fit_gpu_memory(standin):
     data = problem(3000, 4, 3, 10)
     standin.counters.memory_limit = 1_500_000  # Whole, it would take 2,400,000 bytes.
     np.testing.assert_allclose(fit(standin, *data, 1.0), reference(*data, 1.0), atol=1e-9)

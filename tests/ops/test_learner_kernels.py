@@ -1,4 +1,4 @@
-"""The learners' kernels and their twins, against scikit-learn, SciPy and plain formulas."""
+"""The learners' kernels and NumPy references, against scikit-learn, SciPy and formulas."""
 
 import numpy as np
 import pytest
@@ -23,7 +23,7 @@ def on(xp, *arrays):
 @pytest.mark.parametrize(
     ("n_queries", "n", "d", "k"), [(1, 1, 1, 1), (9, 7, 70, 7), (300, 101, 3, 1), (20, 1301, 5, 40)]
 )
-def test_nearest_is_exact(xp, n_queries, n, d, k):
+def test_the_neighbour_search_is_exact(xp, n_queries, n, d, k):
     references, queries = normal(n, d), normal(n_queries, d) + 0.1
     expected, _ = NearestNeighbors(n_neighbors=k).fit(references).kneighbors(queries)
     distances, positions = map(to_host, find_neighbours(*on(xp, queries, references), k))
@@ -49,8 +49,8 @@ def test_the_vote_of_fewer_neighbours_than_were_found(xp, weights):
     np.testing.assert_allclose(to_host(shares), expected.predict_proba(queries), atol=1e-5)
 
 
-def plain_loss(loss, scores, labels):
-    """(problems, rows) and the gradient, in float64."""
+def reference_loss(loss, scores, labels):
+    """Return the losses of shape (problems, rows) and their gradient, in float64."""
     k = scores.shape[1]
     own = labels == np.arange(max(k, 2))[:, None]
     if loss == Loss.CROSS_ENTROPY:
@@ -67,14 +67,14 @@ def test_linear_losses_with_outliers(xp, loss, k):
     scores, weights, folds = 3 * normal(3, k, 900), normal(2, 900) ** 2, np.array([1, 1, 0])
     scores[:, 0, :4] = 300, -300, -300, 300
     labels = np.arange(900) % max(k, 2)
-    row_losses, slopes = plain_loss(loss, scores.astype(np.float64), labels)
+    row_losses, slopes = reference_loss(loss, scores.astype(np.float64), labels)
     gradient, *rest = on(xp, scores, labels, weights, folds)
     sums = to_host(linear_loss(loss, gradient, *rest))
     np.testing.assert_allclose(sums, (row_losses * weights[folds]).sum(axis=1), rtol=1e-5)
     np.testing.assert_allclose(to_host(gradient), slopes * weights[folds, None], 1e-4, 1e-5)
 
 
-def test_descent_solves_least_squares_and_survives_dropping_a_problem(xp):
+def test_lbfgs_solves_least_squares_and_survives_dropping_a_problem(xp):
     A, b = normal(2, 30, 6), normal(2, 30)
 
     def squares(x, problems):
@@ -95,7 +95,7 @@ def test_adam_follows_the_published_update(xp):
     (parameters,) = on(xp, normal(300))
     optimiser, average, mean, square = Adam(parameters), expected.copy(), 0, 0
     for step, gradient in enumerate(gradients, 1):
-        optimiser.step(*on(xp, gradient), 0.01, kept=0.9, blend=0.3)
+        optimiser.step(*on(xp, gradient), 0.01, decay=0.9, average_rate=0.3)
         mean = MOMENTUM * mean + (1 - MOMENTUM) * gradient
         square = SQUARE_MOMENTUM * square + (1 - SQUARE_MOMENTUM) * gradient**2
         root = np.sqrt(square / (1 - SQUARE_MOMENTUM**step)) + EPSILON

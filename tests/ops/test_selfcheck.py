@@ -37,7 +37,7 @@ def test_wrong_and_missing_kernels_are_reported(cupy, tmp_path, monkeypatch):
         problems = check_kernels(cupy)
     finally:
         kernels.clear_caches()
-    assert "differs from its NumPy twin" in problems.pop("meta_features")
+    assert "differs from its NumPy reference" in problems.pop("meta_features")
     assert "FileNotFoundError" in problems.pop("fwlc_scores")
     assert set(problems.values()) == {None}
 
@@ -49,8 +49,8 @@ def test_removing_any_barrier_is_caught(source, position, tmp_path, monkeypatch)
     code = (tmp_path / source).read_text()
     (tmp_path / source).write_text(code[:position] + code[position + len(BARRIER) :])
     monkeypatch.setattr(kernels, "source_directory", lambda: tmp_path)
-    cases = [case for case in _selfcheck._cases() if case[0].startswith(source[:-3])]
-    monkeypatch.setattr(_selfcheck, "_cases", lambda: cases)
+    cases = [case for case in _selfcheck._make_cases() if case[0].startswith(source[:-3])]
+    monkeypatch.setattr(_selfcheck, "_make_cases", lambda: cases)
     with installed(checked=True) as cupy:
         problems = " ".join(filter(None, check_kernels(cupy).values()))
     assert re.search("race in shared|uninitialised shared", problems)

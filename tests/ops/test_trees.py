@@ -75,7 +75,7 @@ def test_trees_take_turns_where_memory_is_short(checked_cupy, monkeypatch):
     assert_same_trees(checked_cupy, random_problem(3))
 
 
-def plain_problem(n_rows, n_bins, settings):
+def simple_problem(n_rows, n_bins, settings):
     rng = np.random.default_rng(0)
     bins = rng.integers(1, n_bins, (1, 3, n_rows)).astype(np.uint8)
     gradients = 9000 * np.sin(bins[0, 0] / 7) * np.cos(bins[0, 1] / 5) + rng.normal(0, 3000, n_rows)
@@ -87,14 +87,14 @@ def plain_problem(n_rows, n_bins, settings):
 def test_the_widest_tree_takes_several_passes_over_the_longest_tiles(cupy, monkeypatch):
     monkeypatch.setattr(_trees, "TILE_ROWS", (_trees.TILE_ROWS[1],) * 2)
     settings = TreeSettings(255, 12, 3, 3, False, 0, 0, 1, 0.5, 10, 1)
-    trees = assert_same_trees(cupy, plain_problem(70_000, 256, settings), n_rounds=1)
+    trees = assert_same_trees(cupy, simple_problem(70_000, 256, settings), n_rounds=1)
     assert (trees["gain"] > 0).all()
 
 
 @pytest.mark.parametrize(("leaves", "depth"), [(6, 5), (20, 4), (31, 8)])
 def test_the_reference_grows_lightgbms_tree(leaves, depth):
     settings = TreeSettings(leaves, depth, 3, 3, False, 500, 70_000, 1, 19.5, 10, 0.5)
-    problem = plain_problem(3000, 40, settings)
+    problem = simple_problem(3000, 40, settings)
     X, packed = problem[0][0].T.astype(float), problem[4][0]
     options = {"num_leaves": leaves, "max_depth": depth, "learning_rate": 0.5, "verbosity": -1}
     options |= {"lambda_l1": 500, "lambda_l2": 70_000, "min_data_in_leaf": 20}

@@ -18,7 +18,7 @@ _lock = threading.Lock()  # The runtime holds one launch's state.
 
 
 class KernelError(Exception):
-    """Something that a card would have answered with a crash, a hang or a wrong result."""
+    """Something that a GPU would have answered with a crash, a hang or a wrong result."""
 
 
 def run(code, name, blocks, threads, args, shared=0, *, checked=True, first_block=0):

@@ -54,11 +54,11 @@ def describe(cupy):
     }
 
 
-def _functions(module, twin):
+def _functions(module, reference):
     found = {}
     for name in dir(module):
         value = getattr(module, name)
-        if name[0] == "_" or name not in dir(twin) or value is getattr(twin, name):
+        if name[0] == "_" or name not in dir(reference) or value is getattr(reference, name):
             continue
         if isinstance(value, types.FunctionType):
             parameters = [

@@ -69,13 +69,17 @@ class ndarray:
         )
 
     def __array_ufunc__(self, ufunc, method, *inputs, **kwargs):
-        twin = getattr(sys.modules["cupy"], ufunc.__name__, None)
-        return NotImplemented if twin is None else getattr(twin, method)(*inputs, **kwargs)
+        counterpart = getattr(sys.modules["cupy"], ufunc.__name__, None)
+        return (
+            NotImplemented
+            if counterpart is None
+            else getattr(counterpart, method)(*inputs, **kwargs)
+        )
 
     def __array_function__(self, function, types, args, kwargs):
         module = sys.modules.get(function.__module__.replace("numpy", "cupy"))
-        twin = getattr(module, function.__name__, function)
-        return NotImplemented if twin is function else twin(*args, **kwargs)
+        counterpart = getattr(module, function.__name__, function)
+        return NotImplemented if counterpart is function else counterpart(*args, **kwargs)
 
     def __getitem__(self, key):
         key = _index(key)

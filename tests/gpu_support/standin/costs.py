@@ -21,7 +21,7 @@ JOINING = {"concatenate", "stack", "hstack", "vstack", "column_stack"}
 COPYING = {"array", "ascontiguousarray", "astype", "copy", "ravel", "reshape", "tile"}
 PRECOMPILED = {"matmul", "sort", "argsort", "eigh", "cholesky", "solve", "zeros", "zeros_like"}
 MAX_COPIED_SINGLY = 8
-# Before 14.2, CuPy's unweighted bincount overflows an offset near this size on a large card.
+# Before 14.2, CuPy's unweighted bincount overflows an offset near this size on a large GPU.
 MAX_BINS = 8_000_000
 
 

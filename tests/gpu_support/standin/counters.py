@@ -1,4 +1,4 @@
-"""The pretend card's books: transfers, waits, work and memory."""
+"""The stand-in GPU's counters: transfers, waits, work and memory."""
 
 import threading
 import weakref
@@ -40,7 +40,7 @@ class Counters:
                          the thread that first needed it
     races                calls made while another stream had work that nobody had waited for
     live_bytes           memory that arrays hold now; `peak_bytes` is its highest value
-    memory_limit         the card's size, which may be set: allocations beyond it raise
+    memory_limit         the GPU's size, which may be set: allocations beyond it raise
     """
 
     def __init__(self, memory_limit):

@@ -84,7 +84,7 @@ class Event(_Waitable):
 
 
 class MemoryPool:
-    """Caches nothing: freed memory goes straight back to the card."""
+    """Caches nothing: freed memory goes straight back to the GPU."""
 
     def malloc(self, size):
         raise NotImplementedError("The stand-in's arrays live in NumPy's memory.")

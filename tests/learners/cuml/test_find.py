@@ -72,9 +72,9 @@ def test_trees_that_would_be_saved_wrongly_are_not_offered(cuml_standin, monkeyp
     treelite = pytest.importorskip("treelite")
 
     def as_treelite(self):
-        self._twin.estimators_ = self._twin.estimators_[:5]
-        self._twin.n_estimators = 5
-        return treelite.sklearn.import_model(self._twin)
+        self._reference.estimators_ = self._reference.estimators_[:5]
+        self._reference.n_estimators = 5
+        return treelite.sklearn.import_model(self._reference)
 
     monkeypatch.setattr(cuml_estimators.RandomForestClassifier, "as_treelite", as_treelite)
     assert "saved model" in cuml_engine.learner_problem("forest")
