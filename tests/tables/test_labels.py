@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.exceptions import DataConversionWarning
 
-from mc3_gpu._after_fit.saving.frames import label_bytes, label_from
+from mc3_gpu._after_fit.saving.frames import encode_label, decode_label
 from mc3_gpu._tables import decode_labels, encode_labels
 from mc3_gpu._tables.labels import match_labels
 
@@ -118,8 +118,8 @@ LABELS = [
 
 @pytest.mark.parametrize("label", LABELS, ids=repr)
 def test_labels_that_json_lacks_come_back_as_they_were(label):
-    assert repr(label_from(label_bytes(label))) == repr(label)
+    assert repr(decode_label(encode_label(label))) == repr(label)
 
 
 def test_a_label_that_arrow_would_change_is_not_stored():
-    assert label_bytes(decimal.Decimal("1e99")) is None
+    assert encode_label(decimal.Decimal("1e99")) is None

@@ -40,7 +40,7 @@ def synthesize(background: SerializedFrame, encoder: TableEncoder) -> Serialized
     """Return as many synthetic rows as `background` has real ones, with the same columns."""
     if background.synthetic:
         return background
-    if background.stand_in is None:
+    if background.synthetic_copy is None:
         try:
             cells = background.rebuild()
         except TypeError:  # files of version 3 wrote some types in a form that cannot be read
@@ -49,8 +49,8 @@ def synthesize(background: SerializedFrame, encoder: TableEncoder) -> Serialized
         data = background.data + b"".join(block.tobytes() for _, block in background.blocks)
         rng = np.random.default_rng(list(hashlib.blake2b(data).digest()))
         made = _make_rows(cells, dict(_numeric_columns(background)), encoder, rng)
-        background.stand_in = replace(SerializedFrame.from_cells(made), synthetic=True)
-    return background.stand_in
+        background.synthetic_copy = replace(SerializedFrame.from_cells(made), synthetic=True)
+    return background.synthetic_copy
 
 
 def _numeric_columns(background: SerializedFrame) -> Iterator[tuple[int, np.ndarray]]:

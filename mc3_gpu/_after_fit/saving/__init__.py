@@ -1,1 +1,1 @@
-"""What the estimators put into model files, pickles and skops files."""
+"""Stores estimators in model files, pickles and skops files."""

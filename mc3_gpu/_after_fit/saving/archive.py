@@ -17,11 +17,11 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 
-from mc3_gpu._after_fit.saving.encoding import Refused, decoded, encoded
-from mc3_gpu._after_fit.saving.frames import label_bytes, label_from
+from mc3_gpu._after_fit.saving import released_pickles
+from mc3_gpu._after_fit.saving.frames import encode_label, decode_label
 from mc3_gpu._device import free_bytes, is_device_array, to_host
 from mc3_gpu._utils.atomic import atomic_write
-from mc3_gpu._utils.serializable import TAGS
+from mc3_gpu._utils.serializable import TAGS, UnsupportedModelError, convert_to_serializable, decode, encode
 from mc3_gpu._version import __version__
 
 FORMAT = "mc3_gpu model"
@@ -31,45 +31,48 @@ MANIFEST = "manifest.json"
 # against its hashes before any of it is held in memory.
 ORDINARY_BYTES = 64 << 20
 ORDINARY_RATIO = 20
+DAMAGE_ERRORS = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError),
+    *(LookupError, TypeError, ValueError, AttributeError, RuntimeError),
+)
 
 File: TypeAlias = str | os.PathLike[str] | IO[bytes]
 """A path, or a file object in binary mode, which is left open."""
 
 
 def write(file: File, content: Any) -> None:
-    """Nothing reaches `file` unless all of `content` can be saved."""
+    """Write `content` as a model file. Nothing reaches `file` unless all of it can be saved."""
     _require_binary(file, "wb")
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         writer = _Writer(archive)
         manifest = {"format": FORMAT, "version": VERSION, "written_by": __version__}
-        manifest |= {"content": encoded(content, writer.entry), "pickled": sorted(writer.pickled)}
+        manifest |= {"content": encode(content, writer.encode_other), "pickled": sorted(writer.pickled)}
         archive.writestr(MANIFEST, json.dumps(manifest, allow_nan=False))
     with atomic_write(file) if isinstance(file, str | os.PathLike) else nullcontext(file) as stream:
         stream.write(buffer.getvalue())
 
 
 def read(file: File, trusted: bool) -> Any:
+    """Return the content of a model file. Pickled parts are refused unless `trusted`."""
     _require_binary(file, "rb")
     with open(file, "rb") if isinstance(file, str | os.PathLike) else nullcontext(file) as stream:
         name, data = getattr(stream, "name", "The file"), stream.read(2)
         if data != b"PK":
-            raise ValueError(_foreign(name))
+            raise ValueError(_not_a_model_message(name))
         data += stream.read()
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            manifest = _manifest(archive, name, trusted)
+            manifest = _read_manifest(archive, name, trusted)
             _check_sizes(archive, name, len(data))
-            return decoded(manifest["content"], _Reader(archive, trusted).value)
-    except Refused as error:
+            reader = _Reader(archive, manifest["version"], trusted)
+            return decode(manifest["content"], reader.decode_other)
+    except UnsupportedModelError as error:
         raise ValueError(str(error)) from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, *_MALFORMED) as error:
+    except DAMAGE_ERRORS as error:
         raise ValueError(
             f"{name} is cut short or damaged ({error}). Copy it again, or save the model anew."
         ) from error
-
-
-_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RuntimeError)
 
 
 def peek(path: str | os.PathLike[str]) -> dict[str, Any] | None:
@@ -78,8 +81,8 @@ def peek(path: str | os.PathLike[str]) -> dict[str, Any] | None:
         return None
     try:
         with zipfile.ZipFile(path) as archive:
-            return _manifest(archive, path, trusted=True)["content"]["plain"][1]
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, *_MALFORMED):
+            return _read_manifest(archive, path, trusted=True)["content"]["plain"][1]
+    except DAMAGE_ERRORS:
         return None
 
 
@@ -94,47 +97,49 @@ def _require_binary(file: File, mode: str) -> None:
         raise TypeError(f"A model file is binary. Open it with mode {mode!r}.")
 
 
-def _foreign(path: object) -> str:
+def _not_a_model_message(path: object) -> str:
     return f"{path} is not an mc3_gpu model. Name a file written by `save` or `mc3 fit`."
 
 
-def _manifest(archive: zipfile.ZipFile, path: object, trusted: bool) -> dict[str, Any]:
+def _read_manifest(archive: zipfile.ZipFile, path: object, trusted: bool) -> dict[str, Any]:
+    """Parse the manifest, and refuse a file that is foreign, too new or needs `trusted`."""
     if MANIFEST not in archive.namelist():
-        raise Refused(_foreign(path))
+        raise UnsupportedModelError(_not_a_model_message(path))
     # Python unpacks the other methods without any bound.
     if {m.compress_type for m in archive.infolist()} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
-        raise ValueError("it was packed anew by another method")
+        raise ValueError("it was packed_bytes anew by another method")
     entry = archive.getinfo(MANIFEST)
     if entry.file_size > ORDINARY_BYTES + ORDINARY_RATIO * entry.compress_size:
         raise ValueError(f"its manifest unpacks to {entry.file_size >> 20:,} MiB")
-    manifest = json.loads(_unpacked(archive, MANIFEST))
+    manifest = json.loads(_read_member(archive, MANIFEST))
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-        raise Refused(_foreign(path))
+        raise UnsupportedModelError(_not_a_model_message(path))
     if manifest["version"] > VERSION:
-        raise Refused(
+        raise UnsupportedModelError(
             f"{path} has format version {manifest['version']}, newer than the {VERSION} that "
             f"mc3_gpu {__version__} reads. Upgrade mc3_gpu."
         )
     if manifest["pickled"] and not trusted:
-        raise Refused(
+        raise UnsupportedModelError(
             f"{path} holds pickled objects ({', '.join(manifest['pickled'])}), and loading them "
             "can run any code. If you trust its source, load it with trusted=True."
         )
     return manifest
 
 
-def _check_sizes(archive: zipfile.ZipFile, path: object, packed: int) -> None:
+def _check_sizes(archive: zipfile.ZipFile, path: object, packed_bytes: int) -> None:
+    """Refuse an archive that would not fit in memory, or that unpacks to padded members."""
     size = sum(member.file_size for member in archive.infolist())
     if size <= ORDINARY_BYTES:
         return
     if size > (free := free_bytes(np)):
-        raise Refused(
+        raise UnsupportedModelError(
             f"{path} unpacks to {size >> 20:,} MiB, and {free >> 20:,} MiB of memory is free. "
             "Open it on a larger machine."
         )
-    if size > ORDINARY_BYTES + ORDINARY_RATIO * packed:
+    if size > ORDINARY_BYTES + ORDINARY_RATIO * packed_bytes:
         for name in set(archive.namelist()) - {MANIFEST}:
-            digest = _digest()
+            digest = _hash()
             with archive.open(name) as member:
                 while block := member.read(1 << 20):
                     digest.update(block)
@@ -142,50 +147,53 @@ def _check_sizes(archive: zipfile.ZipFile, path: object, packed: int) -> None:
                 raise ValueError(f"{name} holds more than was saved in it")
 
 
-def _digest(data: bytes = b"") -> Any:
+def _hash(data: bytes = b"") -> Any:
     return hashlib.blake2b(data, digest_size=12)
 
 
-def _unpacked(archive: zipfile.ZipFile, name: str) -> bytes:
-    """Asked for no size, Python would unpack far past the one that the archive states."""
+def _read_member(archive: zipfile.ZipFile, name: str) -> bytes:
+    """Unpack one member, to at most its stated size, which Python does not enforce by itself."""
     with archive.open(name) as member:
         return member.read(archive.getinfo(name).file_size)
 
 
 class _Writer:
+    """Stores what JSON cannot hold as members of an open archive."""
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self.archive = archive
         self.pickled: set[str] = set()
         self._written: set[str] = set()
 
-    def entry(self, value: Any) -> dict[str, Any]:
+    def encode_other(self, value: Any) -> dict[str, Any]:
+        """Store bytes, a label, an array or a foreign object, and return `{kind: details}`."""
         if type(value) is bytes:
-            return {"bytes": self._member(value, "bin")}
-        if (label := label_bytes(value)) is not None:
-            return {"label": self._member(label, "bin")}
+            return {"bytes": self._add_member(value, "bin")}
+        if (label := encode_label(value)) is not None:
+            return {"label": self._add_member(label, "bin")}
         if not (isinstance(value, np.ndarray) or is_device_array(value)):
             return self._pickle(value)
         if (array := to_host(value)).dtype.hasobject:
-            return {"objects": encoded(array.tolist(), self.entry)}
+            return {"objects": encode(array.tolist(), self.encode_other)}
         buffer = io.BytesIO()
         np.save(buffer, array.copy(order="C"), allow_pickle=False)
-        return {"array": self._member(buffer.getvalue(), "npy")}
+        return {"array": self._add_member(buffer.getvalue(), "npy")}
 
     def _pickle(self, value: Any) -> dict[str, str]:
-        name = type(value).__name__
+        """Store a foreign object as a pickle, and return its entry for the manifest."""
+        name, stream = type(value).__name__, io.BytesIO()
         try:
-            data = pickle.dumps(value, 5)
+            _Pickler(stream, self).dump(value)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise TypeError(
                 f"The model cannot be saved, because its {name} cannot be pickled ({error}). "
                 "Define classes and functions at the top level of a module."
             ) from error
         self.pickled.add(name)
-        return {"pickle": self._member(data, "pkl")}
+        return {"pickle": self._add_member(stream.getvalue(), "pkl")}
 
-    def _member(self, data: bytes, suffix: str) -> str:
-        """Members are named by their content, so that equal arrays are stored once."""
-        name = f"{_digest(data).hexdigest()}.{suffix}"
+    def _add_member(self, data: bytes, suffix: str) -> str:
+        """Store `data` and return its name: a hash, so that equal arrays are stored once."""
+        name = f"{_hash(data).hexdigest()}.{suffix}"
         if name not in self._written:
             self._written.add(name)
             self.archive.writestr(name, data)
@@ -193,26 +201,64 @@ class _Writer:
 
 
 class _Reader:
-    def __init__(self, archive: zipfile.ZipFile, trusted: bool) -> None:
-        self.archive, self.trusted = archive, trusted
+    """Loads the members that `_Writer` stored."""
+    def __init__(self, archive: zipfile.ZipFile, version: int, trusted: bool) -> None:
+        self.archive, self.version, self.trusted = archive, version, trusted
         self._members: dict[tuple[str, str], Any] = {}
 
-    def value(self, kind: str, details: Any) -> Any:
+    def decode_other(self, kind: str, details: Any) -> Any:
+        """Return the value that the manifest entry `{kind: details}` stands for."""
         if kind == "objects":
-            return np.array(decoded(details, self.value), object)
+            return np.array(decode(details, self.decode_other), object)
         if kind == "label":
-            return label_from(self.value("bytes", details))
+            return decode_label(self.decode_other("bytes", details))
         if kind == "pickle" and self.trusted:
-            return _unpickled(_unpacked(self.archive, details))
+            return self._unpickle(_read_member(self.archive, details))
         if kind not in ("bytes", "array"):
             raise ValueError(f"an unexpected entry of kind {kind!r}")
         if (kind, details) not in self._members:
-            data = _unpacked(self.archive, details)
-            self._members[kind, details] = data if kind == "bytes" else _array(data)
+            data = _read_member(self.archive, details)
+            self._members[kind, details] = data if kind == "bytes" else _load_array(data)
         return self._members[kind, details]
 
+    def _unpickle(self, data: bytes) -> Any:
+        unpickler: pickle.Unpickler = _Unpickler(io.BytesIO(data), self)
+        if self.version <= released_pickles.LAST_VERSION:
+            unpickler = released_pickles.ReleasedUnpickler(io.BytesIO(data))
+        try:
+            return unpickler.load()
+        except Exception as error:
+            raise UnsupportedModelError(
+                f"A pickled object in the model cannot be rebuilt ({error}). Make its class "
+                "importable, at the version that trained it."
+            ) from error
 
-def _array(data: bytes) -> np.ndarray:
+
+class _Pickler(pickle.Pickler):
+    """A pickler that encodes our own objects by tag, so that no pickle names a private class."""
+
+    def __init__(self, stream: IO[bytes], writer: _Writer) -> None:
+        super().__init__(stream, 5)
+        self.writer = writer
+
+    def persistent_id(self, value: Any) -> Any:
+        value = convert_to_serializable(value)
+        return encode(value, self.writer.encode_other) if type(value) in TAGS else None
+
+
+class _Unpickler(pickle.Unpickler):
+    """The inverse of `_Pickler`."""
+
+    def __init__(self, stream: IO[bytes], reader: _Reader) -> None:
+        super().__init__(stream)
+        self.reader = reader
+
+    def persistent_load(self, node: Any) -> Any:
+        return decode(node, self.reader.decode_other)
+
+
+def _load_array(data: bytes) -> np.ndarray:
+    """Parse the bytes of a `.npy` file, whose length must match its header."""
     stream = io.BytesIO(data)
     try:
         array = np.load(stream, allow_pickle=False)
@@ -223,22 +269,3 @@ def _array(data: bytes) -> np.ndarray:
     return array
 
 
-class _Unpickler(pickle.Unpickler):
-    """A user's learner may hold one of our models, whose classes have moved since it was saved."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        if module.startswith("mc3_gpu._"):
-            for cls in TAGS:
-                if cls.__name__ == {"Pool": "LogitBlend"}.get(name, name):
-                    return cls
-        return super().find_class(module, name)
-
-
-def _unpickled(data: bytes) -> Any:
-    try:
-        return _Unpickler(io.BytesIO(data)).load()
-    except Exception as error:
-        raise Refused(
-            f"A pickled object in the model cannot be rebuilt ({error}). Make its class "
-            "importable, at the version that trained it."
-        ) from error

@@ -1,14 +1,10 @@
-"""The base of every public estimator: `save`, and its state for pickle and for skops.
-
-Pickles and skops name a class by the module that defines it, and users give that name to skops.
-So each public class stands in its public module, with its docstring and constructor, and inherits
-its work from a private base.
-"""
+"""The base class of every public estimator, with `save`, `load`, pickling and skops support."""
 
 from __future__ import annotations
 
 import copy
 import copyreg
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -18,30 +14,46 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from mc3_gpu._after_fit.saving import archive, parameters
-from mc3_gpu._after_fit.saving.encoding import decoded, encoded
+from mc3_gpu._device.selection import SMALL_TABLE_CELLS
+from mc3_gpu.ops._fallback import run_on_device
 from mc3_gpu._after_fit.saving.frames import SerializedFrame
 from mc3_gpu._device import is_device_array, to_host
-from mc3_gpu._utils.serializable import serializable
+from mc3_gpu._utils.serializable import decode, encode, serializable
 
-FLAT = "_flattened"
+# This key marks the state that was encoded for skops.
+ENCODED_KEY = "_flattened"
 VARIANTS: dict[str, type[SavableEstimator]] = {}
 
 
 @serializable("estimator")
 @dataclass(eq=False)
 class SavedEstimator:
-    """The names in `attributes` are part of the file format."""
+    """An estimator's parameters and fitted attributes, whose names are part of the format."""
 
     variant: str
     params: dict[str, Any]
     attributes: dict[str, Any]
 
 
+@serializable("nested_estimator")
+@dataclass(eq=False)
+class NestedEstimator:
+    """One of our estimators inside another, stored without pickle."""
+
+    saved: Any
+
+    def from_serializable(self) -> SavableEstimator:
+        """Rebuild the estimator, on the CPU."""
+        return _restore_estimator(self.saved, "cpu")
+
+
 class SavableEstimator(BaseEstimator):
+    """An estimator that `save`, pickle and skops store without its training rows."""
+
     _variant: ClassVar[str]
     """The class's name in model files."""
     _private_state: ClassVar[tuple[str, ...]] = ()
-    """What `save` keeps beside the public fitted attributes."""
+    """The private attributes that `save` keeps, beside those that end in an underscore."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -85,32 +97,43 @@ class SavableEstimator(BaseEstimator):
         return model
 
     def _with_plain_scorer(self) -> Self:
-        """Return a shallow copy in which a user's scorer is plain data, where it can be."""
+        """Return a shallow copy whose scorer is serializable, if it has such an equivalent."""
         return self._map_nested(lambda nested: nested._with_plain_scorer())
 
     def _map_nested(self, change: Callable[[SavableEstimator], SavableEstimator]) -> Self:
+        """Return a shallow copy in which `change` is applied to each estimator attribute."""
         result = copy.copy(self)
         nested = {k: v for k, v in vars(self).items() if isinstance(v, SavableEstimator)}
         result.__dict__.update({name: change(value) for name, value in nested.items()})
         return result
 
+    def _to_serializable(self) -> Any:
+        """Return the form in which this estimator is saved inside another, as its learner."""
+        return _nest(self._without_rows()._with_plain_scorer()) if _is_ours(self) else self
+
     def _as_saved(self) -> Any:
+        """Return the parameters and fitted state as one serializable object."""
         params = parameters.pack(self.get_params(deep=False))
         kept = {k: v for k, v in vars(self).items() if k[-1] == "_" or k in self._private_state}
-        return SavedEstimator(self._variant, _stored(params), _stored(kept))
+        attributes = {name: _serialize_attribute(value) for name, value in kept.items()}
+        return SavedEstimator(self._variant, params, attributes)
 
     def _restore(self, saved: Any, device: str) -> Self:
-        """Take the fitted state from what `_as_saved` gave, to predict on `device`."""
-        self.__dict__.update(_restored(saved.attributes, device))
+        """Take the fitted state from what `_as_saved` returned, to predict on `device`."""
+        for name, value in saved.attributes.items():
+            if isinstance(value, SavableEstimator) and device != "cpu":
+                value = _restore_estimator(value._as_saved(), device)
+            vars(self)[name] = value.rebuild() if isinstance(value, SerializedFrame) else value
         if "device_" in saved.attributes:
             self.device_ = device
         return self
 
     def _pickled_state(self) -> dict[str, Any]:
+        """Return the attributes that pickles, deep copies and skops files hold."""
         return dict(super().__getstate__())
 
     def __copy__(self) -> Self:
-        """Unlike a pickle, a copy keeps everything."""
+        """Return a shallow copy, which keeps the training rows that a pickle drops."""
         result = type(self).__new__(type(self))
         result.__dict__.update(vars(self))
         return result
@@ -121,67 +144,96 @@ class SavableEstimator(BaseEstimator):
         return result
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """Pickles keep the libraries' own trees, which predict faster."""
+        """Pickle without encoding, which keeps each library's own, faster trees."""
         if type(self).__getstate__ is not SavableEstimator.__getstate__:
             return super().__reduce_ex__(protocol)
         return copyreg.__newobj__, (type(self),), self._without_rows()._pickled_state()  # type: ignore[attr-defined]
 
     def __getstate__(self) -> dict[str, Any]:
-        """What skops, and so MLflow, stores. The only classes of ours in it are estimators."""
+        """Return the state for skops, and so MLflow, encoded so that it names no private class."""
         model = self._without_rows()._with_plain_scorer()
         state = model._pickled_state() | parameters.pack(model.get_params(deep=False))
         if "device_" in state:
             state["device_"] = "cpu"
-        return {name: encoded(value, _for_skops) for name, value in state.items()} | {FLAT: True}
+        return {name: encode(value, _encode_for_skops) for name, value in state.items()} | {ENCODED_KEY: True}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if FLAT in state:
+        if ENCODED_KEY in state:
             values = {
-                name: decoded(value, lambda _, data: SerializedFrame(data).rebuild())
+                name: decode(value, lambda _, data: SerializedFrame(data).rebuild())
                 for name, value in state.items()
-                if name != FLAT
+                if name != ENCODED_KEY
             }
             state = parameters.unpack(values)
         super().__setstate__(state)
 
 
-def _for_skops(value: Any) -> Any:
-    """A user's own objects stay as they are, for skops to judge: no pickle is hidden from it."""
+def _encode_for_skops(value: Any) -> Any:
+    """Encode a DataFrame or GPU array. A user's objects stay visible for skops to audit."""
     if isinstance(value, pd.DataFrame):
         return {"frame": SerializedFrame.from_pandas(value).data}
     return to_host(value) if is_device_array(value) else value
 
 
-def restored(saved: Any, device: str) -> Any:
-    """The estimator whose `_as_saved` gave `saved`."""
-    params = parameters.unpack(_restored(saved.params, device))
-    estimator = VARIANTS[saved.variant](**params, device=device)
+def _is_ours(value: Any) -> bool:
+    """Return whether `value` is of one of our public classes. A user's subclass needs pickle."""
+    return type(value) in VARIANTS.values()
+
+
+def _nest(estimator: SavableEstimator) -> NestedEstimator:
+    """Convert a fitted or unfitted estimator to the form that it has inside another's file."""
+    fitted = hasattr(estimator, "n_features_in_")
+    return NestedEstimator(estimator._as_saved() if fitted else SavableEstimator._as_saved(estimator))
+
+
+def _serialize_attribute(value: Any) -> Any:
+    """Convert a fitted attribute that is a DataFrame or one of our estimators; keep any other."""
+    if isinstance(value, pd.DataFrame):
+        return SerializedFrame.from_pandas(value)
+    return _nest(value) if _is_ours(value) else value
+
+
+def _restore_estimator(saved: Any, device: str) -> Any:
+    """Rebuild the estimator whose `_as_saved` returned `saved`, to predict on `device`."""
+    estimator = VARIANTS[saved.variant](**parameters.unpack(saved.params), device=device)
     unfitted = isinstance(saved, SavedEstimator) and not saved.attributes
     return estimator if unfitted else estimator._restore(saved, device)
 
 
-def _stored(values: dict[str, Any]) -> dict[str, Any]:
-    def store(value: Any) -> Any:
-        if isinstance(value, SavableEstimator):
-            fitted = hasattr(value, "classes_")
-            return Nested(value._as_saved() if fitted else SavableEstimator._as_saved(value))
-        return SerializedFrame.from_pandas(value) if isinstance(value, pd.DataFrame) else value
+def load(path: archive.File, device: str = "cpu", trusted: bool = False) -> Any:
+    """Open a model that `save` wrote, in this release or an earlier one.
 
-    return {name: store(value) for name, value in values.items()}
+    Parameters
+    ----------
+    path : path or binary file object
+        The model's file.
+    device : "cpu", "cuda" or "auto", default "cpu"
+        Where the model is to predict, wherever it was trained.
+    trusted : bool, default False
+        Built-in learners are plain data, so loading them runs no code. A learner of your own is a
+        pickle, which can run any code, and opens only with True.
 
+    Returns
+    -------
+    estimator
+        Of the class that was saved. To tell a type checker which, annotate the variable.
 
-def _restored(values: dict[str, Any], device: str) -> dict[str, Any]:
-    def restore(value: Any) -> Any:
-        if isinstance(value, Nested):
-            return restored(value.saved, device)
-        return value.rebuild() if isinstance(value, SerializedFrame) else value
+    Raises
+    ------
+    ValueError
+        If the file is damaged, foreign or from a newer release, or needs `trusted`.
 
-    return {name: restore(value) for name, value in values.items()}
-
-
-@serializable("nested_estimator")
-@dataclass(eq=False)
-class Nested:
-    """One of our estimators inside another, which needs no pickle."""
-
-    saved: Any
+    Examples
+    --------
+    >>> import io
+    >>> from sklearn.datasets import load_iris
+    >>> from mc3_gpu import MC3RClassifier, load
+    >>> X, y = load_iris(return_X_y=True)
+    >>> MC3RClassifier(["lda"], max_levels=1).fit(X, y).save(file := io.BytesIO())
+    >>> clf: MC3RClassifier = load(io.BytesIO(file.getvalue()))
+    >>> clf.predict(X[::50]).tolist()
+    [0, 1, 2]
+    """
+    read = functools.cache(lambda: archive.read(path, trusted))  # a stream can be read only once
+    model = run_on_device(lambda place: _restore_estimator(read(), place), device, cells=SMALL_TABLE_CELLS)
+    return model.set_params(device=device)

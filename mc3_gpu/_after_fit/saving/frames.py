@@ -1,4 +1,4 @@
-"""A DataFrame as plain data."""
+"""Serializes DataFrames, and class labels that JSON has no type for, as Feather bytes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from mc3_gpu._utils.serializable import serializable
 
 # Arrow's own errors derive from these.
 _NO_ARROW_TYPE = (TypeError, ValueError, OverflowError, NotImplementedError)
-LABELS = (
+LABEL_TYPES = (
     *(pd.Interval, pd.Period, pd.Timestamp, pd.Timedelta),
     *(datetime.date, datetime.datetime, datetime.time, datetime.timedelta, decimal.Decimal),
 )
@@ -28,18 +28,21 @@ class SerializedFrame:
     """A Feather file, with the index. Values that share no Arrow type are kept as text.
 
     `blocks` are further columns, by their labels, each set as one array. `synthetic` marks
-    made-up rows, which may be shared.
+    generated rows, which may be shared.
     """
 
     data: bytes
     blocks: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
     synthetic: bool = False
-    stand_in: SerializedFrame | None = field(default=None, init=False, repr=False, compare=False)
-    """The synthetic rows that were made from these, once they are."""
+    synthetic_copy: SerializedFrame | None = field(default=None, init=False, repr=False, compare=False)
+    """A cache of the synthetic rows that were made from these."""
 
     @classmethod
     def from_cells(cls, cells: pd.DataFrame) -> SerializedFrame:
-        """For columns labelled by rising positions. Arrow would take long over many of numbers."""
+        """Serialize a frame whose column labels are ascending positions.
+
+        Numeric columns are stored as one array for each dtype, since Arrow is slow over many.
+        """
         dtypes = cells.dtypes.tolist()
         numeric = [t for t in dict.fromkeys(dtypes) if isinstance(t, np.dtype) and t.kind in "biuf"]
         parts = [
@@ -47,8 +50,8 @@ class SerializedFrame:
         ]
         blocks = [(part.columns.to_numpy(), part.to_numpy()) for part in parts]
         rest = cells.drop(columns=[label for labels, _ in blocks for label in labels])
-        plainer = {p: new for p, dtype in rest.dtypes.items() if (new := _storable_dtype(dtype))}
-        rest = rest.astype(plainer) if plainer else rest
+        new_dtypes = {p: new for p, dtype in rest.dtypes.items() if (new := _find_readable_dtype(dtype))}
+        rest = rest.astype(new_dtypes) if new_dtypes else rest
         return cls(cls.from_pandas(rest).data, blocks)
 
     @classmethod
@@ -59,7 +62,7 @@ class SerializedFrame:
         try:
             table = pa.Table.from_pandas(frame)
         except _NO_ARROW_TYPE:
-            frame = frame.apply(_storable).set_axis(_storable(frame.index))
+            frame = frame.apply(_stringify_if_mixed).set_axis(_stringify_if_mixed(frame.index))
             table = pa.Table.from_pandas(frame)
         buffer = io.BytesIO()
         feather.write_feather(table, buffer, compression="uncompressed")
@@ -71,28 +74,30 @@ class SerializedFrame:
         return pd.concat([frame, *parts], axis=1).sort_index(axis=1) if parts else frame
 
 
-def label_bytes(label: Any) -> bytes | None:
-    """What `label_from` makes an equal label of, if there is such a thing."""
-    if type(label) not in LABELS:
+def encode_label(label: Any) -> bytes | None:
+    """Serialize a label such as a date or an interval; None if it would not come back equal."""
+    if type(label) not in LABEL_TYPES:
         return None
     data = SerializedFrame.from_pandas(pd.DataFrame({type(label).__name__: [label]})).data
-    return data if label_from(data) == label else None
+    return data if decode_label(data) == label else None
 
 
-def label_from(data: bytes) -> Any:
+def decode_label(data: bytes) -> Any:
+    """Invert `encode_label`."""
     frame = SerializedFrame(data).rebuild()
     label, kind = frame.iat[0, 0], frame.columns[0]
     return getattr(label, f"to_py{kind}")() if kind in ("datetime", "timedelta") else label
 
 
-def _storable_dtype(dtype: Any) -> str | None:
-    """Name another type for a column that pandas would write to Feather, but not read back."""
+def _find_readable_dtype(dtype: Any) -> str | None:
+    """Return a substitute for a dtype that pandas writes to Feather but cannot read back."""
     if isinstance(dtype, pd.CategoricalDtype):
         return "string" if dtype.categories.dtype.name.startswith(("interval", "period")) else None
     return "object" if isinstance(dtype, pd.ArrowDtype) and dtype.kind == "O" else None
 
 
-def _storable(values: Any) -> Any:
+def _stringify_if_mixed(values: Any) -> Any:
+    """Return a Series or Index as it is, or as text if its values share no Arrow type."""
     import pyarrow as pa
 
     try:

@@ -1,4 +1,4 @@
-"""An estimator's parameters in the form that a model file holds."""
+"""Converts an estimator's constructor parameters to serializable values, and back."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from mc3_gpu._utils.serializable import serializable
 
 # These belong to the machine that trained the model, and go back to their defaults.
 NOT_SAVED = ("client", "checkpoint", "device")
-HOLD_LEARNERS = ("learners", "estimator", "voters")
+LEARNER_PARAMETERS = ("learners", "estimator", "voters")
 METRICS = {
     name: getattr(metrics, name)
     for name in metrics.__all__
@@ -39,7 +39,8 @@ SPLITTERS = {
 
 @serializable("splitter")
 @dataclass
-class Splitter:
+class SavedSplitter:
+    """One of scikit-learn's splitters, as its class name and constructor arguments."""
     name: str
     params: Params
 
@@ -49,8 +50,8 @@ class Splitter:
 
 @serializable("metric_scorer")
 @dataclass
-class MetricScorer:
-    """`make_scorer` of one of scikit-learn's own metrics."""
+class SavedScorer:
+    """A scorer of one of scikit-learn's metrics, as its name and `make_scorer` arguments."""
 
     name: str
     params: Params
@@ -59,27 +60,32 @@ class MetricScorer:
         return metrics.make_scorer(METRICS[self.name], **self.params)
 
 
-def pack(params: Params) -> Params:
-    """Only a user's own learners are left for pickle: a splitter or scorer must not need trust."""
-    packed = {
-        name: value if name in HOLD_LEARNERS else as_data(value)
+def serialize(params: Params) -> Params:
+    """Return the parameters to save. Only a user's own learners are left to be pickled."""
+    serialized = {
+        name: value if name in LEARNER_PARAMETERS else serialize_value(value)
         for name, value in params.items()
         if name not in NOT_SAVED
     }
-    if not isinstance(packed["random_state"], int):
-        packed["random_state"] = None
-    return packed
+    if not isinstance(serialized["random_state"], int):
+        serialized["random_state"] = None
+    return serialized
 
 
-def unpack(packed: Params) -> Params:
+def deserialize(serialized: Params) -> Params:
+    """Rebuild the splitters and scorers among the parameters that `serialize` returned."""
     return {
-        name: value.rebuild() if isinstance(value, Splitter | MetricScorer) else value
-        for name, value in packed.items()
+        name: value.rebuild() if isinstance(value, SavedSplitter | SavedScorer) else value
+        for name, value in serialized.items()
     }
 
 
-def as_data(value: Any) -> Any:
-    """`value` as plain data. What has no such form, and only a refit would need, becomes text."""
+def serialize_value(value: Any) -> Any:
+    """Convert one parameter's value to serializable data.
+
+    An object without such a form becomes its `repr`. Only a refit would need it, and pickling it
+    would make the file need `trusted=True`.
+    """
     if isinstance(value, datetime.timedelta | np.timedelta64):
         return str(pd.Timedelta(value))
     if isinstance(value, pd.Index | pd.Series):
@@ -91,22 +97,22 @@ def as_data(value: Any) -> Any:
     if value is None or isinstance(value, bool | int | float | str | np.ndarray | CostMatrix):
         return value
     if isinstance(value, Mapping):
-        return {key: as_data(item) for key, item in value.items()}
+        return {key: serialize_value(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
-        return (tuple if isinstance(value, tuple) else list)(as_data(item) for item in value)
+        return (tuple if isinstance(value, tuple) else list)(serialize_value(item) for item in value)
     if type(value) in SPLITTERS.values():
         fields = vars(value) | getattr(value, "cvargs", {})
         kept = {  # without defaults, which another scikit-learn may not know
-            name: as_data(fields[name])
+            name: serialize_value(fields[name])
             for name, parameter in signature(type(value)).parameters.items()
             if name in fields and fields[name] is not parameter.default
         }
         if not isinstance(kept.get("random_state", 0), int):
             del kept["random_state"]
-        return Splitter(type(value).__name__, kept)
+        return SavedSplitter(type(value).__name__, kept)
     # scikit-learn has no public way to read a scorer, so this may fail, which leaves the text.
     with suppress(AttributeError):
         if METRICS.get(name := value._score_func.__name__) is value._score_func:
             how = {"greater_is_better": value._sign > 0, "response_method": value._response_method}
-            return MetricScorer(name, as_data(how | value._kwargs))
+            return SavedScorer(name, serialize_value(how | value._kwargs))
     return repr(value)

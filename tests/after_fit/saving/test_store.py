@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import f1_score, make_scorer
 from sklearn.model_selection import GroupKFold, RepeatedStratifiedKFold, TimeSeriesSplit
 from sklearn.naive_bayes import GaussianNB
@@ -17,6 +18,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from mc3_gpu import MC3RClassifier, MC3SClassifier, load
 from mc3_gpu._after_fit.saving.frames import SerializedFrame
+from mc3_gpu._after_fit.saving.released_pickles import TAG_OF_CLASS
 from mc3_gpu._learners.catalogue import BUILT_IN
 from mc3_gpu._utils.serializable import CLASSES
 from tests.after_fit.saving.make_fixture import answers, rich_table, table, vector_table
@@ -107,11 +109,44 @@ def test_a_users_learner_loads_only_when_trusted(path):
         load(path)
 
 
-def test_a_released_file_whose_own_learner_is_one_of_our_models_opens():
-    """It holds a pickle, which names classes by the modules that they had then."""
-    fixture = FOLDERS[0] / "pickled" / "v2-nested.mc3"
-    found = load(fixture, trusted=True).predict_proba(table()[0])
-    np.testing.assert_allclose(found, np.load(fixture.with_suffix(".npy")), atol=1e-5)
+@pytest.mark.parametrize("fixture", sorted(FOLDERS[0].glob("pickled/*.mc3")), ids=lambda f: f.stem)
+def test_a_released_file_whose_own_learner_is_one_of_our_models_opens(fixture, path):
+    if fixture.name.startswith("v3") and pd.__version__ < "3":
+        pytest.skip("It holds pickles from newer versions of pandas and scikit-learn.")
+    model, expected = load(fixture, trusted=True), np.load(fixture.with_suffix(".npy"))
+    np.testing.assert_allclose(model.predict_proba(table()[0]), expected, atol=1e-5)
+    model.save(path)
+    found = load(path, trusted=True).predict_proba(table()[0])
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_every_released_class_name_maps_to_a_tag_that_exists():
+    assert set(TAG_OF_CLASS.values()) <= set(CLASSES)
+
+
+class Reversed(MC3RClassifier):
+    def predict_proba(self, X):
+        return super().predict_proba(X)[:, ::-1]
+
+
+@pytest.mark.parametrize("kind", ["direct", "pipeline", "frozen", "subclass"])
+def test_our_model_as_a_learner_is_saved_without_naming_a_private_class(kind, path):
+    X, y = base_table()
+    options = {"cv": 2, "max_levels": 1, "tune": {"boosting": {"max_iter": [3]}}, "n_jobs": 1}
+    inner = (Reversed if kind == "subclass" else MC3RClassifier)(["boosting"], **options)
+    if kind == "pipeline":
+        inner = make_pipeline(FunctionTransformer(), inner)
+    if kind == "frozen":
+        inner = FrozenEstimator(inner.fit(X, np.unique(y, return_inverse=True)[1]))
+    model = MC3RClassifier([("inner", inner, "codes")], cv=2, max_levels=1, combiner="vote")
+    model.fit(X, y).save(path)
+    with zipfile.ZipFile(path) as archive:
+        pickles = [archive.read(name) for name in archive.namelist() if name.endswith(".pkl")]
+    assert bool(pickles) == (kind != "direct") and b"mc3_gpu" not in b"".join(pickles)
+    loaded = load(path, trusted=kind != "direct")
+    assert type(loaded.learners[0][1]) is type(inner)
+    expected = model.learner_proba(X)[1, "inner"]
+    np.testing.assert_allclose(loaded.learner_proba(X)[1, "inner"], expected, atol=1e-5)
 
 
 def test_trees_with_a_loop_are_refused():
