@@ -2,11 +2,11 @@
 
 from typing import Any, Self
 
+from mc3_gpu import cluster, margin  # noqa: F401
+from mc3_gpu._after_fit.saving.estimator import load
 from mc3_gpu._estimators.base import BaseMC3
 from mc3_gpu._estimators.distilled import BaseDistilled
 from mc3_gpu._estimators.estimators import PAPER, share_sections, store_arguments
-from mc3_gpu import cluster, margin  # noqa: F401
-from mc3_gpu._after_fit.saving.estimator import load
 from mc3_gpu._learners.precomputed import FromColumns
 from mc3_gpu._version import __version__
 

@@ -356,9 +356,13 @@ class BaseMC3(AdjustableClassifier):
             )
         return distilled(self, self._cascade, table, n_rows, random_state)
 
-    def _as_saved(self) -> Saved:
-        report = replace(self._report, leaderboard=parameters.as_data(self._report.leaderboard))
-        return replace(self._state(parameters.pack(self.get_params(deep=False))), report=report)
+    def _to_saved(self) -> Saved:
+        report = replace(
+            self._report, leaderboard=parameters.serialize_value(self._report.leaderboard)
+        )
+        return replace(
+            self._state(parameters.serialize(self.get_params(deep=False))), report=report
+        )
 
     def _state(self, params: dict[str, Any]) -> Saved:
         state = (self.classes_, self._encoder, self._cascade, self._report, self._notes, self._rule)
@@ -366,8 +370,8 @@ class BaseMC3(AdjustableClassifier):
         rest = (self._profile, self._background, *adjusted, self._oof_rule)
         return Saved(self._variant, params, *state, *rest)
 
-    def _without_rows(self) -> Self:
-        model = super()._without_rows()
+    def _drop_training_rows(self) -> Self:
+        model = super()._drop_training_rows()
         if not self.__sklearn_is_fitted__():
             return model
         state = model._state({})
@@ -453,9 +457,9 @@ class BaseMC3(AdjustableClassifier):
         parts = predictor.run_encoded(table, self._encoded(table, watch), keep, every)
         return [to_device(part, namespace("cuda") if on_device(table) else np) for part in parts]
 
-    def _pickled_state(self) -> dict[str, Any]:
+    def _get_pickle_state(self) -> dict[str, Any]:
         self.cv = options.reusable(self.cv)
-        return super()._pickled_state() | {"client": None}  # a connection cannot be pickled
+        return super()._get_pickle_state() | {"client": None}  # a connection cannot be pickled
 
     def __copy__(self) -> Self:
         self.cv = options.reusable(self.cv)

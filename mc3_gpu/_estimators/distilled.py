@@ -176,8 +176,8 @@ class BaseDistilled(AdjustableClassifier):
     def _class_weight(self) -> Any:
         return self._notes.get("class_weight")
 
-    def _as_saved(self) -> SavedStudent:
-        params = parameters.pack(self.get_params(deep=False))
+    def _to_saved(self) -> SavedStudent:
+        params = parameters.serialize(self.get_params(deep=False))
         state = (self.classes_, self._encoder, self._student, self._notes, self._rule)
         rest = (self._profile, self._background, self._report)
         adjusted = (self._recalibration, self._set_scores)
@@ -226,7 +226,7 @@ def distilled(
         SavedStudent(small._variant, {}, *state, teacher._profile, background, {}), "cpu"
     )
     if (class_weight := teacher._class_weight()) is not None:
-        small._notes["class_weight"] = parameters.as_data(class_weight)
+        small._notes["class_weight"] = parameters.serialize_value(class_weight)
     if (scores := teacher._scores_for_sets()) is not None:
         small._set_scores = scores.thinned(SET_SCORES)
     some = cells[:: -(-len(cells) // COMPARED_ROWS)].reset_index(drop=True)

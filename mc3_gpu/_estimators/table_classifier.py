@@ -450,17 +450,19 @@ class TableClassifier(ClassifierMixin, SavableEstimator):
     def _unchecked_scorer(self, scoring: Any) -> Scorer:
         return Scorer(scoring, self.classes_, self._class_counts(), ranks=self._notes.get("ranks"))
 
-    def _without_rows(self) -> Self:
-        model = super()._without_rows()
+    def _drop_training_rows(self) -> Self:
+        model = super()._drop_training_rows()
         if (background := vars(self).get("_background")) is not None:
             model._background = synthesize(background, self._encoder)
         if (profile := vars(self).get("_profile")) is not None:
             model._profile = profile.hide_singletons()
         return model
 
-    def _with_plain_scorer(self) -> Self:
-        model = super()._with_plain_scorer()
-        is_function = callable(self.scoring) and isinstance(parameters.as_data(self.scoring), str)
+    def _make_scorer_serializable(self) -> Self:
+        model = super()._make_scorer_serializable()
+        is_function = callable(self.scoring) and isinstance(
+            parameters.serialize_value(self.scoring), str
+        )
         if is_function and self.__sklearn_is_fitted__():
             model.scoring = find_cost_matrix(self._unchecked_scorer(self.scoring)) or self.scoring
         return model

@@ -226,9 +226,9 @@ class BaseMarginBagging(ClassifierMixin, SavableEstimator):
         if not isinstance(self.tol, Real) or not self.tol >= 0:
             raise ValueError(f"tol={self.tol!r} is not a number of at least 0.")
 
-    def _pickled_state(self) -> dict[str, Any]:
+    def _get_pickle_state(self) -> dict[str, Any]:
         """cuML's trees are exported, so that the pickle loads without a GPU."""
-        state = super()._pickled_state()
+        state = super()._get_pickle_state()
         if state.get("device_") == "cuda" and isinstance(state.get("_model"), LiveTrees):
             state["_model"] = state["_model"].to_serializable()
         return state

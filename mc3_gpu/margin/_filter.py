@@ -199,8 +199,8 @@ class BaseMislabelFilter(ClassifierMixin, MetaEstimatorMixin, SavableEstimator):
         """
         return compute_accuracy(self, X, y, sample_weight)
 
-    def _without_rows(self) -> Self:
-        model = super()._without_rows()
+    def _drop_training_rows(self) -> Self:
+        model = super()._drop_training_rows()
         if hasattr(self, "mislabeled_"):  # the table's index may name people
             model.mislabeled_ = self.mislabeled_.set_axis(self.mislabeled_["row"].to_numpy())
         return model

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.exceptions import DataConversionWarning
 
-from mc3_gpu._after_fit.saving.frames import encode_label, decode_label
+from mc3_gpu._after_fit.saving.frames import decode_label, encode_label
 from mc3_gpu._tables import decode_labels, encode_labels
 from mc3_gpu._tables.labels import match_labels
 

@@ -18,10 +18,16 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 
 from mc3_gpu._after_fit.saving import released_pickles
-from mc3_gpu._after_fit.saving.frames import encode_label, decode_label
+from mc3_gpu._after_fit.saving.frames import decode_label, encode_label
 from mc3_gpu._device import free_bytes, is_device_array, to_host
 from mc3_gpu._utils.atomic import atomic_write
-from mc3_gpu._utils.serializable import TAGS, UnsupportedModelError, convert_to_serializable, decode, encode
+from mc3_gpu._utils.serializable import (
+    TAGS,
+    UnsupportedModelError,
+    convert_to_serializable,
+    decode,
+    encode,
+)
 from mc3_gpu._version import __version__
 
 FORMAT = "mc3_gpu model"
@@ -47,7 +53,10 @@ def write(file: File, content: Any) -> None:
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         writer = _Writer(archive)
         manifest = {"format": FORMAT, "version": VERSION, "written_by": __version__}
-        manifest |= {"content": encode(content, writer.encode_other), "pickled": sorted(writer.pickled)}
+        manifest |= {
+            "content": encode(content, writer.encode_other),
+            "pickled": sorted(writer.pickled),
+        }
         archive.writestr(MANIFEST, json.dumps(manifest, allow_nan=False))
     with atomic_write(file) if isinstance(file, str | os.PathLike) else nullcontext(file) as stream:
         stream.write(buffer.getvalue())
@@ -159,6 +168,7 @@ def _read_member(archive: zipfile.ZipFile, name: str) -> bytes:
 
 class _Writer:
     """Stores what JSON cannot hold as members of an open archive."""
+
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self.archive = archive
         self.pickled: set[str] = set()
@@ -202,6 +212,7 @@ class _Writer:
 
 class _Reader:
     """Loads the members that `_Writer` stored."""
+
     def __init__(self, archive: zipfile.ZipFile, version: int, trusted: bool) -> None:
         self.archive, self.version, self.trusted = archive, version, trusted
         self._members: dict[tuple[str, str], Any] = {}
@@ -267,5 +278,3 @@ def _load_array(data: bytes) -> np.ndarray:
     if stream.read(1):
         raise ValueError("an array is longer than its header says")
     return array
-
-

@@ -14,11 +14,11 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from mc3_gpu._after_fit.saving import archive, parameters
-from mc3_gpu._device.selection import SMALL_TABLE_CELLS
-from mc3_gpu.ops._fallback import run_on_device
 from mc3_gpu._after_fit.saving.frames import SerializedFrame
 from mc3_gpu._device import is_device_array, to_host
+from mc3_gpu._device.selection import SMALL_TABLE_CELLS
 from mc3_gpu._utils.serializable import decode, encode, serializable
+from mc3_gpu.ops._fallback import run_on_device
 
 # This key marks the state that was encoded for skops.
 ENCODED_KEY = "_flattened"
@@ -85,20 +85,20 @@ class SavableEstimator(BaseEstimator):
         >>> clf.save(io.BytesIO())
         """
         check_is_fitted(self)
-        model = self if keep_rows else self._without_rows()
-        archive.write(path, model._with_plain_scorer()._as_saved())
+        model = self if keep_rows else self._drop_training_rows()
+        archive.write(path, model._make_scorer_serializable()._to_saved())
 
-    def _without_rows(self) -> Self:
+    def _drop_training_rows(self) -> Self:
         """Return a shallow copy without the training data that prediction does not need."""
-        model = self._map_nested(lambda nested: nested._without_rows())
+        model = self._map_nested(lambda nested: nested._drop_training_rows())
         if hasattr(self, "n_features_in_"):  # a learner may have been passed in already fitted
-            given = {k: v for k, v in vars(self).items() if k in parameters.HOLD_LEARNERS}
+            given = {k: v for k, v in vars(self).items() if k in parameters.LEARNER_PARAMETERS}
             model.__dict__.update(clone(given, safe=False))
         return model
 
-    def _with_plain_scorer(self) -> Self:
+    def _make_scorer_serializable(self) -> Self:
         """Return a shallow copy whose scorer is serializable, if it has such an equivalent."""
-        return self._map_nested(lambda nested: nested._with_plain_scorer())
+        return self._map_nested(lambda nested: nested._make_scorer_serializable())
 
     def _map_nested(self, change: Callable[[SavableEstimator], SavableEstimator]) -> Self:
         """Return a shallow copy in which `change` is applied to each estimator attribute."""
@@ -109,26 +109,30 @@ class SavableEstimator(BaseEstimator):
 
     def _to_serializable(self) -> Any:
         """Return the form in which this estimator is saved inside another, as its learner."""
-        return _nest(self._without_rows()._with_plain_scorer()) if _is_ours(self) else self
+        return (
+            _nest(self._drop_training_rows()._make_scorer_serializable())
+            if _is_ours(self)
+            else self
+        )
 
-    def _as_saved(self) -> Any:
+    def _to_saved(self) -> Any:
         """Return the parameters and fitted state as one serializable object."""
-        params = parameters.pack(self.get_params(deep=False))
+        params = parameters.serialize(self.get_params(deep=False))
         kept = {k: v for k, v in vars(self).items() if k[-1] == "_" or k in self._private_state}
         attributes = {name: _serialize_attribute(value) for name, value in kept.items()}
         return SavedEstimator(self._variant, params, attributes)
 
     def _restore(self, saved: Any, device: str) -> Self:
-        """Take the fitted state from what `_as_saved` returned, to predict on `device`."""
+        """Take the fitted state from what `_to_saved` returned, to predict on `device`."""
         for name, value in saved.attributes.items():
             if isinstance(value, SavableEstimator) and device != "cpu":
-                value = _restore_estimator(value._as_saved(), device)
+                value = _restore_estimator(value._to_saved(), device)
             vars(self)[name] = value.rebuild() if isinstance(value, SerializedFrame) else value
         if "device_" in saved.attributes:
             self.device_ = device
         return self
 
-    def _pickled_state(self) -> dict[str, Any]:
+    def _get_pickle_state(self) -> dict[str, Any]:
         """Return the attributes that pickles, deep copies and skops files hold."""
         return dict(super().__getstate__())
 
@@ -140,22 +144,24 @@ class SavableEstimator(BaseEstimator):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         result = memo[id(self)] = type(self).__new__(type(self))
-        result.__setstate__(copy.deepcopy(self._pickled_state(), memo))
+        result.__setstate__(copy.deepcopy(self._get_pickle_state(), memo))
         return result
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """Pickle without encoding, which keeps each library's own, faster trees."""
         if type(self).__getstate__ is not SavableEstimator.__getstate__:
             return super().__reduce_ex__(protocol)
-        return copyreg.__newobj__, (type(self),), self._without_rows()._pickled_state()  # type: ignore[attr-defined]
+        return copyreg.__newobj__, (type(self),), self._drop_training_rows()._get_pickle_state()  # type: ignore[attr-defined]
 
     def __getstate__(self) -> dict[str, Any]:
         """Return the state for skops, and so MLflow, encoded so that it names no private class."""
-        model = self._without_rows()._with_plain_scorer()
-        state = model._pickled_state() | parameters.pack(model.get_params(deep=False))
+        model = self._drop_training_rows()._make_scorer_serializable()
+        state = model._get_pickle_state() | parameters.serialize(model.get_params(deep=False))
         if "device_" in state:
             state["device_"] = "cpu"
-        return {name: encode(value, _encode_for_skops) for name, value in state.items()} | {ENCODED_KEY: True}
+        return {name: encode(value, _encode_for_skops) for name, value in state.items()} | {
+            ENCODED_KEY: True
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if ENCODED_KEY in state:
@@ -164,7 +170,7 @@ class SavableEstimator(BaseEstimator):
                 for name, value in state.items()
                 if name != ENCODED_KEY
             }
-            state = parameters.unpack(values)
+            state = parameters.deserialize(values)
         super().__setstate__(state)
 
 
@@ -183,7 +189,9 @@ def _is_ours(value: Any) -> bool:
 def _nest(estimator: SavableEstimator) -> NestedEstimator:
     """Convert a fitted or unfitted estimator to the form that it has inside another's file."""
     fitted = hasattr(estimator, "n_features_in_")
-    return NestedEstimator(estimator._as_saved() if fitted else SavableEstimator._as_saved(estimator))
+    return NestedEstimator(
+        estimator._to_saved() if fitted else SavableEstimator._to_saved(estimator)
+    )
 
 
 def _serialize_attribute(value: Any) -> Any:
@@ -194,8 +202,8 @@ def _serialize_attribute(value: Any) -> Any:
 
 
 def _restore_estimator(saved: Any, device: str) -> Any:
-    """Rebuild the estimator whose `_as_saved` returned `saved`, to predict on `device`."""
-    estimator = VARIANTS[saved.variant](**parameters.unpack(saved.params), device=device)
+    """Rebuild the estimator whose `_to_saved` returned `saved`, to predict on `device`."""
+    estimator = VARIANTS[saved.variant](**parameters.deserialize(saved.params), device=device)
     unfitted = isinstance(saved, SavedEstimator) and not saved.attributes
     return estimator if unfitted else estimator._restore(saved, device)
 
@@ -235,5 +243,7 @@ def load(path: archive.File, device: str = "cpu", trusted: bool = False) -> Any:
     [0, 1, 2]
     """
     read = functools.cache(lambda: archive.read(path, trusted))  # a stream can be read only once
-    model = run_on_device(lambda place: _restore_estimator(read(), place), device, cells=SMALL_TABLE_CELLS)
+    model = run_on_device(
+        lambda place: _restore_estimator(read(), place), device, cells=SMALL_TABLE_CELLS
+    )
     return model.set_params(device=device)

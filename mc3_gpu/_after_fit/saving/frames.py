@@ -34,7 +34,9 @@ class SerializedFrame:
     data: bytes
     blocks: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
     synthetic: bool = False
-    synthetic_copy: SerializedFrame | None = field(default=None, init=False, repr=False, compare=False)
+    synthetic_copy: SerializedFrame | None = field(
+        default=None, init=False, repr=False, compare=False
+    )
     """A cache of the synthetic rows that were made from these."""
 
     @classmethod
@@ -50,7 +52,9 @@ class SerializedFrame:
         ]
         blocks = [(part.columns.to_numpy(), part.to_numpy()) for part in parts]
         rest = cells.drop(columns=[label for labels, _ in blocks for label in labels])
-        new_dtypes = {p: new for p, dtype in rest.dtypes.items() if (new := _find_readable_dtype(dtype))}
+        new_dtypes = {
+            p: new for p, dtype in rest.dtypes.items() if (new := _find_readable_dtype(dtype))
+        }
         rest = rest.astype(new_dtypes) if new_dtypes else rest
         return cls(cls.from_pandas(rest).data, blocks)
 

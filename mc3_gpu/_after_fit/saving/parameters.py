@@ -41,6 +41,7 @@ SPLITTERS = {
 @dataclass
 class SavedSplitter:
     """One of scikit-learn's splitters, as its class name and constructor arguments."""
+
     name: str
     params: Params
 
@@ -99,7 +100,9 @@ def serialize_value(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: serialize_value(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
-        return (tuple if isinstance(value, tuple) else list)(serialize_value(item) for item in value)
+        return (tuple if isinstance(value, tuple) else list)(
+            serialize_value(item) for item in value
+        )
     if type(value) in SPLITTERS.values():
         fields = vars(value) | getattr(value, "cvargs", {})
         kept = {  # without defaults, which another scikit-learn may not know
