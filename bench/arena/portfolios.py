@@ -16,6 +16,7 @@ from mc3_gpu._method.cascade.model import Key
 from mc3_gpu._method.crossfit.blending import fit_blend
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._tables.features.training_set import Fold
+from mc3_gpu._target import Classes
 from mc3_gpu._target.base import Objective
 from mc3_gpu._target.scorer import Scorer
 
@@ -40,7 +41,7 @@ class Cached:
             parts[kind][int(level), learner] = arrays[name]
         y = arrays["y_train"]
         rows = np.arange(len(y))
-        objective = Objective(Scorer("neg_log_loss", np.arange(y.max() + 1)), None)
+        objective = Objective(Classes(y.max() + 1), Scorer("neg_log_loss", np.arange(y.max() + 1)))
         return cls(HeldOut(y, None, [Fold(0, rows, rows)], objective), arrays["y_test"], **parts)
 
     def blend(self, keys: Collection[Key]) -> tuple[float, float]:

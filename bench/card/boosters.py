@@ -23,6 +23,7 @@ from mc3_gpu._learners.models import softmax
 from mc3_gpu._learners.native.boosting import BinnedFolds, Booster, Boosting
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
+from mc3_gpu._target import Classes
 
 ENGINES = {"Native": "native", "XGBoost": "cuml", "LightGBM": "sklearn"}
 # The default's trees on a large table.
@@ -34,7 +35,7 @@ def _problem(rows: int, xp: Any) -> tuple[TrainingSet, list[Fold]]:
     X, y = generate("susy", rows)
     X, index = xp.asarray(X), np.arange(rows, dtype=np.int32)
     folds = [Fold(k, index[index % FOLDS != k], index[k::FOLDS]) for k in range(FOLDS)]
-    return TrainingSet(Features(X, X, (0,) * X.shape[1]), y, 2), folds
+    return TrainingSet(Features(X, X, (0,) * X.shape[1]), y, Classes(2)), folds
 
 
 def race(rows: int, library: str) -> Outcome:
@@ -60,7 +61,7 @@ def race(rows: int, library: str) -> Outcome:
         "rows": rows,
         "round_ms": 1000 * (seconds[2] - seconds[1]) / (ROUNDS[1] - ROUNDS[0]),
         "fit_s": seconds[2],
-        "log_loss": log_loss(data.labels[folds[0].test], proba),
+        "log_loss": log_loss(data.host_y[folds[0].test], proba),
     }
 
 

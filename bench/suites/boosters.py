@@ -28,6 +28,7 @@ from mc3_gpu._method.presets.presets import PRESETS
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.features.features import Features, Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
+from mc3_gpu._target import Classes
 
 TEST_ROWS = 50_000
 ENGINES = {"cpu": lightgbm_engine.Boosting(), "cuda": cuml_engine.Boosting()}
@@ -62,7 +63,7 @@ def measure(source: str, rows: int, seeds: int) -> dict[str, Any]:
         for seed in range(seeds):
             held = np.random.default_rng(seed).permutation(len(y)) % 5 == 0
             fold = Fold(0, np.flatnonzero(~held), np.flatnonzero(held))
-            data = TrainingSet(train, y.astype(np.int32), n_classes, seed=seed)
+            data = TrainingSet(train, y.astype(np.int32), Classes(n_classes), seed=seed)
             [[fit]] = learner.fit(data, [fold], grid, Budget())
             rounds = fit.model.as_treelite().num_tree / (1 if n_classes == 2 else n_classes)
             scale = _calibration(to_host(fit.held_out), y[held])

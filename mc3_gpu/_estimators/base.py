@@ -20,14 +20,13 @@ from mc3_gpu._after_fit.inspection import background
 from mc3_gpu._after_fit.inspection.predictor import RowPredictor
 from mc3_gpu._after_fit.saving import parameters
 from mc3_gpu._after_fit.saving.frames import SerializedFrame
-from mc3_gpu._device import Array, namespace, to_device
+from mc3_gpu._device import Array, namespace, to_device, to_host
 from mc3_gpu._estimators import extending, fitting, options, precomputed, pruning
 from mc3_gpu._estimators.adjustable import AdjustableClassifier
 from mc3_gpu._estimators.distilled import distilled
 from mc3_gpu._estimators.predicting import Keep, Predictor
 from mc3_gpu._estimators.saved import Saved
 from mc3_gpu._estimators.training_rows import TrainingRows
-from mc3_gpu._method.cascade.model import doubt
 from mc3_gpu._method.presets.presets import ARGUMENTS
 from mc3_gpu._tables import as_table, on_device
 from mc3_gpu._tables.inputs import Table
@@ -258,7 +257,9 @@ class BaseMC3(AdjustableClassifier):
         >>> (clf.disagreement(X[[0, 133]]) > 0.1).tolist()
         [False, True]
         """
-        return self._run(X, lambda _, probas: [doubt(list(probas.values()))])[0]
+        return self._run(
+            X, lambda _, probas: [self._cascade.target.disagreement(list(probas.values()))]
+        )[0]
 
     def leaderboard(
         self, X: Any = None, y: Any = None, *, sample_weight: Any = None
@@ -413,7 +414,8 @@ class BaseMC3(AdjustableClassifier):
     def _scores_for_sets(self) -> ConformalScores | None:
         report = self._report
         if self._set_scores is None and report.labels is not None:
-            self._set_scores = report.set_scores()
+            weights = report.calibration_weights()
+            self._set_scores = ConformalScores.of(to_host(report.oof), report.labels, weights)
         return self._set_scores
 
     def _class_weight(self) -> Any:

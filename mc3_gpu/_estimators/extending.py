@@ -105,7 +105,8 @@ def extend_on(
     shape = measure_shape(encoder, table.shape[0], len(classes), signs)
     shift = None if cascade.class_weights is None else to_host(cascade.class_weights)
     scorer = Scorer(params["scoring"], classes, state.profile.class_counts, given.weight_scale)
-    objective = Objective(scorer, shift)
+    target = cascade.target
+    objective = Objective(target, scorer, shift)
     plan = _plan(state, params | {"learners": brought.learners}, objective, device, shape)
     footprint.check_fits(shape, encoder.categories, plan, xp)
     require_learners((c.learner for c in plan.candidates(1)), device)
@@ -117,7 +118,13 @@ def extend_on(
             raise ValueError(f"Column {name!r} of X differs from that of fit. {SAME_TABLE}")
         timeline = _timeline(origin, params, table, encoder)
         reader, typed = _read(state, plan, table, encoder, brought, min_rows_per_value(timeline))
-        labelled = (given.labels, len(classes), given.weights, given.weight_scale, origin.groups)
+        labelled = (
+            target.encode(given.labels),
+            target,
+            given.weights,
+            given.weight_scale,
+            origin.groups,
+        )
         data = TrainingSet(replace(features, typed=typed), *labelled, timeline=timeline)
         brought.check_class_order(data)
         plan = restrain_if_rows_recur(plan, data, params["tune"])

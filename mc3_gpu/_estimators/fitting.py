@@ -53,6 +53,7 @@ from mc3_gpu._tables.features.typed import TypedReader, measure_shape
 from mc3_gpu._tables.features.vectors import narrow_to_components
 from mc3_gpu._tables.inputs import take_rows
 from mc3_gpu._tables.validation import compute_class_weights, normalize_sample_weight
+from mc3_gpu._target import Classes
 from mc3_gpu._target.base import Objective
 from mc3_gpu._target.scorer import Scorer
 from mc3_gpu._utils.serializable import move_arrays
@@ -119,7 +120,12 @@ def fit_on(
         outside.hide_in_frame(reader, typed, encoder)
         features = replace(encoded.features, typed=typed, precomputed=values)
         data = TrainingSet(
-            features, given.labels, n_classes, given.weights, given.weight_scale, given.groups
+            features,
+            objective.target.encode(given.labels),
+            objective.target,
+            given.weights,
+            given.weight_scale,
+            given.groups,
         )
         data.timeline = timeline
         outside.check_class_order(data)
@@ -154,7 +160,7 @@ def _objective(params: Params, given: TrainingRows) -> Objective:
     counts = np.bincount(given.labels, minlength=len(classes))
     scorer = Scorer(params["scoring"], classes, counts, given.weight_scale)
     scorer.check(weighted=weights is not None)
-    return Objective(scorer, class_weights)
+    return Objective(Classes(len(classes)), scorer, class_weights)
 
 
 def _keeping_copies_together(splitting: Splitting, data: TrainingSet) -> Splitting:
@@ -162,10 +168,10 @@ def _keeping_copies_together(splitting: Splitting, data: TrainingSet) -> Splitti
     typed = data.features.typed
     if data.groups is not None or typed is None:
         return splitting
-    data.groups = find_originals(data.features.table_raw, data.labels, typed.category_codes)
+    data.groups = find_originals(data.features.table_raw, data.strata, typed.category_codes)
     if data.groups is None:
         return splitting
-    copies = int((data.groups != np.arange(len(data.labels))).sum())
+    copies = int((data.groups != np.arange(data.n_rows)).sum())
     warn_user(
         f"{copies:,} rows look like copies of others, as after oversampling, so each stays in one "
         "fold with its original. `class_weight` does the same job without copies."
@@ -190,7 +196,7 @@ def add_offsets(
     times = data.timeline.times
     late = times > max(times[fold.train].max() for fold in origin.folds(1))
     earlier, latest = (
-        subsample(np.flatnonzero(side), data.labels, MAX_OFFSET_ROWS, data.seed)
+        subsample(np.flatnonzero(side), data.strata, MAX_OFFSET_ROWS, data.seed)
         for side in (~late, late)
     )
     if not len(latest):
@@ -207,9 +213,9 @@ def add_offsets(
     before, raw = (to_host(data.features.table_raw[data.to_device(r)]) for r in (earlier, latest))
     if values := find_new_values(before, raw, free):
         proba, _ = cascade.predict(data.features.take(data.to_device(latest)), cascade.used)
-        weights = objective.weights(data.labels, data.weights)
+        weights = objective.weights(data.host_y, data.weights)
         weights = np.ones(len(latest)) if weights is None else weights[latest]
-        cascade.offsets = fit_offsets(values, raw, proba, data.labels[latest], weights)
+        cascade.offsets = fit_offsets(data.target, values, raw, proba, data.host_y[latest], weights)
 
 
 def note_derived(report: Report, cascade: Cascade, names: list[str]) -> None:
@@ -277,7 +283,7 @@ def _fingerprint(params: Params, data: TrainingSet, given: TrainingRows) -> dict
         typed.tokens,
     )
     outside = None if features.precomputed is None else to_host(features.precomputed)
-    per_row = (data.labels, data.weights, data.weight_scale, data.groups, given.splitting.used)
+    per_row = (data.host_y, data.weights, data.weight_scale, data.groups, given.splitting.used)
     frame = None if typed.frame is None else typed.frame.to_csv()
     # A splitter may read a column that no learner does.
     folds = [(fold.train, fold.test) for fold in given.splitting.folds(params["cv"], seed=0)]

@@ -141,7 +141,7 @@ def _check_class_order(name: str, model: Given, data: TrainingSet) -> None:
         scores = to_host(log_proba(model.predict(data.features)))
     except ValueError:  # not probabilities, which the learner itself reports
         return
-    members = [np.flatnonzero(data.labels == k) for k in range(data.n_classes)]
+    members = [np.flatnonzero(data.host_y == k) for k in range(data.n_classes)]
     known = [k for k, rows in enumerate(members) if len(rows) >= MIN_CLASS_ROWS]
     means = np.array([scores[members[k]].mean(axis=0)[known] for k in known])
     if len(known) < 2:
@@ -184,9 +184,9 @@ def refuse_if_in_sample(
     if not (names := [name for name in names if name in first]):
         return
     rows = subsample_evenly(np.flatnonzero(~np.isnan(to_host(first[names[0]][:, 0]))))
-    weights = objective.weights(data.labels, data.weights)
-    y, w = data.labels[rows], np.ones(len(rows), np.float32) if weights is None else weights[rows]
-    prior = log_prior(data.labels, weights, data.n_classes)
+    weights = objective.weights(data.host_y, data.weights)
+    y, w = data.host_y[rows], np.ones(len(rows), np.float32) if weights is None else weights[rows]
+    prior = log_prior(data.host_y, weights, data.n_classes)
 
     def sample(name: str) -> np.ndarray:
         return to_host(first[name][to_device(rows, array_namespace(first[name]))])
@@ -199,14 +199,14 @@ def refuse_if_in_sample(
     for name in names:
         scores = [log_proba(sample(name))]
         stretched = fit_logit_blend(scores, y, w, np.zeros_like(prior), fit_bias=False)
-        best = losses(stretched.proba(scores))
+        best = losses(stretched.predict(scores))
         gain = Gain.between(rival, best)
         timid = stretched.weights[0] > (SUSPECT_STRETCH if others else SUSPECT_STRETCH_ALONE)
         timid = timid and Gain.between(losses(sample(name)), best).is_clear()
-        if gain.is_clear(SUSPECT_GAIN) and (timid or gain.share > 1 - NO_LOSS):
+        if gain.is_clear(SUSPECT_GAIN) and (timid or gain.fraction > 1 - NO_LOSS):
             raise ValueError(
                 f"The probabilities of {name!r} look fitted in sample: they cut the log loss of "
-                f"the best alternative by {gain.share:.0%}, and the blend would rely on that. "
+                f"the best alternative by {gain.fraction:.0%}, and the blend would rely on that. "
                 "Each row's must come from a model that did not see it, as in cross_val_predict. "
                 "If they do, pass FromColumns(..., out_of_fold=True)."
             )

@@ -16,6 +16,7 @@ from mc3_gpu._learners.base import Params
 from mc3_gpu._method.cascade.model import Cascade
 from mc3_gpu._method.cascade.result import Report
 from mc3_gpu._tables import TableEncoder
+from mc3_gpu._target import Classes
 from mc3_gpu._utils.serializable import serializable
 
 
@@ -38,3 +39,7 @@ class Saved:
     set_scores: ConformalScores | None = None
     oof_rule: DecisionRule | None = None
     """Of a recalibrated model, the rule that it had before, which suits the out-of-fold values."""
+
+    def __post_init__(self) -> None:
+        if not self.cascade.target.n_outputs:  # files up to release 0.3.0 hold no target
+            self.cascade.target = Classes(len(self.classes))

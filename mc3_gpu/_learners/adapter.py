@@ -33,7 +33,7 @@ class LibraryLearner(Learner):
 
     def max_rows(self, data: TrainingSet) -> int:
         """A bound on one fit's training rows, for work that is worse than linear."""
-        return len(data.labels)
+        return data.n_rows
 
     @abstractmethod
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
@@ -63,8 +63,8 @@ class LibraryLearner(Learner):
             for point, params in zip(fits, self.fill_defaults(grid), strict=True):
                 budget.check()
                 seed = data.fold_seed(fold)
-                rows = subsample(fold.train, data.labels, self.max_rows(data), seed)
-                present, labels = np.unique(data.labels[rows], return_inverse=True)
+                rows = subsample(fold.train, data.strata, self.max_rows(data), seed)
+                present, labels = np.unique(data.host_y[rows], return_inverse=True)
                 if len(present) == 1:
                     point.append(_one_class(data, fold, present[0]))
                     continue

@@ -100,19 +100,19 @@ def pooled_loss(data: TrainingSet, folds: list[Fold], xp: Any) -> HeldOutLoss:
     """Return the loss over the folds' held-out rows, one fold after another, in `xp`."""
     rows = np.concatenate([fold.test for fold in folds])
     weights = None if data.weights is None else to_device(data.weights[rows], xp)
-    return HeldOutLoss(to_device(data.labels[rows], xp), weights)
+    return HeldOutLoss(to_device(data.host_y[rows], xp), weights)
 
 
 def max_bins(data: TrainingSet) -> int:
     """Few rows cannot place a threshold finely, and small corrections to a level need not."""
-    n = len(data.labels)
+    n = data.n_rows
     bins = np.clip(math.isqrt(n), 64, 256) if data.features.initial_scores is None else 32
     return int(min(bins, max(16, n // 3)))
 
 
 def max_leaves(data: TrainingSet, params: Params) -> int:
     """Histograms are set aside for every leaf, so allow no more than the rows can fill."""
-    fillable = max(2, len(data.labels) // max(1, params["min_samples_leaf"]))
+    fillable = max(2, data.n_rows // max(1, params["min_samples_leaf"]))
     return min(params["max_leaf_nodes"] or MANY_LEAVES, fillable)
 
 

@@ -87,7 +87,7 @@ def _binned(data: TrainingSet, budget: Budget) -> Any:
     options["is_enable_sparse"] = False
     dataset = lightgbm.Dataset(
         features.get_on_host("raw"),
-        data.labels,
+        data.host_y,
         weight=data.weights,
         init_score=start,
         categorical_feature=[i for i, count in enumerate(features.table_categories) if count > 2],

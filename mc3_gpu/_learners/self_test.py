@@ -29,6 +29,7 @@ from mc3_gpu._learners.pretrained.base import Pretrained
 from mc3_gpu._learners.trees import LiveTrees
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
+from mc3_gpu._target import Classes
 from mc3_gpu.ops._selfcheck import require_kernels
 
 logger = logging.getLogger("mc3_gpu")
@@ -121,7 +122,7 @@ def _training_set(xp: Any, n_classes: int, weighted: bool) -> TrainingSet:
     table[:, -1] = rng.integers(3, size=360)
     X = to_device(table.astype(np.float32), xp)
     weights = ((1 + labels) / 2).astype(np.float32) if weighted else None
-    return TrainingSet(Features(X, X, (0, 0, 0, 0, 3)), labels, n_classes, weights)
+    return TrainingSet(Features(X, X, (0, 0, 0, 0, 3)), labels, Classes(n_classes), weights)
 
 
 def _proba(learner: Learner, output: Array) -> np.ndarray:

@@ -87,7 +87,7 @@ LEAST_GAIN = 0.001
 class Gain:
     """A fall in log loss and its standard error, as shares of the loss before."""
 
-    share: float
+    fraction: float
     error: float
 
     @classmethod
@@ -100,12 +100,12 @@ class Gain:
     @property
     def credence(self) -> float:
         """The part of it to believe, by James and Stein's rule."""
-        return 1 - (self.error / self.share) ** 2 if self.share > self.error else 0.0
+        return 1 - (self.error / self.fraction) ** 2 if self.fraction > self.error else 0.0
 
     def is_clear(self, least: float = LEAST_GAIN) -> bool:
         """Whether it is large enough to matter, and beyond chance."""
-        return self.share > max(least, 2 * self.error)
+        return self.fraction > max(least, 2 * self.error)
 
     def is_negligible(self) -> bool:
         """Whether it is too small to matter, even if chance hid some of it."""
-        return self.share + self.error < LEAST_GAIN
+        return self.fraction + self.error < LEAST_GAIN

@@ -27,6 +27,7 @@ from mc3_gpu._tables.features.table import EncodedTable, build_features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu._tables.labels import check_order
 from mc3_gpu._tables.validation import check_count, compute_accuracy
+from mc3_gpu._target import Classes
 from mc3_gpu.margin._measures import margins
 from mc3_gpu.margin._rows import (
     check_fraction,
@@ -107,7 +108,7 @@ class BaseMarginBagging(ClassifierMixin, SavableEstimator):
         if fitted := WordScores.fit(table, self._encoder, codes, kept, seed):
             self._words, raw = fitted[0], _beside(raw, fitted[1])
         self._scaler = None if self.estimator is None else Scaler.fit(raw, self._categories(raw))
-        data = TrainingSet(self._features(raw), codes, len(self.classes_), seed=seed)
+        data = TrainingSet(self._features(raw), codes, Classes(len(self.classes_)), seed=seed)
         self._run_rounds(data, kept, judged, rng)
         return self
 
@@ -173,7 +174,7 @@ class BaseMarginBagging(ClassifierMixin, SavableEstimator):
         self, data: TrainingSet, kept: np.ndarray, judged: np.ndarray, rng: np.random.RandomState
     ) -> None:
         learner, params = self._learner()
-        codes, everything = data.labels, np.arange(len(data.labels))
+        codes, everything = data.host_y, np.arange(data.n_rows)
         step = max(1, round(self.drop_fraction * len(kept)))
         history, best = [], 0.0
         for number in range(self.max_rounds + 1):

@@ -25,6 +25,7 @@ from mc3_gpu._tables.features.typed import TypedReader, has_tokens
 from mc3_gpu._tables.features.view import Cache
 from mc3_gpu._tables.labels import check_order
 from mc3_gpu._tables.validation import check_count
+from mc3_gpu._target import Classes
 from mc3_gpu.margin._measures import margins
 from mc3_gpu.margin._noise import NoiseModel
 from mc3_gpu.margin._rows import check_informative, fit_folds, placed_for
@@ -151,7 +152,7 @@ def _rank_on(
     require_learners((learner for learner, _ in panel), device)
     forms = {"derived" if _derives(learner) else learner.representation for learner, _ in panel}
     features = replace(encoded.features, typed=TypedReader.fit(table, encoded.encoder, forms)[1])
-    data = TrainingSet(features, codes, n_classes, seed=seed)
+    data = TrainingSet(features, codes, Classes(n_classes), seed=seed)
     logits = _out_of_fold_logits(data, panel, Splitting(table, codes).folds(cv, seed), n_jobs)
 
     cells = logits.shape[1] * logits.shape[2]
@@ -225,7 +226,7 @@ def _out_of_fold_logits(
 ) -> Array:
     """(n, classes, voters), centred over the classes."""
     xp, n_voters = data.xp, sum(len(grid) for _, grid in panel)
-    logits = xp.empty((n_voters, len(data.labels), data.n_classes), np.float32)
+    logits = xp.empty((n_voters, data.n_rows, data.n_classes), np.float32)
     first = 0
     for learner, grid in panel:
         for seen, batch in _batches(learner, data, folds):

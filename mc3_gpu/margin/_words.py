@@ -13,6 +13,7 @@ from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.features.features import Features, TypedColumns
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu._tables.features.typed import TypedReader, has_tokens
+from mc3_gpu._target import Classes
 from mc3_gpu._utils.serializable import serializable
 from mc3_gpu.margin._rows import fit_folds, place_in_class
 
@@ -44,7 +45,7 @@ class WordScores:
             return None
         folds = [Fold(FOLDS, rows, np.arange(len(codes)))]
         folds += [Fold(k, shuffled[part != k], shuffled[part == k]) for k in range(part.max() + 1)]
-        data = TrainingSet(_features(typed), codes, int(codes.max()) + 1, seed=seed)
+        data = TrainingSet(_features(typed), codes, Classes(int(codes.max()) + 1), seed=seed)
         [fits] = fit_folds(resolve_learner("sparse", "auto", "cpu"), data, folds, [{}], "X", None)
         scores = np.empty((len(codes), data.n_classes), np.float32)
         for fold, fit in zip(folds, fits, strict=True):

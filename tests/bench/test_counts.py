@@ -11,6 +11,7 @@ from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.native import mlp
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
+from mc3_gpu._target import Classes
 
 
 def launches(books):
@@ -29,7 +30,7 @@ def test_every_launch_and_wait_is_charged_to_some_part(standin, monkeypatch):
 
 def test_a_step_of_the_network_takes_few_launches_and_no_wait(standin, monkeypatch):
     X, rows = standin.asarray(np.random.default_rng(0).random((30, 3), np.float32)), np.arange(30)
-    data = TrainingSet(Features(X, X, (0, 0, 0)), (rows % 2).astype(np.int32), 2)
+    data = TrainingSet(Features(X, X, (0, 0, 0)), (rows % 2).astype(np.int32), Classes(2))
     folds = [Fold(k, rows[rows % 3 != k], rows[rows % 3 == k]) for k in range(3)]
 
     def cost(steps):
@@ -45,7 +46,7 @@ def test_a_step_of_the_network_takes_few_launches_and_no_wait(standin, monkeypat
 
 def test_a_large_table_s_batches_cover_each_fold_s_own_rows_without_uploads(standin):
     X, rows = standin.zeros((60, 1), np.float32), np.arange(60, dtype=np.int32)
-    data = TrainingSet(Features(X, X, (0,)), rows % 2, 2)
+    data = TrainingSet(Features(X, X, (0,)), rows % 2, Classes(2))
     folds = [Fold(0, rows[20:], rows[:20]), Fold(1, rows[:30], rows[30:])]
     draws = mlp._draws(data, folds, [data.rng(0), data.rng(1)], 2, 4)
     next(draws)

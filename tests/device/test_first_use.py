@@ -43,7 +43,7 @@ def plant(gpu, monkeypatch, tmp_path):
 
     def during_the_fit(error):
         def fit(self, data, *args, fit=Lda.fit):
-            if data.xp is not np and len(data.labels) == len(y):
+            if data.xp is not np and data.n_rows == len(y):
                 raise error
             return fit(self, data, *args)
 

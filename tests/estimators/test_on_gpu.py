@@ -22,6 +22,7 @@ from mc3_gpu._method.views import search
 from mc3_gpu._method.views.derived import DerivedView
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
+from mc3_gpu._target import Classes
 from tests.helpers import QUICK, blobs
 
 NATIVE = [cls.name for cls in catalogue.NATIVE]
@@ -213,7 +214,7 @@ def test_folds_train_together_as_far_as_the_card_allows(
 ):
     standin.counters.memory_limit, n = gib << 30, 5_000_000
     table = standin.broadcast_to(standin.zeros(1, np.float32), (n, 18))
-    data = TrainingSet(Features(table, table, (0,) * 18), np.broadcast_to(0, n), 2)
+    data = TrainingSet(Features(table, table, (0,) * 18), np.broadcast_to(0, n), Classes(2))
     folds = [Fold(k, range(n - n // 5), range(n // 5)) for k in range(5)]
     wider = Features(standin.broadcast_to(table[:, :1], (n, 18 + derived)), table, ())
     monkeypatch.setattr(DerivedView, "fit", lambda *_: [(None, wider)])

@@ -17,13 +17,16 @@ from mc3_gpu._learners.native.network import fit_piecewise_linear, forward
 from mc3_gpu._learners.native.trainer import Dropout, Trainer
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample
+from mc3_gpu._target import Classes
 from mc3_gpu._utils.serializable import move_arrays
 from tests.helpers import blobs
 
 
 def job_for(X, y, weights=None, cv=None):
     X = X.astype(np.float32)
-    data = TrainingSet(Features(X, X, (0,) * X.shape[1]), y.astype(np.int32), y.max() + 1, weights)
+    data = TrainingSet(
+        Features(X, X, (0,) * X.shape[1]), y.astype(np.int32), Classes(y.max() + 1), weights
+    )
     splits = (cv or StratifiedKFold(3)).split(X, y)
     return data, [Fold(i, np.sort(a), np.sort(b)) for i, (a, b) in enumerate(splits)]
 

@@ -17,6 +17,7 @@ from mc3_gpu._learners.native.boosted_model import quantile_edges
 from mc3_gpu._learners.native.boosting import Boosting
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
+from mc3_gpu._target import Classes
 from mc3_gpu.ops import _boosting, _trees
 from mc3_gpu.ops._softmax import softmax
 from tests.gpu_support import standin
@@ -43,7 +44,7 @@ def table(xp, n_classes, n_rows=600, weighted=False, above=False, n_codes=40):
     weights = ((1 + 2 * (labels == 0)) / 2).astype(np.float32) if weighted else None
     rows = np.arange(n_rows)
     folds = [Fold(k, rows[rows % 3 != k], rows[rows % 3 == k][: n_rows // 3 - k]) for k in (0, 1)]
-    return TrainingSet(features, labels, n_classes, weights), folds
+    return TrainingSet(features, labels, Classes(n_classes), weights), folds
 
 
 def fit(learner, data, folds, budget=None, **params):
@@ -66,7 +67,7 @@ def test_its_held_out_loss_is_lightgbms(n_classes, kind, params):
         logits = np.concatenate([f.held_out for f in fit(learner, data, folds, **params)])
         rows = np.concatenate([fold.test for fold in folds])
         weights = None if data.weights is None else data.weights[rows]
-        return log_loss(data.labels[rows], softmax(logits.astype(float)), sample_weight=weights)
+        return log_loss(data.host_y[rows], softmax(logits.astype(float)), sample_weight=weights)
 
     assert loss(Boosting()) == pytest.approx(loss(lightgbm_engine.Boosting()), rel=0.02)
 
@@ -162,7 +163,7 @@ def test_a_refitted_model_is_saved_and_opens_on_either_device(cupy, tmp_path):
     data, _ = table(np, 3, 240)
     X, tune = data.features.raw, {"boosting": {key: [value] for key, value in QUICK.items()}}
     model = MC3RClassifier(["boosting"], tune=tune, cv=2, max_levels=1, refit=True, device="cuda")
-    expected = model.fit(X, data.labels).predict_proba(X)
+    expected = model.fit(X, data.host_y).predict_proba(X)
     assert model.leaderboard()["engine"][0] == "native"
     model.save(tmp_path / "model.mc3")
     for device in ("cpu", "cuda"):

@@ -32,7 +32,7 @@ class Centroid(Learner):
     def fit(self, data, folds, grid, budget):
         X, classes = data.features.scaled, range(data.n_classes)
         centres = [
-            np.stack([X[f.train[data.labels[f.train] == k]].mean(axis=0) for k in classes])
+            np.stack([X[f.train[data.host_y[f.train] == k]].mean(axis=0) for k in classes])
             for f in folds
         ]
         models = [

@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 from mc3_gpu._method.crossfit.blending import blended, fit_blend
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._tables.features.training_set import Fold
+from mc3_gpu._target import Classes
 from mc3_gpu._target.base import Objective
 from mc3_gpu._target.logit_blend import PRIOR_ROWS, fit_mixture_weights
 from mc3_gpu._target.scorer import Scorer
@@ -47,7 +48,7 @@ def test_members_that_rule_out_different_classes_are_multiplied():
 
 def blend_of(probas, y):
     rows = np.arange(len(y))
-    objective = Objective(Scorer("neg_log_loss", np.unique(y)), None)
+    objective = Objective(Classes(y.max() + 1), Scorer("neg_log_loss", np.unique(y)))
     held = HeldOut(y, None, [Fold(0, rows, rows)], objective)
     shares, pool = fit_blend(held, probas, rows)
     return lambda new: blended(new, shares, pool)

@@ -64,7 +64,7 @@ def test_a_two_class_pool_is_platt_scaling():
         parts, y, np.ones(4000, np.float32), np.zeros(2, np.float32), fit_bias=True
     )
     expected = LogisticRegression(C=1e6).fit(scores, y).predict_proba(scores)
-    np.testing.assert_allclose(pool.proba(parts), expected, atol=5e-3)
+    np.testing.assert_allclose(pool.predict(parts), expected, atol=5e-3)
 
 
 def test_scores_that_point_the_wrong_way_get_no_weight():

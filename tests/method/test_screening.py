@@ -7,6 +7,7 @@ from scipy.special import softmax
 from mc3_gpu._method.crossfit.blending import screen_candidates
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._tables.features.training_set import Fold
+from mc3_gpu._target import Classes
 from mc3_gpu._target.base import Objective
 from mc3_gpu._target.scorer import Scorer
 from tests.helpers import quick
@@ -40,7 +41,7 @@ def test_boosting_goes_on_only_where_it_adds(rule, stops):
 def test_of_twins_the_later_stays_and_one_that_knows_nothing_leaves():
     X, y = six_classes(stripes, 3000)
     rows, knowing = np.arange(3000), softmax(stripes(X), axis=1).astype(np.float32)
-    objective = Objective(Scorer("neg_log_loss", np.arange(6)), None)
+    objective = Objective(Classes(6), Scorer("neg_log_loss", np.arange(6)))
     held, blind = HeldOut(y, None, [Fold(0, rows, rows)], objective), np.full_like(knowing, 1 / 6)
     assert screen_candidates({"slow": knowing, "quick": knowing}, [blind], held) == ["quick"]
     assert screen_candidates({"knowing": knowing, "shuffled": knowing[::-1]}, [], held) == [

@@ -10,6 +10,7 @@ from mc3_gpu._method.cascade.nesting import merged
 from mc3_gpu._method.crossfit.folds import restrict_folds
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._tables.features.training_set import Fold
+from mc3_gpu._target import Classes
 from mc3_gpu._target.base import Objective
 from mc3_gpu._target.scorer import Scorer
 
@@ -34,7 +35,9 @@ def test_out_of_fold_values_labels_and_folds_are_enough_to_combine():
     rng = np.random.default_rng(0)
     truth = softmax(2 * rng.normal(size=(3000, 2)), axis=1).astype(np.float32)
     y = (rng.random(3000) < truth[:, 1]).astype(np.int32)
-    held = HeldOut(y, None, dealt(3000, 3), Objective(Scorer("neg_log_loss", np.arange(2)), None))
+    held = HeldOut(
+        y, None, dealt(3000, 3), Objective(Classes(2), Scorer("neg_log_loss", np.arange(2)))
+    )
     combined = combine("weighted", {(1, "noise"): truth[::-1], (1, "truth"): truth}, held)
     assert (
         dict(zip(combined.combiner.inputs, combined.combiner.parts, strict=True))[1, "truth"] > 0.9
@@ -49,7 +52,9 @@ def test_an_upper_level_has_weight_only_on_evidence(noise, counts):
     truth = softmax(logits, axis=1)
     blurred = softmax(logits + noise * rng.standard_normal(logits.shape, np.float32), axis=1)
     y = (rng.random(1000) < truth[:, 1]).astype(np.int32)
-    held = HeldOut(y, None, dealt(1000, 3), Objective(Scorer("neg_log_loss", np.arange(2)), None))
+    held = HeldOut(
+        y, None, dealt(1000, 3), Objective(Classes(2), Scorer("neg_log_loss", np.arange(2)))
+    )
     blend = combine("weighted", {(1, "own"): blurred, (2, "own"): truth}, held).combiner
     above = dict(zip(blend.inputs, blend.parts, strict=True)).get((2, "own"), 0)
     assert above > 0.7 if counts else above == 0

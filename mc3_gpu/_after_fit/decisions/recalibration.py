@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from mc3_gpu._device import Array, array_namespace, to_device
-from mc3_gpu._target.logit_blend import subsample_for_calibration
+from mc3_gpu._target.base import subsample_for_calibration
 from mc3_gpu._utils.serializable import serializable
 from mc3_gpu.ops._softmax import softmax
 

@@ -242,7 +242,7 @@ def _base_rate(data: TrainingSet, fold: Fold) -> float:
     if data.features.initial_scores is not None:
         return 0.5  # a logit of zero, so that the trees add to the level below and nothing else
     weights = np.ones(len(fold.train)) if data.weights is None else data.weights[fold.train]
-    return float((weights @ data.labels[fold.train] + 0.5) / (weights.sum() + 1))
+    return float((weights @ data.host_y[fold.train] + 0.5) / (weights.sum() + 1))
 
 
 def _require_gpu(booster: Any) -> None:

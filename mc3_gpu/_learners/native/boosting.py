@@ -128,7 +128,7 @@ class BinnedFolds:
 def _intercept(data: TrainingSet, fold: Fold) -> np.ndarray:
     """Return the log prior of a fold's training rows, or zeros where a level below gives it."""
     weights = None if data.weights is None else data.weights[fold.train]
-    counts = np.bincount(data.labels[fold.train], weights, data.n_classes)
+    counts = np.bincount(data.host_y[fold.train], weights, data.n_classes)
     logits = np.log(np.maximum(counts / counts.sum(), 1e-7)) * (
         data.features.initial_scores is None
     )

@@ -23,7 +23,7 @@ class Prior(Learner):
     def fit(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> list[list[FoldFit]]:
-        counts = np.bincount(data.labels, data.weights, minlength=data.n_classes)
+        counts = np.bincount(data.host_y, data.weights, minlength=data.n_classes)
         model = Constant(data.to_device((counts / counts.sum()).astype(np.float32)))
         return predict_held_out(data, folds, [[model] * len(folds)])
 
@@ -177,7 +177,7 @@ class Lda(NativeLearner):
 
 def _row_span(data: TrainingSet) -> Array:
     """An orthonormal basis (d, at most MAX_DIMENSIONS) of a sample of rows."""
-    n = len(data.labels)
+    n = data.n_rows
     rows = data.rng().choice(n, min(n, MAX_DIMENSIONS), replace=False)
     return data.xp.linalg.qr(data.features.scaled[data.to_device(rows)].T)[0]
 

@@ -94,7 +94,7 @@ class Knn(NativeLearner):
         fits: list[list[FoldFit]] = [[] for _ in grid]
         for fold in folds:
             budget.check()
-            rows = subsample(fold.train, data.labels, max_references(data), data.fold_seed(fold))
+            rows = subsample(fold.train, data.strata, max_references(data), data.fold_seed(fold))
             labels = data.y[data.to_device(rows)]
             models = [
                 Neighbours.over(data, rows, labels, data.n_classes, p["n_neighbors"], p["weights"])

@@ -103,7 +103,7 @@ def trainer_for(
     X, start = data.features.scaled, data.features.initial_scores
     ramps = fit_table_encoding(data.features, params["ramps"])
     hidden = np.atleast_1d(params["hidden_layer_sizes"]).tolist()
-    counts = np.array([np.bincount(data.labels[f.train], minlength=data.n_classes) for f in folds])
+    counts = np.array([np.bincount(data.host_y[f.train], minlength=data.n_classes) for f in folds])
     biases = np.log((counts + 0.5) / (counts.max(axis=1, keepdims=True) + 0.5)) * (start is None)
     dropped = [(params["input_dropout"], X.shape[1] + ramps[0].size)]
     dropped += [(params["dropout"], size) for size in hidden if params["dropout"]]

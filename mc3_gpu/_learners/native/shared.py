@@ -27,7 +27,7 @@ def log_shares(counts: Array) -> Array:
 
 def membership(data: TrainingSet, folds: list[Fold]) -> np.ndarray:
     """(folds, n): whether a fold trains on a row."""
-    return np.stack([fold.sides(len(data.labels)) for fold in folds]) & TRAIN > 0
+    return np.stack([fold.sides(data.n_rows) for fold in folds]) & TRAIN > 0
 
 
 def one_hot(data: TrainingSet, rows: Array | slice) -> Array:
@@ -68,7 +68,7 @@ def _cells(data: TrainingSet, folds: list[Fold]) -> list[tuple[np.ndarray, list[
     k-fold has k cells. Overlapping random splits have too many, so there each fold is its own.
     """
     if len(folds) < 63:
-        signature = np.zeros(len(data.labels), np.min_scalar_type(1 << len(folds)))
+        signature = np.zeros(data.n_rows, np.min_scalar_type(1 << len(folds)))
         for line in membership(data, folds)[::-1]:
             signature += signature + line
         kinds = sorted(set(pd.unique(signature).tolist()) - {0})

@@ -162,8 +162,8 @@ class TabIcl(Pretrained):
     def _fit_one(self, data: TrainingSet, fold: Fold, params: Params, budget: Budget) -> FoldFit:
         budget.check()
         seed, features = data.fold_seed(fold), data.features
-        rows = subsample(fold.train, data.labels, self._max_rows(params), seed)
-        X, labels = to_host(features.raw[data.to_device(rows)]), data.labels[rows]
+        rows = subsample(fold.train, data.strata, self._max_rows(params), seed)
+        X, labels = to_host(features.raw[data.to_device(rows)]), data.host_y[rows]
         columns = _telling(X, labels, params["max_columns"], seed)
         counts = dict(enumerate(features.table_categories))
         model = InContext(

@@ -10,7 +10,8 @@ from mc3_gpu._device import Array, array_namespace, row_chunks
 from mc3_gpu._method.cascade.model import Combiner, Key
 from mc3_gpu._method.crossfit.blending import LEAST_SHARPNESS, blended, fit_blend
 from mc3_gpu._method.crossfit.held_out import HeldOut
-from mc3_gpu._target.logit_blend import LogitBlend, fit_logit_blend, subsample_for_calibration
+from mc3_gpu._target.base import subsample_for_calibration
+from mc3_gpu._target.logit_blend import LogitBlend, fit_logit_blend
 from mc3_gpu._utils.serializable import serializable
 from mc3_gpu.ops._fwlc import fwlc_scores, fwlc_solve
 from mc3_gpu.ops._meta import compute_meta_features
@@ -137,7 +138,7 @@ class Fwlc:
         for rows in row_chunks(xp, len(table), 12 * len(self.mean), at_least=1024):
             features = (fwlc_features(stack[rows], table[rows]) - self.mean) / self.spread
             scores[rows] = fwlc_scores(stack[rows], features, self.v)
-        return self.link.proba(link_inputs(scores))
+        return self.link.predict(link_inputs(scores))
 
 
 def fwlc_features(stack: Array, table: Array) -> Array:
@@ -194,4 +195,4 @@ def fit_fwlc(
         sample, truth.y[index], truth.w[index], base, fit_bias=False, least=LEAST_SHARPNESS
     )
     (v,) = solve(every, (per_row[best],))
-    return Fwlc(list(probas), mean, spread, v, link), link.proba(link_inputs(options[best]))
+    return Fwlc(list(probas), mean, spread, v, link), link.predict(link_inputs(options[best]))

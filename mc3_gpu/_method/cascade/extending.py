@@ -42,7 +42,7 @@ def extend(
         joins = number == 1 or plan.combiner != "weighted"
         features = levels[-1].features_above() if levels and joins else data.features
         own = data.with_features(features)
-        own.seed, own.ordered = origin.seeds[number - 1], origin.ordered
+        own.seed = origin.seeds[number - 1]
         inputs = Inputs(own, origin.folds(number), plan.objective)
         if joins and (cv := plan.tuning_cv) is not None:
             inputs.tuning_folds = {

@@ -47,7 +47,9 @@ class Guard:
         They share the seconds of the check. There are none if time runs out before it ends.
         """
         large = Gain.between(*_losses(below, inputs.held, members)).is_clear(LARGE_GAIN)
-        if not large or inputs.data.ordered:  # in time order, no model has seen a later row
+        if (
+            not large or inputs.data.timeline is not None
+        ):  # in time order, no model has seen a later row
             return members, large
         own, before = {m.name: m.seconds for m in members}, self._fitter.seconds
         candidates = [replace(c, screened=False) for c in candidates if c.name in own]
@@ -75,7 +77,7 @@ class Guard:
                 break
             positions = inputs.held.positions(honest.held.rows)
             cut = [replace(member, oof=member.oof[positions]) for member in members]
-            if gain.share > Gain.between(after, _losses(below, honest.held, cut)[1]).share:
+            if gain.fraction > Gain.between(after, _losses(below, honest.held, cut)[1]).fraction:
                 return members, gain.is_clear(LARGE_GAIN)
         return checked, gain.is_clear(LARGE_GAIN)
 

@@ -17,7 +17,8 @@ from mc3_gpu._tables.features.features import Features, TypedColumns
 from mc3_gpu._tables.features.scaling import Scaler
 from mc3_gpu._tables.features.table import build_features
 from mc3_gpu._tables.features.typed import TypedReader
-from mc3_gpu._target.base import reweighted
+from mc3_gpu._target import Classes, Target
+from mc3_gpu._target.base import reweight
 from mc3_gpu._target.logit_blend import LogitBlend, log_proba
 from mc3_gpu._utils.serializable import serializable
 from mc3_gpu.ops._meta import compute_meta_features
@@ -49,7 +50,11 @@ def features_above(
         kinds = [*(f"proba_{k}" for k in classes), *(f"confident_{k}" for k in classes), "entropy"]
         columns = tuple(f"mc3_{name}_{kind}" for name in names for kind in kinds)
     return below.at_level(
-        meta, pool.logits([log_proba(p) for p in probas]), below.level + 1, columns
+        Classes(probas[0].shape[1]),
+        meta,
+        pool.raw_scores([log_proba(p) for p in probas]),
+        below.level + 1,
+        columns,
     )
 
 
@@ -70,7 +75,7 @@ class Member:
         if self._mean is None:
             self._mean = average_models(self.models)
         mean = self._mean.predict(features)
-        return mean if self.calibration is None else self.calibration.proba([mean])
+        return mean if self.calibration is None else self.calibration.predict([mean])
 
 
 @serializable("level")
@@ -95,6 +100,7 @@ class Cascade:
     """So many of the encoder's last columns hold probabilities from outside."""
     offsets: Sequence[Offset] = ()
     """Corrections of the combiner's result, for values that were new in the latest rows."""
+    target: Target = field(default_factory=lambda: Classes(0))
 
     @property
     def keys(self) -> list[Key]:
@@ -149,7 +155,7 @@ class Cascade:
                 )
                 features = features_above(features, level.selected, selected, level.pool)
         _check_finite(probas)
-        probas = {key: reweighted(p, self.class_weights) for key, p in probas.items()}
+        probas = {key: reweight(p, self.class_weights) for key, p in probas.items()}
         combined = self.combiner.predict(probas, features.table_scaled)
         for offset in self.offsets:
             combined = offset.apply(combined, features.table_raw)
@@ -165,9 +171,3 @@ def _check_finite(probas: dict[Key, Array]) -> None:
                 f"Learner {name!r} at level {number} gave NaN or infinity for these rows. "
                 "Refit without it."
             )
-
-
-def doubt(probas: list[Array]) -> Array:
-    """The chance that two learners, picked at random, differ when each draws a class."""
-    mean: Array = sum(probas) / len(probas)
-    return array_namespace(mean).maximum(1 - (mean * mean).sum(axis=1), np.float32(0))

@@ -53,7 +53,7 @@ class Nesting:
     def _inner(self, level: FittedLevel, outer: Fold) -> list[Fold]:
         """The other folds, if they share out `outer`'s training rows; otherwise new ones."""
         data = level.inputs.data
-        parts = restrict_folds(level.held.folds, outer.train, len(data.labels))
+        parts = restrict_folds(level.held.folds, outer.train, data.n_rows)
         tested = np.concatenate([outer.test[:0], *(part.test for part in parts)])
         if len(parts) <= INNER_FOLDS and np.array_equal(np.sort(tested), outer.train):
             return parts
@@ -85,6 +85,6 @@ def _handed_up(level: FittedLevel, refitted: list[CrossFitted], parts: Parts) ->
         positions = held.xp.searchsorted(held.to_device(fold.test), index)
         for proba, member, refit in zip(probas, level.selected, refitted, strict=True):
             output = refit.outputs[fold.number][positions]
-            proba[index] = member.calibration.proba([output]) if member.calibration else output
+            proba[index] = member.calibration.predict([output]) if member.calibration else output
     above = level.features_above(probas)
     return above.meta, above.initial_scores

@@ -13,6 +13,7 @@ from scipy import stats
 
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
 from mc3_gpu._tables.features.scaling import MAX_INDICATORS
+from mc3_gpu._target import Target
 from mc3_gpu._utils.serializable import serializable
 
 MIN_ROWS = 10
@@ -64,6 +65,7 @@ def find_new_values(
 
 
 def fit_offsets(
+    target: Target,
     values: list[tuple[int, float]],
     raw: np.ndarray,
     proba: Array,

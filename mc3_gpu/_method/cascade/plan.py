@@ -61,7 +61,7 @@ def restrain_if_rows_recur(plan: Plan, data: TrainingSet, tune: Any) -> Plan:
         "and to trees with large leaves. Pass `time` and `horizon`, the delay until a label is "
         "known, to lift this and to validate on labels that were known at the time."
     )
-    rows = min(LEAF_ROWS, len(data.labels) // MIN_LEAVES)
+    rows = min(LEAF_ROWS, data.n_rows // MIN_LEAVES)
 
     def restrain(candidate: Candidate) -> Candidate:
         usual = candidate.learner.defaults.get("min_samples_leaf")

@@ -26,7 +26,7 @@ class SameFolds:
         return self.splitting.folds(self.plan.cv, seed)
 
     def next_folds(self, below: Inputs) -> list[Fold]:
-        return restrict_folds(below.folds, below.held.rows, len(self.data.labels))
+        return restrict_folds(below.folds, below.held.rows, self.data.n_rows)
 
     def first_inputs(self) -> Inputs:
         folds = self.first_folds(self._seed(0))
@@ -43,7 +43,7 @@ class SameFolds:
 
     def _inputs(self, features: Features, folds: list[Fold]) -> Inputs:
         data = self.data.with_features(features)
-        data.seed, data.ordered = self._seed(features.level), data.timeline is not None
+        data.seed = self._seed(features.level)
         inputs = Inputs(data, folds, self.plan.objective, cache=self.cache)
         if self.plan.tuning_cv is None:
             return inputs

@@ -28,7 +28,7 @@ TRIAL_ROWS = 16
 def is_wanted(plan: Plan, first: Inputs) -> bool:
     if plan.refit != "auto":
         return bool(plan.refit)
-    trained = np.zeros(len(first.data.labels), bool)
+    trained = np.zeros(first.data.n_rows, bool)
     for fold in first.folds:
         trained[fold.train] = True
     return plan.splits == "same folds" and not trained.all()  # halves train on the rest above
@@ -38,7 +38,7 @@ def leaving_time(budget: Budget, first: Inputs) -> Budget:
     """The folds' part of a time limit, by their part of all the rows to train on."""
     if not math.isfinite(budget.seconds_left):
         return budget
-    n_rows, in_folds = len(first.data.labels), sum(len(fold.train) for fold in first.folds)
+    n_rows, in_folds = first.data.n_rows, sum(len(fold.train) for fold in first.folds)
     reserve = max(0, budget.seconds_left) * n_rows / (n_rows + in_folds)
     return replace(budget, deadline=budget.deadline - reserve)
 
@@ -54,7 +54,7 @@ def refit(
 
     These keep their fold models. If `interruptible`, Ctrl-C counts as running out of time.
     """
-    rows, late = np.arange(len(levels[0].inputs.data.labels)), set()
+    rows, late = np.arange(levels[0].inputs.data.n_rows), set()
     fitter.progress.verbose = False  # a bar, but no scores of the trial rows
     for number, level in enumerate(levels, 1):
         known = {candidate.name: candidate for candidate in plan.candidates(number)}

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mc3_gpu._after_fit.decisions.sets import ConformalScores
 from mc3_gpu._device import Array, array_namespace, row_chunks, to_host
 from mc3_gpu._method.cascade.combiners import combine
 from mc3_gpu._method.cascade.fitted_level import FittedLevel
@@ -40,13 +39,12 @@ class Report:
     unrepresentative: np.ndarray | None = None
     """The positions of any rows whose fold predates a class of the final model."""
 
-    def set_scores(self) -> ConformalScores:
-        """Collect the out-of-fold probabilities that calibrate the prediction sets."""
-        assert self.labels is not None
-        weights = np.ones(len(self.labels)) if self.weights is None else self.weights.copy()
+    def calibration_weights(self) -> np.ndarray:
+        """Return each row's weight in calibrating prediction sets: 0 if it is unrepresentative."""
+        weights = np.ones(len(self.folds)) if self.weights is None else self.weights.copy()
         if self.unrepresentative is not None:
             weights[to_host(self.unrepresentative)] = 0
-        return ConformalScores.from_proba(to_host(self.oof), self.labels, weights)
+        return weights
 
 
 def conclude(
@@ -60,7 +58,7 @@ def conclude(
         for member in level.members:
             key = (number, member.name)
             proba = reported[key] = level.held.spread_out(held.reweighted(member.oof), np.nan)
-            if len(held.rows) < len(data.labels):
+            if len(held.rows) < data.n_rows:
                 proba = proba[data.to_device(held.rows)]
             if len(level.held.rows) < len(held.rows):
                 # In time order, each level holds out fewer rows. The rest keep the value below.
@@ -75,13 +73,14 @@ def conclude(
         held.class_weights,
         [level.as_model(top=level is levels[-1]) for level in levels],
         combined.combiner,
+        target=data.target,
     )
     report = Report(
         leaderboard=_leaderboard(levels, cascade),
         consensus=[level.consensus for level in levels],
         combiner=combined.name,
         score=combined.score,
-        folds=fold_numbers(held.folds, len(data.labels)),
+        folds=fold_numbers(held.folds, data.n_rows),
         oof=held.spread_out(combined.oof, np.nan),
         learner_oof=reported,
         unrepresentative=None if held.representative.all() else held.rows[~held.representative],
@@ -139,7 +138,7 @@ class Fingerprint:
     @classmethod
     def of(cls, levels: list[FittedLevel], plan: Plan, refitted: bool) -> Fingerprint:
         data, every = levels[0].inputs.data, [level.inputs for level in levels]
-        n_rows = len(data.labels)
+        n_rows = data.n_rows
 
         def packed(fold: Fold) -> list[np.ndarray]:
             return [np.packbits(fold.sides(n_rows) & bit) for bit in (TRAIN, TEST)]
@@ -150,7 +149,7 @@ class Fingerprint:
             [np.array([packed(fold) for fold in inputs.folds]) for inputs in every],
             [inputs.data.seed for inputs in every],
             data.groups,
-            data.ordered,
+            data.timeline is not None,
             sorted(plan.reads),
             refitted,
         )

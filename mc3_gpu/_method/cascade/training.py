@@ -119,13 +119,13 @@ def _pinned(plan: Plan, passes: list[list[FittedLevel]]) -> Plan:
 
 def _warn_of_rare_classes(inputs: Inputs, plan: Plan) -> None:
     data = inputs.data
-    counts = np.bincount(data.labels, minlength=data.n_classes)
+    counts = np.bincount(data.host_y, minlength=data.n_classes)
     absent = np.zeros(data.n_classes, bool)
     # In time order, a class may start late. The latest fold tells whether it can be learnt.
     latest = max(inputs.folds, key=lambda fold: len(fold.train))
-    for fold in [latest] if data.ordered else inputs.folds:
-        if counts.min() <= len(data.labels) - len(fold.train):  # else none can be left out whole
-            absent |= np.bincount(data.labels[fold.train], minlength=data.n_classes) == 0
+    for fold in [latest] if data.timeline is not None else inputs.folds:
+        if counts.min() <= data.n_rows - len(fold.train):  # else none can be left out whole
+            absent |= np.bincount(data.host_y[fold.train], minlength=data.n_classes) == 0
     if missing := plan.objective.scorer.classes[absent].tolist():
         names = ", ".join(map(repr, missing[:10])) + (", ..." if len(missing) > 10 else "")
         warn_user(

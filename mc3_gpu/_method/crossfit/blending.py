@@ -8,12 +8,12 @@ import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, to_host
 from mc3_gpu._method.crossfit.held_out import HeldOut
+from mc3_gpu._target.base import subsample_for_calibration
 from mc3_gpu._target.logit_blend import (
     LogitBlend,
     fit_logit_blend,
     fit_mixture_weights,
     log_proba,
-    subsample_for_calibration,
 )
 from mc3_gpu._target.metrics import FLOOR, Gain
 
@@ -37,7 +37,7 @@ def evidence(probas: list[Array], shares: list[float], prior: Array, product: bo
 
 
 def blended(probas: list[Array], shares: list[float], pool: LogitBlend) -> Array:
-    return pool.proba(evidence(probas, shares, pool.bias, product=len(pool.weights) > 1))
+    return pool.predict(evidence(probas, shares, pool.bias, product=len(pool.weights) > 1))
 
 
 def fit_blend(
@@ -65,9 +65,9 @@ def fit_blend(
     scores = evidence([proba[index] for proba in probas], shares, held.prior, product)
     y, w = truth.y[index], truth.w[index]
     pool = fit_logit_blend(scores[:1], y, w, held.prior, fit_bias=False, least=LEAST_SHARPNESS)
-    losses = _losses(pool.proba(scores[:1]), y, w)
+    losses = _losses(pool.predict(scores[:1]), y, w)
     if product and (wider := _product(scores, depth <= depth[kept].max(), y, w, held.prior)):
-        wider_losses = _losses(wider.proba(scores), y, w)
+        wider_losses = _losses(wider.predict(scores), y, w)
         if Gain.between(losses, wider_losses).is_clear():
             pool, losses = wider, wider_losses
     return shares, _doubted(pool, -held.prior[y] * w - losses, w)

@@ -6,11 +6,11 @@ import numpy as np
 
 from mc3_gpu._device import Array
 from mc3_gpu._method.crossfit.held_out import HeldOut
+from mc3_gpu._target.base import subsample_for_calibration
 from mc3_gpu._target.logit_blend import (
     LogitBlend,
     fit_logit_blend,
     log_prior,
-    subsample_for_calibration,
 )
 
 
@@ -37,4 +37,4 @@ def calibrated(
     if not margins:
         return values, None
     calibration = held_out_blend(held, [values], fit_bias=True)
-    return calibration.proba([values]), calibration
+    return calibration.predict([values]), calibration

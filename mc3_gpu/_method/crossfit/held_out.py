@@ -10,7 +10,7 @@ import numpy as np
 from mc3_gpu._device import Array, array_namespace, to_device
 from mc3_gpu._method.crossfit.folds import unrepresentative_rows
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
-from mc3_gpu._target.base import Objective, reweighted
+from mc3_gpu._target.base import Objective, reweight
 from mc3_gpu._target.logit_blend import log_prior
 from mc3_gpu._target.metrics import EvaluationSet
 
@@ -45,7 +45,7 @@ class HeldOut:
 
     @classmethod
     def of(cls, data: TrainingSet, folds: list[Fold], objective: Objective) -> HeldOut:
-        return cls(data.labels, data.weights, folds, objective, data.xp, data.ordered)
+        return cls(data.host_y, data.weights, folds, objective, data.xp, data.timeline is not None)
 
     def to_device(self, array: np.ndarray) -> Array:
         return to_device(array, self.xp)
@@ -88,7 +88,7 @@ class HeldOut:
         return total / count
 
     def reweighted(self, proba: Array) -> Array:
-        return reweighted(proba, self.class_weights)
+        return reweight(proba, self.class_weights)
 
     def score(self, proba: Array) -> float:
         return self.objective.scorer(self.reweighted(proba), self.truth)

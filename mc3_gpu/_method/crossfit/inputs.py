@@ -101,11 +101,11 @@ def _stacked(
     """Each fold's copy of the rows below the last, so that any learner can batch the folds."""
     if len(blocks) == 1:
         return data.with_features(blocks[0]), folds
-    n, count = len(data.labels), len(blocks)
+    n, count = data.n_rows, len(blocks)
     stacked = replace(
         data,
         features=Features.concatenate(blocks),
-        labels=np.tile(data.labels, count),
+        host_y=np.tile(data.host_y, count),
         weights=None if data.weights is None else np.tile(data.weights, count),
         groups=None if data.groups is None else np.tile(data.groups, count),
     )

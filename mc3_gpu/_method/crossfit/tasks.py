@@ -57,7 +57,7 @@ def run_task(inputs: Inputs, task: Task, budget: Budget) -> Outcome | None:
         data, folds, views = inputs.for_batch(candidate.view, folds)
         if most := candidate.max_rows:
             folds = [
-                replace(f, train=subsample(f.train, data.labels, most, data.fold_seed(f)))
+                replace(f, train=subsample(f.train, data.strata, most, data.fold_seed(f)))
                 for f in folds
             ]
         if data.weights is not None and not candidate.learner.takes_weights:
@@ -73,7 +73,7 @@ def run_task(inputs: Inputs, task: Task, budget: Budget) -> Outcome | None:
                 fits[0] += _finite(candidate.learner.fit(data, [fold], [point], budget))[0]
                 params[0].append(point)
         else:
-            large = len(inputs.data.labels) > MAX_TUNING_ROWS
+            large = inputs.data.n_rows > MAX_TUNING_ROWS
             if len(grid) > 1 and large and candidate.learner.tunes_on_sample:
                 grid = [_search(candidate, inputs, data, folds, budget)]
             fits = _finite(candidate.learner.fit(data, folds, grid, budget))

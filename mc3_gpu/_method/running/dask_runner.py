@@ -85,7 +85,7 @@ class DaskRunner:
             "folds": None if inputs.folds is self._folds else inputs.folds,
             "level": features.level,
             "meta_names": features.typed.meta_names if features.typed else (),
-            "rows": {"seed": data.seed, "ordered": data.ordered},
+            "rows": {"seed": data.seed},
             "rest": (inputs.objective, inputs.tuning_folds),
         }
         changes = _Level(features.meta, features.initial_scores, inputs.nested, _OnHost(details))
@@ -130,7 +130,7 @@ def _work(table_name: str, level_name: str, sealed: _Sealed) -> Outcome | None:
         features, rest = table.content
         (data, folds), details = rest.value, level.details.value
         features = features.at_level(
-            level.meta, level.start, details["level"], details["meta_names"]
+            data.target, level.meta, level.start, details["level"], details["meta_names"]
         )
         data = replace(data, features=features, **details["rows"])
         objective, tuning_folds = details["rest"]

@@ -88,10 +88,10 @@ def _fitted(data: TrainingSet, fold: Fold, cache: Cache) -> tuple[Derived, list[
     key = seed, len(fold.train)
 
     def find() -> search.Findings:
-        return _searched(data, fold, search.coarse_labels(data.labels, fold.train), seed)
+        return _searched(data, fold, search.coarse_labels(data.host_y, fold.train), seed)
 
     found = cache.get(key, find)
-    size = 4 * len(data.labels) * len(found.groups) * (1 + min(data.n_classes, search.MAX_CLASSES))
+    size = 4 * data.n_rows * len(found.groups) * (1 + min(data.n_classes, search.MAX_CLASSES))
     fit = partial(_fit_view, data, fold, found, seed)
     if size > MAX_KEPT_BYTES and size * CACHED_VIEWS > free_bytes(data.xp):
         return cache.peek((*key, "fitted")) or fit()
@@ -115,7 +115,7 @@ def _encode(
 ) -> tuple[list[Encoding], list[Array]]:
     """Fit an encoding for each group of columns. No row's encodings depend on its own label."""
     features, xp, train = data.features, data.xp, data.to_device(fold.train)
-    labels = search.coarse_labels(data.labels, fold.train)
+    labels = search.coarse_labels(data.host_y, fold.train)
     targets = data.to_device(search.targets(labels[fold.train], labels.max() + 1))
     weights, allowed = data.w[train], AllowedRows.among(data, fold.train, seed)
     parts = np.random.default_rng(seed).integers(INNER_FOLDS, size=fold.train.max() + 1)
@@ -149,8 +149,8 @@ def _encode(
 
 def finds_recurring_rows(data: TrainingSet) -> bool:
     """Test whether rare values, such as one customer's, tell the labels of later rows."""
-    rows = np.arange(len(data.labels))
-    labels = search.coarse_labels(data.labels, rows)
+    rows = np.arange(data.n_rows)
+    labels = search.coarse_labels(data.host_y, rows)
     for group in _searched(data, Fold(0, rows, rows), labels, 0, rare_values=True).groups:
         counts = np.unique(to_host(_keys(data.features, group)), return_counts=True)[1]
         in_rare_values = counts[counts < MIN_ROWS_WITHOUT_HORIZON].sum()

@@ -24,6 +24,7 @@ from mc3_gpu._method.views.encodings import dense_ranks
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.scaling import MAX_INDICATORS
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
+from mc3_gpu._target import Classes
 
 MAX_ROWS = 12_000
 MIN_ROWS = 200
@@ -131,7 +132,9 @@ def find(
 
 def _quick_fit(raw: Array, categories: tuple[int, ...], labels: np.ndarray) -> np.ndarray:
     """(t, n) probabilities of a model too small to learn its rows by heart."""
-    data = TrainingSet(Features(raw, raw[:, :0], categories), labels, int(labels.max()) + 1)
+    data = TrainingSet(
+        Features(raw, raw[:, :0], categories), labels, Classes(int(labels.max()) + 1)
+    )
     rows = np.arange(len(raw))
     learner = resolve_learner("boosting", "auto", "cpu" if data.xp is np else "cuda")
     [[fit]] = learner.fit(data, [Fold(0, rows, rows)], [QUICK_MODEL], Budget())

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from mc3_gpu._device import Array, array_namespace, is_device_array, to_host
+from mc3_gpu._target import Target
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,6 @@ class TextColumns:
 
 # Stands for a gap where a tree cannot take NaN: below every value, so one split isolates it.
 GAP = -1e30
-PROBABILITY_FLOOR = 1e-4
 ARRAYS = ("table_raw", "table_scaled", "meta", "initial_scores", "precomputed")
 # One penalty serves all of a sparse model's inputs, and a column of unit scale outweighs a token.
 DENSE_BESIDE_TOKENS = 0.25
@@ -103,6 +103,8 @@ class Features:
     typed: TypedColumns | None = None
     precomputed: Array | None = None
     """The columns that `FromColumns` learners name, which are in no other form."""
+    target: Target | None = None
+    """The target that defines `meta`, at the levels above the first."""
 
     def __len__(self) -> int:
         return len(self.table_raw)
@@ -127,13 +129,10 @@ class Features:
     @cached_property
     def scaled(self) -> Array:
         """Finite and of unit scale, with probabilities as logarithms: for all other learners."""
-        if self.meta is None or self.initial_scores is None:
+        if self.meta is None or self.target is None:
             return self.table_scaled
-        xp, n_classes = self.xp, self.initial_scores.shape[1]
-        out = xp.concatenate([self.table_scaled, self.meta], axis=1)
-        for first in range(self.table_scaled.shape[1], out.shape[1], 2 * n_classes + 1):
-            block = out[:, first : first + n_classes]
-            block[...] = xp.log(block + PROBABILITY_FLOOR) / 3 + 1
+        out = self.xp.concatenate([self.table_scaled, self.meta], axis=1)
+        self.target.scale_meta_features(out[:, self.table_scaled.shape[1] :])
         return out
 
     @cached_property
@@ -175,10 +174,14 @@ class Features:
     def to_host(self) -> Features:
         return self._map(to_host)
 
-    def at_level(self, meta: Array, start: Array, level: int, names: tuple[str, ...]) -> Features:
+    def at_level(
+        self, target: Target, meta: Array, start: Array, level: int, names: tuple[str, ...]
+    ) -> Features:
         """The same table at another level."""
         typed = self.typed and replace(self.typed, meta_names=names)
-        return replace(self, meta=meta, initial_scores=start, level=level, typed=typed)
+        return replace(
+            self, target=target, meta=meta, initial_scores=start, level=level, typed=typed
+        )
 
     def take(self, rows: Array | slice) -> Features:
         taken = self._map(lambda array: array[rows])

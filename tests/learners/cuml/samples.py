@@ -7,6 +7,7 @@ from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import softmax
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
+from mc3_gpu._target import Classes
 
 CUML_NAMES = ("logistic", "svm", "sgd", "knn", "naive_bayes", "tree", "forest")
 
@@ -23,7 +24,7 @@ def training_set(xp, X, y, weights=None, categories=None, start=None, seed=0):
     start = None if start is None else to_device(start.astype(np.float32), xp)
     features = Features(raw, scaled, categories or (0,) * X.shape[1], initial_scores=start)
     weights = None if weights is None else (weights / weights.mean()).astype(np.float32)
-    return TrainingSet(features, y, int(y.max()) + 1, weights, seed=seed)
+    return TrainingSet(features, y, Classes(int(y.max()) + 1), weights, seed=seed)
 
 
 def halves(n_rows):
@@ -33,7 +34,7 @@ def halves(n_rows):
 
 def first_fit(learner, data, budget=None, **params):
     """Trained on the first half of the rows, and held out from the second."""
-    [[fit]] = learner.fit(data, halves(len(data.labels))[:1], [params], budget or Budget())
+    [[fit]] = learner.fit(data, halves(data.n_rows)[:1], [params], budget or Budget())
     return fit
 
 

@@ -75,7 +75,7 @@ def test_bins_are_found_once_and_a_sample_loses_no_category(standin, xgboost_sta
     grid = [{"max_iter": 12, "max_features": 1.0, "learning_rate": rate} for rate in (0.3, 0.5)]
     [[fit, _], _] = Boosting().fit(data, folds, grid, Budget())
     assert ["ref" in call.kwargs for call in matrix.call_args_list] == [False, True, True]
-    assert np.array_equal(fit.held_out.get().argmax(axis=1), data.labels[300:])
+    assert np.array_equal(fit.held_out.get().argmax(axis=1), data.host_y[300:])
 
 
 @pytest.mark.parametrize("change", [{"subsample": 0.5}, {"reg_alpha": 3.0}])
@@ -83,7 +83,7 @@ def test_each_regulariser_changes_the_trees(cupy, xgboost, change):
     data = training_set(cupy, *table(shift=3))
     plain, changed = (first_fit(Boosting(), data, max_iter=8, **p).held_out for p in ({}, change))
     assert float(abs(plain - changed).max()) > 0.05
-    assert np.mean(changed.get().argmax(axis=1) == data.labels[150:]) > 0.85
+    assert np.mean(changed.get().argmax(axis=1) == data.host_y[150:]) > 0.85
 
 
 @pytest.mark.parametrize("signs", [[0, -1], {1: -1}, None])

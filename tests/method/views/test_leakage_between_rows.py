@@ -13,6 +13,7 @@ from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.timeline import Timeline
 from mc3_gpu._tables.features.training_set import TrainingSet
+from mc3_gpu._target import Classes
 from tests.helpers import quick
 
 N, HORIZON = 600, 3
@@ -21,7 +22,9 @@ ROWS = np.arange(N)
 
 def allowed_rows(groups, timeline):
     empty = np.zeros((N, 0), np.float32)
-    data = TrainingSet(Features(empty, empty, ()), ROWS % 2, 2, groups=groups, timeline=timeline)
+    data = TrainingSet(
+        Features(empty, empty, ()), ROWS % 2, Classes(2), groups=groups, timeline=timeline
+    )
     return AllowedRows.among(data, ROWS, seed=0)
 
 
