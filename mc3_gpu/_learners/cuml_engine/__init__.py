@@ -1,4 +1,4 @@
-"""Learners on the GPU libraries. The only package that imports cuML or XGBoost, and only on use."""
+"""Learners that run on cuML or XGBoost. No other package imports those two libraries."""
 
 from mc3_gpu._learners.cuml_engine.availability import (
     LEARNERS,

@@ -1,4 +1,4 @@
-"""Learners on the GPU libraries. The only package that imports cuML or XGBoost, and only on use."""
+"""Decides which cuML and XGBoost learners work on this machine, by self-testing each once."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from mc3_gpu._learners import lightgbm_engine, sklearn_engine
 from mc3_gpu._learners.base import Learner, Params
-from mc3_gpu._learners.cuml_engine.boosting import Boosting, suits, xgboost_problem
+from mc3_gpu._learners.cuml_engine.boosting import Boosting, supports_grid, xgboost_problem
 from mc3_gpu._learners.cuml_engine.learners import Forest, Knn, Logistic, NaiveBayes, Sgd, Svm, Tree
 from mc3_gpu._learners.cuml_engine.library import Absent, cuml_problem
 from mc3_gpu._learners.self_test import run_self_test
@@ -25,28 +25,31 @@ REFERENCES: dict[str, type[Learner]] = {
 }
 """The CPU learner that each of `LEARNERS` is compared with in its self-test."""
 # cuML's SGD has open accuracy bugs, and XGBoost waits for the host at every level of every tree.
-ONLY_IF_ASKED = ("sgd", "boosting")
+ONLY_IF_REQUESTED = ("sgd", "boosting")
 
 
 def find(name: str, asked: bool, grid: Sequence[Params] = ()) -> Learner | None:
-    """The learner on cuML or XGBoost, if it works here. `asked`: engine is "cuml", not "auto"."""
-    if name in ONLY_IF_ASKED and not asked:
+    """Return the cuML or XGBoost learner called `name`, or None if it cannot run `grid` here.
+
+    `asked` is True under engine="cuml", and False under engine="auto".
+    """
+    if name in ONLY_IF_REQUESTED and not asked:
         return None
     if name not in LEARNERS or learner_problem(name) is not None:
         if asked and (problem := cuml_problem()) is not None:
             _warn_once(problem)
         return None
-    return LEARNERS[name]() if name != "boosting" or suits(grid) else None
+    return LEARNERS[name]() if name != "boosting" or supports_grid(grid) else None
 
 
 def library_problem(name: str) -> str | None:
-    """Why the library behind one of `LEARNERS` is out of reach, or None."""
+    """Return why the library behind the learner `name` cannot be used, or None if it can."""
     return xgboost_problem() if name == "boosting" else cuml_problem()
 
 
 @functools.cache
 def learner_problem(name: str) -> str | None:
-    """Why one of `LEARNERS` is not offered, or None if its trial fit agreed with the CPU."""
+    """Return why the learner `name` cannot be used, or None if it passes its self-test."""
     problem = library_problem(name) or run_self_test(LEARNERS[name](), REFERENCES[name]())
     if problem is not None:
         level = logging.INFO if isinstance(problem, Absent) else logging.WARNING

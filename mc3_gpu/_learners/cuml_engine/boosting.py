@@ -1,4 +1,4 @@
-"""Boosted trees on the GPU, with XGBoost: fed from device arrays, and stopped early."""
+"""Gradient-boosted trees on the GPU with XGBoost, trained from GPU arrays with early stopping."""
 
 from __future__ import annotations
 
@@ -23,26 +23,25 @@ from mc3_gpu._learners.boosting import (
     pooled_loss,
 )
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.cuml_engine.library import Absent, make_room
+from mc3_gpu._learners.cuml_engine.library import Absent, release_idle_memory
 from mc3_gpu._learners.models import FromStart, expand_binary_scores
 from mc3_gpu._learners.stopping import EarlyStopping
 from mc3_gpu._learners.trees import LiveTrees
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
-# XGBoost bounds a leaf's summed curvature, not its rows. A row counts for this much.
-CURVATURE_PER_ROW = 0.02
+# XGBoost bounds a leaf's sum of hessians, not its row count. This converts the one to the other.
+HESSIAN_PER_ROW = 0.02
 MAX_EDGE_ROWS = 500_000
-# A tree that grows by levels spends leaves where there is little to gain. To keep pace with one
-# that grows its best leaf first, it goes deeper, and its small leaves shrink more.
-# `python -m bench.boosters` compares the two.
-DEEPER, MORE_L2 = 4 / 3, 5.0
+# A depth-wise tree spends leaves where there is little to gain. To match a leaf-wise tree it grows
+# deeper, with more L2 regularization. The benchmarks compare the two.
+DEPTH_FACTOR, EXTRA_L2 = 4 / 3, 5.0
 OUT_OF_MEMORY = ("out of memory", "bad_alloc", "Memory allocation error")
 
 
 @functools.cache
 def xgboost_problem() -> str | None:
-    """Why XGBoost cannot be tried on the GPU, or None."""
+    """Return why XGBoost cannot use the GPU, or None if it is worth self-testing."""
     if (problem := gpu_problem()) is not None:
         return problem
     try:
@@ -65,6 +64,8 @@ def xgboost_problem() -> str | None:
 
 
 class XGBoostTrees(LiveTrees):
+    """A fitted XGBoost booster, which predicts raw scores on the GPU."""
+
     def predict(self, features: Features) -> Array:
         X = to_device(features.raw, namespace("cuda"))
         scores = self.fitted.inplace_predict(X, predict_type="margin")
@@ -87,9 +88,9 @@ class Boosting(BoostedTrees):
     ) -> list[list[FoldFit]]:
         from xgboost.core import XGBoostError
 
-        make_room()
+        release_idle_memory()
         try:
-            boost = functools.partial(_boost, _binned(data, folds), folds, data)
+            boost = functools.partial(_boost, _bin_folds(data, folds), folds, data)
             return self.boosted(data, grid, budget, boost)
         except XGBoostError as error:
             if any(sign in str(error) for sign in OUT_OF_MEMORY):
@@ -97,13 +98,13 @@ class Boosting(BoostedTrees):
             raise
 
 
-def suits(grid: Sequence[Params]) -> bool:
+def supports_grid(grid: Sequence[Params]) -> bool:
     """Return whether XGBoost can grow these trees: it cannot draw thresholds at random."""
     return not any(point.get("extra_trees") for point in grid)
 
 
-class _Run:
-    """One fold's booster, and its scores on the held-out rows."""
+class _FoldBooster:
+    """One fold's XGBoost booster, with its current raw scores on the held-out rows."""
 
     def __init__(
         self, data: TrainingSet, fold: Fold, binned: Any, params: Params, budget: Budget
@@ -112,17 +113,17 @@ class _Run:
 
         test = data.to_device(fold.test)
         self.binned = binned
-        self.booster = xgboost.Booster(_options(data, fold, params, budget), [binned])
+        self.booster = xgboost.Booster(_translate_params(data, fold, params, budget), [binned])
         self.held_out = data.features.raw[test]
         self.scores = _start(data, test)
 
     def grow(self, first: int, last: int) -> Array:
-        """Add rounds `first` to `last`, and give the held-out logits."""
+        """Train rounds `first` to `last` (exclusive), and return the held-out raw scores."""
         for number in range(first, last):
             self.booster.update(self.binned, number)
         if first == 0:
             _require_gpu(self.booster)
-        # Unlike `predict`, this answers on the device. Only the new trees are walked.
+        # Unlike `predict`, this returns a GPU array. Only the new trees are evaluated.
         self.scores = self.booster.inplace_predict(
             self.held_out,
             predict_type="margin",
@@ -140,22 +141,25 @@ def _boost(
     stopping: EarlyStopping,
     budget: Budget,
 ) -> list[FoldFit]:
-    """Grow the folds' boosters side by side, until their pooled held-out loss stops falling."""
+    """Train the folds' boosters in step, and stop early on their combined held-out loss."""
     if params["max_iter"] < 1:
         raise ValueError(f"max_iter={params['max_iter']!r} must be at least 1")
-    runs = [_Run(data, fold, own, params, budget) for fold, own in zip(folds, binned, strict=True)]
+    boosters = [
+        _FoldBooster(data, fold, matrix, params, budget)
+        for fold, matrix in zip(folds, binned, strict=True)
+    ]
     loss = pooled_loss(data, folds, data.xp)
     for first in range(0, params["max_iter"], ROUNDS_PER_CHECK):
         last = int(min(first + ROUNDS_PER_CHECK, params["max_iter"]))
-        logits = [run.grow(first, last) for run in runs]
+        logits = [booster.grow(first, last) for booster in boosters]
         if stopping.record(loss(data.xp.concatenate(logits))):
             rounds, best = last, logits
         if stopping.done or budget.past_soft_deadline:
             break
     fits = []
-    for run, held_out in zip(runs, best, strict=True):
+    for booster, held_out in zip(boosters, best, strict=True):
         # A slice is a new booster, free of the training data and its device buffers.
-        model: Model = XGBoostTrees(run.booster[:rounds], "raw", margins=True)
+        model: Model = XGBoostTrees(booster.booster[:rounds], "raw", margins=True)
         if data.features.initial_scores is not None:
             model = FromStart(model)
         fits.append(FoldFit(model, held_out, rounds))
@@ -170,8 +174,8 @@ def _start(data: TrainingSet, rows: Array) -> Array | None:
     return start[:, 1] - start[:, 0] if data.n_classes == 2 else start
 
 
-def _binned(data: TrainingSet, folds: list[Fold]) -> list[Any]:
-    """Each fold's training rows as bin numbers. The bins' edges are found once, for all folds."""
+def _bin_folds(data: TrainingSet, folds: list[Fold]) -> list[Any]:
+    """Return a QuantileDMatrix of each fold's training rows. All folds share the bin edges."""
     import xgboost
 
     xp, raw = data.xp, data.features.raw
@@ -201,7 +205,8 @@ def _binned(data: TrainingSet, folds: list[Fold]) -> list[Any]:
     ]
 
 
-def _options(data: TrainingSet, fold: Fold, params: Params, budget: Budget) -> Params:
+def _translate_params(data: TrainingSet, fold: Fold, params: Params, budget: Budget) -> Params:
+    """Translate scikit-learn's parameter names into XGBoost's booster parameters."""
     # Left to itself XGBoost estimates an intercept, differently from one release to the next.
     objective: Params = {
         "objective": "multi:softprob",
@@ -209,11 +214,11 @@ def _options(data: TrainingSet, fold: Fold, params: Params, budget: Budget) -> P
         "base_score": 0,
     }
     if data.n_classes == 2:
-        objective = {"objective": "binary:logistic", "base_score": _base_rate(data, fold)}
+        objective = {"objective": "binary:logistic", "base_score": _compute_base_score(data, fold)}
     by_tree, by_split = column_shares(data, params)
-    depth = round(DEEPER * math.log2(max_leaves(data, params)))
-    # Its softmax has the curvature 2p(1 - p), and LightGBM's p(1 - p) l / (l - 1).
-    pace = 2 * (data.n_classes - 1) / data.n_classes
+    depth = round(DEPTH_FACTOR * math.log2(max_leaves(data, params)))
+    # Its softmax has the hessian 2p(1 - p), and LightGBM's p(1 - p) k / (k - 1) for k classes.
+    rate_factor = 2 * (data.n_classes - 1) / data.n_classes
     if signs := monotone_signs(data, params):
         objective["monotone_constraints"] = signs
     return objective | {
@@ -222,23 +227,24 @@ def _options(data: TrainingSet, fold: Fold, params: Params, budget: Budget) -> P
         "max_bin": max_bins(data),
         # Growing the best leaf first would make the host wait after every split.
         "grow_policy": "depthwise",
-        "learning_rate": params["learning_rate"] * pace,
+        "learning_rate": params["learning_rate"] * rate_factor,
         # `max_leaves` would go to a level's nodes from left to right, whatever they gain.
         "max_depth": min(depth, params["max_depth"] or depth),
-        "min_child_weight": params["min_samples_leaf"] * CURVATURE_PER_ROW,
+        "min_child_weight": params["min_samples_leaf"] * HESSIAN_PER_ROW,
         "max_delta_step": MAX_LEAF_VALUE,
-        "reg_lambda": params["l2_regularization"] + MORE_L2,
+        "reg_lambda": params["l2_regularization"] + EXTRA_L2,
         "reg_alpha": params["reg_alpha"],
         "subsample": params["subsample"],
         "colsample_bytree": by_tree,
-        # A draw allocates and sorts on the card, so one for each node would wait as often.
+        # Sampling columns allocates and sorts on the GPU, which is too slow to do for each node.
         "colsample_bylevel": by_split,
         "seed": data.fold_seed(fold),
         "nthread": budget.threads,
     }
 
 
-def _base_rate(data: TrainingSet, fold: Fold) -> float:
+def _compute_base_score(data: TrainingSet, fold: Fold) -> float:
+    """Return XGBoost's binary `base_score`: the smoothed fraction of positive training rows."""
     if data.features.initial_scores is not None:
         return 0.5  # a logit of zero, so that the trees add to the level below and nothing else
     weights = np.ones(len(fold.train)) if data.weights is None else data.weights[fold.train]
@@ -246,7 +252,7 @@ def _base_rate(data: TrainingSet, fold: Fold) -> float:
 
 
 def _require_gpu(booster: Any) -> None:
-    """XGBoost that finds no GPU only warns, and carries on with the CPU."""
+    """Raise if the booster ran on the CPU: without a GPU, XGBoost only warns and carries on."""
     device = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
     if not device.startswith("cuda"):
         raise RuntimeError(f"XGBoost was asked for the GPU but ran on {device!r}")

@@ -1,4 +1,4 @@
-"""What cuML's learners have in common."""
+"""The built-in learners on cuML: linear models, naive Bayes, neighbours and forests."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from mc3_gpu._learners import native, sklearn_engine
 from mc3_gpu._learners.adapter import LibraryLearner
 from mc3_gpu._learners.base import FoldFit, Model, Params
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.cuml_engine.library import cuml_class, cuml_version, using_cuml
+from mc3_gpu._learners.cuml_engine.library import cuml_class, cuml_context, cuml_version
 from mc3_gpu._learners.models import Gaussian, Linear, library_output
 from mc3_gpu._learners.trees import LiveTrees
 from mc3_gpu._tables.features.features import Features
@@ -22,33 +22,33 @@ from mc3_gpu.ops._neighbours import sort_neighbours
 
 
 class CumlLearner(LibraryLearner):
-    """Holds no cuML object between fits, so it pickles and every fit starts afresh."""
+    """Base of the cuML learners. It holds no cuML object between fits, so it can be pickled."""
 
     engine = "cuml"
 
     def fit(
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> list[list[FoldFit]]:
-        with using_cuml():
-            return super().fit(data, folds, [python_scalars(point) for point in grid], budget)
+        with cuml_context():
+            return super().fit(data, folds, [_to_python_scalars(point) for point in grid], budget)
 
 
 class ArrayLearner(CumlLearner):
-    """A learner whose model is a few arrays. cuML fits them, and our own model predicts."""
+    """A learner that cuML fits, and whose fitted arrays are copied into one of our own models."""
 
     @abstractmethod
-    def reduce(self, estimator: Any) -> Model:
-        """The fitted estimator as plain data that shares no memory with it."""
+    def to_model(self, estimator: Any) -> Model:
+        """Copy the fitted estimator's arrays into a serializable model."""
 
     def output(self, estimator: Any, X: Array) -> Array:
-        return self.reduce(estimator).predict(Features(X, X, ()))
+        return self.to_model(estimator).predict(Features(X, X, ()))
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
-        return self.reduce(estimator)
+        return self.to_model(estimator)
 
 
-def python_scalars(params: Params) -> Params:
-    """cuML tells counts from fractions by `isinstance(value, int)`, which NumPy's integers fail."""
+def _to_python_scalars(params: Params) -> Params:
+    """Convert NumPy scalars to Python's, since cuML recognizes counts by `isinstance(_, int)`."""
     return {k: v.item() if isinstance(v, np.generic) else v for k, v in params.items()}
 
 
@@ -57,7 +57,7 @@ SGD_STEPS = 1_000
 
 
 class LinearLearner(ArrayLearner):
-    def reduce(self, estimator: Any) -> Model:
+    def to_model(self, estimator: Any) -> Model:
         coef = estimator.coef_.astype(np.float32, order="C")
         return Linear(coef, estimator.intercept_.astype(np.float32), not self.returns_scores)
 
@@ -67,7 +67,7 @@ class Logistic(LinearLearner):
     defaults = native.Logistic.defaults
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
-        return cuml_class("linear_model", "LogisticRegression")(C=_positive(params, "C"))
+        return cuml_class("linear_model", "LogisticRegression")(C=_get_positive(params, "C"))
 
 
 class Svm(LinearLearner):
@@ -77,29 +77,27 @@ class Svm(LinearLearner):
     returns_scores = True
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
-        return cuml_class("svm", "LinearSVC")(C=_positive(params, "C"))
+        return cuml_class("svm", "LinearSVC")(C=_get_positive(params, "C"))
 
 
 class Sgd(LinearLearner):
     name = "sgd"
     defaults = native.Sgd.defaults
-    self_test_tolerance = (
-        1.0  # the engines differ by their draws, so only their labels are compared
-    )
+    self_test_tolerance = 1.0  # random draws differ, so only the labels are compared
     returns_scores = True
     takes_weights = False
     cost = 3.0
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
-        return OneAgainstRestSgd(_positive(params, "alpha"), seed)
+        return OneVsRestSgd(_get_positive(params, "alpha"), seed)
 
 
-class OneAgainstRestSgd:
-    """cuML's two-class MBSGDClassifier for any number of classes, around three of its faults.
+class OneVsRestSgd:
+    """One-vs-rest classification with cuML's binary MBSGDClassifier, avoiding three of its bugs.
 
-    Its intercept comes from centring the labels, which is right for least squares only, so a
-    column of ones stands in for it. Its hinge loss gets labels 0 and 1 rather than -1 and 1, so
-    the loss is logistic. Its shuffle takes no seed, so the rows are shuffled once, beforehand.
+    Its intercept comes from centring the labels, which is right for least squares only, so a column
+    of ones replaces it. Its hinge loss gets labels 0 and 1 rather than -1 and 1, so the logistic
+    loss is used. Its shuffle takes no seed, so the rows are shuffled once, beforehand.
     """
 
     def __init__(self, alpha: float, seed: int) -> None:
@@ -107,6 +105,7 @@ class OneAgainstRestSgd:
         self.seed = seed
 
     def fit(self, X: Array, y: Array) -> None:
+        """Fit a binary model for each class (one for two classes) into `coef_` and `intercept_`."""
         xp = array_namespace(X)
         batch = min(SGD_BATCH_ROWS, len(X))
         n_batches = math.ceil(len(X) / batch)
@@ -137,8 +136,8 @@ class OneAgainstRestSgd:
         self.coef_, self.intercept_ = stacked[:, :-1], stacked[:, -1]
 
 
-def _positive(params: Params, name: str) -> float:
-    """cuML would take a negative C and return a meaningless model."""
+def _get_positive(params: Params, name: str) -> float:
+    """Return `params[name]` if it is positive. cuML would silently fit with a negative C."""
     if not params[name] > 0:
         raise ValueError(f"{name}={params[name]!r} must be above 0")
     return float(params[name])
@@ -151,7 +150,7 @@ class NaiveBayes(ArrayLearner):
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
         return cuml_class("naive_bayes", "GaussianNB")(var_smoothing=params["var_smoothing"])
 
-    def reduce(self, estimator: Any) -> Model:
+    def to_model(self, estimator: Any) -> Model:
         arrays = (estimator.theta_, estimator.sigma_, estimator.class_prior_)
         mean, variance, prior = (array.astype(np.float64) for array in arrays)
         xp = array_namespace(mean)
@@ -160,7 +159,7 @@ class NaiveBayes(ArrayLearner):
 
 
 class Knn(native.Knn):
-    """The vote is ours, so sample weights count, though cuML's classifier takes none."""
+    """Neighbours found by cuML. The vote is ours, so it takes sample weights, unlike cuML's."""
 
     engine = "cuml"
 
@@ -169,8 +168,8 @@ class Knn(native.Knn):
 
 
 def search(queries: Array, references: Array, k: int) -> tuple[Array, Array]:
-    """Euclidean distances and positions of each query's `k` nearest references, nearest first."""
-    with using_cuml():
+    """Return distances and indices, both (n_queries, k), of the nearest references, in order."""
+    with cuml_context():
         # "auto" would take a ball cover for two or three columns, which limits k.
         index = cuml_class("neighbors", "NearestNeighbors")(n_neighbors=int(k), algorithm="brute")
         index.fit(references)
@@ -180,17 +179,19 @@ def search(queries: Array, references: Array, k: int) -> tuple[Array, Array]:
     return sort_neighbours(queries, references, positions)
 
 
-# Stands for no limit, which 26.02 has no way to say.
+# Replaces `max_depth=None`, which cuML 26.02 does not accept.
 FULL_DEPTH = 32
 MAX_BINS = 128
-# A block's 48 KiB, less room for alignment.
+# A thread block's 48 KiB of shared memory, less room for alignment.
 SHARED_BYTES = 47 * 1024
 
 
 class CumlTrees(LiveTrees):
+    """A fitted cuML forest, which predicts on the GPU."""
+
     def predict(self, features: Features) -> Array:
         X = to_device(getattr(features, self.view), namespace("cuda"))
-        with using_cuml():
+        with cuml_context():
             return to_device(library_output(self.fitted, X, self.margins), features.xp)
 
     def as_treelite(self) -> Any:
@@ -201,9 +202,7 @@ class Forest(CumlLearner):
     name = "forest"
     defaults = sklearn_engine.Forest.defaults
     self_test_params = {"n_estimators": 10}
-    self_test_tolerance = (
-        1.0  # the engines differ by their draws, so only their labels are compared
-    )
+    self_test_tolerance = 1.0  # random draws differ, so only the labels are compared
     representation = "filled"
     cost = 5.0
     fixed: ClassVar[Params] = {}

@@ -1,4 +1,4 @@
-"""Imports cuML on first use, and says whether it works on this machine."""
+"""Imports cuML on first use, and checks that it works on this machine."""
 
 from __future__ import annotations
 
@@ -19,12 +19,14 @@ OLDEST_CAPABILITY = 70
 
 
 class Absent(str):
-    """A problem that is no fault: the library is not installed, or not made for this machine."""
+    """A problem message that reports no fault: the library is not installed or not supported."""
 
 
-def _cuml() -> Any:
-    """cuML's import gives CuPy an allocator with no pool, for the whole process. That is undone:
-    every array operation, the user's too, would then allocate from the driver and wait for it.
+def _import_cuml() -> Any:
+    """Import cuML, and restore the CuPy allocator that the import replaces.
+
+    cuML's allocator has no pool and applies to the whole process, so every array operation, the
+    user's too, would allocate from the driver and wait for it.
     """
     if "cuml" in sys.modules:
         return importlib.import_module("cuml")
@@ -37,17 +39,18 @@ def _cuml() -> Any:
 
 
 def cuml_class(module: str, name: str) -> Any:
-    _cuml()
+    """Import and return the class `cuml.<module>.<name>`."""
+    _import_cuml()
     return getattr(importlib.import_module(f"cuml.{module}"), name)
 
 
 def cuml_version() -> tuple[int, int]:
-    year, month = _cuml().__version__.split(".")[:2]
+    year, month = _import_cuml().__version__.split(".")[:2]
     return int(year), int(month)
 
 
-def make_room() -> None:
-    """cuML and XGBoost cannot use the memory that CuPy's pool keeps for later."""
+def release_idle_memory() -> None:
+    """Release CuPy's idle pool, which cuML and XGBoost cannot use, if it exceeds free memory."""
     xp = namespace("cuda")
     pool = xp.get_default_memory_pool()
     if pool.free_bytes() > xp.cuda.runtime.memGetInfo()[0]:
@@ -55,19 +58,19 @@ def make_room() -> None:
 
 
 @contextmanager
-def using_cuml() -> Iterator[None]:
-    """Inside, results and fitted attributes are CuPy arrays.
+def cuml_context() -> Iterator[None]:
+    """Run cuML on the default stream, with CuPy arrays as its results and fitted attributes.
 
-    An estimator's own `output_type` is not enough: the user's global setting overrides it.
+    An estimator's own `output_type` is not enough, because the user's global setting overrides it.
     """
-    make_room()
-    with default_stream(namespace("cuda")), _cuml().using_output_type("cupy"):
+    release_idle_memory()
+    with default_stream(namespace("cuda")), _import_cuml().using_output_type("cupy"):
         yield
 
 
 @functools.cache
 def cuml_problem() -> str | None:
-    """Why cuML cannot be used, or None if it has just fitted a model on the GPU."""
+    """Return why cuML cannot be used, or None if a small k-means fit on the GPU is correct."""
     if (problem := gpu_problem()) is not None:
         return problem
     xp = namespace("cuda")
@@ -91,9 +94,9 @@ def cuml_problem() -> str | None:
 
 
 def kmeans_labels(X: Array, n_clusters: int, seed: int) -> Array:
-    """One k-means run on a finite device array; int32 labels on the device."""
+    """Run cuML's k-means once on a finite GPU array, and return int32 labels on the GPU."""
     xp = array_namespace(X)
-    with using_cuml():
+    with cuml_context():
         kmeans = cuml_class("cluster", "KMeans")(
             n_clusters=min(int(n_clusters), len(X)), n_init=1, max_iter=100, random_state=int(seed)
         )

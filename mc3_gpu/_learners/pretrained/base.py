@@ -1,4 +1,4 @@
-"""What the learners on pretrained weights have in common."""
+"""The base class of the pretrained learners, and how PyTorch shares threads and the GPU."""
 
 from __future__ import annotations
 
@@ -19,60 +19,61 @@ from mc3_gpu._tables.features.features import Shape
 
 
 class Pretrained(Learner):
-    """Its parameter `model` names the weights."""
+    """A learner that runs on pretrained weights, which its parameter `model` names."""
 
     engine = "torch"
     on_host = True
 
     def __init__(self) -> None:
         self.threads = 1
-        """For work that all its folds share."""
+        """The number of threads for work that all folds share, such as encoding texts."""
         self._weights: dict[str, Weights] = {}
 
     def prepare(self, grid: list[Params], device: str) -> None:
-        """Raise now if a library or any weights cannot be had."""
+        """Locate the weights for `grid` and choose a device. Raise if anything is missing."""
         for params in self.fill_defaults(grid or [{}]):
-            self.weights(params)
+            self.get_weights(params)
         self.on_host = device == "cpu" or not has_cuda()
 
     def open_weights(self) -> None:
-        """This imports its library, which is slow, so it waits until all weights are found."""
+        """Check that all located weights load. This is slow, so it follows every `prepare`."""
         for weights in self._weights.values():
             self.check(weights)
 
     @abstractmethod
     def check(self, weights: Weights) -> None:
-        """Raise `WeightsError` unless its library can open them."""
+        """Raise `WeightsError` unless the learner's library can load `weights`."""
 
-    def weights(self, params: Params) -> Weights:
+    def get_weights(self, params: Params) -> Weights:
+        """Return the weights that `params["model"]` names, locating them on first use."""
         model = params["model"]
         if not isinstance(model, str | os.PathLike) or not (name := os.fspath(model)):
             raise ValueError(
                 f"`tune` sets model={model!r} for {self.name!r}. Use a hub name or a local path."
             )
         if name not in self._weights:
-            self._weights[name] = Weights.named(self.name, name)
+            self._weights[name] = Weights.locate(self.name, name)
         return self._weights[name]
 
     def weight_bytes(self) -> int:
-        """Of the largest model in its grid."""
+        """Return the size on disk of the largest weights located so far."""
         return max((weights.size() for weights in self._weights.values()), default=0)
 
     @staticmethod
     def find_unmet_requirement(shape: Shape) -> str | None:
-        """What it needs that the table does not have."""
+        """Describe what the learner needs and the table lacks, or return None."""
         return None
 
 
-# TabICL works through its training rows again in each call, so one had better take many new rows.
+# TabICL reprocesses its training rows in every call, so each call should predict many rows.
 ROWS_AT_ONCE = 16_384
 
 prediction_threads: ContextVar[int] = ContextVar("prediction_threads", default=1)
-_card = threading.Lock()
+_gpu_lock = threading.Lock()
 
 
 def has_cuda() -> bool:
-    """Return whether PyTorch computes on the GPU: a build may have no kernels for it, or none."""
+    """Return whether PyTorch can compute on this GPU, which its build may have no kernels for."""
     import torch
 
     try:
@@ -83,10 +84,10 @@ def has_cuda() -> bool:
 
 @contextmanager
 def torch_device(xp: Any, threads: int) -> Iterator[str]:
-    """PyTorch's name for the device of `xp`, or for the CPU if it cannot use that.
+    """Set PyTorch's threads, and yield its name for the device of `xp`, or "cpu" as a fallback.
 
-    Each library keeps freed memory in a pool that the other cannot use, so on a card CuPy's is
-    emptied before, and PyTorch's after.
+    CuPy and PyTorch each cache freed GPU memory where the other cannot use it, so CuPy's pool is
+    emptied on entry, and PyTorch's on exit.
     """
     import torch
 
@@ -96,7 +97,7 @@ def torch_device(xp: Any, threads: int) -> Iterator[str]:
         if xp is np or not has_cuda():
             yield "cpu"
             return
-        with _card:
+        with _gpu_lock:
             xp.get_default_memory_pool().free_all_blocks()
             try:
                 yield f"cuda:{xp.cuda.runtime.getDevice()}"
@@ -110,13 +111,14 @@ def torch_device(xp: Any, threads: int) -> Iterator[str]:
 
 
 def runs_torch(model: Any) -> bool:
-    """Whether a fold's model does, or the view or the model that it wraps."""
+    """Return whether a fitted model, or the view or model that it wraps, has pretrained weights."""
     parts = model, getattr(model, "view", None), getattr(model, "model", None)
     return any(isinstance(getattr(part, "weights", None), Weights) for part in parts)
 
 
 @contextmanager
 def use_prediction_threads(threads: int) -> Iterator[None]:
+    """Let pretrained models predict with this many threads inside the context."""
     token = prediction_threads.set(threads)
     try:
         yield

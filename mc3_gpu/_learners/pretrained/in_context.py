@@ -1,4 +1,4 @@
-"""TabICL, which learns from the training rows while it predicts: a fold's model is those rows."""
+"""The "tabicl" learner. TabICL learns in context, so a fitted model is its training rows."""
 
 from __future__ import annotations
 
@@ -29,18 +29,21 @@ from mc3_gpu._utils.serializable import serializable
 # Version 2 was pretrained on up to 48,000 rows and 100 columns. Its time grows with the square
 # of the rows, so a CPU gets fewer.
 GPU_ROWS, CPU_ROWS, MAX_COLUMNS = 48_000, 5_000, 100
-# The library only numbers categories, and warns of a column with more. Ours come numbered.
+# TabICL only assigns codes to categories, and warns of a column with more. Ours have codes already.
 MAX_CATEGORIES = 40
-# One of its estimators holds 128 numbers for each cell, and about as many again on the way.
+# Each TabICL estimator holds 128 values per cell, and about as many temporary ones.
 VALUES_PER_CELL = 256
-# And 512 for each row, with the keys, queries and hidden layer that are made of them.
+# It also holds 512 values per row, plus the keys, queries and hidden layer computed from them.
 VALUES_PER_ROW = 8 * 512
 
 
 @serializable("tabicl")
 @dataclass(eq=False)
 class InContext:
-    """`rows` have the `columns` of the raw features, and `categorical` counts among those."""
+    """The training rows that TabICL reads at each prediction.
+
+    `rows` holds only the `columns` of `Features.raw`; `categorical` indexes the columns of `rows`.
+    """
 
     stays_on_host = True
 
@@ -53,9 +56,10 @@ class InContext:
     n_classes: int
 
     def predict(self, features: Features) -> Array:
-        return self.output(features, prediction_threads.get())
+        return self.predict_proba(features, prediction_threads.get())
 
-    def output(self, features: Features, threads: int) -> Array:
+    def predict_proba(self, features: Features, threads: int) -> Array:
+        """Return probabilities (n_rows, n_classes): the prior if labels or columns are constant."""
         new, present = to_host(features.raw)[:, self.columns], np.unique(self.labels)
         proba = np.zeros((len(new), self.n_classes), np.float32)
         if len(present) == 1 or not (np.fmax.reduce(self.rows) > np.fmin.reduce(self.rows)).any():
@@ -63,20 +67,20 @@ class InContext:
         else:
             path = self.weights.path()
             with torch_device(features.xp, threads) as device:
-                proba[:, present] = self._by_library(new, path, device)
+                proba[:, present] = self._run_tabicl(new, path, device)
         return to_device(proba, features.xp)
 
-    def _by_library(self, new: np.ndarray, path: Path, device: str) -> np.ndarray:
-        """Nothing of it outlives the call. Its cache would take gigabytes for each fold."""
+    def _run_tabicl(self, new: np.ndarray, path: Path, device: str) -> np.ndarray:
+        """Fit TabICL, predict `new` and discard it, as its cache would take gigabytes per fold."""
         from tabicl import TabICLClassifier
 
         estimator = TabICLClassifier(
             self.n_estimators, model_path=path, allow_auto_download=False, device=device
-        ).fit(self._frame(self.rows), self.labels)
+        ).fit(self._to_frame(self.rows), self.labels)
         parts = np.array_split(new, -(-len(new) // ROWS_AT_ONCE))
-        return np.concatenate([estimator.predict_proba(self._frame(part)) for part in parts])
+        return np.concatenate([estimator.predict_proba(self._to_frame(part)) for part in parts])
 
-    def _frame(self, values: np.ndarray) -> pd.DataFrame:
+    def _to_frame(self, values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values, dtype=np.float64).astype(
             dict.fromkeys(self.categorical, "category")
         )
@@ -85,7 +89,7 @@ class InContext:
 @serializable("sampled_view")
 @dataclass(eq=False)
 class Sampled:
-    """The features as they are, and a word for the leaderboard on what the model left out."""
+    """A view that changes nothing, and tells the leaderboard that the model used a subsample."""
 
     notes: list[str]
 
@@ -112,7 +116,7 @@ class TabIcl(Pretrained):
         for params in self.fill_defaults(grid):
             for name in ("n_estimators", "max_rows", "max_columns"):
                 value = params[name]
-                if value is not self.defaults[name] and not _counts(value):
+                if value is not self.defaults[name] and not _is_positive_integer(value):
                     raise ValueError(
                         f"`tune` sets {name}={value!r} for 'tabicl'. Use a whole number from 1."
                     )
@@ -123,8 +127,10 @@ class TabIcl(Pretrained):
 
         path = weights.path()
         try:
-            trial = TabICLClassifier(1, model_path=path, allow_auto_download=False, device="cpu")
-            trial.fit(np.eye(4), [0, 1, 0, 1]).predict_proba(np.eye(4))
+            estimator = TabICLClassifier(
+                1, model_path=path, allow_auto_download=False, device="cpu"
+            )
+            estimator.fit(np.eye(4), [0, 1, 0, 1]).predict_proba(np.eye(4))
         except MemoryError:
             raise
         except Exception as error:
@@ -134,15 +140,15 @@ class TabIcl(Pretrained):
             ) from error
 
     def count_working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
-        return 0 if self.on_host else self._bytes(shape, self.defaults) // 4
+        return 0 if self.on_host else self._estimate_fold_bytes(shape, self.defaults) // 4
 
     def estimate_host_bytes(self, shape: Shape, params: Params, n_folds: int) -> int:
-        return min(self.threads, n_folds) * self._bytes(shape, self.defaults | params)
+        return min(self.threads, n_folds) * self._estimate_fold_bytes(shape, self.defaults | params)
 
-    def _bytes(self, shape: Shape, params: Params) -> int:
-        """The least that one fold needs. The library fits its batches into what is free."""
+    def _estimate_fold_bytes(self, shape: Shape, params: Params) -> int:
+        """Estimate the least memory that one fold needs. TabICL adapts its batches to the rest."""
         rows = min(shape.n_rows, self._max_rows(params) + ROWS_AT_ONCE)
-        # From a card, the library moves the cells' numbers to the host if it has to.
+        # On a GPU, TabICL offloads the per-cell values to the host if it has to.
         columns = min(shape.n_columns, params["max_columns"]) if self.on_host else 0
         return 2 * self.weight_bytes() + 4 * rows * (VALUES_PER_ROW + columns * VALUES_PER_CELL)
 
@@ -156,18 +162,19 @@ class TabIcl(Pretrained):
         self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
     ) -> list[list[FoldFit]]:
         return [
-            [self._fit_one(data, f, p, budget) for f in folds] for p in self.fill_defaults(grid)
+            [self._fit_fold(data, f, p, budget) for f in folds] for p in self.fill_defaults(grid)
         ]
 
-    def _fit_one(self, data: TrainingSet, fold: Fold, params: Params, budget: Budget) -> FoldFit:
+    def _fit_fold(self, data: TrainingSet, fold: Fold, params: Params, budget: Budget) -> FoldFit:
+        """Subsample one fold's rows and columns to TabICL's limits, and predict its test rows."""
         budget.check()
         seed, features = data.fold_seed(fold), data.features
         rows = subsample(fold.train, data.strata, self._max_rows(params), seed)
         X, labels = to_host(features.raw[data.to_device(rows)]), data.host_y[rows]
-        columns = _telling(X, labels, params["max_columns"], seed)
+        columns = _select_informative_columns(X, labels, params["max_columns"], seed)
         counts = dict(enumerate(features.table_categories))
         model = InContext(
-            self.weights(params),
+            self.get_weights(params),
             int(params["n_estimators"]),
             columns,
             [i for i, c in enumerate(columns.tolist()) if 0 < counts.get(c, 0) <= MAX_CATEGORIES],
@@ -175,21 +182,23 @@ class TabIcl(Pretrained):
             labels,
             data.n_classes,
         )
-        held_out = model.output(features.take(data.to_device(fold.test)), budget.threads)
+        held_out = model.predict_proba(features.take(data.to_device(fold.test)), budget.threads)
         notes = [f"a sample of {self._max_rows(params):,} rows"] * (len(rows) < len(fold.train))
         notes += [f"{len(columns)} of {X.shape[1]:,} columns"] * (len(columns) < X.shape[1])
         return FoldFit(OnView(Sampled(notes), model) if notes else model, held_out)
 
 
-def _counts(value: Any) -> bool:
+def _is_positive_integer(value: Any) -> bool:
     return isinstance(value, Integral) and int(value) >= 1
 
 
-def _telling(X: np.ndarray, labels: np.ndarray, most: int, seed: int) -> np.ndarray:
-    """The positions of all columns, or of the `most` that a forest makes most use of."""
-    if X.shape[1] <= most:
+def _select_informative_columns(
+    X: np.ndarray, labels: np.ndarray, limit: int, seed: int
+) -> np.ndarray:
+    """Return the sorted indices of the `limit` columns, at most, that extra trees rank highest."""
+    if X.shape[1] <= limit:
         return np.arange(X.shape[1])
     rows = subsample(np.arange(len(X)), labels, CPU_ROWS, seed)
     forest = ExtraTreesClassifier(50, min_samples_leaf=5, max_features=0.1, random_state=seed)
     forest.fit(X[rows], labels[rows])
-    return np.sort(np.argsort(-forest.feature_importances_, kind="stable")[:most])
+    return np.sort(np.argsort(-forest.feature_importances_, kind="stable")[:limit])

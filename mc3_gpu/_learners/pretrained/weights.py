@@ -1,4 +1,4 @@
-"""Finds pretrained weights on this machine or on the hub, and knows them again by their hash."""
+"""Locates pretrained weights locally or on the Hugging Face hub, and identifies them by hash."""
 
 from __future__ import annotations
 
@@ -28,12 +28,12 @@ _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?<!\.ckpt)(?:/[\w.-]+\.ckpt)?", r
 
 
 class WeightsError(OSError):
-    """The weights cannot be had, or are not the right ones."""
+    """The weights cannot be found or loaded, or differ from those that were fitted with."""
 
 
 @dataclass(frozen=True)
 class Source:
-    """What a learner needs. With a `checkpoint`, its weights are one file, by default that one."""
+    """A learner's Python package and default model, with the file name of a single checkpoint."""
 
     package: str
     model: str
@@ -51,7 +51,10 @@ SOURCES = {
 @serializable("pretrained_weights")
 @dataclass(eq=False)
 class Weights:
-    """`name` is a hub name or a path, as the user gave it. Only the hub has revisions."""
+    """A reference to pretrained weights, saved in place of the weights themselves.
+
+    `name` is a hub name or a path, as the user gave it. `revision` is None for local weights.
+    """
 
     learner: str
     name: str
@@ -63,28 +66,34 @@ class Weights:
         return Weights, (self.learner, self.name, self.revision, self.sha256)
 
     @classmethod
-    def named(cls, learner: str, model: str) -> Weights:
-        """The first that go by this name. The hub is asked only if this machine has none."""
+    def locate(cls, learner: str, model: str) -> Weights:
+        """Find and hash the weights called `model`, downloading only if there is no local copy."""
         require_extra(learner)
-        path, revision = next(_copies(learner, model, None))
-        return cls(learner, model, revision, _sha256(path))
+        path, revision = next(_find_copies(learner, model, None))
+        return cls(learner, model, revision, _hash_weights(path))
 
     def path(self) -> Path:
-        """Where these very weights are."""
-        if self._path is None or not (self._path.exists() and _sha256(self._path) == self.sha256):
+        """Return the local path of the weights that have this hash, downloading them if needed."""
+        if self._path is None or not (
+            self._path.exists() and _hash_weights(self._path) == self.sha256
+        ):
             require_extra(self.learner)
-            self._path = self._found()
+            self._path = self._search()
         return self._path
 
     def size(self) -> int:
+        """Return the size of the weights on disk, in bytes."""
         path = self.path()
-        return sum(file.stat().st_size for file in ([path] if path.is_file() else _files(path)))
+        return sum(
+            file.stat().st_size for file in ([path] if path.is_file() else _list_model_files(path))
+        )
 
-    def _found(self) -> Path:
+    def _search(self) -> Path:
+        """Return the first copy whose hash matches, or raise `WeightsError`."""
         others, cause = [], None
         try:
-            for path, _ in _copies(self.learner, self.name, self.revision):
-                if _sha256(path) == self.sha256:
+            for path, _ in _find_copies(self.learner, self.name, self.revision):
+                if _hash_weights(path) == self.sha256:
                     return path
                 others.append(path)
         except WeightsError as error:
@@ -100,11 +109,13 @@ class Weights:
 
 
 def missing_packages(learner: str) -> list[str]:
+    """List the packages that the pretrained `learner` needs and that are not installed."""
     packages = ("torch", "huggingface_hub", SOURCES[learner].package)
     return [package for package in packages if find_spec(package) is None]
 
 
 def require_extra(learner: str) -> None:
+    """Raise ImportError, with installation advice, if `learner` lacks a package."""
     if missing := missing_packages(learner):
         raise ImportError(
             f"The learner {learner!r} needs {', '.join(missing)}. Install mc3_gpu with the extra "
@@ -114,42 +125,50 @@ def require_extra(learner: str) -> None:
 
 
 def find_local_weights(learner: str) -> Path | None:
-    """The learner's default weights, if they need no download."""
-    found = next(_copies(learner, SOURCES[learner].model, None, download=False), None)
+    """Return the path of the learner's default weights, or None if they need a download."""
+    found = next(_find_copies(learner, SOURCES[learner].model, None, download=False), None)
     return found and found[0]
 
 
-def _copies(
+def _find_copies(
     learner: str, model: str, revision: str | None, download: bool = True
 ) -> Iterator[tuple[Path, str | None]]:
-    """The weights that go by the name `model`, the nearest first, each with its revision."""
+    """Yield (path, hub revision) for each copy of the weights `model`, then raise if `download`.
+
+    The order is: the path itself, the folder in MC3_WEIGHTS, the hub's cache, the hub.
+    """
     hub, given = _HUB_NAME.fullmatch(model), Path(model).expanduser()
     repository, checkpoint = hub[1] if hub else "", SOURCES[learner].checkpoint
     if checkpoint and given.suffix == CHECKPOINT:
         checkpoint = given.name
-    places = [given]
+    locations = [given]
     if folder := os.environ.get(FOLDER_VARIABLE):
-        places.append(Path(folder).expanduser() / given.name)
+        locations.append(Path(folder).expanduser() / given.name)
         if checkpoint:
-            places.append(Path(folder).expanduser() / checkpoint)
-    for place in places:
-        if path := _weights_in(place, checkpoint):
+            locations.append(Path(folder).expanduser() / checkpoint)
+    for location in locations:
+        if path := _find_weights_in(location, checkpoint):
             yield path, None
     cause = None
     for offline in (True, False)[: 1 + download] if repository else ():
         try:
-            snapshot = _snapshot(repository, revision, checkpoint, offline)
+            snapshot = _fetch_snapshot(repository, revision, checkpoint, offline)
         except Exception as error:  # the hub's client raises those of its HTTP library too
             cause = error
             continue
-        if path := _weights_in(snapshot, checkpoint):
+        if path := _find_weights_in(snapshot, checkpoint):
             yield path, snapshot.name
         cause = None
     if download:
-        raise WeightsError(_absence(learner, model, checkpoint, bool(hub), cause)) from cause
+        raise WeightsError(
+            _describe_not_found(learner, model, checkpoint, bool(hub), cause)
+        ) from cause
 
 
-def _snapshot(repository: str, revision: str | None, checkpoint: str | None, offline: bool) -> Path:
+def _fetch_snapshot(
+    repository: str, revision: str | None, checkpoint: str | None, offline: bool
+) -> Path:
+    """Fetch the needed files of a hub repository, or find them cached, and return their folder."""
     from huggingface_hub import snapshot_download
 
     choices = [[checkpoint]] if checkpoint else [[*SETTINGS, tensors] for tensors in TENSORS]
@@ -161,25 +180,29 @@ def _snapshot(repository: str, revision: str | None, checkpoint: str | None, off
             ignore_patterns=[f"{name}/*" for name in OTHER_RUNTIMES],
             local_files_only=offline,
         )
-        if _weights_in(Path(folder), checkpoint):
+        if _find_weights_in(Path(folder), checkpoint):
             break
     return Path(folder)
 
 
-def _weights_in(place: Path, checkpoint: str | None) -> Path | None:
+def _find_weights_in(location: Path, checkpoint: str | None) -> Path | None:
+    """Return the checkpoint file or the encoder's folder at `location`, or None if it has none."""
     if checkpoint is None:
-        files = _files(place) if place.is_dir() else []
-        return place if any(_matches(file, TENSORS) for file in files) else None
-    file = place / checkpoint if place.is_dir() else place
+        files = _list_model_files(location) if location.is_dir() else []
+        return location if any(_matches(file, TENSORS) for file in files) else None
+    file = location / checkpoint if location.is_dir() else location
     return file if file.is_file() else None
 
 
-def _absence(learner: str, model: str, checkpoint: str | None, hub: bool, cause: object) -> str:
+def _describe_not_found(
+    learner: str, model: str, checkpoint: str | None, hub: bool, cause: object
+) -> str:
+    """Write the error message for weights that were not found, with where to put them."""
     what = f"the file {checkpoint!r}" if checkpoint else f"the folder {Path(model).name!r}"
     why = "no weights lie at that path"
     if hub:
-        said = f" ({type(cause).__name__})" if cause else ""
-        why = f"they are not on this machine, and the Hugging Face hub did not give them{said}"
+        reason = f" ({type(cause).__name__})" if cause else ""
+        why = f"they are not on this machine, and the Hugging Face hub did not give them{reason}"
     return (
         f"The learner {learner!r} cannot find the weights {model!r}: {why}. Put {what} into a "
         f"folder, and name that in the environment variable {FOLDER_VARIABLE}; or fit with "
@@ -191,26 +214,31 @@ def _matches(file: Path, patterns: tuple[str, ...]) -> bool:
     return any(fnmatch(file.name, pattern) for pattern in patterns)
 
 
-def _files(folder: Path) -> list[Path]:
-    """Those that matter, in an encoder's folder and in its modules' folders."""
+def _list_model_files(folder: Path) -> list[Path]:
+    """List, sorted, the settings and tensor files in an encoder's folder and its subfolders."""
     inner = [p for p in folder.iterdir() if p.is_dir() and p.name not in OTHER_RUNTIMES]
     found = []
     for part in (folder, *(p for p in inner if not p.name.startswith("."))):
         files = [p for p in part.iterdir() if p.is_file() and not p.name.startswith(".")]
-        form = next(((t,) for t in TENSORS if any(_matches(f, (t,)) for f in files)), ())
-        found += [file for file in files if _matches(file, SETTINGS + form)]
+        tensors = next(((t,) for t in TENSORS if any(_matches(f, (t,)) for f in files)), ())
+        found += [file for file in files if _matches(file, SETTINGS + tensors)]
     return sorted(found, key=Path.as_posix)
 
 
-def _sha256(path: Path) -> str:
+def _hash_weights(path: Path) -> str:
+    """Hash a checkpoint file, or the names and contents of an encoder folder's model files."""
     if path.is_file():
-        facts = path.stat()
-        return _file_sha256(path.resolve(), facts.st_size, facts.st_mtime_ns)
-    lines = (f"{_sha256(file)} {file.relative_to(path).as_posix()}\n" for file in _files(path))
+        stat = path.stat()
+        return _hash_file(path.resolve(), stat.st_size, stat.st_mtime_ns)
+    lines = (
+        f"{_hash_weights(file)} {file.relative_to(path).as_posix()}\n"
+        for file in _list_model_files(path)
+    )
     return hashlib.sha256("".join(lines).encode()).hexdigest()
 
 
 @functools.lru_cache(maxsize=256)
-def _file_sha256(path: Path, size: int, changed: int) -> str:
+def _hash_file(path: Path, size: int, mtime: int) -> str:
+    """Hash a file. Its `size` and modification time only serve as part of the cache key."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

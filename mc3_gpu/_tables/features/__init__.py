@@ -1,1 +1,1 @@
-"""What learners are given: features, labels and folds."""
+"""The input of the learners: feature matrices, the training set, folds and views."""

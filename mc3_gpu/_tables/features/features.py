@@ -1,4 +1,4 @@
-"""What is known of a training table before any of it is fitted."""
+"""The features of one level, in each representation that a learner may ask for."""
 
 from __future__ import annotations
 
@@ -16,31 +16,36 @@ from mc3_gpu._target import Target
 
 @dataclass(frozen=True)
 class Shape:
+    """The dimensions of a training table, from which learners are chosen and memory estimated."""
+
     n_rows: int
     n_columns: int
     n_classes: int
     has_tokens: bool = False
-    """Whether a column holds free text, or more categories than get indicators."""
+    """Whether a column holds free text or high-cardinality categories."""
     monotonic_cst: tuple[int, ...] = ()
-    """For each encoded column, the direction in which the model must move with it, if any."""
+    """The monotonic constraint (-1, 0 or 1) of each encoded column; empty if there is none."""
     n_vector_values: int = 0
-    """The sizes of the vector columns, added up. `n_columns` counts only their components."""
+    """The total length of the vector columns. `n_columns` counts only their components."""
     n_texts: int = 0
     """How many columns hold free text."""
 
 
 @dataclass(eq=False)
 class TextColumns:
-    """`codes` is (n, columns), with positions in `distinct`, and -1 for a gap."""
+    """The free-text columns, with each distinct text stored once.
+
+    `codes` has shape (n_rows, n_columns) and indexes `distinct`; -1 marks a missing value.
+    """
 
     codes: np.ndarray
     distinct: np.ndarray
     vectors: dict[str, dict[int, np.ndarray]] = field(default_factory=dict)
-    """By the hash of the encoder, and then by code. All rows taken from one table share it."""
+    """Cached embeddings, by the encoder's hash and then by code. Row subsets share the cache."""
 
     @classmethod
-    def of(cls, columns: list[np.ndarray]) -> TextColumns:
-        """From a text or None for each row of each column."""
+    def from_columns(cls, columns: list[np.ndarray]) -> TextColumns:
+        """Factorize object arrays, one per column, that hold a text or None for each row."""
         cells = np.column_stack(columns)
         codes, distinct = pd.factorize(cells.ravel())
         return cls(codes.reshape(cells.shape), distinct)
@@ -49,30 +54,31 @@ class TextColumns:
         return replace(self, codes=self.codes[rows])
 
 
-# Stands for a gap where a tree cannot take NaN: below every value, so one split isolates it.
-GAP = -1e30
+# Replaces NaN for trees that cannot take it. It is below every value, so one split isolates it.
+MISSING_VALUE = -1e30
 ARRAYS = ("table_raw", "table_scaled", "meta", "initial_scores", "precomputed")
-# One penalty serves all of a sparse model's inputs, and a column of unit scale outweighs a token.
+# Dense columns are scaled down by this beside sparse tokens: all share one penalty, and a column of
+# unit scale would outweigh a token.
 DENSE_BESIDE_TOKENS = 0.25
 
 
 @dataclass(eq=False)
 class TypedColumns:
-    """What a matrix of floats cannot hold of the table. It lives on the host.
+    """The parts of a table that a float matrix cannot hold. They stay on the host.
 
-    A part is None if the table has nothing of the kind, or no learner asks for it.
+    A part is None if the table has no such column, or if no learner asks for it.
     """
 
     stays_on_host = True
 
     category_codes: np.ndarray | None = None
-    """(n, c) codes of the columns with many categories, one code for every value in training."""
+    """Codes (n_rows, n_columns) of the high-cardinality columns: one per training category."""
     tokens: Any = None
-    """A CSR matrix: TF-IDF of the text columns, and an indicator for each code in `names`."""
+    """A CSR matrix: TF-IDF of the text columns, then the one-hot encoded `category_codes`."""
     frame: Any = None
     """The table as the user gave it, as a pandas DataFrame."""
     meta_names: tuple[str, ...] = ()
-    """What to call the meta-features when they join `frame`."""
+    """The column names of the meta-features when they are appended to `frame`."""
     texts: TextColumns | None = None
 
     def take(self, rows: np.ndarray | slice) -> TypedColumns:
@@ -87,22 +93,24 @@ class TypedColumns:
 
 @dataclass(eq=False)
 class Features:
-    """The table and the level below's meta-features, in float32. Each form is built on first use.
+    """The input of one level's learners: the table and the meta-features, in float32.
 
-    Saved models depend on these forms, so changing one needs a new file format version.
+    `table_raw` is the encoded table, `table_scaled` the `Scaler`'s output, and `table_categories`
+    the number of categories in each raw column (0 if numeric). Each cached property is a
+    *representation*. Saved models depend on them, so changing one needs a new file format version.
     """
 
     table_raw: Array
     table_scaled: Array
     table_categories: tuple[int, ...]
     meta: Array | None = None
-    """(n, m(2l+1)), from the level below's selected learners."""
+    """Meta-features (n_rows, n_learners * (2 * n_classes + 1)) from the previous level."""
     initial_scores: Array | None = None
-    """(n, l) logits pooled from the same learners, which iterative learners go on from."""
+    """The previous level's blended raw scores (n_rows, n_outputs), which learners improve on."""
     level: int = 1
     typed: TypedColumns | None = None
     precomputed: Array | None = None
-    """The columns that `FromColumns` learners name, which are in no other form."""
+    """The columns that `FromColumns` learners name. They are in no representation."""
     target: Target | None = None
     """The target that defines `meta`, at the levels above the first."""
 
@@ -115,20 +123,24 @@ class Features:
 
     @cached_property
     def raw(self) -> Array:
-        """Values as they are, NaN gaps and category codes: for boosted trees."""
+        """Unscaled values and category codes, with NaN for missing values; for boosted trees."""
         if self.meta is None:
             return self.table_raw
         return self.xp.concatenate([self.table_raw, self.meta], axis=1)
 
     @cached_property
     def filled(self) -> Array:
-        """`raw` without NaN: for forests."""
-        gaps = self.xp.isnan(self.raw)
-        return self.xp.where(gaps, np.float32(GAP), self.raw) if bool(gaps.any()) else self.raw
+        """The `raw` matrix with a very low number in place of NaN; for forests."""
+        missing = self.xp.isnan(self.raw)
+        return (
+            self.xp.where(missing, np.float32(MISSING_VALUE), self.raw)
+            if bool(missing.any())
+            else self.raw
+        )
 
     @cached_property
     def scaled(self) -> Array:
-        """Finite and of unit scale, with probabilities as logarithms: for all other learners."""
+        """Finite values of unit scale, with probabilities as logarithms; for most learners."""
         if self.meta is None or self.target is None:
             return self.table_scaled
         out = self.xp.concatenate([self.table_scaled, self.meta], axis=1)
@@ -137,7 +149,7 @@ class Features:
 
     @cached_property
     def sparse(self) -> Any:
-        """`scaled` beside the tokens, as a CSR matrix on the host: for a linear model."""
+        """The `scaled` matrix and the tokens, as a CSR matrix on the host; for linear models."""
         assert self.typed is not None
         dense = sparse.csr_matrix(to_host(self.scaled) * np.float32(DENSE_BESIDE_TOKENS))
         tokens = [] if self.typed.tokens is None else [self.typed.tokens]
@@ -145,7 +157,7 @@ class Features:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """The user's own frame, and the meta-features under their names."""
+        """The user's own DataFrame, with the meta-features as further named columns."""
         assert self.typed is not None
         frame = self.typed.frame.reset_index(drop=True)
         if self.meta is None:
@@ -156,34 +168,35 @@ class Features:
 
     @property
     def texts(self) -> TextColumns:
-        """The columns of free text: for a sentence encoder."""
+        """The free-text columns; for a sentence encoder."""
         assert self.typed is not None and self.typed.texts is not None
         return self.typed.texts
 
     def get_on_host(self, name: str) -> Any:
-        """Return the form or array of this name on the host. It is downloaded once at most."""
-        if name not in self._host_forms:
-            form = getattr(self, name)
-            self._host_forms[name] = to_host(form) if is_device_array(form) else form
-        return self._host_forms[name]
+        """Return the attribute `name` on the host, copying it from the GPU at most once."""
+        if name not in self._host_copies:
+            value = getattr(self, name)
+            self._host_copies[name] = to_host(value) if is_device_array(value) else value
+        return self._host_copies[name]
 
     @cached_property
-    def _host_forms(self) -> dict[str, Any]:
+    def _host_copies(self) -> dict[str, Any]:
         return {}
 
     def to_host(self) -> Features:
         return self._map(to_host)
 
     def at_level(
-        self, target: Target, meta: Array, start: Array, level: int, names: tuple[str, ...]
+        self, target: Target, meta: Array, initial_scores: Array, level: int, names: tuple[str, ...]
     ) -> Features:
-        """The same table at another level."""
+        """Return the same table with the meta-features (called `names`) and scores of `level`."""
         typed = self.typed and replace(self.typed, meta_names=names)
         return replace(
-            self, target=target, meta=meta, initial_scores=start, level=level, typed=typed
+            self, target=target, meta=meta, initial_scores=initial_scores, level=level, typed=typed
         )
 
     def take(self, rows: Array | slice) -> Features:
+        """Return the features of these rows."""
         taken = self._map(lambda array: array[rows])
         if self.typed is not None:
             taken.typed = self.typed.take(rows if isinstance(rows, slice) else to_host(rows))
@@ -191,12 +204,13 @@ class Features:
 
     @staticmethod
     def concatenate(blocks: list[Features]) -> Features:
-        """The blocks' rows, one below the other."""
+        """Stack the rows of several `Features`, dropping the typed columns."""
         first = blocks[0]
         names = [name for name in ARRAYS if getattr(first, name) is not None]
         joined = {name: first.xp.concatenate([getattr(b, name) for b in blocks]) for name in names}
         return replace(first, **joined, typed=None)
 
     def _map(self, function: Any) -> Features:
+        """Return a copy with `function` applied to each of the arrays."""
         arrays = {name: getattr(self, name) for name in ARRAYS}
         return replace(self, **{k: function(v) for k, v in arrays.items() if v is not None})

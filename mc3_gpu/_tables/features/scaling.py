@@ -1,4 +1,4 @@
-"""The view of a table that linear and distance learners need: finite, centred and one-hot."""
+"""Scales a table for linear and distance-based learners, and reduces its vector columns."""
 
 from __future__ import annotations
 
@@ -19,21 +19,23 @@ MAX_INDICATORS = 32
 STRENGTHS = (1e-3, 1.0, 3.0, 10.0, 30.0, 100.0)
 KURTOSIS_LIMIT = 5.0
 SOFT_LIMIT = 12.0
-# A value is wild if it lies this many times further from the median than all but this share do.
-WILD_FACTOR = 10.0
-WILD_SHARE = 0.02
+# An outlier lies this many times further from the median than all but this fraction of values.
+OUTLIER_FACTOR = 10.0
+OUTLIER_FRACTION = 0.02
 COMPONENTS = 16
-# Under a penalty or in a distance, all of a vector's numbers weigh as much as this many columns.
-WORTH = 32
+# In a penalty or a distance, a whole vector weighs at most as much as this many columns.
+VECTOR_WEIGHT = 32
 SAMPLE_ROWS = 5_000
 
 
 @serializable("scaler")
 @dataclass(eq=False)
 class Scaler:
-    """Output columns, in order: the numeric ones, their gap flags, the category indicators.
+    """Robust standardization of numeric columns, and one-hot encoding of categorical ones.
 
-    With `vectors`, it is fitted on the table that has their components, and they follow whole.
+    A numeric value becomes `(asinh((x - median) * gain) - mean) / spread`, softly clipped. The
+    output holds the `numeric` columns, a missing-value indicator for each column in `gappy`, the
+    category indicators, and then every value of the vector columns that `vectors` describes.
     """
 
     numeric: Array
@@ -48,12 +50,16 @@ class Scaler:
 
     @property
     def width(self) -> int:
+        """The number of output columns."""
         whole = sum(basis.size for basis in self.vectors)
         return len(self.numeric) + len(self.gappy) + len(self.indicator_codes) + whole
 
     @classmethod
     def fit(cls, raw: Array, categories: tuple[int, ...]) -> Scaler:
-        """`raw` is (n, d) with NaN gaps; `categories` counts each column's codes, 0 if numeric."""
+        """Fit on a sample of the rows of `raw` (n_rows, n_columns), which has NaN where missing.
+
+        `categories` holds each column's number of categories, or 0 if it is numeric.
+        """
         xp = array_namespace(raw)
         numeric = np.flatnonzero(np.array(categories, np.int64) == 0)
         indicators = [
@@ -67,29 +73,30 @@ class Scaler:
             rows = np.sort(np.random.default_rng(0).choice(len(raw), n_sample, replace=False))
             raw = raw[to_device(rows, xp)]
         parts = [
-            _statistics(raw[:, to_device(block, xp)])
+            _fit_columns(raw[:, to_device(block, xp)])
             for block in np.array_split(numeric, 1 + len(raw) * len(numeric) // SAMPLE_CELLS)
         ]
-        median, gain, mean, spread, gappy = map(xp.concatenate, zip(*parts, strict=True))
+        median, gain, mean, spread, has_missing = map(xp.concatenate, zip(*parts, strict=True))
         return cls(
             numeric=to_device(numeric, xp),
             median=median,
             gain=gain,
             mean=mean,
             spread=spread,
-            gappy=to_device(numeric[to_host(gappy)], xp),
+            gappy=to_device(numeric[to_host(has_missing)], xp),
             indicator_columns=to_device(np.ascontiguousarray(columns), xp),
             indicator_codes=to_device(codes.astype(np.float32), xp),
         )
 
-    def transform(self, raw: Array, wholes: Sequence[Array] = ()) -> Array:
+    def transform(self, raw: Array, vectors: Sequence[Array] = ()) -> Array:
+        """Return the float32 output (n_rows, width). `vectors` are appended as they are given."""
         xp = array_namespace(raw)
         out = xp.empty((len(raw), self.width), np.float32)
         flags = len(self.numeric)
         indicators = flags + len(self.gappy)
         end = indicators + len(self.indicator_codes)
         if self.vectors:
-            out[:, end:] = xp.concatenate(list(wholes), axis=1)
+            out[:, end:] = xp.concatenate(list(vectors), axis=1)
         mean, spread = self.mean.astype(np.float32), self.spread.astype(np.float32)
         for rows in row_chunks(xp, len(raw), 32 * self.width):
             part = raw[rows]
@@ -103,47 +110,50 @@ class Scaler:
         return out
 
 
-def _statistics(sample: Array) -> tuple[Array, ...]:
-    """Each column's median, gain, mean and spread after the gain, and whether it has gaps."""
+def _fit_columns(sample: Array) -> tuple[Array, ...]:
+    """Return each column's `Scaler` median, gain, mean and spread, and whether it has NaN."""
     xp = array_namespace(sample)
     ordered = xp.sort(xp.ascontiguousarray(sample.T), axis=1)
-    lines, present = xp.arange(len(ordered)), (~xp.isnan(ordered)).sum(axis=1)
-    median = ordered[lines, xp.maximum(present - 1, 0) // 2].astype(np.float64)
-    # Midway to the next value, so that the saved median is not one row's own number.
+    columns, present = xp.arange(len(ordered)), (~xp.isnan(ordered)).sum(axis=1)
+    median = ordered[columns, xp.maximum(present - 1, 0) // 2].astype(np.float64)
+    # Average with the next value, so that the saved median does not reveal one row's value.
     median = (
-        median + ordered[lines, xp.minimum((present + 1) // 2, xp.maximum(present - 1, 0))]
+        median + ordered[columns, xp.minimum((present + 1) // 2, xp.maximum(present - 1, 0))]
     ) / 2
     median = xp.where(xp.isnan(median), 0.0, median)
-    # Gaps and the median itself are 0 once centred, and add nothing to any sum. In a sparse
-    # table that is nearly all, so only the two ends of each sorted line are kept.
+    # Missing values and the median are 0 once centred, and add nothing to any sum. In a sparse
+    # table that is nearly everything, so only the two ends of each sorted column are kept.
     middle = median.astype(np.float32)[:, None]
     below, above = (ordered < middle).sum(axis=1), (ordered > middle).sum(axis=1)
     low, high = (int(to_host(count).max(initial=1)) for count in (below, above))
     top = xp.maximum(present[:, None] - 1 - xp.arange(high), 0)
-    ends = [ordered[:, :low] - median[:, None], ordered[lines[:, None], top] - median[:, None]]
+    ends = [ordered[:, :low] - median[:, None], ordered[columns[:, None], top] - median[:, None]]
     ends = [
         xp.where(ends[0] < 0, ends[0], 0.0),
         xp.where(xp.arange(high) < above[:, None], ends[1], 0.0),
     ]
     centred, n = xp.concatenate(ends, axis=1), len(sample)
 
-    # A few wild values must not set the unit, or the others would all look alike.
-    sizes, outer = xp.sort(xp.abs(centred), axis=1), ((below + above) * WILD_SHARE).astype(np.int64)
-    usual = sizes[lines, xp.maximum(low + high - 1 - xp.maximum(outer, below + above > 4), 0)]
-    bound = WILD_FACTOR * usual[:, None]
-    tame = xp.where(xp.abs(centred) > bound, xp.sign(centred) * usual[:, None], centred)
-    unit = 1 / _moments(tame, n)[1]
+    # A few outliers must not set the scale, or all other values would look alike.
+    sizes, outer = (
+        xp.sort(xp.abs(centred), axis=1),
+        ((below + above) * OUTLIER_FRACTION).astype(np.int64),
+    )
+    typical = sizes[columns, xp.maximum(low + high - 1 - xp.maximum(outer, below + above > 4), 0)]
+    bound = OUTLIER_FACTOR * typical[:, None]
+    clipped = xp.where(xp.abs(centred) > bound, xp.sign(centred) * typical[:, None], centred)
+    unit = 1 / _compute_moments(clipped, n)[1]
     gain = unit * STRENGTHS[-1]
-    standard = (tame * unit[:, None]).astype(np.float32)
+    standard = (clipped * unit[:, None]).astype(np.float32)
     for strength in reversed(STRENGTHS[:-1]):
-        kurtosis = _moments(xp.arcsinh(standard * np.float32(strength)), n)[2]
+        kurtosis = _compute_moments(xp.arcsinh(standard * np.float32(strength)), n)[2]
         gain = xp.where(kurtosis <= KURTOSIS_LIMIT, unit * strength, gain)
-    mean, spread, _ = _moments(xp.arcsinh(tame * gain[:, None]), n)
+    mean, spread, _ = _compute_moments(xp.arcsinh(clipped * gain[:, None]), n)
     return median, gain, mean, spread, present < n
 
 
-def _moments(values: Array, n: int) -> tuple[Array, Array, Array]:
-    """Mean, spread (1 if there is none) and kurtosis of each line, filled up to `n` with zeros."""
+def _compute_moments(values: Array, n: int) -> tuple[Array, Array, Array]:
+    """Return mean, standard deviation (1 if 0) and kurtosis of each row, zero-padded to `n`."""
     xp, zeros = array_namespace(values), n - values.shape[1]
     mean = values.sum(axis=1) / n
     squares = xp.square(values - mean[:, None])
@@ -156,7 +166,10 @@ def _moments(values: Array, n: int) -> tuple[Array, Array, Array]:
 @serializable("vector_basis")
 @dataclass(eq=False)
 class Basis:
-    """For the vector that begins at column `start` of the encoded table. `axes` is (size, k)."""
+    """The PCA of the vector column that begins at column `start` of the encoded table.
+
+    `scaler` standardizes the vectors, and `axes` has shape (vector size, COMPONENTS).
+    """
 
     start: int
     scaler: Scaler
@@ -164,10 +177,11 @@ class Basis:
 
     @classmethod
     def fit(cls, raw: Array, start: int, size: int) -> Basis:
+        """Fit on a sample of the rows of `raw[:, start : start + size]`, by randomized SVD."""
         xp = array_namespace(raw)
         values = raw[:, start : start + size]
         rows = np.random.default_rng(0).permutation(len(raw))[:SAMPLE_ROWS]
-        scaler = unit_scaler(values)
+        scaler = fit_vector_scaler(values)
         sample = to_host(scaler.transform(values[to_device(rows, xp)]))
         count = min(COMPONENTS, len(sample))
         _, strengths, found = randomized_svd(sample, count, random_state=0)
@@ -181,20 +195,21 @@ class Basis:
         return len(self.axes)
 
     def split(self, raw: Array) -> tuple[Array, Array]:
-        """The components, NaN where the cell is a gap, and the whole vector."""
+        """Return the principal components (NaN for a missing vector) and the scaled vectors."""
         xp, values = array_namespace(raw), raw[:, self.start : self.start + self.size]
         unit = self.scaler.transform(values)
-        gaps = xp.isnan(values).all(axis=1, keepdims=True)
+        missing = xp.isnan(values).all(axis=1, keepdims=True)
         # In float32 the sums would depend on the batch, and tip a row over a tree's threshold.
         components = (unit.astype(np.float64) @ self.axes.astype(np.float64)).astype(np.float32)
-        return xp.where(gaps, np.float32(np.nan), components), weighed(unit)
+        return xp.where(missing, np.float32(np.nan), components), downweight_vectors(unit)
 
 
-def unit_scaler(values: Array) -> Scaler:
-    """Without a flag for each number's gaps, which come together."""
+def fit_vector_scaler(values: Array) -> Scaler:
+    """Fit a `Scaler` without missing-value indicators, since a vector is missing as a whole."""
     scaler = Scaler.fit(values, (0,) * values.shape[1])
     return replace(scaler, gappy=scaler.gappy[:0])
 
 
-def weighed(unit: Array) -> Array:
-    return unit * np.float32(min(1, WORTH / unit.shape[1]) ** 0.5)
+def downweight_vectors(unit: Array) -> Array:
+    """Shrink standardized vectors so that they weigh at most as much as VECTOR_WEIGHT columns."""
+    return unit * np.float32(min(1, VECTOR_WEIGHT / unit.shape[1]) ** 0.5)

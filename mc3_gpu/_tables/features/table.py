@@ -1,4 +1,4 @@
-"""The label-free views, which all folds share: codes, scaled values and typed columns."""
+"""Turns a table into `Features`, by the steps that use no labels and that all folds share."""
 
 from __future__ import annotations
 
@@ -9,45 +9,56 @@ from mc3_gpu._device import Array, retry_with_smaller_chunks
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.features.features import Features, TypedColumns
 from mc3_gpu._tables.features.scaling import Basis, Scaler
-from mc3_gpu._tables.features.vectors import narrow_to_components, spans, taken_apart
+from mc3_gpu._tables.features.vectors import (
+    find_vector_columns,
+    narrow_to_components,
+    reduce_vectors,
+)
 
 
 def build_features(
     raw: Array, categories: tuple[int, ...], scaler: Scaler, typed: TypedColumns | None = None
 ) -> Features:
-    """`raw` is the encoder's output, and `categories` are those of the features."""
-    raw, wholes = taken_apart(raw, scaler.vectors) if scaler.vectors else (raw, [])
-    return Features(raw, scaler.transform(raw, wholes), categories, typed=typed)
+    """Build `Features` from the encoder's output `raw`: reduce its vector columns, and scale it.
+
+    `categories` counts the categories of each column after that reduction.
+    """
+    raw, vectors = reduce_vectors(raw, scaler.vectors) if scaler.vectors else (raw, [])
+    return Features(raw, scaler.transform(raw, vectors), categories, typed=typed)
 
 
 @dataclass
 class EncodedTable:
-    """A training table as features, with what it takes to encode new rows alike."""
+    """The features of a training table, with the fitted encoder and scaler for new rows."""
 
     encoder: TableEncoder
     scaler: Scaler
     features: Features
     raw: Array
-    """The encoder's output, which has every number of a vector."""
+    """The encoder's output, in which vector columns still have all their values."""
 
     @classmethod
     def fit(
         cls, table: Any, xp: Any, encoder: TableEncoder | None = None, components: bool = False
     ) -> EncodedTable:
-        """Without `components`, each number of a vector is a column like any other."""
+        """Encode and scale `table` into arrays of `xp`, fitting an encoder unless one is given.
+
+        With `components`, vector columns are reduced by PCA; without, each value is a column.
+        """
         encoder = encoder or TableEncoder.fit(table)
         raw, categories = encoder.transform(table, xp), encoder.categories
         encoder.fit_imputation(raw)
-        if bases := [Basis.fit(raw, *span) for span in spans(encoder) if components]:
+        if bases := [Basis.fit(raw, *span) for span in find_vector_columns(encoder) if components]:
             categories = narrow_to_components(encoder, categories)
-        narrow = taken_apart(raw, bases)[0] if bases else raw
+        narrow = reduce_vectors(raw, bases)[0] if bases else raw
         scaler = replace(Scaler.fit(narrow, categories), vectors=bases)
         features = retry_with_smaller_chunks(lambda: build_features(raw, categories, scaler))
         return cls(encoder, scaler, features, raw)
 
 
-def get_source_names(encoder: TableEncoder, named: list[int]) -> list[str]:
-    """The user's column behind each column that trees see, and then behind `named`."""
-    positions = [column.position for column in encoder.columns for _ in column.categories]
+def get_source_names(encoder: TableEncoder, positions: list[int]) -> list[str]:
+    """Return the user's column name for each column of `table_raw`, then for `positions`."""
+
+    encoded = [column.position for column in encoder.columns for _ in column.categories]
     names = encoder.feature_names_in or [f"x{i}" for i in range(encoder.n_features_in)]
-    return [names[position] for position in (*narrow_to_components(encoder, positions), *named)]
+    return [names[position] for position in (*narrow_to_components(encoder, encoded), *positions)]

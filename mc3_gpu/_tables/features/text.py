@@ -1,4 +1,4 @@
-"""Free text as TF-IDF over words and characters, in any script."""
+"""TF-IDF of free text, over hashed word and character n-grams, in any script."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from sklearn.preprocessing import normalize
 from mc3_gpu._tables.words import SIGN
 from mc3_gpu._utils.serializable import serializable
 
-# Saved models depend on how terms are cut and hashed.
+# Saved models depend on how terms are tokenized and hashed.
 HASHES = 2**22
 MAX_CHARACTERS = 20_000
 MAX_WORD_LENGTH = 40
 GRAM_LENGTHS = (2, 3, 4, 5)
 MAX_TERMS = 100_000
-# Cut into words and pairs, a text takes twenty times its size.
+# Tokenized, a text takes twenty times its size, so texts are processed in batches.
 BATCH_CHARACTERS = 1_000_000
 # Words end at spaces and punctuation. `\w` alone would cut at the vowel signs of Indic scripts.
 _TOKEN = re.compile(r"[^\s!-&(-/:-@\[-`{-~\u2000-\u206f\u3000-\u303f]+|[!?$%]")
@@ -33,9 +33,10 @@ _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3
 @serializable("tf_idf")
 @dataclass(eq=False)
 class TfIdf:
-    """For words with word pairs, and for runs of characters: the hashes in use and their IDF.
+    """A fitted TF-IDF with two blocks: word unigrams and bigrams, and character n-grams.
 
-    With `signs`, ":)" and the "+" of "HER2+" are words too.
+    `hashes` holds each block's sorted vocabulary, and `idf` its weights. With `signs`, ":)" and the
+    "+" of "HER2+" count as words.
     """
 
     hashes: list[np.ndarray]
@@ -44,32 +45,41 @@ class TfIdf:
 
     @classmethod
     def fit(cls, texts: np.ndarray, rows: np.ndarray) -> tuple[TfIdf, Any]:
-        """From distinct `texts` and the number of rows with each. Also gives their transform."""
-        model, counts = cls([], [], signs=True), _counts(texts)
+        """Fit on distinct `texts`, each occurring in `rows` rows; also return their transform."""
+        model, counts = cls([], [], signs=True), _count_terms(texts)
         for part in counts:
-            found, place = np.unique(part.indices, return_inverse=True)
-            having = np.bincount(place, np.repeat(rows, np.diff(part.indptr)), len(found))
-            kept = np.sort(np.argsort(-having, kind="stable")[: min(MAX_TERMS, (having > 1).sum())])
+            found, index = np.unique(part.indices, return_inverse=True)
+            frequency = np.bincount(index, np.repeat(rows, np.diff(part.indptr)), len(found))
+            kept = np.sort(
+                np.argsort(-frequency, kind="stable")[: min(MAX_TERMS, (frequency > 1).sum())]
+            )
             model.hashes.append(found[kept])
-            model.idf.append(1 + np.log((1 + rows.sum()) / (1 + having[kept])).astype(np.float32))
-        return model, model._weighted(counts)
+            model.idf.append(
+                1 + np.log((1 + rows.sum()) / (1 + frequency[kept])).astype(np.float32)
+            )
+        return model, model._weigh_counts(counts)
 
     @property
     def width(self) -> int:
+        """The number of output columns."""
         return sum(map(len, self.hashes))
 
     def transform(self, texts: np.ndarray) -> Any:
-        parts = [self._weighted(_batch_counts(batch, self.signs)) for batch in _batches(texts)]
+        """Return the TF-IDF of `texts` as a CSR matrix of shape (n_texts, width)."""
+        parts = [
+            self._weigh_counts(_count_batch(batch, self.signs)) for batch in _split_batches(texts)
+        ]
         return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 
-    def _weighted(self, counts: list[Any]) -> Any:
+    def _weigh_counts(self, counts: list[Any]) -> Any:
+        """Turn each block's hashed counts into L2-normalized sublinear TF-IDF, and join them."""
         blocks = []
         for part, hashes, idf in zip(counts, self.hashes, self.idf, strict=True):
             if len(hashes):
-                place = np.minimum(np.searchsorted(hashes, part.indices), len(hashes) - 1)
-                values = (1 + np.log(part.data)) * idf[place] * (hashes[place] == part.indices)
+                index = np.minimum(np.searchsorted(hashes, part.indices), len(hashes) - 1)
+                values = (1 + np.log(part.data)) * idf[index] * (hashes[index] == part.indices)
                 block = sparse.csr_matrix(
-                    (values, place, part.indptr), (part.shape[0], len(hashes))
+                    (values, index, part.indptr), (part.shape[0], len(hashes))
                 )
                 block.eliminate_zeros()
                 blocks.append(normalize(block, copy=False))
@@ -78,34 +88,38 @@ class TfIdf:
         return sparse.hstack(blocks, format="csr", dtype=np.float32)
 
 
-def _counts(texts: np.ndarray) -> list[Any]:
-    parts = zip(*map(_batch_counts, _batches(texts)), strict=True)
+def _count_terms(texts: np.ndarray) -> list[Any]:
+    """Return the result of `_count_batch` for any number of texts."""
+    parts = zip(*map(_count_batch, _split_batches(texts)), strict=True)
     return [sparse.vstack(part, format="csr") for part in parts]
 
 
-def _batches(texts: np.ndarray) -> list[np.ndarray]:
+def _split_batches(texts: np.ndarray) -> list[np.ndarray]:
+    """Split `texts` into consecutive batches of about BATCH_CHARACTERS characters."""
     ends = np.cumsum([min(len(text or ""), MAX_CHARACTERS) for text in texts])
     return np.split(texts, 1 + np.flatnonzero(np.diff(ends // BATCH_CHARACTERS)))
 
 
-def _batch_counts(texts: np.ndarray, signs: bool = True) -> list[Any]:
-    """Hashed counts of words with word pairs, and of the runs of characters within words."""
+def _count_batch(texts: np.ndarray, signs: bool = True) -> list[Any]:
+    """Return two CSR matrices (n_texts, HASHES): counts of word and of character n-grams."""
     token = _TOKEN_OR_SIGN if signs else _TOKEN
     documents = [
         token.findall(unicodedata.normalize("NFKC", (text or "")[:MAX_CHARACTERS]).casefold())
         for text in texts
     ]
-    words = _hashed([*d, *map(" ".join, itertools.pairwise(d))] for d in documents)
-    # A word is cut into runs once, however often it occurs.
+    words = _hash_terms([*d, *map(" ".join, itertools.pairwise(d))] for d in documents)
+    # Each distinct word is split into n-grams once, however often it occurs.
     numbers: dict[str, int] = {"": 0}
-    places = [numbers.setdefault(word, len(numbers)) for d in documents for word in d]
+    indices = [numbers.setdefault(word, len(numbers)) for d in documents for word in d]
     ends = np.cumsum([0, *map(len, documents)])
-    having = sparse.csr_matrix(
-        (np.ones(len(places), np.float32), places, ends), (len(texts), len(numbers))
+    frequency = sparse.csr_matrix(
+        (np.ones(len(indices), np.float32), indices, ends), (len(texts), len(numbers))
     )
-    runs = _hashed(map(_runs, numbers))
-    found, place = np.unique(runs.indices, return_inverse=True)
-    narrow = having @ sparse.csr_matrix((runs.data, place, runs.indptr), (len(numbers), len(found)))
+    ngrams = _hash_terms(map(_make_character_ngrams, numbers))
+    found, index = np.unique(ngrams.indices, return_inverse=True)
+    narrow = frequency @ sparse.csr_matrix(
+        (ngrams.data, index, ngrams.indptr), (len(numbers), len(found))
+    )
     narrow.sort_indices()
     return [
         words,
@@ -115,7 +129,8 @@ def _batch_counts(texts: np.ndarray, signs: bool = True) -> list[Any]:
     ]
 
 
-def _runs(word: str) -> list[str]:
+def _make_character_ngrams(word: str) -> list[str]:
+    """Return the character n-grams of a word."""
     if _UNSPACED.search(word):  # a whole phrase, whose words have one to three characters
         lengths: tuple[int, ...] = (1, 2, 3)
     else:
@@ -123,6 +138,7 @@ def _runs(word: str) -> list[str]:
     return [word[i : i + n] for n in lengths for i in range(len(word) - n + 1)]
 
 
-def _hashed(documents: Any) -> Any:
+def _hash_terms(documents: Any) -> Any:
+    """Count each document's terms by their hash, in a CSR matrix (n_documents, HASHES)."""
     hasher = FeatureHasher(HASHES, input_type="string", alternate_sign=False, dtype=np.float32)
     return hasher.transform(documents)

@@ -12,7 +12,7 @@ GROUPS_FOR_ONE_HELD_OUT = 3
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """Each row's time, and the delay until its label is known, in the same unit."""
+    """Each row's time, and the `horizon`: the delay until its label is known, in the same unit."""
 
     times: np.ndarray
     horizon: float = 0.0
@@ -24,10 +24,10 @@ class Timeline:
         return replace(self, times=self.times.take(rows, mode="wrap"))
 
     def find_first_usable(self, starts: np.ndarray) -> np.ndarray:
-        """Find, for each row, the first of the rising times `starts` that may learn from it.
+        """Return, for each row, the index of the first of the sorted `starts` that may train on it.
 
-        That time is later than the row's own, and the row's label is known by then. The result is
-        `len(starts)` where there is none.
+        That start is later than the row's time, and the row's label is known by then. The index is
+        `len(starts)` if there is none.
         """
         later = np.searchsorted(starts, self.times, "right")
         return np.maximum(later, np.searchsorted(starts, self.times + self.horizon))
@@ -35,12 +35,12 @@ class Timeline:
     def forward_splits(
         self, count: int, groups: np.ndarray | None, seed: int
     ) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Make up to `count` (train, test) pairs of row positions, with test periods of like size.
+        """Make up to `count` (train, test) pairs of row indices, with similar test sizes.
 
-        Each trains on the labels that are known when its period starts. Rows of one time stay
-        together, and no group is on both sides.
+        Each trains on the labels that are known when its test period starts. Rows with equal times
+        stay together, and no group is on both sides.
         """
-        starts = self._test_starts(count)
+        starts = self._choose_test_starts(count)
         period, known = (
             np.searchsorted(starts, self.times, "right") - 1,
             self.find_first_usable(starts),
@@ -56,7 +56,8 @@ class Timeline:
             if train.any() and test.any()
         ]
 
-    def _test_starts(self, count: int) -> np.ndarray:
+    def _choose_test_starts(self, count: int) -> np.ndarray:
+        """Choose the start times of up to `count` test periods with similar numbers of rows."""
         distinct, sizes = np.unique(self.times, return_counts=True)
         known = np.bincount(self.find_first_usable(distinct), minlength=len(distinct) + 1)[
             :-1
@@ -65,7 +66,7 @@ class Timeline:
         if not possible.any():
             return distinct[:0]
         distinct, earlier = distinct[possible], (sizes.cumsum() - sizes)[possible]
-        # Rows whose labels come too late for any split do not count towards the first one's share.
+        # Rows whose labels come too late for any split do not count towards the first one's size.
         first = np.abs(known[possible] - (known[-1] + sizes[-1]) / (count + 1)).argmin()
         wanted = np.linspace(earlier[first], len(self.times), count, endpoint=False)
         return np.unique([distinct[np.abs(earlier - rows).argmin()] for rows in wanted])
@@ -74,9 +75,9 @@ class Timeline:
 def _separate_groups(
     train: np.ndarray, test: np.ndarray, groups: np.ndarray, number: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Narrow two masks so that only groups without training rows are held out.
+    """Narrow the masks `train` and `test` of split `number` so that they share no group.
 
-    If too few of the period's groups are new, some of its others are removed from training.
+    If too few of the test period's groups are new, some of its others are removed from training.
     """
     new = test & ~np.isin(groups, groups[train])
     if GROUPS_FOR_ONE_HELD_OUT * new.sum() >= test.sum():

@@ -1,4 +1,4 @@
-"""Reads what the encoded matrix leaves out: every category, whole texts, and the frame itself."""
+"""Reads what the encoded matrix leaves out: high-cardinality categories, texts and the frame."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from mc3_gpu._tables.columns import Column
 from mc3_gpu._tables.features.features import Shape, TextColumns, TypedColumns
 from mc3_gpu._tables.features.scaling import MAX_INDICATORS
 from mc3_gpu._tables.features.text import TfIdf
-from mc3_gpu._tables.features.vectors import narrow_to_components, spans
+from mc3_gpu._tables.features.vectors import find_vector_columns, narrow_to_components
 from mc3_gpu._tables.inputs import column_names, is_frame
 from mc3_gpu._tables.spelling import category_key
 from mc3_gpu._tables.words import Category, Frequency, merge_spellings
@@ -25,11 +25,11 @@ from mc3_gpu._utils.serializable import serializable
 from mc3_gpu._utils.warn import ignore_warnings
 
 # Codes are held as float32, which counts exactly up to here.
-MAX_NAMES = 2**24
+MAX_CATEGORIES = 2**24
 
 
 def is_high_cardinality(column: Column) -> bool:
-    """Whether the column has more categories than the scaled view has indicators for."""
+    """Return whether the column has more categories than the `Scaler` one-hot encodes."""
     return any(
         isinstance(reading, Frequency)
         or (isinstance(reading, Category) and reading.categories[0] > MAX_INDICATORS)
@@ -40,120 +40,131 @@ def is_high_cardinality(column: Column) -> bool:
 def measure_shape(
     encoder: TableEncoder, n_rows: int, n_classes: int, signs: tuple[int, ...]
 ) -> Shape:
-    """`signs` are by encoded column."""
+    """Return the table's `Shape`. `signs` holds each encoded column's monotonic constraint."""
     return Shape(
         n_rows,
         len(narrow_to_components(encoder, encoder.categories)),
         n_classes,
         has_tokens(encoder),
         narrow_to_components(encoder, signs),
-        sum(size for _, size in spans(encoder)),
+        sum(size for _, size in find_vector_columns(encoder)),
         sum(column.kind == "text" for column in encoder.used),
     )
 
 
 def has_tokens(encoder: TableEncoder) -> bool:
+    """Return whether any column in use holds free text or high-cardinality categories."""
     return any(column.kind == "text" or is_high_cardinality(column) for column in encoder.used)
 
 
 @serializable("typed_reader")
 @dataclass(eq=False)
 class TypedReader:
-    """Columns go by their position in the training table."""
+    """The fitted reader of `TypedColumns`. Columns are identified by their position in training.
+
+    `named` lists the high-cardinality columns, and `worded` the text columns, each with its entry
+    in `tf_idf`. `tokens` says whether to build the sparse matrix of tokens.
+    """
 
     stays_on_host = True
 
     named: list[int]
     names: list[list[str]]
-    """For each column in `named`, its values by code. "" stands for one that was forgotten."""
+    """The categories of each column in `named`, by code. "" replaces one dropped for privacy."""
     worded: list[int]
     tf_idf: list[TfIdf]
     tokens: bool
     template: Any
-    """The training frame without its rows, if a learner takes the table as it is."""
+    """The training frame without its rows, if a learner takes the user's own frame."""
     texts: Sequence[int] = ()
-    """The columns that a learner takes as whole texts."""
+    """The text columns that a learner takes unprocessed."""
     _codes: list[dict[str, int]] | None = field(default=None, init=False, repr=False)
 
     @classmethod
     def fit(
-        cls, table: Any, encoder: TableEncoder, forms: Collection[str], min_rows: int = 1
+        cls, table: Any, encoder: TableEncoder, representations: Collection[str], min_rows: int = 1
     ) -> tuple[TypedReader, TypedColumns]:
-        """A reader for learners that take `forms` or "derived" columns, and its first reading.
+        """Fit a reader, and return it with the typed columns of `table`.
 
-        In that reading, a category with fewer than `min_rows` rows gets no token.
+        `representations` names those that the learners take, and "derived" for derived columns. In
+        the returned columns, a category with fewer than `min_rows` rows gets no token.
         """
-        reader, blocks = cls([], [], [], [], "sparse" in forms, None), []
-        named, row_counts = [], []
-        for column in encoder.used if reader.tokens or "derived" in forms else []:
+        reader, blocks = cls([], [], [], [], "sparse" in representations, None), []
+        categorical, row_counts = [], []
+        for column in encoder.used if reader.tokens or "derived" in representations else []:
             if is_high_cardinality(column):
-                named.append(column.as_texts(table, column.position))
+                categorical.append(column.as_texts(table, column.position))
                 counts = merge_spellings(
-                    {t: n for t, n in named[-1].counts().items() if t is not None}
+                    {t: n for t, n in categorical[-1].counts().items() if t is not None}
                 )
                 row_counts.append(counts)
                 reader.named.append(column.position)
-                reader.names.append(sorted(counts)[:MAX_NAMES])
+                reader.names.append(sorted(counts)[:MAX_CATEGORIES])
             if column.kind == "text" and reader.tokens:
                 cells = column.as_texts(table, column.position)
                 model, block = TfIdf.fit(cells.values, cells.counts().to_numpy())
                 reader.worded.append(column.position)
                 reader.tf_idf.append(model)
                 blocks.append(block[to_host(cells.codes)])
-        frame = own_frame(table) if "table" in forms else None
+        frame = _to_frame(table) if "table" in representations else None
         reader.template = None if frame is None else frame.iloc[:0].copy()
-        free = [column for column in encoder.used if column.kind == "text" and "texts" in forms]
-        reader.texts = [column.position for column in free]
-        texts = _text_columns([column.as_texts(table, column.position) for column in free])
-        typed = replace(reader._assembled(named, blocks, frame), texts=texts)
+        text_columns = [
+            column
+            for column in encoder.used
+            if column.kind == "text" and "texts" in representations
+        ]
+        reader.texts = [column.position for column in text_columns]
+        texts = _combine_texts([column.as_texts(table, column.position) for column in text_columns])
+        typed = replace(reader._assemble(categorical, blocks, frame), texts=texts)
         if min_rows > 1 and reader.tokens and reader.names:
             in_use = np.asarray(typed.tokens.sum(axis=0)).ravel() >= min_rows
             in_use[: sum(model.width for model in reader.tf_idf)] = True
             typed.tokens = typed.tokens @ sparse.diags(in_use.astype(np.float32))
-        # A value that only one row had is private to it. The training rows keep their codes, since
-        # a shared one would tell them that their value never comes again.
-        shared = [
+        # A category seen once could identify its row, so it is not saved. The training rows keep
+        # their codes, since a shared code would tell them that their category never recurs.
+        recurring = [
             [name if counts[name] > 1 else "" for name in names]
             for names, counts in zip(reader.names, row_counts, strict=True)
         ]
-        return replace(reader, names=shared), typed
+        return replace(reader, names=recurring), typed
 
     def make_chunk_reader(
         self, table: Any, encoder: TableEncoder
     ) -> Callable[[slice], TypedColumns]:
-        """A function that reads some rows of `table`, so that long texts come a chunk at a time."""
+        """Return a function that reads a slice of `table`, so texts are tokenized in chunks."""
         cells = {}
         if self.named or self.worded or self.texts:
-            with ignore_warnings():  # the encoder has given them
-                places = encoder._positions_in(table, "the model")
+            with ignore_warnings():  # the encoder has already warned
+                positions = encoder._positions_in(table, "the model")
             wanted = {*self.named, *self.worded, *self.texts}
-            for column, place in zip(encoder.used, places, strict=True):
+            for column, source in zip(encoder.used, positions, strict=True):
                 if column.position in wanted:
-                    cells[column.position] = column.as_texts(table, place)
-        frame = None if self.template is None else like_training(own_frame(table), self.template)
-        texts = _text_columns([cells[position] for position in self.texts])
+                    cells[column.position] = column.as_texts(table, source)
+        frame = None if self.template is None else _align_frame(_to_frame(table), self.template)
+        texts = _combine_texts([cells[position] for position in self.texts])
 
         def read(rows: slice) -> TypedColumns:
-            part = {position: _within(column, rows) for position, column in cells.items()}
+            part = {position: _slice_texts(column, rows) for position, column in cells.items()}
             blocks = [
                 model.transform(part[position].values)[part[position].codes]
                 for position, model in zip(self.worded, self.tf_idf, strict=True)
             ]
-            own = None if frame is None else frame.iloc[rows]
-            typed = self._assembled([part[position] for position in self.named], blocks, own)
+            chunk = None if frame is None else frame.iloc[rows]
+            typed = self._assemble([part[position] for position in self.named], blocks, chunk)
             typed.texts = None if texts is None else texts.take(rows)
             return typed
 
         return read
 
-    def _assembled(self, named: list[Texts], blocks: list[Any], frame: Any) -> TypedColumns:
+    def _assemble(self, categorical: list[Texts], blocks: list[Any], frame: Any) -> TypedColumns:
+        """Encode the high-cardinality columns, and combine them with TF-IDF blocks and frame."""
         if self._codes is None:
             self._codes = [
                 {name: code for code, name in enumerate(names) if name} for names in self.names
             ]
         columns = []
-        for cells, codes, size in zip(named, self._codes, map(len, self.names), strict=True):
-            # After the names from training come a code for gaps, and one for new names.
+        for cells, codes, size in zip(categorical, self._codes, map(len, self.names), strict=True):
+            # The training categories are followed by a code for missing, and one for unseen.
             distinct = [
                 size if text is None else codes.get(category_key(text), size + 1)
                 for text in cells.values
@@ -170,17 +181,21 @@ class TypedReader:
         )
 
 
-def _text_columns(columns: list[Texts]) -> TextColumns | None:
-    return TextColumns.of([c.values[to_host(c.codes)] for c in columns]) if columns else None
+def _combine_texts(columns: list[Texts]) -> TextColumns | None:
+    """Combine the columns' texts into `TextColumns`, or return None if there are none."""
+    return (
+        TextColumns.from_columns([c.values[to_host(c.codes)] for c in columns]) if columns else None
+    )
 
 
-def _within(cells: Texts, rows: slice) -> Texts:
+def _slice_texts(cells: Texts, rows: slice) -> Texts:
+    """Select rows of a text column, keeping only the distinct texts that they use."""
     present, codes = np.unique(to_host(cells.codes)[rows], return_inverse=True)
     return Texts(codes, cells.values[np.append(present, -1)])
 
 
-def own_frame(table: Any) -> pd.DataFrame:
-    """Columns without names of text are called x0, x1 and so on."""
+def _to_frame(table: Any) -> pd.DataFrame:
+    """Convert any table to a DataFrame. Columns without string names become x0, x1 and so on."""
     if is_frame(table):
         frame = table.to_pandas() if hasattr(table, "to_pandas") else table
     else:
@@ -190,8 +205,8 @@ def own_frame(table: Any) -> pd.DataFrame:
     return frame
 
 
-def like_training(frame: pd.DataFrame, template: pd.DataFrame) -> pd.DataFrame:
-    """`frame` with the columns of `template`, and their dtypes wherever that loses nothing."""
+def _align_frame(frame: pd.DataFrame, template: pd.DataFrame) -> pd.DataFrame:
+    """Return `frame` with the columns of `template`, cast to their dtypes where lossless."""
     unnamed = [f"x{i}" for i in range(template.shape[1])]
     by_position = unnamed in (list(frame), list(template)) and set(frame) != set(template)
     if by_position and frame.shape[1] == template.shape[1]:
@@ -201,12 +216,15 @@ def like_training(frame: pd.DataFrame, template: pd.DataFrame) -> pd.DataFrame:
             f'X lacks the columns {missing[:10]}. A learner with the view "table" gets every '
             "column of the training table, so add them, as NaN if unknown."
         )
-    return pd.DataFrame({name: _as(frame[name], dtype) for name, dtype in template.dtypes.items()})
+    return pd.DataFrame(
+        {name: _cast_column(frame[name], dtype) for name, dtype in template.dtypes.items()}
+    )
 
 
-def _as(values: pd.Series, dtype: Any) -> pd.Series:
+def _cast_column(values: pd.Series, dtype: Any) -> pd.Series:
+    """Cast to a training `dtype`. Unseen categories are appended; unparsed values become NaN."""
     if isinstance(dtype, pd.CategoricalDtype):  # known categories keep their codes
-        values = _as(values.astype(object), dtype.categories.dtype)
+        values = _cast_column(values.astype(object), dtype.categories.dtype)
         new = pd.Index(values.dropna().unique()).difference(dtype.categories, sort=False)
         categories = dtype.categories.append(new) if len(new) else dtype.categories
         return values.astype(pd.CategoricalDtype(categories, dtype.ordered))

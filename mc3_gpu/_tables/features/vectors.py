@@ -1,7 +1,7 @@
-"""What learners see of a vector column.
+"""How vector columns, such as embeddings, reach the learners.
 
-Its leading principal components take its place among the table's columns, so trees, splines and
-the search for derived columns see only those. All its numbers follow at the end of the scaled view,
+A vector's leading principal components replace it among the table's columns, so trees, splines and
+the search for derived columns see only those. All its values are appended to the scaled features,
 for linear models and networks.
 """
 
@@ -21,12 +21,12 @@ from mc3_gpu._utils.serializable import serializable
 
 T = TypeVar("T")
 
-# These compare rows number by number, which hundreds of weak numbers only blur.
+# These learners weigh all columns alike, so hundreds of weak vector values would only add noise.
 COMPONENT_ONLY_LEARNERS = ("knn", "naive_bayes", "kde_bayes")
 
 
-def spans(encoder: TableEncoder) -> Iterator[tuple[int, int]]:
-    """Where each vector begins in the encoded table, and its size."""
+def find_vector_columns(encoder: TableEncoder) -> Iterator[tuple[int, int]]:
+    """Yield the first column and the length of each vector column in the encoded table."""
     end = 0
     for column in encoder.used:
         end += len(column.categories)
@@ -36,28 +36,28 @@ def spans(encoder: TableEncoder) -> Iterator[tuple[int, int]]:
 
 
 def narrow_to_components(encoder: TableEncoder, each: Sequence[T]) -> tuple[T, ...]:
-    """From something for each encoded column, the same for each column that trees see."""
+    """Shorten `each`, which has an item per encoded column, to one per column of `table_raw`."""
     kept = list(each)
-    for start, size in reversed(list(spans(encoder))):
+    for start, size in reversed(list(find_vector_columns(encoder))):
         del kept[start + COMPONENTS : start + size]
     return tuple(kept)
 
 
-def taken_apart(raw: Array, bases: Sequence[Basis]) -> tuple[Array, list[Array]]:
-    """`raw` with components in place of its vectors, and the whole vectors."""
-    parts, wholes, end = [], [], 0
+def reduce_vectors(raw: Array, bases: Sequence[Basis]) -> tuple[Array, list[Array]]:
+    """Return `raw` with each vector replaced by its components, and the scaled vectors."""
+    parts, vectors, end = [], [], 0
     for basis in bases:
-        components, whole = basis.split(raw)
+        components, scaled = basis.split(raw)
         parts += [raw[:, end : basis.start], components]
-        wholes.append(whole)
+        vectors.append(scaled)
         end = basis.start + basis.size
-    return array_namespace(raw).concatenate([*parts, raw[:, end:]], axis=1), wholes
+    return array_namespace(raw).concatenate([*parts, raw[:, end:]], axis=1), vectors
 
 
 @serializable("components_view")
 @dataclass(eq=False)
 class Components:
-    """The scaled view without its last `dropped` columns."""
+    """A fitted view that removes the last `dropped` scaled columns: the vectors' full values."""
 
     dropped: int
 
@@ -71,6 +71,8 @@ class Components:
 
 @dataclass(frozen=True)
 class ComponentsView(View):
+    """The view for learners that see only the principal components of vector columns."""
+
     dropped: int = 0
 
     def fit(

@@ -1,4 +1,4 @@
-"""A view: what one candidate sees of a level's features."""
+"""Views: transformations of a level's features that are applied for one learner only."""
 
 from __future__ import annotations
 
@@ -16,46 +16,51 @@ TYPED_REPRESENTATIONS = ("sparse", "table", "texts")
 
 
 class Cache:
-    """What views have found out. Candidates that start together wait for one search."""
+    """A thread-safe cache for views. Threads that ask for the same key wait for one computation."""
 
     def __init__(self) -> None:
         self._found: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
 
     def get(self, key: Hashable, find: Callable[[], T]) -> T:
+        """Return the value cached under `key`, calling `find` to compute it the first time."""
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._found:
                 self._found[key] = find()
             return self._found[key]
 
     def peek(self, key: Hashable) -> Any:
-        """Return what has been found under `key`, or None."""
+        """Return the value cached under `key`, or None."""
         return self._found.get(key)
 
 
 class FittedView(Protocol):
-    """Plain data, which is saved with its fold's model."""
+    """A serializable transformer of `Features`, which is saved with its fold's model."""
 
     def transform(self, features: Features) -> Features: ...
 
-    def describe(self, sources: list[str]) -> list[str]: ...
+    def describe(self, sources: list[str]) -> list[str]:
+        """Describe for the leaderboard what the view changes. `sources` names the raw columns."""
 
 
 @dataclass(frozen=True)
 class View:
-    """The features as they are, the same in every fold."""
+    """An unfitted view. This base class leaves the features unchanged."""
 
     reads: str | None = None
-    """What `TypedReader` must read for it beside the matrices: "derived" or a typed form."""
+    """What `TypedReader` must read for it: "derived", or one of TYPED_REPRESENTATIONS."""
     uses_labels = False
 
     @property
     def keeps_typed_columns(self) -> bool:
-        """Whether the learner itself reads them. They are slow to cut into folds."""
+        """Whether the learner itself reads the typed columns, which are slow to split by fold."""
         return self.reads is not None and not self.uses_labels
 
     def fit(
         self, data: TrainingSet, folds: list[Fold], cache: Cache
     ) -> list[tuple[FittedView, Features]]:
-        """For each fold or for none: what is fitted on its training rows, and all rows under it."""
+        """Return, for each fold, the view fitted on its training rows and all rows transformed.
+
+        An empty list means that the features are used unchanged.
+        """
         return []

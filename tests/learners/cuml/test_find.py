@@ -143,7 +143,7 @@ def test_importing_the_engine_imports_no_gpu_library():
 def test_cuml_works_on_the_default_stream_after_the_users(standin, cuml_standin):
     with standin.cuda.Stream(non_blocking=True):
         before = standin.ones(3) * 2
-        with library.using_cuml():
+        with library.cuml_context():
             assert standin.cuda.get_current_stream().ptr == 0
             inside = before * 2
         assert (inside * 2).tolist() == [8, 8, 8]

@@ -32,20 +32,20 @@ def model_of(*learners, **params):
 @pytest.fixture
 def encoded(monkeypatch):
     """Every text that reaches the encoder."""
-    texts, encode = [], embedding._encoded
+    texts, encode = [], embedding._encode
 
     def noting(encoder, some, device):
         texts.extend(some)
         return encode(encoder, some, device)
 
-    monkeypatch.setattr(embedding, "_encoded", noting)
+    monkeypatch.setattr(embedding, "_encode", noting)
     return texts
 
 
 @pytest.fixture
 def folder(tmp_path):
     """A user's own copy of the encoder."""
-    snapshot, copy = Weights.named("embedding", MINI_LM).path(), tmp_path / "all-MiniLM-L6-v2"
+    snapshot, copy = Weights.locate("embedding", MINI_LM).path(), tmp_path / "all-MiniLM-L6-v2"
     shutil.copytree(snapshot, copy, ignore=shutil.ignore_patterns("*.safetensors"))
     (copy / "model.safetensors").symlink_to(snapshot / "model.safetensors")
     return copy
@@ -55,11 +55,11 @@ def test_the_vectors_are_the_librarys():
     from sentence_transformers import SentenceTransformer
 
     columns = [["a long way to go", None, "好用"], ["short", "a long way to go", None]]
-    weights = Weights.named("embedding", MINI_LM)
-    texts = TextColumns.of([np.array(column, object) for column in columns])
+    weights = Weights.locate("embedding", MINI_LM)
+    texts = TextColumns.from_columns([np.array(column, object) for column in columns])
     encoder = SentenceTransformer(str(weights.path()), device="cpu")
     for made, column in zip(
-        embedding.vectors(texts, weights, np, 1, Budget()), columns, strict=True
+        embedding.embed_texts(texts, weights, np, 1, Budget()), columns, strict=True
     ):
         expected = [encoder.encode(text) if text else np.full(384, np.nan) for text in column]
         np.testing.assert_allclose(made, expected, atol=1e-5)
@@ -107,7 +107,7 @@ def test_no_better_than_chance_it_encodes_no_new_text(encoded):
 def test_a_model_from_the_hub_finds_its_weights_in_a_folder(folder, tmp_path, monkeypatch):
     model, path = model_of("embedding").fit(*remarks()), tmp_path / "model.mc3"
     model.save(path)
-    expected, revision = model.predict_proba(NEW), Weights.named("embedding", MINI_LM).revision
+    expected, revision = model.predict_proba(NEW), Weights.locate("embedding", MINI_LM).revision
     assert len(revision) == 40 and revision in zipfile.Path(path, "manifest.json").read_text()
     assert path.stat().st_size < 100_000
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)

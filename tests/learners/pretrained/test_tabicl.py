@@ -165,7 +165,7 @@ def test_on_a_card_each_library_hands_back_its_pool(standin, checkpoint, monkeyp
     """PyTorch is told that it has a GPU, and then computes on the CPU."""
     import torch
 
-    events, by_library = [], in_context.InContext._by_library
+    events, by_library = [], in_context.InContext._run_tabicl
 
     def on_the_cpu(self, new, path, device):
         events.append(device)
@@ -176,7 +176,7 @@ def test_on_a_card_each_library_hands_back_its_pool(standin, checkpoint, monkeyp
     X, y = blobs(60)
     expected = model_on(checkpoint, device="cpu").fit(X, y).oof_proba_
     monkeypatch.setattr(base, "has_cuda", lambda: True)
-    monkeypatch.setattr(in_context.InContext, "_by_library", on_the_cpu)
+    monkeypatch.setattr(in_context.InContext, "_run_tabicl", on_the_cpu)
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: events.append("torch"))
     pool = type(standin.get_default_memory_pool())
     monkeypatch.setattr(pool, "free_all_blocks", lambda self: events.append("cupy"))

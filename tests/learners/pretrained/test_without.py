@@ -90,7 +90,7 @@ def test_an_encoders_hash_covers_what_it_computes_with_and_nothing_else(extra, t
 
     def hash_after(name, text):
         (tmp_path / name).write_text(text)
-        return weights.Weights.named("embedding", str(tmp_path)).sha256
+        return weights.Weights.locate("embedding", str(tmp_path)).sha256
 
     first = hash_after("model.safetensors", "a")
     assert {hash_after(name, "a") for name in ("README.md", "pytorch_model.bin")} == {first}
