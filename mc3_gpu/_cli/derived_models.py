@@ -1,4 +1,4 @@
-"""`mc3 recalibrate`: fits a saved model's probabilities to recent labelled rows."""
+"""`mc3 recalibrate` and `mc3 distill`, which make a new model from a saved one and a table."""
 
 from __future__ import annotations
 
@@ -8,14 +8,22 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._after_fit.distill.training import max_real_rows
-from mc3_gpu._cli.overwriting import check_output, is_model, is_onnx
-from mc3_gpu._cli.reading import weights_from
-from mc3_gpu._cli.serving import AS_WRITTEN, Data, labelled, open_model, sample
-from mc3_gpu._cli.signals import cleaning_up
+from mc3_gpu._cli.overwriting import check_output, is_onnx, model_matcher
+from mc3_gpu._cli.reading import parse_weights
+from mc3_gpu._cli.serving import (
+    RAW_SUFFIX,
+    ModelInput,
+    open_model,
+    read_labelled_batches,
+    require_target_name,
+    sample_features,
+    sample_rows,
+)
+from mc3_gpu._cli.signals import unwind_on_termination
 from mc3_gpu._target.metrics import EvaluationSet, log_loss
 from mc3_gpu._utils.atomic import atomic_write
 
-# Far more than a few numbers and a quantile need.
+# Far more rows than the calibration's few parameters and a conformal quantile need.
 RECALIBRATION_ROWS = 200_000
 
 INTEGER_COLUMNS = ("kilobytes", "rows_per_second")
@@ -23,21 +31,22 @@ INTEGER_COLUMNS = ("kilobytes", "rows_per_second")
 
 def run_recalibrate(args: argparse.Namespace) -> int:
     clf = open_model(args)
-    is_earlier = is_model(clf._variant, clf._notes.get("target"))
-    check_output(args.out, [args.model, args.data], args.force, is_earlier)
+    is_earlier_output = model_matcher(clf._variant, clf._notes.get("target"))
+    check_output(args.out, [args.model, args.data], args.force, is_earlier_output)
     _apply_decision_options(clf, args)
-    if not (args.target or clf._notes.get("target")):
-        raise ValueError("The model was saved from Python. Name the true classes with --target.")
-    data, weights = Data(clf, args), None
+    require_target_name(clf, args)
+    data, weights = ModelInput(clf, args), None
     copied = [data.source(args.weight)] if args.weight else []
-    X, classes = sample(labelled(data, copied), RECALIBRATION_ROWS)
+    X, classes = sample_rows(read_labelled_batches(data, copied), RECALIBRATION_ROWS)
     for name in copied:
-        texts = X.pop(name + AS_WRITTEN).rename(name).set_axis(X.index - 1)
-        weights = weights_from(texts, data.file.decimal)
-    truth = EvaluationSet(classes, weights, np)
-    before = log_loss(clf.predict_proba(X), truth)
-    after = log_loss(clf.recalibrate(X, clf.classes_[classes], weights).predict_proba(X), truth)
-    with cleaning_up():
+        texts = X.pop(name + RAW_SUFFIX).rename(name).set_axis(X.index - 1)
+        weights = parse_weights(texts, data.file.decimal)
+    evaluation = EvaluationSet(classes, weights, np)
+    before = log_loss(clf.predict_proba(X), evaluation)
+    after = log_loss(
+        clf.recalibrate(X, clf.classes_[classes], weights).predict_proba(X), evaluation
+    )
+    with unwind_on_termination():
         clf.save(args.out, keep_rows=args.keep_rows)
     print(f"Log loss on these {len(X):,} rows: {before:.4f} before, {after:.4f} after.")
     print(f"Saved the model to {args.out}.")
@@ -45,6 +54,7 @@ def run_recalibrate(args: argparse.Namespace) -> int:
 
 
 def _apply_decision_options(clf: Any, args: argparse.Namespace) -> None:
+    """Set --threshold and --scoring on `clf`; raise if its decision rule cannot be refitted."""
     if args.threshold is not None:
         clf.threshold_ = args.threshold
     if args.scoring:
@@ -63,8 +73,8 @@ def run_distill(args: argparse.Namespace) -> int:
         check_output(args.onnx, [args.model, args.data, args.out], args.force, is_onnx)
     clf = open_model(args)
     if args.out:
-        is_earlier = is_model("distilled", clf._notes.get("target"))
-        check_output(args.out, [args.model, args.data], args.force, is_earlier)
+        is_earlier_output = model_matcher("distilled", clf._notes.get("target"))
+        check_output(args.out, [args.model, args.data], args.force, is_earlier_output)
     if not hasattr(clf, "distill"):
         raise ValueError(f"{args.model} is distilled already. Name the ensemble from mc3 fit.")
     if args.onnx:
@@ -72,17 +82,16 @@ def run_distill(args: argparse.Namespace) -> int:
         from mc3_gpu._after_fit.onnx.inputs import input_names
 
         input_names(clf._encoder)  # for its errors, before the long work
-    data = Data(clf, args)
-    batches = ((X, np.zeros(len(X), int)) for X, _ in data.batches([]))
-    X, _ = sample(batches, max_real_rows(len(data.sources)), seed=args.seed)
-    small = clf.distill(X, n_rows=args.rows, random_state=args.seed)
-    with cleaning_up():
+    data = ModelInput(clf, args)
+    X = sample_features(data, max_real_rows(len(data.sources)), seed=args.seed)
+    student = clf.distill(X, n_rows=args.rows, random_state=args.seed)
+    with unwind_on_termination():
         if args.out:
-            small.save(args.out, keep_rows=args.keep_rows)
+            student.save(args.out, keep_rows=args.keep_rows)
         if args.onnx:
             with atomic_write(args.onnx) as stream:
-                stream.write(export_onnx(small))
-    shown = small.report_.round({"agreement": 4, "distance": 4, "one_row_ms": 2})
+                stream.write(export_onnx(student))
+    shown = student.report_.round({"agreement": 4, "distance": 4, "one_row_ms": 2})
     print(shown.to_string(formatters=dict.fromkeys(INTEGER_COLUMNS, "{:,.0f}".format)))
     print(f"Saved the student to {' and '.join(str(p) for p in (args.out, args.onnx) if p)}.")
     return 0

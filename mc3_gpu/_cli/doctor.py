@@ -1,4 +1,4 @@
-"""`mc3 doctor`: what this machine has, where each learner would run, and whether that works."""
+"""`mc3 doctor`: reports the libraries, the GPU and each learner's engine, and tests them."""
 
 from __future__ import annotations
 
@@ -30,22 +30,22 @@ LIBRARIES = (
     *("torch", "sentence-transformers", "tabicl"),
 )
 # One library comes under several package names.
-SUFFIXES = ("", "-cuda12x", "-cuda13x", "-cu12", "-cu13", "-cpu")
+PACKAGE_SUFFIXES = ("", "-cuda12x", "-cuda13x", "-cu12", "-cu13", "-cpu")
 
 
 def run() -> int:
     """Print the report. The status is 1 if a check failed; having no GPU is no failure."""
     problem = gpu_problem()
-    _section("Libraries", _libraries())
-    _section("Pretrained weights", [(name, _weights(name)) for name in SOURCES])
-    _section("Device", _gpu() if problem is None else [("GPU", f"none: {problem}")])
+    _print_section("Libraries", _list_library_versions())
+    _print_section("Pretrained weights", [(name, _describe_weights(name)) for name in SOURCES])
+    _print_section("Device", _describe_gpu() if problem is None else [("GPU", f"none: {problem}")])
     if problem is not None:
-        _section('Learners, with device="auto" and engine="auto"', _learners("cpu"))
+        _print_section('Learners, with device="auto" and engine="auto"', _list_engines("cpu"))
         print("No GPU checks ran. To use a GPU, see docs/gpu.md.")
         return 0
     results = checks()
-    _section('Learners, with device="cuda" and engine="auto"', _learners("cuda"))
-    _section("Checks against the CPU", results)
+    _print_section('Learners, with device="cuda" and engine="auto"', _list_engines("cuda"))
+    _print_section("Checks against the CPU", results)
     failed = sum(result.startswith("FAILED") for _, result in results)
     if failed:
         print(
@@ -58,7 +58,7 @@ def run() -> int:
     return int(failed > 0)
 
 
-def _section(title: str, rows: Sequence[tuple[str, str]]) -> None:
+def _print_section(title: str, rows: Sequence[tuple[str, str]]) -> None:
     width = max(len(name) for name, _ in rows)
     print(title)
     for name, text in rows:
@@ -67,21 +67,21 @@ def _section(title: str, rows: Sequence[tuple[str, str]]) -> None:
     sys.stdout.flush()  # a broken driver can end the process in the next step
 
 
-def _libraries() -> list[tuple[str, str]]:
-    """Read from package metadata, so that a library that fails to import is still listed."""
+def _list_library_versions() -> list[tuple[str, str]]:
+    """Return (library, version) pairs from package metadata, which a broken library has too."""
     rows = [("python", platform.python_version()), ("mc3_gpu", __version__)]
     for library in LIBRARIES:
         found = [
             package.version + (f" ({library}{suffix})" if suffix else "")
-            for suffix in SUFFIXES
+            for suffix in PACKAGE_SUFFIXES
             for package in list(metadata.distributions(name=library + suffix))[:1]
         ]
         rows.append((library, ", ".join(found) or "not installed"))
     return rows
 
 
-def _weights(learner: str) -> str:
-    """Nothing is downloaded, and PyTorch is not imported."""
+def _describe_weights(learner: str) -> str:
+    """Say where a pretrained learner's weights are, without a download or importing PyTorch."""
     if missing := missing_packages(learner):
         return f"needs the extra pretrained, for {', '.join(missing)}"
     path = find_local_weights(learner)
@@ -89,24 +89,25 @@ def _weights(learner: str) -> str:
     return f"{SOURCES[learner].model}: {where}"
 
 
-def _gpu() -> list[tuple[str, str]]:
+def _describe_gpu() -> list[tuple[str, str]]:
     runtime = namespace("cuda").cuda.runtime
-    card = runtime.getDeviceProperties(runtime.getDevice())
+    gpu = runtime.getDeviceProperties(runtime.getDevice())
     free, total = runtime.memGetInfo()
     driver, toolkit = (
         f"{version // 1000}.{version % 1000 // 10}"
         for version in (runtime.driverGetVersion(), runtime.runtimeGetVersion())
     )
     return [
-        ("GPU", f"{card['name'].decode()} ({runtime.getDeviceCount()} visible)"),
-        ("capability", f"{card['major']}.{card['minor']}"),
+        ("GPU", f"{gpu['name'].decode()} ({runtime.getDeviceCount()} visible)"),
+        ("capability", f"{gpu['major']}.{gpu['minor']}"),
         ("memory", f"{free / 2**30:.1f} of {total / 2**30:.1f} GiB free"),
         ("CUDA", f"runtime {toolkit}, driver supports {driver}"),
         *([("PyTorch", "uses it" if has_cuda() else "CPU only")] if find_spec("torch") else []),
     ]
 
 
-def _learners(device: str) -> list[tuple[str, str]]:
+def _list_engines(device: str) -> list[tuple[str, str]]:
+    """Return each built-in learner's name with the engine and device that it would use."""
     rows = []
     for name in BUILT_IN:
         learner = resolve_learner(name, "auto", device)
@@ -115,22 +116,22 @@ def _learners(device: str) -> list[tuple[str, str]]:
 
 
 def checks() -> list[tuple[str, str]]:
-    """Every kernel and learner on the GPU, with "ok", or why it FAILED or was skipped."""
+    """Test each kernel and learner on the GPU; return (name, "ok", failure or skip) pairs."""
     kernels = check_kernels(namespace("cuda"))
-    rows = [(f"kernel {name}", _verdict(problem)) for name, problem in kernels.items()]
+    rows = [(f"kernel {name}", _format_result(problem)) for name, problem in kernels.items()]
     classes: list[Any] = [*catalogue.NATIVE, *catalogue.GPU_ONLY.values()]
     learners = [cls() for cls in classes]
     problems = zip(learners, map_on_gpu(run_self_test, learners), strict=True)
-    rows += [(f"native {learner.name}", _verdict(problem)) for learner, problem in problems]
+    rows += [(f"native {learner.name}", _format_result(problem)) for learner, problem in problems]
     for name, learner in cuml_engine.LEARNERS.items():
         problem = cuml_engine.library_problem(name)
         if isinstance(problem, cuml_engine.Absent):
             result = f"skipped: {problem}"
         else:
-            result = _verdict(cuml_engine.learner_problem(name))
+            result = _format_result(cuml_engine.learner_problem(name))
         rows.append((f"{learner.engine} {name}", result))
     return rows
 
 
-def _verdict(problem: str | None) -> str:
+def _format_result(problem: str | None) -> str:
     return "ok" if problem is None else f"FAILED: {problem}"

@@ -1,4 +1,4 @@
-"""The `mc3` command."""
+"""The entry point of `mc3`: dispatches to a command, and reports its errors and warnings."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Sequence
 
 from mc3_gpu._cli.arguments import build_parser
-from mc3_gpu._cli.output import printable
+from mc3_gpu._cli.output import strip_control_characters
 
 # The module that holds each command's `run_<command>`. Only the one in use is imported.
 COMMAND_MODULES = {
@@ -24,12 +24,12 @@ COMMAND_MODULES = {
     **dict.fromkeys(["mislabeled", "cluster"], "exploration"),
     "doctor": "doctor",
 }
-# What bad input raises. Their messages stand alone; any other error is named by its type too.
-EXPLAINED = (ValueError, RuntimeError, MemoryError, ImportError, OSError)
+# The errors that bad input raises. Any other is printed with the name of its type.
+USER_ERRORS = (ValueError, RuntimeError, MemoryError, ImportError, OSError)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit status."""
+    """Run the command in `argv`, by default the process's arguments; return the exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     args = build_parser().parse_args(argv)
@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.flush()
             return status
         except KeyboardInterrupt:
-            _report("error", "Interrupted.")
+            _print_message("error", "Interrupted.")
             return 130
         except BrokenPipeError:
             # The reader has left, as `head` does. Keep Python from complaining at exit.
@@ -55,26 +55,26 @@ def main(argv: Sequence[str] | None = None) -> int:
         except Exception as error:
             if args.traceback:
                 raise
-            _report("error", _explain(error))
+            _print_message("error", _format_error(error))
             return 1
 
 
-def _warn_once(said: set[str], message: object, *_: object, **__: object) -> None:
-    """Each batch of a long file would repeat a warning, with its own example or share."""
-    if (gist := re.sub(r"such as .*|\d+%", "", str(message))) not in said:
-        said.add(gist)
-        _report("warning", message)
+def _warn_once(seen: set[str], message: object, *_: object, **__: object) -> None:
+    """Print a warning unless `seen` has it: each batch would repeat it with another example."""
+    if (key := re.sub(r"such as .*|\d+%", "", str(message))) not in seen:
+        seen.add(key)
+        _print_message("warning", message)
 
 
-def _explain(error: Exception) -> str:
+def _format_error(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     if isinstance(error, MemoryError) and "free" not in str(error):  # a library's, not ours
         return "The memory ran out. Use fewer rows or columns, or a larger machine."
-    if isinstance(error, EXPLAINED) and str(error):
+    if isinstance(error, USER_ERRORS) and str(error):
         return str(error)
     return f"{type(error).__name__}: {error}. Add --traceback for the details."
 
 
-def _report(level: str, message: object) -> None:
-    print(f"mc3: {level}: {printable(str(message))}", file=sys.stderr)
+def _print_message(level: str, message: object) -> None:
+    print(f"mc3: {level}: {strip_control_characters(str(message))}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""`mc3 mislabeled`: the rows of a table file whose label is more likely wrong than right."""
+"""`mc3 mislabeled` and `mc3 cluster`, which explore a table file without a saved model."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from mc3_gpu._cli.output import print_table, write_csv, write_or_print
-from mc3_gpu._cli.overwriting import check_output, is_model, is_table_of
-from mc3_gpu._cli.reading import Read
-from mc3_gpu._cli.signals import cleaning_up
-from mc3_gpu._cli.target import labelled_rows, read_labels
+from mc3_gpu._cli.overwriting import check_output, model_matcher, table_matcher
+from mc3_gpu._cli.reading import TrainingData
+from mc3_gpu._cli.signals import unwind_on_termination
+from mc3_gpu._cli.target import find_labelled_rows, read_labels
 from mc3_gpu._device import to_host
 from mc3_gpu.cluster import LocallyWeightedClustering
 from mc3_gpu.margin import find_mislabeled
@@ -25,17 +25,17 @@ COLUMNS_SHOWN = 3
 
 def run_mislabeled(args: argparse.Namespace) -> int:
     if args.out:
-        check_output(args.out, [args.data], args.force, is_table_of(MISLABELED_COLUMNS))
-    read = Read.of(args.data, args, ("target", "id"))
-    texts = read.given[read.roles["target"]]
-    labelled = labelled_rows(texts)
-    y, spelled = read_labels(texts[labelled])
+        check_output(args.out, [args.data], args.force, table_matcher(MISLABELED_COLUMNS))
+    data = TrainingData.load(args.data, args, ("target", "id"))
+    texts = data.raw[data.roles["target"]]
+    labelled = find_labelled_rows(texts)
+    y, spellings = read_labels(texts[labelled])
     options = {"cv": args.cv, "device": args.device, "n_jobs": args.n_jobs or -1}
-    found = find_mislabeled(read.X[labelled], y, **options, random_state=args.seed)
+    found = find_mislabeled(data.X[labelled], y, **options, random_state=args.seed)
     rows = found.index.to_numpy()
-    table = read.naming(rows) | {
+    table = data.identify_rows(rows) | {
         "label": texts.to_numpy()[rows],
-        "suggested": [spelled[value] for value in found["suggested"].tolist()],
+        "suggested": [spellings[value] for value in found["suggested"].tolist()],
         "margin": found["margin"].to_numpy(),
     }
     print(f"{len(found):,} of {len(y):,} labels look wrong.", file=sys.stderr)
@@ -46,23 +46,23 @@ def run_mislabeled(args: argparse.Namespace) -> int:
 
 def run_cluster(args: argparse.Namespace) -> int:
     if args.out:
-        check_output(args.out, [args.data, args.model], args.force, is_table_of(CLUSTER_COLUMNS))
+        check_output(args.out, [args.data, args.model], args.force, table_matcher(CLUSTER_COLUMNS))
     if args.model:
-        check_output(args.model, [args.data], args.force, is_model("clustering", "cluster"))
-    read = Read.of(args.data, args, ("id",))
-    if len(read.X) < args.clusters:
-        raise ValueError(f"{args.data} has only {len(read.X)} rows. Ask for fewer --clusters.")
+        check_output(args.model, [args.data], args.force, model_matcher("clustering", "cluster"))
+    data = TrainingData.load(args.data, args, ("id",))
+    if len(data.X) < args.clusters:
+        raise ValueError(f"{args.data} has only {len(data.X)} rows. Ask for fewer --clusters.")
     options = {"method": args.method, "device": args.device, "random_state": args.seed}
-    model = LocallyWeightedClustering(args.clusters, **options).fit(read.X)
-    described = model.describe(read.X).groupby("cluster").head(COLUMNS_SHOWN)
+    model = LocallyWeightedClustering(args.clusters, **options).fit(data.X)
+    described = model.describe(data.X).groupby("cluster").head(COLUMNS_SHOWN)
     if args.model:
         model._notes = {}
-        read.note_in(model, "cluster", [str(k) for k in range(args.clusters)])
-        with cleaning_up():
+        data.store_file_settings(model, "cluster", [str(k) for k in range(args.clusters)])
+        with unwind_on_termination():
             model.save(args.model)
         print(f"Saved the model to {args.model}.", file=sys.stderr)
     if args.out:
-        table = pd.DataFrame(read.naming(np.arange(len(read.X)))).astype(str)
+        table = pd.DataFrame(data.identify_rows(np.arange(len(data.X)))).astype(str)
         table["cluster"] = to_host(model.labels_).astype(str)
         table["reliability"] = to_host(model.reliability_)
         n_rows = write_csv(args.out, [table], not args.no_escape)

@@ -1,4 +1,4 @@
-"""`mc3 fit`: from a table file to a saved model."""
+"""`mc3 fit`, which trains on a table file, and `mc3 demo`, which needs no file or network."""
 
 from __future__ import annotations
 
@@ -16,17 +16,17 @@ from sklearn.model_selection import TimeSeriesSplit, train_test_split
 from mc3_gpu import MC3RClassifier
 from mc3_gpu._after_fit.decisions import decide
 from mc3_gpu._cli.output import print_columns, print_levels, write_csv
-from mc3_gpu._cli.overwriting import check_output, is_model, is_oof_table
+from mc3_gpu._cli.overwriting import check_output, model_matcher, oof_matcher
 from mc3_gpu._cli.reading import (
-    Read,
+    TrainingData,
+    encode_groups,
     forward_folds,
-    given_folds,
-    group_codes,
     groups_from_ids,
-    weights_from,
+    parse_weights,
+    predefined_folds,
 )
-from mc3_gpu._cli.signals import cleaning_up, ended_by_ctrl_c
-from mc3_gpu._cli.target import labelled_rows, read_labels
+from mc3_gpu._cli.signals import propagate_ctrl_c, unwind_on_termination
+from mc3_gpu._cli.target import find_labelled_rows, read_labels
 from mc3_gpu._method.presets.presets import ARGUMENTS
 
 ROLES = ("target", "id", "groups", "weight", "time", "folds")
@@ -37,42 +37,44 @@ DEMO_TRAINING_ROWS = 500  # few, so that a laptop answers soon
 
 
 def run_fit(args: argparse.Namespace) -> int:
-    check_output(args.model, [args.train], args.force, is_model("ensemble", args.target))
+    check_output(args.model, [args.train], args.force, model_matcher("ensemble", args.target))
     if args.oof:
-        check_output(args.oof, [args.train, args.model], args.force, is_oof_table(args.target))
-    _check_folds(args)
-    read = Read.of(args.train, args, ROLES)
-    file, roles, given, clf = read.file, read.roles, read.given, _classifier(args)
-    order, count = np.flatnonzero(labelled_rows(given[roles["target"]])), clf.cv
-    groups = _groups(read, order)
-    if "time" in roles and roles["time"] in read.X:
+        check_output(args.oof, [args.train, args.model], args.force, oof_matcher(args.target))
+    _check_fold_options(args)
+    data = TrainingData.load(args.train, args, ROLES)
+    file, roles, raw, clf = data.file, data.roles, data.raw, _build_classifier(args)
+    order, n_folds = np.flatnonzero(find_labelled_rows(raw[roles["target"]])), clf.cv
+    groups = _find_groups(data, order)
+    if "time" in roles and roles["time"] in data.X:
         clf.set_params(time=roles["time"], horizon=args.horizon or 0)
-    elif "time" in roles:  # such as a time that is dropped, or is also the id
-        times, horizon = given[roles["time"]].iloc[order], args.horizon or "0"
-        by_time, clf.cv = forward_folds(times, file.decimal, horizon, count, groups)
+    elif "time" in roles:  # the time is no feature: it is dropped, or is also the id
+        times, horizon = raw[roles["time"]].iloc[order], args.horizon or "0"
+        by_time, clf.cv = forward_folds(times, file.decimal, horizon, n_folds, groups)
         order, groups = order[by_time], None if groups is None else groups[by_time]
     elif "folds" in roles:
-        clf.cv = given_folds(given[roles["folds"]].iloc[order], file.decimal)
-    as_they_are = np.array_equal(order, np.arange(len(given)))
-    X, rows = (read.X, given) if as_they_are else (read.X.iloc[order], given.iloc[order])
-    read.X = X
-    y, spelled = read_labels(rows[roles["target"]])
-    weights = weights_from(rows[roles["weight"]], file.decimal) if "weight" in roles else None
+        clf.cv = predefined_folds(raw[roles["folds"]].iloc[order], file.decimal)
+    keeps_all_rows = np.array_equal(order, np.arange(len(raw)))
+    X, rows = (data.X, raw) if keeps_all_rows else (data.X.iloc[order], raw.iloc[order])
+    data.X = X
+    y, spellings = read_labels(rows[roles["target"]])
+    weights = parse_weights(rows[roles["weight"]], file.decimal) if "weight" in roles else None
 
-    print(f"Read {len(X):,} rows, {X.shape[1]} features and {len(spelled)} classes.", flush=True)
+    print(f"Read {len(X):,} rows, {X.shape[1]} features and {len(spellings)} classes.", flush=True)
     if groups is not None and "groups" not in roles:
         print(f"The ids in {roles['id']!r} recur, so each one's rows stay in one fold, as a group.")
-    with _connect(args.scheduler) as client, ended_by_ctrl_c():
+    with _connect_to_dask(args.scheduler) as client, propagate_ctrl_c():
         clf.set_params(client=client).fit(X, y, sample_weight=weights, groups=groups)
     clf.set_params(client=None, verbose=0)
 
     if "time" in roles and clf.time is None:
-        clf.cv = TimeSeriesSplit(count)  # positions would suit no other table
-    read.note_in(clf, roles["target"], [spelled[value] for value in clf.classes_.tolist()])
-    with cleaning_up():
+        clf.cv = TimeSeriesSplit(n_folds)  # fixed row positions would suit no other table
+    data.store_file_settings(
+        clf, roles["target"], [spellings[value] for value in clf.classes_.tolist()]
+    )
+    with unwind_on_termination():
         clf.save(args.model, keep_rows=args.keep_rows)
     if args.oof:
-        write_csv(args.oof, [_out_of_fold(clf, given, order)], not args.no_escape)
+        write_csv(args.oof, [_build_oof_table(clf, raw, order)], not args.no_escape)
 
     print_columns(clf.columns())
     print_levels(clf)
@@ -81,7 +83,7 @@ def run_fit(args: argparse.Namespace) -> int:
     return 0
 
 
-def _check_folds(args: argparse.Namespace) -> None:
+def _check_fold_options(args: argparse.Namespace) -> None:
     for one, other in (("time", "folds"), ("folds", "cv")):
         if vars(args)[one] is not None and vars(args)[other] is not None:
             raise ValueError(f"--{one} and --{other} both decide the folds. Leave one out.")
@@ -91,7 +93,7 @@ def _check_folds(args: argparse.Namespace) -> None:
         raise ValueError(f"--cv {args.cv} is too few folds. Use 2 or more.")
 
 
-def _classifier(args: argparse.Namespace) -> Any:
+def _build_classifier(args: argparse.Namespace) -> Any:
     options = {name: vars(args)[name] for name in PARAMETERS}
     if learners := [name.strip() for names in args.learners for name in names.split(",")]:
         options["learners"] = learners
@@ -100,17 +102,17 @@ def _classifier(args: argparse.Namespace) -> Any:
     return MC3RClassifier(**ARGUMENTS[args.preset] | options)
 
 
-def _groups(read: Read, rows: np.ndarray) -> np.ndarray | None:
-    """Return the groups of `rows`: those of --groups, or else recurring ids."""
-    roles, given = read.roles, read.given
+def _find_groups(data: TrainingData, rows: np.ndarray) -> np.ndarray | None:
+    """Return the group code of each of `rows`, from --groups or else from recurring ids."""
+    roles, raw = data.roles, data.raw
     if "groups" in roles:
-        return group_codes(given[roles["groups"]].iloc[rows])
+        return encode_groups(raw[roles["groups"]].iloc[rows])
     if "id" in roles and not {"time", "folds"} & roles.keys():
-        return groups_from_ids(given[roles["id"]].iloc[rows])
+        return groups_from_ids(raw[roles["id"]].iloc[rows])
     return None
 
 
-def _connect(address: str | None) -> contextlib.AbstractContextManager[Any]:
+def _connect_to_dask(address: str | None) -> contextlib.AbstractContextManager[Any]:
     if address is None:
         return contextlib.nullcontext()
     try:
@@ -126,22 +128,25 @@ def _connect(address: str | None) -> contextlib.AbstractContextManager[Any]:
         ) from error
 
 
-def _out_of_fold(clf: Any, frame: pd.DataFrame, order: np.ndarray) -> pd.DataFrame:
-    """A row for each row of the file: its id and label, each class's probability, and its fold."""
+def _build_oof_table(clf: Any, frame: pd.DataFrame, order: np.ndarray) -> pd.DataFrame:
+    """Return each file row's id, label, out-of-fold probabilities and fold.
+
+    `frame` holds the file's id and target columns, and `order` the rows that were trained on.
+    """
     target, id_name, labels = (clf._notes[key] for key in ("target", "id", "labels"))
     proba = np.full((len(frame), len(labels)), np.nan)
     proba[order] = clf.oof_proba_
-    given = frame[[id_name, target] if id_name else [target]]
+    raw = frame[[id_name, target] if id_name else [target]]
     folds = np.full(len(frame), np.nan)
     folds[order] = np.where(clf.folds_ < 0, np.nan, clf.folds_)
-    table = given.join(pd.DataFrame(proba, columns=[f"{target}_{label}" for label in labels]))
+    table = raw.join(pd.DataFrame(proba, columns=[f"{target}_{label}" for label in labels]))
     return table.assign(**{"mc3_fold" if "fold" in table else "fold": folds})
 
 
 def _print_scores(clf: Any, y: np.ndarray, weights: np.ndarray | None) -> None:
     held_out = ~np.isnan(clf.oof_proba_[:, 0])
-    right = clf.classes_[decide(clf.oof_proba_[held_out], clf._rule)] == y[held_out]
-    accuracy = np.average(right, weights=None if weights is None else weights[held_out])
+    correct = clf.classes_[decide(clf.oof_proba_[held_out], clf._rule)] == y[held_out]
+    accuracy = np.average(correct, weights=None if weights is None else weights[held_out])
     scores = {clf.scoring: clf.oof_score_, "accuracy": accuracy}
     print("\nOut-of-fold " + ", ".join(f"{name} {score:.4f}" for name, score in scores.items()))
     if clf._rule is not None and clf.threshold_ is not None:

@@ -1,4 +1,4 @@
-"""`mc3 importances`: what a saved model's score on labelled rows owes to each column."""
+"""The commands that inspect a saved model: `importances`, `explain`, `drift` and `report`."""
 
 from __future__ import annotations
 
@@ -13,14 +13,22 @@ import pandas as pd
 from mc3_gpu._after_fit.decisions import decide
 from mc3_gpu._after_fit.inspection.background import BACKGROUND_ROWS
 from mc3_gpu._after_fit.report.page import NewRows, write_report
-from mc3_gpu._cli.names import listed, match_name
+from mc3_gpu._cli.names import format_names, match_name
 from mc3_gpu._cli.output import write_or_print
-from mc3_gpu._cli.overwriting import check_output, is_report, is_table_of
-from mc3_gpu._cli.serving import AS_WRITTEN, Data, labelled, open_model, sample
-from mc3_gpu._cli.signals import cleaning_up
+from mc3_gpu._cli.overwriting import check_output, is_report, table_matcher
+from mc3_gpu._cli.serving import (
+    RAW_SUFFIX,
+    ModelInput,
+    open_model,
+    read_labelled_batches,
+    require_target_name,
+    sample_features,
+    sample_rows,
+)
+from mc3_gpu._cli.signals import unwind_on_termination
 from mc3_gpu._utils.warn import warn_user
 
-# `importances` draws five samples of 2,000 rows, so more would only be held.
+# `importances` draws five samples of 2,000 rows, so more rows would only take memory.
 IMPORTANCE_ROWS = 10_000
 IMPORTANCE_BYTES = 16 << 20
 
@@ -38,35 +46,39 @@ REPORT_BYTES = 256 << 20
 
 def run_importances(args: argparse.Namespace) -> int:
     clf = _check_output_and_open_model(args, ["column", "importance", "spread"])
-    if not (args.target or clf._notes.get("target")):
-        raise ValueError("The model was saved from Python. Name the true classes with --target.")
+    require_target_name(clf, args)
     if not (args.scoring or clf._has_scorer()):
         raise ValueError("The model's own scorer could not be saved. Name one with --scoring.")
-    X, classes = sample(labelled(Data(clf, args)), IMPORTANCE_ROWS, IMPORTANCE_BYTES)
+    X, classes = sample_rows(
+        read_labelled_batches(ModelInput(clf, args)), IMPORTANCE_ROWS, IMPORTANCE_BYTES
+    )
     write_or_print(clf.importances(X, clf.classes_[classes], scoring=args.scoring), args)
     return 0
 
 
 def run_explain(args: argparse.Namespace) -> int:
     clf = _check_output_and_open_model(args, EXPLAIN_COLUMNS)
-    data = Data(clf, args)
+    data = ModelInput(clf, args)
     if args.label is not None and args.label not in data.labels:
-        raise ValueError(f"--class {args.label!r} is unknown. Use one of {listed(data.labels)}.")
+        raise ValueError(
+            f"--class {args.label!r} is unknown. Use one of {format_names(data.labels)}."
+        )
     id_name = data.id and match_name(data.id, data.file.names)
-    X, written = _first_rows(data, id_name, args.rows)
+    X, raw = _read_first_rows(data, id_name, args.rows)
     if clf._background is None:
         warn_user(
             f"{args.model} holds no training rows, so each row is compared with the file's others."
         )
-    shares = clf.explain(X, background=None if clf._background else _typical(data))
-    proba = shares.base_values + shares.values.sum(axis=1)
+    background = None if clf._background else sample_features(data, BACKGROUND_ROWS)
+    shapley = clf.explain(X, background=background)
+    proba = shapley.base_values + shapley.values.sum(axis=1)
     if args.label is None:
         classes = decide(clf.predict_proba(X), clf._rule)
     else:
         classes = np.full(len(X), data.labels.index(args.label))
 
     positions = np.array(list(data.sources))
-    values = shares.values[np.arange(len(X)), :, classes][:, positions]
+    values = shapley.values[np.arange(len(X)), :, classes][:, positions]
     best = np.argsort(-values, axis=1, kind="stable")[:, : args.top]
     rows, best = np.arange(len(X)).repeat(best.shape[1]), best.ravel()
     table = pd.DataFrame(
@@ -74,29 +86,25 @@ def run_explain(args: argparse.Namespace) -> int:
             "row": rows + 1,
             "class": np.array(data.labels, object)[classes[rows]],
             "probability": proba[rows, classes[rows]],
-            "column": np.array(shares.feature_names, object)[positions[best]],
-            "value": written[list(data.sources.values())].to_numpy()[rows, best],
+            "column": np.array(shapley.feature_names, object)[positions[best]],
+            "value": raw[list(data.sources.values())].to_numpy()[rows, best],
             "share": values[rows, best],
         }
     )
     if any(column.kind == "text" for column in clf._encoder.used):
-        words = _words(shares.words)
+        words = _find_top_words(shapley.words)
         cases = zip(
             rows.tolist(), table["column"], clf.classes_[classes[rows]].tolist(), strict=True
         )
         table["words"] = [" ".join(words.get(case, [])) for case in cases]
     if id_name:
-        table.insert(1, "id", written[id_name].to_numpy()[rows])
+        table.insert(1, "id", raw[id_name].to_numpy()[rows])
     write_or_print(table, args)
     return 0
 
 
-def _typical(data: Data) -> pd.DataFrame:
-    return sample(((X, np.zeros(len(X), int)) for X, _ in data.batches([])), BACKGROUND_ROWS)[0]
-
-
-def _words(effects: pd.DataFrame) -> dict[tuple[int, str, Any], list[str]]:
-    """By row, column and class, the words that speak most for that class."""
+def _find_top_words(effects: pd.DataFrame) -> dict[tuple[int, str, Any], list[str]]:
+    """Return the words that raise a probability most, by (row, column, class)."""
     best = effects[effects["effect"] > 0].sort_values("effect", ascending=False, kind="stable")
     found = defaultdict(list)
     for row, column, word, label, _ in best.itertuples(index=False):
@@ -104,23 +112,23 @@ def _words(effects: pd.DataFrame) -> dict[tuple[int, str, Any], list[str]]:
     return {case: words[:MAX_WORDS_SHOWN] for case, words in found.items()}
 
 
-def _first_rows(
-    data: Data, id_name: str | None, limit: int | None
+def _read_first_rows(
+    data: ModelInput, id_name: str | None, limit: int | None
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Their features, and their cells and ids as the file has them."""
+    """Return the features of up to `limit` rows, and their cells and ids as text."""
     batches, count = [], 0
     for batch in data.batches({*data.sources.values(), *filter(None, [id_name])}):
         batches.append(batch)
         count += len(batch[0])
         if limit is not None and count >= limit:
             break
-    X, written = (pd.concat(parts, ignore_index=True) for parts in zip(*batches, strict=True))
-    return X[:limit], written[:limit]
+    X, raw = (pd.concat(parts, ignore_index=True) for parts in zip(*batches, strict=True))
+    return X[:limit], raw[:limit]
 
 
 def run_drift(args: argparse.Namespace) -> int:
     clf = _check_output_and_open_model(args, DRIFT_COLUMNS)
-    table = clf._drift(X for X, _ in Data(clf, args).batches([]))
+    table = clf._drift(X for X, _ in ModelInput(clf, args).batches([]))
     write_or_print(table, args)
     return DRIFT_EXIT_STATUS if args.check and (table["finding"] != "").any() else 0
 
@@ -133,33 +141,31 @@ def run_report(args: argparse.Namespace) -> int:
             "--segments, --target, --id and --show-rows are about test rows. Name their file "
             "after MODEL."
         )
-    rows = _rows(Data(clf, args), clf, args) if args.data else NewRows()
-    with cleaning_up():
+    rows = _read_test_rows(ModelInput(clf, args), clf, args) if args.data else NewRows()
+    with unwind_on_termination():
         write_report(clf, args.out, rows)
     print(f"Wrote the report to {args.out}.")
     return 0
 
 
-def _rows(data: Data, clf: Any, args: argparse.Namespace) -> NewRows:
-    """Read the table, and its labels if the file has them."""
+def _read_test_rows(data: ModelInput, clf: Any, args: argparse.Namespace) -> NewRows:
+    """Sample the report's test rows, with their labels, segments and ids if there are any."""
     known = clf._notes.get("target") and match_name(data.target, data.file.names)
     if not (known or args.target or args.segments):
         warn_user(f"{args.data} gives no test results without labels. Name them with --target.")
-        batches = ((X, np.zeros(len(X), int)) for X, _ in data.batches([]))
-        return NewRows(sample(batches, REPORT_ROWS, REPORT_BYTES)[0])
-    if not (args.target or clf._notes.get("target")):
-        raise ValueError("The model was saved from Python. Name the true classes with --target.")
+        return NewRows(sample_features(data, REPORT_ROWS, REPORT_BYTES))
+    require_target_name(clf, args)
     names = list(dict.fromkeys(map(data.source, args.segments)))
     id_name = data.source(args.id) if args.id else data.id and match_name(data.id, data.file.names)
     copied = list(dict.fromkeys([*names, id_name] if id_name else names))
-    X, classes = sample(labelled(data, copied), REPORT_ROWS, REPORT_BYTES)
-    written = {name: X.pop(name + AS_WRITTEN) for name in copied}
-    ids, segments = written[id_name] if id_name else X.index - 1, {n: written[n] for n in names}
+    X, classes = sample_rows(read_labelled_batches(data, copied), REPORT_ROWS, REPORT_BYTES)
+    raw = {name: X.pop(name + RAW_SUFFIX) for name in copied}
+    ids, segments = raw[id_name] if id_name else X.index - 1, {n: raw[n] for n in names}
     return NewRows(X, clf.classes_[classes], segments, ids, args.show_rows)
 
 
 def _check_output_and_open_model(args: argparse.Namespace, columns: Collection[str]) -> Any:
-    """Open the model, once it is clear that a table of these `columns` can be written."""
+    """Check that a table of these `columns` may be written to `args.out`, then load the model."""
     if args.out:
-        check_output(args.out, [args.model, args.data], args.force, is_table_of(columns))
+        check_output(args.out, [args.model, args.data], args.force, table_matcher(columns))
     return open_model(args)

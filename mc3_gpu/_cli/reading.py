@@ -1,4 +1,4 @@
-"""Reads a whole table file to learn from: its features, and the columns that have a role."""
+"""Reads a table file for training: its features, and its target, id, weight and fold columns."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from sklearn.model_selection import PredefinedSplit
 
 from mc3_gpu._cli.arguments import DECIMAL_MARKS
 from mc3_gpu._cli.files import Hints, TableFile, open_table
-from mc3_gpu._cli.files.columns import as_frame, for_training, verbatim
+from mc3_gpu._cli.files.columns import as_frame, as_strings, parse_text_column
 from mc3_gpu._cli.names import find_name, find_names
 from mc3_gpu._cli.target import check_labels
 from mc3_gpu._estimators.time_order import read_timeline
@@ -28,16 +28,21 @@ _DATE_NAME = re.compile(r"(?<![A-Za-z])(?i:date)|Date")
 
 
 @dataclass
-class Read:
+class TrainingData:
+    """A table file in memory: the features `X`, and the columns that options have named.
+
+    `roles` maps an option, such as "target", to its column's name in the file. `raw` holds those
+    columns as text, exactly as written. Of them, only the time is also in `X`.
+    """
+
     file: TableFile
     roles: dict[str, str]
-    """The file's name for the column of each option that was given, such as "target"."""
     X: pd.DataFrame
-    given: pd.DataFrame
-    """Those columns, as they are written. Only the time is a feature too."""
+    raw: pd.DataFrame
 
     @classmethod
-    def of(cls, path: Path, args: argparse.Namespace, options: Sequence[str]) -> Read:
+    def load(cls, path: Path, args: argparse.Namespace, options: Sequence[str]) -> TrainingData:
+        """Read `path`. `options` are the attributes of `args` that may name a column."""
         asked = {role: name for role in options if (name := vars(args)[role]) is not None}
         decimal = DECIMAL_MARKS.get(args.decimal)
         hints = Hints(asked.values(), args.encoding, decimal, args.header_rows, args.footer_rows)
@@ -49,37 +54,37 @@ class Read:
             others = ", ".join(f"--{role}" for role in options if role != "target")
             raise ValueError(f"The target {roles['target']!r} cannot also be {others} or --drop.")
         columns = file.read(dropped.difference(roles.values()))
-        given = pd.DataFrame({name: verbatim(columns[name]) for name in roles.values()})
+        raw = pd.DataFrame({name: as_strings(columns[name]) for name in roles.values()})
         if "target" in roles and roles["target"] not in categorical:
-            check_labels(given[roles["target"]], file.is_text)
+            check_labels(raw[roles["target"]], file.is_text)
         for name in [*(name for role, name in roles.items() if role != "time"), *dropped]:
             columns.pop(name, None)
         if not columns:
             raise ValueError(f"{path} has no feature columns. Check its separator and header.")
         if file.is_text:
             for name, column in columns.items():
-                columns[name] = for_training(column, file.decimal, name in categorical)
+                columns[name] = parse_text_column(column, file.decimal, name in categorical)
         X = as_frame(columns)
         for name in categorical.intersection(columns):
             X[name] = X[name].astype("category")
         _warn_of_serial_dates(X)
-        return cls(file, roles, X, given)
+        return cls(file, roles, X, raw)
 
-    def note_in(self, model: Any, target: str, labels: list[str]) -> None:
-        """Tell a fitted model how to read and write files like this one."""
+    def store_file_settings(self, model: Any, target: str, labels: list[str]) -> None:
+        """Save the target, id, label spellings and number format in a fitted model's notes."""
         model._notes.update(target=target, id=self.roles.get("id"), labels=labels)
         if self.file.decimal:
             model._notes.update(decimal=self.file.decimal, separator=self.file.separator)
         if self.file.decimal == ",":
             model._encoder.set_decimal_mark(",")
 
-    def naming(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """The columns that tell a reader which rows these are: their number from 1, and the id."""
-        ids = {"id": self.given[self.roles["id"]].to_numpy()[rows]} if "id" in self.roles else {}
+    def identify_rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the output columns that identify `rows`: their number from 1, and any id."""
+        ids = {"id": self.raw[self.roles["id"]].to_numpy()[rows]} if "id" in self.roles else {}
         return {"row": rows + 1} | ids
 
 
-def weights_from(texts: pd.Series, decimal: str | None) -> np.ndarray:
+def parse_weights(texts: pd.Series, decimal: str | None) -> np.ndarray:
     weights = parse_numbers(map(as_text, texts), decimal or ".")
     if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
         raise ValueError(
@@ -90,6 +95,7 @@ def weights_from(texts: pd.Series, decimal: str | None) -> np.ndarray:
 
 
 def _warn_of_serial_dates(X: pd.DataFrame) -> None:
+    """Warn of numeric columns named like dates that seem to hold a spreadsheet's day counts."""
     for name in filter(_DATE_NAME.search, X.select_dtypes("number")):
         if SERIALS.stop > X[name].max() > X[name].min() > SERIAL_OF_1970:
             warn_user(
@@ -98,8 +104,8 @@ def _warn_of_serial_dates(X: pd.DataFrame) -> None:
             )
 
 
-def group_codes(texts: pd.Series) -> np.ndarray:
-    """Number the groups. A row without a group is a group of its own."""
+def encode_groups(texts: pd.Series) -> np.ndarray:
+    """Return an integer code for each row's group. Each missing value is a group of its own."""
     codes, distinct = pd.factorize(texts)
     missing = texts.isin(MISSING_TEXTS).to_numpy()
     codes[missing] = len(distinct) + np.arange(missing.sum())
@@ -107,15 +113,15 @@ def group_codes(texts: pd.Series) -> np.ndarray:
 
 
 def groups_from_ids(texts: pd.Series) -> np.ndarray | None:
-    """Number the ids if some recur, and there are enough to make folds of."""
-    codes = group_codes(texts)
+    """Return the ids as group codes, or None if they are all distinct or all the same."""
+    codes = encode_groups(texts)
     return codes if 1 < len(np.unique(codes)) < len(codes) else None
 
 
 def forward_folds(
     texts: pd.Series, decimal: str | None, horizon: str, count: int, groups: np.ndarray | None
 ) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
-    """Make the folds of `time` from a column that is no feature.
+    """Make `count` forward-chaining folds from `texts`, a time column that is not a feature.
 
     Returns the order that sorts the rows by time, and (train, test) positions in that order.
     """
@@ -127,17 +133,19 @@ def forward_folds(
     return order, timeline.take(order).forward_splits(count, groups, seed=0)
 
 
-def given_folds(texts: pd.Series, decimal: str | None) -> PredefinedSplit:
-    """Rows of one value are held out together. A gap or -1 is never held out."""
+def predefined_folds(texts: pd.Series, decimal: str | None) -> PredefinedSplit:
+    """Make one fold of each value in `texts`. A missing value or -1 is never held out."""
     codes, distinct = pd.factorize(texts, sort=True)
-    never = distinct.isin(MISSING_TEXTS)
+    never_held_out = distinct.isin(MISSING_TEXTS)
     numbers = parse_numbers(map(as_text, distinct), decimal or ".")
-    if not np.isnan(numbers[~never]).any():  # "1" and "1.0" are one fold, and 10 comes after 9
-        never, distinct = never | (numbers == -1), numbers
+    if not np.isnan(
+        numbers[~never_held_out]
+    ).any():  # "1" and "1.0" are one fold, and 10 comes after 9
+        never_held_out, distinct = never_held_out | (numbers == -1), numbers
     folds = np.full(len(distinct), -1)
-    folds[~never] = pd.factorize(distinct[~never], sort=True)[0]
+    folds[~never_held_out] = pd.factorize(distinct[~never_held_out], sort=True)[0]
     count = folds.max() + 1
-    if count == 0 or count + never.any() < 2 or count > max(2, len(texts) // 2):
+    if count == 0 or count + never_held_out.any() < 2 or count > max(2, len(texts) // 2):
         raise ValueError(
             f"--folds {texts.name!r} has {count:,} different values for {len(texts):,} rows. Name "
             "a column of a few fold numbers; for rows that belong together, use --groups."

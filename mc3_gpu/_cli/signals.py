@@ -1,4 +1,4 @@
-"""What signals do to a command. The library leaves them to the program that uses it."""
+"""Signal handling for the commands. The library itself installs no handlers."""
 
 from __future__ import annotations
 
@@ -9,20 +9,22 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-_ENDING = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_TERMINATION_SIGNALS = [
+    getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)
+]
 
 
 @contextlib.contextmanager
-def cleaning_up() -> Iterator[None]:
-    """A signal that ends the process runs no `finally`, and would leave the draft of a file."""
+def unwind_on_termination() -> Iterator[None]:
+    """Let SIGTERM and SIGHUP run `finally` blocks first, so that no partial file is left."""
     received = []
 
     def unwind(number: int, _: object) -> None:
         received.append(number)
-        raise SystemExit(128 + number)  # a container's first process outlives the signal
+        raise SystemExit(128 + number)  # as a container's first process, we would survive it
 
     try:
-        with _handled(_ENDING, signal.SIG_DFL, unwind):
+        with _install_handler(_TERMINATION_SIGNALS, signal.SIG_DFL, unwind):
             yield
     finally:
         if received:
@@ -30,8 +32,11 @@ def cleaning_up() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def ended_by_ctrl_c() -> Iterator[None]:
-    """`fit` answers Ctrl-C with the levels that it has. They must not replace a whole model."""
+def propagate_ctrl_c() -> Iterator[None]:
+    """Raise KeyboardInterrupt after the block if Ctrl-C was pressed, even if it was caught.
+
+    `fit` catches it and keeps its finished levels, which must not replace a complete saved model.
+    """
     pressed = []
 
     def press(*_: object) -> None:
@@ -39,21 +44,23 @@ def ended_by_ctrl_c() -> Iterator[None]:
         warnings.simplefilter("ignore")  # `fit` would say that it keeps them
         raise KeyboardInterrupt
 
-    with _handled([signal.SIGINT], signal.default_int_handler, press):
+    with _install_handler([signal.SIGINT], signal.default_int_handler, press):
         yield
     if pressed:
         raise KeyboardInterrupt
 
 
 @contextlib.contextmanager
-def _handled(numbers: Iterable[int], usual: Any, handler: Callable[..., None]) -> Iterator[None]:
-    """Only signals that still have their `usual` handler are taken."""
+def _install_handler(
+    numbers: Iterable[int], default: Any, handler: Callable[..., None]
+) -> Iterator[None]:
+    """Within the block, set `handler` for those signals that still have their `default` one."""
     may_listen = threading.current_thread() is threading.main_thread()
-    taken = [number for number in numbers if may_listen and signal.getsignal(number) == usual]
+    taken = [number for number in numbers if may_listen and signal.getsignal(number) == default]
     try:
         for number in taken:
             signal.signal(number, handler)
         yield
     finally:
         for number in taken:
-            signal.signal(number, usual)
+            signal.signal(number, default)

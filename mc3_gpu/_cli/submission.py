@@ -1,4 +1,4 @@
-"""The columns of a file of predictions."""
+"""The layout of a file of predictions: the default one, or that of a sample submission."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from mc3_gpu._cli.files import Hints, open_table
-from mc3_gpu._cli.files.columns import verbatim
-from mc3_gpu._cli.names import find_name, listed, match_name
+from mc3_gpu._cli.files.columns import as_strings
+from mc3_gpu._cli.names import find_name, format_names, match_name
 from mc3_gpu._tables.spelling import category_key, parse_numbers
 
 SEPARATORS = (", ", "; ", " ", ",", ";", "|")
@@ -22,13 +22,17 @@ CELLS_EXAMINED = 100
 
 @dataclass
 class Submission:
-    """Each name in `header` is copied from the data, given by the sample, the probability of a
-    class, or else the predicted label. With `n_ranked`, that is the likeliest labels, in order."""
+    """Says where each column in the output's `header` comes from.
+
+    `copied` maps a column to its source in the data, `from_sample` to the sample submission's
+    values, and `probabilities` to a class index. Any other column holds the predicted label, or the
+    `n_ranked` likeliest labels joined by `separator`.
+    """
 
     labels: list[str]
     header: list[str]
     copied: dict[str, str] = field(default_factory=dict)
-    given: dict[str, np.ndarray] = field(default_factory=dict)
+    from_sample: dict[str, np.ndarray] = field(default_factory=dict)
     probabilities: dict[str, int] = field(default_factory=dict)
     sample_rows: int | None = None
     n_ranked: int = 0
@@ -38,36 +42,40 @@ class Submission:
     def needs_probabilities(self) -> bool:
         return bool(self.probabilities or self.n_ranked)
 
-    def rows(self, chunk: pd.DataFrame, start: int, answers: np.ndarray) -> pd.DataFrame:
-        """The output for `chunk`, whose first row is row `start` of the data.
+    def format_rows(self, chunk: pd.DataFrame, start: int, predictions: np.ndarray) -> pd.DataFrame:
+        """Return the output rows for `chunk`, whose first row is row `start` of the data.
 
-        `answers` are probabilities if those are needed, and else positions in `labels`.
+        `predictions` are probabilities (n, classes) if those are needed, and else class indices.
         """
         columns = {name: chunk[source].to_numpy() for name, source in self.copied.items()}
-        columns |= {name: answers[:, k] for name, k in self.probabilities.items()}
-        for name, values in self.given.items():
+        columns |= {name: predictions[:, k] for name, k in self.probabilities.items()}
+        for name, values in self.from_sample.items():
             columns[name] = values[start : start + len(chunk)]
             if len(columns[name]) < len(chunk):
                 self.check_length(start + len(chunk))
         labels = np.array(self.labels, dtype=object)
-        predicted: Any = None if self.needs_probabilities else labels[answers]
+        predicted: Any = None if self.needs_probabilities else labels[predictions]
         if self.n_ranked:
-            best = np.argsort(-answers, axis=1, kind="stable")[:, : self.n_ranked]
+            best = np.argsort(-predictions, axis=1, kind="stable")[:, : self.n_ranked]
             predicted = [self.separator.join(row) for row in labels[best]]
         return pd.DataFrame({name: columns.get(name, predicted) for name in self.header})
 
     def check_length(self, n_rows: int) -> None:
+        """Warn if the sample does not have `n_rows` rows, or raise if its ids are being copied."""
         if self.sample_rows in (None, n_rows):
             return
         message = f"The sample submission has {self.sample_rows:,} rows, and the data does not."
-        if self.given:
-            raise ValueError(f"{message} Add the column {listed(list(self.given))} to the data.")
+        if self.from_sample:
+            raise ValueError(
+                f"{message} Add the column {format_names(list(self.from_sample))} to the data."
+            )
         warnings.warn(f"{message} Check that it is the right file.", stacklevel=2)
 
 
-def plain_submission(
+def default_submission(
     labels: list[str], positive: int, target: str, copied: dict[str, str], proba: bool
 ) -> Submission:
+    """Lay out the `copied` columns, then the label or, with `proba`, the probabilities."""
     if not proba:
         return Submission(labels, [*copied, target], copied)
     if len(labels) == 2:
@@ -80,12 +88,12 @@ def plain_submission(
 def submission_like(
     path: Path, labels: list[str], positive: int, target: str, data_names: list[str], proba: bool
 ) -> Submission:
-    """The columns of the sample submission at `path`."""
+    """Infer the layout from the sample submission at `path` and the data's column names."""
     file = open_table(path, Hints([target, *data_names], decimal="."))
-    sample = pd.DataFrame({name: verbatim(column) for name, column in file.read().items()})
+    sample = pd.DataFrame({name: as_strings(column) for name, column in file.read().items()})
     header = [name for name in sample if not name.startswith("Unnamed: ")]
     result = Submission(labels, header, sample_rows=len(sample))
-    result.probabilities = _class_columns(header, labels)
+    result.probabilities = _find_class_columns(header, labels)
     answer = None if result.probabilities else match_name(target, header) or header[-1]
     if header == [answer] and not match_name(target, header) and match_name(header[0], data_names):
         raise ValueError(
@@ -96,11 +104,13 @@ def submission_like(
         if name == answer or name in result.probabilities:
             continue
         if name == header[0] and match_name(name, data_names) is None and sample[name].is_unique:
-            result.given[name] = sample[name].to_numpy()  # row numbers that only the sample has
+            result.from_sample[name] = sample[
+                name
+            ].to_numpy()  # row numbers that only the sample has
         elif match_name(name, data_names) is None:
             raise ValueError(
                 f"The column {name!r} of {path} is neither in the data nor one of a full set of "
-                f"columns for the classes {listed(labels)}. Check that it is the right sample."
+                f"columns for the classes {format_names(labels)}. Check that the sample is right."
             )
         else:
             result.copied[name] = find_name(name, data_names, "The data")
@@ -116,8 +126,8 @@ def submission_like(
     return result
 
 
-def _class_columns(header: list[str], labels: list[str]) -> dict[str, int]:
-    """A column for every class, named "B" or with one prefix as in "Status_B"; else nothing."""
+def _find_class_columns(header: list[str], labels: list[str]) -> dict[str, int]:
+    """Map columns such as "B" or "Status_B" to class indices; {} unless every class has one."""
     first = labels[0].casefold()
     prefixes = [name[: -len(first)] for name in header if name.casefold().endswith(first)]
     for prefix in prefixes:
@@ -145,6 +155,7 @@ def _find_ranking(column: pd.Series, labels: list[str]) -> tuple[int, str] | Non
 
 
 def _holds_probabilities(column: pd.Series, labels: list[str]) -> bool:
+    """Return whether the sample's `column` holds a fraction that is not one of `labels`."""
     texts = {category_key(text) for text in column.unique()} - set(map(category_key, labels))
     values = parse_numbers(text.replace(",", ".") for text in texts)
     return bool(((values > 0) & (values < 1)).any())

@@ -72,9 +72,7 @@ def find_unknown(column: Column, features: np.ndarray) -> np.ndarray:
 
 
 def _has_common_values(column: Column) -> bool:
-    if column.coverage is None:  # an older model did not measure it
-        return column.kind == "category" and len(column.readings) == 1
-    return column.coverage >= MIN_COVERAGE
+    return column.coverage is not None and column.coverage >= MIN_COVERAGE
 
 
 def _is_many(n_odd: Any, n_rows: int) -> bool:

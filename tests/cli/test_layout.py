@@ -172,7 +172,7 @@ def test_a_sample_is_even_and_has_every_class():
     rows = np.arange(20_000)
     labels = np.where(rows % 5000 == 7, 2, rows % 2)
     batches = ((pd.DataFrame({"row": part}), labels[part]) for part in np.split(rows, 40))
-    X, classes = serving.sample(batches, 1000)
+    X, classes = serving.sample_rows(batches, 1000)
     assert 1000 <= len(X) <= 1004 and (classes == labels[X["row"]]).all()
     assert (classes == 2).sum() == 4
     assert_allclose(np.histogram(X["row"], 4, (0, 20_000))[0], 250, atol=50)

@@ -19,7 +19,7 @@ import pytest
 from pyarrow import feather
 
 from mc3_gpu._cli.files import Hints, delimited, open_table, sources, table
-from mc3_gpu._cli.files.columns import as_frame, for_training
+from mc3_gpu._cli.files.columns import as_frame, parse_text_column
 from mc3_gpu._cli.output import write_csv
 
 HEADER = "id,city,price,count,label\n"
@@ -72,7 +72,7 @@ def read(tmp_path):
         file = open_table(path, Hints(["label"], **options))
         columns = file.read()
         for name in columns.keys() - {"id", "label"} if file.is_text else ():
-            columns[name] = for_training(columns[name], file.decimal, False)
+            columns[name] = parse_text_column(columns[name], file.decimal, False)
         frame = as_frame(columns)
         return frame.astype(object).where(frame.notna(), None).to_dict("list")
 

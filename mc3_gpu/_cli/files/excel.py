@@ -13,10 +13,10 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from mc3_gpu._cli.files.columns import spelled
-from mc3_gpu._cli.files.rows import SAMPLED_ROWS, Record, RowFile, find_decimal, find_header
-from mc3_gpu._cli.files.sources import Refused, intact
-from mc3_gpu._cli.files.table import Hints, Row, check_room, check_width
+from mc3_gpu._cli.files.columns import format_cell
+from mc3_gpu._cli.files.rows import SAMPLED_ROWS, RowFile, find_decimal, find_header
+from mc3_gpu._cli.files.sources import UnsupportedFile, report_damage
+from mc3_gpu._cli.files.table import Hints, NumberedRow, Row, check_memory, check_width
 from mc3_gpu._utils.warn import warn_user
 
 MAX_SHEET_ROWS = 1 << 20
@@ -25,8 +25,9 @@ _UNCOMPUTED = re.compile(rb'fullCalcOnLoad="[1t]|(?<!t="str")><f>[^<]*</f>(<v ?/
 
 
 class _UncomputedSheet(RowFile):
-    def _one(self, name: str, found: dict[int, Any]) -> Any:
-        if pc.any(pc.starts_with(column := super()._one(name, found), "=")).as_py():
+    def _merge_duplicates(self, name: str, found: dict[int, Any]) -> Any:
+        """Also refuse formulas, for which this workbook has no saved values."""
+        if pc.any(pc.starts_with(column := super()._merge_duplicates(name, found), "=")).as_py():
             raise ValueError(
                 f"{self.path}: column {name[:40]!r} has formulas whose values were never saved. "
                 "Open the workbook in Excel or LibreOffice and save it, or write values."
@@ -35,7 +36,7 @@ class _UncomputedSheet(RowFile):
 
 
 def is_workbook(path: Path) -> bool:
-    with intact(path), zipfile.ZipFile(path) as archive:
+    with report_damage(path), zipfile.ZipFile(path) as archive:
         names = set(archive.namelist())
     if "xl/workbook.bin" in names or {"mimetype", "content.xml"} <= names:
         raise ValueError(f"{path} is a workbook in another format than .xlsx. Save it as that.")
@@ -43,46 +44,48 @@ def is_workbook(path: Path) -> bool:
 
 
 def open_workbook(path: Path, hints: Hints) -> RowFile:
-    """The first visible sheet whose header has the most of the expected names."""
+    """Open the first visible sheet whose header has the most of the expected names."""
     found = []
-    for sheet in _sheets(path):
+    for sheet in _load_visible_sheets(path):
         # Only numbers that were typed as text can show a decimal mark, so the others become 0.
-        texts = _records(sheet, path, lambda c: "0" if isinstance(c, float) else spelled(c, None))
+        texts = _read_rows(
+            sheet, path, lambda c: format_cell(0 if isinstance(c, float) else c, ".")
+        )
         top = [row for _, row in islice(texts, SAMPLED_ROWS)]
         if width := max(map(len, top), default=0):
             found.append((*find_header(top, width, hints.names), width, top, sheet))
     if not found:
         raise ValueError(f"{path} is empty. It needs a header and at least one row.")
-    hits, titles, width, top, sheet = max(found, key=lambda each: each[0])
+    hits, header_at, width, top, sheet = max(found, key=lambda each: each[0])
     check_width(path, width)
-    header = set(filter(None, top[titles]))
+    header = set(filter(None, top[header_at]))
     for its_hits, at, its_width, its_top, other in (f for f in found if f[-1] is not sheet):
         if (its_hits, its_width) == (hits, width) or 2 * len(header & {*its_top[at]}) > len(header):
             raise ValueError(
-                f"{path} has like tables in the sheets {sheet.title!r} and {other.title!r}, and "
+                f"{path} has similar tables in the sheets {sheet.title!r} and {other.title!r}, and "
                 "only one is read. Join their rows in one sheet, or hide the others."
             )
         if its_hits == hits:
             warn_user(f"{path}: only the sheet {sheet.title!r} is read. Hide it to read the next.")
-    names, *rows = (row + [""] * (width - len(row)) for row in top[titles:])
+    names, *rows = (row + [""] * (width - len(row)) for row in top[header_at:])
     shown = hints.decimal or (find_decimal(rows, names, ",", hints) if rows else None)
-    spell = functools.partial(spelled, decimal=(decimal := shown or hints.trained_decimal))
+    to_text = functools.partial(format_cell, decimal=(decimal := shown or hints.trained_decimal))
     kind = RowFile if sheet.parent.data_only else _UncomputedSheet
-    file = kind(path, lambda: _records(sheet, path, spell, width), titles, hints, None)
+    file = kind(path, lambda: _read_rows(sheet, path, to_text, width), header_at, hints, None)
     file.decimal = decimal
     return file
 
 
-def _sheets(path: Path) -> list[Any]:
+def _load_visible_sheets(path: Path) -> list[Any]:
     try:
         import openpyxl
     except ImportError as error:
         raise ImportError(
             f'{path} is an Excel workbook, which needs the extra: pip install "mc3-gpu[excel]".'
         ) from error
-    with intact(path), zipfile.ZipFile(path) as archive:
+    with report_damage(path), zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
-        check_room(path, size, 3 * size)  # its texts are held whole, however few rows are wanted
+        check_memory(path, size, 3 * size)  # its texts are held whole, however few rows are wanted
         computed = not any(_UNCOMPUTED.search(archive.read(name)) for name in archive.namelist())
         # Given a path, openpyxl would go by its extension.
         content = io.BytesIO(path.read_bytes())
@@ -92,15 +95,17 @@ def _sheets(path: Path) -> list[Any]:
     return [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
 
 
-def _records(
-    sheet: Any, path: Path, spell: Callable[[Any], str], width: int = 0
-) -> Iterator[Record]:
-    """The rows at `width`, if that is given. An empty one has no cells."""
-    with intact(path):
+def _read_rows(
+    sheet: Any, path: Path, to_text: Callable[[Any], str], width: int = 0
+) -> Iterator[NumberedRow]:
+    """Yield a sheet's numbered rows as text, padded to `width`. An empty row has no cells."""
+    with report_damage(path):
         for number, cells in enumerate(sheet.iter_rows(max_col=width, values_only=True), 1):
             if number > MAX_SHEET_ROWS:
-                raise Refused(f"{path} is over Excel's limit of {MAX_SHEET_ROWS:,} rows. Use CSV.")
-            row: Row = list(map(spell, cells))
+                raise UnsupportedFile(
+                    f"{path} is over Excel's limit of {MAX_SHEET_ROWS:,} rows. Use CSV."
+                )
+            row: Row = list(map(to_text, cells))
             while row and not row[-1]:
                 row.pop()
             yield number, row and row + [""] * (width - len(row))

@@ -1,4 +1,4 @@
-"""Table files. Each gives its columns as Arrow arrays, whole or in batches of rows."""
+"""Detects a table file's format from its content, and opens it with the matching reader."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from mc3_gpu._cli.files.columnar import FeatherFile, ParquetFile
 from mc3_gpu._cli.files.delimited import open_delimited
 from mc3_gpu._cli.files.excel import is_workbook, open_workbook
 from mc3_gpu._cli.files.json_lines import JsonLinesFile
-from mc3_gpu._cli.files.sources import encoding_of, lines_of, unpacked
+from mc3_gpu._cli.files.sources import detect_encoding, open_unpacked, read_lines
 from mc3_gpu._cli.files.table import Hints, TableFile
 
 _COLUMNAR = {b"PAR1\x15": ParquetFile, b"ARROW1\0": FeatherFile}
@@ -24,7 +24,7 @@ _OTHER_FORMATS = {
 
 
 def open_table(path: Path, hints: Hints) -> TableFile:
-    """Read the header of `path`. Its content shows its format."""
+    """Open the table file at `path`, reading only as far as its header and first rows."""
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} is a folder or a pipe. Name a table file.")
     with path.open("rb") as stream:
@@ -34,13 +34,13 @@ def open_table(path: Path, hints: Hints) -> TableFile:
         return kind(path)
     if start.startswith(b"PK\x03\x04") and is_workbook(path):
         return open_workbook(path, hints)
-    with unpacked(path) as stream:
+    with open_unpacked(path) as stream:
         start = stream.read(1024)
     for signature, what in _OTHER_FORMATS.items():
         if re.match(signature, start, re.DOTALL):
             raise ValueError(f"{path} is {what}.")
-    encoding = hints.encoding or encoding_of(path)
-    lines = filter(str.strip, lines_of(path, encoding))
+    encoding = hints.encoding or detect_encoding(path)
+    lines = filter(str.strip, read_lines(path, encoding))
     if (first := next(lines, None)) is None:
         raise ValueError(f"{path} is empty. It needs a header and at least one row.")
     if _JSON.match(next(lines, "") if first.startswith(("#", "//", "```")) else first):

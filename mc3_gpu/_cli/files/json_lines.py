@@ -11,22 +11,21 @@ from typing import Any
 import pyarrow as pa
 from pandas.api.types import is_list_like
 
-from mc3_gpu._cli.files.columns import Columns, spelled
-from mc3_gpu._cli.files.sources import lines_of
-from mc3_gpu._cli.files.table import Hints, TableFile, batch_rows, check_width, first
+from mc3_gpu._cli.files.columns import Columns, format_cell
+from mc3_gpu._cli.files.sources import read_lines
+from mc3_gpu._cli.files.table import Hints, TableFile, batch_size, check_width, take_batch
 
 SAMPLED_CHARACTERS = 16 << 20
 
 
 class JsonLinesFile(TableFile):
-    """Values come as text, since pyarrow refuses a key whose type varies, and pandas makes floats
-    of the integers beside a null."""
+    """Reads values as text: pyarrow refuses mixed types, and pandas turns integers into floats."""
 
     def __init__(self, path: Path, encoding: str, hints: Hints) -> None:
         super().__init__(path, [])
         self._encoding, self.decimal, size = encoding, hints.decimal or hints.trained_decimal, 0
         self._keys: dict[str, None] = {}
-        for length, _ in self._objects():  # a key may first come in the last line
+        for length, _ in self._read_objects():  # a key may first come in the last line
             if (size := size + length) > SAMPLED_CHARACTERS and self._keys.keys() >= {*hints.names}:
                 break
         super().__init__(path, list(self._keys))
@@ -38,20 +37,18 @@ class JsonLinesFile(TableFile):
             columns.clear()
         return columns or super().read(dropped)
 
-    def _arrays(self, places: list[int], more_cells: int) -> Iterator[Sequence[Any]]:
-        keys, objects = [self.names[place] for place in places], self._objects()
-        while batch := first(objects, batch_rows(len(keys) + more_cells), lambda each: each[0]):
-            yield [
-                pa.array([spelled(row.get(k), self.decimal) for _, row in batch], pa.large_string())
-                for k in keys
-            ]
+    def _read_arrays(self, positions: list[int], extra_cells: int) -> Iterator[Sequence[Any]]:
+        keys, objects = [self.names[place] for place in positions], self._read_objects()
+        while batch := take_batch(objects, batch_size(len(keys) + extra_cells), lambda o: o[0]):
+            columns = ([format_cell(row.get(k), self.decimal) for _, row in batch] for k in keys)
+            yield [pa.array(cells, pa.large_string()) for cells in columns]
 
-    def _objects(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        """Each object, after the length of its line."""
-        is_alone = len(list(islice(filter(str.strip, lines_of(self.path, self._encoding)), 2))) == 1
-        for number, line in enumerate(lines_of(self.path, self._encoding), 1):
+    def _read_objects(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Yield (line length, object) for each line, and record the keys that are new."""
+        is_alone = not any(islice(filter(str.strip, read_lines(self.path, self._encoding)), 1, 2))
+        for number, line in enumerate(read_lines(self.path, self._encoding), 1):
             if line.isspace():
-                self._skip(number)
+                self._record_skipped(number)
                 continue
             try:
                 row = json.loads(line)

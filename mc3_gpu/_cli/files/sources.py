@@ -1,4 +1,4 @@
-"""The lines of a text file, which may be packed."""
+"""Reads the lines of a text file, which may be compressed, in its encoding."""
 
 from __future__ import annotations
 
@@ -21,19 +21,19 @@ MAX_ROW_LENGTH = 1 << 26
 _CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
 
 
-class Refused(ValueError):
+class UnsupportedFile(ValueError):
     """A file that is intact, but will not be read."""
 
 
-def encoding_of(path: Path) -> str:
-    """Libraries that weigh encodings by their letters take some valid UTF-8 for Windows-1252."""
-    with unpacked(path) as stream:
+def detect_encoding(path: Path) -> str:
+    """Return the file's Unicode encoding, or else cp1252. Statistical detectors misjudge UTF-8."""
+    with open_unpacked(path) as stream:
         blocks = iter(lambda: stream.read(1 << 16), b"")
         encoding: str = json.detect_encoding(start := next(blocks, b""))
         # The first accent may come late.
-        telling = next((b for b in itertools.chain([start], blocks) if not b.isascii()), b"")
+        non_ascii = next((b for b in itertools.chain([start], blocks) if not b.isascii()), b"")
         try:
-            codecs.getincrementaldecoder(encoding)().decode(telling + stream.read(4))
+            codecs.getincrementaldecoder(encoding)().decode(non_ascii + stream.read(4))
         except UnicodeError:
             if encoding == "utf-8":
                 warn_user(f"{path} is read as Windows-1252, not UTF-8. If wrongly, use --encoding.")
@@ -41,46 +41,47 @@ def encoding_of(path: Path) -> str:
     return encoding
 
 
-def lines_of(path: Path, encoding: str) -> Iterator[str]:
-    with unpacked(path) as stream, io.TextIOWrapper(stream, encoding, newline="") as text:
+def read_lines(path: Path, encoding: str) -> Iterator[str]:
+    with open_unpacked(path) as stream, io.TextIOWrapper(stream, encoding, newline="") as text:
         try:
             for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_LENGTH), ""), 1):
                 if len(line) == MAX_ROW_LENGTH:
-                    raise too_long(path, number)
+                    raise row_length_error(path, number)
                 if number == 1 and "\u0a00" in line and line[-1] not in "\r\n":
                     raise UnicodeError  # in the wrong byte order, no line ends
                 yield line.removeprefix("\ufeff")
         except UnicodeError as error:
             remedy = "Name its encoding with --encoding, or save it as CSV in UTF-8"
-            raise Refused(f"{path} is not text in {encoding}. {remedy}.") from error
+            raise UnsupportedFile(f"{path} is not text in {encoding}. {remedy}.") from error
 
 
-def too_long(path: Path, line: int) -> ValueError:
-    return Refused(
+def row_length_error(path: Path, line: int) -> ValueError:
+    return UnsupportedFile(
         f"{path}, line {line}: the row is over the limit of {MAX_ROW_LENGTH:,} characters. "
         "Shorten its text, or close its quote."
     )
 
 
 @contextlib.contextmanager
-def intact(path: Path) -> Iterator[None]:
+def report_damage(path: Path) -> Iterator[None]:
+    """Turn a library's error in the block into a ValueError that says `path` is damaged."""
     try:
         yield
-    except (Refused, MemoryError):
+    except (UnsupportedFile, MemoryError):
         raise
     except Exception as error:  # each library has errors of its own
         raise ValueError(f"{path} is cut short or damaged ({error}). Fetch it again.") from error
 
 
 @contextlib.contextmanager
-def unpacked(path: Path) -> Iterator[Any]:
-    with path.open("rb") as file, intact(path):
+def open_unpacked(path: Path) -> Iterator[Any]:
+    with path.open("rb") as file, report_damage(path):
         start = file.peek()
         if start.startswith(b"PK\x03\x04"):
             archive = zipfile.ZipFile(file)
             names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
             if len(names) != 1:
-                raise Refused(f"{path} holds {len(names)} files. Unpack it and name one.")
+                raise UnsupportedFile(f"{path} holds {len(names)} files. Unpack it and name one.")
             yield archive.open(names[0])
         elif start.startswith(b"\xfd7zXZ"):
             yield lzma.LZMAFile(file)  # noqa: SIM115 (`file` is closed)

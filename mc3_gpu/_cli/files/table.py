@@ -1,4 +1,4 @@
-"""What every table file is told, and what it gives."""
+"""The interface that all table readers share, and their limits on batches and memory."""
 
 from __future__ import annotations
 
@@ -18,18 +18,19 @@ from mc3_gpu._device import free_bytes
 BATCH_CELLS = 1_000_000
 BATCH_BYTES = 8 << 20
 MAX_COLUMNS = 100_000
-MAX_NAMED_LINES = 10_000
+MAX_RECORDED_LINES = 10_000
 
 Row = list[str]
+NumberedRow = tuple[int, Row]  # with the number of the line that it starts on
 T = TypeVar("T")
 
 
 @dataclass
 class Hints:
-    """What is known about a file before it is opened."""
+    """What the options and the model say about a file before it is opened."""
 
     names: Collection[str] = ()
-    """Names that the header probably has. They tell it from a title, and show the separator."""
+    """Names that the header probably has. They identify the header and the separator."""
     encoding: str | None = None
     decimal: str | None = None
     header_rows: int | None = None
@@ -45,31 +46,31 @@ class Hints:
 
 
 class TableFile:
-    """`decimal` is the mark in its text, or None if nothing shows it."""
+    """An open table file. `decimal` is the decimal mark in its text, or None if unknown."""
 
     is_text = True
     """Whether every cell comes as text."""
     separator: str | None = None
     decimal: str | None = None
     empty_line = 0
-    """The first empty row that has data below it, once the file is read."""
+    """The line of the first empty row that has data below it, once the file is read."""
 
     def __init__(self, path: Path, header: Sequence[str]) -> None:
         check_width(path, len(header))
         self.path = path
         self.skipped: set[int] = set()
-        """The lines that have given no row so far, up to `MAX_NAMED_LINES` of them."""
-        self._places: dict[str, list[int]] = {}
-        for place, name in enumerate(header):
-            self._places.setdefault(name, []).append(place)
-        self.names = list(self._places)
+        """The lines that have given no row so far, up to `MAX_RECORDED_LINES` of them."""
+        self._positions: dict[str, list[int]] = {}
+        for position, name in enumerate(header):
+            self._positions.setdefault(name, []).append(position)
+        self.names = list(self._positions)
 
-    def batches(self, names: Collection[str], more_cells: int = 0) -> Iterator[Columns]:
-        """The columns `names`. A batch leaves room for `more_cells` to be made of each row."""
-        places = sorted(place for name in set(names) for place in self._places[name])
-        for arrays in self._arrays(places, more_cells):
-            found = dict(zip(places, arrays, strict=True))
-            yield {name: self._one(name, found) for name in names}
+    def batches(self, names: Collection[str], extra_cells: int = 0) -> Iterator[Columns]:
+        """Yield the columns `names` in batches, sized for `extra_cells` more cells in each row."""
+        positions = sorted(position for name in set(names) for position in self._positions[name])
+        for arrays in self._read_arrays(positions, extra_cells):
+            found = dict(zip(positions, arrays, strict=True))
+            yield {name: self._merge_duplicates(name, found) for name in names}
 
     def read(self, dropped: Collection[str] = ()) -> Columns:
         """Read all but the `dropped` columns, if memory has room for a frame of them too."""
@@ -77,25 +78,25 @@ class TableFile:
         for batch in self.batches([name for name in self.names if name not in dropped]):
             held.append(batch)
             n_bytes = pa.total_allocated_bytes() - start
-            check_room(self.path, n_bytes, 2 * n_bytes)
+            check_memory(self.path, n_bytes, 2 * n_bytes)
         return {name: pa.chunked_array([batch[name] for batch in held]) for name in held[0]}
 
-    def _arrays(self, places: list[int], more_cells: int) -> Iterator[Sequence[Any]]:
-        """For each batch of rows, the columns at the rising `places` of the header."""
+    def _read_arrays(self, positions: list[int], extra_cells: int) -> Iterator[Sequence[Any]]:
+        """Yield, for each batch of rows, the columns at the ascending `positions` of the header."""
         raise NotImplementedError
 
-    def _one(self, name: str, found: dict[int, Any]) -> Any:
-        """A join leaves columns of one name. They are one column as long as they agree."""
-        first, *twins = (found[place] for place in self._places[name])
-        if any(not pd.Series.equals(first.to_pandas(), twin.to_pandas()) for twin in twins):
+    def _merge_duplicates(self, name: str, found: dict[int, Any]) -> Any:
+        """Return the column `name` from `found`. Raise if several have that name and differ."""
+        first, *duplicates = (found[position] for position in self._positions[name])
+        if any(not pd.Series.equals(first.to_pandas(), other.to_pandas()) for other in duplicates):
             raise ValueError(
                 f"{self.path} has several columns named {name[:40]!r}, with different values. "
                 "Rename them, or add a header if the file has none."
             )
         return first
 
-    def _skip(self, line: int) -> None:
-        if len(self.skipped) < MAX_NAMED_LINES:
+    def _record_skipped(self, line: int) -> None:
+        if len(self.skipped) < MAX_RECORDED_LINES:
             self.skipped.add(line)
 
 
@@ -107,26 +108,27 @@ def check_width(what: object, width: int) -> None:
         )
 
 
-def check_room(path: Path, unpacked: int, needed: int) -> None:
+def check_memory(path: Path, n_bytes: int, needed: int) -> None:
+    """Raise MemoryError unless `needed` bytes are free. `n_bytes` is the file's unpacked size."""
     if needed > free_bytes(np):
-        raise too_large(path, unpacked)
+        raise memory_error(path, n_bytes)
 
 
-def too_large(path: Path, unpacked: int) -> MemoryError:
+def memory_error(path: Path, n_bytes: int) -> MemoryError:
     return MemoryError(
-        f"{path} unpacks to {unpacked >> 20:,} MiB or more, which is too much for the "
+        f"{path} unpacks to {n_bytes >> 20:,} MiB or more, which is too much for the "
         f"{free_bytes(np) >> 20:,} MiB of memory that is free. Take a sample of its rows."
     )
 
 
-def batch_rows(width: int, row_bytes: int = 0) -> int:
+def batch_size(width: int, row_bytes: int = 0) -> int:
     return max(1, min(BATCH_CELLS // max(1, width), BATCH_BYTES // (1 + row_bytes)))
 
 
-def first(items: Iterable[T], count: int, size_of: Callable[[T], int], size: int = 0) -> list[T]:
-    """Up to `count` items, ending with the one that brings them to `size`, or to a batch's."""
+def take_batch(items: Iterable[T], n: int, size_of: Callable[[T], int], size: int = 0) -> list[T]:
+    """Take up to `n` items, stopping once their sizes reach `size` or `BATCH_BYTES`."""
     taken, size = [], size or BATCH_BYTES
-    for item in islice(items, count):
+    for item in islice(items, n):
         taken.append(item)
         if (size := size - size_of(item)) <= 0:
             break
