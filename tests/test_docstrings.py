@@ -44,7 +44,11 @@ CLASSES = {name: value for name, value in EXPORTED.items() if inspect.isclass(va
 METHODS = {member.__qualname__: member for cls in CLASSES.values() for member in members(cls)}
 PUBLIC = EXPORTED | METHODS
 # Their classes' examples show these.
-WITHOUT_EXAMPLE = ("BaseMarginBagging.", "BaseMislabelFilter.", "BaseClustering.")
+WITHOUT_EXAMPLE = (
+    "MarginBaggingClassifier.",
+    "MislabelFilterClassifier.",
+    "LocallyWeightedClustering.",
+)
 WITHOUT_EXAMPLE += ("BaseDistilled.fit", "BaseDistilled.report_")
 NEEDS = {".explain(": "shap", ".report(": "jinja2", ".to_onnx(": "onnx", "plot.": "matplotlib"}
 QUICK = {
@@ -74,7 +78,7 @@ def test_the_search_finds_modules_and_every_kind_of_member():
         "SavableEstimator.save",
         "BaseMC3.preset",
         "AdjustableClassifier.threshold_",
-        "BaseMislabelFilter.predict_proba",
+        "MislabelFilterClassifier.predict_proba",
     } <= set(METHODS)
     assert all(module.__doc__ for module in MODULES)
 

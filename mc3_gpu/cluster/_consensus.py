@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,28 +10,29 @@ from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
 from mc3_gpu._device import array_namespace, to_device
-from mc3_gpu.cluster._members import Members, read_members
+from mc3_gpu._tables.validation import check_count
+from mc3_gpu.cluster._members import BaseClusterings, read_members
 from mc3_gpu.cluster._methods import (
-    average_linkage,
     check_enough_distinct,
     check_matrix_fits,
     check_memory_limit,
-    coassociation,
-    partition,
+    compute_coassociation,
+    cut_average_linkage,
+    partition_graph,
 )
 from mc3_gpu.cluster._weights import (
     check_theta,
-    cluster_index,
-    cluster_sizes,
-    cluster_weights,
-    uncertainty,
+    compute_cluster_weights,
+    compute_eci,
+    compute_uncertainty,
+    count_cluster_sizes,
 )
 
 METHODS = ("lwea", "lwgp", "eac")
 
 
 def cluster_reliability(members: Any, theta: float = 0.4, *, device: str = "auto") -> pd.DataFrame:
-    """The uncertainty and the ensemble-driven cluster index (ECI) of every base cluster.
+    """Compute the uncertainty and the ensemble-driven cluster index (ECI) of each base cluster.
 
     Parameters
     ----------
@@ -59,14 +59,14 @@ def cluster_reliability(members: Any, theta: float = 0.4, *, device: str = "auto
     """
     check_theta(theta)
     ensemble = read_members(members, device)
-    entropy = uncertainty(ensemble)
+    entropy = compute_uncertainty(ensemble)
     return pd.DataFrame(
         {
             "member": [ensemble.names[owner] for owner in ensemble.owners],
             "label": [label for labels in ensemble.labels for label in labels.tolist()],
-            "size": cluster_sizes(ensemble),
+            "size": count_cluster_sizes(ensemble),
             "uncertainty": entropy,
-            "eci": cluster_index(entropy, ensemble.n_members, theta),
+            "eci": compute_eci(entropy, ensemble.n_members, theta),
         }
     )
 
@@ -74,14 +74,14 @@ def cluster_reliability(members: Any, theta: float = 0.4, *, device: str = "auto
 def coassociation_matrix(
     members: Any, theta: float = 0.4, *, max_memory_gib: float = 4.0, device: str = "auto"
 ) -> NDArray[np.floating[Any]]:
-    """The locally weighted co-association (LWCA) matrix: how surely two rows belong together.
+    """Compute the locally weighted co-association (LWCA) matrix, a similarity between rows.
 
     Parameters
     ----------
     members : array or DataFrame of shape (rows, clusterings)
         As in `consensus_labels`.
     theta : float, default 0.4
-        As in `consensus_labels`. `np.inf` weighs all clusters alike, for the plain matrix.
+        As in `consensus_labels`. `np.inf` weighs all clusters alike, for the unweighted one.
     max_memory_gib : float, default 4.0
         A larger matrix raises `MemoryError` before it is built.
     device : "auto", "cpu" or "cuda", default "auto"
@@ -104,7 +104,7 @@ def coassociation_matrix(
     check_memory_limit(max_memory_gib)
     ensemble = read_members(members, device)
     check_matrix_fits(ensemble.n_rows, "rows", max_memory_gib)
-    matrix = coassociation(ensemble, cluster_weights(ensemble, theta))
+    matrix = compute_coassociation(ensemble, compute_cluster_weights(ensemble, theta))
     np.fill_diagonal(matrix, 1)
     return to_device(matrix, array_namespace(members))
 
@@ -160,41 +160,40 @@ def consensus_labels(
     check_settings(n_clusters, method, theta, max_memory_gib)
     rng = check_random_state(random_state)
     ensemble = read_members(members, device)
-    labels, _ = combine(ensemble, n_clusters, method, theta, max_memory_gib, rng)
+    labels, _ = combine_clusterings(ensemble, n_clusters, method, theta, max_memory_gib, rng)
     return to_device(labels, array_namespace(members))
 
 
 def check_settings(n_clusters: int, method: str, theta: float, max_memory_gib: float) -> None:
-    if not isinstance(n_clusters, Integral) or n_clusters < 1:
-        raise ValueError(f"n_clusters={n_clusters!r} is not a whole number of at least 1.")
+    check_count("n_clusters", n_clusters, 1)
     if method not in METHODS:
         raise ValueError(f"method={method!r} is unknown. Use one of {METHODS}.")
     check_theta(theta)
     check_memory_limit(max_memory_gib)
 
 
-def combine(
-    members: Members,
+def combine_clusterings(
+    members: BaseClusterings,
     n_clusters: int,
     method: str,
     theta: float,
     max_memory_gib: float,
     rng: np.random.RandomState,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Host consensus labels, and the cluster weights behind them."""
-    clustered = members.clustered()
+    """Return the consensus labels (rows,) and each base cluster's weight, as host arrays."""
+    clustered = members.find_clustered_rows()
     if not clustered.all():
         members = members.take(np.flatnonzero(clustered))
     if method == "lwgp":
-        eci = cluster_weights(members, theta)
-        found = partition(members, eci, n_clusters, rng)
+        eci = compute_cluster_weights(members, theta)
+        found = partition_graph(members, eci, n_clusters, rng)
     else:
-        distinct, groups = members.distinct()
+        distinct, groups = members.deduplicate()
         check_enough_distinct(distinct.n_rows, n_clusters)
         check_matrix_fits(distinct.n_rows, "distinct label vectors", max_memory_gib)
-        eci = cluster_weights(members, theta if method == "lwea" else np.inf)
-        similarity = coassociation(distinct, eci)
-        found = average_linkage(similarity, np.bincount(groups), n_clusters)[groups]
+        eci = compute_cluster_weights(members, theta if method == "lwea" else np.inf)
+        similarity = compute_coassociation(distinct, eci)
+        found = cut_average_linkage(similarity, np.bincount(groups), n_clusters)[groups]
     labels = np.full(len(clustered), -1, np.int32)
     labels[clustered] = np.argsort(np.argsort(-np.bincount(found), kind="stable"))[found]
     return labels, eci

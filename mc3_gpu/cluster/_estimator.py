@@ -19,44 +19,84 @@ from mc3_gpu._after_fit.inspection.drift import DriftCounter
 from mc3_gpu._after_fit.inspection.predictor import select_columns
 from mc3_gpu._after_fit.inspection.profile import Profile, feature_offsets
 from mc3_gpu._after_fit.saving.estimator import SavableEstimator
-from mc3_gpu._device import (
-    Array,
-    array_namespace,
-    gpu_problem,
-    namespace,
-    to_device,
-    to_host,
-)
+from mc3_gpu._device import Array, array_namespace, gpu_problem, namespace, to_device, to_host
 from mc3_gpu._tables import TableEncoder, as_table, on_device
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.scaling import Scaler
 from mc3_gpu._tables.features.table import EncodedTable, build_features
 from mc3_gpu._tables.inputs import Table, take_rows
-from mc3_gpu._utils.serializable import move_arrays
+from mc3_gpu._tables.validation import check_count
+from mc3_gpu._utils.serializable import move_arrays, set_module
 from mc3_gpu.cluster._assignment import Assignment
-from mc3_gpu.cluster._consensus import check_settings, combine
-from mc3_gpu.cluster._kmeans import base_centres, nearest
+from mc3_gpu.cluster._consensus import check_settings, combine_clusterings
+from mc3_gpu.cluster._kmeans import assign_to_centres, fit_kmeans
 from mc3_gpu.cluster._members import read_members
 from mc3_gpu.cluster._topics import Topics
-from mc3_gpu.cluster._weights import row_reliability
+from mc3_gpu.cluster._weights import compute_row_reliability
 from mc3_gpu.ops._fallback import run_on_device
 
 # The square root of the rows, which the paper uses, would make k-means cost n^1.5.
 MAX_MEMBER_CLUSTERS = 150
 
 
-class BaseClustering(ClusterMixin, SavableEstimator):
-    """The work of `LocallyWeightedClustering`."""
+@set_module("mc3_gpu.cluster")
+class LocallyWeightedClustering(ClusterMixin, SavableEstimator):
+    """The locally weighted consensus of k-means runs with random numbers of clusters.
 
-    n_clusters: int
-    method: str
-    n_members: int
-    member_clusters: tuple[int, int] | None
-    theta: float
-    standardize: bool
-    max_memory_gib: float
-    device: str
-    random_state: Any
+    A base cluster that the other runs split up counts for less than one that they keep whole.
+    The table may hold categories, missing values and text, which is represented by its topics.
+
+    Parameters
+    ----------
+    n_clusters : int, default 8
+        The number of clusters to find.
+    method : "lwgp", "lwea" or "eac", default "lwgp"
+        As in `consensus_labels`. The default is the one that takes any number of rows.
+    n_members : int, default 20
+        The number of k-means runs.
+    member_clusters : (int, int) or None, default None
+        The range, both ends included, that each run draws its number of clusters from. None is
+        from `n_clusters` to the square root of the rows (at most 150), or to twice `n_clusters`
+        if that is more.
+    theta : float, default 0.4
+        As in `consensus_labels`.
+    standardize : bool, default True
+        Whether numeric columns are brought to one scale, with long tails compressed. Pass False
+        if they already share a unit, as pixels or embeddings do.
+    max_memory_gib : float, default 4.0
+        As in `consensus_labels`.
+    device : "auto", "cpu" or "cuda", default "auto"
+        Where the work is done, as in `MC3RClassifier`.
+    random_state : int, RandomState or None, default None
+        Seeds the runs and their consensus.
+
+    Attributes
+    ----------
+    labels_ : array of shape (rows,)
+        Each training row's cluster, numbered from the largest down.
+    reliability_ : array of shape (rows,)
+        The fraction of each row's base clusters that lies inside its final cluster, weighted by
+        their ECI: 1 deep inside a cluster, lower at a disputed border.
+    members_ : array of shape (rows, n_members)
+        The base clusterings, for `consensus_labels` to combine in other ways.
+    device_ : str
+        Where the model predicts: "cpu" or "cuda". The attributes are NumPy arrays on both.
+    n_features_in_ : int
+        The number of columns in training.
+    feature_names_in_ : array of shape (n_features_in_,)
+        Their names; absent unless all are text.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_blobs
+    >>> from mc3_gpu.cluster import LocallyWeightedClustering
+    >>> X, _ = make_blobs([60, 30], centers=[[0, 0], [9, 9]], random_state=0)
+    >>> model = LocallyWeightedClustering(2, n_members=5, random_state=0).fit(X)
+    >>> model.predict([[0, 1], [8, 9]]).tolist()
+    [0, 1]
+    >>> model.describe(X)["size"].tolist()
+    [60, 60, 30, 30]
+    """
 
     labels_: NDArray[np.integer[Any]]
     reliability_: NDArray[np.floating[Any]]
@@ -64,10 +104,34 @@ class BaseClustering(ClusterMixin, SavableEstimator):
     device_: str
     n_features_in_: int
 
+    _variant = "clustering"
     _private_state = ("_encoder", "_scaler", "_units", "_assignment", "_topics", "_notes")
     _notes: dict[str, Any]
     """How `mc3 cluster` read its file, if that made the model."""
     _topics: Sequence[Topics] = ()
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        method: str = "lwgp",
+        n_members: int = 20,
+        member_clusters: tuple[int, int] | None = None,
+        theta: float = 0.4,
+        standardize: bool = True,
+        max_memory_gib: float = 4.0,
+        device: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.method = method
+        self.n_members = n_members
+        self.member_clusters = member_clusters
+        self.theta = theta
+        self.standardize = standardize
+        self.max_memory_gib = max_memory_gib
+        self.device = device
+        self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Run k-means `n_members` times, and combine the runs.
@@ -75,7 +139,7 @@ class BaseClustering(ClusterMixin, SavableEstimator):
         Parameters
         ----------
         X : table of shape (rows, columns)
-            Any table that `MC3RClassifier` takes, with text and gaps.
+            Any table that `MC3RClassifier` takes, with text and missing values.
         y : array or None, default None
             Not used.
 
@@ -91,7 +155,7 @@ class BaseClustering(ClusterMixin, SavableEstimator):
 
     def _fit_on(self, table: Any, device: str) -> Self:
         rng = check_random_state(self.random_state)
-        sizes = self._member_sizes(table.shape[0], rng)
+        sizes = self._draw_cluster_counts(table.shape[0], rng)
         xp = namespace(device)
         encoded = EncodedTable.fit(table, xp)
         self._encoder, self._scaler = encoded.encoder, move_arrays(encoded.scaler, np)
@@ -100,23 +164,25 @@ class BaseClustering(ClusterMixin, SavableEstimator):
                 f"No column of X tells its rows apart (n_samples={table.shape[0]}): each is "
                 "constant, empty or an identifier. Pass columns that vary."
             )
-        self._units = None if self.standardize else _own_units(self._encoder, self._scaler)
-        self._topics = Topics.of_table(self._encoder, table, self.n_clusters, rng)
-        points = self._points(encoded.features, table)
-        centres = [base_centres(points, k, rng.randint(2**31 - 1)) for k in sizes]
-        runs = xp.stack([nearest(points, run) for run in centres], axis=1)
+        self._units = (
+            None if self.standardize else _compute_unit_factors(self._encoder, self._scaler)
+        )
+        self._topics = Topics.fit_text_columns(self._encoder, table, self.n_clusters, rng)
+        points = self._make_points(encoded.features, table)
+        centres = [fit_kmeans(points, k, rng.randint(2**31 - 1)) for k in sizes]
+        runs = xp.stack([assign_to_centres(points, run) for run in centres], axis=1)
         members = read_members(runs, device)
-        self.labels_, eci = combine(
+        self.labels_, eci = combine_clusterings(
             members, self.n_clusters, self.method, self.theta, self.max_memory_gib, rng
         )
         self._assignment = Assignment.fit(centres, members, eci, self.labels_)
-        self.reliability_ = row_reliability(members, self._assignment.support, self.labels_)
+        self.reliability_ = compute_row_reliability(members, self._assignment.support, self.labels_)
         self.members_ = to_host(runs)
         self.device_ = device
         return self
 
     def predict(self, X: Any) -> NDArray[np.integer[Any]]:
-        """Each row's cluster; training rows get `labels_`.
+        """Predict each row's cluster. Training rows get their `labels_`.
 
         A row joins the nearest centre of each run, and those base clusters vote, weighted by ECI.
 
@@ -130,11 +196,11 @@ class BaseClustering(ClusterMixin, SavableEstimator):
         array of shape (rows,)
             CuPy if `X` is on a GPU.
         """
-        labels = self._assigned(self._encoded(table := as_table(X)), table)
+        labels = self._assign(self._encode(table := as_table(X)), table)
         return to_device(labels, namespace("cuda" if on_device(X) else "cpu"))
 
     def describe(self, X: Any) -> pd.DataFrame:
-        """What sets the clusters apart, in your own columns and values.
+        """Summarise how each cluster differs from the whole table, in your columns and values.
 
         Parameters
         ----------
@@ -146,27 +212,28 @@ class BaseClustering(ClusterMixin, SavableEstimator):
         DataFrame
             A row for each `cluster`, of `size` rows, and each `column`. `typical` is the cluster's
             median or commonest value, and `overall` that of all rows. `distance`, from 0 to 1, is
-            the share of the cluster's rows that would have to move for its histogram to be that of
+            the total variation distance between the column's histograms in the cluster and in
             all rows. Each cluster's largest comes first.
         """
-        raw = self._encoded(table := as_table(X))
-        return description(self._encoder, table, to_host(raw), self._assigned(raw, table))
+        raw = self._encode(table := as_table(X))
+        return _describe_clusters(self._encoder, table, to_host(raw), self._assign(raw, table))
 
-    def _encoded(self, table: Any) -> Array:
+    def _encode(self, table: Any) -> Array:
         check_is_fitted(self)
         xp = namespace("cuda" if self.device_ == "cuda" and gpu_problem() is None else "cpu")
         raw = self._encoder.transform(table, xp, type(self).__name__)
         self._encoder.check_readable(table, raw)
         return raw
 
-    def _assigned(self, raw: Array, table: Any) -> np.ndarray:
+    def _assign(self, raw: Array, table: Any) -> np.ndarray:
+        """Return the cluster of each row of `table`, whose encoded form is `raw`."""
         scaler = move_arrays(self._scaler, array_namespace(raw))
         features = build_features(raw, self._encoder.categories, scaler)
-        return self._assignment.predict(self._points(features, table))
+        return self._assignment.predict(self._make_points(features, table))
 
-    def _member_sizes(self, n_rows: int, rng: np.random.RandomState) -> list[int]:
-        if not isinstance(self.n_members, Integral) or self.n_members < 1:
-            raise ValueError(f"n_members={self.n_members!r} is not a whole number of at least 1.")
+    def _draw_cluster_counts(self, n_rows: int, rng: np.random.RandomState) -> list[int]:
+        """Draw the number of clusters of each k-means run from the range `member_clusters`."""
+        check_count("n_members", self.n_members, 1)
         if n_rows < self.n_clusters:
             raise ValueError(
                 f"X has n_samples={n_rows}, fewer than n_clusters={self.n_clusters}. "
@@ -186,7 +253,8 @@ class BaseClustering(ClusterMixin, SavableEstimator):
             )
         return np.minimum(rng.randint(bounds[0], bounds[1] + 1, self.n_members), n_rows).tolist()
 
-    def _points(self, features: Features, table: Any) -> Array:
+    def _make_points(self, features: Features, table: Any) -> Array:
+        """Return the matrix that k-means sees: scaled and one-hot columns, then text topics."""
         points, xp = features.table_scaled, features.xp
         if self._units is not None:
             scaler = move_arrays(self._scaler, xp)
@@ -195,10 +263,12 @@ class BaseClustering(ClusterMixin, SavableEstimator):
             points *= to_device(self._units, xp)
         blocks = [points]
         for topics in self._topics:
-            own = np.searchsorted(to_host(self._scaler.numeric), topics.features(self._encoder))
-            points[:, to_device(own[2:], xp)] = 0  # its words' flags, after its two lengths
+            own = np.searchsorted(
+                to_host(self._scaler.numeric), topics.find_features(self._encoder)
+            )
+            points[:, to_device(own[2:], xp)] = 0  # word indicators, after the two lengths
             size = math.sqrt(len(own)) if self._units is None else self._units[own[0]]
-            blocks.append(to_device(topics.points(self._encoder, table) * np.float32(size), xp))
+            blocks.append(to_device(topics.transform(self._encoder, table) * np.float32(size), xp))
         return xp.concatenate(blocks, axis=1) if self._topics else points
 
     def __sklearn_tags__(self) -> Tags:
@@ -207,48 +277,55 @@ class BaseClustering(ClusterMixin, SavableEstimator):
         return tags
 
 
-def _own_units(encoder: TableEncoder, scaler: Scaler) -> np.ndarray:
-    """Factors that undo the encoder's division of huge and tiny columns, as far as float32 allows.
+def _compute_unit_factors(encoder: TableEncoder, scaler: Scaler) -> np.ndarray:
+    """Return a factor for each scaled column that undoes the encoder's rescaling of its values.
 
-    All columns share one more factor, which changes no clustering.
+    The factors are divided by the largest, to fit float32, which changes no clustering.
     """
-    readings = [reading for column in encoder.used for reading in column.readings]
-    scales = [getattr(reading, "scale", 1.0) for reading in readings for _ in reading.categories]
+    parsers = [parser for column in encoder.used for parser in column.readings]
+    scales = [getattr(parser, "scale", 1.0) for parser in parsers for _ in parser.categories]
     units = np.ones(scaler.width)
     units[: len(scaler.numeric)] = np.array(scales)[scaler.numeric]
     return (units / units.max()).astype(np.float32)
 
 
-def description(
+def _describe_clusters(
     encoder: TableEncoder, table: Table, raw: np.ndarray, labels: np.ndarray
 ) -> pd.DataFrame:
-    """`raw` is the encoded `table`."""
+    """Build the DataFrame of `describe` from `table`, its encoded form `raw` and its clusters."""
     cells = select_columns(table, encoder, [column.position for column in encoder.used])
     profile, names = Profile.fit(encoder, table, raw, raw), encoder.describe()["column"]
 
-    def typical(rows: np.ndarray) -> pd.Series:
+    def get_typical_values(rows: np.ndarray) -> pd.Series:
         found = [
-            cells[column.position].iloc[rows[_middle(raw[rows, feature], column.categories[0])]]
+            cells[column.position].iloc[
+                rows[_find_typical_row(raw[rows, feature], column.categories[0])]
+            ]
             for column, feature in zip(encoder.used, feature_offsets(encoder), strict=True)
         ]
         return pd.Series(found, dtype=object)
 
-    columns, overall = names[cells.columns].to_numpy(), typical(np.arange(len(raw)))
+    columns, overall = names[cells.columns].to_numpy(), get_typical_values(np.arange(len(raw)))
     parts = []
     for cluster in np.unique(labels):
         rows = np.flatnonzero(labels == cluster)
-        part = {"cluster": cluster, "size": len(rows), "column": columns, "typical": typical(rows)}
-        tally = DriftCounter.from_batches(profile, encoder, [(take_rows(table, rows), raw[rows])])
-        part |= {"overall": overall, "distance": tally.distances()}
+        part = {
+            "cluster": cluster,
+            "size": len(rows),
+            "column": columns,
+            "typical": get_typical_values(rows),
+        }
+        counter = DriftCounter.from_batches(profile, encoder, [(take_rows(table, rows), raw[rows])])
+        part |= {"overall": overall, "distance": counter.distances()}
         parts.append(pd.DataFrame(part).sort_values("distance", ascending=False, kind="stable"))
     return pd.concat(parts, ignore_index=True)
 
 
-def _middle(values: np.ndarray, n_codes: int) -> int:
-    """The position of the commonest category or the median number; of a gap, if most are."""
-    gaps = np.isnan(values)
-    if gaps.mean() > 0.5:
-        return int(gaps.argmax())
+def _find_typical_row(values: np.ndarray, n_codes: int) -> int:
+    """Return the position of the mode (if `n_codes` > 0) or median, or of a NaN if most are."""
+    missing = np.isnan(values)
+    if missing.mean() > 0.5:
+        return int(missing.argmax())
     if n_codes:
-        return int((values == np.bincount(values[~gaps].astype(np.int64)).argmax()).argmax())
-    return int(np.argsort(values)[((~gaps).sum() - 1) // 2])
+        return int((values == np.bincount(values[~missing].astype(np.int64)).argmax()).argmax())
+    return int(np.argsort(values)[((~missing).sum() - 1) // 2])

@@ -11,8 +11,8 @@ from mc3_gpu._utils.warn import ignore_warnings
 MAX_ITER = 100
 
 
-def base_centres(X: Array, n_clusters: int, seed: int) -> Array:
-    """Beside `X`. Some are nearest to no row if too few rows differ."""
+def fit_kmeans(X: Array, n_clusters: int, seed: int) -> Array:
+    """Return k-means centres (n_clusters, columns), on the device of `X`. Some may be unused."""
     if not is_device_array(X):
         with ignore_warnings():  # of too few distinct rows
             kmeans = KMeans(n_clusters, n_init=1, max_iter=MAX_ITER, random_state=seed)
@@ -23,35 +23,38 @@ def base_centres(X: Array, n_clusters: int, seed: int) -> Array:
     if cuml_problem() is None:
         labels = kmeans_labels(X, n_clusters, seed)
     else:
-        labels = lloyd(X, spread_centres(X, n_clusters, np.random.default_rng(seed)))
-    return _means(X, labels, X[:n_clusters])
+        labels = lloyd(X, kmeans_plus_plus(X, n_clusters, np.random.default_rng(seed)))
+    return _compute_means(X, labels, X[:n_clusters])
 
 
-def spread_centres(X: Array, n_clusters: int, rng: np.random.Generator) -> Array:
-    """k-means++ starting centres."""
+def kmeans_plus_plus(X: Array, n_clusters: int, rng: np.random.Generator) -> Array:
+    """Choose `n_clusters` rows of `X` as initial centres, by k-means++."""
     xp = array_namespace(X)
     picked = [int(rng.integers(len(X)))]
-    gap = xp.full(len(X), np.inf)
+    distances = xp.full(len(X), np.inf)
     for _ in range(n_clusters - 1):
         for rows in row_chunks(xp, len(X), 8 * X.shape[1]):
-            gap[rows] = xp.minimum(gap[rows], ((X[rows] - X[picked[-1]]) ** 2).sum(axis=1))
-        reach = xp.cumsum(gap)
-        picked.append(int((reach < reach[-1] * rng.random()).sum()))
+            distances[rows] = xp.minimum(
+                distances[rows], ((X[rows] - X[picked[-1]]) ** 2).sum(axis=1)
+            )
+        cumulative = xp.cumsum(distances)
+        picked.append(int((cumulative < cumulative[-1] * rng.random()).sum()))
     return X[to_device(np.array(picked), xp)]
 
 
 def lloyd(X: Array, centres: Array) -> Array:
-    """Lloyd's iterations until no label changes."""
-    labels = nearest(X, centres)
+    """Run Lloyd's algorithm from `centres` until no label changes, and return the labels."""
+    labels = assign_to_centres(X, centres)
     for _ in range(MAX_ITER - 1):
-        centres = _means(X, labels, centres)
-        previous, labels = labels, nearest(X, centres)
+        centres = _compute_means(X, labels, centres)
+        previous, labels = labels, assign_to_centres(X, centres)
         if bool((labels == previous).all()):
             break
     return labels
 
 
-def nearest(X: Array, centres: Array) -> Array:
+def assign_to_centres(X: Array, centres: Array) -> Array:
+    """Return the position of the nearest centre for each row of `X`."""
     xp = array_namespace(X)
     labels, half_norms = xp.empty(len(X), np.int32), (centres * centres).sum(axis=1) / 2
     for rows in row_chunks(xp, len(X), 8 * len(centres)):
@@ -59,8 +62,8 @@ def nearest(X: Array, centres: Array) -> Array:
     return labels
 
 
-def _means(X: Array, labels: Array, centres: Array) -> Array:
-    """Each cluster's mean. An empty one keeps its line of `centres`."""
+def _compute_means(X: Array, labels: Array, centres: Array) -> Array:
+    """Return the mean of each cluster's rows. An empty cluster keeps its row of `centres`."""
     xp = array_namespace(X)
     numbers, sums = xp.arange(len(centres))[:, None], xp.zeros(centres.shape)
     for rows in row_chunks(xp, len(X), 8 * len(centres)):

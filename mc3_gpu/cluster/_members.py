@@ -10,21 +10,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mc3_gpu._device import (
-    Array,
-    array_namespace,
-    is_device_array,
-    namespace,
-    to_device,
-    to_host,
-)
+from mc3_gpu._device import Array, array_namespace, is_device_array, namespace, to_device, to_host
 from mc3_gpu.ops._fallback import run_on_device
 
 NOISE_LABELS = (-1, "-1")
 
 
 @dataclass(frozen=True)
-class Members:
+class BaseClusterings:
     """M clusterings of n rows, their K clusters numbered in one sequence.
 
     `ids[i, m]` is the cluster that holds row i in clustering m, or K if none does. Arrays with
@@ -62,39 +55,39 @@ class Members:
         """The clustering that each cluster belongs to."""
         return np.repeat(np.arange(self.n_members), self.widths)
 
-    def take(self, rows: slice | np.ndarray) -> Members:
+    def take(self, rows: slice | np.ndarray) -> BaseClusterings:
         index = rows if isinstance(rows, slice) else to_device(rows, self.xp)
         return replace(self, ids=self.ids[index])
 
-    def on_host(self) -> Members:
+    def copy_to_host(self) -> BaseClusterings:
         return replace(self, ids=to_host(self.ids))
 
-    def padded(self, table: np.ndarray) -> Array:
-        """A per-cluster table beside `ids`, with a last row of zeros for "no cluster"."""
+    def pad_table(self, table: np.ndarray) -> Array:
+        """Append a zero row for "no cluster" to a per-cluster table, and move it to the device."""
         return to_device(np.concatenate([table, np.zeros_like(table[:1])]), self.xp)
 
-    def incidence(self, values: np.ndarray | None = None) -> sparse.csr_array:
-        """The host (n, K + 1) matrix holding each row's value, or 1, at its clusters."""
+    def build_incidence(self, values: np.ndarray | None = None) -> sparse.csr_array:
+        """Return the sparse host (n, K + 1) matrix with `values[i]`, or 1, at row i's clusters."""
         ids = to_host(self.ids)
         data = np.ones(ids.size) if values is None else np.repeat(values, self.n_members)
         starts = np.arange(0, ids.size + 1, self.n_members)
         return sparse.csr_array((data, ids.ravel(), starts), (self.n_rows, self.n_clusters + 1))
 
     def sum_over_clusters(self, table: Array) -> Array:
-        """For each row, the sum of its clusters' entries in the padded `table`."""
+        """Sum, for each row, the entries of its clusters in a `table` from `pad_table`."""
         if self.xp is np:
-            return self.incidence() @ table
+            return self.build_incidence() @ table
         total = table[self.ids[:, 0]]
         for member in range(1, self.n_members):
             total += table[self.ids[:, member]]
         return total
 
-    def clustered(self) -> np.ndarray:
-        """Whether each row lies in any cluster."""
+    def find_clustered_rows(self) -> np.ndarray:
+        """Return a host mask of the rows that lie in at least one cluster."""
         return to_host(self.ids.min(axis=1) < self.n_clusters)
 
-    def distinct(self) -> tuple[Members, np.ndarray]:
-        """The distinct label vectors in order of appearance, and each row's place among them."""
+    def deduplicate(self) -> tuple[BaseClusterings, np.ndarray]:
+        """Return the distinct rows in order of appearance, and each row's position among them."""
         ids = to_host(self.ids)
         groups = np.zeros(self.n_rows, np.int64)
         for column in ids.T:
@@ -104,7 +97,7 @@ class Members:
         return self.take(examples), groups
 
 
-def read_members(members: Any, device: str) -> Members:
+def read_members(members: Any, device: str) -> BaseClusterings:
     """Check an (n, M) table of labels of any type and number its clusters, on `device`."""
     table = _as_label_table(members)
     n_rows, n_members = table.shape
@@ -112,13 +105,15 @@ def read_members(members: Any, device: str) -> Members:
     ids = source.empty((n_rows, n_members), np.int32)
     labels: list[np.ndarray] = []
     first = 0
-    for member, (codes, values) in enumerate(_factorized_columns(table)):
-        real = ~(pd.isna(values) | pd.Series(values, dtype=object).isin(NOISE_LABELS).to_numpy())
+    for member, (codes, values) in enumerate(_factorize_columns(table)):
+        is_cluster = ~(
+            pd.isna(values) | pd.Series(values, dtype=object).isin(NOISE_LABELS).to_numpy()
+        )
         # The extra entry serves the code -1, which pandas gives to missing labels.
         numbers = np.full(len(values) + 1, -1, np.int32)
-        numbers[:-1][real] = first + np.arange(real.sum())
+        numbers[:-1][is_cluster] = first + np.arange(is_cluster.sum())
         ids[:, member] = to_device(numbers, source)[codes]
-        labels.append(values[real])
+        labels.append(values[is_cluster])
         first += len(labels[-1])
     if first == 0:
         raise ValueError(
@@ -128,7 +123,7 @@ def read_members(members: Any, device: str) -> Members:
     ids[ids < 0] = first
     names = tuple(getattr(table, "columns", range(n_members)))
     return run_on_device(
-        lambda place: Members(to_device(ids, namespace(place)), tuple(labels), names),
+        lambda place: BaseClusterings(to_device(ids, namespace(place)), tuple(labels), names),
         device,
         cells=n_rows * n_members,
         input_on_device=is_device_array(table),
@@ -136,6 +131,7 @@ def read_members(members: Any, device: str) -> Members:
 
 
 def _as_label_table(members: Any) -> Any:
+    """Return `members` as an array or a DataFrame of shape (rows, clusterings), or raise."""
     if hasattr(members, "to_pandas"):
         members = members.to_pandas()
     if isinstance(members, dict):
@@ -156,8 +152,8 @@ def _as_label_table(members: Any) -> Any:
     return members
 
 
-def _factorized_columns(table: Any) -> Iterator[tuple[Array, np.ndarray]]:
-    """Each column's codes, and the labels they stand for."""
+def _factorize_columns(table: Any) -> Iterator[tuple[Array, np.ndarray]]:
+    """Yield each column's integer codes, and the labels that they stand for."""
     for member in range(table.shape[1]):
         column = table.iloc[:, member] if isinstance(table, pd.DataFrame) else table[:, member]
         if is_device_array(column):

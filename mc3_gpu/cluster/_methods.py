@@ -1,4 +1,8 @@
-"""Evidence accumulation (LWEA): average linkage on the weighted co-association matrix."""
+"""The consensus methods: evidence accumulation (LWEA) and graph partitioning (LWGP).
+
+LWEA is average linkage on the weighted co-association matrix. LWGP is a transfer cut, a spectral
+clustering of the bipartite graph between rows and base clusters.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +15,8 @@ from scipy.sparse.linalg import aslinearoperator, eigsh
 from sklearn.cluster import KMeans
 
 from mc3_gpu._device import Array, free_bytes, row_chunks, to_device, to_host
-from mc3_gpu.cluster._members import Members
-from mc3_gpu.cluster._weights import cluster_sizes, overlaps
+from mc3_gpu.cluster._members import BaseClusterings
+from mc3_gpu.cluster._weights import compute_overlaps, count_cluster_sizes
 
 GIB = 1 << 30
 
@@ -28,6 +32,7 @@ def check_memory_limit(max_memory_gib: object) -> None:
 
 
 def check_matrix_fits(side: int, what: str, max_memory_gib: float) -> None:
+    """Raise MemoryError if a float64 (side, side) matrix is too large. `what` names its rows."""
     needed, free = 8 * side**2 / GIB, free_bytes(np) / GIB
     if needed <= min(max_memory_gib, free):
         return
@@ -42,10 +47,10 @@ def check_matrix_fits(side: int, what: str, max_memory_gib: float) -> None:
     )
 
 
-def coassociation(members: Members, eci: np.ndarray) -> np.ndarray:
-    """The host (n, n) matrix of the mean ECI that two rows share; the diagonal is left raw."""
+def compute_coassociation(members: BaseClusterings, eci: np.ndarray) -> np.ndarray:
+    """Return the host (n, n) matrix of the `eci` of the clusters common to two rows, over M."""
     xp, n_rows, size = members.xp, members.n_rows, members.n_clusters + 1
-    weight = members.padded(eci / members.n_members)
+    weight = members.pad_table(eci / members.n_members)
     matrix = np.empty((n_rows, n_rows))
     for rows in row_chunks(xp, n_rows, 8 * (2 * n_rows + size), at_least=32):
         ids = members.ids[rows]
@@ -55,10 +60,10 @@ def coassociation(members: Members, eci: np.ndarray) -> np.ndarray:
     return matrix
 
 
-def average_linkage(similarity: np.ndarray, sizes: np.ndarray, n_clusters: int) -> np.ndarray:
-    """Cut the average-linkage tree of groups of `sizes` rows. Overwrites `similarity`.
+def cut_average_linkage(similarity: np.ndarray, sizes: np.ndarray, n_clusters: int) -> np.ndarray:
+    """Cluster groups of `sizes` rows by average linkage on `similarity`, which is overwritten.
 
-    SciPy's linkage takes no group sizes, so this is the nearest-neighbour chain written out.
+    SciPy's linkage takes no group sizes, so this implements the nearest-neighbour chain algorithm.
     """
     n = len(sizes)
     sizes = sizes.astype(np.float64)
@@ -97,71 +102,74 @@ def check_enough_distinct(n_distinct: int, n_clusters: int) -> None:
         )
 
 
-def partition(
-    members: Members, eci: np.ndarray, n_clusters: int, rng: np.random.RandomState
+def partition_graph(
+    members: BaseClusterings, eci: np.ndarray, n_clusters: int, rng: np.random.RandomState
 ) -> np.ndarray:
-    """Labels for rows that all lie in some cluster, in time and memory linear in their number."""
+    """Return LWGP's labels, in linear time and memory. Every row must lie in some cluster."""
     if n_clusters > members.n_clusters:
         raise ValueError(
             f"n_clusters={n_clusters}, but LWGP cannot find more than the {members.n_clusters} "
             'base clusters. Lower n_clusters, add finer base clusterings or use method="lwea".'
         )
     xp = members.xp
-    sample, sample_weight = _kmeans_rows(members, rng)
+    sample, sample_weight = _sample_for_kmeans(members, rng)
     check_enough_distinct(sample.n_rows, n_clusters)
-    table = members.padded(_cluster_embedding(members, eci, n_clusters, rng))
+    table = members.pad_table(_embed_clusters(members, eci, n_clusters, rng))
     kmeans = KMeans(n_clusters, n_init=3, max_iter=100, random_state=rng)
-    kmeans.fit(to_host(_embed(sample, table)), sample_weight=sample_weight)
+    kmeans.fit(to_host(_embed_rows(sample, table)), sample_weight=sample_weight)
 
     centres = to_device(kmeans.cluster_centers_, xp)
     half_norms = (centres**2).sum(axis=1) / 2
     labels = np.empty(members.n_rows, np.int32)
     for rows in row_chunks(xp, members.n_rows, 16 * (members.n_members + 2 * n_clusters)):
-        closeness = _embed(members.take(rows), table) @ centres.T - half_norms
+        closeness = _embed_rows(members.take(rows), table) @ centres.T - half_norms
         labels[rows] = to_host(closeness.argmax(axis=1))
     return labels
 
 
-def _row_sums(members: Members, values: np.ndarray) -> Array:
-    table = members.padded(values)
+def _sum_cluster_values(members: BaseClusterings, values: np.ndarray) -> Array:
+    """Sum, for each row, the per-cluster `values` (K,) of the clusters that contain it."""
+    table = members.pad_table(values)
     chunks = row_chunks(members.xp, members.n_rows, 16 * members.n_members)
     return members.xp.concatenate([members.take(rows).sum_over_clusters(table) for rows in chunks])
 
 
-def _kmeans_rows(members: Members, rng: np.random.RandomState) -> tuple[Members, np.ndarray]:
-    """Distinct label vectors, with weights, that stand for all rows.
+def _sample_for_kmeans(
+    members: BaseClusterings, rng: np.random.RandomState
+) -> tuple[BaseClusterings, np.ndarray]:
+    """Return distinct label vectors and their weights, which represent all rows in k-means.
 
-    A sample draws equally from every base cluster, so that it misses no small one, and its
-    weights undo that preference.
+    A large table is sampled equally from every base cluster, so that no small one is missed, and
+    the weights correct for the unequal sampling.
     """
     weights = None
     if members.n_rows > KMEANS_ROWS:
-        chance = to_host(_row_sums(members, 1 / cluster_sizes(members)))
-        chance = np.minimum(1, chance * (KMEANS_ROWS / chance.sum()))
-        rows = np.flatnonzero(rng.random_sample(members.n_rows) < chance)
-        members, weights = members.take(rows), 1 / chance[rows]
-    distinct, groups = members.distinct()
+        probability = to_host(_sum_cluster_values(members, 1 / count_cluster_sizes(members)))
+        probability = np.minimum(1, probability * (KMEANS_ROWS / probability.sum()))
+        rows = np.flatnonzero(rng.random_sample(members.n_rows) < probability)
+        members, weights = members.take(rows), 1 / probability[rows]
+    distinct, groups = members.deduplicate()
     return distinct, np.bincount(groups, weights).astype(np.float64)
 
 
-def _cluster_embedding(
-    members: Members, eci: np.ndarray, n_clusters: int, rng: np.random.RandomState
+def _embed_clusters(
+    members: BaseClusterings, eci: np.ndarray, n_clusters: int, rng: np.random.RandomState
 ) -> np.ndarray:
-    """A (K, k) table whose sum over a row's clusters points along that row's embedding."""
-    shared = overlaps(members, 1 / _row_sums(members, eci))
+    """Return a (K, k) table whose sum over a row's clusters is its unscaled spectral embedding."""
+    shared = compute_overlaps(members, 1 / _sum_cluster_values(members, eci))
     # The cluster graph is diag(eci) shared diag(eci), whose degrees come to eci times size.
-    degree = eci * cluster_sizes(members)
+    degree = eci * count_cluster_sizes(members)
     scale = sparse.diags_array(eci / np.sqrt(degree))
-    return scale @ _top_eigenvectors(scale @ shared @ scale, degree, n_clusters, rng)
+    return scale @ _find_top_eigenvectors(scale @ shared @ scale, degree, n_clusters, rng)
 
 
-def _top_eigenvectors(
+def _find_top_eigenvectors(
     graph: sparse.csr_array, degree: np.ndarray, count: int, rng: np.random.RandomState
 ) -> np.ndarray:
-    """The leading eigenvectors of a normalised graph.
+    """Return the `count` leading eigenvectors of a normalised adjacency matrix, as columns.
 
     Each connected component has the eigenvalue 1, and Lanczos iteration misses repeated
-    eigenvalues. Those vectors are known, so they are written down and shifted out of the way.
+    eigenvalues. Those vectors are known in closed form, so they are deflated first.
     """
     side = len(degree)
     n_components, component = connected_components(graph, directed=False)
@@ -180,7 +188,8 @@ def _top_eigenvectors(
     return np.hstack([known, vectors])
 
 
-def _embed(members: Members, table: Array) -> Array:
+def _embed_rows(members: BaseClusterings, table: Array) -> Array:
+    """Return the rows' spectral embeddings (n, k), of unit length, from the clusters' `table`."""
     points = members.sum_over_clusters(table)
     xp = members.xp
     return points / xp.maximum(xp.sqrt((points * points).sum(axis=1, keepdims=True)), 1e-300)

@@ -1,4 +1,4 @@
-"""Free text as a direction among its main topics, by latent semantic analysis."""
+"""Embeds free text by latent semantic analysis (LSA): TF-IDF, then a truncated SVD."""
 
 from __future__ import annotations
 
@@ -18,17 +18,17 @@ from mc3_gpu._tables.features.text import TfIdf
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._utils.serializable import serializable
 
-# About k directions part k clusters, and many more would drown them in noise.
+# About k components separate k clusters, and many more would only add noise.
 TOPICS_PER_CLUSTER, MAX_TOPICS = 2, 64
 # The topics are found in this many distinct texts, and in their commonest terms.
 MAX_TEXTS, MAX_TERMS = 20_000, 20_000
-TEXTS_AT_ONCE = 2048
+CHUNK_TEXTS = 2048
 
 
 @serializable("topics")
 @dataclass(eq=False)
 class Topics:
-    """Of column number `column` among those in use. They replace its frequent words' flags."""
+    """The LSA of the text column `encoder.used[column]`, which replaces its word indicators."""
 
     column: int
     tf_idf: TfIdf
@@ -39,9 +39,10 @@ class Topics:
     stays_on_host: ClassVar[bool] = True
 
     @classmethod
-    def of_table(
+    def fit_text_columns(
         cls, encoder: TableEncoder, table: Table, n_clusters: int, rng: np.random.RandomState
     ) -> list[Topics]:
+        """Fit an LSA to each text column of `table`, with enough topics for `n_clusters`."""
         found, count = [], min(TOPICS_PER_CLUSTER * n_clusters, MAX_TOPICS)
         for j, column in enumerate(encoder.used):
             if column.kind != "text":
@@ -56,16 +57,16 @@ class Topics:
                 found.append(cls(j, tf_idf, terms, axes.copy(), (matrix @ axes).mean(axis=0)))
         return found
 
-    def features(self, encoder: TableEncoder) -> np.ndarray:
-        """Where the encoded table has this text's lengths and flags."""
+    def find_features(self, encoder: TableEncoder) -> np.ndarray:
+        """Return the positions of this text's lengths and word indicators in the encoded table."""
         column = encoder.used[self.column]
         end = feature_offsets(encoder)[self.column] + len(column.categories)
         return np.arange(end - len(column.readings[-1].categories), end)
 
-    def points(self, encoder: TableEncoder, table: Table) -> np.ndarray:
-        """A point of length 1 for each row."""
+    def transform(self, encoder: TableEncoder, table: Table) -> np.ndarray:
+        """Return the texts' centred embeddings (rows, topics), scaled to unit length."""
         cells = read_column_texts(encoder, table, self.column)
-        batches = np.array_split(cells.values, math.ceil(len(cells.values) / TEXTS_AT_ONCE))
+        batches = np.array_split(cells.values, math.ceil(len(cells.values) / CHUNK_TEXTS))
         parts = [self.tf_idf.transform(texts)[:, self.terms] @ self.components for texts in batches]
         points = normalize(np.concatenate(parts) - self.centre)
         return points.astype(np.float32)[to_host(cells.codes)]

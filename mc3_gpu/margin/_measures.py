@@ -1,4 +1,4 @@
-"""The ensemble margin, and the diversity measure built on it."""
+"""The ensemble margin and the diversity measure built on it, from votes in any form."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ from mc3_gpu._device import (
     to_host,
 )
 from mc3_gpu._tables import on_device
+from mc3_gpu._tables.validation import to_numpy
 
 KINDS = ("auto", "labels", "scores")
 VOTINGS = ("hard", "soft")
@@ -46,10 +47,10 @@ def ensemble_margin(
     voting: str = "hard",
     device: str = "auto",
 ) -> NDArray[np.floating[Any]]:
-    """How clearly an ensemble decides each row.
+    """Compute the ensemble margin, which says how clearly the vote on each row is decided.
 
-    Without `y`: the winning class's share of the vote minus the runner-up's, from 0 to 1.
-    With `y`: the label's share minus the best other class's, from -1 to 1.
+    Without `y`: the winning class's fraction of the votes minus the runner-up's, from 0 to 1.
+    With `y`: the label's fraction minus the best other class's, from -1 to 1.
 
     Parameters
     ----------
@@ -87,16 +88,16 @@ def ensemble_margin(
     >>> ensemble_margin(votes, ["cat", "dog"]).tolist()
     [1.0, -0.5]
     """
-    counted = tally(votes, X, kind, voting, classes, device)
-    shares = counted.shares()
-    xp = array_namespace(shares)
+    counts = count_votes(votes, X, kind, voting, classes, device)
+    fractions = counts.fractions()
+    xp = array_namespace(fractions)
     codes = None
     if y is not None:
-        codes = to_device(_label_columns(y, counted, getattr(votes, "columns", [])), xp)
-        shares = xp.concatenate([shares, shares[:, :1] * 0], axis=1)
+        codes = to_device(_find_label_columns(y, counts, getattr(votes, "columns", [])), xp)
+        fractions = xp.concatenate([fractions, fractions[:, :1] * 0], axis=1)
     given = next(iter(votes.values())) if isinstance(votes, dict) else votes
-    home = namespace("cuda" if on_device(given) or on_device(X) else "cpu")
-    return to_device(margins(shares, codes), home)
+    input_xp = namespace("cuda" if on_device(given) or on_device(X) else "cpu")
+    return to_device(compute_margins(fractions, codes), input_xp)
 
 
 def margin_diversity(
@@ -108,7 +109,7 @@ def margin_diversity(
     voting: str = "hard",
     device: str = "auto",
 ) -> float:
-    """An ensemble's diversity: 0 if it is always unanimous, 1 if it never wins by over one vote.
+    """Compute an ensemble's diversity: 0 if always unanimous, 1 if never decided by over a vote.
 
     It is the mean over rows of `-ln(max(margin, 1 / T)) / ln(T)`, for T voters and the
     unsupervised margin, so rows with low margins count most. The formula is this library's own.
@@ -138,14 +139,14 @@ def margin_diversity(
     >>> round(margin_diversity([["cat", "cat", "cat"], ["cat", "cat", "dog"]]), 2)
     0.5
     """
-    counted = tally(votes, X, kind, voting, None, device)
-    count = counted.n_voters if n_voters is None else n_voters
+    counts = count_votes(votes, X, kind, voting, None, device)
+    count = counts.n_voters if n_voters is None else n_voters
     if not isinstance(count, Integral) or count < 2:
         raise ValueError(
             f"Diversity needs at least two voters, but their number is {count}. Pass each "
             "voter's output, or n_voters= with averaged probabilities."
         )
-    margin = margins(counted.shares())
+    margin = compute_margins(counts.fractions())
     xp = array_namespace(margin)
     margin = margin[~xp.isnan(margin)]
     if len(margin) == 0:
@@ -153,40 +154,42 @@ def margin_diversity(
     return float(xp.log(1 / xp.maximum(margin, 1 / int(count))).mean()) / math.log(count)
 
 
-def margins(shares: Array, codes: Array | None = None) -> Array:
-    """The share of each row's class in `codes`, or of its winner, minus the best other share."""
-    xp = array_namespace(shares)
-    if shares.shape[1] == 0:
-        return xp.full(len(shares), np.nan)
-    codes = shares.argmax(axis=1) if codes is None else codes
-    own = codes[:, None] == xp.arange(shares.shape[1])
-    return xp.where(own, shares, 0).sum(axis=1) - xp.where(own, 0, shares).max(axis=1)
+def compute_margins(fractions: Array, codes: Array | None = None) -> Array:
+    """Return the vote fraction of each row's class in `codes` (or winner) minus the best other."""
+    xp = array_namespace(fractions)
+    if fractions.shape[1] == 0:
+        return xp.full(len(fractions), np.nan)
+    codes = fractions.argmax(axis=1) if codes is None else codes
+    own = codes[:, None] == xp.arange(fractions.shape[1])
+    return xp.where(own, fractions, 0).sum(axis=1) - xp.where(own, 0, fractions).max(axis=1)
 
 
-def _label_columns(y: Any, counted: Tally, headers: Any) -> np.ndarray:
-    """Each label's column; one past the last for a class that nobody voted for."""
-    labels = to_host(y.to_pandas() if hasattr(y, "to_pandas") else y)
-    n_rows, n_classes = counted.totals.shape
+def _find_label_columns(y: Any, counts: VoteCounts, headers: Any) -> np.ndarray:
+    """Return the vote column of each label in `y`; one past the last if nobody voted for it."""
+    labels = to_numpy(y)
+    n_rows, n_classes = counts.totals.shape
     if labels.shape != (n_rows,) or pd.isna(labels).any():
         raise ValueError(
             f"y must hold one label for each of the {n_rows} rows, with none missing, "
-            f"but it has shape {labels.shape} and {pd.isna(labels).sum()} gaps."
+            f"but it has shape {labels.shape} and {pd.isna(labels).sum()} missing values."
         )
-    classes = counted.classes
+    classes = counts.classes
     if classes is None:
         seen = np.asarray(pd.factorize(labels, sort=True)[1])
         classes = seen if len(seen) == n_classes else np.arange(n_classes)
         if set(seen.tolist()) <= set(headers):
             classes = np.asarray(headers)
-    elif counted.open_ended:
+    elif counts.open_ended:
         found = pd.Index(classes, dtype=object).get_indexer(pd.Index(labels, dtype=object))
         if (found >= 0).any():
             return np.where(found < 0, n_classes, found)
-    return positions(labels, classes, "y")
+    return _find_positions(labels, classes, "y")
 
 
 @dataclass
-class Tally:
+class VoteCounts:
+    """An ensemble's votes for each row and class, with the classes and voters where known."""
+
     totals: Array
     """(n, l) votes or summed probabilities."""
     classes: np.ndarray | None = None
@@ -194,14 +197,16 @@ class Tally:
     open_ended: bool = False
     """Whether `classes` lists only those that someone voted for."""
 
-    def shares(self) -> Array:
-        """Rows that sum to 1; NaN where nobody voted."""
+    def fractions(self) -> Array:
+        """Return `totals` normalised so that rows sum to 1, with NaN where nobody voted."""
         xp = array_namespace(self.totals)
         total = self.totals.sum(axis=1, keepdims=True)
         return self.totals / xp.where(total > 0, total, np.nan)
 
 
-def tally(votes: Any, X: Any, kind: str, voting: str, classes: Any, device: str) -> Tally:
+def count_votes(
+    votes: Any, X: Any, kind: str, voting: str, classes: Any, device: str
+) -> VoteCounts:
     """Count `votes`, in any form that `ensemble_margin` takes, on `device`."""
     for name, value, known in (("kind", kind, KINDS), ("voting", voting, VOTINGS)):
         if value not in known:
@@ -209,42 +214,42 @@ def tally(votes: Any, X: Any, kind: str, voting: str, classes: Any, device: str)
     if hasattr(votes, "fit") != (X is not None):
         raise ValueError("Pass either a fitted ensemble together with X=, or its votes without X.")
     if X is not None:
-        return _ask(votes, X, voting, device)
+        return _collect_votes(votes, X, voting, device)
     classes = None if classes is None else to_host(classes)
     if isinstance(votes, Mapping):
-        result = _add_voters(votes.values(), voting, device)
+        result = _sum_voters(votes.values(), voting, device)
     else:
-        array = _placed(votes, device)
+        array = _move_to_device(votes, device)
         if array.ndim not in (2, 3) or 0 in array.shape:
             raise ValueError(
                 f"votes has shape {array.shape}. Pass (rows, classes) counts or probabilities, "
                 "(rows, voters) labels, or (rows, voters, classes) probabilities."
             )
         if array.ndim == 3:
-            result = _add_voters((array[:, t] for t in range(array.shape[1])), voting, device)
+            result = _sum_voters((array[:, t] for t in range(array.shape[1])), voting, device)
         elif kind == "labels" or array.dtype.kind not in "biuf":
             if kind == "scores":
                 raise ValueError('kind="scores" needs numbers. For labels pass kind="labels".')
             return _count_labels(array, classes)
         else:
-            result = _from_scores(array, kind)
+            result = _count_scores(array, kind)
     if classes is not None and classes.shape != result.totals.shape[1:]:
         raise ValueError(
             f"classes has {classes.size} entries, but the votes have {result.totals.shape[1]} "
             "classes. Name each column once, in order."
         )
-    return Tally(result.totals, classes, result.n_voters)
+    return VoteCounts(result.totals, classes, result.n_voters)
 
 
-def _placed(values: Any, device: str) -> Array:
-    """Numbers go to `device`. Text stays on the host."""
+def _move_to_device(values: Any, device: str) -> Array:
+    """Return `values` as an array, on `device` if it is numeric and otherwise on the host."""
     resident = on_device(values)
     array = namespace("cuda").asarray(values) if resident else np.asarray(values)
     resolved = resolve_device(device, cells=math.prod(array.shape), input_on_device=resident)
     return to_device(array, namespace(resolved)) if array.dtype.kind in "biuf" else array
 
 
-def _checked_scores(array: Array) -> Array:
+def _validate_scores(array: Array) -> Array:
     xp = array_namespace(array)
     if array.dtype.kind not in "biuf" or bool(((array < 0) | xp.isinf(array)).any()):
         raise ValueError(
@@ -254,11 +259,12 @@ def _checked_scores(array: Array) -> Array:
     return array.astype(np.float64)
 
 
-def _from_scores(array: Array, kind: str) -> Tally:
+def _count_scores(array: Array, kind: str) -> VoteCounts:
+    """Read `array` (rows, classes) as probabilities or counts; refuse it if it could be labels."""
     xp = array_namespace(array)
-    scores = _checked_scores(array)
+    scores = _validate_scores(array)
     if not bool((scores == xp.floor(scores)).all()):
-        return Tally(scores)
+        return VoteCounts(scores)
     total = scores.sum(axis=1)
     most = int(total.max())
     # One vote a row is a unanimous probability if given as floats, but may be 0/1 labels if not.
@@ -268,31 +274,32 @@ def _from_scores(array: Array, kind: str) -> Tally:
             "votes holds whole numbers that could be labels or counts. Pass "
             'kind="labels" if each column is a voter, or kind="scores" if each is a class.'
         )
-    return Tally(scores, n_voters=most if most > 1 else None)
+    return VoteCounts(scores, n_voters=most if most > 1 else None)
 
 
-def _count_labels(labels: Array, classes: np.ndarray | None) -> Tally:
-    """A missing label is an abstention."""
+def _count_labels(labels: Array, classes: np.ndarray | None) -> VoteCounts:
+    """Count the predicted `labels` (rows, voters) by class. A missing label is an abstention."""
     xp = array_namespace(labels)
     if xp is np:
         codes, seen = pd.factorize(labels.ravel())
     else:
         seen, codes = xp.unique(labels.ravel(), return_inverse=True)
         seen = to_host(seen)
-    real = np.flatnonzero(~pd.isna(seen))
+    present = np.flatnonzero(~pd.isna(seen))
     open_ended = classes is None
     if classes is None:
-        classes = seen[real]
+        classes = seen[present]
     # The last column collects the abstentions.
     column = np.full(len(seen) + 1, len(classes))
-    column[real] = positions(seen[real], classes, "votes")
+    column[present] = _find_positions(seen[present], classes, "votes")
     n_rows, width = len(labels), len(classes) + 1
     cells = to_device(column, xp)[codes].reshape(labels.shape) + xp.arange(n_rows)[:, None] * width
     counts = bin_sums(cells.ravel(), n_rows * width).reshape(n_rows, width)
-    return Tally(counts[:, :-1].astype(np.float64), classes, labels.shape[1], open_ended)
+    return VoteCounts(counts[:, :-1].astype(np.float64), classes, labels.shape[1], open_ended)
 
 
-def positions(labels: np.ndarray, classes: np.ndarray, name: str) -> np.ndarray:
+def _find_positions(labels: np.ndarray, classes: np.ndarray, name: str) -> np.ndarray:
+    """Return the position of each label in `classes`. Errors call the labels `name`."""
     index = pd.Index(classes, dtype=object)
     if not index.is_unique:
         raise ValueError("classes repeats a label. Name each class once.")
@@ -306,49 +313,55 @@ def positions(labels: np.ndarray, classes: np.ndarray, name: str) -> np.ndarray:
     return found[codes]
 
 
-def _add_voters(voters: Iterable[Any], voting: str, device: str) -> Tally:
+def _sum_voters(voters: Iterable[Any], voting: str, device: str) -> VoteCounts:
     """Sum the voters' (n, l) probabilities. A voter abstains on a row where it has NaN."""
     totals, count = None, 0
     for voter in voters:
-        proba = _checked_scores(_placed(voter, device))
+        proba = _validate_scores(_move_to_device(voter, device))
         xp = array_namespace(proba)
         if proba.ndim != 2 or (totals is not None and proba.shape != totals.shape):
             raise ValueError(
                 f"Voter {count} has shape {proba.shape}. All need the same (rows, classes) shape."
             )
-        cast = proba.sum(axis=1, keepdims=True) > 0
+        has_voted = proba.sum(axis=1, keepdims=True) > 0
         if voting == "hard":
             proba = proba.argmax(axis=1)[:, None] == xp.arange(proba.shape[1])
-        vote = xp.where(cast, proba.astype(np.float64), 0.0)
+        vote = xp.where(has_voted, proba.astype(np.float64), 0.0)
         totals = vote if totals is None else totals + to_device(vote, array_namespace(totals))
         count += 1
     if totals is None:
         raise ValueError("votes is empty. Pass at least one voter.")
-    return Tally(totals, n_voters=count)
+    return VoteCounts(totals, n_voters=count)
 
 
-def _ask(model: Any, X: Any, voting: str, device: str) -> Tally:
+def _collect_votes(model: Any, X: Any, voting: str, device: str) -> VoteCounts:
+    """Count the votes of a fitted `model`'s members on `X`, or else use its `predict_proba`."""
     if isinstance(model, Pipeline):
-        return _ask(model[-1], model[:-1].transform(X) if len(model) > 1 else X, voting, device)
+        return _collect_votes(
+            model[-1], model[:-1].transform(X) if len(model) > 1 else X, voting, device
+        )
     if hasattr(model, "learner_proba"):
-        result = _add_voters(model.learner_proba(X).values(), voting, device)
+        result = _sum_voters(model.learner_proba(X).values(), voting, device)
     elif isinstance(
         model, RandomForestClassifier | ExtraTreesClassifier | BaggingClassifier | VotingClassifier
     ):
-        result = _add_voters(_member_outputs(model, X, voting), voting, device)
+        result = _sum_voters(_predict_members(model, X, voting), voting, device)
     elif hasattr(model, "predict_proba"):
-        result = Tally(_checked_scores(_placed(model.predict_proba(X), device)))
+        result = VoteCounts(_validate_scores(_move_to_device(model.predict_proba(X), device)))
         result.n_voters = getattr(model, "_n_voters", None)
     else:
         raise TypeError(
-            f"{type(model).__name__} has no predict_proba, and its voters are out of reach. "
+            f"{type(model).__name__} has no predict_proba, and its members cannot be read. "
             'Collect their predictions as columns, and pass those with kind="labels".'
         )
-    return Tally(result.totals, to_host(model.classes_), result.n_voters)
+    return VoteCounts(result.totals, to_host(model.classes_), result.n_voters)
 
 
-def _member_outputs(model: Any, X: Any, voting: str) -> Iterator[np.ndarray]:
-    """These ensembles train their members on class positions, not on the labels."""
+def _predict_members(model: Any, X: Any, voting: str) -> Iterator[np.ndarray]:
+    """Yield the probabilities or one-hot votes (n, l) of each member of a scikit-learn ensemble.
+
+    These ensembles train their members on class positions, not on the labels.
+    """
     check_is_fitted(model)
     if not isinstance(model, VotingClassifier):
         X = validate_data(model, X, reset=False, accept_sparse="csr", ensure_all_finite=False)

@@ -26,9 +26,9 @@ from mc3_gpu._tables.features.view import Cache
 from mc3_gpu._tables.labels import check_order
 from mc3_gpu._tables.validation import check_count
 from mc3_gpu._target import Classes
-from mc3_gpu.margin._measures import margins
+from mc3_gpu.margin._measures import compute_margins
 from mc3_gpu.margin._noise import NoiseModel
-from mc3_gpu.margin._rows import check_informative, fit_folds, placed_for
+from mc3_gpu.margin._rows import check_informative, fit_folds, run_for_table
 
 # Each setting is a voter. Large leaves and neighbourhoods smooth noise; small ones keep detail.
 VOTERS: dict[str, list[Params]] = {
@@ -53,16 +53,16 @@ def find_mislabeled(
     n_jobs: int | None = None,
     random_state: Any = None,
 ) -> pd.DataFrame:
-    """The rows whose label is more likely wrong than right, most suspect first.
+    """Find the rows whose label is more likely wrong than right, most suspect first.
 
     Every row is voted on by models that never saw it. The amount of noise is estimated from the
-    rows on which they are surest, so it need not be known. Where even those are often wrong, as
-    with credit default, many correct rows are flagged.
+    rows on which they are most confident, so it need not be known. Where even those are often
+    wrong, as with credit default, many correct rows are flagged.
 
     Parameters
     ----------
     X : table of shape (rows, columns)
-        Any table that `MC3RClassifier` takes, with text and gaps.
+        Any table that `MC3RClassifier` takes, with text and missing values.
     y : array of shape (rows,)
         The labels to check.
     voters : list or None, default None
@@ -82,7 +82,7 @@ def find_mislabeled(
     -------
     DataFrame
         `row` (the position in `X`), `label`, `suggested` (the vote's winner) and `margin` (the
-        label's share of the pooled vote minus that of all other classes, from -1 up to 0). If `X`
+        label's predicted probability minus that of all other classes, from -1 up to 0). If `X`
         or `y` has an index, these rows keep theirs. Where that may repeat, remove them by `row`.
 
     Examples
@@ -98,23 +98,23 @@ def find_mislabeled(
     table = as_table(X)
     classes, codes = encode_labels(y, table.shape[0])
     check_order(X, y=y)
-    ranked = rank_outvoted(
-        table, codes, voters, cv, device, n_jobs, check_random_state(random_state)
-    )
-    return with_labels(ranked[ranked["flagged"]], classes, codes, row_index(X, y))
+    rng = check_random_state(random_state)
+    ranked = rank_suspects(table, codes, voters, cv, device, n_jobs, rng)
+    return make_suspect_table(ranked[ranked["flagged"]], classes, codes, get_row_index(X, y))
 
 
-def row_index(X: Any, y: Any) -> pd.Index | None:
-    """The user's own names for the rows, if they came as a pandas or cuDF object."""
+def get_row_index(X: Any, y: Any) -> pd.Index | None:
+    """Return the index of `X` or else of `y`, if either is a pandas or cuDF object."""
     for values in (X, y):
         if hasattr(values, "iloc"):
             return values.index.to_pandas() if hasattr(values.index, "to_pandas") else values.index
     return None
 
 
-def with_labels(
+def make_suspect_table(
     ranked: pd.DataFrame, classes: np.ndarray, codes: np.ndarray, index: pd.Index | None
 ) -> pd.DataFrame:
+    """Convert rows of `rank_suspects` to the DataFrame that `find_mislabeled` returns."""
     rows = ranked["row"].to_numpy()
     return pd.DataFrame(
         {
@@ -127,7 +127,7 @@ def with_labels(
     )
 
 
-def rank_outvoted(
+def rank_suspects(
     table: Any,
     codes: np.ndarray,
     voters: Any,
@@ -136,62 +136,66 @@ def rank_outvoted(
     n_jobs: int | None,
     rng: np.random.RandomState,
 ) -> pd.DataFrame:
-    """The rows whose label loses the vote, by rising margin: row, winner, margin, flagged."""
+    """Return the rows whose label loses the out-of-fold vote, lowest margin first.
+
+    The columns are `row`, `winner` (a class position), `margin`, and `flagged`, which is True
+    where the label is more likely wrong than right.
+    """
     check_count("cv", cv, 2)
     seed = rng.randint(2**31 - 1)
-    return placed_for(table, device, partial(_rank_on, table, codes, voters, cv, n_jobs, seed))
+    return run_for_table(table, device, partial(_rank_on, table, codes, voters, cv, n_jobs, seed))
 
 
 def _rank_on(
     table: Any, codes: np.ndarray, voters: Any, cv: int, n_jobs: int | None, seed: int, device: str
 ) -> pd.DataFrame:
+    """Compute `rank_suspects` on `device`: cross-validate the voters, then fit a noise model."""
     xp, n_classes = namespace(device), int(codes.max()) + 1
     encoded = EncodedTable.fit(table, xp, components=True)
     check_informative(encoded.encoder.categories)
-    panel = _resolve_voters(voters, device, has_tokens(encoded.encoder))
-    require_learners((learner for learner, _ in panel), device)
-    forms = {"derived" if _derives(learner) else learner.representation for learner, _ in panel}
-    features = replace(encoded.features, typed=TypedReader.fit(table, encoded.encoder, forms)[1])
+    learners = _resolve_voters(voters, device, has_tokens(encoded.encoder))
+    require_learners((learner for learner, _ in learners), device)
+    representations = {
+        "derived" if _uses_derived_features(learner) else learner.representation
+        for learner, _ in learners
+    }
+    features = replace(
+        encoded.features, typed=TypedReader.fit(table, encoded.encoder, representations)[1]
+    )
     data = TrainingSet(features, codes, Classes(n_classes), seed=seed)
-    logits = _out_of_fold_logits(data, panel, Splitting(table, codes).folds(cv, seed), n_jobs)
+    logits = _predict_out_of_fold(data, learners, Splitting(table, codes).folds(cv, seed), n_jobs)
 
     cells = logits.shape[1] * logits.shape[2]
     sample = subsample(np.arange(len(codes)), codes, NOISE_MODEL_CELLS // cells, seed)
     model = NoiseModel.fit(to_host(logits[to_device(sample, xp)]), codes[sample])
     parts = []
     for rows in row_chunks(xp, len(codes), 16 * cells):
-        proba, wrong = model.judge(logits[rows], data.y[rows])
-        # Against all other classes together: a label is no likelier for having two rivals.
+        proba, error_proba = model.predict(logits[rows], data.y[rows])
+        # Against all other classes together: a label is no likelier if their votes are split.
         margin = 2 * proba[xp.arange(len(proba)), data.y[rows]] - 1
-        lost = margins(proba, data.y[rows]) < 0
-        parts.append([to_host(a) for a in (proba.argmax(axis=1), lost, margin, wrong)])
-    winner, lost, margin, wrong = map(np.concatenate, zip(*parts, strict=True))
+        lost = compute_margins(proba, data.y[rows]) < 0
+        parts.append([to_host(a) for a in (proba.argmax(axis=1), lost, margin, error_proba)])
+    winner, lost, margin, error_proba = map(np.concatenate, zip(*parts, strict=True))
 
-    # If the voters recognise no row of a class, they know too little about it to doubt any.
+    # If the voters recognise no row of a class, they know too little about it to flag any.
     recognised = np.bincount(codes[winner == codes], minlength=n_classes) > 0
     order = np.flatnonzero(lost & recognised[codes])
     order = order[np.argsort(margin[order], kind="stable")]
-    return pd.DataFrame(
-        {
-            "row": order,
-            "winner": winner[order],
-            "margin": margin[order],
-            "flagged": wrong[order] > 0.5,
-        }
-    )
+    votes = pd.DataFrame({"winner": winner, "margin": margin, "flagged": error_proba > 0.5})
+    return votes.iloc[order].reset_index(names="row")
 
 
-def _derives(learner: Learner) -> bool:
+def _uses_derived_features(learner: Learner) -> bool:
     return learner.name == "logistic" and not isinstance(learner, UserLearner)
 
 
-def _batches(
+def _group_folds(
     learner: Learner, data: TrainingSet, folds: list[Fold]
 ) -> Iterator[tuple[TrainingSet, list[Fold]]]:
-    """The folds that are fitted together, with the rows as they see them."""
+    """Yield (data, folds) for each call of `learner.fit`; derived features are fitted per fold."""
     shared = []
     for fold in folds:
-        if _derives(learner) and (fitted := DerivedView().fit(data, [fold], Cache())):
+        if _uses_derived_features(learner) and (fitted := DerivedView().fit(data, [fold], Cache())):
             yield data.with_features(fitted[0][1]), [fold]
         else:
             shared.append(fold)
@@ -200,6 +204,7 @@ def _batches(
 
 
 def _resolve_voters(voters: Any, device: str, tokens: bool) -> list[tuple[Learner, list[Params]]]:
+    """Return a (learner, grid) pair for each voter. `tokens` adds "sparse" to the default ones."""
     if voters is None:
         voters = [name for name in VOTERS if tokens or name != "sparse"]
     if not isinstance(voters, list | tuple) or not voters:
@@ -207,42 +212,38 @@ def _resolve_voters(voters: Any, device: str, tokens: bool) -> list[tuple[Learne
             f"voters={voters!r} is not a list of voters. Pass names and classifiers, as in "
             '["knn", ExtraTreesClassifier()].'
         )
-    return [
-        (resolve_learner(voter, "auto", device), VOTERS.get(voter, [{}]))
-        if isinstance(voter, str)
-        else (
-            UserLearner(*voter if isinstance(voter, tuple) else (type(voter).__name__, voter)),
-            [{}],
-        )
-        for voter in voters
-    ]
+    learners: list[tuple[Learner, list[Params]]] = []
+    for voter in voters:
+        if isinstance(voter, str):
+            learners.append((resolve_learner(voter, "auto", device), VOTERS.get(voter, [{}])))
+        else:
+            arguments = voter if isinstance(voter, tuple) else (type(voter).__name__, voter)
+            learners.append((UserLearner(*arguments), [{}]))
+    return learners
 
 
-def _out_of_fold_logits(
+def _predict_out_of_fold(
     data: TrainingSet,
-    panel: list[tuple[Learner, list[Params]]],
+    learners: list[tuple[Learner, list[Params]]],
     folds: list[Fold],
     n_jobs: int | None,
 ) -> Array:
-    """(n, classes, voters), centred over the classes."""
-    xp, n_voters = data.xp, sum(len(grid) for _, grid in panel)
+    """Return the voters' out-of-fold logits (rows, classes, voters), centred over the classes."""
+    xp, n_voters = data.xp, sum(len(grid) for _, grid in learners)
     logits = xp.empty((n_voters, data.n_rows, data.n_classes), np.float32)
     first = 0
-    for learner, grid in panel:
-        for seen, batch in _batches(learner, data, folds):
-            for voter, fits in enumerate(
-                fit_folds(learner, seen, batch, grid, "voters", n_jobs), first
-            ):
+    for learner, grid in learners:
+        for fold_data, batch in _group_folds(learner, data, folds):
+            grid_fits = fit_folds(learner, fold_data, batch, grid, "voters", n_jobs)
+            for voter, fits in enumerate(grid_fits, first):
                 for fold, fit in zip(batch, fits, strict=True):
-                    scores = (
-                        fit.held_out if learner.returns_scores else xp.log(fit.held_out + SMOOTHING)
-                    )
+                    output = fit.held_out
+                    scores = output if learner.returns_scores else xp.log(output + SMOOTHING)
                     if not bool(xp.isfinite(scores).all()):
                         raise ValueError(
                             f"Voter {learner.name!r} gave NaN or infinity. Leave it out of voters."
                         )
-                    logits[voter][data.to_device(fold.test)] = scores - scores.mean(
-                        axis=1, keepdims=True
-                    )
+                    centred = scores - scores.mean(axis=1, keepdims=True)
+                    logits[voter][data.to_device(fold.test)] = centred
         first += len(grid)
     return logits.transpose(1, 2, 0)

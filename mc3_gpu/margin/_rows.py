@@ -1,4 +1,4 @@
-"""What the margin methods share: encoded training rows, and ways to choose among them."""
+"""Helpers of the margin methods: fitting a learner, checking arguments and selecting rows."""
 
 from __future__ import annotations
 
@@ -23,10 +23,10 @@ MIN_CLASS_ROWS = 5
 T = TypeVar("T")
 
 
-def placed_for(table: Any, device: str, work: Callable[[str], T]) -> T:
-    return run_on_device(
-        work, device, cells=math.prod(table.shape), input_on_device=on_device(table)
-    )
+def run_for_table(table: Any, device: str, work: Callable[[str], T]) -> T:
+    """Return `work("cpu")` or `work("cuda")`, as `device` and the size of `table` decide."""
+    cells = math.prod(table.shape)
+    return run_on_device(work, device, cells=cells, input_on_device=on_device(table))
 
 
 def fit_folds(
@@ -37,7 +37,7 @@ def fit_folds(
     parameter: str,
     n_jobs: int | None,
 ) -> list[list[FoldFit]]:
-    """`learner.fit`, whose own error would point to MC3's parameters rather than `parameter`."""
+    """Call `learner.fit`, and reword its errors to name the user's argument `parameter`."""
     try:
         return learner.fit(data, folds, grid, Budget(threads=effective_n_jobs(n_jobs)))
     except LearnerError as error:
@@ -48,6 +48,7 @@ def fit_folds(
 
 
 def check_informative(categories: tuple[int, ...]) -> None:
+    """Raise a ValueError if the table encoder's `categories`, one per feature, are empty."""
     if not categories:
         raise ValueError(
             "No column of X can predict anything: each is constant, empty or an identifier. "
@@ -60,25 +61,25 @@ def check_fraction(name: str, value: object) -> None:
         raise ValueError(f"{name}={value!r} is not a number between 0 and 1.")
 
 
-def place_in_class(codes: np.ndarray) -> np.ndarray:
-    """How many earlier entries have the same class."""
+def rank_within_class(codes: np.ndarray) -> np.ndarray:
+    """Return, for each class code, how many earlier entries have the same class."""
     return pd.Series(codes).groupby(codes).cumcount().to_numpy()
 
 
-def removable(ranked: np.ndarray, codes: np.ndarray, class_sizes: np.ndarray) -> np.ndarray:
-    """The rows of `ranked` that can go, in that order, while every class keeps a few rows."""
+def select_removable(ranked: np.ndarray, codes: np.ndarray, class_sizes: np.ndarray) -> np.ndarray:
+    """Return the rows of `ranked` that can be removed in order, leaving each class five rows."""
     labels = codes[ranked]
-    return ranked[place_in_class(labels) < class_sizes[labels] - MIN_CLASS_ROWS]
+    return ranked[rank_within_class(labels) < class_sizes[labels] - MIN_CLASS_ROWS]
 
 
-def hold_out(
+def split_stratified(
     codes: np.ndarray, fraction: float, rng: np.random.RandomState
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Stratified training and validation rows. Every class keeps a training row."""
+    """Return training and validation rows, stratified so that each class keeps a training row."""
     order = rng.permutation(len(codes))
     sizes = np.bincount(codes)
     quota = np.minimum(np.ceil(fraction * sizes - 1e-9), sizes - 1)
-    held = place_in_class(codes[order]) < quota[codes[order]]
+    held = rank_within_class(codes[order]) < quota[codes[order]]
     if not held.any():
         raise ValueError("Every class has one row, so none can validate. Pass more rows.")
     return np.sort(order[~held]), np.sort(order[held])

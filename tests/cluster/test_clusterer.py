@@ -8,7 +8,7 @@ from sklearn.metrics import adjusted_rand_score, roc_auc_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from mc3_gpu.cluster import LocallyWeightedClustering, cluster_reliability, consensus_labels
-from mc3_gpu.cluster._kmeans import lloyd, spread_centres
+from mc3_gpu.cluster._kmeans import kmeans_plus_plus, lloyd
 from tests.helpers import reloaded
 
 CENTRES = [[0, 0], [0, 9], [9, 0]]
@@ -43,7 +43,7 @@ def test_reliability_follows_its_definition_and_marks_the_errors():
     assert roc_auc_score(right, model.reliability_) > 0.85
 
 
-def test_table_with_categories_and_gaps():
+def test_table_with_categories_and_missing_values():
     X, y = make_blobs(200, centers=CENTRES, random_state=0)
     frame = pd.DataFrame({"a": X[:, 0] * 1e4, "b": X[:, 1], "c": np.array(["x", "y", "z"])[y]})
     frame.loc[::25, "b"] = np.nan
@@ -111,7 +111,7 @@ def test_bad_input(parameters, X, message):
 
 def test_cupy_kmeans_equals_scikit_learn(cupy):
     X = make_blobs(301, centers=CENTRES, cluster_std=2, random_state=0)[0].astype(np.float32)
-    start = spread_centres(cupy.asarray(X), 7, np.random.default_rng(0))
+    start = kmeans_plus_plus(cupy.asarray(X), 7, np.random.default_rng(0))
     assert len(np.unique(start.get(), axis=0)) == 7
     expected = KMeans(7, init=start.get(), n_init=1, tol=0).fit_predict(X)
     assert_array_equal(lloyd(cupy.asarray(X), start).get(), expected)

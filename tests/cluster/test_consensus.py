@@ -40,7 +40,7 @@ def ensemble(seed, n_rows=300, n_members=8, noise=0.0, spread=1.5):
     return np.where(rng.random(members.shape) < noise, -1, members)
 
 
-def plain_weights(members, theta=0.4):
+def reference_weights(members, theta=0.4):
     """The (n, K) incidence matrix, and each cluster's entropy and ECI, from the definitions."""
     clusters = [column == label for column in members.T for label in np.unique(column[column >= 0])]
     H = np.array(
@@ -52,8 +52,8 @@ def plain_weights(members, theta=0.4):
     return np.array(clusters, float).T, H, np.exp(-H / (theta * members.shape[1]))
 
 
-def plain_matrix(members):
-    B, _, eci = plain_weights(members)
+def reference_matrix(members):
+    B, _, eci = reference_weights(members)
     A = (B * eci) @ B.T / members.shape[1]
     np.fill_diagonal(A, 1)
     return A
@@ -88,11 +88,11 @@ def test_weights_and_matrix_follow_the_definitions(noise, dense_cells, monkeypat
     monkeypatch.setattr(_weights, "DENSE_CELLS", dense_cells)
     monkeypatch.setattr("mc3_gpu._device.memory.HOST_CHUNK_BYTES", 1000)
     members = ensemble(0, n_rows=700, n_members=4, noise=noise)
-    assert_allclose(cluster_reliability(members)["uncertainty"], plain_weights(members)[1])
-    assert_allclose(coassociation_matrix(members), plain_matrix(members))
+    assert_allclose(cluster_reliability(members)["uncertainty"], reference_weights(members)[1])
+    assert_allclose(coassociation_matrix(members), reference_matrix(members))
 
 
-def test_infinite_theta_is_plain_evidence_accumulation():
+def test_infinite_theta_is_unweighted_evidence_accumulation():
     members = ensemble(1)
     shared = (members[:, None] == members[None]).mean(axis=2)
     assert_allclose(coassociation_matrix(members, np.inf), shared)
@@ -108,17 +108,17 @@ def test_infinite_theta_is_plain_evidence_accumulation():
 def test_lwea_equals_scipy_on_the_full_matrix(seed):
     members = ensemble(seed, noise=0.02 * (seed % 2))
     assert len(np.unique(members, axis=0)) < 0.7 * len(members)
-    tree = linkage(squareform(1 - plain_matrix(members), checks=False), "average")
+    tree = linkage(squareform(1 - reference_matrix(members), checks=False), "average")
     for k in (2, 4, 7):
         assert groups(consensus_labels(members, k)) == groups(fcluster(tree, k, "maxclust"))
 
 
 @pytest.mark.parametrize("dense_side", [_methods.DENSE_EIGEN_SIDE, 0])
 @pytest.mark.parametrize("seed", range(3))
-def test_lwgp_equals_the_plain_transfer_cut(seed, dense_side, monkeypatch):
+def test_lwgp_equals_the_direct_transfer_cut(seed, dense_side, monkeypatch):
     monkeypatch.setattr(_methods, "DENSE_EIGEN_SIDE", dense_side)
     members = ensemble(seed, noise=0.1 * (seed % 2))
-    incidence, _, eci = plain_weights(members)
+    incidence, _, eci = reference_weights(members)
     B = incidence * eci
     P = B / B.sum(axis=1, keepdims=True)
     W = B.T @ P
@@ -230,7 +230,7 @@ def test_gpu_equals_cpu(cupy, dense_cells, monkeypatch):
     members = ensemble(3, n_rows=131, n_members=4, noise=0.1)
     members[5] = -1
     resident = cupy.asarray(members)
-    assert_allclose(coassociation_matrix(resident).get(), plain_matrix(members))
+    assert_allclose(coassociation_matrix(resident).get(), reference_matrix(members))
     pd.testing.assert_frame_equal(cluster_reliability(resident), cluster_reliability(members))
     for method in METHODS:
         expected = consensus_labels(members, 4, method, device="cpu", random_state=0)

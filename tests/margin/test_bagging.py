@@ -76,7 +76,7 @@ def test_no_class_is_emptied():
 
 
 @pytest.mark.parametrize("estimator", [None, LinearSVC()])
-def test_table_with_text_and_gaps(estimator):
+def test_table_with_text_and_missing_values(estimator):
     frame = pd.DataFrame({"a": X[:, 0], "b": np.where(X[:, 1] > 1.7, "high", "low")})
     frame.loc[::40, "a"] = np.nan
     y = np.array(["x", "y", "z"])[Y]
@@ -111,7 +111,7 @@ def test_gpu_with_cuml(cupy, cuml, monkeypatch):
 def check_on_gpu(cupy, monkeypatch, engine):
     resident = cupy.asarray(X)
     fitted = model(max_rounds=2, margin="supervised", tol=1).fit(resident, cupy.asarray(Y))
-    assert (fitted.device_, fitted._learner()[0].engine) == ("cuda", engine)
+    assert (fitted.device_, fitted._make_learner()[0].engine) == ("cuda", engine)
     assert len(fitted.kept_rows_) == 360
     assert np.mean(fitted.predict(resident).get() == Y) > 0.95
     assert_array_equal(fitted.predict(X), fitted.predict(resident).get())

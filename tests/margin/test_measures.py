@@ -22,7 +22,7 @@ X, Y = make_classification(120, 6, n_informative=4, n_classes=3, random_state=0)
 
 
 def counted_margins(labels, y=None):
-    """The definition, row by row."""
+    """Compute margins from their definition, row by row."""
     result = []
     for position, row in enumerate(labels.tolist()):
         counts = Counter(row)

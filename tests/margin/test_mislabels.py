@@ -23,11 +23,11 @@ NAMES = np.array(["ant", "bee", "cat"])
 QUICK = {"voters": ["knn", "lda"], "random_state": 0}
 
 
-def noisy_blobs(share, n_rows=600, seed=0, one_way=False):
+def noisy_blobs(fraction, n_rows=600, seed=0, one_way=False):
     X, y = make_blobs(n_rows, centers=CENTRES, random_state=seed)
     rng = np.random.default_rng(seed)
     shift = 1 if one_way else rng.integers(1, 3, n_rows)
-    return X, y, np.where(rng.random(n_rows) < share, (y + shift) % 3, y)
+    return X, y, np.where(rng.random(n_rows) < fraction, (y + shift) % 3, y)
 
 
 def flags(found, n_rows=600):
@@ -46,7 +46,7 @@ class Recorder(ClassifierMixin, BaseEstimator):
         return self.model_.predict(np.asarray(X))
 
 
-def test_finds_flipped_labels_in_a_table_with_text_and_gaps():
+def test_finds_flipped_labels_in_a_table_with_text_and_missing_values():
     X, y, noisy = noisy_blobs(0.2)
     frame = pd.DataFrame(X, index=np.arange(600)[::-1], columns=["a", "b"])
     frame["side"] = np.where(X[:, 0] > 2, "right", "left")
@@ -63,12 +63,12 @@ def test_finds_flipped_labels_in_a_table_with_text_and_gaps():
     assert (noisy != y)[found["row"][:40]].all()
 
 
-@pytest.mark.parametrize(("share", "one_way"), [(0.03, False), (0.35, False), (0.25, True)])
-def test_nearly_matches_a_judge_who_knows_the_truth(share, one_way):
-    X, y, noisy = noisy_blobs(share, 2000, one_way=one_way)
+@pytest.mark.parametrize(("fraction", "one_way"), [(0.03, False), (0.35, False), (0.25, True)])
+def test_nearly_matches_the_bayes_optimal_detector(fraction, one_way):
+    X, y, noisy = noisy_blobs(fraction, 2000, one_way=one_way)
     proba = softmax(-((X[:, None] - CENTRES) ** 2).sum(axis=2) / 2, axis=1)
     others = np.roll(np.eye(3), 1, axis=1) if one_way else (1 - np.eye(3)) / 2
-    joint = proba * ((1 - share) * np.eye(3) + share * others).T[noisy]
+    joint = proba * ((1 - fraction) * np.eye(3) + fraction * others).T[noisy]
     ideal = joint[np.arange(2000), noisy] < joint.sum(axis=1) / 2
     found = flags(find_mislabeled(X, noisy, **QUICK), 2000)
     assert f1_score(noisy != y, found) > f1_score(noisy != y, ideal) - 0.06
@@ -76,12 +76,12 @@ def test_nearly_matches_a_judge_who_knows_the_truth(share, one_way):
 
 def test_noise_model_recovers_the_flips():
     rng = np.random.default_rng(0)
-    flips = np.array([[0.7, 0.3, 0], [0, 1, 0], [0.1, 0.1, 0.8]])
+    transitions = np.array([[0.7, 0.3, 0], [0, 1, 0], [0.1, 0.1, 0.8]])
     X, y = make_blobs(9000, centers=CENTRES, random_state=0)
-    noisy = (rng.random((9000, 1)) > flips.cumsum(axis=1)[y]).sum(axis=1)
+    noisy = (rng.random((9000, 1)) > transitions.cumsum(axis=1)[y]).sum(axis=1)
     true_logits = X @ CENTRES.T - (CENTRES**2).sum(axis=1) / 2
     model = NoiseModel.fit(np.stack([true_logits, rng.normal(size=(9000, 3))], axis=2), noisy)
-    assert_allclose(model.flips, flips, atol=0.04)
+    assert_allclose(model.transitions, transitions, atol=0.04)
     assert_allclose(model.weights, [1, 0], atol=0.12)
 
 
@@ -93,7 +93,7 @@ def test_overlap_is_not_noise_and_a_lone_flip_is():
     assert find_mislabeled(X, y, **QUICK).loc[0, ["row", "suggested"]].tolist() == [row, 0]
 
 
-def test_a_few_plain_mistakes_are_found_wherever_they_lie():
+def test_a_few_obvious_mistakes_are_found_wherever_they_lie():
     y, wrong, found = np.arange(240) % 3, {0, 3, 6, 9}, []
     noisy = np.where(np.isin(np.arange(240), list(wrong)), 1, y)
     for seed in range(10):
@@ -103,7 +103,7 @@ def test_a_few_plain_mistakes_are_found_wherever_they_lie():
     assert sum(found) >= 34, found
 
 
-def test_a_filter_around_mc3_is_saved_as_plain_data():
+def test_a_filter_around_mc3_is_saved_without_pickles():
     X, _, noisy = noisy_blobs(0.1)
     frame = pd.DataFrame(X, index=[f"row {k}" for k in range(600)])
     clf = MislabelFilterClassifier(quick(), cuts=[1], **QUICK).fit(frame, NAMES[noisy])
@@ -196,8 +196,8 @@ def test_filter_around_mc3():
     ("parameters", "message"),
     [
         ({"action": "fix"}, "unknown"),
-        ({"cuts": 0.5}, "list of shares"),
-        ({"cuts": [10, 20]}, "list of shares"),
+        ({"cuts": 0.5}, "list of fractions"),
+        ({"cuts": [10, 20]}, "list of fractions"),
         ({"validation_fraction": 0}, "between 0 and 1"),
         ({"cv": 1}, "at least 2"),
         ({"voters": "knn"}, "list of voters"),
