@@ -157,13 +157,13 @@ def test_data_holds_the_cells(clf, shap):
     assert type(found["contract"][0]) is str
 
 
-@pytest.mark.parametrize("gap", [None, pd.NA, np.nan], ids=repr)
-def test_data_keeps_each_kind_of_gap_and_pickles_without_us(clf, shap, gap):
+@pytest.mark.parametrize("missing", [None, pd.NA, np.nan], ids=repr)
+def test_missing_strings_are_nan_in_data_which_pickles_without_this_package(clf, shap, missing):
     X, _ = customers(3, seed=1)
-    X["contract"] = pd.Series([X["contract"][0], gap, X["contract"][2]], dtype=object)
+    X["contract"] = pd.Series([X["contract"][0], missing, X["contract"][2]], dtype=object)
     data = clf.explain(X, background=X).data
     cell = data[1, X.columns.get_loc("contract")]
-    assert isinstance(cell, type(gap)) and pd.isna(cell)
+    assert isinstance(cell, float) and np.isnan(cell)
     assert b"mc3_gpu" not in pickle.dumps(data)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.neighbors import NearestNeighbors
 
 from mc3_gpu._after_fit.distill.spellings import share_seen_once
-from mc3_gpu._after_fit.inspection.category_counts import Names, hash_categories
+from mc3_gpu._after_fit.inspection.category_counts import CategoryCounts, hash_categories
 from mc3_gpu._after_fit.inspection.predictor import RowPredictor
 from mc3_gpu._after_fit.inspection.profile import Profile, feature_offsets
 from mc3_gpu._tables import TableEncoder
@@ -77,7 +77,7 @@ class UnseenValues:
             elif j in known and column.kind == "category":
                 names = every_name.get(column.position) or getattr(first, "values", [])
                 names = list(filter(None, names))  # "" stands for a name that was not kept
-                found = dict(_names(names, known[j], known[j].counted(encoder, table)[0]))
+                found = dict(_names(names, known[j], known[j].count_in(encoder, table)[0]))
             elif isinstance(first, Category):  # an older model, which kept no counts
                 codes = np.setdiff1d(np.arange(len(first.values)), values).tolist()
                 found = {first.values[code]: 1 / len(first.values) for code in codes}
@@ -119,9 +119,11 @@ def _fills_gaps(column: Column) -> bool:
     return not any(column.categories)
 
 
-def _names(names: list[str], known: Names, present: np.ndarray) -> Iterator[tuple[Any, float]]:
+def _names(
+    names: list[str], known: CategoryCounts, present: np.ndarray
+) -> Iterator[tuple[Any, float]]:
     hashes = hash_categories(names)
-    shares = known.rows_with(hashes) / known.counts.sum()
+    shares = known.get_counts(hashes) / known.counts.sum()
     for i in np.flatnonzero(~np.isin(hashes, present)):
         yield names[i], shares[i]
 

@@ -1,1 +1,1 @@
-"""What a model makes of the user's own columns: importances, explanations, drift and leaks."""
+"""Inspection in the user's own columns: importances, Shapley values, drift and leakage."""

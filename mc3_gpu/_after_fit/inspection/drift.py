@@ -1,241 +1,320 @@
-"""How far new rows have moved from the training rows, column by column."""
+"""Data drift: how far each column of new rows has moved from the training profile."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from mc3_gpu._after_fit.inspection.category_counts import Names
-from mc3_gpu._after_fit.inspection.chance import LARGE, distance, moved, moved_down, risen
+from mc3_gpu._after_fit.inspection.category_counts import CategoryCounts
 from mc3_gpu._after_fit.inspection.profile import Profile
 from mc3_gpu._device import Array, row_chunks
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.inputs import Table, take_rows
 from mc3_gpu._utils.warn import warn_user
 
+Amount: TypeAlias = np.ndarray | float
+
+# A change is large if it affects this fraction of the rows.
+LARGE_CHANGE = 0.25
 # A batch for prediction is often one segment or one day, so only gross changes give a warning.
-GROSS_RISE = 0.4
-SEGMENTS = ("category", "boolean", "date")
+GROSS_CHANGE = 0.4
+SEGMENT_KINDS = ("category", "boolean", "date")
+# A change among some of a column's rows counts only if it affects this fraction of all.
+MIN_CHANGE = 0.01
+SIGNIFICANCE = 1e-7
+# A bound on the probability that any of a table's histograms seems to have shifted by chance.
+FALSE_ALARM_RATE = 0.01
 # Prediction skips the check for fewer rows, and makes it on at most that many.
 MIN_ROWS, MAX_ROWS = 10, 2000
-MAX_NAMED = 5
+MAX_REPORTED = 5
 
 
 def warn_of_drift(profile: Profile, encoder: TableEncoder, table: Table, raw: Array) -> None:
-    """Name the columns that have changed grossly. `raw` is the encoded `table`."""
+    """Warn of the columns of `table`, encoded as `raw`, that differ grossly from training."""
     if len(raw) < MIN_ROWS:
         return
-    step, tally = math.ceil(len(raw) / MAX_ROWS), DriftCounter(profile, encoder, thorough=False)
-    tally.add_features(raw[::step])
-    if doubtful := [each for each in tally.names if tally.may_be_new(each.known)]:
+    step, counter = math.ceil(len(raw) / MAX_ROWS), DriftCounter(profile, encoder, thorough=False)
+    counter.add_features(raw[::step])
+    if suspects := [each for each in counter.categories if counter.may_be_unseen(each.known)]:
         rows = take_rows(table, np.arange(0, len(raw), step))
-        for each in doubtful:
+        for each in suspects:
             each.add(encoder, rows)
-    if findings := tally.findings():
+    if findings := counter.describe_changes():
         names = encoder.feature_names_in or range(encoder.n_features_in)
-        told = format_findings(
-            {names[encoder.used[j].position]: text for j, text in findings.items()}
-        )
+        by_name = {names[encoder.used[j].position]: text for j, text in findings.items()}
         warn_user(
-            f"X differs from the training table: {told}. Predictions may be poor. Check how X was "
-            "made; drift(X) compares every column."
+            f"X differs from the training table: {format_findings(by_name)}. Predictions may be "
+            "poor. Check how X was made; drift(X) compares every column."
         )
 
 
 def format_findings(findings: dict[object, str]) -> str:
-    told = [f"column {name!r} {text}" for name, text in findings.items()]
-    more = [f"and {len(told) - MAX_NAMED} more"] if len(told) > MAX_NAMED else []
-    return "; ".join(told[:MAX_NAMED] + more)
+    """Join the first few findings, given by column name, into one phrase for a message."""
+    phrases = [f"column {name!r} {text}" for name, text in findings.items()]
+    more = [f"and {len(phrases) - MAX_REPORTED} more"] if len(phrases) > MAX_REPORTED else []
+    return "; ".join(phrases[:MAX_REPORTED] + more)
 
 
 def measure_drift(
     profile: Profile, encoder: TableEncoder, batches: Iterable[tuple[Table, Array]]
 ) -> pd.DataFrame:
-    """A row for each input column, the most changed first, from tables and their encodings."""
-    tally = DriftCounter.from_batches(profile, encoder, batches)
-    used, findings = len(encoder.used), tally.findings()
+    """Return the table of the estimator's `drift`, from batches of rows and their encodings."""
+    counter = DriftCounter.from_batches(profile, encoder, batches)
+    n_used, findings = len(encoder.used), counter.describe_changes()
     measures = {
-        "distance": tally.distances(),
-        "gaps": tally.gaps[:used] / tally.n_rows,
-        "training_gaps": profile.shares[:used, -1],
-        **tally.unseen(),
-        "finding": pd.Series([findings.get(j, "") for j in range(used)], dtype=str).array,
+        "distance": counter.distances(),
+        "gaps": counter.missing[:n_used] / counter.n_rows,
+        "training_gaps": profile.shares[:n_used, -1],
+        **counter.unseen_rates(),
+        "finding": pd.Series([findings.get(j, "") for j in range(n_used)], dtype=str).array,
     }
     measured = pd.DataFrame(measures, index=[column.position for column in encoder.used])
     table = encoder.describe()[["column", "kind"]].join(measured).fillna({"finding": ""})
     return table.sort_values("distance", ascending=False, kind="stable", ignore_index=True)
 
 
-class NameTally:
-    """The names in new rows, beside those that are `known` from training."""
+class CategoryCounter:
+    """Running counts of one column's categories in new rows, beside those `known` from training."""
 
-    def __init__(self, known: Names) -> None:
-        self.known, self.filled, self.unseen = known, 0, 0
-        self.some = np.zeros(0, np.int64)
-        self.bins = known.histogram(self.some, self.some)
+    def __init__(self, known: CategoryCounts) -> None:
+        self.known, self.n_present, self.n_unseen = known, 0, 0
+        self.examples = np.zeros(0, np.int64)  # at most two hashes, to tell a constant column
+        self.bins = known.histogram(self.examples, self.examples)
 
     def add(self, encoder: TableEncoder, table: Table) -> None:
-        hashes, counts = self.known.counted(encoder, table)
-        self.filled += counts.sum()
-        self.unseen += counts[self.known.rows_with(hashes) == 0].sum()
-        self.some = np.union1d(self.some, hashes[:2])[:2]
+        """Add the categories of a batch of new rows to the counts."""
+        hashes, counts = self.known.count_in(encoder, table)
+        self.n_present += counts.sum()
+        self.n_unseen += counts[self.known.get_counts(hashes) == 0].sum()
+        self.examples = np.union1d(self.examples, hashes[:2])[:2]
         self.bins = self.bins + self.known.histogram(hashes, counts)
-
-    def histograms(self, gaps: int, usual_gaps: float) -> tuple[np.ndarray, np.ndarray]:
-        """The new and the old, each as one line that ends with its gaps."""
-        old = self.known.histogram(self.known.hashes.astype(np.int64), self.known.counts)
-        old_gaps = old.sum() * usual_gaps / max(1 - usual_gaps, 1e-9)
-        return np.append(self.bins, gaps)[None], np.append(old, old_gaps)[None]
 
 
 class DriftCounter:
-    """Counts of new rows, for each line of a profile. Histograms are kept only if `thorough`."""
+    """Running counts of new rows, for each feature that a profile tracks.
+
+    Unless `thorough`, it keeps no histograms and finds only gross changes. Results are indexed by
+    the encoder's used columns.
+    """
 
     def __init__(self, profile: Profile, encoder: TableEncoder, thorough: bool) -> None:
         self.profile, self.used, self.thorough = profile, encoder.used, thorough
         self.columns, self.n_rows = profile.columns, 0
-        self.gaps, self.strangers, self.outside = np.zeros((3, len(self.columns)), np.int64)
+        self.missing, self.outliers, self.out_of_range = np.zeros((3, len(self.columns)), np.int64)
         self.low, self.high = np.full((2, len(self.columns)), np.nan)
         self.bins = np.zeros(profile.shares.shape if thorough else 0)
-        self.names = [NameTally(known) for known in profile.names or []]
-        # The lines that are judged by their values, and not by the names behind them.
-        self.valued = np.ones(len(self.columns), bool)
-        self.valued[[each.known.column for each in self.names if each.known.reading == 0]] = False
+        self.categories = [CategoryCounter(known) for known in profile.names or []]
+        # The features that are compared by their encoded values, and not by category counts.
+        self.by_value = np.ones(len(self.columns), bool)
+        self.by_value[[known.column for known in profile.names or [] if known.reading == 0]] = False
 
     @classmethod
     def from_batches(
         cls, profile: Profile, encoder: TableEncoder, batches: Iterable[tuple[Table, Array]]
     ) -> DriftCounter:
-        tally = cls(profile, encoder, thorough=True)
+        """Return a thorough counter that has counted all batches of rows and their encodings."""
+        counter = cls(profile, encoder, thorough=True)
         for table, raw in batches:
-            for rows in row_chunks(np, len(raw), 16 * len(tally.columns)):
-                tally.add_features(raw[rows])
-            for each in tally.names:
+            for rows in row_chunks(np, len(raw), 16 * len(counter.columns)):
+                counter.add_features(raw[rows])
+            for each in counter.categories:
                 each.add(encoder, table)
-        return tally
+        return counter
 
     def add_features(self, raw: Array) -> None:
-        values = self.profile.values(raw)
+        """Add a batch of encoded rows (rows, features) to the counts."""
+        values = self.profile.extract_tracked(raw)
         self.n_rows += len(values)
-        self.gaps += np.isnan(values).sum(axis=0)
-        if (strangers := self.profile.strangers(values)).any():
-            self.strangers += strangers.sum(axis=0)
-            self.outside += self.profile.outside(values).sum(axis=0)
+        self.missing += np.isnan(values).sum(axis=0)
+        if (outliers := self.profile.is_outlier(values)).any():
+            self.outliers += outliers.sum(axis=0)
+            self.out_of_range += self.profile.is_out_of_range(values).sum(axis=0)
         self.low = np.fmin(self.low, np.fmin.reduce(values))
         self.high = np.fmax(self.high, np.fmax.reduce(values))
         if self.thorough:
-            self.bins += self.profile.counts(values)
+            self.bins += self.profile.count_in_bins(values)
 
-    def may_be_new(self, names: Names) -> bool:
-        """Reading names takes time, and is needless if most rows have a category with a code."""
-        j = names.column
-        if names.reading or not self.used[j].categories[0]:
+    def may_be_unseen(self, known: CategoryCounts) -> bool:
+        """Return False if the codes show most categories to be known, which saves hashing them."""
+        j = known.column
+        if known.reading or not self.used[j].categories[0]:
             return True
-        return self.strangers[j] >= GROSS_RISE * max(1, self.n_rows - self.gaps[j])
+        return self.outliers[j] >= GROSS_CHANGE * max(1, self.n_rows - self.missing[j])
 
     def distances(self) -> np.ndarray:
-        """For each column in use, the largest of its lines' and its names'."""
+        """Return each column's largest total variation distance, over features and categories."""
         found = np.zeros(len(self.used))
-        np.maximum.at(found, self.columns, distance(self.bins, self.profile.shares) * self.valued)
-        for each in self.names:
-            j, new = each.known.column, each.unseen - each.known.novelty * each.filled
-            found[j] = max(found[j], distance(*self._histograms(each))[0], new / self.n_rows)
+        by_feature = _total_variation(self.bins, self.profile.shares) * self.by_value
+        np.maximum.at(found, self.columns, by_feature)
+        for each in self.categories:
+            j, excess = each.known.column, each.n_unseen - each.known.unseen_rate * each.n_present
+            distance = _total_variation(*self._build_histograms(each))[0]
+            found[j] = max(found[j], distance, excess / self.n_rows)
         return found
 
-    def unseen(self) -> dict[str, np.ndarray]:
-        """For each column in use, now and as is to be expected of rows like training's."""
-        now, usual = np.zeros((2, len(self.used)))
-        np.maximum.at(now, self.columns, self.outside * self.valued)
+    def unseen_rates(self) -> dict[str, np.ndarray]:
+        """Return each column's observed and expected fractions of unseen or extreme values."""
+        observed, expected = np.zeros((2, len(self.used)))
+        np.maximum.at(observed, self.columns, self.out_of_range * self.by_value)
         if self.profile.names is None:
             coded = np.array([column.categories[0] > 0 for column in self.used], bool)
-            now, usual = np.where(coded, self.strangers, now), self.profile.shares[:, -2]
-        for each in reversed(self.names):
-            if each.unseen >= now[j := each.known.column]:
-                now[j] = each.unseen
-                usual[j] = each.known.novelty * (1 - self.profile.shares[j, -1])
-        return {"unseen": now / self.n_rows, "training_unseen": usual}
+            observed, expected = (
+                np.where(coded, self.outliers, observed),
+                self.profile.shares[:, -2],
+            )
+        for each in reversed(self.categories):
+            if each.n_unseen >= observed[j := each.known.column]:
+                observed[j] = each.n_unseen
+                expected[j] = each.known.unseen_rate * (1 - self.profile.shares[j, -1])
+        return {"unseen": observed / self.n_rows, "training_unseen": expected}
 
-    def findings(self) -> dict[int, str]:
-        """By the column's number among those in use. Of several, the most telling is kept."""
-        rise = LARGE if self.thorough else GROSS_RISE
-        moves = self._moves() if self.thorough else {}
-        return dict(sorted((moves | self._stuck() | self._new(rise) | self._emptied(rise)).items()))
+    def describe_changes(self) -> dict[int, str]:
+        """Return a phrase for each column that has changed: of several, the most specific."""
+        rise = LARGE_CHANGE if self.thorough else GROSS_CHANGE
+        found = (self._find_shifted() if self.thorough else {}) | self._find_constant()
+        return dict(sorted((found | self._find_unseen(rise) | self._find_missing(rise)).items()))
 
-    def _emptied(self, rise: float) -> dict[int, str]:
-        gaps, usual = self.gaps[: len(self.used)], self.profile.shares[: len(self.used), -1]
+    def _find_missing(self, rise: float) -> dict[int, str]:
+        """Describe the columns whose fraction of missing values has grown by `rise`."""
+        missing, usual = self.missing[: len(self.used)], self.profile.shares[: len(self.used), -1]
+        risen = _has_risen(missing, self.n_rows, usual, self.profile.n_rows, rise)
         return {
-            j: f"is empty in {gaps[j] / self.n_rows:.0%} of rows, up from {usual[j]:.0%}"
-            for j in _where(risen(gaps, self.n_rows, usual, self.profile.n_rows, rise))
+            j: f"is empty in {missing[j] / self.n_rows:.0%} of rows, up from {usual[j]:.0%}"
+            for j in np.flatnonzero(risen).tolist()
         }
 
-    def _new(self, rise: float) -> dict[int, str]:
-        found, filled = {}, self.n_rows - self.gaps
-        usual, usual_rows = self._among_filled(self.profile.shares[:, -2])
-        strange = risen(self.strangers, filled, usual, usual_rows, rise)
-        for line in _where(strange & self.valued):
-            j, outside = int(self.columns[line]), self.outside[line]
-            share = self.strangers[line] / filled[line]
-            if line == j and self.used[j].categories[0]:  # an older profile cannot tell which
-                found[j] = f"has rare or unseen categories as {share:.0%} of its values"
-            elif 2 * outside >= self.strangers[line]:
-                found[j] = f"has {outside / filled[line]:.0%} of its values far outside their range"
+    def _find_unseen(self, rise: float) -> dict[int, str]:
+        """Describe the columns whose fraction of outliers or new categories has grown by `rise`."""
+        found, present = {}, self.n_rows - self.missing
+        usual, usual_rows = self._exclude_missing(self.profile.shares[:, -2])
+        risen = _has_risen(self.outliers, present, usual, usual_rows, rise)
+        for f in np.flatnonzero(risen & self.by_value).tolist():
+            j, extreme = int(self.columns[f]), self.out_of_range[f]
+            rate = self.outliers[f] / present[f]
+            if f == j and self.used[j].categories[0]:  # an older profile cannot tell which
+                found[j] = f"has rare or unseen categories as {rate:.0%} of its values"
+            elif 2 * extreme >= self.outliers[f]:
+                found[j] = f"has {extreme / present[f]:.0%} of its values far outside their range"
             else:
-                found[j] = f"has {share:.0%} of its values where training had hardly any"
-        for each in reversed(self.names):
-            known = each.known
-            # An estimate from names with one row is about as noisy as a count of a third as many.
-            rows = known.counts.sum() / (3 if known.novelty else 1)
-            if each.unseen and risen(each.unseen, each.filled, known.novelty, rows, rise):
-                share = each.unseen / each.filled
-                found[known.column] = f"has unseen categories as {share:.0%} of its values"
+                found[j] = f"has {rate:.0%} of its values where training had hardly any"
+        for each in reversed(self.categories):
+            known, count = each.known, each.n_unseen
+            # A Good-Turing estimate is about as noisy as a count from a third as many rows.
+            rows = known.counts.sum() / (3 if known.unseen_rate else 1)
+            if count and _has_risen(count, each.n_present, known.unseen_rate, rows, rise):
+                rate = count / each.n_present
+                found[known.column] = f"has unseen categories as {rate:.0%} of its values"
         return found
 
-    def _stuck(self) -> dict[int, str]:
-        """The columns that have one value, where training makes that unlikely."""
+    def _find_constant(self) -> dict[int, str]:
+        """Describe the columns that have a single value, where training makes that unlikely."""
         varying = np.bincount(self.columns, self.low < self.high, len(self.used)) > 0
-        varying[[each.known.column for each in self.names if len(each.some) > 1]] = True
+        varying[[each.known.column for each in self.categories if len(each.examples) > 1]] = True
         if varying.all():
             return {}
-        held = self.profile.counts(self.low[None].astype(np.float32))
-        usual, usual_rows = self._among_filled((held * self.profile.shares)[:, :-1].sum(axis=1))
-        filled = self.n_rows - self.gaps
-        unlikely = risen(filled, filled, usual, usual_rows, 0) & self.valued
-        stuck = set(self.columns[unlikely & (self.thorough or usual < LARGE)].tolist())
-        for each in self.names:
-            if self.thorough and each.filled:
+        own_bin = self.profile.count_in_bins(self.low[None].astype(np.float32))
+        usual, usual_rows = self._exclude_missing((own_bin * self.profile.shares)[:, :-1].sum(1))
+        present = self.n_rows - self.missing
+        unlikely = _has_risen(present, present, usual, usual_rows, 0) & self.by_value
+        constant = set(self.columns[unlikely & (self.thorough or usual < LARGE_CHANGE)].tolist())
+        for each in self.categories:
+            if self.thorough and each.n_present:
                 rows = each.known.counts.sum()
-                share = each.known.rows_with(each.some)[0] / rows
-                if risen(each.filled, each.filled, share, rows, 0):
-                    stuck.add(each.known.column)
+                rate = each.known.get_counts(each.examples)[0] / rows
+                if _has_risen(each.n_present, each.n_present, rate, rows, 0):
+                    constant.add(each.known.column)
         return {
             j: "is stuck at one value"
-            for j in stuck
-            if not varying[j] and (self.thorough or self.used[j].kind not in SEGMENTS)
+            for j in constant
+            if not varying[j] and (self.thorough or self.used[j].kind not in SEGMENT_KINDS)
         }
 
-    def _moves(self) -> dict[int, str]:
-        old, n_tests = (
-            self.profile.shares * self.profile.n_rows,
-            len(self.columns) + len(self.names),
-        )
+    def _find_shifted(self) -> dict[int, str]:
+        """Describe the columns whose histograms have shifted. Dates may move forwards."""
+        new, old = self.bins, self.profile.shares * self.profile.n_rows
+        # The limit in standard errors, by McDiarmid's inequality; a histogram gets three tests.
+        n_tests = 3 * max(1, len(self.columns) + len(self.categories))
+        z = math.sqrt(math.log(n_tests / FALSE_ALARM_RATE) / 2)
         dates = np.array([column.kind == "date" for column in self.used], bool)[self.columns]
-        lines = np.where(dates, moved_down(self.bins, old, n_tests), moved(self.bins, old, n_tests))
-        found = set(self.columns[lines & self.valued].tolist())
-        found |= {e.known.column for e in self.names if moved(*self._histograms(e), n_tests)[0]}
+        shifted = np.where(dates, _has_shifted_down(new, old, z), _has_shifted(new, old, z))
+        found = set(self.columns[shifted & self.by_value].tolist())
+        for each in self.categories:
+            if _has_shifted(*self._build_histograms(each), z)[0]:
+                found.add(each.known.column)
         return dict.fromkeys(found, "has moved more than chance explains")
 
-    def _histograms(self, names: NameTally) -> tuple[np.ndarray, np.ndarray]:
-        j = names.known.column
-        return names.histograms(self.gaps[j], self.profile.shares[j, -1])
+    def _build_histograms(self, counter: CategoryCounter) -> tuple[np.ndarray, np.ndarray]:
+        """Return a column's new and training category counts (1, bins), missing values last."""
+        known = counter.known
+        old = known.histogram(known.hashes.astype(np.int64), known.counts)
+        rate = self.profile.shares[known.column, -1]
+        old = np.append(old, old.sum() * rate / max(1 - rate, 1e-9))
+        return np.append(counter.bins, self.missing[known.column])[None], old[None]
 
-    def _among_filled(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Shares of all training rows as shares of the filled ones, and the number of those."""
-        filled = 1 - self.profile.shares[:, -1]
-        return np.minimum(shares / np.maximum(filled, 1e-9), 1), filled * self.profile.n_rows
+    def _exclude_missing(self, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return `fractions` of all training rows as ones of the non-missing, and their number."""
+        present = 1 - self.profile.shares[:, -1]
+        return np.minimum(fractions / np.maximum(present, 1e-9), 1), present * self.profile.n_rows
 
 
-def _where(mask: np.ndarray) -> list[int]:
-    return np.flatnonzero(mask).tolist()
+def _has_risen(
+    count: Amount, total: Amount, usual: Amount, usual_total: Amount, by: float
+) -> np.ndarray:
+    """Test whether `count / total` exceeds the rate `usual`, from `usual_total` rows, by `by`.
+
+    The rise must also be significant. A rate too high for such a rise need only come close to 1.
+    """
+    count, total = np.asarray(count, np.int64), np.asarray(total, np.int64)
+    large = (count > 0) & (count >= (usual + by * np.minimum(1, 2 * (1 - usual))) * total)
+    if not large.any():
+        return large
+    # Pooling allows for the sampling error in the training rate.
+    pooled = np.minimum((count + usual * usual_total) / np.maximum(total + usual_total, 1), 1)
+    p_new = special.bdtrc(count - 1, total, pooled)
+    p_old = special.bdtr(np.round(usual * usual_total), np.round(usual_total).astype(int), pooled)
+    return large & (p_new * p_old < SIGNIFICANCE)
+
+
+def _has_shifted(new: np.ndarray, old: np.ndarray, z: float) -> np.ndarray:
+    """Test whether histograms (features, bins) differ by much, and by `z` standard errors.
+
+    Missing values (the last bin) or one dominant value would hide a shift of the others, so the
+    test is repeated without them.
+    """
+    present = np.arange(old.shape[1]) < old.shape[1] - 1
+    minor = present & (old <= old[:, :-1].sum(axis=1, keepdims=True) / 2)
+    found = np.zeros(len(old), bool)
+    for bins in (True, present, minor):
+        now, then = new * bins, old * bins
+        size, error = _total_variation(now, then), _standard_error(now, then)
+        pooled = _normalize(now + then)
+        expected = np.sqrt(pooled * (1 - pooled) / (2 * math.pi)).sum(axis=1) * error
+        clear = size - expected >= np.maximum(z * error, LARGE_CHANGE / 2)
+        found |= clear & (size >= LARGE_CHANGE) & (size * now.sum(1) >= MIN_CHANGE * new.sum(1))
+    return found
+
+
+def _has_shifted_down(new: np.ndarray, old: np.ndarray, z: float) -> np.ndarray:
+    """Make a one-sided Kolmogorov-Smirnov test of histograms, without outliers and missing."""
+    now, then = new[:, :-2], old[:, :-2]
+    size = (_normalize(now) - _normalize(then)).cumsum(axis=1).max(axis=1, initial=0)
+    return size >= np.maximum(z * _standard_error(now, then), LARGE_CHANGE)
+
+
+def _total_variation(new: np.ndarray, old: np.ndarray) -> np.ndarray:
+    """Return the total variation distance between histograms, which lie along the last axis."""
+    return np.abs(_normalize(new) - _normalize(old)).sum(axis=-1) / 2
+
+
+def _normalize(counts: np.ndarray) -> np.ndarray:
+    return counts / np.maximum(counts.sum(axis=-1, keepdims=True), 1e-9)
+
+
+def _standard_error(new: np.ndarray, old: np.ndarray) -> np.ndarray:
+    """Return sqrt(1/n + 1/m) for each pair of histograms, which count n and m rows."""
+    return np.sqrt(1 / np.maximum(new.sum(axis=1), 1e-9) + 1 / np.maximum(old.sum(axis=1), 1e-9))

@@ -1,7 +1,10 @@
-"""Shapley values as SHAP's `Explanation`, with the cells that its plots print."""
+"""The `shap.Explanation` that `explain` returns: Shapley values, cells and word effects."""
 
 from __future__ import annotations
 
+import re
+import string
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,40 +13,50 @@ from scipy import sparse
 
 from mc3_gpu._after_fit.inspection.predictor import RowPredictor
 from mc3_gpu._after_fit.inspection.shapley import shapley_values
-from mc3_gpu._after_fit.inspection.wording import word_effects
 from mc3_gpu._device import to_host
 from mc3_gpu._tables.cells import NUMERIC_OBJECTS
+from mc3_gpu._tables.features.text import MAX_CHARACTERS
 from mc3_gpu._tables.inputs import Table, column_names, is_frame
+from mc3_gpu._tables.spelling import as_text
+from mc3_gpu._tables.words import UNSPACED_SCRIPTS
 
-EMPTY = "(empty)"
+MISSING_LABEL = "(empty)"
+WORDS_PER_TEXT = 10
+# From a text with more words, passages are removed first, and the strongest supply the words.
+MAX_WORDS_TESTED = 48
+BATCH_TEXTS = 200
+
+UNSPACED_CHARACTERS = UNSPACED_SCRIPTS.pattern[1:-2]
+# A script without spaces is split into pairs of characters.
+_TOKEN = re.compile(rf"([{UNSPACED_CHARACTERS}]{{1,2}}|[^\s{UNSPACED_CHARACTERS}]+)")
 
 
 def build_explanation(
     model: Any, predictor: RowPredictor, table: Table, background: pd.DataFrame
 ) -> Any:
+    """Return the `shap.Explanation` of the rows of `table`, relative to the `background` rows."""
     try:
         import shap
     except ImportError as error:
         raise ImportError('explain needs SHAP: pip install "mc3-gpu[explain]".') from error
-    cells, classes = predictor.select(table), model.classes_
+    cells, classes = predictor.select(table), model.classes_.tolist()
     values = np.zeros((len(cells), predictor.encoder.n_features_in, len(classes)))
-    values[:, predictor.positions], base = shapley_values(
-        model, predictor, cells, background, len(classes)
-    )
+    found, base = shapley_values(model, predictor, cells, background, len(classes))
+    values[:, predictor.positions] = found
     result = shap.Explanation(
         values,
         base,
-        *_shown(table, predictor.encoder.feature_names_in),
+        *_prepare_display_data(table, predictor.encoder.feature_names_in),
         feature_names=[str(name) for name in predictor.column_names],
-        output_names=[str(label) for label in classes.tolist()],
+        output_names=[str(label) for label in classes],
     )
     result.positive_class = str(model.positive_class_)
-    result.words = word_effects(predictor, cells, classes)
+    result.words = _tabulate_word_effects(predictor, cells, classes)
     return result
 
 
-class _Gap(float):
-    """A NaN that sorts before every word. SHAP sorts a column's words to place them on an axis."""
+class _SortableNaN(float):
+    """A NaN that sorts before every string. SHAP sorts a column's strings to place them."""
 
     def __lt__(self, other: Any) -> bool:
         return isinstance(other, str)
@@ -52,11 +65,13 @@ class _Gap(float):
         return False
 
     def __reduce__(self) -> tuple[type[float], tuple[str]]:
-        return float, ("nan",)  # stored cells must open without this package
+        return float, ("nan",)  # pickled cells must open without this package
 
 
-def _shown(table: Table, names: list[str] | None) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """The cells and, if words have gaps among them, the same with a name for those."""
+def _prepare_display_data(
+    table: Table, names: list[str] | None
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """Return SHAP's `data` and, if strings are missing, a `display_data` that labels those."""
     if not is_frame(table):
         cells = None if sparse.issparse(table) else to_host(table)
     else:
@@ -65,18 +80,82 @@ def _shown(table: Table, names: list[str] | None) -> tuple[np.ndarray | None, np
         cells = frame.to_numpy()
     if cells is None or cells.dtype != object:
         return cells, None
-    cells, gaps = cells.copy(), pd.isna(cells)
-    for j in np.flatnonzero(gaps.any(axis=0)):
-        content = pd.api.types.infer_dtype(cells[~gaps[:, j], j])
+    cells, missing = cells.copy(), pd.isna(cells)
+    for j in np.flatnonzero(missing.any(axis=0)):
+        content = pd.api.types.infer_dtype(cells[~missing[:, j], j])
         if content in NUMERIC_OBJECTS:  # SHAP's plots take only NaN among numbers
-            cells[gaps[:, j], j] = np.nan
-        gaps[:, j] &= content == "string"
-    if not gaps.any():
+            cells[missing[:, j], j] = np.nan
+        missing[:, j] &= content == "string"
+    if not missing.any():
         return cells, None
-    data, shown = cells.copy(), cells.copy()
-    shown[gaps] = EMPTY
-    # None and pd.NA stay as they are: programs test the cells for them.
-    data[gaps] = np.array(
-        [_Gap(gap) if isinstance(gap, float) else gap for gap in cells[gaps]], object
-    )
-    return data, shown
+    display = np.where(missing, MISSING_LABEL, cells)
+    cells[missing] = np.array([_SortableNaN("nan")], object)
+    return cells, display
+
+
+class _TokenizedText:
+    """The text of one row as `tokens`, with the lower-case word of each, or "" for a space."""
+
+    def __init__(self, row: int, text: str) -> None:
+        tokens = _TOKEN.split(text[:MAX_CHARACTERS])
+        words = [(token.strip(string.punctuation) or token).strip().lower() for token in tokens]
+        self.row, self.tokens, self.words = row, [*tokens, text[MAX_CHARACTERS:]], [*words, ""]
+
+    def remove_words(self, words: Collection[str]) -> str:
+        return "".join(
+            t for t, word in zip(self.tokens, self.words, strict=True) if word not in words
+        )
+
+
+def _tabulate_word_effects(
+    predictor: RowPredictor, cells: pd.DataFrame, classes: list[Any]
+) -> pd.DataFrame:
+    """Return what each class's probability loses without each of a text's strongest words."""
+    records = []
+    for position in (c.position for c in predictor.encoder.used if c.kind == "text"):
+        name = predictor.column_names[position]
+        present = cells[position].dropna().map(as_text).dropna()
+        for start in range(0, len(present), BATCH_TEXTS):
+            texts = [
+                _TokenizedText(*item) for item in present.iloc[start : start + BATCH_TEXTS].items()
+            ]
+            for text, words, effects in _ablate_words(predictor, cells, position, texts):
+                for w in np.argsort(-np.abs(effects).max(axis=1), kind="stable")[:WORDS_PER_TEXT]:
+                    by_class = zip(classes, effects[w].tolist(), strict=True)
+                    records += [(text.row, name, words[w], *pair) for pair in by_class]
+    table = pd.DataFrame(records, columns=["row", "column", "word", "class", "effect"])
+    return table.sort_values("row", kind="stable", ignore_index=True)
+
+
+def _ablate_words(
+    predictor: RowPredictor, cells: pd.DataFrame, position: int, texts: list[_TokenizedText]
+) -> Iterator[tuple[_TokenizedText, list[str], np.ndarray]]:
+    """Yield each text of column `position`, its tested words and their effects (words, outputs)."""
+    tested = [[word for word in dict.fromkeys(text.words) if word] for text in texts]
+    for i, words in enumerate(tested):
+        if len(words) > MAX_WORDS_TESTED:
+            parts = [p.tolist() for p in np.array_split(np.array(words, object), MAX_WORDS_TESTED)]
+            [effects] = _ablate_sets(predictor, cells, position, [texts[i]], [parts])
+            order = np.argsort(-np.abs(effects).max(axis=1), kind="stable")
+            tested[i] = [word for p in order for word in parts[p]][:MAX_WORDS_TESTED]
+    singly = [[[word] for word in words] for words in tested]
+    return zip(texts, tested, _ablate_sets(predictor, cells, position, texts, singly), strict=True)
+
+
+def _ablate_sets(
+    predictor: RowPredictor,
+    cells: pd.DataFrame,
+    position: int,
+    texts: list[_TokenizedText],
+    word_sets: list[list[list[str]]],
+) -> list[np.ndarray]:
+    """Return, for each text, the drops in prediction (sets, outputs) without each set of words."""
+    variants = [(t, set(s)) for t, sets in zip(texts, word_sets, strict=True) for s in [[], *sets]]
+    parts, step = [], predictor.batch_rows(cells.iloc[[text.row for text in texts]])
+    for start in range(0, len(variants), step):
+        batch = variants[start : start + step]
+        rows = cells.iloc[[text.row for text, _ in batch]].reset_index(drop=True)
+        rows[position] = pd.Series([t.remove_words(words) for t, words in batch], dtype=object)
+        parts.append(predictor.predict_cells(rows))
+    ends = np.cumsum([len(sets) + 1 for sets in word_sets])
+    return [found[0] - found[1:] for found in np.split(np.concatenate(parts), ends[:-1])]

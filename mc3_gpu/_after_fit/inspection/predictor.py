@@ -1,4 +1,4 @@
-"""Asks a model about rows that are put together from the cells of other rows."""
+"""A wrapper that lets a fitted model predict rows assembled from the cells of other rows."""
 
 from __future__ import annotations
 
@@ -16,15 +16,19 @@ from mc3_gpu._tables.inputs import Table, column_names, is_frame
 
 # One call of the model gets about this many cells: large batches are far cheaper than small ones.
 BATCH_CELLS = 2_000_000
-# And at most about this many characters, since a text's terms take many times its size.
+# It gets at most about this many characters, since a text's features take many times its size.
 BATCH_CHARACTERS = 2_000_000
-MEASURED_ROWS = 200
+LENGTH_SAMPLE_ROWS = 200
 LONG_KINDS = ("text", "tags", "list", "vector", "record")
 
 
 @dataclass
 class RowPredictor:
-    """`predict` takes a table as users pass it. Only the columns at `positions` can matter."""
+    """A model's prediction function, with the `positions` of the columns that it reads.
+
+    `predict` maps a table as users pass it to predictions (rows, outputs). Throughout inspection,
+    `cells` is a DataFrame of the raw columns at `positions`, labelled by position.
+    """
 
     predict: Callable[[Any], Any]
     encoder: TableEncoder
@@ -32,44 +36,48 @@ class RowPredictor:
 
     @property
     def column_names(self) -> list[Any]:
+        """The names of all training columns, or their positions if they had no names."""
         return list(self.encoder.feature_names_in or range(self.encoder.n_features_in))
 
     def batch_rows(self, cells: pd.DataFrame) -> int:
-        """How many rows like these the model gets at once."""
+        """Return how many rows like `cells` one call of the model may get."""
         long = [c.position for c in self.encoder.used if c.kind in LONG_KINDS]
-        some = cells[long].iloc[:: -(-len(cells) // MEASURED_ROWS)].to_numpy(object)
-        characters = sum(map(_length, some.flat)) // len(some)
-        most = BATCH_CELLS // max(1, len(self.positions)), BATCH_CHARACTERS // max(1, characters)
-        return max(1, min(most))
+        sample = cells[long].iloc[:: -(-len(cells) // LENGTH_SAMPLE_ROWS)].to_numpy(object)
+        characters = sum(map(_count_characters, sample.flat)) // len(sample)
+        limits = BATCH_CELLS // max(1, len(self.positions)), BATCH_CHARACTERS // max(1, characters)
+        return max(1, min(limits))
 
     def select(self, table: Table) -> pd.DataFrame:
-        """The columns that matter, on the host and labelled by position. `table` is checked."""
+        """Return the columns of a validated table that the model reads, labelled by position."""
         return select_columns(table, self.encoder, self.positions)
 
     def predict_mixed(self, cells: pd.DataFrame, sources: np.ndarray) -> np.ndarray:
-        """(m, l) probabilities. Row i takes its cell j from row `sources[i, j]` of `cells`."""
+        """Predict mixed rows: row i takes its column j from row `sources[i, j]` of `cells`."""
         parts, step = [], self.batch_rows(cells)
         for start in range(0, len(sources), step):
             rows = sources[start : start + step]
             mixed = {p: cells[p].array.take(rows[:, j]) for j, p in enumerate(self.positions)}
-            parts.append(
-                to_host(self.predict(self.to_table(pd.DataFrame(mixed, range(len(rows))))))
-            )
+            parts.append(self.predict_cells(pd.DataFrame(mixed, range(len(rows)))))
         return np.concatenate(parts)
 
+    def predict_cells(self, cells: pd.DataFrame) -> np.ndarray:
+        """Return the predictions (rows, outputs) for columns from `select`, on the host."""
+        return to_host(self.predict(self.to_table(cells)))
+
     def to_table(self, cells: pd.DataFrame) -> Table:
+        """Turn the columns from `select` back into a table that the model accepts."""
         width, names = self.encoder.n_features_in, self.encoder.feature_names_in
         if names and self.positions:
             return cells.set_axis([names[position] for position in self.positions], axis=1)
-        if len(cells) * (width - len(self.positions)) <= BATCH_CELLS or not _numeric(cells):
+        if len(cells) * (width - len(self.positions)) <= BATCH_CELLS or not _is_numeric(cells):
             return cells.reindex(columns=range(width)).set_axis(self.column_names, axis=1)
-        part = sparse.csr_array(cells.to_numpy(np.float64))  # most columns play no part
+        part = sparse.csr_array(cells.to_numpy(np.float64))  # most columns are not read
         columns = np.array(self.positions, np.int64)[part.indices]
         return sparse.csr_array((part.data, columns, part.indptr), (len(cells), width))
 
 
 def select_columns(table: Table, encoder: TableEncoder, positions: list[int]) -> pd.DataFrame:
-    """The columns that the training table had at `positions`, labelled by those."""
+    """Return the columns that training had at `positions`, on the host and labelled by those."""
     if not is_frame(table):
         part = table[:, positions]
         frame = pd.DataFrame(part.toarray() if sparse.issparse(part) else to_host(part))
@@ -82,8 +90,8 @@ def select_columns(table: Table, encoder: TableEncoder, positions: list[int]) ->
     return frame.set_axis(positions, axis=1).reset_index(drop=True)
 
 
-def stacked(upper: pd.DataFrame, lower: pd.DataFrame) -> pd.DataFrame:
-    """One below the other, with every cell as it was: a long integer must not become a float."""
+def concat_rows(upper: pd.DataFrame, lower: pd.DataFrame) -> pd.DataFrame:
+    """Stack two frames without changing a cell: a long integer must not become a float."""
     pairs = zip(upper.columns, upper.dtypes, lower.dtypes, strict=True)
     differing = {name: object for name, one, other in pairs if one != other}
     if differing:
@@ -91,9 +99,9 @@ def stacked(upper: pd.DataFrame, lower: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([upper, lower], ignore_index=True)
 
 
-def _length(cell: Any) -> int:
+def _count_characters(cell: Any) -> int:
     return len(str(cell.tolist() if isinstance(cell, np.ndarray) else cell))
 
 
-def _numeric(cells: pd.DataFrame) -> bool:
+def _is_numeric(cells: pd.DataFrame) -> bool:
     return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in cells.dtypes)

@@ -1,4 +1,4 @@
-"""Tells a batch of training rows from a batch of new ones, without keeping any row.
+"""Detection of training rows among test rows, without keeping any row.
 
 It is a Bloom filter with one hash, and so small that about a fifth of all new rows match it. That
 says little about one row, and much about a batch.
@@ -31,7 +31,10 @@ SIGNIFICANCE = 1e-5
 @serializable("seen_rows")
 @dataclass(eq=False)
 class SeenRows:
-    """`repeats` is the fraction of training rows that equal another: so often will a new one."""
+    """A Bloom filter of one training row in `step`, as packed `bits`.
+
+    `repeats` is the fraction of duplicate training rows, and so the expected one of new rows.
+    """
 
     bits: np.ndarray
     step: int
@@ -50,7 +53,7 @@ class SeenRows:
 
     def estimate_overlap(self, raw: Array) -> float:
         """Return the fraction of the encoded rows that come from training, or 0 if in doubt."""
-        bits, cells = np.unpackbits(self.bits), to_host(raw[:, :: _stride(raw)])
+        bits, cells = np.unpackbits(self.bits), to_host(raw[:, :: _feature_stride(raw)])
         # Copies of a row are one piece of evidence.
         if not len(matched := bits[np.unique(hash_rows(cells, self.step)) % len(bits)]):
             return 0.0
@@ -71,21 +74,22 @@ def hash_rows(raw: Array, step: int = 1) -> np.ndarray:
 
     With a `step`, one row in so many is picked, by its content, and only those leave the device.
     """
-    xp, cells = array_namespace(raw), raw[:, :: _stride(raw)]
-    factors = to_device(_mix(np.arange(1, cells.shape[1] + 1)) | 1, xp)
+    xp, cells = array_namespace(raw), raw[:, :: _feature_stride(raw)]
+    factors = to_device(_splitmix64(np.arange(1, cells.shape[1] + 1)) | 1, xp)
     sums = xp.empty(len(cells), np.int64)
     for rows in row_chunks(xp, len(cells), 32 * max(1, cells.shape[1])):
         values = xp.where(xp.isnan(cells[rows]), np.float32(np.inf), cells[rows] + np.float32(0))
         digits = values.view(np.int32).astype(np.int64) + (1 << ROUNDED_BITS - 1)
         sums[rows] = (digits // (1 << ROUNDED_BITS) * factors).sum(axis=1)
-    return _mix(to_host(sums if step == 1 else sums[sums // 2**32 % step == 0]))
+    return _splitmix64(to_host(sums if step == 1 else sums[sums // 2**32 % step == 0]))
 
 
-def _stride(raw: Array) -> int:
+def _feature_stride(raw: Array) -> int:
+    """Return the step between hashed features that keeps them within `MAX_FEATURES`."""
     return max(1, -(-raw.shape[1] // MAX_FEATURES))
 
 
-def _mix(values: np.ndarray) -> np.ndarray:
+def _splitmix64(values: np.ndarray) -> np.ndarray:
     """Scatter int64 values by the output function of SplitMix64."""
     mixed = values.astype(np.uint64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):

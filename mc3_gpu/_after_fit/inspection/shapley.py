@@ -1,7 +1,8 @@
-"""Shapley values of the user's columns.
+"""Shapley values of the user's columns, by antithetic permutation sampling.
 
-A surrogate gives them over the whole background. The model's own walks then correct them, as a
-control variate, and are only as many as the surrogate's errors call for.
+A path starts at a background row, takes the explained row's cells one by one in a random order,
+and gives them back in the same order. A cheap surrogate follows the paths from the whole
+background. A few paths through the model itself then correct it, as a control variate.
 """
 
 from __future__ import annotations
@@ -15,24 +16,36 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
-from mc3_gpu._after_fit.inspection.background import BACKGROUND_ROWS, CANDIDATES, FEW_ROWS, typical
-from mc3_gpu._after_fit.inspection.predictor import RowPredictor, stacked
-from mc3_gpu._after_fit.inspection.surrogate import Surrogate, suits
-from mc3_gpu._after_fit.inspection.walks import orders, walked
+from mc3_gpu._after_fit.inspection.background import (
+    BACKGROUND_ROWS,
+    CANDIDATES,
+    SMALL_BACKGROUND_ROWS,
+    select_by_herding,
+)
+from mc3_gpu._after_fit.inspection.predictor import RowPredictor, concat_rows
+from mc3_gpu._after_fit.inspection.surrogate import Surrogate, can_fit_surrogate
 from mc3_gpu._method.running.progress import Progress
 from mc3_gpu._method.running.threads import one_blas_thread
+from mc3_gpu._tables.features.training_set import subsample
 
 CHUNK_ROWS = 1000
-# A surrogate whose errors have less than this share of the shares' power needs no correction...
-NEGLIGIBLE = 0.03
+# The background is divided into this many groups, each with its own order of the columns.
+N_PERMUTATIONS = 8
+# The most predicted values that are held at once.
+MAX_OUTPUTS = 10_000_000
+# A surrogate with a smaller relative squared error needs no correction...
+NEGLIGIBLE_ERROR = 0.03
 # ...except in the rows whose probabilities it misses by more than this.
-FAR_OFF = 0.1
-LEAST_WALKS = 8
-# The corrected shares are about as steady as those from this many walks through the model.
-AS_STEADY_AS = 128
+LARGE_RESIDUAL = 0.1
+MIN_PATHS = 8
+# Corrected values have about the variance of those from this many paths through the model.
+EQUIVALENT_PATHS = 128
 
-_explainers: WeakKeyDictionary[Any, Explainer] = WeakKeyDictionary()
-"""Each model's last one. It is kept here, so that no copy or file of the model holds it."""
+Advance = Callable[[float], Any]
+"""A progress callback, which takes a number of finished rows."""
+
+_explainers: WeakKeyDictionary[Any, SurrogateExplainer] = WeakKeyDictionary()
+"""Each model's latest explainer. It is kept here, so that no copy or file of the model holds it."""
 
 
 def shapley_values(
@@ -40,99 +53,170 @@ def shapley_values(
     predictor: RowPredictor,
     cells: pd.DataFrame,
     background: pd.DataFrame,
-    n_classes: int,
+    n_outputs: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The shares (rows, columns in use, classes) and the base values (rows, classes).
+    """Return Shapley values (rows, columns read, outputs) and base values (rows, outputs).
 
-    A column that is left out takes its value from a row of the background.
+    A column that is left out takes its value from a background row. `model` is only a cache key.
     """
-    with Progress(1).bar("Explaining") as advance, one_blas_thread:
+    with Progress(1).bar("Explaining") as advance_bar, one_blas_thread:
 
-        def done(count: float) -> None:
-            advance(count / len(cells))
+        def advance(n_rows: float) -> None:
+            advance_bar(n_rows / len(cells))
 
-        if len(background) <= FEW_ROWS or not suits(predictor, n_classes):
-            rows, others = np.split(np.arange(len(cells) + len(background)), [len(cells)])
-            return walked(predictor, stacked(cells, background), rows, others, n_classes, done)
-        explainer = Explainer.of(model, predictor, background)
+        if len(background) <= SMALL_BACKGROUND_ROWS or not can_fit_surrogate(predictor, n_outputs):
+            rows, starts = np.split(np.arange(len(cells) + len(background)), [len(cells)])
+            both = concat_rows(cells, background)
+            return _sample_permutations(predictor, both, rows, starts, n_outputs, advance)
+        explainer = SurrogateExplainer.get_or_fit(model, predictor, background)
         chunks = (cells[at : at + CHUNK_ROWS] for at in range(0, len(cells), CHUNK_ROWS))
-        values = np.concatenate([explainer.shares(predictor, chunk, done) for chunk in chunks])
-    return values, np.tile(explainer.base, (len(cells), 1))
+        values = np.concatenate([explainer.explain(predictor, chunk, advance) for chunk in chunks])
+    return values, np.tile(explainer.base_values, (len(cells), 1))
 
 
 @dataclass
-class Explainer:
-    """`given` is the whole background, with its `proba`, and `background` stands for it."""
+class SurrogateExplainer:
+    """A surrogate of the model, fitted to `background`, a representative sample of `given`.
+
+    `predictions` are the model's for `given`, and `terms` the surrogate's for `background`.
+    `error` is the relative squared error of the surrogate's Shapley values along a few paths.
+    """
 
     given: pd.DataFrame
-    proba: np.ndarray
+    predictions: np.ndarray
     background: pd.DataFrame
     surrogate: Surrogate
     terms: np.ndarray
     error: float = 0.0
-    """The squared errors of the surrogate's shares along some walks, over the squared shares."""
 
     @classmethod
-    def of(cls, model: Any, predictor: RowPredictor, given: pd.DataFrame) -> Explainer:
-        proba, known = _whole(predictor, given), _explainers.get(model)
-        if known and np.array_equal(known.proba, proba) and known.given.equals(given):
-            return known
-        chosen = np.random.default_rng(0).permutation(len(given))[:CANDIDATES]
-        chosen = chosen[typical(predictor, given.iloc[chosen], proba[chosen])]
+    def get_or_fit(
+        cls, model: Any, predictor: RowPredictor, given: pd.DataFrame
+    ) -> SurrogateExplainer:
+        """Return the model's cached explainer, or a new one if model or background has changed."""
+        predictions, cached = _predict_in_batches(predictor, given), _explainers.get(model)
+        if (
+            cached
+            and np.array_equal(cached.predictions, predictions)
+            and cached.given.equals(given)
+        ):
+            return cached
+        chosen = subsample(np.arange(len(given)), np.zeros(len(given), int), CANDIDATES, seed=0)
+        chosen = chosen[select_by_herding(predictor, given.iloc[chosen], predictions[chosen])]
         background, rows = given.iloc[chosen].reset_index(drop=True), np.arange(len(chosen))
         surrogate = Surrogate.fit(predictor, background)
-        terms = surrogate.terms(predictor, background, rows, rows)
-        self = cls(given.copy(), proba, background, surrogate, terms)
-        tried = rows[-FEW_ROWS:]
-        own, imitated = self._both(predictor, background, tried, terms[tried], rows[:2])
-        self.error = float(np.square(own - imitated).sum() / max(np.square(own).sum(), 1e-12))
+        terms = surrogate.compute_terms(predictor, background, rows, rows)
+        self = cls(given.copy(), predictions, background, surrogate, terms)
+        tested = rows[-SMALL_BACKGROUND_ROWS:]
+        true, approximate = self._compare(predictor, background, tested, terms[tested], rows[:2])
+        self.error = float(np.square(true - approximate).sum() / max(np.square(true).sum(), 1e-12))
         _explainers[model] = self
         return self
 
     @property
-    def base(self) -> np.ndarray:
-        return self.proba.mean(axis=0, dtype=np.float64)
+    def base_values(self) -> np.ndarray:
+        return self.predictions.mean(axis=0, dtype=np.float64)
 
-    def shares(
-        self, predictor: RowPredictor, new: pd.DataFrame, done: Callable[[float], Any]
-    ) -> np.ndarray:
-        cells, proba = stacked(new, self.background), _whole(predictor, new)
-        rows, others = np.split(np.arange(len(cells)), [len(new)])
-        terms = self.surrogate.terms(predictor, cells, rows, others)
-        turns = orders(len(others), cells.shape[1], kinds=BACKGROUND_ROWS)
-        values = self.surrogate.shares(terms, self.terms, turns).astype(np.float64)
-        doubtful = rows
-        if self.error < NEGLIGIBLE:
-            doubtful = rows[np.abs(self.surrogate.proba(terms) - proba).max(axis=1) > FAR_OFF]
-        done(len(rows) - len(doubtful))
-        if len(doubtful):
-            count = min(max(math.ceil(AS_STEADY_AS * self.error), LEAST_WALKS), FEW_ROWS)
-            walks = others[:count]
-            own, imitated = self._both(predictor, cells, doubtful, terms[doubtful], walks, done)
-            # A surrogate that errs by more than the shares themselves only adds noise.
-            values[doubtful] = own + (values[doubtful] - imitated) * (self.error < 1)
-        # What little is left over goes to the columns by their sizes, so that the shares add up.
+    def explain(self, predictor: RowPredictor, new: pd.DataFrame, advance: Advance) -> np.ndarray:
+        """Return the corrected Shapley values (rows, columns, outputs) of the `new` rows."""
+        cells, predictions = concat_rows(new, self.background), _predict_in_batches(predictor, new)
+        rows, starts = np.split(np.arange(len(cells)), [len(new)])
+        terms = self.surrogate.compute_terms(predictor, cells, rows, starts)
+        ranks = _draw_permutations(len(starts), cells.shape[1], n_distinct=BACKGROUND_ROWS)
+        values = self.surrogate.shapley_values(terms, self.terms, ranks).astype(np.float64)
+        inexact = rows
+        if self.error < NEGLIGIBLE_ERROR:
+            residuals = np.abs(self.surrogate.predict(terms) - predictions).max(axis=1)
+            inexact = rows[residuals > LARGE_RESIDUAL]
+        advance(len(rows) - len(inexact))
+        if len(inexact):
+            n_paths = max(math.ceil(EQUIVALENT_PATHS * self.error), MIN_PATHS)
+            starts = starts[: min(n_paths, SMALL_BACKGROUND_ROWS)]
+            true, rough = self._compare(predictor, cells, inexact, terms[inexact], starts, advance)
+            # A surrogate that errs by more than the values themselves only adds noise.
+            values[inexact] = true + (values[inexact] - rough) * (self.error < 1)
+        # The small remainder goes to the columns by their magnitudes, so that the values add up.
         sizes = np.abs(values).sum(axis=2, keepdims=True) + 1e-30
-        left = proba - self.base - values.sum(axis=1)
-        return values + left[:, None] * sizes / sizes.sum(axis=1, keepdims=True)
+        remainder = predictions - self.base_values - values.sum(axis=1)
+        return values + remainder[:, None] * sizes / sizes.sum(axis=1, keepdims=True)
 
-    def _both(
+    def _compare(
         self,
         predictor: RowPredictor,
         cells: pd.DataFrame,
         rows: np.ndarray,
         terms: np.ndarray,
-        first: np.ndarray,
-        done: Callable[[float], Any] = float,
+        starts: np.ndarray,
+        advance: Advance = float,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The model's shares and the surrogate's, by the same walks from the `first` rows of the
-        background."""
-        own, _ = walked(predictor, cells, rows, first, self.proba.shape[1], done)
-        turns = orders(len(first), cells.shape[1])
-        return own, self.surrogate.shares(terms, self.terms[: len(first)], turns)
+        """Return the model's and the surrogate's Shapley values of `rows` along the same paths.
+
+        `starts` are the positions in `cells` of the first few background rows.
+        """
+        n_outputs = self.predictions.shape[1]
+        true, _ = _sample_permutations(predictor, cells, rows, starts, n_outputs, advance)
+        ranks = _draw_permutations(len(starts), cells.shape[1])
+        return true, self.surrogate.shapley_values(terms, self.terms[: len(starts)], ranks)
 
 
-def _whole(predictor: RowPredictor, cells: pd.DataFrame) -> np.ndarray:
-    return predictor.predict_mixed(
-        cells, np.broadcast_to(np.arange(len(cells))[:, None], cells.shape)
-    )
+def _predict_in_batches(predictor: RowPredictor, cells: pd.DataFrame) -> np.ndarray:
+    sources = np.broadcast_to(np.arange(len(cells))[:, None], cells.shape)
+    return predictor.predict_mixed(cells, sources)
+
+
+def _draw_permutations(n_paths: int, width: int, n_distinct: int = N_PERMUTATIONS) -> np.ndarray:
+    """Return each column's rank (paths, columns) in seeded orders, repeated after `n_distinct`."""
+    seeds = np.arange(n_paths) % n_distinct
+    return np.array([np.random.default_rng(seed).permutation(width) for seed in seeds])
+
+
+def _sample_permutations(
+    predictor: RowPredictor,
+    cells: pd.DataFrame,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    n_outputs: int,
+    advance: Advance,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Estimate Shapley values and base values with the model, by one path per background row.
+
+    `rows` are the positions in `cells` to explain, and `starts` are those of the background.
+    """
+    width = len(predictor.positions)
+    groups = [starts[k::N_PERMUTATIONS] for k in range(min(N_PERMUTATIONS, len(starts)))]
+    values, base = np.zeros((len(rows), width, n_outputs)), np.zeros((len(rows), n_outputs))
+    batch = max(1, min(predictor.batch_rows(cells), MAX_OUTPUTS // n_outputs) // len(groups[0]))
+    step = max(1, batch // (2 * width + 1))
+    for first in range(0, len(rows), step):
+        part = slice(first, first + step)
+        count = len(rows[part])
+        for ranks, group in zip(_draw_permutations(len(groups), width), groups, strict=True):
+            path = _predict_path(predictor, cells, rows[part], group, ranks, max(1, batch // count))
+            changes, weight = np.diff(path, axis=0), len(group) / len(starts)
+            contributions = (changes[ranks] - changes[width + ranks]).transpose(1, 0, 2) / 2
+            values[part] += weight * contributions
+            base[part] += weight * path[0]
+            advance(weight * count)
+    return values, base
+
+
+def _predict_path(
+    predictor: RowPredictor,
+    cells: pd.DataFrame,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    ranks: np.ndarray,
+    batch_steps: int,
+) -> np.ndarray:
+    """Return predictions (2 * columns + 1, rows, outputs), averaged over the background `starts`.
+
+    In the order of their `ranks`, the columns switch to the cells of `rows`, and then back.
+    """
+    parts, n_steps = [], 2 * len(ranks) + 1
+    for first in range(0, n_steps, batch_steps):
+        steps = np.arange(first, min(first + batch_steps, n_steps))[:, None]
+        present = (ranks < steps) & (steps <= ranks + len(ranks))
+        sources = np.where(present[:, None, None], rows[:, None, None], starts[:, None])
+        found = predictor.predict_mixed(cells, np.concatenate(np.concatenate(sources)))
+        parts.append(found.reshape(*sources.shape[:3], -1).mean(axis=2, dtype=np.float64))
+    return np.concatenate(parts)

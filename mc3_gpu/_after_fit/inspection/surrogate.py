@@ -1,7 +1,7 @@
-"""A small network that imitates a model on mixed rows, built so that Shapley values come cheap.
+"""A small network that imitates a model on mixed rows, built so that Shapley values are cheap.
 
-Its logits are each cell's own effect, which the model is asked for, plus what the network learns
-of the interactions. Both begin as a sum over the columns, so any mix of two rows is one product.
+Its logits are each cell's main effect, measured on the model, plus interactions that the network
+learns. Both start as a sum of one term per column, so any mix of two rows is one matrix product.
 """
 
 from __future__ import annotations
@@ -21,116 +21,128 @@ from mc3_gpu.ops._network import GELU_SLOPE
 MAX_COLUMNS = 100
 MAX_EFFECTS = 1000
 MAX_FEATURES = 1000
-# A cell's own effect is its mean effect on this many rows of the background.
-REFERENCES = 6
-LESSONS_PER_COLUMN, LESSONS = 1200, (3000, 30_000)
+# A cell's main effect is its mean effect on this many background rows.
+REFERENCE_ROWS = 6
+TRAINING_ROWS_PER_COLUMN, TRAINING_ROWS = 1200, (3000, 30_000)
 HIDDEN = (32, 24)
-BATCH_ROWS, PASSES, RATE, WARM_UP, DECAY = 256, 16, 0.02, 0.05, 0.02
-FLOOR = 1e-4
+BATCH_ROWS, EPOCHS, RATE, WARM_UP, DECAY = 256, 16, 0.02, 0.05, 0.02
+MIN_PROBABILITY = 1e-4
 
 
-def suits(predictor: RowPredictor, n_classes: int) -> bool:
-    """Whether the table is narrow enough for a small network to learn in a moment."""
-    width = len(predictor.positions)
-    small = (
-        width * n_classes <= MAX_EFFECTS and 0 < len(predictor.encoder.categories) <= MAX_FEATURES
-    )
-    return 0 < width <= MAX_COLUMNS and small
+def can_fit_surrogate(predictor: RowPredictor, n_outputs: int) -> bool:
+    """Return whether the table is narrow enough for a small network to learn in seconds."""
+    width, n_features = len(predictor.positions), len(predictor.encoder.categories)
+    is_small = width * n_outputs <= MAX_EFFECTS and 0 < n_features <= MAX_FEATURES
+    return 0 < width <= MAX_COLUMNS and is_small
 
 
 @dataclass
 class Surrogate:
-    """`owners` has the column of each input, and `matrices` are as `forward` takes them."""
+    """The network, whose inputs are the scaled features and the main effects.
+
+    Input i belongs to column `input_columns[i]`. `matrices` are the layers as `forward` takes them.
+    """
 
     scaler: Scaler
-    owners: np.ndarray
-    centre: np.ndarray = field(init=False)
-    gains: np.ndarray = field(init=False)
-    level: np.ndarray = field(init=False)
+    input_columns: np.ndarray
+    mean: np.ndarray = field(init=False)
+    scale: np.ndarray = field(init=False)
+    intercept: np.ndarray = field(init=False)
     matrices: list[np.ndarray] = field(init=False)
 
     @classmethod
     def fit(cls, predictor: RowPredictor, background: pd.DataFrame) -> Surrogate:
+        """Train on the model's predictions for random mixes of two background rows."""
         encoder, (count, width) = predictor.encoder, background.shape
         raw = encoder.impute(encoder.transform(predictor.to_table(background)))
-        scaler, everyone = Scaler.fit(raw, encoder.categories), np.arange(count)
-        columns = [
-            predictor.positions.index(c.position) for c in encoder.used for _ in c.categories
-        ]
-        read = np.concatenate([scaler.numeric, scaler.gappy, scaler.indicator_columns])
-        effects, moving = _effects(predictor, background, everyone, everyone[:REFERENCES])
-        owners = np.r_[np.array(columns)[read], np.arange(width).repeat(effects.shape[2])]
-        self = cls(scaler, owners)
-        inputs = self._inputs(predictor, background, effects)
-        self.centre, spread = inputs.mean(axis=0), inputs.std(axis=0)
-        self.gains = (moving[owners] & (spread > 0)) / np.maximum(spread, np.float32(0.3))
-        inputs = (inputs - self.centre) * self.gains
+        scaler, rows = Scaler.fit(raw, encoder.categories), np.arange(count)
+        owners = [predictor.positions.index(c.position) for c in encoder.used for _ in c.categories]
+        features = np.concatenate([scaler.numeric, scaler.gappy, scaler.indicator_columns])
+        effects, matters = _measure_main_effects(predictor, background, rows, rows[:REFERENCE_ROWS])
+        columns = np.r_[np.array(owners)[features], np.arange(width).repeat(effects.shape[2])]
+        self = cls(scaler, columns)
+        inputs = self._build_inputs(predictor, background, effects)
+        self.mean, spread = inputs.mean(axis=0), inputs.std(axis=0)
+        self.scale = (matters[columns] & (spread > 0)) / np.maximum(spread, np.float32(0.3))
+        inputs = (inputs - self.mean) * self.scale
 
         rng = np.random.default_rng(0)
-        size = int(np.clip(LESSONS_PER_COLUMN * width, *LESSONS))
+        size = int(np.clip(TRAINING_ROWS_PER_COLUMN * width, *TRAINING_ROWS))
         first, second = rng.integers(count, size=(2, size, 1))
         sources = np.where(rng.random((size, width)) < rng.random((size, 1)), first, second)
         proba = predictor.predict_mixed(background, sources)
-        sums = sum(effects[sources[:, j], j] for j in range(width))
-        self.level = (_logits(proba) - sums).mean(axis=0)
-        lessons = inputs[sources[:, owners], np.arange(len(owners))]
-        self.matrices = _trained(lessons, sums + self.level, proba, rng)
+        additive = sum(effects[sources[:, j], j] for j in range(width))
+        self.intercept = (_to_logits(proba) - additive).mean(axis=0)
+        mixed = inputs[sources[:, columns], np.arange(len(columns))]
+        self.matrices = _train_interactions(mixed, additive + self.intercept, proba, rng)
         return self
 
-    def terms(
+    def compute_terms(
         self, predictor: RowPredictor, cells: pd.DataFrame, rows: np.ndarray, background: np.ndarray
     ) -> np.ndarray:
-        """(rows, columns, units + classes): each cell's part in the first layer and the logits."""
-        effects, _ = _effects(predictor, cells, rows, background[:REFERENCES])
-        inputs = (self._inputs(predictor, cells.iloc[rows], effects) - self.centre) * self.gains
+        """Return each cell's terms (rows, columns, units + outputs) in first layer and logits.
+
+        `rows` and `background` are positions in `cells`.
+        """
+        effects, _ = _measure_main_effects(predictor, cells, rows, background[:REFERENCE_ROWS])
+        inputs = (self._build_inputs(predictor, cells.iloc[rows], effects) - self.mean) * self.scale
         weights = self.matrices[0][0, :, :-1].T
-        owned = (self.owners == j for j in range(cells.shape[1]))
-        units = np.stack([inputs[:, own] @ weights[own] for own in owned], axis=1)
+        masks = (self.input_columns == j for j in range(cells.shape[1]))
+        units = np.stack([inputs[:, mask] @ weights[mask] for mask in masks], axis=1)
         return np.concatenate([units, effects], axis=2, dtype=np.float32)
 
-    def proba(self, terms: np.ndarray) -> np.ndarray:
-        return self._answers(terms.sum(axis=1).T).T
+    def predict(self, terms: np.ndarray) -> np.ndarray:
+        """Return probabilities (rows, classes) from the result of `compute_terms`."""
+        return self._predict_from_sums(terms.sum(axis=1).T).T
 
-    def shares(self, terms: np.ndarray, others: np.ndarray, turns: np.ndarray) -> np.ndarray:
-        """(rows, columns, classes), by a walk from each of `others` along its line of `turns`."""
-        (count, width), n_steps = turns.shape, 2 * turns.shape[1]
-        steps, turn = np.arange(n_steps)[:, None], turns[:, None]
-        known = ((turn < steps) & (steps <= turn + width)).astype(np.float32)
-        rest = ((1 - known) @ others).reshape(count * n_steps, -1).T.copy()
-        # A column's share is the change when it joins, less that when it leaves.
-        signs = np.zeros((count, n_steps, width), np.float32)
+    def shapley_values(
+        self, terms: np.ndarray, starts: np.ndarray, ranks: np.ndarray
+    ) -> np.ndarray:
+        """Return the Shapley values (rows, columns, classes) of the rows with these `terms`.
+
+        Path i leaves the background row with the terms `starts[i]`, in column order `ranks[i]`.
+        """
+        (n_paths, width), n_steps = ranks.shape, 2 * ranks.shape[1]
+        steps, rank = np.arange(n_steps)[:, None], ranks[:, None]
+        present = ((rank < steps) & (steps <= rank + width)).astype(np.float32)
+        rest = ((1 - present) @ starts).reshape(n_paths * n_steps, -1).T.copy()
+        # A column's value is the change when it joins, less the change when it leaves.
+        signs = np.zeros((n_paths, n_steps, width), np.float32)
         for step, sign in ((1, 1), (0, -1), (width + 1, -1), (width, 1)):
-            signs += sign * (steps == (turn + step) % n_steps)
-        signs = signs.reshape(-1, width) / np.float32(2 * count)
-        known = known.reshape(-1, width).T.copy()
-        return np.array([(self._answers(row.T @ known + rest) @ signs).T for row in terms])
+            signs += sign * (steps == (rank + step) % n_steps)
+        signs = signs.reshape(-1, width) / np.float32(2 * n_paths)
+        present = present.reshape(-1, width).T.copy()
+        return np.array([(self._predict_from_sums(t.T @ present + rest) @ signs).T for t in terms])
 
-    def _answers(self, sums: np.ndarray) -> np.ndarray:
-        """(classes, m) probabilities from (units + classes, m) sums of terms."""
+    def _predict_from_sums(self, sums: np.ndarray) -> np.ndarray:
+        """Return probabilities (classes, rows) from summed terms (units + classes, rows)."""
         units, layer = HIDDEN[0], np.ones((HIDDEN[0] + 1, sums.shape[1]), np.float32)
         first = sums[:units] + self.matrices[0][0, :, -1:]
         gate = np.tanh(first * np.float32(GELU_SLOPE / 2))
         gate += 1
         first *= 0.5
         np.multiply(first, gate, out=layer[:-1])
-        logits = forward(self.matrices[1:], layer[None])[2][0] + sums[units:] + self.level[:, None]
+        interactions = forward(self.matrices[1:], layer[None])[2][0]
+        logits = interactions + sums[units:] + self.intercept[:, None]
         odds = np.exp(logits - logits.max(axis=0))
         return odds / odds.sum(axis=0)
 
-    def _inputs(
+    def _build_inputs(
         self, predictor: RowPredictor, cells: pd.DataFrame, effects: np.ndarray
     ) -> np.ndarray:
+        """Return the scaled features of `cells`, followed by their flattened main `effects`."""
         raw = predictor.encoder.impute(predictor.encoder.transform(predictor.to_table(cells)))
         return np.hstack([self.scaler.transform(raw), effects.reshape(len(raw), -1)])
 
 
-def _effects(
+def _measure_main_effects(
     predictor: RowPredictor, cells: pd.DataFrame, rows: np.ndarray, references: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(rows, columns, classes) mean changes in the references' logits from each cell of `rows`,
-    and whether each column changes any."""
-    width = cells.shape[1]
-    blocks, places = [np.tile(references[:, None], width)], []
+    """Put each cell of `rows` into the `references`; both are row positions in `cells`.
+
+    Return the mean changes in logits (rows, columns, classes), and whether each column made any.
+    """
+    blocks, all_codes = [np.tile(references[:, None], cells.shape[1])], []
     for j, position in enumerate(predictor.positions):
         try:
             codes = pd.factorize(cells[position].iloc[rows], use_na_sentinel=False)[0]
@@ -139,29 +151,29 @@ def _effects(
         distinct = rows[np.unique(codes, return_index=True)[1]]
         blocks.append(np.tile(blocks[0], (len(distinct), 1)))
         blocks[-1][:, j] = distinct.repeat(len(references))
-        places.append(codes)
-    logits = _logits(predictor.predict_mixed(cells, np.concatenate(blocks)))
+        all_codes.append(codes)
+    logits = _to_logits(predictor.predict_mixed(cells, np.concatenate(blocks)))
     before, *parts = np.split(logits, np.cumsum([len(block) for block in blocks[:-1]]))
     changes = [part.reshape(-1, *before.shape) - before for part in parts]
-    effects = [change.mean(axis=1)[codes] for change, codes in zip(changes, places, strict=True)]
+    effects = [change.mean(axis=1)[codes] for change, codes in zip(changes, all_codes, strict=True)]
     return np.stack(effects, axis=1), np.array([np.abs(c).max() > 1e-5 for c in changes])
 
 
-def _logits(proba: np.ndarray) -> np.ndarray:
-    logs = np.log(proba.astype(np.float32) + np.float32(FLOOR))
+def _to_logits(proba: np.ndarray) -> np.ndarray:
+    logs = np.log(proba.astype(np.float32) + np.float32(MIN_PROBABILITY))
     return logs - logs.mean(axis=1, keepdims=True)
 
 
-def _trained(
-    X: np.ndarray, start: np.ndarray, proba: np.ndarray, rng: np.random.Generator
+def _train_interactions(
+    X: np.ndarray, offset: np.ndarray, proba: np.ndarray, rng: np.random.Generator
 ) -> list[np.ndarray]:
-    """The network that best takes the logits `start` on to `proba`."""
+    """Return the layers of a network whose outputs, added to the logits `offset`, fit `proba`."""
 
-    def loss(logits: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return (softmax(logits + start[rows].mT, axis=1).mT - proba[rows]) / np.float32(rows.size)
+    def gradient(logits: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return (softmax(logits + offset[rows].mT, axis=1).mT - proba[rows]) / np.float32(rows.size)
 
-    no_ramps = np.zeros((0, 0), np.float32)
+    no_knots, biases = np.zeros((0, 0), np.float32), np.zeros((1, proba.shape[1]))
     X = np.ascontiguousarray(X, np.float32)
-    trainer = Trainer(X, (no_ramps, no_ramps), HIDDEN, loss, np.zeros((1, proba.shape[1])), [rng])
-    trainer.train_epochs(PASSES, BATCH_ROWS, rng, rate=RATE, warm_up=WARM_UP, decay=DECAY)
+    trainer = Trainer(X, (no_knots, no_knots), HIDDEN, gradient, biases, [rng])
+    trainer.train_epochs(EPOCHS, BATCH_ROWS, rng, rate=RATE, warm_up=WARM_UP, decay=DECAY)
     return trainer.get_averaged_matrices()
