@@ -1,7 +1,5 @@
 """What each kernel computes, as one would write it directly in NumPy or CuPy."""
 
-from __future__ import annotations
-
 import itertools
 
 from mc3_gpu._device import Array, array_namespace
@@ -10,7 +8,9 @@ from mc3_gpu._device import Array, array_namespace
 def meta_features(proba: Array) -> Array:
     xp = array_namespace(proba)
     scaled = proba * proba.max(axis=2, keepdims=True)
-    return xp.concatenate([proba, scaled, _bits(proba)[..., None]], axis=2).reshape(len(proba), -1)
+    return xp.concatenate([proba, scaled, _entropy_bits(proba)[..., None]], axis=2).reshape(
+        len(proba), -1
+    )
 
 
 def contingency(labels: Array, n_classes: int) -> Array:
@@ -25,10 +25,12 @@ def contingency(labels: Array, n_classes: int) -> Array:
 def nmi(labels: Array, n_classes: int) -> Array:
     xp = array_namespace(labels)
     joint = contingency(labels, n_classes) / len(labels)
-    marginals = _bits(joint.sum(axis=1)) + _bits(joint.sum(axis=2))
+    marginals = _entropy_bits(joint.sum(axis=1)) + _entropy_bits(joint.sum(axis=2))
     first, second = xp.triu_indices(labels.shape[1], 1)
     scores = xp.eye(labels.shape[1])
-    scores[first, second] = scores[second, first] = 2 - 2 * _bits(joint).sum(axis=1) / marginals
+    scores[first, second] = scores[second, first] = (
+        2 - 2 * _entropy_bits(joint).sum(axis=1) / marginals
+    )
     return scores
 
 
@@ -46,6 +48,6 @@ def fwlc_gram(proba: Array, features: Array, y: Array) -> Array:
     return gram.reshape(n_learners * width, -1)
 
 
-def _bits(shares: Array) -> Array:
-    xp = array_namespace(shares)
-    return -(shares * xp.log2(xp.maximum(shares, 1e-30))).sum(axis=-1)
+def _entropy_bits(proba: Array) -> Array:
+    xp = array_namespace(proba)
+    return -(proba * xp.log2(xp.maximum(proba, 1e-30))).sum(axis=-1)

@@ -1,23 +1,21 @@
 """Scores of one method on one split, kept as JSON lines so that a run resumes."""
 
-from __future__ import annotations
-
-import base64
 import json
-import time
-import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.metrics import f1_score, log_loss, roc_auc_score
+from threadpoolctl import threadpool_limits
 
 from bench.datasets import Split
+from bench.timing import timed
 
 
-def scores(y: np.ndarray, proba: np.ndarray) -> dict[str, float]:
-    """Both AUCs are means over the classes, each against the rest."""
+def score(y: np.ndarray, proba: np.ndarray) -> dict[str, float]:
+    """Score probabilities of shape (rows, classes). Both AUCs are one-vs-rest macro averages."""
     proba = np.asarray(proba, np.float64).clip(1e-7)
     proba /= proba.sum(axis=1, keepdims=True)
     predicted = proba.argmax(axis=1)
@@ -31,24 +29,27 @@ def scores(y: np.ndarray, proba: np.ndarray) -> dict[str, float]:
     }
 
 
-def measure(model: Any, split: Split) -> tuple[dict[str, float], np.ndarray]:
-    """Fit and test `model`: its scores and fit times, and its test probabilities."""
-    wall, cpu = time.perf_counter(), time.process_time()
-    model.fit(split.X_train, split.y_train)
-    times = {"seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - cpu}
-    proba = model.predict_proba(split.X_test)
-    return scores(split.y_test, proba) | times, proba
+def evaluate(model: Any, split: Split) -> tuple[dict[str, float], np.ndarray]:
+    """Fit and test `model` on one thread. Return its scores and times, and its probabilities.
+
+    `error` is TabArena's measure: 1 - AUC for two classes, and log loss for more.
+    """
+    with threadpool_limits(1):
+        fit = timed(model.fit, split.X_train, split.y_train)
+        proba, _, predict_seconds = timed(model.predict_proba, split.X_test)
+    found = score(split.y_test, proba)
+    found["error"] = 1 - found["auc"] if proba.shape[1] == 2 else found["log_loss"]
+    times = {"seconds": fit.wall, "cpu_seconds": fit.cpu, "predict_seconds": predict_seconds}
+    return found | times, proba
 
 
-def pack_hits(hits: np.ndarray) -> str:
-    """Which test rows were right, as short text: all that McNemar's test needs."""
-    return base64.b64encode(zlib.compress(np.packbits(hits).tobytes(), 9)).decode()
-
-
-def unpack_hits(text: str) -> np.ndarray:
-    """The reverse, padded with False to a multiple of 8 rows."""
-    packed = np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint8)
-    return np.unpackbits(packed).astype(bool)
+def mean_by_set(
+    records: pd.DataFrame, column: str, methods: Iterable[str] | None = None
+) -> pd.DataFrame:
+    """Average `column` over folds, into shape (sets, methods). What has not run is NaN."""
+    records = records.reindex(columns=["dataset", "method", column])
+    table = records.groupby(["dataset", "method"])[column].mean().unstack()
+    return table if methods is None else table.reindex(columns=list(methods))
 
 
 class Records:
@@ -58,8 +59,8 @@ class Records:
         self.path = path
         self.rows = self._read()
 
-    def has(self, split: Split, method: str) -> bool:
-        key = (split.dataset, split.fold, method)
+    def has(self, dataset: str, fold: int, method: str) -> bool:
+        key = (dataset, fold, method)
         return any((row["dataset"], row["fold"], row["method"]) == key for row in self.rows)
 
     def add(self, split: Split, method: str, values: dict[str, Any]) -> None:
@@ -69,14 +70,14 @@ class Records:
         self.rows.append(row)
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("a") as file:
-            file.write(_line(row))
+            file.write(_to_json(row))
 
     def forget(self, datasets: Collection[str], methods: Collection[str]) -> None:
         rows = self._read()
         self.rows = [r for r in rows if r["dataset"] not in datasets or r["method"] not in methods]
         if len(self.rows) < len(rows):
             draft = self.path.with_suffix(".draft")
-            draft.write_text("".join(map(_line, self.rows)))
+            draft.write_text("".join(map(_to_json, self.rows)))
             draft.replace(self.path)
 
     def _read(self) -> list[dict[str, Any]]:
@@ -84,5 +85,5 @@ class Records:
         return [json.loads(line) for line in lines]
 
 
-def _line(row: dict[str, Any]) -> str:
+def _to_json(row: dict[str, Any]) -> str:
     return json.dumps(row, separators=(",", ":")) + "\n"

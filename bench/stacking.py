@@ -1,8 +1,6 @@
-"""`StackingClassifier` over library versions of the design's learners."""
+"""`StackingClassifier` over the scikit-learn or cuML counterparts of nine of our learners."""
 
-from __future__ import annotations
-
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -27,7 +25,7 @@ from mc3_gpu._learners.cuml_engine.library import cuml_class
 SEARCHED = {"logistic": "neg_log_loss", "svm": "accuracy", "knn": "neg_log_loss"}
 
 
-def scikit_learners() -> dict[str, Any]:
+def make_sklearn_learners() -> dict[str, Any]:
     return {
         "logistic": LogisticRegression(max_iter=1000),
         "svm": LinearSVC(random_state=0),
@@ -47,7 +45,7 @@ class OnCuml(ClassifierMixin, BaseEstimator):
     def __init__(self, name: str, C: float = 1.0, n_neighbors: int = 5) -> None:
         self.name, self.C, self.n_neighbors = name, C, n_neighbors
 
-    def fit(self, X: np.ndarray, y: np.ndarray) -> OnCuml:
+    def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
         module, name, params = {
             "logistic": ("linear_model", "LogisticRegression", {"C": self.C}),
             "knn": ("neighbors", "KNeighborsClassifier", {"n_neighbors": self.n_neighbors}),
@@ -65,9 +63,9 @@ class OnCuml(ClassifierMixin, BaseEstimator):
         return self.classes_[self.predict_proba(X).argmax(axis=1)]
 
 
-def stacking(n_jobs: int = 1, on_cuml: bool = False) -> Any:
-    """Logistic regression, the SVM and KNN are tuned in a 3-fold search, on our grids."""
-    learners = scikit_learners()
+def make_tuned_stacking(n_jobs: int = 1, on_cuml: bool = False) -> Any:
+    """Stack the nine learners, with those in `SEARCHED` tuned on our grids by a 3-fold search."""
+    learners = make_sklearn_learners()
     if on_cuml:
         learners |= {name: OnCuml(name) for name in ("logistic", "knn", "forest")}
     for name, scoring in SEARCHED.items():

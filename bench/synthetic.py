@@ -1,6 +1,6 @@
 """Generated tables: in the shapes of SUSY, Sensorless and Letter, and one that trees win."""
 
-from __future__ import annotations
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ CHUNK_ROWS = 100_000
 
 
 def generate(shape: str, n_rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Labels drawn from a fixed random network, so that the task is curved and noisy.
+    """Generate rows with nonlinear, noisy labels, drawn from a fixed random network.
 
     Every seed gives new rows of the same task.
     """
@@ -30,8 +30,8 @@ def generate(shape: str, n_rows: int, seed: int = 0) -> tuple[np.ndarray, np.nda
     return X, y
 
 
-def rules(n_rows: int, seed: int = 0) -> tuple[pd.DataFrame, np.ndarray]:
-    """Two classes, from sixty rules that each join two or three thresholds and categories."""
+def generate_rules(n_rows: int, seed: int = 0) -> tuple[pd.DataFrame, np.ndarray]:
+    """Generate two classes from 60 rules, each joining two or three thresholds or categories."""
     task, rng = np.random.default_rng(4321), np.random.default_rng(seed)
     sizes = [0] * 12 + [3, 5, 8, 12, 20, 30]  # of categories; 0 for a number
     columns = [
@@ -54,3 +54,8 @@ def rules(n_rows: int, seed: int = 0) -> tuple[pd.DataFrame, np.ndarray]:
         for c, (size, values) in enumerate(zip(sizes, columns, strict=True))
     }
     return pd.DataFrame(table), (logits + rng.logistic(size=n_rows) > 0).astype(np.int32)
+
+
+# Wherever a suite takes a table's name, it also takes these. Each is a function of rows and seed.
+TASKS = {f"generated_{shape}": partial(generate, shape) for shape in SHAPES}
+TASKS["generated_rules"] = generate_rules

@@ -1,6 +1,4 @@
-"""Timing a fit, in this process or in a fresh one, and naming the machine."""
-
-from __future__ import annotations
+"""Timing a call or a fit, in this process or in a fresh one, and describing the machine."""
 
 import logging
 import multiprocessing
@@ -8,22 +6,36 @@ import os
 import platform
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mc3_gpu._device import gpu_problem, namespace
+from bench.datasets import Split
 
 LIBRARIES = ("numpy", "scipy", "scikit-learn", "lightgbm", "xgboost", "cupy", "cuml", "dask")
 GIB = 2**30
 
 
+class Timed(NamedTuple):
+    result: Any
+    wall: float
+    cpu: float  # of all threads; a busy machine disturbs it less than the wall clock
+
+
+def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Timed:
+    """Call `function`, and return its result with the wall-clock and CPU seconds that it took."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    result = function(*args, **kwargs)
+    return Timed(result, time.perf_counter() - wall, time.process_time() - cpu)
+
+
 class _Stages(logging.Handler):
-    """The seconds between the fit's own log records, each of which ends a stage."""
+    """Collects the seconds between a fit's log records, each of which ends a stage."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -36,26 +48,27 @@ class _Stages(logging.Handler):
             self._last = record.created
 
 
-def timed_fit(model: Any, X: Any, y: np.ndarray, X_test: Any, y_test: np.ndarray) -> dict[str, Any]:
-    """Host results come back from `fit` and `predict_proba`, so both wait for the device."""
+def profile_fit(model: Any, split: Split) -> dict[str, Any]:
+    """Fit and test `model`, and return its log loss, peak memory, and times by stage and learner.
+
+    `fit` and `predict_proba` return results on the host, so their times include the GPU's work.
+    """
     logger, stages = logging.getLogger("mc3_gpu"), _Stages()
     level = logger.level
     logger.setLevel(logging.INFO)
     logger.addHandler(stages)
-    wall, cpu = time.perf_counter(), time.process_time()
     try:
-        model.fit(X, y)
+        fit = timed(model.fit, split.X_train, split.y_train)
     finally:
         logger.removeHandler(stages)
         logger.setLevel(level)
-    row: dict[str, Any] = {"fit_s": time.perf_counter() - wall, "cpu_s": time.process_time() - cpu}
-    wall = time.perf_counter()
-    proba = np.asarray(model.predict_proba(X_test))
-    row["predict_s"] = time.perf_counter() - wall
-    row["log_loss"] = float(-np.log(proba[np.arange(len(y_test)), y_test].clip(1e-7)).mean())
-    row["host_gib"] = _peak_bytes() / GIB
+    proba, predict_seconds, _ = timed(model.predict_proba, split.X_test)
+    row: dict[str, Any] = {"fit_s": fit.wall, "cpu_s": fit.cpu, "predict_s": predict_seconds}
+    of_label = np.asarray(proba)[np.arange(len(split.y_test)), split.y_test]
+    row["log_loss"] = float(-np.log(of_label.clip(1e-7)).mean())
+    row["host_gib"] = peak_bytes() / GIB
     if getattr(model, "device_", None) == "cuda":
-        row["pool_gib"] = namespace("cuda").get_default_memory_pool().total_bytes() / GIB
+        row["pool_gib"] = _cupy().get_default_memory_pool().total_bytes() / GIB
     if hasattr(model, "leaderboard"):
         columns = ["level", "learner", "engine", "device", "seconds"]
         row |= {
@@ -65,29 +78,49 @@ def timed_fit(model: Any, X: Any, y: np.ndarray, X_test: Any, y_test: np.ndarray
     return row
 
 
-def _peak_bytes() -> float:
-    """NaN outside Linux. `getrusage` would count the parent process's peak too."""
+def peak_bytes() -> float:
+    """Return this process's peak memory, or NaN outside Linux. `getrusage` counts a parent's."""
     status = Path("/proc/self/status")
     found = re.search(r"VmHWM:\s*(\d+) kB", status.read_text() if status.exists() else "")
     return int(found[1]) * 1024 if found else np.nan
 
 
 def in_fresh_process(function: Callable[..., Any], *args: Any) -> Any:
-    """So that peak memory belongs to this call alone."""
+    """Call `function` in a new process, so that peak memory belongs to this call alone."""
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *args).result()
 
 
-def machine() -> dict[str, Any]:
+def _cupy() -> Any:
+    """Return CuPy, or None without a GPU. The import is late, since peers run without mc3_gpu."""
+    from mc3_gpu._device import gpu_problem, namespace
+
+    return None if gpu_problem() else namespace("cuda")
+
+
+def describe_machine() -> dict[str, Any]:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
     found = {"cpu": names[0] if names else platform.processor(), "cores": os.cpu_count()}
     found["gpu"] = None
-    if gpu_problem() is None:
-        found["gpu"] = namespace("cuda").cuda.runtime.getDeviceProperties(0)["name"].decode()
+    if cupy := _cupy():
+        found["gpu"] = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
     found["python"] = platform.python_version()
     for package in metadata.distributions():
         if package.name.partition("-cu")[0].removesuffix("-cpu") in LIBRARIES:
             found[package.name] = package.version
     return found
+
+
+@contextmanager
+def gpu_or_stand_ins() -> Iterator[None]:
+    """Without a GPU, put the tests' stand-ins in the place of CuPy and of XGBoost's GPU build."""
+    with ExitStack() as stack:
+        if _cupy() is None:
+            from tests.gpu_support import standin, xgboost_standin
+
+            print("No GPU was found, so the stand-ins run.")
+            stack.enter_context(standin.installed())
+            stack.enter_context(xgboost_standin.installed())
+        yield

@@ -1,1 +1,1 @@
-"""Everything that only a card can tell, in about ten minutes."""
+"""The steps and the report of `python -m bench.card`: what only a real GPU can tell."""

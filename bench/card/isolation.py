@@ -1,6 +1,4 @@
-"""Runs a step in a process of its own: a fault on a card spoils every later call in its process."""
-
-from __future__ import annotations
+"""Runs a step in a process of its own: a fault on a GPU spoils every later call in its process."""
 
 import multiprocessing
 import time
@@ -12,14 +10,15 @@ Outcome: TypeAlias = dict[str, Any]
 """`status` is "ok", "failed", "skipped" or "unfinished". All but the first have a `reason`."""
 
 
-def attempt(step: Callable[[], Outcome], seconds: float) -> Outcome:
+def run_step(step: Callable[[], Outcome], seconds: float) -> Outcome:
+    """Run `step` in its own process for at most `seconds`, and add the time that it took."""
     if seconds <= 0:
         return {"status": "skipped", "reason": "no time was left; raise --minutes"}
     started = time.monotonic()
     return in_own_process(step, seconds) | {"seconds": round(time.monotonic() - started, 1)}
 
 
-def caught(step: Callable[[], Outcome]) -> Outcome:
+def catch_failure(step: Callable[[], Outcome]) -> Outcome:
     try:
         return {"status": "ok"} | step()
     except Exception as error:
@@ -30,7 +29,7 @@ def caught(step: Callable[[], Outcome]) -> Outcome:
 def in_own_process(step: Callable[[], Outcome], seconds: float) -> Outcome:
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_answer, args=(step, sender))
+    process = context.Process(target=_send_outcome, args=(step, sender))
     process.start()
     sender.close()
     try:
@@ -46,5 +45,5 @@ def in_own_process(step: Callable[[], Outcome], seconds: float) -> Outcome:
         receiver.close()
 
 
-def _answer(step: Callable[[], Outcome], sender: Any) -> None:
-    sender.send(caught(step))
+def _send_outcome(step: Callable[[], Outcome], sender: Any) -> None:
+    sender.send(catch_failure(step))

@@ -1,13 +1,12 @@
 """The results of `bench.card` as Markdown."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pandas as pd
 
 from bench.card.isolation import Outcome
+from bench.reporting import markdown_table
 
 FIT_COLUMNS = {
     "method": "Model",
@@ -18,7 +17,7 @@ FIT_COLUMNS = {
     "log_loss": "Test log loss",
     "pool_gib": "CuPy's pool, GiB",
 }
-RACE_COLUMNS = {
+BOOSTING_COLUMNS = {
     "library": "Boosting alone",
     "rows": "Rows",
     "round_ms": "A round of five folds, ms",
@@ -35,21 +34,21 @@ AGREEMENT_COLUMNS = {
     "rows": "Rows",
     "gpu_loss": "Test log loss, GPU",
     "cpu_loss": "Test log loss, CPU",
-    "saved_gap": "Largest gap once saved",
+    "saved_gap": "Largest difference once saved",
 }
 
 
-def verdict(outcome: Outcome) -> str:
+def format_status(outcome: Outcome) -> str:
     reason = " ".join(outcome.get("reason", "").split())
     return outcome["status"] + (f" ({reason})" if reason else "")
 
 
-def markdown(results: dict[str, Any]) -> str:
+def to_markdown(results: dict[str, Any]) -> str:
     return "\n\n".join(_sections(results["machine"], results["steps"])) + "\n"
 
 
 def _sections(machine: dict[str, Any], steps: list[Outcome]) -> Iterator[str]:
-    def having(kind: str, key: str) -> list[Outcome]:
+    def steps_with(kind: str, key: str) -> list[Outcome]:
         return [step for step in steps if step["kind"] == kind and key in step]
 
     versions = ", ".join(f"{key} {value}" for key, value in machine.items() if key != "gpu")
@@ -57,38 +56,29 @@ def _sections(machine: dict[str, Any], steps: list[Outcome]) -> Iterator[str]:
     for kind, key, columns in (
         ("fit", "fit_s", FIT_COLUMNS),
         ("agreement", "saved_gap", AGREEMENT_COLUMNS),
-        ("race", "fit_s", RACE_COLUMNS),
+        ("race", "fit_s", BOOSTING_COLUMNS),
         ("first fit", "first_s", FIRST_FIT_COLUMNS),
     ):
-        if found := having(kind, key):
+        if found := steps_with(kind, key):
             yield _table(columns.values(), ([step.get(c) for c in columns] for step in found))
-    for step in having("kernels", "kernels"):
+    for step in steps_with("kernels", "kernels"):
         yield (
-            f"The card copies {step['copy_gb_s']:,.0f} GB/s, and multiplies matrices at "
-            f"{step['matrix_gflop_s']:,.0f} GFLOP/s. Each kernel's share of that:"
+            f"The GPU copies {step['copy_gb_s']:,.0f} GB/s, and multiplies matrices at "
+            f"{step['matrix_gflop_s']:,.0f} GFLOP/s. Each kernel's fraction of that:"
         )
-        shares = pd.DataFrame(step["kernels"]).pivot(index=["kernel", "bound"], columns="shape")
-        shares = shares["share"].map("{:.0%}".format, na_action="ignore").reset_index()
-        yield _table(["Kernel", "Limit", *shares.columns[2:]], shares.to_numpy())
-    for step in having("profile", "stages"):
+        fractions = pd.DataFrame(step["kernels"]).pivot(index=["kernel", "bound"], columns="shape")
+        fractions = fractions["share"].map("{:.0%}".format, na_action="ignore").reset_index()
+        yield _table(["Kernel", "Limit", *fractions.columns[2:]], fractions.to_numpy())
+    for step in steps_with("profile", "stages"):
         yield f"Seconds of a default fit on {step['rows']:,} rows, by stage and by learner:"
         yield _table(step["stages"], [step["stages"].values()])
         seconds = pd.DataFrame(step["learners"]).pivot(index=["learner", "device"], columns="level")
         seconds = seconds["seconds"].add_prefix("Level ").reset_index()
         yield _table(["Learner", "Device", *seconds.columns[2:]], seconds.to_numpy())
-    if lines := [f"- {s['title']}: {verdict(s)}" for s in steps if s["status"] != "ok"]:
+    if lines := [f"- {s['title']}: {format_status(s)}" for s in steps if s["status"] != "ok"]:
         yield "\n".join(lines)
 
 
 def _table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
-    header = list(header)
-    lines = [header, ["---"] * len(header), *([_cell(value) for value in row] for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def _cell(value: Any) -> str:
-    if pd.isna(value):
-        return ""
-    if isinstance(value, float):
-        return f"{value:.3g}"
-    return f"{value:,}" if isinstance(value, int) else str(value)
+    frame = pd.DataFrame([list(row) for row in rows], columns=list(header), dtype=object)
+    return markdown_table(frame, ".3g", missing="")

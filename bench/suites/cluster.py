@@ -1,19 +1,11 @@
-"""Ensemble clustering: quality on the authors' pools, LWEA's speed and LWGP's scaling.
+"""Measure ensemble clustering: its quality, LWEA's speed and LWGP's scaling.
 
-python -m bench.cluster DATA_FOLDER [quality] [speed] [scaling] [picture]
+The data folder's clusterings/NAME.npz holds the authors' base clusterings and the true classes.
 """
 
-from __future__ import annotations
-
-import argparse
-import multiprocessing
-import resource
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +16,9 @@ from scipy.stats import entropy
 from sklearn.datasets import make_moons
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
+from bench import ROOT
+from bench.datasets import data_folder
+from bench.timing import GIB, in_fresh_process, peak_bytes, timed
 from mc3_gpu.cluster import LocallyWeightedClustering, consensus_labels
 
 # Mean NMI of 100 draws of 10 clusterings, from Huang, Wang and Lai (2018).
@@ -37,19 +32,14 @@ nmi = partial(normalized_mutual_info_score, average_method="max")
 consensus = partial(consensus_labels, device="cpu", random_state=0)
 
 
-def read_pool(folder: Path, name: str) -> tuple[list[np.ndarray], np.ndarray, int]:
-    """Ten ensembles of ten clusterings, the true classes and their number."""
-    pool = np.load(folder / "clusterings" / f"{name}.npz")
+def read_pool(name: str) -> tuple[list[np.ndarray], np.ndarray, int]:
+    """Return ten ensembles of ten clusterings, the true classes and their number."""
+    pool = np.load(data_folder() / "clusterings" / f"{name}.npz")
     return np.split(pool["members"], 10, axis=1), pool["truth"], len(np.unique(pool["truth"]))
 
 
-def timed(function: Callable[..., np.ndarray], *args: Any) -> tuple[np.ndarray, float]:
-    start = time.process_time()
-    return function(*args), time.process_time() - start
-
-
 def plain_lwea(members: np.ndarray, n_clusters: int, theta: float = 0.4) -> np.ndarray:
-    """The definition, with an n x n matrix and SciPy's linkage."""
+    """Compute LWEA by its definition, with an n x n matrix and SciPy's linkage."""
     n_rows, n_members = members.shape
     blocks = [column[:, None] == np.unique(column) for column in members.T]
     incidence = np.hstack(blocks).astype(float)
@@ -64,25 +54,26 @@ def plain_lwea(members: np.ndarray, n_clusters: int, theta: float = 0.4) -> np.n
     return fcluster(linkage(condensed, "average"), n_clusters, "maxclust")
 
 
-def quality(folder: Path) -> None:
+def quality(sets: Sequence[str] = tuple(PUBLISHED)) -> pd.DataFrame:
+    """Measure each method's mean NMI with the true classes, beside the published value."""
     rows = []
-    for name, published in PUBLISHED.items():
-        ensembles, truth, k = read_pool(folder, name)
-        row = {"pool": name, "base": np.mean([nmi(truth, c) for c in np.hstack(ensembles).T])}
-        for method, value in published.items():
-            row[method] = np.mean([nmi(truth, consensus(e, k, method)) for e in ensembles])
+    for name in sets:
+        ensembles, y, k = read_pool(name)
+        row = {"pool": name, "base": np.mean([nmi(y, c) for c in np.hstack(ensembles).T])}
+        for method, value in PUBLISHED[name].items():
+            row[method] = np.mean([nmi(y, consensus(e, k, method)) for e in ensembles])
             row[f"{method} published"] = value
         rows.append(row)
-    print(pd.DataFrame(rows).round(3).to_string(index=False))
+    return pd.DataFrame(rows)
 
 
-def speed(folder: Path) -> None:
-    """LWEA against the plain computation, on each pool's first two ensembles."""
-    for name in PUBLISHED:
-        ensembles, _, k = read_pool(folder, name)
+def speed(sets: Sequence[str] = tuple(PUBLISHED)) -> None:
+    """Time LWEA against the plain computation, on each pool's first two ensembles."""
+    for name in sets:
+        ensembles, _, k = read_pool(name)
         for members in ensembles[:2]:
-            ours, our_time = timed(consensus, members, k, "lwea")
-            plain, plain_time = timed(plain_lwea, members, k)
+            ours, _, our_time = timed(consensus, members, k, "lwea")
+            plain, _, plain_time = timed(plain_lwea, members, k)
             print(
                 f"{name}: {len(np.unique(members, axis=0))} distinct of {len(members)} rows, "
                 f"{our_time:.2f} s against {plain_time:.2f} s ({plain_time / our_time:.1f}x), "
@@ -90,39 +81,36 @@ def speed(folder: Path) -> None:
             )
 
 
-def noisy_ensemble(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Ten clusterings that split ten classes at random, with a fifth of their labels redrawn.
+def generate_ensemble(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Generate ten clusterings that split ten classes at random, with a fifth of labels redrawn.
 
     Nearly all label vectors differ, so merging them would gain nothing.
     """
     rng = np.random.default_rng(0)
-    truth = rng.integers(10, size=n_rows)
+    y = rng.integers(10, size=n_rows)
     members = np.empty((n_rows, 10), np.int64)
     for member in range(10):
         parts = member + 1
-        members[:, member] = truth * parts + rng.integers(parts, size=n_rows)
+        members[:, member] = y * parts + rng.integers(parts, size=n_rows)
         redrawn = rng.random(n_rows) < 0.2
         members[redrawn, member] = rng.integers(10 * parts, size=redrawn.sum())
-    return members, truth
+    return members, y
 
 
 def run_lwgp(n_rows: int) -> dict[str, float]:
-    members, truth = noisy_ensemble(n_rows)
-    labels, seconds = timed(consensus, members, 10, "lwgp")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    return {"rows": n_rows, "cpu_seconds": seconds, "peak_gib": peak, "nmi": nmi(truth, labels)}
+    members, y = generate_ensemble(n_rows)
+    labels, _, seconds = timed(consensus, members, 10, "lwgp")
+    peak = peak_bytes() / GIB
+    return {"rows": n_rows, "cpu_seconds": seconds, "peak_gib": peak, "nmi": nmi(y, labels)}
 
 
-def scaling(folder: Path) -> None:
-    """Each size runs in a fresh process, whose peak memory includes Python and the input."""
-    context = multiprocessing.get_context("forkserver")
-    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        table = pd.DataFrame(pool.map(run_lwgp, (50_000, 500_000, 5_000_000)))
-    table["time_ratio"] = table["cpu_seconds"] / table["cpu_seconds"].shift()
-    print(table.round(3).to_string(index=False))
+def scaling(rows: Sequence[int] = (50_000, 500_000, 5_000_000)) -> pd.DataFrame:
+    """Time LWGP at each size in a fresh process, whose peak memory includes the input."""
+    return pd.DataFrame([in_fresh_process(run_lwgp, n_rows) for n_rows in rows])
 
 
-def picture(folder: Path) -> None:
+def picture(out: Path = ROOT / "docs" / "img") -> None:
+    """Draw the picture of docs/clustering.md."""
     import matplotlib.pyplot as plt
 
     X, _ = make_moons(1500, noise=0.12, random_state=0)
@@ -137,20 +125,7 @@ def picture(folder: Path) -> None:
         dots = axis.scatter(*X.T, c=colour, cmap=palette, s=6, linewidths=0)
         axis.set(title=title, xticks=[], yticks=[])
     figure.colorbar(dots)
-    figure.savefig(Path(__file__).parents[2] / "docs/img/clustering.png", dpi=72)
+    figure.savefig(out / "clustering.png", dpi=72)
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (quality, speed, scaling, picture)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds clusterings/NAME.npz")
-    parser.add_argument("parts", nargs="*", default=["quality", "speed", "scaling"])
-    arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(parts):
-        parser.error(f"unknown parts {sorted(unknown)}; choose from {list(parts)}")
-    for name in arguments.parts:
-        parts[name](arguments.folder)
-
-
-if __name__ == "__main__":
-    main()
+PARTS = (quality, speed, scaling, picture)

@@ -1,19 +1,15 @@
-"""Estimates without a GPU how long a first default fit compiles on two cores.
+"""Estimate without a GPU how long a first default fit compiles on two cores.
 
-    python -m bench.compilation
-
-The CuPy stand-in lists the kernels that the self-checks and the fit need. NVRTC then times our own
+The CuPy stand-in lists the kernels that the self-tests and the fit need. NVRTC then times our own
 files, and a typical element-wise kernel with CuPy's headers, with and without precompiling those.
 """
 
-from __future__ import annotations
-
 import statistics
-import time
 from pathlib import Path
 
 from bench.suites import counts
-from bench.synthetic import rules
+from bench.synthetic import generate_rules
+from bench.timing import timed
 from mc3_gpu import MC3RClassifier
 from mc3_gpu._device import kernels
 from tests.gpu_support.standin import installed
@@ -33,27 +29,22 @@ def time_nvrtc(code: str, *options: str) -> float:
 
     includes = f"-I{Path(core.__file__).parent / 'include'}", *core._get_cccl_include_options()
     usual = "-arch=sm_75", "-ftz=true", "--device-as-default-execution-space"
-    program, start = nvrtc.createProgram(code, "kernel.cu", [], []), time.thread_time()
-    nvrtc.compileProgram(program, [*kernels.COMPILE_OPTIONS, *usual, *includes, *options])
-    return time.thread_time() - start
+    flags = [*kernels.COMPILE_OPTIONS, *usual, *includes, *options]
+    return timed(nvrtc.compileProgram, nvrtc.createProgram(code, "kernel.cu", [], []), flags).cpu
 
 
-def main() -> None:
+def run() -> None:
     from cupy._core import core
 
     headers = "".join(f"#include <{name}>\n" for name in core._cupy_header_list)
-    with installed() as cupy, counts.answering_with_numpy():
-        MC3RClassifier(device="cuda", random_state=0).fit(*rules(ROWS))
+    with installed() as cupy, counts.compute_with_numpy():
+        MC3RClassifier(device="cuda", random_state=0).fit(*generate_rules(ROWS))
         threads = list(cupy.counters.variants.values())
     in_fit = threads.count("MainThread")
     ours = sum(time_nvrtc(path.read_text()) for path in kernels.source_directory().glob("*.cu"))
-    print(f"Our files: {ours:.1f} s. CuPy's kernels: {len(threads) - in_fit} in the self-checks,")
+    print(f"Our files: {ours:.1f} s. CuPy's kernels: {len(threads) - in_fit} in the self-tests,")
     print(f"which run on {CORES} threads, and {in_fit} more in the fit.")
     for options in ((), ("--pch",)):
         each = statistics.median(time_nvrtc(headers + ELEMENTWISE % i, *options) for i in range(9))
         total = (ours + each * (len(threads) - in_fit)) / CORES + each * in_fit
         print(f"Options {options}: {each:.3f} s a kernel, {total:.0f} s.")
-
-
-if __name__ == "__main__":
-    main()

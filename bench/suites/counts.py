@@ -1,16 +1,12 @@
-"""What a default GPU fit asks of the host, counted on the CuPy stand-in. No GPU is involved.
+"""Count what a default GPU fit asks of the host, on the CuPy stand-in. It needs no GPU.
 
-    python -m bench.counts [FILE.parquet] [--rows N] [--light] [--cpu] [--detail]
-
-It fits the file's rows, or generated ones of SUSY's shape. It prints the launches (array operations
-and our own kernels), the waits for the device, and the CPU seconds of the host's own work, uploads
-included. The seconds of launching our kernels stand apart: the stand-in cannot time CuPy's alike.
-`--light` brings a million rows within the stand-in's reach, for the host's seconds alone.
+It prints the launches (array operations and our own kernels), the waits for the device, and the CPU
+seconds of the host's own work, uploads included. The seconds of launching our kernels stand apart,
+since the stand-in cannot time CuPy's launches alike. `--light` shrinks networks, searches and
+boosting, which brings a million rows within reach for the host's seconds alone. `--detail` lists
+the costliest functions, and `--cpu` also times the same fit on the CPU.
 """
 
-from __future__ import annotations
-
-import argparse
 import os
 import signal
 import sys
@@ -28,8 +24,10 @@ import numpy as np
 import pandas as pd
 
 import mc3_gpu
+from bench import ONE_THREAD
 from bench.datasets import read_table
-from bench.synthetic import generate
+from bench.synthetic import TASKS, generate
+from bench.timing import timed
 from mc3_gpu._learners.boosting import BoostedTrees
 from mc3_gpu._learners.native import knn, mlp
 from mc3_gpu._learners.native.network import fit_piecewise_linear
@@ -42,23 +40,23 @@ PACKAGE = str(Path(mc3_gpu.__file__).parent) + os.sep
 SAMPLE_SECONDS = 0.002
 
 
-def _place(frame: FrameType | None) -> tuple[str, str]:
-    """The learner at work, or else "cascade", and the package's innermost function."""
+def _locate(frame: FrameType | None) -> tuple[str, str]:
+    """Return the learner on this call stack, or else "cascade", and our innermost function."""
     part, function = "cascade", ""
     while frame is not None:
-        code, frame = frame.f_code, frame.f_back
+        current, code, frame = frame, frame.f_code, frame.f_back
         if not code.co_filename.startswith(PACKAGE):
             continue
         folder, file = code.co_filename.removesuffix(".py").split(os.sep)[-2:]
         if not function and folder != "_device" and code.co_name not in ("index", "<listcomp>"):
             function = f"{file}.{code.co_name}"
         if folder == "native" and code.co_name == "fit":
-            part = file
+            part = getattr(current.f_locals.get("self"), "name", file)
     return part, function
 
 
 def _is_host_work(frame: FrameType | None) -> bool:
-    """Neither the stand-in's work for the device, nor this file's."""
+    """Tell whether this call stack is neither the stand-in's work for the GPU nor this file's."""
     while frame is not None:
         code, frame = frame.f_code, frame.f_back
         if "gpu_support" in code.co_filename:
@@ -79,7 +77,7 @@ def _on_host(value: Any) -> Any:
     return getattr(value, "_host", value)
 
 
-def _answered_by_numpy(owner: Any, name: str, answer: Callable[..., None]) -> Any:
+def _patch_with_numpy(owner: Any, name: str, answer: Callable[..., None]) -> Any:
     """Patch a function to make its launches while `answer` computes: emulating it is slow."""
     launching = getattr(owner, name)
 
@@ -91,7 +89,7 @@ def _answered_by_numpy(owner: Any, name: str, answer: Callable[..., None]) -> An
     return mock.patch.object(owner, name, both)
 
 
-def _reference(launcher: Any) -> _trees.TreeGrower:
+def _numpy_grower(launcher: Any) -> _trees.TreeGrower:
     g = launcher.grower
     return _trees.TreeGrower(g.bins._host, g.kinds, g.n_rows, g.root_rows, g.n_outputs, g.settings)
 
@@ -105,19 +103,19 @@ class _Inline(ThreadPoolExecutor):
 
 
 @contextmanager
-def answering_with_numpy() -> Iterator[None]:
+def compute_with_numpy() -> Iterator[None]:
     with (
-        _answered_by_numpy(_neighbours, "_search_with_kernels", _neighbours._search_with_arrays),
-        _answered_by_numpy(_trees._Launcher, "grow", lambda s, *a: _reference(s).grow(*a)),
-        _answered_by_numpy(_trees._Launcher, "add", lambda s, *a: _reference(s).add(*a)),
+        _patch_with_numpy(_neighbours, "_search_with_kernels", _neighbours._search_with_arrays),
+        _patch_with_numpy(_trees._Launcher, "grow", lambda s, *a: _numpy_grower(s).grow(*a)),
+        _patch_with_numpy(_trees._Launcher, "add", lambda s, *a: _numpy_grower(s).add(*a)),
         mock.patch.object(threads, "ThreadPoolExecutor", _Inline),
     ):
         yield
 
 
 @contextmanager
-def _light() -> Iterator[None]:
-    """Less work for the device, around the same rows, folds, samples and batches."""
+def _shrink_learners() -> Iterator[None]:
+    """Give the device less work, with the same rows, folds, samples and batches."""
     search, narrow = knn.Knn.search, (4,)
     with (
         mock.patch.object(knn.Knn, "search", lambda self, q, r, k: search(self, q, r[: 2 * k], k)),
@@ -135,8 +133,11 @@ def _light() -> Iterator[None]:
 
 
 @contextmanager
-def _sampling(seconds: Counter[Any], launching: Counter[Any]) -> Iterator[None]:
-    """Python handles a signal once compiled code returns, so a sample gets all the time since."""
+def _sample_stack(seconds: Counter[Any], launching: Counter[Any]) -> Iterator[None]:
+    """Profile by sampling the call stack, adding CPU seconds to `seconds` or to `launching`.
+
+    Python handles a signal only once compiled code returns, so a sample gets all the time since.
+    """
     last = time.process_time()
 
     def sample(_: int, frame: FrameType | None) -> None:
@@ -144,7 +145,7 @@ def _sampling(seconds: Counter[Any], launching: Counter[Any]) -> Iterator[None]:
         now = time.process_time()
         spent, last = max(0, now - last), now
         if _is_host_work(frame):
-            (launching if _is_launching(frame) else seconds)[_place(frame)] += spent
+            (launching if _is_launching(frame) else seconds)[_locate(frame)] += spent
 
     before = signal.signal(signal.SIGALRM, sample)
     signal.setitimer(signal.ITIMER_REAL, SAMPLE_SECONDS, SAMPLE_SECONDS)
@@ -155,33 +156,40 @@ def _sampling(seconds: Counter[Any], launching: Counter[Any]) -> Iterator[None]:
         signal.signal(signal.SIGALRM, before)
 
 
-def _charging(count: Callable[..., None], total: Callable[[], int], books: Counter[Any]) -> Any:
-    def charged(*args: Any) -> None:
+def _count_by_caller(
+    count: Callable[..., None], total: Callable[[], int], by_caller: Counter[Any]
+) -> Any:
+    """Wrap `count`, so that what it adds to `total()` is also added under its caller's name."""
+
+    def counting(*args: Any) -> None:
         before = total()
         count(*args)
         if total() > before:
-            books[_place(sys._getframe())] += total() - before
+            by_caller[_locate(sys._getframe())] += total() - before
 
-    return charged
+    return counting
 
 
 def measure(X: Any, y: Any, light: bool = False, learners: Any = "default") -> pd.DataFrame:
-    """A line for each part of the fit and function."""
+    """Fit on the stand-in, and return launches, waits and seconds by learner and function."""
     options = {"device": "cuda", "engine": "native", "n_jobs": 1, "random_state": 0}
     model = mc3_gpu.MC3RClassifier(learners, **options)
     launches, waits, seconds, launching = (Counter[Any]() for _ in range(4))
     with installed() as cupy:
-        books = cupy.counters
-        model.fit(*generate("susy", 100))  # the checks before first use belong to a process
-        books.reset()
-        books.count_operation = _charging(books.count_operation, books.operations.total, launches)
-        books.count_launch = _charging(books.count_launch, books.launches.total, launches)
-        books.count_sync = _charging(books.count_sync, lambda: books.syncs, waits)
-        books.count_download = _charging(books.count_download, lambda: books.syncs, waits)
+        counters = cupy.counters
+        model.fit(*generate("susy", 100))  # the self-tests run once in a process, so leave them out
+        counters.reset()
+        for name, total, by_caller in (
+            ("count_operation", counters.operations.total, launches),
+            ("count_launch", counters.launches.total, launches),
+            ("count_sync", lambda: counters.syncs, waits),
+            ("count_download", lambda: counters.syncs, waits),
+        ):
+            setattr(counters, name, _count_by_caller(getattr(counters, name), total, by_caller))
         with (
-            _light() if light else nullcontext(),
-            answering_with_numpy(),
-            _sampling(seconds, launching),
+            _shrink_learners() if light else nullcontext(),
+            compute_with_numpy(),
+            _sample_stack(seconds, launching),
         ):
             model.fit(X, y)
     print(f"{len(y):,} rows, {model.n_levels_} levels, out-of-fold score {model.oof_score_:.5f}")
@@ -190,32 +198,25 @@ def measure(X: Any, y: Any, light: bool = False, learners: Any = "default") -> p
     return table.astype({"launches": int, "waits": int}).rename_axis(["part", "function"])
 
 
-def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("file", nargs="?", type=Path, help="a table with a column `target`")
-    parser.add_argument("--rows", type=int, default=100_000)
-    parser.add_argument("--light", action="store_true", help="tiny networks, searches and boosting")
-    parser.add_argument("--detail", action="store_true", help="list the costliest functions")
-    parser.add_argument("--cpu", action="store_true", help="then time the same fit on the CPU")
-    args = parser.parse_args(argv)
-    X, y = read_table(args.file) if args.file else generate("susy", args.rows)
-    if args.file:
-        rows = np.random.default_rng(0).permutation(len(y))[: args.rows]
-        X, y = X.drop(columns="is_test", errors="ignore").iloc[rows], y[rows]
-    table = measure(X, y, args.light)
-    for column in table.columns if args.detail else []:
+def run(
+    data_set: str = "generated_susy",
+    rows: int = 100_000,
+    light: bool = False,
+    detail: bool = False,
+    cpu: bool = False,
+) -> None:
+    if data_set in TASKS:
+        X, y = TASKS[data_set](rows)
+    else:
+        X, y = read_table(data_set)
+        sample = np.random.default_rng(0).permutation(len(y))[:rows]
+        X, y = X.iloc[sample], y[sample]
+    table = measure(X, y, light)
+    for column in table.columns if detail else []:
         print(table.nlargest(20, column).round(3).to_string(), end="\n\n")
     parts = table.groupby("part").sum()
     total = parts.sum().to_frame("total").T.astype(parts.dtypes)
     print(pd.concat([parts, total]).round(2).to_string(), flush=True)
-    if args.cpu:
-        start = time.process_time()
-        mc3_gpu.MC3RClassifier(device="cpu", n_jobs=1, random_state=0).fit(X, y)
-        seconds = time.process_time() - start
-        print(
-            f"The CPU's fit: {seconds:.1f} s. The host's work: {parts.host_s.sum() / seconds:.1%}"
-        )
-
-
-if __name__ == "__main__":
-    main()
+    if cpu:
+        seconds = timed(mc3_gpu.MC3RClassifier(**ONE_THREAD).fit, X, y).cpu
+        print(f"On the CPU: {seconds:.1f} s. The host's work: {parts.host_s.sum() / seconds:.1%}")

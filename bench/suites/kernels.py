@@ -1,18 +1,13 @@
-"""Each kernel beside its NumPy twin, the same formula in plain CuPy, and the card's limits.
-
-    python -m bench.kernels [--quick] [--out DIR]
+"""Time each kernel beside its NumPy reference, the same formula in CuPy, and the GPU's limits.
 
 GPU times are medians between device events. Host times are medians of the wall clock, with the
-CPU time beside them. Every result is checked before it is timed.
+CPU time beside them. Every result is checked before it is timed. It writes kernels.json.
+`--quick` takes smaller inputs and fewer repeats.
 """
 
-from __future__ import annotations
-
-import argparse
 import itertools
 import json
 import statistics
-import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -24,9 +19,10 @@ import pandas as pd
 import scipy.linalg
 import scipy.special
 
+from bench import OUT
 from bench import plain_formulas as plain
 from bench.synthetic import SHAPES
-from bench.timing import machine
+from bench.timing import describe_machine, timed
 from mc3_gpu import ops
 from mc3_gpu._device import Array, gpu_problem, namespace, to_host
 from mc3_gpu.ops._contingency import contingency_tables, pair_scores
@@ -43,10 +39,10 @@ CPU_ONLY_SHRINK = 8
 
 @dataclass(frozen=True)
 class Effort:
-    traffic_bytes: int  # For each memory-bound case: several times any card's L2 cache.
+    traffic_bytes: int  # For each memory-bound case: several times any GPU's L2 cache.
     gram_flops: float
     repeats: int
-    matrix_side: int  # For the card's matrix rate.
+    matrix_side: int  # For the GPU's matrix rate.
     explicit_rows: int  # The explicit design matrix is timed on these, and scaled to all rows.
 
 
@@ -64,27 +60,27 @@ class Case:
     bound: str = "copy"
 
 
-def run(quick: bool = False) -> list[dict[str, Any]]:
-    """One row for each kernel and shape, and a last one for `fwlc_fit`."""
+def measure(quick: bool) -> list[dict[str, Any]]:
+    """Return a row for each kernel and shape, and a last one for `fwlc_fit`."""
     effort = QUICK if quick else FULL
     cupy = None if gpu_problem() else namespace("cuda")
-    peaks = card_peaks(cupy, effort) if cupy else {}
+    peaks = measure_peaks(cupy, effort) if cupy else {}
     rows = []
     for shape, (n_features, n_classes) in SHAPES.items():
-        for case in cases(n_features, n_classes, effort, 1 if cupy else CPU_ONLY_SHRINK):
+        for case in make_cases(n_features, n_classes, effort, 1 if cupy else CPU_ONLY_SHRINK):
             row = {"kernel": case.name, "shape": shape, "rows": len(case.args[0])}
             expected = case.ours(*case.args)
             _check(case.name, expected, case.formula(*case.args))
             row |= _time_on_host("numpy", case.ours, case.args, effort.repeats)
             row |= _time_on_host("plain_numpy", case.formula, case.args, effort.repeats)
             if cupy:
-                row |= _gpu_columns(cupy, case, expected, peaks[case.bound], effort.repeats)
+                row |= _measure_on_gpu(cupy, case, expected, peaks[case.bound], effort.repeats)
             rows.append(row)
-    return [*rows, _fit_row(cupy, effort)]
+    return [*rows, _time_fwlc_fit(cupy, effort)]
 
 
-def _inputs(n_rows: int, n_features: int, n_classes: int) -> tuple[Array, Array, Array]:
-    """Correlated learners, FWLC's features (original, meta and constant), and the true classes."""
+def _make_inputs(n_rows: int, n_features: int, n_classes: int) -> tuple[Array, Array, Array]:
+    """Return correlated probabilities (rows, learners, classes), FWLC's features, and labels."""
     rng = np.random.default_rng(0)
     y = rng.integers(n_classes, size=n_rows)
     common = rng.normal(size=(n_rows, 1, n_classes)) + 2.5 * np.eye(n_classes)[y][:, None]
@@ -95,26 +91,26 @@ def _inputs(n_rows: int, n_features: int, n_classes: int) -> tuple[Array, Array,
     return proba, np.hstack([features, np.ones((n_rows, 1))]).astype(np.float32), y
 
 
-def cases(n_features: int, n_classes: int, effort: Effort, shrink: int) -> Iterator[Case]:
-    proba, features, y = _inputs(DISTINCT_ROWS, n_features, n_classes)
+def make_cases(n_features: int, n_classes: int, effort: Effort, shrink: int) -> Iterator[Case]:
+    proba, features, y = _make_inputs(DISTINCT_ROWS, n_features, n_classes)
     labels = proba.argmax(axis=2).astype(np.int32)
     width = features.shape[1]
     v = np.random.default_rng(1).normal(size=(N_LEARNERS, width)).astype(np.float32)
 
-    def sized(total: float, per_row: int, *arrays: Array) -> tuple[tuple[Array, ...], int]:
+    def resize(total: float, per_row: int, *arrays: Array) -> tuple[tuple[Array, ...], int]:
         n_rows = max(1, int(total / shrink / per_row))
         return tuple(np.resize(a, (n_rows, *a.shape[1:])) for a in arrays), n_rows * per_row
 
     traffic = effort.traffic_bytes
-    args, work = sized(traffic, 4 * N_LEARNERS * (3 * n_classes + 1), proba)
+    args, work = resize(traffic, 4 * N_LEARNERS * (3 * n_classes + 1), proba)
     yield Case("meta_features", compute_meta_features, plain.meta_features, args, work)
-    args, work = sized(traffic, 4 * N_LEARNERS, labels)
+    args, work = resize(traffic, 4 * N_LEARNERS, labels)
     yield Case("contingency", contingency_tables, plain.contingency, (*args, n_classes), work)
     yield Case("pairwise_nmi", lambda *a: pair_scores(*a)[0], plain.nmi, (*args, n_classes), work)
-    args, work = sized(traffic, 4 * ((N_LEARNERS + 1) * n_classes + width), proba, features)
+    args, work = resize(traffic, 4 * ((N_LEARNERS + 1) * n_classes + width), proba, features)
     yield Case("fwlc_scores", fwlc_scores, plain.fwlc_scores, (*args, v), work)
     flops = N_LEARNERS * (N_LEARNERS + 1) * width**2
-    args, work = sized(effort.gram_flops, flops, proba, features, y)
+    args, work = resize(effort.gram_flops, flops, proba, features, y)
     yield Case("fwlc_gram", _gram, plain.fwlc_gram, args, work, bound="matrix")
 
 
@@ -132,17 +128,13 @@ def _check(name: str, actual: Array, expected: Array, tolerance: float = 1e-3) -
 def _time_on_host(
     label: str, function: Callable[..., Any], args: tuple[Any, ...], repeats: int
 ) -> dict[str, float]:
-    """The check that comes first is the warm-up."""
-    wall, cpu = [], []
-    for _ in range(repeats):
-        wall_start, cpu_start = time.perf_counter(), time.process_time()
-        function(*args)
-        wall.append(1000 * (time.perf_counter() - wall_start))
-        cpu.append(1000 * (time.process_time() - cpu_start))
-    return {f"{label}_ms": statistics.median(wall), f"{label}_cpu_ms": statistics.median(cpu)}
+    """Return a call's median milliseconds. The check that comes before has warmed it up."""
+    wall, cpu = 1000 * np.median([timed(function, *args)[1:] for _ in range(repeats)], axis=0)
+    return {f"{label}_ms": wall, f"{label}_cpu_ms": cpu}
 
 
-def device_ms(cupy: Any, function: Callable[..., Any], args: Any, repeats: int) -> float:
+def time_on_gpu(cupy: Any, function: Callable[..., Any], args: Any, repeats: int) -> float:
+    """Return the median milliseconds of a call on the GPU, after two calls that warm up."""
     times = []
     for _ in range(2 + 3 * repeats):
         start, end = cupy.cuda.Event(), cupy.cuda.Event()
@@ -154,54 +146,57 @@ def device_ms(cupy: Any, function: Callable[..., Any], args: Any, repeats: int) 
     return statistics.median(times[2:])
 
 
-def card_peaks(cupy: Any, effort: Effort) -> dict[str, float]:
-    """Bytes read plus written in a copy, and operations in a float32 product, per millisecond."""
+def measure_peaks(cupy: Any, effort: Effort) -> dict[str, float]:
+    """Return the bytes that a copy moves, and the operations of a float32 product, per ms."""
     source = cupy.ones(effort.traffic_bytes // 8, dtype=np.float32)
-    copy_ms = device_ms(cupy, cupy.copyto, (cupy.empty_like(source), source), effort.repeats)
+    copy_ms = time_on_gpu(cupy, cupy.copyto, (cupy.empty_like(source), source), effort.repeats)
     matrix = cupy.ones((effort.matrix_side,) * 2, dtype=np.float32)
-    product_ms = device_ms(cupy, cupy.matmul, (matrix, matrix), effort.repeats)
+    product_ms = time_on_gpu(cupy, cupy.matmul, (matrix, matrix), effort.repeats)
     return {"copy": 2 * source.nbytes / copy_ms, "matrix": 2 * effort.matrix_side**3 / product_ms}
 
 
-def _gpu_columns(
+def _measure_on_gpu(
     cupy: Any, case: Case, expected: Array, peak: float, repeats: int
 ) -> dict[str, Any]:
     args = [cupy.asarray(arg) if isinstance(arg, np.ndarray) else arg for arg in case.args]
     _check(f"{case.name} on the GPU", case.ours(*args), expected)
     _check(f"{case.name} in plain CuPy", case.formula(*args), expected)
-    kernel_ms = device_ms(cupy, case.ours, args, repeats)
+    kernel_ms = time_on_gpu(cupy, case.ours, args, repeats)
     return {
         "kernel_ms": kernel_ms,
-        "cupy_ms": device_ms(cupy, case.formula, args, repeats),
+        "cupy_ms": time_on_gpu(cupy, case.formula, args, repeats),
         "rate": case.work / kernel_ms / 1e6,
         "peak": peak / 1e6,
         "unit": "GB/s" if case.bound == "copy" else "GFLOP/s",
-        "share_of_peak": case.work / kernel_ms / peak,
+        "fraction_of_peak": case.work / kernel_ms / peak,
     }
 
 
-def _explicit_fit(proba: Array, features: Array, y: Array) -> tuple[Array, float, float]:
-    """v at ridge 1, and the CPU seconds for the normal equations and for their solution.
+def _fit_explicitly(proba: Array, features: Array, y: Array) -> tuple[Array, float, float]:
+    """Return FWLC's weights at ridge 1, and the CPU seconds to build and to solve its equations.
 
     The design matrix is built in float32 and a chunk at a time, which flatters it.
     """
     n_classes, size = proba.shape[2], proba.shape[1] * features.shape[1]
-    start = time.process_time()
     gram, right = np.eye(size), np.zeros(size)
-    for first, last in itertools.pairwise([*range(0, len(y), EXPLICIT_CHUNK_ROWS), len(y)]):
+
+    def add_chunk(first: int, last: int) -> None:
+        nonlocal gram, right
         by_class = np.ascontiguousarray(proba[first:last].transpose(0, 2, 1))
         design = (by_class[..., None] * features[first:last, None, None]).reshape(-1, size)
         gram += design.T @ design
         right += np.eye(n_classes, dtype=np.float32)[y[first:last]].ravel() @ design
-    built = time.process_time()
-    v = scipy.linalg.cho_solve(scipy.linalg.cho_factor(gram), right)
-    return v.reshape(proba.shape[1], -1), built - start, time.process_time() - built
+
+    chunks = itertools.pairwise([*range(0, len(y), EXPLICIT_CHUNK_ROWS), len(y)])
+    building = sum(timed(add_chunk, *chunk).cpu for chunk in chunks)
+    v, _, solving = timed(lambda: scipy.linalg.cho_solve(scipy.linalg.cho_factor(gram), right))
+    return v.reshape(proba.shape[1], -1), building, solving
 
 
-def _fit_row(cupy: Any, effort: Effort) -> dict[str, Any]:
-    data = proba, features, y = _inputs(*FIT_SHAPE)
+def _time_fwlc_fit(cupy: Any, effort: Effort) -> dict[str, Any]:
+    data = proba, features, y = _make_inputs(*FIT_SHAPE)
     subset = [array[: effort.explicit_rows] for array in data]
-    explicit, building, solving = _explicit_fit(*subset)
+    explicit, building, solving = _fit_explicitly(*subset)
     explicit_ms = 1000 * (building * len(y) / len(subset[2]) + solving)
     _check("fwlc_fit", ops.fwlc_fit(*subset), explicit, tolerance=1e-2)
 
@@ -220,29 +215,16 @@ def _fit_row(cupy: Any, effort: Effort) -> dict[str, Any]:
     if cupy:
         on_device = [cupy.asarray(array) for array in data]
         _check("fwlc_fit on the GPU", ops.fwlc_fit(*on_device), v, tolerance=1e-2)
-        row["gpu_ms"] = device_ms(cupy, ops.fwlc_fit, on_device, effort.repeats)
+        row["gpu_ms"] = time_on_gpu(cupy, ops.fwlc_fit, on_device, effort.repeats)
     return row
 
 
-def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--quick", action="store_true", help="smaller inputs, fewer repeats")
-    parser.add_argument("--out", type=Path, metavar="DIR", help="write kernels.json here")
-    options = parser.parse_args(argv)
-
-    described = machine()
-    print(", ".join(f"{key}: {value}" for key, value in described.items()))
+def run(quick: bool = False, out: Path = OUT) -> pd.DataFrame:
+    print(machine := describe_machine())
     if problem := gpu_problem():
         print(f"No GPU ({problem}): only the CPU columns are measured.")
-    *kernels, fit = rows = run(options.quick)
-    print(pd.DataFrame(kernels).to_string(index=False, float_format="{:.3f}".format))
-    print()
-    print(pd.DataFrame([fit]).to_string(index=False, float_format="{:.1f}".format))
-    if options.out:
-        options.out.mkdir(parents=True, exist_ok=True)
-        report = json.dumps({"machine": described, "rows": rows}, indent=1)
-        (options.out / "kernels.json").write_text(report + "\n")
-
-
-if __name__ == "__main__":
-    main()
+    *kernels, fit = rows = measure(quick)
+    out.mkdir(parents=True, exist_ok=True)
+    (out / "kernels.json").write_text(json.dumps({"machine": machine, "rows": rows}, indent=1))
+    print(pd.Series(fit).to_string(), end="\n\n")
+    return pd.DataFrame(kernels)

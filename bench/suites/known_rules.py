@@ -1,14 +1,7 @@
-"""Generated tables whose rule is known: does a fit find it, and does it say how well it did?
+"""Fit generated tables whose rule is known: is it found, and is the out-of-fold score honest?"""
 
-python -m bench.known_rules {leaks,copies,rules} [--seeds N]
-"""
-
-from __future__ import annotations
-
-import argparse
 import itertools
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -31,7 +24,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 Table = tuple[Any, np.ndarray]
-"""Rows, and the true logit of each."""
+"""The features, and the true logit of each row."""
 
 
 def noise(rng: np.random.Generator, n: int) -> Table:
@@ -64,16 +57,19 @@ def words(rng: np.random.Generator, n: int) -> Table:
     return pd.DataFrame({"note": texts, "x": rng.normal(size=n)}), effects[drawn].sum(axis=1)
 
 
-def drawn(make: Callable[..., Table], n: int, seed: int) -> tuple[Any, ...]:
-    """Training rows and labels, and test rows with labels and true logits."""
+def draw_split(make: Callable[..., Table], n: int, seed: int) -> tuple[Any, ...]:
+    """Return X and y for training, and X, y and the true logits for testing."""
     rng = np.random.default_rng(seed)
     X, logits = make(rng, n + TEST_ROWS)
     y = (rng.random(len(logits)) < expit(logits)).astype(int)
     return X[:n], y[:n], X[n:], y[n:], logits[n:]
 
 
-def leak(make: Callable[..., Table], params: dict[str, Any], seed: int) -> dict[str, float]:
-    X, y, X_test, y_test, _ = drawn(make, 600, seed)
+def measure_leakage(
+    make: Callable[..., Table], n: int, params: dict[str, Any], seed: int
+) -> dict[str, float]:
+    """Measure how much three levels flatter the out-of-fold AUC, and harm the test log loss."""
+    X, y, X_test, y_test, _ = draw_split(make, n, seed)
     deep, flat = (
         MC3RClassifier(max_levels=levels, tol=0, random_state=seed, **COMMON, **params).fit(X, y)
         for levels in (3, 1)
@@ -87,47 +83,52 @@ def leak(make: Callable[..., Table], params: dict[str, Any], seed: int) -> dict[
     }
 
 
-def leaks(seed: int) -> Iterator[tuple[str, dict[str, float]]]:
-    for make, (name, params) in itertools.product((noise, weak), SETTINGS.items()):
-        yield f"{make.__name__}: {name}", leak(make, params, seed)
-
-
-def shortfall(X: Any, y: np.ndarray, *test: Any, seed: int) -> dict[str, float]:
+def measure_auc_loss(X: Any, y: np.ndarray, *test: Any, seed: int) -> dict[str, float]:
     X_test, y_test, logits = test
     proba = MC3RClassifier(random_state=seed, **COMMON).fit(X, y).predict_proba(X_test)[:, 1]
     return {"AUC below the rule's": roc_auc_score(y_test, logits) - roc_auc_score(y_test, proba)}
 
 
-def copies(seed: int) -> Iterator[tuple[str, dict[str, float]]]:
+def summarise(found: list[tuple[str, dict[str, float]]]) -> pd.DataFrame:
+    table = pd.DataFrame([values for _, values in found], [name for name, _ in found])
+    return table.groupby(level=0, sort=False).agg(["mean", "median", "max"]).round(3)
+
+
+def leaks(seeds: int = 3, rows: int = 600) -> pd.DataFrame:
+    """Compare out-of-fold and test scores, with random labels and with a weak signal."""
+    cases = itertools.product(range(seeds), (noise, weak), SETTINGS.items())
+    return summarise(
+        [
+            (f"{make.__name__}: {name}", measure_leakage(make, rows, params, seed))
+            for seed, make, (name, params) in cases
+        ]
+    )
+
+
+def copies(seeds: int = 3, rows: int = 500) -> pd.DataFrame:
+    """Measure the AUC lost when the rare class is oversampled before the fit."""
+
     def rare(rng: np.random.Generator, n: int) -> Table:
         X = rng.normal(size=(n, 6))
         return X, 1.8 * X[:, 0] - 2.7
 
-    X, y, *test = drawn(rare, 500, seed)
-    members, rng = np.flatnonzero(y), np.random.default_rng(seed)
-    extra = {"six times": np.repeat(members, 5), "at random": rng.choice(members, 5 * len(members))}
-    for name, more in extra.items():
-        rows = np.r_[np.arange(len(y)), more]
-        yield name, shortfall(X[rows], y[rows], *test, seed=seed)
+    found = []
+    for seed in range(seeds):
+        X, y, *test = draw_split(rare, rows, seed)
+        members = np.flatnonzero(y)
+        random = np.random.default_rng(seed).choice(members, 5 * len(members))
+        for name, extra in {"six times": np.repeat(members, 5), "at random": random}.items():
+            taken = np.r_[np.arange(len(y)), extra]
+            found.append((name, measure_auc_loss(X[taken], y[taken], *test, seed=seed)))
+    return summarise(found)
 
 
-def rules(seed: int) -> Iterator[tuple[str, dict[str, float]]]:
-    for make in (category_pair, ratio, words):
-        yield make.__name__, shortfall(*drawn(make, 9_000, seed), seed=seed)
+def rules(seeds: int = 3, rows: int = 9_000) -> pd.DataFrame:
+    """Measure the AUC lost on rules over a pair of categories, a ratio, and words."""
+    cases = itertools.product(range(seeds), (category_pair, ratio, words))
+    return summarise(
+        [(make.__name__, measure_auc_loss(*draw_split(make, rows, s), seed=s)) for s, make in cases]
+    )
 
 
-def main(argv: list[str] | None = None) -> None:
-    parts = {"leaks": leaks, "copies": copies, "rules": rules}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", choices=parts)
-    parser.add_argument("--seeds", type=int, default=3)
-    args = parser.parse_args(argv)
-    with warnings.catch_warnings(action="ignore"):
-        found = [line for seed in range(args.seeds) for line in parts[args.part](seed)]
-    table = pd.DataFrame([values for _, values in found], [name for name, _ in found])
-    summary = table.groupby(level=0, sort=False).agg(["mean", "median", "max"])
-    print(summary.to_string(float_format="%.3f"))
-
-
-if __name__ == "__main__":
-    main()
+PARTS = (leaks, copies, rules)

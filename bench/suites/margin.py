@@ -1,14 +1,9 @@
-"""Margin methods: finding flipped labels, cleaning before a fit, and margin bagging.
-
-python -m bench.margin DATA_FOLDER [mislabels] [tweets] [cleaning] [bagging] [picture]
+"""Measure the margin methods: finding flipped labels, cleaning before a fit, and margin bagging.
 
 `mislabels` and `tweets` compare with cleanlab, which must be installed.
 """
 
-from __future__ import annotations
-
-import argparse
-import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,28 +17,26 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
+from bench import ROOT
 from bench.datasets import read_table
+from bench.timing import timed
 from mc3_gpu import MC3RClassifier
 from mc3_gpu.margin import MarginBaggingClassifier, MislabelFilterClassifier, find_mislabeled
 
-TABLES = ("segment", "satimage", "waveform")
+SETS = ("paper/segment", "paper/satimage", "paper/waveform", "paper/spambase")
 
 
-def flipped(y: np.ndarray, share: float, seed: int) -> np.ndarray:
-    """`y` with that share of its labels moved to a random other class."""
+def flip_labels(y: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+    """Return `y` with that fraction of its labels moved to a random other class."""
     rng, n_classes = np.random.default_rng(seed), y.max() + 1
-    rows = rng.choice(len(y), round(share * len(y)), replace=False)
+    rows = rng.choice(len(y), round(fraction * len(y)), replace=False)
     noisy = y.copy()
     noisy[rows] = (y[rows] + rng.integers(1, n_classes, len(rows))) % n_classes
     return noisy
 
 
-def show(rows: list[dict], keys: list[str], statistics: tuple[str, ...] = ("mean",)) -> None:
-    print(pd.DataFrame(rows).groupby(keys, sort=False).agg(list(statistics)).round(3).to_string())
-
-
-def cleanlab_flags(X: pd.DataFrame, y: np.ndarray, seed: int) -> dict[str, np.ndarray]:
-    """cleanlab brings no model of its own to `find_label_issues`, so it is given three."""
+def flag_with_cleanlab(X: pd.DataFrame, y: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+    """Return the rows that cleanlab flags from each of three models, since it has none itself."""
     from cleanlab.filter import find_label_issues
 
     probabilities = {
@@ -60,31 +53,30 @@ def cleanlab_flags(X: pd.DataFrame, y: np.ndarray, seed: int) -> dict[str, np.nd
     return {name: find_label_issues(y, proba, n_jobs=1) for name, proba in probabilities.items()}
 
 
-def mislabels(folder: Path) -> None:
-    """F1 with 20% of the labels flipped, and the share flagged with none flipped."""
+def mislabels(sets: Sequence[str] = SETS) -> pd.DataFrame:
+    """Measure F1 with 20% of the labels flipped, and the fraction flagged with none flipped."""
     rows = []
-    for name in (*TABLES, "spambase"):
-        X, y = read_table(folder / "paper" / f"{name}.parquet")
-        for share, seed in ((0.2, 0), (0.2, 1), (0.2, 2), (0.0, 0)):
-            noisy = flipped(y, share, seed)
-            start = time.process_time()
-            found = find_mislabeled(X, noisy, device="cpu", random_state=seed)
-            row = {"table": name, "flipped": share, "cpu_seconds": time.process_time() - start}
+    for name in sets:
+        X, y = read_table(name)
+        for fraction, seed in ((0.2, 0), (0.2, 1), (0.2, 2), (0.0, 0)):
+            noisy = flip_labels(y, fraction, seed)
+            found, _, seconds = timed(find_mislabeled, X, noisy, device="cpu", random_state=seed)
+            row = {"table": name, "flipped": fraction, "cpu_seconds": seconds}
             flags = {"ours": np.isin(np.arange(len(y)), found["row"])}
-            for method, flag in (flags | cleanlab_flags(X, noisy, seed)).items():
-                row[method] = f1_score(noisy != y, flag) if share else flag.mean()
+            for method, flag in (flags | flag_with_cleanlab(X, noisy, seed)).items():
+                row[method] = f1_score(noisy != y, flag) if fraction else flag.mean()
             rows.append(row)
-    show(rows, ["flipped", "table"])
+    return pd.DataFrame(rows).groupby(["flipped", "table"], sort=False).mean()
 
 
-def tweets(folder: Path) -> None:
-    """With 10% of the labels flipped: the share of flipped ones among the 100 most suspect."""
+def tweets() -> pd.DataFrame:
+    """Flip 10% of the labels, and measure the precision of the 100 most suspect rows."""
     from cleanlab.filter import find_label_issues
 
-    X, y = read_table(folder / "text" / "airline_tweets.parquet")
+    X, y = read_table("text/airline_tweets")
     rows = []
     for seed in range(3):
-        noisy = flipped(y, 0.1, seed)
+        noisy = flip_labels(y, 0.1, seed)
         proba = MC3RClassifier(device="cpu", n_jobs=1, random_state=seed).fit(X, noisy).oof_proba_
         ranked = {
             "ours": find_mislabeled(X, noisy, device="cpu", random_state=seed)["row"].to_numpy()
@@ -92,18 +84,18 @@ def tweets(folder: Path) -> None:
         for by in ("self_confidence", "normalized_margin"):
             ranked[by] = find_label_issues(noisy, proba, return_indices_ranked_by=by, n_jobs=1)
         rows.append({name: (noisy != y)[found[:100]].mean() for name, found in ranked.items()})
-    print(pd.DataFrame(rows).agg(["mean", "min", "max"]).round(3).to_string())
+    return pd.DataFrame(rows).agg(["mean", "min", "max"])
 
 
-def cleaning(folder: Path) -> None:
-    """Accuracy on clean test rows, after training on 1,500 rows with 20% flipped."""
+def cleaning(sets: Sequence[str] = SETS[:3]) -> pd.DataFrame:
+    """Measure accuracy on clean test rows, after training on 1,500 rows with 20% flipped."""
     rows = []
-    for name in TABLES:
-        X, y = read_table(folder / "paper" / f"{name}.parquet")
+    for name in sets:
+        X, y = read_table(name)
         train, test, y_train, y_test = train_test_split(
             X, y, train_size=1500, stratify=y, random_state=0
         )
-        noisy = flipped(y_train, 0.2, 0)
+        noisy = flip_labels(y_train, 0.2, 0)
         for model in (DecisionTreeClassifier(), RandomForestClassifier(50)):
             model.set_params(random_state=0)
             row = {"table": name, "model": type(model).__name__}
@@ -114,15 +106,15 @@ def cleaning(folder: Path) -> None:
                 )
                 row[action] = 100 * cleaned.fit(train, noisy).score(test, y_test)
             rows.append(row)
-    show(rows, ["table", "model"])
+    return pd.DataFrame(rows)
 
 
-def bagging(folder: Path) -> None:
-    """Five stratified half-and-half splits, against scikit-learn's bagging of as many trees."""
+def bagging(sets: Sequence[str] = SETS[:2], seeds: int = 5) -> pd.DataFrame:
+    """Compare with scikit-learn's bagging of as many trees, on stratified half-and-half splits."""
     rows = []
-    for name in TABLES[:2]:
-        X, y = read_table(folder / "paper" / f"{name}.parquet")
-        for seed in range(5):
+    for name in sets:
+        X, y = read_table(name)
+        for seed in range(seeds):
             train, test, y_train, y_test = train_test_split(
                 X, y, test_size=0.5, stratify=y, random_state=seed
             )
@@ -133,23 +125,20 @@ def bagging(folder: Path) -> None:
             }
             for method, model in models.items():
                 predicted = model.set_params(random_state=seed).fit(train, y_train).predict(test)
-                rows.append(
-                    {
-                        "table": name,
-                        "method": method,
-                        "accuracy": 100 * np.mean(predicted == y_test),
-                        "hardest": 100 * recall_score(y_test, predicted, average=None).min(),
-                        "rows": 100 * len(getattr(model, "kept_rows_", train)) / len(train),
-                    }
-                )
-    show(rows, ["table", "method"], ("mean", "std", "max"))
+                row = {"table": name, "method": method}
+                row["accuracy"] = 100 * np.mean(predicted == y_test)
+                row["hardest"] = 100 * recall_score(y_test, predicted, average=None).min()
+                row["rows"] = 100 * len(getattr(model, "kept_rows_", train)) / len(train)
+                rows.append(row)
+    return pd.DataFrame(rows).groupby(["table", "method"], sort=False).agg(["mean", "std", "max"])
 
 
-def picture(folder: Path) -> None:
+def picture(out: Path = ROOT / "docs" / "img") -> None:
+    """Draw the picture of docs/margin.md."""
     import matplotlib.pyplot as plt
 
     X, y = make_blobs(600, centers=[[0, 0], [4, 0], [2, 3.5]], random_state=0)
-    noisy = flipped(y, 0.05, 0)
+    noisy = flip_labels(y, 0.05, 0)
     kept = MarginBaggingClassifier(random_state=0).fit(X, y).kept_rows_
     found = find_mislabeled(X, noisy, random_state=0)["row"]
     palette = np.array(["tab:blue", "tab:orange", "tab:green"])
@@ -160,20 +149,7 @@ def picture(folder: Path) -> None:
     right.scatter(*X.T, c=palette[noisy], s=12, linewidths=0)
     right.scatter(*X[found].T, s=70, facecolors="none", edgecolors="black")
     right.set(title="Rows that find_mislabeled flags (ringed)", xticks=[], yticks=[])
-    figure.savefig(Path(__file__).parents[2] / "docs/img/margin.png", dpi=80)
+    figure.savefig(out / "margin.png", dpi=80)
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (mislabels, tweets, cleaning, bagging, picture)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds paper/ and text/")
-    parser.add_argument("parts", nargs="*", default=["mislabels", "tweets", "cleaning", "bagging"])
-    arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(parts):
-        parser.error(f"unknown parts {sorted(unknown)}; choose from {list(parts)}")
-    for name in arguments.parts:
-        parts[name](arguments.folder)
-
-
-if __name__ == "__main__":
-    main()
+PARTS = (mislabels, tweets, cleaning, bagging, picture)

@@ -10,21 +10,23 @@ from pathlib import Path
 
 import pytest
 
-from bench.card import __main__ as card
 from bench.card import bandwidth, boosters, isolation, steps
+from bench.runner import main
 from bench.suites import boosters as rounds
-from bench.suites import kernels, round_trip, speed
-from bench.synthetic import rules
+from bench.suites import kernels, speed
+from bench.synthetic import generate_rules
 from mc3_gpu._device import kernels as sources
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     """In this process, where the stand-in is."""
-    monkeypatch.setattr(isolation, "in_own_process", lambda step, seconds: isolation.caught(step))
+    monkeypatch.setattr(
+        isolation, "in_own_process", lambda step, seconds: isolation.catch_failure(step)
+    )
 
     def run(*arguments):
-        status = card.main(["--rows", "200", "--out", str(tmp_path), *arguments])
+        status = main(["card", "--rows", "200", "--out", str(tmp_path), *arguments])
         found = json.loads((tmp_path / "card.json").read_text())
         return status, found["steps"], (tmp_path / "card.md").read_text()
 
@@ -73,8 +75,12 @@ def test_a_step_that_fails_is_recorded_and_the_rest_go_on(standin, run, monkeypa
         return {"saved_before": len(json.loads((tmp_path / "card.json").read_text())["steps"])}
 
     monkeypatch.setattr(steps.doctor, "checks", lambda: [("kernel adam", "FAILED: off by 1")])
-    plan = [("Checks", "checks", steps.checks), ("A", "fit", lambda: 1 / 0), ("B", "fit", last)]
-    monkeypatch.setattr(steps, "in_order", lambda sizes: [steps.Step(*step) for step in plan])
+    plan = [
+        ("Checks", "checks", steps.run_self_tests),
+        ("A", "fit", lambda: 1 / 0),
+        ("B", "fit", last),
+    ]
+    monkeypatch.setattr(steps, "list_steps", lambda sizes: [steps.Step(*step) for step in plan])
     status, found, table = run()
     assert (status, found[2]["status"], found[2]["saved_before"]) == (1, "ok", 2)
     assert "- A: failed (ZeroDivisionError" in table and "kernel adam FAILED: off by 1" in table
@@ -91,11 +97,11 @@ def test_a_step_that_fails_is_recorded_and_the_rest_go_on(standin, run, monkeypa
     ],
 )
 def test_a_step_s_process_may_answer_die_or_hang(step, seconds, expected):
-    assert isolation.attempt(step, seconds).items() >= expected.items()
+    assert isolation.run_step(step, seconds).items() >= expected.items()
 
 
 @pytest.mark.slow
-def test_without_a_card_it_says_so(tmp_path):
+def test_without_a_gpu_it_says_so(tmp_path):
     result = subprocess.run(
         [sys.executable, "-m", "bench.card", "--out", tmp_path / "out"],
         cwd=Path(__file__).parents[2],
@@ -111,12 +117,14 @@ def test_without_a_card_it_says_so(tmp_path):
 
 def test_the_boosters_end_near_each_other(cupy, xgboost, monkeypatch):
     monkeypatch.setattr(rounds, "TEST_ROWS", 2000)
-    assert rounds.measure("susy", 2000, seeds=1)["loss_ratio"] == pytest.approx(1, abs=0.05)
+    assert rounds.measure("generated_susy", 2000, seeds=1)["loss_ratio"] == pytest.approx(
+        1, abs=0.05
+    )
 
 
 @pytest.mark.slow
 def test_a_round_trip(cupy, tmp_path, capsys):
-    X, y = rules(200)
+    X, y = generate_rules(200)
     X.iloc[:, 10:14].assign(target=y).to_parquet(tmp_path / "rules.parquet")
-    assert round_trip.main([str(tmp_path / "rules.parquet")]) == 0
+    assert main(["round-trip", str(tmp_path / "rules.parquet")]) == 0
     assert "rules: 150 training rows" in capsys.readouterr().out

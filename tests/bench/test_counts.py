@@ -1,4 +1,4 @@
-"""`bench.counts`, and the launches and waits of the loop that makes most of them."""
+"""`python -m bench counts`, and the launches and waits of the loop that makes most of them."""
 
 from contextlib import nullcontext
 
@@ -14,8 +14,8 @@ from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu._target import Classes
 
 
-def launches(books):
-    return books.operations.total() + books.launches.total()
+def launches(counters):
+    return counters.operations.total() + counters.launches.total()
 
 
 def test_every_launch_and_wait_is_charged_to_some_part(standin, monkeypatch):

@@ -30,12 +30,13 @@ WITH_RESULTS = [ROOT / f"docs/{name}.md" for name in ("tutorial", "plots", "cust
 # Every Python block is run, and of a shell block every line that starts with `mc3`, so no install
 # and no benchmark. The only exceptions are those that match one of these.
 NOT_RUN = {
-    "needs a card": r"""device=["']cuda|--device cuda|dask_cuda""",
+    "needs a GPU": r"""device=["']cuda|--device cuda|dask_cuda""",
     "needs pretrained weights": r"""["'](extreme|tabicl|embedding)["']|--preset extreme""",
     "needs other machines": r"--scheduler",
 }
 SHELLS = ("sh", "bash", "shell", "console", "")
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$(?:\n\n```text\n(.*?)^```$)?", re.M | re.S)
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 KAGGLE_FOLDER = re.compile(r"/kaggle/input/[\w-]+/")
 
 
@@ -52,7 +53,7 @@ class Example:
         return f"{self.page.name}:{self.line}"
 
     @property
-    def excuse(self) -> str | None:
+    def skip_reason(self) -> str | None:
         return next((why for why, sign in NOT_RUN.items() if re.search(sign, self.code)), None)
 
     @property
@@ -63,7 +64,7 @@ class Example:
         return compile("\n" * (self.line - 1) + self.code, str(self.page), "exec")
 
     def run(self, names: dict) -> str:
-        """What it prints. It works in the current folder, and Python code also in `names`."""
+        """Run it, and return what it prints. It works in the current folder and in `names`."""
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             if self.is_command:
                 status = main(self.arguments)
@@ -90,7 +91,7 @@ def examples(page: Path) -> list[Example]:
 
 
 def pictures(page: Path) -> dict[Path, Path]:
-    """Each picture of the page, and the file in the current folder that it shows."""
+    """Map each picture of the page to the file in the current folder that it shows."""
     found = {}
     for link in re.findall(r"\]\((img/.*?\.png)\)", page.read_text("utf-8")):
         made = Path(Path(link).name.removeprefix("tutorial-"))
@@ -98,15 +99,20 @@ def pictures(page: Path) -> dict[Path, Path]:
     return found
 
 
-def photograph(html: Path, picture: Path) -> None:
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        raise SystemExit(f"{picture.name} needs Chromium on the PATH.")
+def run_chromium(html: Path, *options: str) -> str:
+    """Open a local file in a headless browser, and return what the browser prints."""
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
     flags += ["--disable-background-networking", "--disable-component-update", "--hide-scrollbars"]
     flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    flags += [f"--user-data-dir={Path('profile').resolve()}", "--window-size=860,800"]
-    command = [chromium, *flags, f"--screenshot={picture}", html.resolve().as_uri()]
-    subprocess.run(command, check=True, capture_output=True)
+    flags += [f"--user-data-dir={html.resolve().with_name('profile')}"]
+    command = [CHROMIUM, *flags, *options, html.resolve().as_uri()]
+    return subprocess.run(command, check=True, capture_output=True, encoding="utf-8").stdout
+
+
+def take_screenshot(html: Path, picture: Path) -> None:
+    if not CHROMIUM:
+        raise SystemExit(f"{picture.name} needs Chromium on the PATH.")
+    run_chromium(html, "--window-size=860,800", f"--screenshot={picture}")
 
 
 def regenerate(page: Path) -> None:
@@ -118,7 +124,7 @@ def regenerate(page: Path) -> None:
             text = text[: place.start] + lines + text[place.stop :]
     page.write_text(text, "utf-8")
     for picture, made in pictures(page).items():
-        (photograph if made.suffix == ".html" else shutil.copyfile)(made, picture)
+        (take_screenshot if made.suffix == ".html" else shutil.copyfile)(made, picture)
 
 
 if __name__ == "__main__":

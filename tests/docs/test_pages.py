@@ -19,7 +19,7 @@ from mc3_gpu._cli.arguments import build_parser
 from tests.docs.pages import PAGES, WITH_RESULTS, Example, examples, pictures
 
 EXAMPLES = [example for page in PAGES for example in examples(page)]
-RUN = [example for example in EXAMPLES if not example.excuse]
+RUN = [example for example in EXAMPLES if not example.skip_reason]
 GUIDES = sorted({example.page for example in RUN} - set(WITH_RESULTS))
 TUTORIAL, PLOTS, CUSTOMERS = WITH_RESULTS
 ROWS = 120
@@ -75,8 +75,8 @@ def workers_in_threads(monkeypatch):
         yield
 
 
-def taken_for_granted(page, model):
-    """What a page may use without making it: these names, the tables' files and model.mc3."""
+def prepare_names(page, model):
+    """Write the files, and return the names, that a page may use without making them."""
     commands = " ".join(example.code for example in RUN if example.page == page)
     target, id_name = (re.search(rf"--{option} (\w+)", commands) for option in ("target", "id"))
     write_files(target[1] if target else "Churn", id_name[1] if id_name else "CustomerID")
@@ -107,7 +107,7 @@ def is_like(shown, printed):
     return kept >= 2 / 3 * max(len(shown), len(printed), 1)
 
 
-def run_beside_its_results(page):
+def run_and_compare(page):
     text, names = page.read_text("utf-8"), {"__name__": "__main__"}
     again = "If the page is stale, run `python -m tests.docs.pages`."
     for example in examples(page):
@@ -126,7 +126,7 @@ def run_beside_its_results(page):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error::UserWarning:__main__")  # the page shows no warning
 def test_the_tutorial_prints_what_it_shows_and_its_claims_hold():
-    made = run_beside_its_results(TUTORIAL)
+    made = run_and_compare(TUTORIAL)
     X, y, clf, small = (made[name] for name in ("X_test", "y_test", "clf", "small"))
     whole, lean, distilled = (
         roc_auc_score(y, model.predict_proba(X)[:, 1]) for model in (clf, made["lean"], small)
@@ -139,20 +139,20 @@ def test_the_tutorial_prints_what_it_shows_and_its_claims_hold():
 
 @pytest.mark.slow
 def test_the_guide_to_customers_and_time_prints_what_it_shows():
-    made = run_beside_its_results(CUSTOMERS)
+    made = run_and_compare(CUSTOMERS)
     (wrong_claim, wrong), (right_claim, right) = (made["aucs"](made[n]) for n in ("wrong", "right"))
     assert wrong_claim > wrong + 0.05 and right_claim < right + 0.03 and right > wrong
 
 
 @pytest.mark.slow
 def test_the_page_of_plots_draws_its_picture():
-    assert all(ax.has_data() for ax in run_beside_its_results(PLOTS)["axes"].flat)
+    assert all(ax.has_data() for ax in run_and_compare(PLOTS)["axes"].flat)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
 def test_a_page_runs_and_writes_the_files_that_it_names(page, model, workers_in_threads):
-    names = taken_for_granted(page, model)
+    names = prepare_names(page, model)
     for example in (example for example in RUN if example.page == page):
         example.run(names)
         written = r"""(?:--(?:out|oof|onnx|model) |\.(?:save|report|to_onnx)\(")([\w.]+)"""
@@ -161,7 +161,7 @@ def test_a_page_runs_and_writes_the_files_that_it_names(page, model, workers_in_
 
 
 @pytest.mark.parametrize(
-    "example", [each for each in EXAMPLES if each.excuse], ids=lambda e: f"{e} {e.excuse}"
+    "example", [each for each in EXAMPLES if each.skip_reason], ids=lambda e: f"{e} {e.skip_reason}"
 )
 def test_what_cannot_run_here_is_at_least_well_formed(example):
     if example.is_command:
@@ -181,7 +181,7 @@ def test_code_is_found_in_every_form_and_a_broken_command_fails():
     assert command.arguments == ["predict", "lost.mc3", "a.csv", "--out", "b.csv"]
     with pytest.raises(AssertionError, match="status 1"):
         command.run({})
-    assert Example(page, 1, 'fit(device="cuda")').excuse == "needs a card"
+    assert Example(page, 1, 'fit(device="cuda")').skip_reason == "needs a GPU"
 
 
 def test_an_output_may_move_a_little_but_not_change():

@@ -1,7 +1,5 @@
 """The paper's 12 baselines: its seven learners alone, and five ensembles."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
@@ -16,20 +14,24 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
-from bench.suites.paper import models
-from bench.suites.paper.models import LEARNERS
-from bench.suites.paper.sklearn_peers import scaled
+from bench.peers import make_model, make_scaler
+from bench.suites.paper.protocol import LEARNERS
 
 
 class FirstLevel:
     """MC3's own learners, tuned for accuracy on its grids, without any level above.
 
-    One learner answers by itself. Several are stacked by multi-response linear regression.
+    One learner predicts by itself. Several are stacked by multi-response linear regression.
     """
 
     def __init__(self, *learners: str) -> None:
-        self._level = models.default(
-            "r", learners=list(learners), max_levels=1, cv=3, scoring="accuracy", combiner="vote"
+        self._level = make_model(
+            "default",
+            learners=list(learners),
+            max_levels=1,
+            cv=3,
+            scoring="accuracy",
+            combiner="vote",
         )
 
     def fit(self, X: pd.DataFrame, y: np.ndarray) -> Self:
@@ -46,21 +48,21 @@ class FirstLevel:
 class RandomProjections(ClassifierMixin, BaseEstimator):
     """After Cannings and Samworth: KNN on the best random projection of each group, averaged.
 
-    A projection is judged by its leave-one-out accuracy on `judged_rows` rows.
+    A projection is scored by its leave-one-out accuracy on `scored_rows` rows.
     """
 
-    def __init__(self, groups: int = 20, group_size: int = 5, judged_rows: int = 500) -> None:
-        self.groups, self.group_size, self.judged_rows = groups, group_size, judged_rows
+    def __init__(self, groups: int = 20, group_size: int = 5, scored_rows: int = 500) -> None:
+        self.groups, self.group_size, self.scored_rows = groups, group_size, scored_rows
 
     def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
         rng = np.random.default_rng(0)
         shape = (X.shape[1], min(5, X.shape[1] - 1))
         self.classes_, self.members_ = np.unique(y), []
         for _ in range(self.groups):
-            rows = rng.permutation(len(y))[: self.judged_rows]
+            rows = rng.permutation(len(y))[: self.scored_rows]
             group = [np.linalg.qr(rng.normal(size=shape))[0] for _ in range(self.group_size)]
-            judged = [KNeighborsClassifier().fit(X[rows] @ axes, y[rows]) for axes in group]
-            best = group[np.argmax([knn.score(None, y[rows]) for knn in judged])]
+            models = [KNeighborsClassifier().fit(X[rows] @ axes, y[rows]) for axes in group]
+            best = group[np.argmax([knn.score(None, y[rows]) for knn in models])]
             self.members_.append((best, KNeighborsClassifier().fit(X @ best, y)))
         return self
 
@@ -68,27 +70,27 @@ class RandomProjections(ClassifierMixin, BaseEstimator):
         return np.mean([knn.predict_proba(X @ axes) for axes, knn in self.members_], axis=0)
 
 
-def _on_numbers(model: Any) -> Any:
-    return make_pipeline(scaled(), model)
+def _with_scaler(model: Any) -> Any:
+    return make_pipeline(make_scaler(), model)
 
 
 def _tree() -> Any:
-    """Refitted once, since the mean of several folds' trees would be an ensemble already."""
+    """Return one tuned tree: the mean of several folds' trees would be an ensemble already."""
     grid = {"min_samples_leaf": [1, 5, 40]}
-    return _on_numbers(GridSearchCV(DecisionTreeClassifier(random_state=0), grid, cv=3))
+    return _with_scaler(GridSearchCV(DecisionTreeClassifier(random_state=0), grid, cv=3))
 
 
 def _adaboost() -> Any:
-    """Stumps cannot tell many classes apart, so the trees have depth 4."""
-    return _on_numbers(AdaBoostClassifier(DecisionTreeClassifier(max_depth=4), random_state=0))
+    """Return AdaBoost with trees of depth 4, since stumps cannot tell many classes apart."""
+    return _with_scaler(AdaBoostClassifier(DecisionTreeClassifier(max_depth=4), random_state=0))
 
 
 BASELINES: dict[str, Callable[[], Any]] = {
     "tree": _tree,
     **{name: partial(FirstLevel, name) for name in LEARNERS if name != "tree"},
     "linear_stacking": partial(FirstLevel, *LEARNERS),
-    "bagging": lambda: _on_numbers(BaggingClassifier(n_estimators=20, random_state=0)),
+    "bagging": lambda: _with_scaler(BaggingClassifier(n_estimators=20, random_state=0)),
     "adaboost": _adaboost,
-    "forest": lambda: _on_numbers(RandomForestClassifier(random_state=0)),
-    "projections": lambda: _on_numbers(RandomProjections()),
+    "forest": lambda: _with_scaler(RandomForestClassifier(random_state=0)),
+    "projections": lambda: _with_scaler(RandomProjections()),
 }

@@ -1,7 +1,5 @@
 """The pictures of Fig. 1 and Fig. 2."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +12,8 @@ from matplotlib.ticker import MaxNLocator
 DPI = 80
 
 
-def composite(table: pd.DataFrame, path: Path) -> None:
-    """A line a method, best first, and a column a set."""
+def plot_composite(table: pd.DataFrame, path: Path) -> None:
+    """Draw a heat map of methods, best first, by sets."""
     table = table.dropna(axis=1, how="all").T
     figure = Figure(figsize=(9, 5.5), layout="constrained")
     axes = figure.subplots()
@@ -26,8 +24,8 @@ def composite(table: pd.DataFrame, path: Path) -> None:
     figure.savefig(path, dpi=DPI)
 
 
-def studies(tables: dict[str, pd.DataFrame], path: Path) -> None:
-    """Four tables of curves, one of bars and one of cells, in the paper's order."""
+def plot_studies(tables: dict[str, pd.DataFrame], path: Path) -> None:
+    """Draw the six studies in the paper's order: four as curves, one as bars, one as a heat map."""
     figure = Figure(figsize=(13, 7.5), layout="constrained")
     painters = (_curves, _curves, _curves, _consensus, _bars, _gains)
     panels = figure.subplots(2, 3).flat

@@ -1,7 +1,5 @@
 """The benchmark's tables from OpenML, saved once as Parquet files."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from pathlib import Path
 
@@ -24,19 +22,20 @@ IDS = {
 }
 
 
-def download(folder: Path, names: Collection[str] | None = None) -> list[Path]:
+def save_tables(folder: Path, names: Collection[str]) -> list[Path]:
+    """Download those of the named tables that `folder` lacks, and return all their files."""
     folder.mkdir(parents=True, exist_ok=True)
-    paths = [folder / f"{name}.parquet" for name in IDS if names is None or name in names]
+    paths = [folder / f"{name}.parquet" for name in IDS if name in names]
     for path in paths:
         if not path.exists():
             X, y = fetch_openml(data_id=IDS[path.stem], as_frame=True, return_X_y=True)
             draft = path.with_suffix(".draft")
-            _as_in_the_paper(path.stem, X, y).to_parquet(draft, index=False)
+            _match_paper(path.stem, X, y).to_parquet(draft, index=False)
             draft.replace(path)
     return paths
 
 
-def _as_in_the_paper(name: str, X: pd.DataFrame, y: pd.Series) -> pd.DataFrame:
+def _match_paper(name: str, X: pd.DataFrame, y: pd.Series) -> pd.DataFrame:
     # Magic is sorted by class, so a row number would give the answer away.
     X = X.drop(columns=["ID", "id", "encounter_id", "patient_nbr"], errors="ignore")
     if name == "diabetes":

@@ -1,14 +1,11 @@
 """The paper's Table 2: selection, combiner and consensus, on creditcard and waveform."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import pandas as pd
 
-from bench.suites.paper import models, report
-from bench.suites.paper.runner import Plan, run, tested
-from bench.suites.paper.statistics import by_set
+from bench.records import mean_by_set
+from bench.suites.paper.protocol import Plan, complete_records, format_table, make_mc3, make_method
 
 SETS = ("creditcard", "waveform")
 COMBINERS = ("vote", "fwlc_paper", "fwlc")
@@ -18,28 +15,28 @@ SELECTIONS = {
     "all": {"selection": "all"},
 }
 VARIANTS = {
-    "r_binary": partial(models.paper, "r", consensus="binary"),
-    "r_nmi": partial(models.paper, "r", consensus="nmi"),
-    "s": partial(models.paper, "s"),
+    "r_binary": partial(make_mc3, "r", consensus="binary"),
+    "r_nmi": partial(make_mc3, "r", consensus="nmi"),
+    "s": partial(make_mc3, "s"),
 }
 METHODS = {
-    f"{variant}/{combiner}/{selection}": tested(partial(make, combiner=combiner, **params))
+    f"{variant}/{combiner}/{selection}": make_method(partial(make, combiner=combiner, **params))
     for variant, make in VARIANTS.items()
     for combiner in COMBINERS
     for selection, params in SELECTIONS.items()
 }
 
 
-def main(plan: Plan) -> str:
+def make_report(plan: Plan) -> dict[str, str]:
     plan = plan.only(SETS)
-    frame = run(plan, "table2", plan.splits(), METHODS)
-    lines = [f"{variant}/{combiner}" for variant in VARIANTS for combiner in COMBINERS]
+    frame = complete_records(plan, "table2", METHODS)
+    rows = [f"{variant}/{combiner}" for variant in VARIANTS for combiner in COMBINERS]
     sections = {}
     for score, title in (("hard_auc", "Hard-label AUC"), ("log_loss", "Log loss")):
         columns = {
-            f"{dataset}, {selection}": [values[f"{line}/{selection}"] for line in lines]
-            for dataset, values in by_set(frame, score, METHODS).iterrows()
+            f"{dataset}, {selection}": [values[f"{row}/{selection}"] for row in rows]
+            for dataset, values in mean_by_set(frame, score, METHODS).iterrows()
             for selection in SELECTIONS
         }
-        sections[title] = report.table(pd.DataFrame(columns, lines))
-    return report.document("Table 2", plan.describe(), sections)
+        sections[title] = format_table(pd.DataFrame(columns, rows))
+    return sections

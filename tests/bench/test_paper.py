@@ -1,11 +1,9 @@
-"""The accuracy benchmark's statistics, and that each part runs and resumes."""
+"""The statistics of the paper's experiments, and that each part runs and resumes."""
 
 from __future__ import annotations
 
 import json
 import math
-import subprocess
-import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,30 +16,23 @@ from sklearn.metrics import balanced_accuracy_score
 
 pytest.importorskip("matplotlib")
 
-from bench.datasets import Split, read_table, splits
-from bench.records import measure, pack_hits, scores
-from bench.suites.paper import __main__ as cli
-from bench.suites.paper import (
-    baselines,
-    held_out,
-    models,
-    openml,
-    peers,
-    sklearn_peers,
-    studies,
-    table1,
-    table2,
-)
-from bench.suites.paper.runner import Plan, run, thinned
-from bench.suites.paper.statistics import by_set, composite, geometric_ratio, mcnemar, pooled_hits
-
-ONE_FOLD = ["--test-rows", "1"]
+from bench import ONE_THREAD
+from bench.datasets import DATA_VARIABLE, Split, fold_splits, read_table, subsample
+from bench.records import mean_by_set, score
+from bench.runner import main
+from bench.suites import paper
+from bench.suites.paper import baselines, openml, studies, table1, table2
+from bench.suites.paper.protocol import LEARNERS, Plan, complete_records, make_mc3, pack_hits
+from bench.suites.paper.table1 import composite_score, geometric_ratio, mcnemar, pool_hits
 
 
 @pytest.fixture
-def data(tmp_path: Path) -> Path:
-    """Easy tables with a text column and gaps, under the names that the parts look for."""
-    folder = tmp_path / "data"
+def data(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
+    """Easy tables with a text column and missing values, under the names that the parts use."""
+    monkeypatch.setenv(DATA_VARIABLE, str(tmp_path))
+    for sizes in (paper.QUICK, paper.SWEEP):
+        monkeypatch.setitem(sizes, "test_rows", 1)  # one fold
+    folder = tmp_path / "paper"
     folder.mkdir()
     for name in ("creditcard", "spambase"):
         X, y = make_blobs(120, centers=[[0, 0, 0], [5, 2, 0]], random_state=0)
@@ -54,22 +45,22 @@ def data(tmp_path: Path) -> Path:
 
 @pytest.fixture
 def split(data: Path) -> Split:
-    return next(splits(data / "creditcard.parquet", 1000, 4, 1))
+    return next(fold_splits("creditcard", *read_table("creditcard"), 1000))
 
 
 @pytest.fixture
 def cheap(monkeypatch: pytest.MonkeyPatch) -> None:
     """Real MC3 fits, without grids."""
-    monkeypatch.setitem(models.COMMON, "tune", False)
+    monkeypatch.setitem(ONE_THREAD, "tune", False)
 
 
 def run_twice(data: Path, part: str, *flags: str) -> tuple[str, pd.DataFrame]:
-    """The report and the records, once a second run is seen to have changed neither."""
+    """Return the report and the records, after checking that a second run changes neither."""
     out = data.parent / "out"
     states = []
     for _ in range(2):
-        cli.main([part, str(data), "--results", str(out), "--out", str(out), *ONE_FOLD, *flags])
-        lines = [line for p in sorted(out.glob("*.jsonl")) for line in p.read_text().splitlines()]
+        main(["paper", part, "--results", str(out), "--out", str(out), *flags])
+        lines = [line for p in sorted(out.rglob("*.jsonl")) for line in p.read_text().splitlines()]
         states.append(((out / f"{part}.md").read_text(), lines))
     assert states[0] == states[1]
     return states[0][0], pd.DataFrame(map(json.loads, states[0][1]))
@@ -78,7 +69,7 @@ def run_twice(data: Path, part: str, *flags: str) -> tuple[str, pd.DataFrame]:
 def test_scores_match_their_definitions() -> None:
     rng = np.random.default_rng(0)
     y, p = rng.integers(2, size=60), rng.random(60)
-    found = scores(y, np.c_[1 - p, p])
+    found = score(y, np.c_[1 - p, p])
     assert found["log_loss"] == pytest.approx(-np.log(np.where(y, p, 1 - p)).mean())
     assert found["auc"] == pytest.approx((p[y == 1, None] > p[y == 0]).mean())
     assert found["hard_auc"] == pytest.approx(balanced_accuracy_score(y, p > 0.5))
@@ -87,13 +78,13 @@ def test_scores_match_their_definitions() -> None:
 def test_ratios_average_folds_first_and_skip_missing_sets() -> None:
     rows = [("a", "x", 1), ("a", "x", 3), ("a", "y", 4), ("a", "y", 12)]
     rows += [("b", "x", 9), ("b", "y", 1), ("c", "x", 5)]
-    table = by_set(pd.DataFrame(rows, columns=["dataset", "method", "loss"]), "loss")
+    table = mean_by_set(pd.DataFrame(rows, columns=["dataset", "method", "loss"]), "loss")
     assert geometric_ratio(table["x"], table["y"]) == pytest.approx(math.sqrt(2 / 8 * 9))
 
 
 def test_composite_scales_each_score_by_the_best_of_its_set() -> None:
     auc, f_score = pd.DataFrame([[0.8, 0.4], [0.5, 1.0]]), pd.DataFrame([[0.3, 0.6], [0.1, 0.4]])
-    np.testing.assert_allclose(composite(auc, f_score), [[1.5, 1.5], [0.75, 2.0]])
+    np.testing.assert_allclose(composite_score(auc, f_score), [[1.5, 1.5], [0.75, 2.0]])
 
 
 def test_mcnemar_from_packed_folds_is_the_binomial_tail() -> None:
@@ -104,31 +95,16 @@ def test_mcnemar_from_packed_folds_is_the_binomial_tail() -> None:
     frame = pd.DataFrame(rows, columns=["dataset", "method", "fold", "hits"])
     frame["hits"] = frame["hits"].map(pack_hits)
     tail = 2 * sum(math.comb(11, k) for k in range(3)) / 2**11
-    found = mcnemar(pooled_hits(frame, "d", "x"), pooled_hits(frame, "d", "y"))
+    found = mcnemar(pool_hits(frame, "d", "x"), pool_hits(frame, "d", "y"))
     assert found == (9, 2, pytest.approx(tail))
     assert mcnemar(first, first) == (0, 0, 1.0)
 
 
 def test_overhead_divides_by_the_members_alone() -> None:
-    seconds = dict.fromkeys(models.LEARNERS, 2.0) | {"paper_r": 42.0, "forest": 10.0}
+    seconds = dict.fromkeys(LEARNERS, 2.0) | {"paper_r": 42.0, "forest": 10.0}
     frame = pd.DataFrame({"dataset": "d", "method": list(seconds), "cpu_seconds": seconds.values()})
-    ratios = table1.overhead(frame)["over its learners run alone"].dropna()
+    ratios = table1.compute_overhead(frame)["over its learners run alone"].dropna()
     assert ratios.to_dict() == pytest.approx({"paper_r": 3.0, "forest": 5.0})
-
-
-@pytest.mark.parametrize(("ours", "met"), [(0.023, "yes"), (0.026, "NO")])
-def test_a_set_is_behind_only_by_both_margins(ours: float, met: str) -> None:
-    loss = pd.DataFrame(
-        {"default_r": [ours, 0.54], "autogluon": [0.02, 0.9], "stacking": 0.5, "boosting": np.nan},
-        index=["small", "large"],
-    )
-    balanced = pd.DataFrame({"difference": [0.1, -0.02]})
-    noise = pd.DataFrame({"over the prior's": [1.02]})
-    verdicts = peers.targets(loss, loss, balanced, noise)["met"]
-    assert verdicts["No set more than 10% and 0.005 above the best peer"] == met
-    assert verdicts["Below autogluon on three sets in four"] == "NO"
-    assert verdicts["Log loss over autogluon's: at most 0.90"] == "yes"
-    assert list(verdicts[-2:]) == ["NO", "yes"]
 
 
 def test_a_stopped_run_resumes_and_redo_spares_other_records(data: Path, tmp_path: Path) -> None:
@@ -142,7 +118,7 @@ def test_a_stopped_run_resumes_and_redo_spares_other_records(data: Path, tmp_pat
 
     def go(**options: Any) -> pd.DataFrame:
         plan = Plan([data / "spambase.parquet"], tmp_path, tmp_path, 999, 3, 999, 999, 1, **options)
-        return run(plan, "scores", plan.splits(), {"x": method, "y": method})
+        return complete_records(plan, "scores", {"x": method, "y": method})
 
     with pytest.raises(KeyboardInterrupt):
         go(methods=["x"])
@@ -153,49 +129,22 @@ def test_a_stopped_run_resumes_and_redo_spares_other_records(data: Path, tmp_pat
     assert after.to_dict() == {"x": [8, 9, 10], "y": [5, 6, 7]}
 
 
-def test_thinning_keeps_rows_with_their_labels_and_the_test_rows(split: Split) -> None:
-    cut = thinned(split, 40)
+def test_a_subsample_keeps_rows_with_their_labels_and_the_test_rows(split: Split) -> None:
+    cut = subsample(split, 40)
     labels = dict(zip(split.X_train["strong"], split.y_train, strict=True))
     assert [labels[value] for value in cut.X_train["strong"]] == list(cut.y_train)
     assert list(np.bincount(cut.y_train)) == [20, 20]
     assert cut.X_test is split.X_test
 
 
-@pytest.mark.filterwarnings("ignore:n_components > n_samples")
-def test_stacking_learns_from_text_and_gaps(split: Split) -> None:
-    model = sklearn_peers.stacking().set_params(cv=2)
-    assert measure(model, split)[0]["accuracy"] > 0.9
-
-
-def test_peers(data: Path, cheap: None, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setitem(models.COMMON, "learners", ["lda", "knn"])
-    methods = ["default_r", "balanced_r", "boosting", "random_labels"]
-    text, records = run_twice(data, "peers", "--sets", "spambase", "--methods", *methods)
-    found = records.set_index("method")
-    assert sorted(found.index) == sorted(methods)
-    assert found.loc["random_labels", "log_loss"] > 0.6 > 0.3 > found.loc["default_r", "log_loss"]
-    assert found.loc["random_labels", "prior_log_loss"] == pytest.approx(math.log(2), abs=1e-3)
-    assert f"| spambase | {found.loc['default_r', 'log_loss']:.4f} |" in text
-
-
 @pytest.mark.slow
-def test_peers_need_no_mc3_gpu(data: Path, tmp_path: Path) -> None:
-    arguments = ["peers", data, "--results", tmp_path, "--out", tmp_path, "--methods", "boosting"]
-    code = "import sys; sys.modules['mc3_gpu'] = None; import bench.suites.paper.__main__ as m; m.main()"
-    command = [sys.executable, "-c", code, *map(str, arguments), *ONE_FOLD]
-    output = subprocess.check_output(command, cwd=cli.BENCH.parent, text=True)
-    assert "| dataset | boosting |" in output
-
-
-@pytest.mark.slow
-def test_table1_without_the_defaults(data: Path, cheap: None) -> None:
+def test_table1(data: Path, cheap: None) -> None:
     methods = [*baselines.BASELINES, *table1.PAPER]
     text, records = run_twice(data, "table1", "--sets", "spambase", "--methods", *methods)
     assert list(records["method"]) == methods
     assert len(baselines.BASELINES) == 12
     assert records["hard_auc"].min() > 0.85
     assert "p=" in text
-    assert "default_r" not in text
     assert (data.parent / "out" / "paper-composite.png").stat().st_size > 5000
 
 
@@ -210,12 +159,13 @@ def test_table2_puts_each_score_in_its_cell(data: Path, cheap: None) -> None:
 
 @pytest.mark.slow
 def test_studies(data: Path, cheap: None, monkeypatch: pytest.MonkeyPatch) -> None:
-    small = {"paper_s": partial(models.paper, "s", learners=["lda", "knn"])}
+    small = {"paper_s": partial(make_mc3, "s", learners=["lda", "knn"])}
     sizes = {"DROPPED": (0, 2), "PERCENTS": (50, 75), "ITERATIONS": (1, 2)}
     for name, value in (sizes | {"MODELS": small, "PAPER": small}).items():
         monkeypatch.setattr(studies, name, value)
     monkeypatch.setattr(studies, "LEARNERS", ("lda", "knn"))
-    text, records = run_twice(data, "studies", "--repeats", "2")
+    monkeypatch.setitem(paper.SWEEP, "repeats", 2)
+    text, records = run_twice(data, "studies")
     auc = records.groupby("method")["hard_auc"].mean()
     assert auc["features/paper_s/0"] > 0.9 > 0.75 > auc["features/paper_s/2"]
     assert f"| 50 | {auc[['size/paper_s/50/0', 'size/paper_s/50/1']].mean():.3f} |" in text
@@ -227,7 +177,7 @@ def test_studies(data: Path, cheap: None, monkeypatch: pytest.MonkeyPatch) -> No
 @pytest.mark.parametrize("flags", [["--methods", "stack"], ["--sets", "nothing"]])
 def test_unknown_names_are_refused(data: Path, flags: list[str], capsys: Any) -> None:
     with pytest.raises(SystemExit):
-        cli.main(["peers", str(data), *flags])
+        main(["paper", "table1", *flags])
     assert flags[1] in capsys.readouterr().err
 
 
@@ -244,17 +194,23 @@ def test_openml_is_asked_once_and_kept_apart(
 
     monkeypatch.setattr(openml, "fetch_openml", fetch)
     for _ in range(2):
-        cli.main(["peers", "--out", str(tmp_path), "--sets", "diabetes", "--methods", "boosting"])
+        main(
+            [
+                *[
+                    "paper",
+                    "table1",
+                    "--openml",
+                    "--sets",
+                    "diabetes",
+                    "--methods",
+                    "tree",
+                    "--out",
+                ],
+                str(tmp_path),
+            ]
+        )
     X, y = read_table(tmp_path / "openml" / "diabetes.parquet")
     assert asked == [4541]
     assert list(X.select_dtypes(exclude="number")) == list(X) == ["admission_type_id", "race"]
     assert list(y[:3]) == [1, 1, 0]
     assert len(list((tmp_path / "openml").glob("scores*.jsonl"))) == 1
-
-
-def test_held_out_tables_are_written_with_a_target(tmp_path):
-    (tmp_path / "churn.csv").write_text("customerID,plan,total,Churn\na,x,1.5,Yes\nb,y, ,No\n")
-    held_out.main([str(tmp_path / "out"), str(tmp_path / "churn.csv")])
-    X, y = read_table(tmp_path / "out" / "telco.parquet")
-    assert (X.dtypes.astype(str).tolist(), y.tolist()) == (["category", "float64"], [1, 0])
-    assert read_table(tmp_path / "out" / "wine.parquet")[0].shape == (178, 13)

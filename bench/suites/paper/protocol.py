@@ -1,24 +1,25 @@
-"""Runs methods on splits, skipping what is already on record."""
+"""What the paper's experiments share: their splits, their records and MC3 with its settings."""
 
-from __future__ import annotations
-
-import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+import base64
+import zlib
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import train_test_split
-from threadpoolctl import threadpool_limits
 
-from bench.datasets import Split, splits
-from bench.records import Records, measure, pack_hits, scores
+from bench import ONE_THREAD
+from bench.datasets import Split, fold_splits, read_table, subsample
+from bench.records import Records, evaluate, score
+from bench.reporting import markdown_table
+from mc3_gpu import MC3RClassifier, MC3SClassifier
+
+LEARNERS = ("tree", "kde_bayes", "knn", "logistic", "svm", "lda", "sgd")
 
 Method = Callable[[Split], dict[str, Any]]
-"""Whatever one record holds, from one split."""
+"""A function from a split to the values of its record."""
 
 
 @dataclass(frozen=True)
@@ -38,14 +39,15 @@ class Plan:
 
     def splits(self) -> Iterator[Split]:
         for path in self.paths:
-            for split in splits(path, self.rows, self.folds, self.test_rows):
-                yield thinned(split, self.train_rows)
+            X, y = read_table(path)
+            for split in fold_splits(path.stem, X, y, self.rows, self.folds, self.test_rows):
+                yield subsample(split, self.train_rows)
 
-    def only(self, datasets: Collection[str]) -> Plan:
+    def only(self, datasets: Collection[str]) -> Self:
         return replace(self, paths=[path for path in self.paths if path.stem in datasets])
 
     def records(self, name: str) -> Records:
-        """Other rows or folds make other splits, which have a file of their own."""
+        """Open the records. Other rows or folds make other splits, with a file of their own."""
         cut = f"-{self.train_rows}train" if self.train_rows < self.rows else ""
         return Records(self.results / f"{name}-{self.rows}rows-{self.folds}folds{cut}.jsonl")
 
@@ -57,31 +59,21 @@ class Plan:
         )
 
 
-def thinned(split: Split, n_rows: int, seed: int = 0) -> Split:
-    """Fewer training rows and the same test rows, which saves time and adds little noise."""
-    y = split.y_train
-    if n_rows > len(y) - len(np.unique(y)):
-        return split
-    X, _, y, _ = train_test_split(
-        split.X_train, y, train_size=n_rows, stratify=y, random_state=seed
-    )
-    return replace(split, X_train=X.reset_index(drop=True), y_train=y)
+def make_mc3(variant: str, **params: Any) -> Any:
+    """Return MC3-R ("r") or MC3-S ("s") with the paper's settings."""
+    return {"r": MC3RClassifier, "s": MC3SClassifier}[variant].from_paper(**ONE_THREAD | params)
 
 
-def run(
-    plan: Plan, name: str, parts: Iterable[Split], methods: Mapping[str, Method]
-) -> pd.DataFrame:
+def complete_records(plan: Plan, name: str, methods: Mapping[str, Method]) -> pd.DataFrame:
     """Run what is missing, and return the records of each method that has all of a set's folds."""
-    records, parts = plan.records(name), list(parts)
+    records, parts = plan.records(name), list(plan.splits())
     chosen = [method for method in methods if plan.methods is None or method in plan.methods]
     if plan.redo:
         records.forget({split.dataset for split in parts}, chosen)
     for split in parts:
         for method in chosen:
-            if not records.has(split, method):
-                with threadpool_limits(1), warnings.catch_warnings():
-                    warnings.simplefilter("ignore", ConvergenceWarning)
-                    records.add(split, method, methods[method](split))
+            if not records.has(split.dataset, split.fold, method):
+                records.add(split, method, methods[method](split))
                 print(f"{name}: {split.dataset}, fold {split.fold}, {method}", flush=True)
     keys = pd.DataFrame([(s.dataset, s.fold) for s in parts], columns=["dataset", "fold"])
     rows = [row for row in records.rows if row["method"] in methods]
@@ -90,19 +82,19 @@ def run(
     return frame[found == frame["dataset"].map(keys["dataset"].value_counts())]
 
 
-def tested(make: Callable[[], Any], hits: bool = False, learners: bool = False) -> Method:
-    """The method that fits a new model and scores it on the test rows.
+def make_method(make: Callable[[], Any], hits: bool = False, learners: bool = False) -> Method:
+    """Return a method that fits a new model and scores it on the test rows.
 
     `hits` keeps which rows were right, and `learners` the score of each of MC3's last learners.
     """
 
     def method(split: Split) -> dict[str, Any]:
         model = make()
-        values, proba = measure(model, split)
-        record = values | _inside(model, split)
+        values, proba = evaluate(model, split)
+        record = values | _describe_levels(model)
         if learners:
             record["learner_hard_auc"] = {
-                name: round(scores(split.y_test, own)["hard_auc"], 5)
+                name: round(score(split.y_test, own)["hard_auc"], 5)
                 for (level, name), own in model.learner_proba(split.X_test).items()
                 if level == model.n_levels_
             }
@@ -113,18 +105,33 @@ def tested(make: Callable[[], Any], hits: bool = False, learners: bool = False) 
     return method
 
 
-def _inside(model: Any, split: Split) -> dict[str, Any]:
-    """What an MC3 model measured of itself."""
-    if not hasattr(model, "oof_proba_"):
+def _describe_levels(model: Any) -> dict[str, Any]:
+    """Return an MC3 model's time in learners, its consensus, and the ranks that level 1 selects."""
+    if not hasattr(model, "consensus_"):
         return {}
-    held_out = ~np.isnan(model.oof_proba_[:, 0])
     board = model.leaderboard()[:-1]
-    by_level = board.groupby("level")["accuracy"]
     first = board[board["level"] == 1].sort_values("auc", ascending=False)
     return {
-        "oof_log_loss": scores(split.y_train[held_out], model.oof_proba_[held_out])["log_loss"],
         "learner_seconds": float(board["seconds"].sum()),
         "consensus": model.consensus_.round(4).tolist(),
-        "best_accuracy": by_level.max().round(4).tolist(),
         "selected_ranks": (np.flatnonzero(first["selected"]) + 1).tolist(),
     }
+
+
+def pack_hits(hits: np.ndarray) -> str:
+    """Encode which test rows were right as short text, which is all that McNemar's test needs."""
+    return base64.b64encode(zlib.compress(np.packbits(hits).tobytes(), 9)).decode()
+
+
+def unpack_hits(text: str) -> np.ndarray:
+    """Decode `pack_hits`, padded with False to a multiple of 8 rows."""
+    packed = np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint8)
+    return np.unpackbits(packed).astype(bool)
+
+
+def format_table(frame: pd.DataFrame) -> str:
+    """Format `frame` and its index as Markdown, without the rows and columns that have not run."""
+    frame = frame.dropna(axis=1, how="all").dropna(how="all")
+    if frame.empty:
+        return "Not run yet."
+    return markdown_table(frame.reset_index(names=frame.index.name or ""))

@@ -1,8 +1,6 @@
-"""Goes past each limit in docs/limits.md, in a process with little memory and time. Linux only.
+"""Input past a limit of docs/limits.md is refused before it exhausts memory or time.
 
-Some trials stay below a limit instead, and must finish under the same caps.
-
-python -m bench.limits [NAME ...]
+Each case runs in a process with little of both. Some stay below a limit instead, and must finish.
 """
 
 from __future__ import annotations
@@ -11,14 +9,11 @@ import contextlib
 import gzip
 import io
 import multiprocessing
-import resource
 import sys
-import tempfile
-import time
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable
-from multiprocessing.connection import Connection
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +22,7 @@ import pandas as pd
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from pyarrow import feather
 from scipy import sparse
 from sklearn.naive_bayes import GaussianNB
@@ -35,16 +31,25 @@ from mc3_gpu import MC3RClassifier, load
 from mc3_gpu._cli import main as mc3
 from mc3_gpu.cluster import LocallyWeightedClustering
 
-MEMORY = 1 << 30
-SECONDS = 30
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces these caps."),
+]
+
 MIB = 1 << 20
+CPU_SECONDS = 60  # ends a process that would run for hours; it is no target
+MEMORY_MIB = 256
+# These cases fill a whole row or chunk first, whose size does not depend on the free memory.
+MORE_MEMORY_MIB = dict.fromkeys(
+    ["file-quote", "file-commas", "long-texts", "wide-time-limit"], 1024
+)
 ACCEPTED = "accepted"
 CELL = "<c><v>1</v></c>"
 
 Attempt = Callable[[], object]
 
 
-def fitting(X: Any, y: Any = None, **params: Any) -> Attempt:
+def prepare_fit(X: Any, y: Any = None, **params: Any) -> Attempt:
     labels = np.arange(X.shape[0]) % 2 if y is None else y
     return lambda: MC3RClassifier(device="cpu", n_jobs=1, **params).fit(X, labels)
 
@@ -53,14 +58,14 @@ def noise(n_rows: int, n_columns: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal((n_rows, n_columns), np.float32)
 
 
-def fitting_file() -> Attempt:
+def prepare_file_fit() -> Attempt:
     return lambda: mc3(["fit", "table", "--target", "y", "--device", "cpu", "--traceback"])
 
 
-def gzipped(blocks: Iterable[str]) -> Attempt:
+def gzip_file(blocks: Iterable[str]) -> Attempt:
     with gzip.open("table", "wt", compresslevel=1) as file:
         file.writelines(blocks)
-    return fitting_file()
+    return prepare_file_fit()
 
 
 def feather_of_long_texts(batch_rows: int) -> Attempt:
@@ -68,7 +73,7 @@ def feather_of_long_texts(batch_rows: int) -> Attempt:
     writer = multiprocessing.get_context("fork").Process(target=_write_feather, args=[batch_rows])
     writer.start()
     writer.join()
-    return fitting_file()
+    return prepare_file_fit()
 
 
 def _write_feather(batch_rows: int) -> None:
@@ -76,12 +81,12 @@ def _write_feather(batch_rows: int) -> None:
     batch = pa.record_batch({"x": texts, "y": np.arange(batch_rows) % 2})
     options = pa.ipc.IpcWriteOptions(compression="zstd")
     with pa.ipc.new_file("table", batch.schema, options=options) as writer:
-        for _ in range(15_000 // batch_rows):
+        for _ in range(4_000 // batch_rows):
             writer.write(batch)
 
 
 def workbook(rows: Iterable[str]) -> Attempt:
-    """Its sheet has the header x, y, and then the XML `rows`."""
+    """Prepare a fit on a workbook whose sheet has the header x, y, and then the XML `rows`."""
     pd.DataFrame(columns=["x", "y"]).to_excel(plain := io.BytesIO(), index=False)
     with (
         zipfile.ZipFile(plain) as old,
@@ -91,20 +96,20 @@ def workbook(rows: Iterable[str]) -> Attempt:
             start, end, rest = old.read(name).partition(b"</sheetData>")
             with new.open(name, "w", force_zip64=True) as member:
                 member.writelines([start, *(map(str.encode, rows) if end else []), end, rest])
-    return fitting_file()
+    return prepare_file_fit()
 
 
 def wide_feather() -> Attempt:
     names = ["y", *map("c{}".format, range(100_000))]
     feather.write_feather(pa.table([pa.array([1])] * len(names), names), "table")
-    return fitting_file()
+    return prepare_file_fit()
 
 
-def ranking_a_long_file() -> Attempt:
+def importances_of_a_long_file() -> Attempt:
     X = pd.DataFrame(noise(100_000, 20)).add_prefix("x").assign(y=lambda rows: rows.x0 > 0)
-    model: Any = fitting(X[:200].drop(columns="y"), X.y[:200], learners=["lda"], max_levels=1)()
+    model: Any = prepare_fit(X[:200].drop(columns="y"), X.y[:200], learners=["lda"], max_levels=1)()
     model.save("model")
-    pq.write_table(pa.concat_tables([pa.table(X)] * 100), "table")
+    pq.write_table(pa.concat_tables([pa.table(X)] * 35), "table")
     return lambda: mc3(
         ["importances", "model", "table", "--target", "y", "--out", "out", "--traceback"]
     )
@@ -115,12 +120,12 @@ def parquet_of_one_long_text() -> Attempt:
     texts = pa.DictionaryArray.from_arrays(codes, ["word " * 20_000])
     table = pa.table({"x": texts, "y": np.arange(len(codes)) % 2})
     pq.write_table(table, "table", store_schema=False)
-    return fitting_file()
+    return prepare_file_fit()
 
 
 def padded_model(suffix: str, n_mib: int) -> Attempt:
-    """A model in which the first member with `suffix` is followed by spaces."""
-    fitting(noise(40, 2), learners=["lda"], max_levels=1)().save(saved := io.BytesIO())
+    """Prepare to load a model in which the first member with `suffix` is followed by spaces."""
+    prepare_fit(noise(40, 2), learners=["lda"], max_levels=1)().save(saved := io.BytesIO())
     with (
         zipfile.ZipFile(saved) as old,
         zipfile.ZipFile("model", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as new,
@@ -142,129 +147,119 @@ def nested_cell() -> Attempt:
     cell: list[Any] = []
     for _ in range(20_000):
         cell = [cell]
-    return fitting(pd.DataFrame({"x": pd.Series([cell, *[[1]] * 39])}))
+    return prepare_fit(pd.DataFrame({"x": pd.Series([cell, *[[1]] * 39])}))
 
 
 def clustering() -> Attempt:
-    X = noise(30_000, 8)
+    X = noise(12_000, 8)
     return lambda: LocallyWeightedClustering(3, method="lwea", device="cpu").fit(X)
 
 
-def predicting(X: Any, y: Any, new: Any, **params: Any) -> Attempt:
-    model: Any = fitting(X, y, tune=False, cv=2, **params)()
+def prepare_prediction(X: Any, y: Any, new: Any, **params: Any) -> Attempt:
+    model: Any = prepare_fit(X, y, tune=False, cv=2, **params)()
     return lambda: model.predict(new)
 
 
 def many_classes() -> Attempt:
     X, y = noise(2000, 4), np.arange(2000) % 1000
-    return predicting(X, y, noise(200_000, 4), learners=["lda", "naive_bayes"], max_levels=1)
+    return prepare_prediction(X, y, noise(70_000, 4), learners=["lda", "naive_bayes"], max_levels=1)
 
 
 def long_texts() -> Attempt:
-    words = np.random.default_rng(0).choice([f"word{k}x" for k in range(300)], (2000, 2000))
+    words = np.random.default_rng(0).choice([f"word{k}x" for k in range(300)], (500, 2000))
     X, new = ({"x": list(map(" ".join, part))} for part in (words[:200, :20], words))
-    return predicting(pd.DataFrame(X), None, new, learners=["sparse"], max_levels=1)
+    return prepare_prediction(pd.DataFrame(X), None, new, learners=["sparse"], max_levels=1)
 
 
 def long_digits() -> Attempt:
-    cells = [*map(str, range(99)), "1" * (4 * MIB) + "x"]
-    return fitting(pd.DataFrame({"x": cells}), learners=["lda"], max_levels=1)
+    cells = [*map(str, range(99)), "1" * (MIB // 2) + "x"]
+    return prepare_fit(pd.DataFrame({"x": cells}), learners=["lda"], max_levels=1)
 
 
-def wide_in_a_hurry() -> Attempt:
+def wide_with_a_time_limit() -> Attempt:
     X = sparse.random(
         2000, 20_000, density=0.002, format="csr", random_state=np.random.default_rng(0)
     )
-    return fitting(X, learners=["logistic"], tune=False, max_levels=1, time_limit=1)
+    return prepare_fit(X, learners=["logistic"], tune=False, max_levels=1, time_limit=1)
 
 
 # By name: what the refusal must say, and a function that prepares the attempt.
-TRIALS: dict[str, tuple[str, Callable[[], Attempt]]] = {
-    "classes": ("1,000", lambda: fitting(noise(100_000, 2), np.arange(100_000))),
-    "learners": ("64", lambda: fitting(noise(40, 2), learners=[GaussianNB()] * 65)),
+CASES: dict[str, tuple[str, Callable[[], Attempt]]] = {
+    "classes": ("1,000", lambda: prepare_fit(noise(100_000, 2), np.arange(100_000))),
+    "learners": ("64", lambda: prepare_fit(noise(40, 2), learners=[GaussianNB()] * 65)),
     "grid": (
         "10,000",
-        lambda: fitting(noise(40, 2), tune={"boosting": dict.fromkeys("abcd", range(1000))}),
+        lambda: prepare_fit(noise(40, 2), tune={"boosting": dict.fromkeys("abcd", range(1000))}),
     ),
-    "fit-rows": ("needs about", lambda: fitting(noise(5_000_000, 4))),
-    "fit-classes": ("needs about", lambda: fitting(noise(3000, 2000), np.arange(3000) % 1000)),
+    "fit-rows": ("needs about", lambda: prepare_fit(noise(1_000_000, 4))),
+    "fit-classes": ("needs about", lambda: prepare_fit(noise(3000, 2000), np.arange(3000) % 1000)),
     "fit-forest": (
         "needs about",
-        lambda: fitting(
+        lambda: prepare_fit(
             noise(20_000, 4), np.arange(20_000) % 300, learners=["forest"], max_levels=1
         ),
     ),
-    "sparse": ("need it dense", lambda: fitting(sparse.eye_array(1_000_000))),
+    "sparse": ("need it dense", lambda: prepare_fit(sparse.eye_array(1_000_000))),
     "list-cells": (
         "memory",
-        lambda: fitting(pd.DataFrame({"x": [[0.5, k] * 50_000 for k in range(20)]})),
+        lambda: prepare_fit(pd.DataFrame({"x": [[0.5, k] * 50_000 for k in range(20)]})),
     ),
     "nested-cell": ("nested", nested_cell),
     "clustering": ("lwgp", clustering),
-    "file-columns": ("100,000", lambda: gzipped(["y", *map(",c{}".format, range(10**6)), "\n"])),
-    "file-row": ("line 3", lambda: gzipped(["x,y\n1,0\n", *["word" * MIB] * 500])),
-    "file-quote": ("line 3", lambda: gzipped(['x,y\n1,0\n"', *["a few words,1\n" * MIB] * 50])),
-    "file-commas": ("limit", lambda: gzipped(["x,y\n1,0\n", "," * (60 * MIB), "1\n"])),
-    "file-size": ("sample", lambda: gzipped(["x,y\n", *[f"{'word ' * 200},1\n" * 1000] * 2000])),
+    "file-columns": ("100,000", lambda: gzip_file(["y", *map(",c{}".format, range(10**6)), "\n"])),
+    "file-row": ("line 3", lambda: gzip_file(["x,y\n1,0\n", *["word" * MIB] * 80])),
+    "file-quote": ("line 3", lambda: gzip_file(['x,y\n1,0\n"', *["a few words,1\n" * MIB] * 6])),
+    "file-commas": ("limit", lambda: gzip_file(["x,y\n1,0\n", "," * (60 * MIB), "1\n"])),
+    "file-size": ("sample", lambda: gzip_file(["x,y\n", *[f"{'word ' * 200},1\n" * 1000] * 300])),
     "parquet-size": ("sample", parquet_of_one_long_text),
     "feather-size": ("sample", lambda: feather_of_long_texts(100)),
-    "feather-batch": ("sample", lambda: feather_of_long_texts(15_000)),
+    "feather-batch": ("sample", lambda: feather_of_long_texts(4_000)),
     "feather-columns": ("100,000", wide_feather),
     "json-size": (
         "sample",
-        lambda: gzipped([f'{{"x": "{"word " * 200}", "y": 1}}\n' * 1000] * 2000),
+        lambda: gzip_file([f'{{"x": "{"word " * 200}", "y": 1}}\n' * 1000] * 300),
     ),
-    "json-row": ("line 2", lambda: gzipped(['{"y": 1}\n{"x": "', *["word" * MIB] * 500])),
+    "json-row": ("line 2", lambda: gzip_file(['{"y": 1}\n{"x": "', *["word" * MIB] * 80])),
     "json-columns": (
         "100,000",
-        lambda: gzipped(map('{{"y": 1, "c{}": 1}}\n'.format, range(10**6))),
+        lambda: gzip_file(map('{{"y": 1, "c{}": 1}}\n'.format, range(10**6))),
     ),
-    "json-nesting": ("nested", lambda: gzipped(['{"y": ', "[" * MIB])),
-    "excel-size": ("sample", lambda: workbook([f"<row>{CELL * 2}</row>" * 25_000] * 2000)),
+    "json-nesting": ("nested", lambda: gzip_file(['{"y": ', "[" * MIB])),
+    "excel-size": ("sample", lambda: workbook([f"<row>{CELL * 2}</row>" * 25_000] * 400)),
     "excel-row": ("limit", lambda: workbook(["<row>", CELL * 200_000, "</row>"])),
     "excel-rows": ("1,048,576", lambda: workbook([f'<row r="{10**12}">{CELL}</row>'])),
-    "model-size": ("larger machine", lambda: padded_model(".npy", 2000)),
-    "model-padding": ("damaged", lambda: padded_model(".npy", 500)),
-    "model-manifest": ("manifest", lambda: padded_model(".json", 2000)),
+    "model-size": ("larger machine", lambda: padded_model(".npy", 300)),
+    "model-padding": ("damaged", lambda: padded_model(".npy", 100)),
+    "model-manifest": ("manifest", lambda: padded_model(".json", 300)),
     "model-nesting": ("damaged", nested_model),
     "many-classes": (ACCEPTED, many_classes),
     "long-texts": (ACCEPTED, long_texts),
-    "long-file": (ACCEPTED, ranking_a_long_file),
+    "long-file": (ACCEPTED, importances_of_a_long_file),
     "long-digits": (ACCEPTED, long_digits),
-    "wide-time-limit": (ACCEPTED, wide_in_a_hurry),
+    "wide-time-limit": (ACCEPTED, wide_with_a_time_limit),
 }
 
 
-def _attempt(name: str, parent: Connection) -> None:
+def run_with_caps(name: str, folder: Path) -> str:
+    """Prepare a case, cap this process, and return the case's error message or `ACCEPTED`."""
+    import resource
+
     warnings.simplefilter("ignore")
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        attempt = TRIALS[name][1]()
-        Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
-        held, start = psutil.Process().memory_info(), time.process_time()
-        resource.setrlimit(resource.RLIMIT_DATA, (held.data + MEMORY,) * 2)
-        resource.setrlimit(resource.RLIMIT_CPU, (int(start) + SECONDS,) * 2)
+    with contextlib.chdir(folder):
+        attempt = CASES[name][1]()
+        memory = psutil.Process().memory_info().data + MORE_MEMORY_MIB.get(name, MEMORY_MIB) * MIB
+        resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
+        resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
         try:
             attempt()
-            message = ACCEPTED
         except (ValueError, MemoryError) as error:
-            message = str(error)
-        peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) << 10
-        parent.send((time.process_time() - start, (peak - held.rss) / MIB, message))
+            return str(error)
+    return ACCEPTED
 
 
-def passes(name: str) -> bool:
-    context = multiprocessing.get_context("fork")
-    answers, sender = context.Pipe(duplex=False)
-    child = context.Process(target=_attempt, args=(name, sender))
-    child.start()
-    child.join()
-    ended = (np.nan, np.nan, f"ended with status {child.exitcode}")
-    seconds, mib, message = answers.recv() if answers.poll() else ended
-    passed = TRIALS[name][0] in message
-    verdict = "passed" if passed else "FAILED"
-    print(f"{name:15} {verdict:7} {seconds:5.1f} s {mib:5.0f} MiB  {message[:200]}", flush=True)
-    return passed
-
-
-if __name__ == "__main__":
-    sys.exit(0 in [passes(name) for name in sys.argv[1:] or TRIALS])
+@pytest.mark.parametrize("name", CASES)
+def test_a_limit_holds_with_little_memory(name, tmp_path):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])  # so that the libraries are imported only once
+    with ProcessPoolExecutor(1, context) as pool:
+        assert CASES[name][0] in pool.submit(run_with_caps, name, tmp_path).result()

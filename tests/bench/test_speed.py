@@ -1,4 +1,4 @@
-"""The speed and scale benchmarks run from end to end, on tiny tables. Nothing is timed."""
+"""The speed and sharing suites run from end to end, on tiny tables. Nothing is timed."""
 
 import json
 import sys
@@ -9,7 +9,7 @@ import pytest
 import sklearn
 
 from bench import timing
-from bench.suites import scale, sharing, speed
+from bench.suites import sharing, speed
 from bench.synthetic import SHAPES, generate
 
 PRIOR_LOSS = np.log(2)
@@ -25,8 +25,7 @@ def table(tmp_path):
 
 @pytest.fixture
 def in_process(monkeypatch):
-    for module in (speed, scale):
-        monkeypatch.setattr(module, "in_fresh_process", lambda function, *args: function(*args))
+    monkeypatch.setattr(speed, "in_fresh_process", lambda function, *args: function(*args))
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -41,32 +40,29 @@ def test_generated_tables_have_their_shape(shape):
 @pytest.mark.slow
 def test_a_fresh_process_has_its_own_peak_memory():
     ballast = np.ones(1 << 27)
-    row = timing.in_fresh_process(speed.measure, ("susy", 200, "MC3-R native", "cpu"))
+    row = timing.in_fresh_process(speed.measure, "generated_susy", 200, "MC3-R native", "cpu")
     assert 0 < row["host_gib"] < ballast.nbytes / timing.GIB
 
 
 @pytest.mark.slow
 def test_without_a_gpu_it_reports_the_cpu(table, tmp_path, in_process, monkeypatch, capsys):
     monkeypatch.setattr(speed, "gpu_problem", lambda: "there is no driver")
-    monkeypatch.setattr(speed.kernels, "run", lambda quick: [{"operation": "none"}])
-    speed.main([str(table), "--quick", "--out", str(tmp_path)])
+    speed.fits([str(table)], methods=["MC3-R", "stacking", "LightGBM"], out=tmp_path)
     assert "No GPU, so only the CPU is measured" in capsys.readouterr().out
     fits = json.loads((tmp_path / "speed.json").read_text())["fits"]
-    assert [fit["device"] for fit in fits] == ["cpu"] * 5
+    assert [fit["device"] for fit in fits] == ["cpu"] * 4
     assert all(fit["log_loss"] < PRIOR_LOSS for fit in fits)
     assert {"encoding", "level 1", "level 2", "combiner"} <= set(fits[0]["stages"])
-    assert (tmp_path / "speed.png").stat().st_size > 5000
 
 
 @pytest.mark.slow
 def test_gpu_cases_run_on_the_device(cupy):
-    cases = list(speed.cases({"susy": 300}, large=True))
-    assert cases[0] == ("susy", 5_000_000, "MC3-R native", "cuda")
-    row = speed.measure(("susy", 300, "MC3-R native", "cuda"))
+    assert ("MC3-R native", "cuda") in speed.list_methods()
+    row = speed.measure("generated_susy", 300, "MC3-R native", "cuda")
     assert {learner["device"] for learner in row["learners"]} == {"cuda"}
     assert row["log_loss"] < PRIOR_LOSS
     assert "pool_gib" in row
-    assert timing.machine()["gpu"]
+    assert timing.describe_machine()["gpu"]
 
 
 @pytest.mark.slow
@@ -75,27 +71,20 @@ def test_stacking_takes_cuml_learners(table, monkeypatch):
     monkeypatch.setattr(
         "bench.stacking.cuml_class", lambda module, name: getattr(getattr(sklearn, module), name)
     )
-    X, y, X_test, y_test = speed.load(str(table), 300)
-    row = timing.timed_fit(speed.build("stacking cuml", "cuda"), X, y, X_test, y_test)
+    row = timing.profile_fit(speed.build("stacking cuml", "cuda"), speed.load(str(table), 300))
     assert row["log_loss"] < PRIOR_LOSS
 
 
 def test_both_sides_of_one_level_fit_the_same_models(table):
-    row = sharing.one_level(next(sharing.splits(table, 400, 4, 1)))
+    row = sharing.level([str(table)]).iloc[0]
     for name in ("logistic", "svm"):
         assert row[f"{name}_loss_ratio"] == pytest.approx(1, abs=0.02)
     assert 0.8 < row["knn_loss_ratio"] < 1.01  # the two searches may pick different k
 
 
-def test_lifting_a_bound_changes_the_model(monkeypatch):
-    monkeypatch.setattr(scale, "BOUNDS", {"knn": scale.BOUNDS["knn"]})
-    monkeypatch.setattr(scale.BOUNDS["knn"], 50)
-    bounded, free = scale.bounds(600)
-    assert free["log_loss"] < bounded["log_loss"]
-
-
-@pytest.mark.slow
-def test_scale_prints_a_line_for_each_size(in_process, capsys):
-    scale.main(["rows", "--rows", "500"])
-    lines = capsys.readouterr().out.splitlines()
-    assert [line.split()[0] for line in lines[-3:-1]] == ["50", "500"]
+def test_every_limit_on_rows_exists_and_lifting_one_changes_the_model(monkeypatch):
+    for constant in speed.ROW_LIMITS.values():
+        monkeypatch.setattr(constant, 50)
+    monkeypatch.setattr(speed, "ROW_LIMITS", {"knn": speed.ROW_LIMITS["knn"]})
+    limited, unlimited = speed.subsampling(600)["log_loss"]
+    assert unlimited < limited

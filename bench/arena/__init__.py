@@ -1,1 +1,0 @@
-"""TabArena: our errors beside its published results."""

@@ -1,1 +1,0 @@
-"""Judges a change to the defaults on many tables and splits, beside another version."""
