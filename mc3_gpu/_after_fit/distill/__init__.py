@@ -1,1 +1,1 @@
-"""One small network that imitates a fitted ensemble."""
+"""Knowledge distillation: one small network, the student, imitates a fitted ensemble."""

@@ -1,4 +1,4 @@
-"""Cells in one spelling, so that how a table is written does not shape what is made up from it."""
+"""Normalized spellings, so that the way a table is written does not change the student."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from mc3_gpu._tables.words import Rank
 
 
 def canonicalize(cells: pd.DataFrame, encoder: TableEncoder) -> pd.DataFrame:
-    """Numbers as floats, and texts in one Unicode form. Columns are labelled by position."""
+    """Return `cells`, labelled by position, with numbers as floats and texts normalized."""
     changed = {}
     for column in encoder.used:
-        given, first = cells[column.position], column.readings[0]
-        if isinstance(first, Number) and given.dtype.kind not in "biuf":
+        given, parser = cells[column.position], column.readings[0]
+        if isinstance(parser, Number) and given.dtype.kind not in "biuf":
             read = read_cells(given.to_frame(), 0)
             numbers = (
-                read.values if isinstance(read, Numbers) else first.parse(read.values)[read.codes]
+                read.values if isinstance(read, Numbers) else parser.parse(read.values)[read.codes]
             )
             changed[column.position] = pd.Series(numbers, cells.index)
         elif column.kind == "text":
@@ -33,17 +33,17 @@ def canonicalize(cells: pd.DataFrame, encoder: TableEncoder) -> pd.DataFrame:
     return pd.DataFrame({p: changed.get(p, cells[p]) for p in cells}) if changed else cells
 
 
-def share_seen_once(cells: pd.Series, column: Column) -> float:
-    """The share of the rows whose name, however it is spelled, no other row has."""
+def estimate_unseen_rate(cells: pd.Series, column: Column) -> float:
+    """Return the fraction of rows whose category, in any spelling, no other row has."""
     counts = column.as_texts(cells.to_frame(), 0).counts()
     counts = counts[counts.index.notna()]
     return float((counts.groupby(counts.index.map(category_key)).sum() == 1).sum() / len(cells))
 
 
-def known_names(column: Column, reader: TypedReader | None) -> list[str]:
-    """Every name that the model tells from a new one. A literal comes without its quotes."""
-    readings = (r.order if isinstance(r, Rank) else r for r in column.readings)
-    names = [name for reading in readings for name in getattr(reading, "values", [])]
+def list_known_categories(column: Column, reader: TypedReader | None) -> list[str]:
+    """Return all categories of `column` that the model tells from an unseen one, unquoted."""
+    parsers = (r.order if isinstance(r, Rank) else r for r in column.readings)
+    names = [name for parser in parsers for name in getattr(parser, "values", [])]
     if reader is not None and column.position in reader.named:
         names += reader.names[reader.named.index(column.position)]
     return list(dict.fromkeys(filter(None, names + column.literals)))
@@ -52,10 +52,13 @@ def known_names(column: Column, reader: TypedReader | None) -> list[str]:
 def find_other_spellings(
     cells: pd.DataFrame, encoder: TableEncoder, reader: TypedReader | None
 ) -> dict[int, list[str]]:
-    """By position, the known categories that several rows write with characters such as "²"."""
+    """Return, by column position, repeated spellings of known categories that NFKC changes.
+
+    An ONNX graph cannot normalize a character such as "²", so it lists these spellings.
+    """
     found: dict[int, list[str]] = {}
     for column in encoder.used:
-        if column.kind != "text" and (names := set(known_names(column, reader))):
+        if column.kind != "text" and (names := set(list_known_categories(column, reader))):
             counts = Counter(str(cell).strip() for cell in cells[column.position].dropna())
             other = [
                 text

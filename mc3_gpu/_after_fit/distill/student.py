@@ -1,4 +1,4 @@
-"""The student as plain data, with the columns that it inherits from the ensemble."""
+"""The student as serializable data: its network, and the features that it inherits."""
 
 from __future__ import annotations
 
@@ -9,10 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mc3_gpu._after_fit.distill.monotone import MonotoneRamps, add_ramps
-from mc3_gpu._device import Array, to_device, to_host
+from mc3_gpu._device import Array, array_namespace, to_device, to_host
 from mc3_gpu._learners.models import OnView, SparseLinear, softmax
-from mc3_gpu._learners.native.network import Network
+from mc3_gpu._learners.native.network import Network, fit_piecewise_linear
 from mc3_gpu._learners.pretrained.embedding import Embedded
 from mc3_gpu._method.cascade.model import Cascade
 from mc3_gpu._method.views.derived import Derived
@@ -25,16 +24,55 @@ from mc3_gpu._utils.serializable import move_arrays, serializable
 
 T = TypeVar("T")
 
-# Of formulas, and of encodings: those that most folds found.
+# The student keeps this many formulas and this many encodings: those that most folds found.
 MAX_DERIVED = 16
+KNOTS_PER_COLUMN = 32
+MIN_SEGMENT_WIDTH = 0.02
+
+
+@serializable("monotone_ramps")
+@dataclass(eq=False)
+class MonotoneBasis:
+    """Monotone piecewise-linear functions that keep `monotonic_cst` in a student of two classes.
+
+    Function k is centred on `knots[k]` of scaled column `columns[k]`; a negative slope decreases.
+    The network does not see those columns. From the others it gives two logits, and a non-negative
+    coefficient for each function, so the sum moves the second logit only in the allowed direction.
+    """
+
+    columns: Array
+    knots: Array
+    slopes: Array
+
+    @classmethod
+    def fit(cls, X: np.ndarray, signs: np.ndarray) -> MonotoneBasis:
+        """Place knots at the quantiles of the leading columns of `X` whose `signs` are not 0."""
+        columns = np.flatnonzero(signs)
+        total = KNOTS_PER_COLUMN * len(columns)
+        knots, slopes = fit_piecewise_linear(
+            X[:, columns], KNOTS_PER_COLUMN, total, MIN_SEGMENT_WIDTH, overlap=1
+        )
+        slopes = (slopes * signs[columns]).astype(np.float32)
+        return cls(np.tile(columns, len(knots)), knots.astype(np.float32).ravel(), slopes.ravel())
+
+    def transform(self, X: Array) -> Array:
+        """Return the value (rows, functions) of each basis function, from -0.5 to 0.5."""
+        return ((X[:, self.columns] - self.knots) * self.slopes).clip(-0.5, 0.5)
+
+
+def add_monotone_terms(outputs: Array, values: Array) -> Array:
+    """Return logits (rows, 2) from network `outputs` (rows, 2 + functions) and basis `values`."""
+    xp = array_namespace(outputs)
+    terms = (xp.maximum(outputs[:, 2:], np.float32(0)) * values).sum(axis=1)
+    return xp.stack([outputs[:, 0], outputs[:, 1] + terms], axis=1)
 
 
 @serializable("student_view")
 @dataclass(eq=False)
 class StudentView:
-    """The ensemble's scaled view, after its derived columns and its margins from words.
+    """The student's features: raw scores from words, derived columns, and the scaled table.
 
-    Each of those is the mean over the ensemble's folds.
+    `words` is the ensemble's sparse linear model. It and `derived` are averages over the folds.
     """
 
     scaler: Scaler
@@ -44,15 +82,19 @@ class StudentView:
     words: SparseLinear | None
 
     @classmethod
-    def of(cls, cascade: Cascade) -> StudentView:
-        """On the host."""
+    def from_cascade(cls, cascade: Cascade) -> StudentView:
+        """Collect, on the host, the features of the first-level learners that the ensemble uses."""
         members = [m for m in cascade.levels[0].members if (1, m.name) in cascade.used]
-        parts = [part for member in members for model in member.models for part in _parts(model)]
-        fitted = [part.view for part in parts if isinstance(part, OnView)]
+        models = [part for member in members for model in member.models for part in _unwrap(model)]
+        fitted = [part.view for part in models if isinstance(part, OnView)]
         views = move_arrays([view for view in fitted if isinstance(view, Derived)], np)
-        formulas = _commonest(((f.operation, f.columns), f) for v in views for f in v.formulas)
-        groups = _commonest(((e.columns, e.values.shape[1]), e) for v in views for e in v.encodings)
-        encodings = [_merged(group) for group in groups]
+        formulas = _group_most_common(
+            ((f.operation, f.columns), f) for v in views for f in v.formulas
+        )
+        groups = _group_most_common(
+            ((e.columns, e.values.shape[1]), e) for v in views for e in v.encodings
+        )
+        encodings = [_average_encodings(group) for group in groups]
         width = len(formulas) + sum(encoding.values.shape[1] for encoding in encodings)
         derived = Derived([group[0] for group in formulas], encodings, width)
         # The student has no sentence encoder, so it needs the words even if the ensemble does not.
@@ -66,37 +108,37 @@ class StudentView:
                 np.mean([m.coef for m in linear], axis=0),
                 np.mean([m.intercept for m in linear], axis=0),
             )
-        reader = _reader(cascade.reader, words is not None, bool(encodings))
+        reader = _prune_reader(cascade.reader, words is not None, bool(encodings))
         return cls(move_arrays(cascade.scaler, np), cascade.categories, reader, derived, words)
 
     @property
     def n_numeric(self) -> int:
-        """The leading columns, which are neither flags nor indicators."""
-        margins = 0 if self.words is None else self.words.coef.shape[1]
-        return margins + self.derived.width + len(self.scaler.numeric)
+        """The number of leading features that are neither missing-value flags nor indicators."""
+        n_scores = 0 if self.words is None else self.words.coef.shape[1]
+        return n_scores + self.derived.width + len(self.scaler.numeric)
 
     def features(self, raw: Array, typed: TypedColumns | None) -> Features:
-        """The result's `scaled` is what the network sees."""
+        """Return the features of the encoded rows `raw`. The network reads their `scaled`."""
         table = build_features(raw, self.categories, self.scaler, typed)
         features = self.derived.transform(table) if self.derived.width else table
         if self.words is None:
             return features
-        margins = np.arcsinh(self._margins(self.words, table))
-        blocks = [to_device(margins, table.xp), features.table_scaled]
+        scores = np.arcsinh(self._score_words(self.words, table))
+        blocks = [to_device(scores, table.xp), features.table_scaled]
         return replace(features, table_scaled=table.xp.concatenate(blocks, axis=1))
 
-    def _margins(self, words: SparseLinear, table: Features) -> Array:
-        """Those of `words` on `table.sparse`, which takes far longer to build."""
+    def _score_words(self, words: SparseLinear, table: Features) -> Array:
+        """Return raw scores (rows, outputs) of `words`, avoiding the slow `table.sparse`."""
         scaled, typed = to_host(table.table_scaled), table.typed
         start = scaled.shape[1]
-        margins = np.float32(DENSE_BESIDE_TOKENS) * (scaled @ words.coef[:start]) + words.intercept
+        scores = np.float32(DENSE_BESIDE_TOKENS) * (scaled @ words.coef[:start]) + words.intercept
         if typed is not None and typed.tokens is not None:
-            margins += typed.tokens @ words.coef[start:]
+            scores += typed.tokens @ words.coef[start:]
         elif typed is not None and typed.category_codes is not None and self.reader is not None:
             for codes, names in zip(typed.category_codes.T, self.reader.names, strict=True):
-                margins += words.coef[start + codes.astype(np.int64)]
-                start += len(names) + 2  # gaps and new names follow
-        return margins.astype(np.float32)
+                scores += words.coef[start + codes.astype(np.int64)]
+                start += len(names) + 2  # missing values and unseen categories follow
+        return scores.astype(np.float32)
 
 
 @serializable("student")
@@ -104,38 +146,41 @@ class StudentView:
 class Student:
     view: StudentView
     network: Network
-    monotone: MonotoneRamps | None = None
+    monotone: MonotoneBasis | None = None
 
     def predict(self, raw: Array, typed: TypedColumns | None) -> Array:
+        """Return probabilities (rows, classes) for encoded rows and their typed columns."""
         features = self.view.features(raw, typed)
         outputs = self.network.predict(features)
         if self.monotone is not None:
-            outputs = add_ramps(outputs, self.monotone.transform(features.scaled))
+            outputs = add_monotone_terms(outputs, self.monotone.transform(features.scaled))
         return softmax(outputs)
 
 
-def _parts(model: Any) -> Iterator[Any]:
-    """A fold's model, and those that it wraps."""
+def _unwrap(model: Any) -> Iterator[Any]:
+    """Yield a fold's model, and each model that it wraps in turn."""
     while model is not None:
         yield model
         model = getattr(model, "model", None)
 
 
-def _commonest(pairs: Iterable[tuple[Hashable, T]]) -> list[list[T]]:
+def _group_most_common(pairs: Iterable[tuple[Hashable, T]]) -> list[list[T]]:
+    """Group the items of (key, item) `pairs` by key, and return the largest groups first."""
     groups = defaultdict(list)
     for key, item in pairs:
         groups[key].append(item)
     return sorted(groups.values(), key=len, reverse=True)[:MAX_DERIVED]
 
 
-def _merged(encodings: list[Encoding]) -> Encoding:
+def _average_encodings(encodings: list[Encoding]) -> Encoding:
+    """Average several folds' target encodings of the same columns, over all their keys."""
     keys = np.unique(np.concatenate([encoding.keys for encoding in encodings]))
     total: Array = sum(np.vstack([e.transform(keys), e.values[-1:]]) for e in encodings)
     return Encoding(encodings[0].columns, keys, total / np.float32(len(encodings)))
 
 
-def _reader(reader: TypedReader | None, tokens: bool, names: bool) -> TypedReader | None:
-    """The ensemble's, less what the student has no use for."""
+def _prune_reader(reader: TypedReader | None, tokens: bool, names: bool) -> TypedReader | None:
+    """Return `reader`, cut down to the `tokens` and categories that are needed."""
     if reader is None or not (tokens or (names and reader.named)):
         return None
     if tokens and reader.worded:

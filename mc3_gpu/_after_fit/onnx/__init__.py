@@ -1,1 +1,1 @@
-"""A distilled model as an ONNX graph, from the raw columns to the label."""
+"""Export of a distilled model as an ONNX graph, from the raw columns to the label."""

@@ -1,6 +1,6 @@
-"""Columns of categories and codes, in ONNX.
+"""Columns of categories, and of codes such as "B/12/P", in ONNX.
 
-Each cell is matched to an example text, and the model's own reader says what each example means.
+Each cell is matched to an example text, whose features the model's own parsers compute at export.
 """
 
 from __future__ import annotations
@@ -10,18 +10,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mc3_gpu._after_fit.distill.augmentation import NEW_NAME
-from mc3_gpu._after_fit.distill.spellings import known_names
+from mc3_gpu._after_fit.distill.augmentation import UNSEEN_CATEGORY
+from mc3_gpu._after_fit.distill.spellings import list_known_categories
 from mc3_gpu._after_fit.onnx.graph import Graph
-from mc3_gpu._after_fit.onnx.parts import encode_part
 from mc3_gpu._after_fit.onnx.patterns import (
-    choose,
     escape,
+    match_choices,
+    write_caseless_pattern,
     write_exact_pattern,
     write_loose_pattern,
 )
 from mc3_gpu._tables.columns import Column
 from mc3_gpu._tables.features.typed import TypedReader
+from mc3_gpu._tables.numeric import Number
 from mc3_gpu._tables.parts import Part
 from mc3_gpu._tables.spelling import MISSING_TEXTS, category_key
 from mc3_gpu._tables.words import Category, Rank
@@ -30,30 +31,37 @@ from mc3_gpu._tables.words import Category, Rank
 LOOSE_ENDING = " 00:00:00."
 FULL_WIDTH = {code: code + 0xFEE0 for code in range(0x21, 0x7F)}
 
+SPLITS = ("runs", "fields")
+MAX_DIGITS = 18
+
+# RE2 is slow to compile its own class of all letters.
+_LETTERS = r"A-Za-z\x{c0}-\x{d6}\x{d8}-\x{f6}\x{f8}-\x{1fff}\x{3041}-\x{d7ff}"
+_SEPARATOR = f"[^0-9{_LETTERS}]"
+
 
 def encode_categories(
-    graph: Graph, cells: str, column: Column, reader: TypedReader | None, seen: Sequence[str]
+    graph: Graph, cells: str, column: Column, reader: TypedReader | None, spellings: Sequence[str]
 ) -> tuple[str, str | None]:
     """Add nodes for the string input `cells` (rows, 1), and return the column's features.
 
-    The second result is its codes (rows, 1) if `reader` has names for it. `seen` are spellings
-    with compatibility characters, such as "m²", which the patterns do not cover.
+    The second result is its codes (rows, 1) if it is a high-cardinality column of `reader`.
+    `spellings` have compatibility characters, such as "m²", which the patterns do not cover.
     """
-    names = known_names(column, reader)
+    names = list_known_categories(column, reader)
     inner = (r.order if isinstance(r, Rank) else r for r in column.readings)
-    categories = [reading for reading in inner if isinstance(reading, Category)]
+    categories = [parser for parser in inner if isinstance(parser, Category)]
     loose = sorted({key for category in categories for key in category.loose_codes})
     wide = [name.translate(FULL_WIDTH) for category in categories for name in category.values]
     # These come before the other patterns, which they may match too.
     special = sorted(
-        {*MISSING_TEXTS, *column.literals, *(unicodedata.normalize("NFC", s) for s in seen)}
+        {*MISSING_TEXTS, *column.literals, *(unicodedata.normalize("NFC", s) for s in spellings)}
     )
     listed = list(dict.fromkeys([*names, *special, *wide]))
-    examples = [*listed, *(key + LOOSE_ENDING for key in loose), NEW_NAME]
+    examples = [*listed, *(key + LOOSE_ENDING for key in loose), UNSEEN_CATEGORY]
     row_of = {text: row for row, text in enumerate(listed)}
 
-    table = _read(examples, column, reader)
-    rows = graph.looked_up(cells, listed, np.r_[np.arange(len(listed)), -1])
+    table = _encode_examples(examples, column, reader)
+    rows = graph.map_values(cells, listed, np.r_[np.arange(len(listed)), -1])
     constant = graph("Identity", table)
 
     def look_up(rows: str) -> str:
@@ -68,17 +76,17 @@ def encode_categories(
             [(write_exact_pattern(n), row_of[n]) for n in _find_exact_names(names, column, reader)],
             [(escape(text), row_of[text]) for text in special],
         ):
-            found = choose(graph, texts, choices, found)
+            found = match_choices(graph, texts, choices, found)
         features = look_up(graph("ScatterND", rows, unlisted, found))
-        for place, reading in enumerate(column.readings):
-            if isinstance(reading, Part):
+        for j, parser in enumerate(column.readings):
+            if isinstance(parser, Part):
                 is_missing = graph(
                     "Gather", np.array([not column.spell_value(e) for e in examples]), found
                 )
                 part = graph(
-                    "Where", is_missing, np.float32(np.nan), encode_part(graph, texts, reading)
+                    "Where", is_missing, np.float32(np.nan), _encode_part(graph, texts, parser)
                 )
-                targets = graph("Add", unlisted, np.array([0, place], np.int64))
+                targets = graph("Add", unlisted, np.array([0, j], np.int64))
                 features = graph("ScatterND", features, targets, part)
         return features
 
@@ -88,28 +96,97 @@ def encode_categories(
     width = len(column.readings)  # each gives one feature
     if table.shape[1] == width:
         return features, None
-    return graph.columns(features, range(width)), graph.columns(features, [width])
+    return graph.take_columns(features, range(width)), graph.take_columns(features, [width])
 
 
-def _read(examples: list[str], column: Column, reader: TypedReader | None) -> np.ndarray:
+def _encode_examples(examples: list[str], column: Column, reader: TypedReader | None) -> np.ndarray:
     """Return the float32 features of `examples`, followed by their code if `reader` has one."""
     texts = np.array(list(map(column.spell_value, examples)), object)
-    blocks = [reading.transform_texts(texts) for reading in column.readings]
+    blocks = [parser.transform_texts(texts) for parser in column.readings]
     if reader is not None and column.position in reader.named:
         names = reader.names[reader.named.index(column.position)]
         known = {name: code for code, name in enumerate(names)}
-        # After the names come a code for missing values, and one for new names.
+        # After the names come a code for missing values, and one for unseen categories.
         codes = [known.get(category_key(t), len(names) + 1) if t else len(names) for t in texts]
         blocks.append(np.array(codes)[:, None])
     return np.hstack(blocks).astype(np.float32)
 
 
 def _find_exact_names(names: list[str], column: Column, reader: TypedReader | None) -> list[str]:
-    """Return the `names` that mean more than their loose spellings do, and so need a pattern."""
+    """Return the categories that encode differently from their loose spellings."""
     names = [name for name in names if name not in column.literals]
     if not names:
         return []
-    exact = _read(names, column, reader)
-    loose = _read([name + LOOSE_ENDING for name in names], column, reader)
+    exact = _encode_examples(names, column, reader)
+    loose = _encode_examples([name + LOOSE_ENDING for name in names], column, reader)
     same = ((exact == loose) | (np.isnan(exact) & np.isnan(loose))).all(axis=1)
     return [name for name, is_same in zip(names, same, strict=True) if not is_same]
+
+
+def _encode_part(graph: Graph, texts: str, part: Part) -> str:
+    """Add nodes that give the float32 feature (rows,) of one part of each of the `texts`."""
+    if isinstance(part.reading, Number):
+        return _encode_number(graph, texts, part, part.reading)
+    values = part.reading.values
+    folded = sorted({value.casefold() for value in values if not value.isdecimal()})
+    # A final stop keeps a folded spelling from being taken for an exact one.
+    examples = [None, UNSEEN_CATEGORY, *(f"{key}." for key in folded), *values]
+
+    def combine(patterns: list[str]) -> str:
+        return _write_part_pattern(part, patterns)
+
+    any_token = [r"0*\d+", f"[{_LETTERS}]+" if part.split == "runs" else f"[0-9{_LETTERS}]+"]
+    rows = graph.cast(graph("RegexFullMatch", texts, pattern=combine(any_token)), np.int64)
+    loose = [(write_caseless_pattern(key), row) for row, key in enumerate(folded, 2)]
+    exact = [
+        (f"0*{value}" if value.isdecimal() else escape(value), row)
+        for row, value in enumerate(values, 2 + len(folded))
+    ]
+    found = match_choices(
+        graph, texts, exact, match_choices(graph, texts, loose, rows, combine), combine
+    )
+    features = part.reading.transform_texts(np.array(examples, object))
+    return graph("Gather", features.ravel().astype(np.float32), found)
+
+
+def _encode_number(graph: Graph, texts: str, part: Part, number: Number) -> str:
+    """Add nodes that read a numeric `part` of the `texts`, by one pattern per bit of a digit."""
+    is_number = graph("RegexFullMatch", texts, pattern=_write_part_pattern(part, [r"0*\d+"]))
+    total = graph("Where", is_number, np.float64(0), np.float64(np.nan))
+    for power in range(MAX_DIGITS):
+        for bit in (1, 2, 4, 8):
+            digits = "".join(str(digit) for digit in range(10) if digit & bit)
+            pattern = _write_part_pattern(part, [rf"0*\d*[{digits}]\d{{{power}}}"])
+            matches = graph("RegexFullMatch", texts, pattern=pattern)
+            value = graph("Where", matches, np.float64(bit * 10**power), np.float64(0))
+            total = graph("Add", total, value)
+    return graph.rescale(total, number.shift, number.scale)
+
+
+def _write_part_pattern(part: Part, patterns: list[str]) -> str:
+    """Return the pattern of the codes whose `part` matches one of `patterns`.
+
+    Those of the `patterns` that stand for digits start with "0*".
+    """
+    if part.split == "fields":
+        before = f"{_SEPARATOR}*(?:[0-9{_LETTERS}]+{_SEPARATOR}+){{{part.index}}}"
+        return f"(?s){before}(?:{'|'.join(patterns)})(?:{_SEPARATOR}.*)?"
+    options = []
+    for are_digits, characters in ((True, "0-9"), (False, _LETTERS)):
+        if own := "|".join(p for p in patterns if p.startswith("0*") == are_digits):
+            options.append(
+                f"{_write_runs_pattern(part.index, are_digits)}(?:{own})(?:[^{characters}].*)?"
+            )
+    return f"(?s){'|'.join(options)}"
+
+
+def _write_runs_pattern(count: int, digits_follow: bool) -> str:
+    """Return the pattern of `count` runs of digits or letters; like runs need a separator."""
+    if count == 0:
+        return f"{_SEPARATOR}*"
+    options = [
+        f"{_write_runs_pattern(count - 1, are_digits)}[{characters}]+{_SEPARATOR}"
+        + ("+" if are_digits == digits_follow else "*")
+        for are_digits, characters in ((True, "0-9"), (False, _LETTERS))
+    ]
+    return f"(?:{'|'.join(options)})"

@@ -1,4 +1,4 @@
-"""Collects an ONNX graph's nodes and constants."""
+"""A builder that collects an ONNX graph's nodes and constants."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ KINDS = {"U": "string", "f": "float", "i": "int64"}
 
 
 class Graph:
-    """Values go by their names, none of which is among those `taken`."""
+    """An ONNX graph being built. Tensors are passed by name; new names avoid those `taken`."""
 
     def __init__(self, taken: Collection[str]) -> None:
         self._prefix = "mc3_"
@@ -34,22 +34,28 @@ class Graph:
         self._outputs: list[Any] = []
 
     def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        """Add a node, and give its output. An input that is no name is a constant."""
-        names = [item if type(item) is str else self._constant(item) for item in inputs]
+        """Add a node and return its output's name. Inputs other than names become constants."""
+        names = [item if type(item) is str else self._add_constant(item) for item in inputs]
         output = attributes.pop("output", f"{self._prefix}{next(self._numbers)}")
         self._nodes.append(helper.make_node(operator, names, [output], **attributes))
         return output
 
-    def input(self, name: str, dtype: Any) -> str:
-        self._inputs.append(helper.make_tensor_value_info(name, _type(dtype), ["rows", 1]))
+    def add_input(self, name: str, dtype: Any) -> str:
+        """Declare a graph input of shape (rows, 1), and return its name."""
+        self._inputs.append(
+            helper.make_tensor_value_info(name, _to_tensor_type(dtype), ["rows", 1])
+        )
         return name
 
-    def output(self, name: str, value: str, dtype: Any, *shape: int) -> None:
+    def add_output(self, name: str, value: str, dtype: Any, *shape: int) -> None:
+        """Declare the tensor `value` as the graph output `name`, of shape (rows, *shape)."""
         self("Identity", value, output=name)
-        self._outputs.append(helper.make_tensor_value_info(name, _type(dtype), ["rows", *shape]))
+        self._outputs.append(
+            helper.make_tensor_value_info(name, _to_tensor_type(dtype), ["rows", *shape])
+        )
 
     def branch(self, condition: str, then: Callable[[], str], otherwise: Callable[[], str]) -> str:
-        """Add a node that runs only the nodes that `then`, or else `otherwise`, adds."""
+        """Add an If node, whose two subgraphs are built by calling `then` and `otherwise`."""
         outer, branches = self._nodes, {}
         for name, build in (("then_branch", then), ("else_branch", otherwise)):
             self._nodes = []
@@ -59,30 +65,36 @@ class Graph:
         return self("If", condition, **branches)
 
     def cast(self, value: str, dtype: Any) -> str:
-        return self("Cast", value, to=_type(dtype))
+        return self("Cast", value, to=_to_tensor_type(dtype))
 
-    def columns(self, matrix: str, positions: Any) -> str:
+    def take_columns(self, matrix: str, positions: Any) -> str:
         return self("Gather", matrix, np.asarray(positions, np.int64), axis=1)
 
-    def joined(self, blocks: list[str]) -> str:
+    def concat(self, blocks: list[str]) -> str:
+        """Add a node that joins the matrices `blocks` side by side."""
         return blocks[0] if len(blocks) == 1 else self("Concat", *blocks, axis=1)
 
-    def filled(self, value: str, filling: Any) -> str:
+    def fill_missing(self, value: str, filling: Any) -> str:
         return self("Where", self("IsNaN", value), filling, value)
 
     def rescale(self, value: str, shift: float, scale: float) -> str:
         """Add nodes that give (value - shift) / scale as float32, from the float64 `value`."""
-        moved = self("Sub", value, np.float64(shift))
-        return self.cast(self("Div", moved, np.float64(scale)), np.float32)
+        shifted = self("Sub", value, np.float64(shift))
+        return self.cast(self("Div", shifted, np.float64(scale)), np.float32)
 
-    def looked_up(self, value: str, keys: Any, values: np.ndarray) -> str:
-        """Each of `keys` becomes its place in `values`, and any other the last of those."""
-        own, kind = "string" if isinstance(keys[0], str) else "int64", KINDS[values.dtype.kind]
+    def map_values(self, value: str, keys: Any, values: np.ndarray) -> str:
+        """Add a node that maps `keys[i]` to `values[i]`, and anything else to `values[-1]`."""
+        key_kind, kind = "string" if isinstance(keys[0], str) else "int64", KINDS[values.dtype.kind]
         *known, other = values.tolist()
-        table = {f"keys_{own}s": list(keys), f"values_{kind}s": known, f"default_{kind}": other}
+        table = {
+            f"keys_{key_kind}s": list(keys),
+            f"values_{kind}s": known,
+            f"default_{kind}": other,
+        }
         return self("LabelEncoder", value, domain=ML, **table)
 
-    def serialised(self, version: str, notes: dict[str, str]) -> bytes:
+    def serialize(self, version: str, metadata: dict[str, str]) -> bytes:
+        """Check the finished graph, and return the bytes of its ONNX file."""
         graph = helper.make_graph(self._nodes, "mc3", self._inputs, self._outputs, self._constants)
         model = helper.make_model(
             graph,
@@ -91,15 +103,15 @@ class Graph:
             producer_name="mc3_gpu",
             producer_version=version,
         )
-        helper.set_model_props(model, notes)
+        helper.set_model_props(model, metadata)
         onnx.checker.check_model(model, full_check=True)
         return model.SerializeToString()
 
-    def _constant(self, value: Any) -> str:
+    def _add_constant(self, value: Any) -> str:
         name = f"{self._prefix}c{len(self._constants)}"
         self._constants.append(numpy_helper.from_array(np.asarray(value), name))
         return name
 
 
-def _type(dtype: Any) -> int:
+def _to_tensor_type(dtype: Any) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))

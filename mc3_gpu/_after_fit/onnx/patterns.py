@@ -57,10 +57,11 @@ def write_loose_pattern(key: str) -> str:
 
 
 def surround_with_spaces(patterns: list[str]) -> str:
+    """Return one pattern for any of `patterns`, with any white space before and after."""
     return f"{SPACE}*(?:{'|'.join(patterns)}){SPACE}*"
 
 
-def choose(
+def match_choices(
     graph: Graph,
     texts: str,
     choices: Sequence[tuple[str, int]],
@@ -74,15 +75,15 @@ def choose(
     """
     ends = np.cumsum([len(pattern) for pattern, _ in choices]) // MAX_CHARACTERS
     for chunk in np.unique(ends):
-        some = [choices[place] for place in np.flatnonzero(ends == chunk).tolist()]
-        n_bits, position = len(some).bit_length(), ""
+        part = [choices[i] for i in np.flatnonzero(ends == chunk).tolist()]
+        n_bits, position = len(part).bit_length(), ""
         for bit in (1 << shift for shift in range(n_bits)):
-            patterns = [pattern for place, (pattern, _) in enumerate(some, 1) if place & bit]
+            patterns = [pattern for i, (pattern, _) in enumerate(part, 1) if i & bit]
             matches = graph("RegexFullMatch", texts, pattern=combine(patterns))
             value = graph("Where", matches, np.int64(bit), np.int64(0))
             position = graph("Add", position, value) if position else value
         numbers = np.zeros(1 << n_bits, np.int64)
-        numbers[1 : len(some) + 1] = [number for _, number in some]
+        numbers[1 : len(part) + 1] = [number for _, number in part]
         is_other = graph("Equal", position, np.int64(0))
         otherwise = graph("Where", is_other, otherwise, graph("Gather", numbers, position))
     return otherwise
