@@ -415,7 +415,7 @@ class BaseMC3(AdjustableClassifier):
         report = self._report
         if self._set_scores is None and report.labels is not None:
             weights = report.calibration_weights()
-            self._set_scores = ConformalScores.of(to_host(report.oof), report.labels, weights)
+            self._set_scores = ConformalScores.from_proba(to_host(report.oof), report.labels, weights)
         return self._set_scores
 
     def _class_weight(self) -> Any:
