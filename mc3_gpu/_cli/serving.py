@@ -29,7 +29,7 @@ from mc3_gpu._cli.target import find_missing_labels, report_unlabelled
 from mc3_gpu._estimators.table_classifier import TableClassifier
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.columns import Column
-from mc3_gpu._tables.dates import EITHER_ORDER, Date, day_first_leads
+from mc3_gpu._tables.dates import DAY_MONTH_DATE, Date, count_day_first_votes
 from mc3_gpu._tables.numeric import Number
 from mc3_gpu._tables.spelling import as_text, category_key
 from mc3_gpu._tables.words import Category
@@ -158,7 +158,7 @@ class ModelInput:
         name = self.sources[position]
         for batch in self.file.batches([name]):
             texts = _find_day_month_dates(batch[name])
-            if leads := {mark: n for mark, n in day_first_leads(texts).items() if n}:
+            if leads := {mark: n for mark, n in count_day_first_votes(texts).items() if n}:
                 date.parse(texts, repr(name))  # for its warning, if training had another order
                 date.day_first, date.marks = sum(leads.values()) > 0, "".join(leads)
                 return
@@ -201,7 +201,9 @@ def _find_day_month_dates(cells: Any) -> list[str]:
     if pa.types.is_temporal(cells.type) or pa.types.is_nested(cells.type):
         return []
     texts = cells.cast(pa.large_string())
-    return texts.filter(pc.match_substring_regex(texts, EITHER_ORDER.pattern)).unique().to_pylist()
+    return (
+        texts.filter(pc.match_substring_regex(texts, DAY_MONTH_DATE.pattern)).unique().to_pylist()
+    )
 
 
 def sample_rows(

@@ -1,4 +1,4 @@
-"""Tables as users have them: reading files, and turning columns and labels into numbers."""
+"""Converts the user's tables and labels to numbers, inferring what each column holds."""
 
 from mc3_gpu._tables.encoder import TableEncoder
 from mc3_gpu._tables.inputs import as_table, on_device

@@ -1,4 +1,4 @@
-"""One column of any table, as numbers, as times or as text."""
+"""Extracts one column from any kind of table, as `Numbers` or as `Texts`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from mc3_gpu._device import Array, array_namespace, bin_sums, is_device_array, to_host
-from mc3_gpu._tables.inputs import COMPLEX, Table, is_frame, on_device
+from mc3_gpu._tables.inputs import COMPLEX_ERROR, Table, is_frame, on_device
 from mc3_gpu._tables.spelling import as_text
 
 NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
@@ -19,28 +19,28 @@ NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "decimal", "boo
 
 @dataclass
 class Texts:
-    """Text as its distinct values and an index into them for each row.
+    """A text column, dictionary-encoded: row i holds `values[codes[i]]`.
 
-    `values` is a host array of objects that ends with None, at which the gaps point. `codes` stays
-    on the table's device. `given` has the same values as the table holds them. `categorical` says
-    that the user declared them to be categories, and `order` lists those if they are ordered.
+    `values` is a host array of normalised strings, ending with None for missing values. `codes`
+    (n,) stays on the table's device. `originals` has the distinct values before normalisation.
+    `categorical` is set for a categorical dtype, and `order` lists its categories if it is ordered.
     """
 
     codes: Array
     values: np.ndarray
-    given: Sequence[Any] = ()
+    originals: Sequence[Any] = ()
     categorical: bool = False
     order: Sequence[Any] = ()
 
     def counts(self) -> pd.Series:
-        """The number of rows for each value, with gaps under None."""
+        """Return the number of rows for each value, with missing values under None."""
         counts = to_host(bin_sums(self.codes, len(self.values)))
         return pd.Series(counts, index=pd.Index(self.values, dtype=object))
 
 
 @dataclass
 class Numbers:
-    """float64 values on the table's device, NaN for gaps.
+    """A numeric column as float64 `values` (n,) on the table's device, with NaN for missing.
 
     Durations are seconds, and times are seconds since 1970: in UTC if they have a `zone`.
     """
@@ -51,19 +51,22 @@ class Numbers:
 
     def as_texts(self) -> Texts:
         xp = array_namespace(self.values)
-        gaps = xp.isnan(self.values)
-        distinct = xp.unique(self.values[~gaps])
-        codes = xp.where(gaps, len(distinct), xp.searchsorted(distinct, self.values))
+        missing = xp.isnan(self.values)
+        distinct = xp.unique(self.values[~missing])
+        codes = xp.where(missing, len(distinct), xp.searchsorted(distinct, self.values))
         values: Any = to_host(distinct)
         if self.kind in ("time", "duration"):
             ticks = np.round(values * 1e6).astype("M8[us]" if self.kind == "time" else "m8[us]")
             values = pd.Index(ticks)
-        return _texts(codes, values.astype(bool) if self.kind == "boolean" else values)
+        return _build_texts(codes, values.astype(bool) if self.kind == "boolean" else values)
 
 
 def read_cells(table: Table, position: int, exact: bool = False) -> Numbers | Texts:
-    """With `exact`, host integers come as text, since float64 would merge the long ones, and
-    arrays as NumPy prints them, which is how a category knows them."""
+    """Return the column of `table` at `position`, as `Numbers` if it is numeric or temporal.
+
+    `exact` is for categories: host integers come as text, since float64 would merge long ones, and
+    arrays as NumPy prints them.
+    """
     if isinstance(table, pd.DataFrame) and len(table) == 1:
         # Taking a column costs pandas ten times as much as taking a cell.
         cell = table.iat[0, position]
@@ -97,7 +100,7 @@ def _from_pandas(series: pd.Series, exact: bool) -> Numbers | Texts:
         return Numbers(pd.TimedeltaIndex(series).total_seconds().to_numpy(), "duration")
     content = pd.api.types.infer_dtype(series) if series.dtype == object else None
     if content == "complex":
-        raise ValueError(COMPLEX)
+        raise ValueError(COMPLEX_ERROR)
     integers = kind in "iu" or content == "integer"
     if (kind in "biuf" or content in NUMERIC_OBJECTS) and not (exact and integers):
         boolean = kind == "b" or content == "boolean"
@@ -109,11 +112,13 @@ def _from_pandas(series: pd.Series, exact: bool) -> Numbers | Texts:
     try:
         codes, distinct = pd.factorize(series)
     except (TypeError, NotImplementedError):  # lists and dicts cannot be hashed
-        codes, distinct = pd.factorize(_spelled(series, exact))
-    return _texts(codes, distinct.tolist(), series.dtype)
+        codes, distinct = pd.factorize(_stringify_cells(series, exact))
+    return _build_texts(codes, distinct.tolist(), series.dtype)
 
 
-def _spelled(series: pd.Series, exact: bool) -> pd.Series:
+def _stringify_cells(series: pd.Series, exact: bool) -> pd.Series:
+    """Convert each cell to text, so that unhashable cells such as lists can be factorized."""
+
     def spell(cell: Any) -> str:
         return str(cell.tolist() if isinstance(cell, np.ndarray) and not exact else cell)
 
@@ -137,11 +142,12 @@ def _from_cudf(series: Any) -> Numbers | Texts:
         values = ticks.astype("int64").astype("float64").to_cupy(na_value=np.nan) / 1e6
         return Numbers(values, "time" if kind == "M" else "duration", zone)
     codes, distinct = series.factorize()
-    codes = codes.astype(np.int32)  # cuDF's smallest type may have no room for the gaps' code
-    return _texts(codes, distinct.to_pandas().tolist(), series.dtype)
+    codes = codes.astype(np.int32)  # cuDF's smallest type may have no room for the missing code
+    return _build_texts(codes, distinct.to_pandas().tolist(), series.dtype)
 
 
-def _texts(codes: Array, distinct: Any, dtype: Any = None) -> Texts:
+def _build_texts(codes: Array, distinct: Any, dtype: Any = None) -> Texts:
+    """Build `Texts` from the output of `factorize`, whose code for a missing value is -1."""
     codes = array_namespace(codes).where(codes < 0, len(distinct), codes)
     texts = Texts(codes, np.array([*map(as_text, distinct), None], dtype=object), distinct)
     if dtype is not None and dtype.name == "category":
@@ -153,7 +159,7 @@ def _texts(codes: Array, distinct: Any, dtype: Any = None) -> Texts:
 
 
 def _zone_name(zone: Any) -> str:
-    """A name that pandas knows on any machine, or else the zone's offset."""
+    """Return a name for a time zone that pandas knows on any machine, or else its UTC offset."""
     if zone is None:
         return ""
     if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
@@ -162,6 +168,6 @@ def _zone_name(zone: Any) -> str:
 
 
 def epoch_seconds(times: pd.DatetimeIndex) -> np.ndarray:
-    """float64 seconds since 1970, NaN for gaps."""
+    """Convert `times` to float64 seconds since 1970, with NaN for missing values."""
     ticks = (times.tz_convert(None) if times.tz else times).to_numpy("datetime64[us]")
     return np.where(np.isnat(ticks), np.nan, ticks.astype(np.int64) / 1e6)

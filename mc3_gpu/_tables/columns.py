@@ -1,4 +1,4 @@
-"""The plan for one column, made at `fit`, and following it."""
+"""`Column`, the fitted transformer of one input column, and `Record`, which nests columns."""
 
 from __future__ import annotations
 
@@ -10,18 +10,48 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from mc3_gpu._device import Array, array_namespace, to_device
+from mc3_gpu._device import Array, array_namespace, namespace, to_device
 from mc3_gpu._tables.cells import Numbers, Texts, read_cells
 from mc3_gpu._tables.dates import Date
-from mc3_gpu._tables.inputs import Table
+from mc3_gpu._tables.inputs import Table, on_device
 from mc3_gpu._tables.lists import Tags, Vector, is_long_vector, stack_vector_cells
 from mc3_gpu._tables.numeric import Number, infinity_error
 from mc3_gpu._tables.parts import Part
-from mc3_gpu._tables.records import Record
+from mc3_gpu._tables.records import format_field_name, parse_records, tabulate_records
 from mc3_gpu._tables.spelling import as_text, is_missing_text
 from mc3_gpu._tables.words import Category, Frequency, Rank, Words
 from mc3_gpu._utils.serializable import serializable
 from mc3_gpu._utils.warn import warn_user
+
+
+@serializable("record_column")
+@dataclass
+class Record:
+    """Parser for dicts. The value under each of `keys` goes to the matching one of `columns`."""
+
+    keys: list[str]
+    columns: list[Column]
+
+    @property
+    def categories(self) -> tuple[int, ...]:
+        return tuple(codes for column in self.columns for codes in column.categories)
+
+    def transform(self, table: Table, position: int, name: str) -> Array:
+        """Transform the column of `table` at `position` to (n, outputs), on the table's device."""
+        fields = tabulate_records(parse_records(table, position), self.keys)
+        blocks = [
+            column.transform(fields, place, format_field_name(name, key))
+            for place, (key, column) in enumerate(zip(self.keys, self.columns, strict=True))
+        ]
+        return to_device(np.hstack(blocks), namespace("cuda" if on_device(table) else "cpu"))
+
+    def transform_texts(self, texts: np.ndarray) -> np.ndarray:
+        return self.transform(texts[:, None], 0, "")
+
+    def describe(self) -> str:
+        more = f" and {len(self.keys) - 3} more" if len(self.keys) > 3 else ""
+        return "by key: " + ", ".join(key[:20] for key in self.keys[:3]) + more
+
 
 Parser: TypeAlias = (
     Number | Date | Category | Rank | Frequency | Words | Part | Tags | Vector | Record
@@ -31,12 +61,14 @@ Parser: TypeAlias = (
 @serializable("table_column")
 @dataclass
 class Column:
-    """How the input column at `position` is read. Without readings, it is dropped.
+    """Transforms the input column at `position` into one or more output columns.
 
-    `strays` are the common texts among its numbers or dates that training read as missing values.
-    `has_rare_strays` says that there were others, which are not kept. `literals` are declared
-    categories, such as "3.10" or "NA", that would pass for another one or for a missing value.
-    `coverage` is the share of training's values with a category, tag, part or key that is known.
+    `kind` is its type as shown to the user, such as "date". `readings` holds its parsers, whose
+    outputs are concatenated; without any, the column is dropped. `strays` holds the common texts
+    among numbers or dates that training could not parse, and `has_rare_strays` says that there were
+    others. `literals` are declared categories, such as "3.10" or "NA", that normalisation would
+    merge with another or make missing. `coverage` is the fraction of training values with a known
+    category, tag, part or key, or None if it was not measured.
     """
 
     position: int
@@ -49,27 +81,29 @@ class Column:
 
     @property
     def categories(self) -> tuple[int, ...]:
-        return tuple(codes for reading in self.readings for codes in reading.categories)
+        """The number of category codes of each output column, or 0 for a numeric one."""
+        return tuple(codes for parser in self.readings for codes in parser.categories)
 
     def describe(self) -> str:
-        notes = [reading.describe() for reading in self.readings] or ["dropped"]
+        notes = [parser.describe() for parser in self.readings] or ["dropped"]
         if self.strays:
-            notes.append(f"text such as {self.strays[0][:20]!r} is a gap")
+            notes.append(f"text such as {self.strays[0][:20]!r} is missing")
         return "; ".join(filter(None, notes))
 
     def as_texts(self, table: Table, position: int) -> Texts:
-        """The column of `table` at `position`, spelled as its categories are."""
+        """Return the column of `table` at `position`, spelled as this column's categories are."""
         cells = read_cells(table, position, exact=True)
         cells = cells.as_texts() if isinstance(cells, Numbers) else cells
         return Texts(cells.codes, self.spell_values(cells))
 
     def spell_values(self, cells: Texts) -> np.ndarray:
-        """`cells.values`, with the literals in quotes so that they stay apart."""
+        """Return `cells.values`, with any `literals` in quotes so that they stay distinct."""
         if not self.literals:
             return cells.values
-        return np.array([*map(self.spell_value, cells.given), None], dtype=object)
+        return np.array([*map(self.spell_value, cells.originals), None], dtype=object)
 
     def spell_value(self, value: Any) -> str | None:
+        """Return one cell as normalised text, or quoted if it is a literal; None if missing."""
         literal = isinstance(value, str) and value.strip() in self._literals
         return f'"{value.strip()}"' if literal else as_text(value)
 
@@ -77,11 +111,14 @@ class Column:
     def _literals(self) -> set[str]:
         return set(self.literals)
 
-    def features(self, table: Table, position: int, name: str) -> Array:
-        """The output columns (n, width) for the column of `table` at `position`, on its device."""
+    def transform(self, table: Table, position: int, name: str) -> Array:
+        """Transform the column of `table` at `position` to (n, outputs), on the table's device.
+
+        `name` is the column's name in warnings and errors.
+        """
         first = self.readings[0]
         if isinstance(first, Record):
-            return first.encode(table, position, name)
+            return first.transform(table, position, name)
         if is_long_vector(first) and self.readings == [Vector(len(first.categories))]:
             values = stack_vector_cells(table, position)
             if values is not None and values.shape[1] == len(first.categories):
@@ -91,61 +128,62 @@ class Column:
             if bool(array_namespace(cells.values).isinf(cells.values).any()):
                 raise infinity_error(name)
             if isinstance(first, Date) and cells.kind == "time":
-                return first.from_values(first.placed(cells.values, cells.zone, name))
-            misfit = cells.kind == "time" or (cells.kind == "duration" and _has_unit(first))
-            if isinstance(first, Number) and not misfit:
-                return first.from_values(cells.values)
+                return first.transform_values(first.to_utc(cells.values, cells.zone, name))
+            mismatched = cells.kind == "time" or (cells.kind == "duration" and _has_unit(first))
+            if isinstance(first, Number) and not mismatched:
+                return first.transform_values(cells.values)
             cells = cells.as_texts()
         if isinstance(first, Number | Date):
-            distinct = first.from_values(self._parsed(first, cells, name))
+            distinct = first.transform_values(self._parse_texts(first, cells, name))
         else:
             texts = self.spell_values(cells)
-            blocks = [reading.transform_texts(texts) for reading in self.readings]
+            blocks = [parser.transform_texts(texts) for parser in self.readings]
             distinct = np.concatenate(blocks, axis=1)
             if isinstance(last := self.readings[-1], Vector):
-                unread = texts[np.isnan(blocks[-1]).all(axis=1)]
-                if (size := last.other_size(unread)) is None:
-                    self._report_unread(unread, name)
+                unparsed = texts[np.isnan(blocks[-1]).all(axis=1)]
+                if (size := last.find_other_size(unparsed)) is None:
+                    self._warn_of_unparsed(unparsed, name)
                 else:
                     warn_user(
                         f"Column {name} had lists of length {last.size} in training, and holds one "
-                        f"of length {size}, which is read as a gap. Make them as in training."
+                        f"of length {size}, which is read as missing. Use the length of training."
                     )
         return to_device(distinct.astype(np.float32), array_namespace(cells.codes))[cells.codes]
 
-    def _parsed(self, reading: Number | Date, cells: Texts, name: str) -> np.ndarray:
+    def _parse_texts(self, parser: Number | Date, cells: Texts, name: str) -> np.ndarray:
+        """Parse each distinct value of `cells` to a number or to epoch seconds, or else NaN."""
         texts = cells.values
-        if strays := set(self.strays):
-            texts = np.array([None if text in strays else text for text in texts], dtype=object)
-        values = reading.parse(texts, name)
-        if isinstance(reading, Number):
+        if ignored := set(self.strays):
+            texts = np.array([None if text in ignored else text for text in texts], dtype=object)
+        values = parser.parse(texts, name)
+        if isinstance(parser, Number):
             # Real numbers among the text have no decimal mark to mistake.
-            for row, value in enumerate(cells.given):
+            for row, value in enumerate(cells.originals):
                 if isinstance(value, float | np.floating | decimal.Decimal):
                     values[row] = value
-                elif isinstance(value, datetime.timedelta) and texts[row] and not reading.unit:
+                elif isinstance(value, datetime.timedelta) and texts[row] and not parser.unit:
                     values[row] = value.total_seconds()
-        elif not self.has_rare_strays and len(unread := np.flatnonzero(np.isnan(values))):
-            values[unread] = reading.from_serials(texts[unread], name)
+        elif not self.has_rare_strays and len(unparsed := np.flatnonzero(np.isnan(values))):
+            values[unparsed] = parser.parse_serial_numbers(texts[unparsed], name)
         if np.isinf(values).any():
             raise infinity_error(name)
-        self._report_unread(texts[np.isnan(values)], name)
+        self._warn_of_unparsed(texts[np.isnan(values)], name)
         return values
 
-    def _report_unread(self, texts: np.ndarray, name: str) -> None:
+    def _warn_of_unparsed(self, texts: np.ndarray, name: str) -> None:
         if not self.has_rare_strays and (
-            unread := [text for text in texts if not is_missing_text(text)]
+            unparsed := [text for text in texts if not is_missing_text(text)]
         ):
             warn_user(
                 f"Column {name} is read as {self.kind}s, but holds text such as "
-                f"{min(unread)[:40]!r}, which is read as a gap."
+                f"{min(unparsed)[:40]!r}, which is read as missing."
             )
 
 
-def _has_unit(reading: Parser) -> bool:
-    return isinstance(reading, Number) and bool(reading.unit)
+def _has_unit(parser: Parser) -> bool:
+    return isinstance(parser, Number) and bool(parser.unit)
 
 
 def format_column_name(position: int, name: str | None) -> str:
-    """A column as messages name it."""
+    """Return a column's quoted name for a message, or its position if it has none."""
     return str(position) if name is None else repr(name)

@@ -1,4 +1,4 @@
-"""Dates and times, read as a trend and calendar parts."""
+"""Parses dates and times, and turns them into a trend and calendar parts."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ from mc3_gpu._utils.warn import ignore_warnings, warn_user
 DAY = 86_400
 SERIAL_OF_1970 = 25_569
 SERIALS = range(3000, 73_051)  # 1908 to 2099. Smaller numbers may be years.
-AS_ISO = "Write the dates as YYYY-MM-DD, or convert them with pd.to_datetime and their format."
-# Up to this share of a column's days may be ambiguous or in another order, and are missing values.
-MAX_ODD_SHARE = 0.1
-# A number that would be a date this long before training's first is no spreadsheet's date.
+ISO_REMEDY = "Write the dates as YYYY-MM-DD, or convert them with pd.to_datetime and their format."
+# Up to this fraction of a column's days may be ambiguous or in another order; they become missing.
+MAX_AMBIGUOUS_FRACTION = 0.1
+# A number is not read as a spreadsheet's date if it falls this long before training's first date.
 MAX_YEARS_BEFORE = 30
 
 # What counts as a date. pandas alone would also take "may", "12" and "today".
@@ -38,25 +38,26 @@ _DATE = re.compile(
     r" ?(?:(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)|[a-z]{2,3}t)?)?",
     re.IGNORECASE | re.ASCII,
 )
-EITHER_ORDER = re.compile(r"(?:^| )(\d\d?)([-/.])(\d\d?)[-/.](\d+)")
-_BETWEEN = re.compile(r"(?:[-/., 年月日]|(?<=\d)(?:st|nd|rd|th))+", re.IGNORECASE)
-_DAYS = (
+DAY_MONTH_DATE = re.compile(r"(?:^| )(\d\d?)([-/.])(\d\d?)[-/.](\d+)")
+_DAY_SEPARATORS = re.compile(r"(?:[-/., 年月日]|(?<=\d)(?:st|nd|rd|th))+", re.IGNORECASE)
+_DAY_FORMATS = (
     *("%Y %m %d", "%m %d %Y", "%m %d %y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"),
     *("%d %b %y", "%Y %m", "%m %Y", "%b %Y", "%B %Y"),
 )
 _HAS_YEAR = re.compile(r"(?=.{,60}$).*(19|20)\d\d")
-_UNMISTAKABLE = re.compile(r"^%Y.?%m|%[bB].*%Y|%Y.*%[bB]")
+_UNAMBIGUOUS_FORMAT = re.compile(r"^%Y.?%m|%[bB].*%Y|%Y.*%[bB]")
 _UTC = ("UTC", "Etc/UTC", "+00:00")
 
 
 @serializable("date_column")
 @dataclass
 class Date:
-    """The calendar `parts` of a time. The trend is in days since `origin`, in epoch seconds.
+    """Parser for dates. Its outputs are the `parts`: "trend", "month", "day", "weekday", "hour".
 
-    `day_first` is the order that training showed for dates with one of `marks` between day and
-    month. `zone` is that of training's times: "" if they had none, None if the model does not say.
-    `form` is training's format, where it was none of the common ones.
+    The trend counts days since `origin`, which is in epoch seconds. `day_first` is the order that
+    training proved for dates with one of `marks` between day and month. `zone` is the time zone of
+    training: "" if it had none, None if not recorded. `form` is a strptime format for unusual
+    dates.
     """
 
     origin: float
@@ -71,29 +72,29 @@ class Date:
         return tuple(7 if part == "weekday" else 0 for part in self.parts)
 
     def parse(self, texts: Collection[str | None], name: str | None = None) -> np.ndarray:
-        """Seconds since 1970, NaN for other text. With the column's `name`, doubts are reported."""
+        """Parse `texts` to epoch seconds, or NaN. Given the column's `name`, report ambiguity."""
         seconds = np.full(len(texts), np.nan)
         if self.form:  # pandas reads "now" and "today" in any format
-            seconds = _seconds([t if t and not t.isalpha() else "" for t in texts], self.form)
-        found = [(row, *match) for row, text in enumerate(texts) if (match := _split(text))]
+            seconds = _strptime([t if t and not t.isalpha() else "" for t in texts], self.form)
+        found = [(row, *match) for row, text in enumerate(texts) if (match := _split_time(text))]
         if not found:
             return seconds
         rows, days, clocks, zones = (np.array(part, object) for part in zip(*found, strict=True))
         # Days and times of day repeat far more than their combinations, so each is parsed once.
         codes, distinct = pd.factorize(days)
-        times = self._midnights(distinct, name)[codes]
+        times = self._parse_days(distinct, name)[codes]
         if (timed := clocks != "").any():
             codes, distinct = pd.factorize(clocks[timed])
             on_day_0 = [f"1970-01-01 {clock}" for clock in distinct]
-            times[timed] += _seconds(on_day_0, "mixed")[codes]
+            times[timed] += _strptime(on_day_0, "mixed")[codes]
         usual = 2 * np.count_nonzero((zones != "") == bool(self.zone)) >= len(zones)
         for zone in set(zones):
-            times[zones == zone] = self.placed(times[zones == zone], zone, name, not usual)
+            times[zones == zone] = self.to_utc(times[zones == zone], zone, name, not usual)
         seconds[rows.astype(int)] = times
         return seconds
 
-    def from_serials(self, texts: np.ndarray, name: str) -> np.ndarray:
-        """Spreadsheets save unformatted dates as days, and JSON as milliseconds. Else NaN."""
+    def parse_serial_numbers(self, texts: np.ndarray, name: str) -> np.ndarray:
+        """Parse a spreadsheet's day counts or JSON's milliseconds to epoch seconds, or NaN."""
         numbers = parse_numbers(text and text.replace(",", ".") for text in texts)
         in_ms = numbers > 1e11  # from 1973
         days = np.where(in_ms, numbers / 1000 / DAY + SERIAL_OF_1970, numbers)
@@ -106,10 +107,10 @@ class Date:
             f"are read as {unit}. If they are not, write them as YYYY-MM-DD."
         )
         seconds = np.where(serial, np.round((days - SERIAL_OF_1970) * DAY), np.nan)
-        return self.placed(seconds, "UTC" if self.zone and in_ms.any() else "", name, strict=False)
+        return self.to_utc(seconds, "UTC" if self.zone and in_ms.any() else "", name, strict=False)
 
-    def placed(self, seconds: Array, zone: str, name: str | None, strict: bool = True) -> Array:
-        """Return times from `zone` as UTC. Those that lack a zone are in that of training.
+    def to_utc(self, seconds: Array, zone: str, name: str | None, strict: bool = True) -> Array:
+        """Return epoch `seconds` in UTC. If their `zone` is "", assume the zone of training.
 
         With `strict` and the column's `name`, a zone that is lost or gained raises ValueError.
         """
@@ -127,89 +128,90 @@ class Date:
             warn_user(f"{found} among the others. They are read in {taken}.")
         if zone:
             return seconds
-        on_the_wall = pd.to_datetime(np.round(to_host(seconds) * 1e6).astype("datetime64[us]"))
-        first_of_two = np.ones(len(on_the_wall), bool)
-        times = on_the_wall.tz_localize(self.zone, first_of_two, "shift_forward")
+        local_times = pd.to_datetime(np.round(to_host(seconds) * 1e6).astype("datetime64[us]"))
+        first_of_two = np.ones(len(local_times), bool)
+        times = local_times.tz_localize(self.zone, first_of_two, "shift_forward")
         return to_device(epoch_seconds(times), array_namespace(seconds))
 
-    def _midnights(self, days: np.ndarray, name: str | None) -> np.ndarray:
-        month_first, leads = days.copy(), day_first_leads(days)
-        odd: dict[int, str] = {}
+    def _parse_days(self, days: np.ndarray, name: str | None) -> np.ndarray:
+        """Parse dates without a time of day to epoch seconds, deciding day or month first."""
+        month_first, votes = days.copy(), count_day_first_votes(days)
+        ambiguous: dict[int, str] = {}
         changed = None
         for row, day in enumerate(days):
-            if (match := EITHER_ORDER.match(day)) is None:
+            if (match := DAY_MONTH_DATE.match(day)) is None:
                 continue
             first, mark, second, year = match.groups()
             usual = self.day_first or (mark == "." and mark not in self.marks)
-            day_first = leads[mark] > 0 if leads[mark] else usual
+            day_first = votes[mark] > 0 if votes[mark] else usual
             month, of_month = map(int, (second, first) if day_first else (first, second))
             month_first[row] = f"{month} {of_month} {year}"
             order = "day first" if day_first else "month first"
             # Such a date shows that its neighbours, such as 01/02/2024, may be misread.
             if 1 <= of_month <= 12 < month <= 31:
-                odd[row] = f"is read {order}, but holds {day!r}"
-            elif mark not in self.marks and not leads[mark] and month != of_month <= 12:
-                odd[row] = f"holds {day!r}, and neither it nor training shows which is the month"
+                ambiguous[row] = f"is read {order}, but holds {day!r}"
+            elif mark not in self.marks and not votes[mark] and month != of_month <= 12:
+                ambiguous[row] = f"holds {day!r}, and neither it nor training shows the month"
             # 24/03/31 may start with its year.
             elif day_first != usual if mark in self.marks else len(year) < 4:
                 changed = changed or f"{day!r}, read {order}, unlike in training"
-        if name and len(odd) > MAX_ODD_SHARE * len(days):
-            raise ValueError(f"Column {name} {next(iter(odd.values()))}. {AS_ISO}")
+        if name and len(ambiguous) > MAX_AMBIGUOUS_FRACTION * len(days):
+            raise ValueError(f"Column {name} {next(iter(ambiguous.values()))}. {ISO_REMEDY}")
         if name and changed:
-            warn_user(f"Column {name} holds dates such as {changed}. {AS_ISO}")
-        month_first[list(odd)] = ""
-        spaced = np.array([_BETWEEN.sub(" ", day).strip() for day in month_first], dtype=object)
+            warn_user(f"Column {name} holds dates such as {changed}. {ISO_REMEDY}")
+        month_first[list(ambiguous)] = ""
+        spaced = np.array([_DAY_SEPARATORS.sub(" ", day).strip() for day in month_first], object)
         seconds = np.full(len(days), np.nan)
-        for form in _DAYS:
-            if (unread := np.isnan(seconds)).any():
-                seconds[unread] = _seconds(spaced[unread], form)
+        for form in _DAY_FORMATS:
+            if (unparsed := np.isnan(seconds)).any():
+                seconds[unparsed] = _strptime(spaced[unparsed], form)
         return seconds
 
-    def from_values(self, seconds: Array) -> Array:
+    def transform_values(self, seconds: Array) -> Array:
         parts = calendar_parts(seconds, self.origin)
         return array_namespace(seconds).stack([parts[name] for name in self.parts], axis=1)
 
     def transform_texts(self, texts: np.ndarray) -> np.ndarray:
-        return self.from_values(self.parse(texts))
+        return self.transform_values(self.parse(texts))
 
     def describe(self) -> str:
         return ", ".join(self.parts) + ("; day first" if self.day_first else "")
 
 
-def day_first_leads(texts: Iterable[str]) -> Counter[str]:
-    """For each mark, how many more of `texts` can only be day first than only month first."""
-    leads: Counter[str] = Counter()
-    for match in filter(None, map(EITHER_ORDER.search, texts)):
+def count_day_first_votes(texts: Iterable[str]) -> Counter[str]:
+    """Count by separator the dates that must be day first, less those that must be month first."""
+    votes: Counter[str] = Counter()
+    for match in filter(None, map(DAY_MONTH_DATE.search, texts)):
         first, second = int(match[1]), int(match[3])
-        leads[match[2]] += (0 < second <= 12 < first <= 31) - (0 < first <= 12 < second <= 31)
-    return leads
+        votes[match[2]] += (0 < second <= 12 < first <= 31) - (0 < first <= 12 < second <= 31)
+    return votes
 
 
-def date_spelling(texts: Iterable[str | None]) -> tuple[Date, str | None]:
-    """The order and the zone of `texts`, and a text that shows the order to be a guess."""
-    found = [match for text in texts if (match := _split(text))]
-    leads = day_first_leads(days := sorted({day for day, _, _ in found}))
+def infer_date_order(texts: Iterable[str | None]) -> tuple[Date, str | None]:
+    """Return a parser with the order and zone of `texts`, and an example if that is ambiguous."""
+    found = [match for text in texts if (match := _split_time(text))]
+    votes = count_day_first_votes(days := sorted({day for day, _, _ in found}))
     zone = Counter(zone for _, _, zone in found).most_common(1)[0][0]
-    marks = "".join(sorted(leads)) if leads.total() else ""
-    matches = list(filter(None, map(EITHER_ORDER.match, days)))
-    unsure = [] if leads.total() else [m[0] for m in matches if int(m[1]) != int(m[3])]
+    marks = "".join(sorted(votes)) if votes.total() else ""
+    matches = list(filter(None, map(DAY_MONTH_DATE.match, days)))
+    undecided = [] if votes.total() else [m[0] for m in matches if int(m[1]) != int(m[3])]
     # In 24/03/31, the last field is more likely the day if it takes more values than the first.
     firsts, lasts = ({match[field] for match in matches} for field in (1, 4))
     if len(lasts) > len(firsts) > 0 and len(lasts) > 12 and max(map(int, lasts)) <= 31:
-        unsure = [match[0] for match in matches] if leads.total() > 0 else unsure
-    return Date(0, [], leads.total() > 0, marks, zone), next(iter(unsure), None)
+        undecided = [match[0] for match in matches] if votes.total() > 0 else undecided
+    return Date(0, [], votes.total() > 0, marks, zone), next(iter(undecided), None)
 
 
-def other_spelling(texts: list[str]) -> Date:
-    """The format that pandas finds in the first texts, if it has a year and a plain month."""
+def guess_date_format(texts: list[str]) -> Date:
+    """Return a parser with the format that pandas guesses, if its year and month are clear."""
     with ignore_warnings():
         forms = [guess_datetime_format(t) or "" for t in texts[:5] if _HAS_YEAR.match(t)]
-    form = next(filter(_UNMISTAKABLE.search, forms), "")
+    form = next(filter(_UNAMBIGUOUS_FORMAT.search, forms), "")
     return Date(0, [], marks="", zone="UTC" if re.search("%[zZ]", form) else "", form=form)
 
 
-def fit_date(seconds: Array, spelling: Date) -> Date:
-    """The trend, and the calendar parts that vary. `seconds` holds at least one time."""
+def fit_date(seconds: Array, parser: Date) -> Date:
+    """Return `parser` with an origin and the calendar parts that vary in epoch `seconds` (n,)."""
     known = seconds[~array_namespace(seconds).isnan(seconds)]
     first = float(known.min())  # one row's date, which the model does not keep
     origin = DAY * round_down(first / DAY, max(float(known.max()) - first, 1000) / DAY / 16)
@@ -218,14 +220,14 @@ def fit_date(seconds: Array, spelling: Date) -> Date:
         for name, values in calendar_parts(known, origin).items()
         if name == "trend" or bool(values.min() < values.max())
     ]
-    return replace(spelling, origin=origin, parts=parts)
+    return replace(parser, origin=origin, parts=parts)
 
 
 def calendar_parts(seconds: Array, origin: float) -> dict[str, Array]:
-    """Calendar parts by arithmetic alone, since CuPy has no dates."""
+    """Return the trend and calendar parts of epoch `seconds`, by arithmetic: CuPy has no dates."""
     xp = array_namespace(seconds)
-    gaps = xp.isnan(seconds)
-    days = xp.floor(xp.where(gaps, 0.0, seconds) / DAY).astype(np.int64)
+    missing = xp.isnan(seconds)
+    days = xp.floor(xp.where(missing, 0.0, seconds) / DAY).astype(np.int64)
     # Count years from 1 March, so that a leap day is the last of its year, in eras of 400 years.
     of_era = (days + 719_468) % 146_097
     year = (of_era - of_era // 1460 + of_era // 36_524 - of_era // 146_096) // 365
@@ -238,11 +240,11 @@ def calendar_parts(seconds: Array, origin: float) -> dict[str, Array]:
         "weekday": (days + 3) % 7,
         "hour": (seconds - days * DAY) / 3600,
     }
-    return {name: xp.where(gaps, np.nan, part.astype(np.float64)) for name, part in parts.items()}
+    return {k: xp.where(missing, np.nan, part.astype(np.float64)) for k, part in parts.items()}
 
 
-def _split(text: str | None) -> tuple[str, str, str] | None:
-    """A date's day, its time of day with an offset, and its own offset or ""."""
+def _split_time(text: str | None) -> tuple[str, str, str] | None:
+    """Split a timestamp into (date, time with a UTC offset, stated offset or ""), or give None."""
     if (match := _DATE.fullmatch(text or "")) is None:
         return None
     if zone := match["zone"] or "":
@@ -251,6 +253,7 @@ def _split(text: str | None) -> tuple[str, str, str] | None:
     return match["day"], clock and f"{clock} {zone or '+00:00'}", zone
 
 
-def _seconds(texts: Iterable[str], form: str) -> np.ndarray:
+def _strptime(texts: Iterable[str], form: str) -> np.ndarray:
+    """Parse `texts` with the strptime format `form` to epoch seconds, or NaN."""
     index = pd.Index(texts, dtype=object)
     return epoch_seconds(pd.to_datetime(index, format=form, errors="coerce", utc=True))

@@ -1,10 +1,9 @@
-"""Turns any table into a float32 matrix of numbers and category codes."""
+"""`TableEncoder`, which turns any table into a float32 matrix of numbers and category codes."""
 
 from __future__ import annotations
 
 import difflib
 import itertools
-import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -15,7 +14,7 @@ import pandas as pd
 from mc3_gpu._device import Array, array_namespace, namespace, to_device, to_host
 from mc3_gpu._tables.columns import Column, format_column_name
 from mc3_gpu._tables.fast_paths import RowReader, infer_matrix, transform_matrix
-from mc3_gpu._tables.inference import column_at, may_be_an_id
+from mc3_gpu._tables.inference import infer_column, is_id_like_name
 from mc3_gpu._tables.inputs import (
     Table,
     as_table,
@@ -29,9 +28,9 @@ from mc3_gpu._tables.inputs import (
 from mc3_gpu._tables.numeric import Number, subsample_rows
 from mc3_gpu._tables.readable import check_column
 from mc3_gpu._utils.serializable import serializable
-from mc3_gpu._utils.warn import ignore_warnings
+from mc3_gpu._utils.warn import ignore_warnings, warn_user
 
-# From this many columns of numbers, taking them from a frame together is the quicker way.
+# From this many numeric columns, it is quicker to take them from a frame in one batch.
 MANY_NUMBERS = 16
 MAX_CHECKED_ROWS = 2000
 
@@ -39,10 +38,10 @@ MAX_CHECKED_ROWS = 2000
 @serializable("table_encoder")
 @dataclass
 class TableEncoder:
-    """How each column is read. An input column that `columns` does not list was constant.
+    """The fitted `Column` of each input column. One that `columns` omits was constant.
 
-    `usual` has what `filled` puts into each output column's gaps, or NaN to leave them.
-    `other_names` are a frame's names where they are not text: [] for 0, 1, 2 and so on.
+    `usual` holds the value that `impute` gives each output column, or NaN for none. `other_names`
+    holds a frame's column names if they are not strings, and is [] for 0, 1, 2 and so on.
     """
 
     n_features_in: int
@@ -56,16 +55,17 @@ class TableEncoder:
 
     @classmethod
     def fit(cls, X: Any) -> TableEncoder:
+        """Infer the type of each column of the table `X`, and fit its parsers."""
         table = as_table(X)
         names = column_names(table)
         if is_matrix(table):
             return cls(table.shape[1], None, infer_matrix(table))
-        together = _numbers_to_infer(table, names)
+        batched = _batch_for_fit(table, names)
         columns = [
-            column_at(table, position, names[position] if names else None)
-            for position in sorted(set(range(table.shape[1])).difference(together))
+            infer_column(table, position, names[position] if names else None)
+            for position in sorted(set(range(table.shape[1])).difference(batched))
         ]
-        columns += infer_matrix(table, together) if together else []
+        columns += infer_matrix(table, batched) if batched else []
         columns.sort(key=lambda column: column.position)
         columns = [column for column in columns if column.kind != "constant"]
         labels = (other_names(table) or []) if is_frame(table) and not names else None
@@ -73,55 +73,59 @@ class TableEncoder:
 
     @cached_property
     def categories(self) -> tuple[int, ...]:
-        """For each output column its number of codes, or 0 if it is numeric."""
+        """The number of category codes of each output column, or 0 for a numeric one."""
         return tuple(codes for column in self.columns for codes in column.categories)
 
     @cached_property
     def used(self) -> list[Column]:
+        """The columns that are not dropped."""
         return [column for column in self.columns if column.readings]
 
     @property
+    def _output_starts(self) -> list[int]:
+        return [0, *itertools.accumulate(len(column.categories) for column in self.used)]
+
+    @property
     def unitless_parsers(self) -> list[Number]:
-        """The readings of the columns of numbers that have no unit."""
+        """The parsers of the numeric columns that have no unit or currency."""
         firsts = (column.readings[0] for column in self.used)
         return [r for r in firsts if isinstance(r, Number) and not r.unit and not r.prefix]
 
     def set_decimal_mark(self, mark: str) -> None:
-        """Read numbers that come as text with `mark`, which a whole file has shown to have."""
+        """From now on, parse numbers that come as text with `mark` as their decimal mark."""
         for number in self.unitless_parsers:
             number.decimal = mark
 
     def transform(self, X: Any, xp: Any = np, owner: str = "TableEncoder") -> Array:
-        """`X` as a C-contiguous float32 array (n, d) in the namespace `xp`, with NaN for gaps.
+        """Encode `X` as a C-contiguous float32 array (n, d) of `xp`, with NaN for missing values.
 
         Each row's result depends on that row alone. `owner` names the estimator in messages.
         """
         return self.transform_table(as_table(X), xp, owner)
 
     def transform_table(self, table: Table, xp: Any, owner: str) -> Array:
-        """The same, for what `as_table` gave."""
-        used, positions = self.used, self._positions_in(table, owner)
+        """Do as `transform` does, for a table that `as_table` has already validated."""
+        used, positions = self.used, self.locate_columns(table, owner)
         if isinstance(table, pd.DataFrame) and len(table) == 1:
-            self._row_reader = self._row_reader or RowReader(used, self._labels(used))
+            self._row_reader = self._row_reader or RowReader(used, self._format_names(used))
             return to_device(self._row_reader.read(table, positions), xp)
-        names = self._labels(used)
-        together = _plain_numbers(table, used, positions)
-        if together:
-            numbers = list(together.values())
-            where, called = [positions[i] for i in together], [names[i] for i in together]
-            block = transform_matrix(table, where, numbers, called)
-            if len(together) == len(used):
+        names = self._format_names(used)
+        batched = _batch_for_transform(table, used, positions)
+        if batched:
+            numbers = list(batched.values())
+            where, labels = [positions[i] for i in batched], [names[i] for i in batched]
+            block = transform_matrix(table, where, numbers, labels)
+            if len(batched) == len(used):
                 return to_device(block, xp)
-        home = namespace("cuda" if on_device(table) else "cpu")
-        starts = [0, *itertools.accumulate(len(column.categories) for column in used)]
-        result = home.empty((table.shape[0], starts[-1]), dtype=np.float32)
-        if together:
-            result[:, home.asarray([starts[i] for i in together])] = block
+        table_xp = namespace("cuda" if on_device(table) else "cpu")
+        starts = self._output_starts
+        result = table_xp.empty((table.shape[0], starts[-1]), dtype=np.float32)
+        if batched:
+            result[:, table_xp.asarray([starts[i] for i in batched])] = block
         for i, column in enumerate(used):
-            if i not in together:
-                result[:, starts[i] : starts[i + 1]] = column.features(
-                    table, positions[i], names[i]
-                )
+            if i not in batched:
+                outputs = slice(starts[i], starts[i + 1])
+                result[:, outputs] = column.transform(table, positions[i], names[i])
         return to_device(result, xp)
 
     def check_readable(self, table: Table, raw: Array) -> None:
@@ -131,63 +135,61 @@ class TableEncoder:
         """
         if len(raw) < 2:
             return
-        with ignore_warnings():  # encoding has given them
-            used, positions = self.used, self._positions_in(table, "the model")
+        with ignore_warnings():  # `transform` has already warned
+            used, positions = self.used, self.locate_columns(table, "the model")
         numbers = _find_numeric_columns(table)
-        suspects = [
+        to_check = [
             i
             for i, column in enumerate(used)
             if not (numbers[positions[i]] and isinstance(column.readings[0], Number))
         ]
-        if not suspects:
+        if not to_check:
             return
         if len(raw) > MAX_CHECKED_ROWS:
             rows = np.sort(np.random.default_rng(0).choice(len(raw), MAX_CHECKED_ROWS, False))
             table, raw = take_rows(table, rows), raw[to_device(rows, array_namespace(raw))]
-        sample, names = to_host(raw), self._labels(used)
-        starts = [0, *itertools.accumulate(len(column.categories) for column in used)]
-        for i in suspects:
+        sample, names, starts = to_host(raw), self._format_names(used), self._output_starts
+        for i in to_check:
             features = sample[:, starts[i] : starts[i + 1]]
             check_column(used[i], table, positions[i], names[i], features)
 
     def fit_imputation(self, raw: Array) -> None:
-        """Remember the medians of the numbers that have no gap in `raw`, the encoded training rows.
+        """Store the median of each numeric column of `raw` (n, d) that has no missing value.
 
-        No learner has seen a gap there, and LightGBM would read one as 0.
+        `raw` is the encoded training table. No learner has seen a missing value in such a column,
+        and LightGBM would read one as 0.
         """
         xp = array_namespace(raw)
         sample = xp.sort(subsample_rows(raw), axis=0)
-        whole = ~np.isnan(to_host(raw.max(axis=0))) & (np.array(self.categories) == 0)
+        complete = ~np.isnan(to_host(raw.max(axis=0))) & (np.array(self.categories) == 0)
         middle = len(sample) // 2
         around = np.clip([middle - 1, middle, middle + 1], 0, len(sample) - 1)
         below, median, above = to_host(sample[to_device(around, xp)])
         # The model keeps no value that a single row alone had.
         median = np.where(median == above, median, below / 2 + median / 2)
-        self.usual = np.where(whole, median, np.float32(np.nan))
+        self.usual = np.where(complete, median, np.float32(np.nan))
 
     def impute(self, raw: Array) -> Array:
-        """What `transform` gave, with the usual value for each gap that training did not have."""
+        """Fill NaN in the encoded rows `raw` with the medians that `fit_imputation` stored."""
         xp = array_namespace(raw)
-        if self.usual is None or not bool((gaps := xp.isnan(raw)).any()):
+        if self.usual is None or not bool((missing_cells := xp.isnan(raw)).any()):
             return raw
-        return xp.where(gaps, to_device(self.usual, xp), raw)
+        return xp.where(missing_cells, to_device(self.usual, xp), raw)
 
     def describe(self) -> pd.DataFrame:
-        """A row for each input column: `column`, `kind` and `detail`."""
+        """Return a frame with a row for each input column: `column`, `kind` and `detail`."""
         kinds, details = ["constant"] * self.n_features_in, ["dropped"] * self.n_features_in
         for column in self.columns:
             kinds[column.position], details[column.position] = column.kind, column.describe()
         names = self.feature_names_in or range(self.n_features_in)
         return pd.DataFrame({"column": names, "kind": kinds, "detail": details})
 
-    def _labels(self, used: list[Column]) -> list[str]:
-        return [format_column_name(column.position, self._name(column.position)) for column in used]
+    def _format_names(self, used: list[Column]) -> list[str]:
+        names = self.feature_names_in
+        return [format_column_name(c.position, names[c.position] if names else None) for c in used]
 
-    def _name(self, position: int) -> str | None:
-        return self.feature_names_in[position] if self.feature_names_in else None
-
-    def _positions_in(self, table: Table, owner: str) -> list[int]:
-        """Where `table` has the columns in use: by name if both sides have names."""
+    def locate_columns(self, table: Table, owner: str) -> list[int]:
+        """Return the position in `table` of each used column: by name if both sides have names."""
         names = column_names(table)
         if names and self.feature_names_in:
             found = {name: position for position, name in enumerate(names)}
@@ -195,7 +197,7 @@ class TableEncoder:
             missing = [name for name in needed if name not in found]
             if missing:
                 others = sorted(set(names) - set(self.feature_names_in))
-                raise ValueError(_missing_columns(missing, others, owner))
+                raise ValueError(_format_missing_columns(missing, others, owner))
             return [found[name] for name in needed]
         if table.shape[1] != self.n_features_in:
             raise ValueError(
@@ -203,18 +205,17 @@ class TableEncoder:
                 f"{self.n_features_in} features as input. Pass the columns that it was fitted on."
             )
         if self.other_names is not None and (given := names or other_names(table)):
-            _check_order(given, self.other_names or [*map(str, range(len(given)))], owner)
+            _check_column_order(given, self.other_names or [*map(str, range(len(given)))], owner)
         if self.feature_names_in:
-            warnings.warn(
+            warn_user(
                 f"X does not have valid feature names, but {owner} was fitted with feature "
-                "names. Its columns are taken in the order of training.",
-                stacklevel=5,
+                "names. Its columns are taken in the order of training."
             )
         return [column.position for column in self.used]
 
 
-def _check_order(given: list[str], trained: list[str], owner: str) -> None:
-    """Names that are not text do not find columns, but they can show that some have moved."""
+def _check_column_order(given: list[str], trained: list[str], owner: str) -> None:
+    """Raise if column names that are not strings show that a column has moved since training."""
     if given == trained:
         return
     known = set(trained)
@@ -226,7 +227,7 @@ def _check_order(given: list[str], trained: list[str], owner: str) -> None:
         )
 
 
-def _missing_columns(missing: list[str], others: list[str], owner: str) -> str:
+def _format_missing_columns(missing: list[str], others: list[str], owner: str) -> str:
     listed = ", ".join(map(repr, missing[:10])) + (", ..." if len(missing) > 10 else "")
     close = difflib.get_close_matches(missing[0][:100], others, n=1)
     remedy = (
@@ -241,19 +242,21 @@ def _find_numeric_columns(table: Table) -> list[bool]:
     return [getattr(dtype, "kind", "O") in "biuf" for dtype in table.dtypes.tolist()]
 
 
-def _numbers_to_infer(table: Table, names: list[str] | None) -> list[int]:
-    """The positions of a frame's columns that are sure to be read as plain numbers, if many."""
+def _batch_for_fit(table: Table, names: list[str] | None) -> list[int]:
+    """Return the positions of a frame's plain numeric columns, or [] if too few to batch."""
     dtypes = table.dtypes.tolist() if isinstance(table, pd.DataFrame) else []
     numbers = [
         position
         for position, dtype in enumerate(dtypes)
-        if dtype.kind in "iuf" and not (names and may_be_an_id(names[position]))
+        if dtype.kind in "iuf" and not (names and is_id_like_name(names[position]))
     ]
     return numbers if len(numbers) >= MANY_NUMBERS else []
 
 
-def _plain_numbers(table: Table, used: list[Column], positions: list[int]) -> dict[int, Number]:
-    """The readings, by their place in `used`, that can be applied to `table` all at once."""
+def _batch_for_transform(
+    table: Table, used: list[Column], positions: list[int]
+) -> dict[int, Number]:
+    """Return the numeric parsers that can be applied in one batch, by their index in `used`."""
     numbers = {i: c.readings[0] for i, c in enumerate(used) if isinstance(c.readings[0], Number)}
     if is_matrix(table):
         return numbers

@@ -1,4 +1,4 @@
-"""The fast path for arrays and frames of numbers: all columns at once, in blocks of rows."""
+"""Fast equivalents of `Column` for many numeric columns at once, and for a single row."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from mc3_gpu._tables.columns import Column, format_column_name
 from mc3_gpu._tables.inputs import Table, column_names, is_frame
 from mc3_gpu._tables.numeric import (
     LARGEST,
-    Extent,
+    ColumnRanges,
     Number,
     fit_numbers,
     infinity_error,
@@ -25,16 +25,16 @@ from mc3_gpu._tables.numeric import (
 from mc3_gpu._tables.words import Category
 
 SORTED_COLUMNS = 256
-# A frame may keep each column apart, and then takes time for each in every block of rows.
+# Each block of a frame costs time for each column, so a block has at least this many rows.
 FRAME_ROWS = 1024
 
 _SCALARS = {np.dtype(code).type for code in "?bBhHiIlLqQefd"}
-# Taking a whole row from pandas is quick for numbers, but dearer than single cells for the rest.
+# pandas gives a whole row faster than single cells, if numbers outnumber the rest by this factor.
 NUMBERS_PER_OTHER = 3
 
 
 def infer_matrix(table: Table, chosen: list[int] | None = None) -> list[Column]:
-    """The columns of `table`, except the constant ones. Of a frame, only those `chosen`."""
+    """Fit a `Column` to each numeric column that is not constant; of a frame, those `chosen`."""
     positions = np.arange(table.shape[1]) if chosen is None else np.array(chosen)
     names = column_names(table)
     if is_frame(table):
@@ -43,25 +43,25 @@ def infer_matrix(table: Table, chosen: list[int] | None = None) -> list[Column]:
         positions = np.unique(table.indices[table.data != 0])
         if len(positions) == 0:
             return []
-        require_room(table.shape[0], len(positions))
+        check_dense_memory(table.shape[0], len(positions))
         table = table[:, positions]
-    extent = Extent.of(block for _, block in _blocks(table))
-    if extent.infinite.any():
-        first = int(positions[extent.infinite][0])
+    ranges = ColumnRanges.from_blocks(block for _, block in _iter_row_blocks(table))
+    if ranges.infinite.any():
+        first = int(positions[ranges.infinite][0])
         raise infinity_error(format_column_name(first, names[first] if names else None))
     sample, numbers = (
-        _dense(subsample_rows(table)) if is_frame(table) else subsample_rows(table),
+        _to_dense(subsample_rows(table)) if is_frame(table) else subsample_rows(table),
         [],
     )
     for start in range(0, len(positions), SORTED_COLUMNS):
         some = slice(start, start + SORTED_COLUMNS)
-        part = Extent(extent.low[some], extent.high[some], extent.gaps[some])
-        numbers += fit_numbers(_dense(sample[:, some]), part)
+        part = ColumnRanges(ranges.low[some], ranges.high[some], ranges.has_missing[some])
+        numbers += fit_numbers(_to_dense(sample[:, some]), part)
     kind = "boolean" if not is_frame(table) and table.dtype.kind == "b" else "number"
     return [
         Column(position, kind, [number]) if varies else Column(position, "empty")
         for position, number, varies, empty in zip(
-            positions.tolist(), numbers, extent.varies, extent.empty, strict=True
+            positions.tolist(), numbers, ranges.varies, ranges.empty, strict=True
         )
         if varies or empty
     ]
@@ -70,30 +70,31 @@ def infer_matrix(table: Table, chosen: list[int] | None = None) -> list[Column]:
 def transform_matrix(
     table: Table, positions: list[int], numbers: list[Number], names: list[str]
 ) -> Array:
-    """The columns at `positions` as float32, on the device of `table`."""
+    """Apply `numbers` to the columns at `positions`; return float32 on the table's device."""
     xp = array_namespace(table)
     if sparse.issparse(table):
-        require_room(table.shape[0], len(positions))
+        check_dense_memory(table.shape[0], len(positions))
     every = len(positions) == table.shape[1] and positions == sorted(positions)
     wanted = slice(None) if every else xp.asarray(positions)
     if is_frame(table) or sparse.issparse(table):
         table, wanted = (table.iloc if is_frame(table) else table)[:, positions], slice(None)
-    as_they_are = all(number.shift == 0 and number.scale == 1 for number in numbers)
+    is_identity = all(number.shift == 0 and number.scale == 1 for number in numbers)
     shift = xp.asarray([number.shift for number in numbers])
     scale = xp.asarray([number.scale for number in numbers])
     result = xp.empty((table.shape[0], len(positions)), dtype=np.float32)
-    for rows, block in _blocks(table):
+    for rows, block in _iter_row_blocks(table):
         block = block[:, wanted]
         if block.dtype.kind != "f" or block.dtype.itemsize < 4:
             block = block.astype(np.float64)
         large = bool((xp.abs(block) > LARGEST).any())
         if large and (infinite := to_host(xp.isinf(block).any(axis=0))).any():
             raise infinity_error(names[infinite.argmax()])
-        result[rows] = block if as_they_are and not large else shift_and_scale(block, shift, scale)
+        result[rows] = block if is_identity and not large else shift_and_scale(block, shift, scale)
     return result
 
 
-def require_room(n_rows: int, n_columns: int) -> None:
+def check_dense_memory(n_rows: int, n_columns: int) -> None:
+    """Raise MemoryError if a dense float32 copy would take over half the free memory."""
     needed, free = 4 * n_rows * n_columns, free_bytes(np)
     if needed > free // 2:
         raise MemoryError(
@@ -104,45 +105,46 @@ def require_room(n_rows: int, n_columns: int) -> None:
         )
 
 
-def _blocks(table: Table) -> Iterator[tuple[slice, Array]]:
+def _iter_row_blocks(table: Table) -> Iterator[tuple[slice, Array]]:
     least = FRAME_ROWS if is_frame(table) else 1
     for rows in row_chunks(array_namespace(table), table.shape[0], 24 * table.shape[1], least):
-        yield rows, _dense(table.iloc[rows] if is_frame(table) else table[rows])
+        yield rows, _to_dense(table.iloc[rows] if is_frame(table) else table[rows])
 
 
-def _dense(block: Table) -> Array:
+def _to_dense(block: Table) -> Array:
     if is_frame(block):
         return block.to_numpy(np.float64, na_value=np.nan)
     return block.toarray() if sparse.issparse(block) else block
 
 
 class RowReader:
-    """Gives exactly what `Column.features` does, to which it leaves every other cell."""
+    """Encodes a one-row frame. Cells other than numbers and known categories go to `Column`."""
 
     def __init__(self, used: list[Column], names: list[str]) -> None:
-        self._plan = [(c, name, _known(c)) for c, name in zip(used, names, strict=True)]
+        self._plan = [(c, name, _index_codes(c)) for c, name in zip(used, names, strict=True)]
         numbers = sum(isinstance(column.readings[0], Number) for column in used)
-        self._whole = numbers > NUMBERS_PER_OTHER * (len(used) - numbers)
+        self._takes_whole_row = numbers > NUMBERS_PER_OTHER * (len(used) - numbers)
 
     def read(self, table: pd.DataFrame, positions: list[int]) -> np.ndarray:
-        if self._whole:
+        """Return the encoded row (1, d). `positions` locates the used columns in `table`."""
+        if self._takes_whole_row:
             cells = table.to_numpy(object)[0, positions].tolist()
         else:
             at = table.iat
             cells = [at[0, position] for position in positions]
         row = []
         for (column, name, known), position, cell in zip(self._plan, positions, cells, strict=True):
-            value = _value(cell, column.readings[0], known)
+            value = _transform_cell(cell, column.readings[0], known)
             if value is None:
                 _refuse_list(cell, column, name)
-                row += column.features(table, position, name)[0].tolist()
+                row += column.transform(table, position, name)[0].tolist()
             else:
                 row.append(value)
         return np.array([row], np.float32)
 
 
 def _refuse_list(cell: Any, column: Column, name: str) -> None:
-    """Catch a dict that was meant as several rows, but is one because it has a single value."""
+    """Raise for a list in a scalar column: a dict that was meant as several rows."""
     if isinstance(cell, list | np.ndarray) and column.kind in ("number", "boolean", "category"):
         raise ValueError(
             f"Column {name} held single values in training, but this row has a list there. To "
@@ -150,7 +152,8 @@ def _refuse_list(cell: Any, column: Column, name: str) -> None:
         )
 
 
-def _value(cell: Any, first: Any, known: dict[str, float]) -> float | None:
+def _transform_cell(cell: Any, first: Any, known: dict[str, float]) -> float | None:
+    """Return the output for a plain number or a `known` category, or None for any other cell."""
     cell = cell.item() if type(cell) in _SCALARS else cell
     kind = type(cell)
     if type(first) is Number and kind in (float, int, bool) and not abs(cell) > LARGEST:
@@ -161,10 +164,10 @@ def _value(cell: Any, first: Any, known: dict[str, float]) -> float | None:
     return None
 
 
-def _known(column: Column) -> dict[str, float]:
-    """The code of each category under its own spelling, if the column is nothing else."""
-    reading = column.readings[0]
-    if len(column.readings) > 1 or column.literals or not isinstance(reading, Category):
+def _index_codes(column: Column) -> dict[str, float]:
+    """Return the code of each category's exact text, or {} unless `column` is only a category."""
+    parser = column.readings[0]
+    if len(column.readings) > 1 or column.literals or not isinstance(parser, Category):
         return {}
-    texts = np.array([column.spell_value(value) for value in reading.values], object)
-    return dict(zip(reading.values, reading.transform_texts(texts).ravel().tolist(), strict=True))
+    texts = np.array([column.spell_value(value) for value in parser.values], object)
+    return dict(zip(parser.values, parser.transform_texts(texts).ravel().tolist(), strict=True))

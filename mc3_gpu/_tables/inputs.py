@@ -1,4 +1,4 @@
-"""Reduces every accepted input to one of five: NumPy, CuPy, CSR, a pandas or a cuDF DataFrame."""
+"""Converts each accepted input to one of five types: NumPy, CuPy, CSR, a pandas or cuDF frame."""
 
 from __future__ import annotations
 
@@ -16,18 +16,18 @@ from mc3_gpu._device import array_namespace, is_device_array, to_device
 Table: TypeAlias = Any
 """What `as_table` returns."""
 
-COMPLEX = "Complex data not supported. Pass the real and imaginary parts as separate columns."
+COMPLEX_ERROR = "Complex data not supported. Pass the real and imaginary parts as separate columns."
 
 _UNSUPPORTED_BY_PANDAS = re.compile(r"(string|binary|list)_view|run_end_encoded<|map<")
 
 
 def comes_from(value: object, package: str) -> bool:
-    """Whether `package` defines the type of `value`, without importing it."""
+    """Return whether `package` defines the type of `value`, without importing the package."""
     return any(f"{cls.__module__}.".startswith(f"{package}.") for cls in type(value).__mro__)
 
 
 def on_device(X: object) -> bool:
-    """Whether `X` lives on a GPU. The proxies of `cudf.pandas` count as pandas."""
+    """Return whether `X` is stored on a GPU. The proxies of `cudf.pandas` count as pandas."""
     return is_device_array(X) or comes_from(X, "cudf.core")
 
 
@@ -36,13 +36,13 @@ def is_frame(table: Table) -> bool:
 
 
 def is_matrix(table: Table) -> bool:
-    """Whether `table` is a dense or sparse array of numbers."""
+    """Return whether `table` is a dense or sparse array of numbers."""
     return not is_frame(table) and table.dtype.kind in "biuf"
 
 
 def as_table(X: Any) -> Table:
-    """`X` as a validated two-dimensional table, copied only where its type requires it."""
-    table = _converted(X)
+    """Validate `X` as a two-dimensional table, copying it only where its type requires."""
+    table = _convert_input(X)
     shape = tuple(table.shape)
     if isinstance(X, pd.Series) and len(shape) == 1:
         raise ValueError(
@@ -64,15 +64,15 @@ def as_table(X: Any) -> Table:
             )
     dtypes = table.dtypes.tolist() if is_frame(table) else [table.dtype]
     if any(getattr(dtype, "kind", "O") == "c" for dtype in dtypes):
-        raise ValueError(COMPLEX)
+        raise ValueError(COMPLEX_ERROR)
     if isinstance(table, pd.DataFrame):
         table = convert_arrow_columns(table, dtypes)
-        return table if table.columns.is_unique else _without_twins(table)
+        return table if table.columns.is_unique else _drop_duplicate_columns(table)
     return table.tocsr() if sparse.issparse(table) else table
 
 
-def _without_twins(frame: pd.DataFrame) -> pd.DataFrame:
-    """A join leaves columns of one name. If they are equal, they are one column."""
+def _drop_duplicate_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    """Drop each column that has the name and values of an earlier one, as a join leaves them."""
     firsts: dict[Any, int] = {}
     kept = [
         position
@@ -83,7 +83,8 @@ def _without_twins(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.iloc[:, kept]
 
 
-def _converted(X: Any) -> Table:
+def _convert_input(X: Any) -> Table:
+    """Convert `X` to one of the five table types, without checking its shape."""
     if on_device(X) or sparse.issparse(X) or isinstance(X, pd.DataFrame):
         return X
     if comes_from(X, "cupyx"):
@@ -93,9 +94,9 @@ def _converted(X: Any) -> Table:
     if comes_from(X, "polars") or comes_from(X, "pyarrow"):
         return to_pandas(X)
     if isinstance(X, pd.Series) and _is_row(X):
-        return _one_row(X.index, X.tolist())
+        return _build_one_row_frame(X.index, X.tolist())
     if isinstance(X, Mapping):
-        return pd.DataFrame(X) if _holds_columns(X) else _one_row(X, list(X.values()))
+        return pd.DataFrame(X) if _holds_columns(X) else _build_one_row_frame(X, list(X.values()))
     if isinstance(X, list | tuple):
         return _from_rows(X)
     if isinstance(X, np.ma.MaskedArray):
@@ -117,7 +118,7 @@ def to_pandas(values: Any) -> Any:
 
 
 def _holds_columns(mapping: Mapping[Any, Any]) -> bool:
-    """Whether a dict is a table, with columns of one length. Any other dict is a single row."""
+    """Return whether a dict is a table of equally long columns, rather than a single row."""
     values = list(mapping.values())
     if not values or any(isinstance(value, pd.Series) for value in values):
         return True
@@ -131,13 +132,13 @@ def _holds_columns(mapping: Mapping[Any, Any]) -> bool:
 
 
 def _is_row(series: pd.Series) -> bool:
-    """A column has a name and one type. A row has names for an index, and lacks one of those."""
+    """Return whether `series` is a row: indexed by strings, and unnamed or of mixed types."""
     return series.index.inferred_type == "string" and (
         not isinstance(series.name, str) or pd.api.types.infer_dtype(series).startswith("mixed")
     )
 
 
-def _one_row(names: Iterable[Any], cells: list[Any]) -> pd.DataFrame:
+def _build_one_row_frame(names: Iterable[Any], cells: list[Any]) -> pd.DataFrame:
     row = np.fromiter(cells, object, len(cells))[None]
     return pd.DataFrame(row, columns=pd.Index(list(names), dtype=object), dtype=object)
 
@@ -148,13 +149,13 @@ def _from_rows(rows: list | tuple) -> Table:
     try:
         array = np.asarray(rows)
     except ValueError as error:
-        raise ValueError("The rows of X differ in length. Fill the gaps with None.") from error
+        raise ValueError("The rows of X differ in length. Pad them with None.") from error
     # NumPy turns the numbers of a mixed list into text.
     return np.asarray(rows, dtype=object) if array.dtype.kind in "US" else array
 
 
 def column_names(table: Table) -> list[str] | None:
-    """The column names if all are strings, which is scikit-learn's rule."""
+    """Return the column names if they are strings, as scikit-learn does, and otherwise None."""
     if not is_frame(table):
         return None
     columns = table.columns.tolist()
@@ -174,7 +175,7 @@ def column_names(table: Table) -> list[str] | None:
 
 
 def other_names(table: Table) -> list[str] | None:
-    """As text, the names of a frame's columns if they are years or the like, and not positions."""
+    """Return a frame's non-string column names, such as years, as text; None for 0, 1, 2..."""
     if not is_frame(table):
         return None
     columns = table.columns
@@ -184,7 +185,7 @@ def other_names(table: Table) -> list[str] | None:
 
 
 def take_rows(table: Any, rows: np.ndarray) -> Any:
-    """`rows` are distinct positions, in order."""
+    """Return the `rows` of `table`, in its own type. They must be distinct and ascending."""
     if len(rows) == table.shape[0]:
         return table
     if hasattr(table, "take") and not hasattr(table, "dtype"):

@@ -1,4 +1,4 @@
-"""Class labels of any kind to codes, and back."""
+"""Validates class labels of any type, and converts them to integer codes and back."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ MAX_CLASSES = 1000
 
 
 def encode_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes, and each row's position among them as int32 on the host."""
-    classes, codes = _distinct(_read_labels(y, n_rows))
+    """Return the sorted classes, and each row's index into them as int32 on the host."""
+    classes, codes = _factorize_sorted(_read_labels(y, n_rows))
     if getattr(getattr(y, "dtype", None), "name", None) != "category":
         _check_spellings(classes)
     _check_classes(classes)
@@ -28,13 +28,13 @@ def encode_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 def match_labels(y: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:
     """Return the position (n_rows,) of each test label in `classes`, or -1 for a new class."""
-    distinct, codes = _distinct(_read_labels(y, n_rows))
+    distinct, codes = _factorize_sorted(_read_labels(y, n_rows))
     positions = pd.Index(classes, dtype=object).get_indexer(pd.Index(distinct, dtype=object))
-    known = {_spell(label): label for label in classes.tolist()}
+    known = {_normalize_label(label): label for label in classes.tolist()}
     for label in distinct[positions < 0].tolist():
-        if _spell(label) in known:
+        if (key := _normalize_label(label)) in known:
             raise ValueError(
-                f"y holds {label!r}, and the model's class is {known[_spell(label)]!r}. Convert y "
+                f"y holds {label!r}, and the model's class is {known[key]!r}. Convert y "
                 "to the type and spelling of classes_."
             )
     if (positions < 0).all() and isinstance(distinct[0], str) != isinstance(classes[0], str):
@@ -47,22 +47,23 @@ def match_labels(y: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:
 
 
 def _read_labels(y: Any, n_rows: int) -> np.ndarray:
-    labels = _one_column(y)
+    """Return `y` as a host array (n_rows,). Raise for another length or a missing label."""
+    labels = _as_label_array(y)
     if len(labels) != n_rows:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows "
             f"and y has {len(labels)}. Pass one label for each row."
         )
-    gaps = np.flatnonzero(pd.isna(labels))
-    if len(gaps):
+    missing = np.flatnonzero(pd.isna(labels))
+    if len(missing):
         raise ValueError(
-            f"Input y contains NaN or None in {len(gaps)} of {n_rows} rows, first at position "
-            f"{gaps[0]}. Drop the rows that have no label."
+            f"Input y contains NaN or None in {len(missing)} of {n_rows} rows, first at position "
+            f"{missing[0]}. Drop the rows that have no label."
         )
     return labels
 
 
-def _spell(label: Any) -> str:
+def _normalize_label(label: Any) -> str:
     """Return the text that a label shares with its copies of other types: 1, 1.0 and "1"."""
     return label.strip() if isinstance(label, str) else category_key(str(label))
 
@@ -70,7 +71,7 @@ def _spell(label: Any) -> str:
 def _check_spellings(classes: np.ndarray) -> None:
     """Refuse text that stands for a missing label, and one class that is written in two ways."""
     labels = classes.tolist() if classes.dtype.kind in "OUT" else []
-    numbers = {_spell(label): label for label in labels if not isinstance(label, str)}
+    numbers = {_normalize_label(label): label for label in labels if not isinstance(label, str)}
     texts: dict[str, str] = {}
     for label in (label for label in labels if isinstance(label, str)):
         if (text := label.strip()) in MISSING_LABELS:
@@ -86,7 +87,7 @@ def _check_spellings(classes: np.ndarray) -> None:
 
 
 def check_order(X: Any, **others: Any) -> None:
-    """Rows are paired by position, as in scikit-learn. Raise if their index says otherwise."""
+    """Raise if one of `others` has the index of `X` in another order: rows pair by position."""
     if not isinstance(X, pd.DataFrame):
         return
     for name, values in others.items():
@@ -100,13 +101,13 @@ def check_order(X: Any, **others: Any) -> None:
 
 
 def decode_labels(classes: np.ndarray, codes: Array) -> Array:
-    """The labels for `codes`. They stay on a GPU unless they are of a type that it lacks."""
+    """Return `classes[codes]`, on the GPU if `codes` is there and the classes are numeric."""
     if is_device_array(codes) and classes.dtype.kind in "biuf":
         return array_namespace(codes).asarray(classes)[codes]
     return classes[to_host(codes)]
 
 
-def _one_column(y: Any) -> np.ndarray:
+def _as_label_array(y: Any) -> np.ndarray:
     if y is None:
         raise ValueError("This classifier requires y to be passed, but the target y is None.")
     if sparse.issparse(y):
@@ -131,7 +132,8 @@ def _one_column(y: Any) -> np.ndarray:
     return labels
 
 
-def _distinct(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _factorize_sorted(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted distinct `labels`, and each label's index among them."""
     if labels.dtype != object:
         classes = np.unique(labels)
         return classes, np.searchsorted(classes, labels)
@@ -151,6 +153,7 @@ def _distinct(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _check_classes(classes: np.ndarray) -> None:
+    """Raise unless the distinct labels are discrete and finite, and neither too few nor many."""
     if classes.dtype.kind == "c":
         raise ValueError("Complex data not supported. Labels must be text, integers or booleans.")
     floats = classes

@@ -1,4 +1,4 @@
-"""Numeric columns: kept as they are, unless float32 would lose them."""
+"""The parser for numbers, which keeps their values unless float32 would lose precision."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -32,7 +33,7 @@ _DURATION = re.compile(rf"-?\d{{1,5}} days?(,? \+?{_CLOCK})?|-?{_CLOCK}", re.ASC
 @serializable("number_column")
 @dataclass
 class Number:
-    """(value - shift) / scale.
+    """Parser for numbers. Its one output is (value - shift) / scale.
 
     Text has `decimal` as its decimal mark, and may start with `prefix` or end in `unit`. A
     `duration` is in seconds, and may be written as "2 days 03:00:00".
@@ -45,12 +46,10 @@ class Number:
     prefix: str = ""
     duration: bool = False
 
-    @property
-    def categories(self) -> tuple[int, ...]:
-        return (0,)
+    categories: ClassVar[tuple[int, ...]] = (0,)
 
-    def bare(self, texts: Iterable[str | None]) -> list[str | None]:
-        """`texts` without the prefix and the unit."""
+    def strip_units(self, texts: Iterable[str | None]) -> list[str | None]:
+        """Return `texts` without this parser's prefix and unit."""
         if self.prefix:
             prefix = re.compile(rf"(?<![^-(]){re.escape(self.prefix)} ?")
             texts = [text and prefix.sub("", text, count=1) for text in texts]
@@ -60,17 +59,17 @@ class Number:
         return list(texts)
 
     def parse(self, texts: Collection[str | None], name: str | None = None) -> np.ndarray:
-        """NaN for text that is no number. With the column's `name`, doubts are reported."""
-        bare = self.bare(texts)
-        values = parse_numbers(bare, self.decimal)
-        left = {row: text for row in np.flatnonzero(np.isnan(values)) if (text := bare[row])}
+        """Parse `texts` to float64, or NaN. Given the column's `name`, report ambiguity."""
+        stripped = self.strip_units(texts)
+        values = parse_numbers(stripped, self.decimal)
+        left = {row: text for row in np.flatnonzero(np.isnan(values)) if (text := stripped[row])}
         if not left:
             return values
-        # "1,5" needs no telling which mark it has, but casts doubt on a "1,250" beside it.
+        # "1,5" is clear under either mark, but makes a "1,250" beside it ambiguous.
         others = parse_numbers(left.values(), "," if self.decimal == "." else ".")
         values[list(left)] = others
         if name and (n_others := int((~np.isnan(others)).sum())):
-            self._report_mixed_marks(bare, n_others, name)
+            self._report_mixed_marks(stripped, n_others, name)
         if self.duration:
             spans = {row: text for row, text in left.items() if _DURATION.fullmatch(text)}
             values[list(spans)] = pd.to_timedelta(
@@ -79,7 +78,7 @@ class Number:
         return values
 
     def _report_mixed_marks(self, texts: list[str | None], n_others: int, name: str) -> None:
-        """Report numbers that read both ways, among `n_others` that need the other decimal mark."""
+        """Warn or raise if `texts` hold "1,250" beside `n_others` with the other decimal mark."""
         points, commas, either = count_decimal_marks(texts)
         if either is None:
             return
@@ -94,11 +93,11 @@ class Number:
             f"such as {either!r} are read with {self.decimal!r} as their decimal mark."
         )
 
-    def from_values(self, values: Array) -> Array:
+    def transform_values(self, values: Array) -> Array:
         return shift_and_scale(values, self.shift, self.scale)[:, None]
 
     def transform_texts(self, texts: np.ndarray) -> np.ndarray:
-        return self.from_values(self.parse(texts))
+        return self.transform_values(self.parse(texts))
 
     def describe(self) -> str:
         notes = [f"minus {self.shift:.17g}"] if self.shift else []
@@ -110,43 +109,42 @@ class Number:
 
 
 def shift_and_scale(values: Array, shift: Array | float, scale: Array | float) -> Array:
+    """Return (values - shift) / scale, clipped so that its square is finite in float32."""
     with np.errstate(over="ignore"):
         return array_namespace(values).clip((values - shift) / scale, -LARGEST, LARGEST)
 
 
 def infinity_error(name: str) -> ValueError:
     return ValueError(
-        f"Column {name} contains infinity. Replace it with NaN, which is read as a gap, "
+        f"Column {name} contains infinity. Replace it with NaN, which is read as missing, "
         "or with a finite value."
     )
 
 
 @dataclass
-class Extent:
-    """For each column: its least and greatest value (+inf and -inf if empty), and any gaps."""
+class ColumnRanges:
+    """Each column's minimum and maximum (+inf and -inf if empty), and whether it has NaN."""
 
     low: np.ndarray
     high: np.ndarray
-    gaps: np.ndarray
+    has_missing: np.ndarray
 
     @classmethod
-    def of(cls, blocks: Iterable[Array]) -> Extent:
-        """Scan a table given as blocks of rows."""
-        lows, highs, gaps = [], [], []
+    def from_blocks(cls, blocks: Iterable[Array]) -> ColumnRanges:
+        """Compute the ranges of a table that is given as blocks of rows."""
+        low, high, has_missing = np.array(np.inf), np.array(-np.inf), np.array(False)
         for block in blocks:
             xp = array_namespace(block)
             block = block if block.dtype.kind == "f" else block.astype(np.float64)
             if xp is np and block.shape[1] < 64:  # NumPy is slow to reduce over short rows
                 block = np.asfortranarray(block)
-            missing = xp.isnan(block)
-            holes = bool(missing.any())
-            lows.append(to_host((xp.where(missing, np.inf, block) if holes else block).min(axis=0)))
-            highs.append(
-                to_host((xp.where(missing, -np.inf, block) if holes else block).max(axis=0))
-            )
-            gaps.append(to_host(missing.any(axis=0)) if holes else np.zeros(block.shape[1], bool))
-            lows, highs, gaps = [np.min(lows, 0)], [np.max(highs, 0)], [np.any(gaps, 0)]
-        return cls(lows[0].astype(np.float64), highs[0].astype(np.float64), gaps[0])
+            for_min = for_max = block
+            if bool((missing := xp.isnan(block)).any()):
+                has_missing = has_missing | to_host(missing.any(axis=0))
+                for_min, for_max = (xp.where(missing, fill, block) for fill in (np.inf, -np.inf))
+            low = np.minimum(low, to_host(for_min.min(axis=0)), dtype=np.float64)
+            high = np.maximum(high, to_host(for_max.max(axis=0)), dtype=np.float64)
+        return cls(low, high, np.broadcast_to(has_missing, low.shape))
 
     @property
     def infinite(self) -> np.ndarray:
@@ -158,18 +156,18 @@ class Extent:
 
     @property
     def varies(self) -> np.ndarray:
-        """One value and gaps counts: where the gaps are may tell the classes apart."""
-        return (self.low < self.high) | (self.gaps & ~self.empty)
+        """Which columns are not constant. One value and NaN counts: missingness may be a signal."""
+        return (self.low < self.high) | (self.has_missing & ~self.empty)
 
 
 def subsample_rows(table: Array) -> Array:
-    """Evenly spaced rows."""
+    """Return up to `SAMPLE_ROWS` evenly spaced rows of `table`; fewer if it is wide."""
     n_rows = min(SAMPLE_ROWS, max(MIN_SAMPLE_ROWS, SAMPLE_CELLS // max(1, table.shape[1])))
     return table[:: math.ceil(table.shape[0] / n_rows)]
 
 
-def fit_numbers(sample: Array, extent: Extent) -> list[Number]:
-    """A reading for each column. Quartiles decide it, so that one wild value cannot."""
+def fit_numbers(sample: Array, ranges: ColumnRanges) -> list[Number]:
+    """Fit a `Number` to each column of `sample` (n, d), from quartiles, which resist outliers."""
     xp = array_namespace(sample)
     ordered = xp.sort(sample.astype(np.float64), axis=0)
     last = xp.maximum((~xp.isnan(ordered)).sum(axis=0) - 1, 0)
@@ -178,7 +176,7 @@ def fit_numbers(sample: Array, extent: Extent) -> list[Number]:
     return [
         _fit_number(low, middle, high)
         for low, middle, high in zip(
-            extent.low.tolist(), quartiles.tolist(), extent.high.tolist(), strict=True
+            ranges.low.tolist(), quartiles.tolist(), ranges.high.tolist(), strict=True
         )
     ]
 
@@ -192,6 +190,7 @@ def round_down(value: float, step: float) -> float:
 
 
 def _fit_number(low: float, quartiles: list[float], high: float) -> Number:
+    """Choose a shift if a column is far from zero, and a scale if its spread is extreme."""
     first, median, third = quartiles
     if math.isnan(median):
         first, median, third = low, low, high

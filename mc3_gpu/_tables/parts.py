@@ -1,4 +1,4 @@
-"""Structured codes such as "B/0/P" or "C85", and amounts with their units, read part by part."""
+"""The parser for one part of a code such as "B/0/P" or "C85", or of an amount with its unit."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from mc3_gpu._tables.words import Category, Frequency
 from mc3_gpu._utils.serializable import serializable
 
 MAX_PARTS = 6
-SHARE_WITH_ONE_SHAPE = 0.8
+MIN_UNIFORM_FRACTION = 0.8
 BOUNDS = frozenset({"<", ">", "<=", ">=", "\u2264", "\u2265", "~"})
 
 _SPLITTERS = {"runs": re.compile(r"\d+|[^\W\d_]+"), "fields": re.compile(r"[^\W_]+")}
@@ -31,10 +31,10 @@ _CURRENCY = re.compile(
 @serializable("part_column")
 @dataclass
 class Part:
-    """`reading` applied to the part at `index`.
+    """Applies the parser `reading` to the part at `index` of each text.
 
     `split` is "runs" (of letters or of digits), "fields" (whatever lies between punctuation),
-    "amount" (a number, then its unit) or "signs" (all that the other two drop from "B12+").
+    "amount" (a number, then its unit) or "signs" (the + and - that the others drop from "B12+").
     """
 
     split: str
@@ -54,6 +54,7 @@ class Part:
 
 
 def extract_part(text: str | None, split: str, index: int) -> str | None:
+    """Return the part of `text` at `index` under one of `Part`'s ways to `split`, or None."""
     if split == "amount":
         match = _AMOUNT.fullmatch(text or "")
         return match and (match[1] + match[3] if index else match[2])
@@ -63,27 +64,29 @@ def extract_part(text: str | None, split: str, index: int) -> str | None:
     return parts[index] if index < len(parts) else None
 
 
-def units_of(texts: list[str]) -> Counter[tuple[str, str]]:
-    """What stands before and after the number, in the texts that are amounts.
+def count_units(texts: list[str]) -> Counter[tuple[str, str]]:
+    """Count the (prefix, suffix) pairs around the number, in those `texts` that are amounts.
 
-    Before a whole number, anything but a currency or a bound makes a name, such as "Shop 12".
+    Before an integer, anything but a currency or a bound marks a category, such as "Shop 12".
     """
     amounts = [match.groups() for text in texts if (match := _AMOUNT.fullmatch(text))]
     fractions = sum(not number.lstrip("-").isdecimal() for _, number, _ in amounts)
 
-    def fits(before: str) -> bool:
+    def is_unit_prefix(before: str) -> bool:
         known = not before or before in BOUNDS or _CURRENCY.fullmatch(before)
         return bool(known) or (2 * fractions > len(texts) and len(before) > 1)
 
     return Counter(
-        (before, after) for before, number, after in amounts if is_number(number) and fits(before)
+        (before, after)
+        for before, number, after in amounts
+        if is_number(number) and is_unit_prefix(before)
     )
 
 
-def common_shape(texts: list[str]) -> tuple[str, int] | None:
-    """The way of splitting under which most texts have the same few parts, and their number."""
+def find_common_split(texts: list[str]) -> tuple[str, int] | None:
+    """Return the (split, number of parts) under which most `texts` have the same few parts."""
     for split, splitter in _SPLITTERS.items():
         size, count = Counter(len(splitter.findall(text)) for text in texts).most_common(1)[0]
-        if 2 <= size <= MAX_PARTS and count >= SHARE_WITH_ONE_SHAPE * len(texts):
+        if 2 <= size <= MAX_PARTS and count >= MIN_UNIFORM_FRACTION * len(texts):
             return split, size
     return None

@@ -1,7 +1,7 @@
-"""Refuses rows to predict in which a column no longer holds what it held in training.
+"""Refuses a table at prediction if a column no longer holds what it held in training.
 
-A few odd cells are read as missing values or as rare categories. When they are the rule, the
-model would answer without the column, and that is an error.
+A few unparsed or unknown cells are read as missing values or as rare categories. If there are many,
+the model would silently predict without the column, so that is an error.
 """
 
 from __future__ import annotations
@@ -13,21 +13,21 @@ import pandas as pd
 
 from mc3_gpu._device import to_host
 from mc3_gpu._tables.cells import Texts
-from mc3_gpu._tables.columns import Column
+from mc3_gpu._tables.columns import Column, Record
 from mc3_gpu._tables.dates import Date
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.lists import Tags, Vector
 from mc3_gpu._tables.numeric import Number
-from mc3_gpu._tables.records import Record, name_field, parse_records, tabulate_records
+from mc3_gpu._tables.records import format_field_name, parse_records, tabulate_records
 from mc3_gpu._tables.spelling import is_missing_text
 from mc3_gpu._tables.words import Category
 
-# Fewer odd rows than this are answered, unless they are the whole table.
-MIN_ODD_ROWS = 5
-# A word such as "unknown" may stand for a missing value. Text with digits is a value that is lost,
-# so a smaller share of it is an error.
-MAX_SHARE_OF_WORDS = 0.5
-MAX_SHARE_WITH_DIGITS = 0.1
+# Fewer bad rows than this are accepted, unless they are the whole table.
+MIN_BAD_ROWS = 5
+# The fractions of a column that may fail to parse. A word such as "unknown" may stand for a missing
+# value, but text with digits is a lost value, so less of it is accepted.
+MAX_UNPARSED_WORDS = 0.5
+MAX_UNPARSED_DIGITS = 0.1
 # New categories are only suspect in a column whose training rows nearly all had a common one.
 MIN_COVERAGE = 0.9
 
@@ -35,32 +35,32 @@ MIN_COVERAGE = 0.9
 def check_column(
     column: Column, table: Table, position: int, name: str, features: np.ndarray
 ) -> None:
-    """Raise ValueError if much of a column is unreadable or recoded.
+    """Raise ValueError if much of the column of `table` at `position` is unparsed or recoded.
 
-    `features` (rows, width) is what `column` made of the column of `table` at `position`.
+    `features` (n, outputs) is the result of `column.transform` for it.
     """
     first, last = column.readings[0], column.readings[-1]
     if isinstance(first, Record):
         _check_record(first, column, table, position, name, features)
     elif isinstance(first, Number | Date) or isinstance(last, Vector):
-        unread = np.isnan(features[:, -len(last.categories) :]).all(axis=1)
-        if _is_many(unread.sum(), len(unread)):
-            _check_values(column, column.as_texts(table, position), unread, name)
-    elif _has_common_values(column):
+        unparsed = np.isnan(features[:, -len(last.categories) :]).all(axis=1)
+        if _is_many(unparsed.sum(), len(unparsed)):
+            _check_values(column, column.as_texts(table, position), unparsed, name)
+    elif _has_high_coverage(column):
         unknown = find_unknown(column, features)
         if _is_many(unknown.sum(), len(unknown)):
             _check_categories(column, column.as_texts(table, position), unknown, name)
 
 
 def find_unknown(column: Column, features: np.ndarray) -> np.ndarray:
-    """Return which rows of a column of categories, tags or codes hold nothing that it knows.
+    """Return a mask of the rows with no known category, tag or part, or with a missing value.
 
-    `features` (rows, width) are the column's own. Missing values count as unknown.
+    `features` (n, outputs) is the result of `column.transform`.
     """
     known, start = np.zeros(len(features), bool), 0
-    for reading in column.readings:
-        own = features[:, start : start + len(reading.categories)]
-        inner = getattr(reading, "reading", reading)  # of a part of a code
+    for parser in column.readings:
+        own = features[:, start : start + len(parser.categories)]
+        inner = getattr(parser, "reading", parser)  # of a part of a code
         if isinstance(inner, Tags):
             known |= (own[:, 0] == 0) | (own[:, 1:] == 1).any(axis=1)
         elif isinstance(inner, Category):
@@ -71,26 +71,25 @@ def find_unknown(column: Column, features: np.ndarray) -> np.ndarray:
     return ~known
 
 
-def _has_common_values(column: Column) -> bool:
+def _has_high_coverage(column: Column) -> bool:
     return column.coverage is not None and column.coverage >= MIN_COVERAGE
 
 
-def _is_many(n_odd: Any, n_rows: int) -> bool:
-    return bool(n_odd >= min(MIN_ODD_ROWS, n_rows))
+def _is_many(n_bad: Any, n_rows: int) -> bool:
+    return bool(n_bad >= min(MIN_BAD_ROWS, n_rows))
 
 
-def _check_values(column: Column, cells: Texts, unread: np.ndarray, name: str) -> None:
-    codes, strays = to_host(cells.codes), set(column.strays)
-    filled = np.array([not (is_missing_text(text) or text in strays) for text in cells.values])[
-        codes
-    ]
-    lost = pd.Series(cells.values[codes[filled & unread]], dtype=object)
+def _check_values(column: Column, cells: Texts, unparsed: np.ndarray, name: str) -> None:
+    """Raise if too many non-missing `cells` are `unparsed`, which is a mask of the rows."""
+    codes, expected = to_host(cells.codes), set(column.strays)
+    present = np.array([not (is_missing_text(t) or t in expected) for t in cells.values])[codes]
+    lost = pd.Series(cells.values[codes[present & unparsed]], dtype=object)
     with_digits = lost[lost.str.contains(r"\d")]
-    for texts, share in ((with_digits, MAX_SHARE_WITH_DIGITS), (lost, MAX_SHARE_OF_WORDS)):
-        if _is_many(len(texts), len(codes)) and len(texts) > share * filled.sum():
+    for texts, limit in ((with_digits, MAX_UNPARSED_DIGITS), (lost, MAX_UNPARSED_WORDS)):
+        if _is_many(len(texts), len(codes)) and len(texts) > limit * present.sum():
             raise ValueError(
                 f"Column {name} held {_describe_values(column)} in training, but {len(lost):,} of "
-                f"{filled.sum():,} values cannot be read as such, for example "
+                f"{present.sum():,} values cannot be read as such, for example "
                 f"{texts.iloc[0][:40]!r}. Write them as in training, or leave them empty if they "
                 "are missing."
             )
@@ -106,10 +105,11 @@ def _describe_values(column: Column) -> str:
 
 
 def _check_categories(column: Column, cells: Texts, unknown: np.ndarray, name: str) -> None:
+    """Raise if most non-missing `cells` are `unknown`, in a way that suggests a recoding."""
     codes = to_host(cells.codes)
-    filled = pd.notna(cells.values)[codes]
-    new = pd.Series(cells.values[codes[filled & unknown]], dtype=object)
-    if not _is_many(len(new), len(codes)) or 2 * len(new) <= filled.sum():
+    present = pd.notna(cells.values)[codes]
+    new = pd.Series(cells.values[codes[present & unknown]], dtype=object)
+    if not _is_many(len(new), len(codes)) or 2 * len(new) <= present.sum():
         return
     first, commonest = column.readings[0], new.value_counts().index
     # Rows of one new shop or month bring few new categories. A recoding replaces most of them.
@@ -117,7 +117,7 @@ def _check_categories(column: Column, cells: Texts, unknown: np.ndarray, name: s
     if column.kind == "category" and len(commonest) <= max(1, n_known / 2):
         return
     raise ValueError(
-        f"Column {name} seems to be recoded: {len(new):,} of {filled.sum():,} values are unknown "
+        f"Column {name} seems to be recoded: {len(new):,} of {present.sum():,} values are unknown "
         f"to the model, for example {', '.join(repr(text[:40]) for text in commonest[:3])}. "
         f"Training had: {column.describe()}. Write them as in training. If they really are new, "
         "leave them empty, or refit without the column."
@@ -127,18 +127,19 @@ def _check_categories(column: Column, cells: Texts, unknown: np.ndarray, name: s
 def _check_record(
     record: Record, column: Column, table: Table, position: int, name: str, features: np.ndarray
 ) -> None:
+    """Raise if most dicts have none of `record`'s keys; then check each key's own column."""
     records, keys = parse_records(table, position), set(record.keys)
     cells = column.as_texts(table, position)
-    filled = np.array([not is_missing_text(text) and text != "{}" for text in cells.values])
-    filled = filled[to_host(cells.codes)]
-    n_lost = (filled & np.array([keys.isdisjoint(each) for each in records])).sum()
-    if _has_common_values(column) and _is_many(n_lost, len(records)) and 2 * n_lost > filled.sum():
+    present = np.array([not is_missing_text(text) and text != "{}" for text in cells.values])
+    present = present[to_host(cells.codes)]
+    n_lost = (present & np.array([keys.isdisjoint(each) for each in records])).sum()
+    if _has_high_coverage(column) and _is_many(n_lost, len(records)) and 2 * n_lost > present.sum():
         raise ValueError(
             f"Column {name} held dicts in training, read {record.describe()}. In {n_lost:,} of "
-            f"{filled.sum():,} values, none of those keys is found. Write them as in training."
+            f"{present.sum():,} values, none of those keys is found. Write them as in training."
         )
     fields, start = tabulate_records(records, record.keys), 0
     for place, (key, field) in enumerate(zip(record.keys, record.columns, strict=True)):
         end = start + len(field.categories)
-        check_column(field, fields, place, name_field(name, key), features[:, start:end])
+        check_column(field, fields, place, format_field_name(name, key), features[:, start:end])
         start = end

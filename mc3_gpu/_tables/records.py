@@ -1,58 +1,23 @@
-"""Columns whose cells are dicts, or their JSON or Python text. Each key is read as a column."""
+"""Parses cells that are dicts, or the JSON or Python text of dicts, into a table of their keys."""
 
 from __future__ import annotations
 
 import ast
 import json
 from collections import Counter
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from mc3_gpu._device import Array, namespace, to_device, to_host
+from mc3_gpu._device import to_host
 from mc3_gpu._tables.cells import Numbers, read_cells
-from mc3_gpu._tables.inputs import Table, on_device
+from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.words import sort_by_count
-from mc3_gpu._utils.serializable import serializable
-
-if TYPE_CHECKING:
-    from mc3_gpu._tables.columns import Column
 
 MAX_KEYS = 255
 
 
-@serializable("record_column")
-@dataclass
-class Record:
-    """Reads the value under each of `keys` as the matching one of `columns` says."""
-
-    keys: list[str]
-    columns: list[Column]
-
-    @property
-    def categories(self) -> tuple[int, ...]:
-        return tuple(codes for column in self.columns for codes in column.categories)
-
-    def encode(self, table: Table, position: int, name: str) -> Array:
-        """Return the features (rows, width) of the column of `table` at `position`."""
-        fields = tabulate_records(parse_records(table, position), self.keys)
-        blocks = [
-            column.features(fields, place, name_field(name, key))
-            for place, (key, column) in enumerate(zip(self.keys, self.columns, strict=True))
-        ]
-        return to_device(np.hstack(blocks), namespace("cuda" if on_device(table) else "cpu"))
-
-    def transform_texts(self, texts: np.ndarray) -> np.ndarray:
-        return self.encode(texts[:, None], 0, "")
-
-    def describe(self) -> str:
-        more = f" and {len(self.keys) - 3} more" if len(self.keys) > 3 else ""
-        return "by key: " + ", ".join(key[:20] for key in self.keys[:3]) + more
-
-
-def name_field(column: str, key: str) -> str:
+def format_field_name(column: str, key: str) -> str:
     return f"{column}[{key[:40]!r}]"
 
 
@@ -87,6 +52,7 @@ def find_keys(records: list[dict[str, Any]]) -> list[str]:
 
 
 def tabulate_records(records: list[dict[str, Any]], keys: list[str]) -> pd.DataFrame:
+    """Return a frame of objects with a row for each of `records` and a column for each key."""
     columns = {
         key: pd.Series([record.get(key) for record in records], dtype=object) for key in keys
     }
@@ -94,6 +60,7 @@ def tabulate_records(records: list[dict[str, Any]], keys: list[str]) -> pd.DataF
 
 
 def _flatten(record: dict[Any, Any]) -> dict[str, Any]:
+    """Flatten nested dicts into one, joining their keys with dots."""
     flat, pending = {}, [("", record)]
     while pending:
         prefix, inner = pending.pop()

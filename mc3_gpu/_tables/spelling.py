@@ -1,4 +1,4 @@
-"""How gaps, booleans and numbers are spelled in text."""
+"""Recognises missing values, booleans and numbers in text, and normalises their spellings."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ MISSING_TEXTS = frozenset(
 SPREADSHEET_ERRORS = frozenset(
     {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
 )
-# Among numbers and dates these are gaps too. Among words they may well be categories.
+# These are missing values among numbers and dates. Among words they may well be categories.
 MISSING_WORDS = frozenset(
     {"none", "na", "n.a.", "nan", "null", "missing", ".", "-", "--", "\u2013"}
 )
@@ -31,8 +31,8 @@ _PLAIN = re.compile(r"[+-]?(?:(?:\d++\.?\d*+|\.\d+)(?:e[+-]?\d+)?|inf|infinity)"
 _DECIMAL = re.compile(r"[+-]?\d{1,300}(\.\d*)?", re.A)
 
 
-def _dressed(decimal: str, group: str) -> re.Pattern[str]:
-    """Numbers as spreadsheets show them: grouped, or with a currency or a percent sign."""
+def _compile_formatted_number(decimal: str, group: str) -> re.Pattern[str]:
+    """Return a pattern for numbers with digit groups, a currency or a percent sign."""
     return re.compile(
         rf"(?P<sign>[+\-\u2212(]?)(?:{_CURRENCY}\s?)?(?P<late_sign>-?)"
         rf"(?P<whole>[1-9]\d{{0,2}}(?:[{group}{_SPACES}]\d{{3}})+|[1-9]\d?(?:[{group}]\d\d)+"
@@ -41,11 +41,11 @@ def _dressed(decimal: str, group: str) -> re.Pattern[str]:
     )
 
 
-_DRESSED = {".": _dressed(".", ","), ",": _dressed(",", ".")}
+_FORMATTED = {".": _compile_formatted_number(".", ","), ",": _compile_formatted_number(",", ".")}
 
 
 def as_text(value: object) -> str | None:
-    """A cell as text in one Unicode form, trimmed, or None for a gap. 1.0 is "1"."""
+    """Return a cell as trimmed NFKC text, or None for a missing value. 1.0 becomes "1"."""
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     elif isinstance(value, float | np.floating) and float(value).is_integer():
@@ -60,13 +60,13 @@ def as_text(value: object) -> str | None:
 
 @functools.cache
 def combining_marks() -> str:
-    """Accents and vowel signs, for a character class: to `re`, they are no part of a word."""
+    """Return the combining accents and vowel signs, which `re` does not count as letters."""
     marks = (chr(code) for code in range(0x300, 0x1F000))
     return "".join(mark for mark in marks if unicodedata.category(mark).startswith("M"))
 
 
 def category_key(text: str) -> str:
-    """One spelling for the ways in which a number or a boolean may be written."""
+    """Return one spelling for equal numbers ("01", "1.0") or booleans; keep other text as is."""
     if _DECIMAL.fullmatch(text):
         whole, _, fraction = text.partition(".")
         return repr(float(text)) if fraction.strip("0") else str(int(whole))
@@ -74,17 +74,17 @@ def category_key(text: str) -> str:
 
 
 def is_missing_text(text: str | None) -> bool:
-    """Whether `text` stands for a gap in a column of numbers or dates."""
+    """Return whether `text` stands for a missing value in a column of numbers or dates."""
     return text is None or text.lower() in MISSING_WORDS
 
 
 def parse_number(text: str | None, decimal: str = ".") -> float:
-    """The value of `text`, or NaN if it is no number with that decimal mark."""
+    """Return the value of `text`, or NaN if it is not a number with that `decimal` mark."""
     if text is None:
         return np.nan
     if decimal == "." and _PLAIN.fullmatch(text):
         return float(text)
-    match = _DRESSED[decimal].fullmatch(text)
+    match = _FORMATTED[decimal].fullmatch(text)
     if match is None or not (match["whole"] or match["fraction"]):
         return BOOLEANS.get(text.lower(), np.nan)
     signs = match["sign"] + match["late_sign"] + match["close"]
@@ -106,7 +106,7 @@ def parse_numbers(texts: Iterable[str | None], decimal: str = ".") -> np.ndarray
 
 
 def count_decimal_marks(texts: Collection[str | None]) -> tuple[int, int, str | None]:
-    """How many texts need a decimal point, how many a comma, and one that reads either way."""
+    """Count the texts that need a decimal point and a decimal comma; add one ambiguous example."""
     marked = [text for text in texts if text and ("." in text or "," in text)]
     by_point, by_comma = parse_numbers(marked, "."), parse_numbers(marked, ",")
     either = (marked[row] for row in np.flatnonzero((by_point < by_comma) | (by_point > by_comma)))

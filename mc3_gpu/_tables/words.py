@@ -1,6 +1,7 @@
-"""Readings of text: as categories, ranks or frequencies, and as free text.
+"""Parsers for text: as categories, ranks or frequencies, and as free text.
 
-Each takes distinct values (None for a gap) and gives a row of features for each.
+As with every parser, `transform_texts` maps n texts, with None for a missing value, to an array (n,
+outputs), and `categories` gives each output's number of codes, or 0 if it is numeric.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import filterfalse
+from typing import ClassVar
 
 import numpy as np
 
@@ -18,14 +20,14 @@ from mc3_gpu._tables.spelling import category_key, combining_marks
 from mc3_gpu._utils.serializable import serializable
 
 MAX_CODES = 255
-# Where values outnumber the codes, one needs this many rows to earn a code; otherwise two.
-ROWS_FOR_A_SCARCE_CODE = 10
+# If values outnumber the codes, a value needs this many rows to get a code; otherwise two.
+MIN_ROWS_IF_MANY_VALUES = 10
 MAX_COUNTED_VALUES = 100_000
 MAX_WORDS = 32
-ROWS_FOR_A_WORD = 10
-SHARE_FOR_A_WORD = 0.005
+MIN_ROWS_PER_WORD = 10
+MIN_WORD_FRACTION = 0.005
 TEXTS_SEARCHED_FOR_WORDS = 50_000
-SHARE_WITH_A_COMMON_START = 0.3
+MIN_SHARED_FIRST_WORDS = 0.3
 
 _WORD = re.compile(r"[^\W\d_]{2,}")
 # Thai, Lao, Tibetan, Burmese, Khmer, emoji, kana and Han put no spaces between their words.
@@ -44,52 +46,55 @@ _ALIASES = {"1": "true", "0": "false", "true": "1", "false": "0"}
 
 
 def sort_by_count(counts: dict[str, int]) -> list[str]:
-    """Most frequent first. Ties are sorted, so that the order of the rows does not matter."""
+    """Return the keys, most frequent first. Ties are sorted, so that row order does not matter."""
     return sorted(counts, key=lambda value: (-counts[value], value))
 
 
 def merge_spellings(counts: dict[str, int]) -> Counter[str]:
+    """Sum the `counts` of the texts that have the same `category_key`."""
     merged: Counter[str] = Counter()
     for text, count in counts.items():
         merged[category_key(text)] += count
     return merged
 
 
-def _loosely(key: str) -> str:
+def _loosen(key: str) -> str:
+    """Return `key` without letter case, extra spaces, a final full stop or a time of midnight."""
     return " ".join(key.casefold().split()).removesuffix(".").removesuffix(" 00:00:00")
 
 
 def split_words(text: str) -> list[str]:
-    """The words of any script. In one without spaces, every pair of characters stands for one."""
+    """Return the lower-case words of `text`. A script without spaces gives character bigrams."""
     text = text.casefold().replace("_", " ")
     runs = UNSPACED_SCRIPTS.findall(text)
     pairs = [run[at : at + 2] for run in runs for at in range(max(1, len(run) - 1))]
-    return _spaced_word(text.isascii()).findall(UNSPACED_SCRIPTS.sub(" ", text)) + pairs
+    return _compile_word_pattern(text.isascii()).findall(UNSPACED_SCRIPTS.sub(" ", text)) + pairs
 
 
 def split_words_and_signs(text: str) -> list[str]:
+    """Return the words of `text`, then its emoticons and signed terms such as "her2+"."""
     marked = " ".join(filterfalse(str.isalnum, text.casefold().split()))
     return split_words(text) + _SIGNED.findall(marked)
 
 
 @cache
-def _spaced_word(only_ascii: bool) -> re.Pattern[str]:
+def _compile_word_pattern(only_ascii: bool) -> re.Pattern[str]:
     return re.compile(rf"[^\W\d][\w{'' if only_ascii else combining_marks()}]+")
 
 
-def unspaced_length(text: str) -> int:
+def count_unspaced_characters(text: str) -> int:
     return sum(map(len, UNSPACED_SCRIPTS.findall(text)))
 
 
-def share_a_vocabulary(cells: list[list[str]]) -> bool:
-    """Whether what starts one cell often comes later in another: so with words, not with names."""
+def have_shared_vocabulary(cells: list[list[str]]) -> bool:
+    """Return whether a cell's first token often comes later in another: prose, unlike names."""
     later = Counter(item for cell in cells for item in set(cell[1:]))
     shared = sum(later[cell[0]] > (cell[0] in cell[1:]) for cell in cells if cell)
-    return shared > SHARE_WITH_A_COMMON_START * len(cells)
+    return shared > MIN_SHARED_FIRST_WORDS * len(cells)
 
 
 def find_informative_items(counts: dict[str, int], split: Callable[[str], list[str]]) -> list[str]:
-    """The items that `split` finds in enough rows, starting with those nearest to half of them."""
+    """Return the tokens that `split` finds in enough rows, those nearest to half of them first."""
     texts = sorted(counts)[:: -(-len(counts) // TEXTS_SEARCHED_FOR_WORDS)]
     rows: Counter[str] = Counter()
     for text in texts:
@@ -97,20 +102,23 @@ def find_informative_items(counts: dict[str, int], split: Callable[[str], list[s
     total = sum(counts[text] for text in texts)
     # An item in nearly every row says as little as one in nearly none.
     balance = {item: min(n, total - n) for item, n in rows.items()}
-    least = max(ROWS_FOR_A_WORD, SHARE_FOR_A_WORD * total)
+    least = max(MIN_ROWS_PER_WORD, MIN_WORD_FRACTION * total)
     return sort_by_count({item: n for item, n in balance.items() if n >= least})
 
 
 @serializable("category_column")
 @dataclass
 class Category:
-    """A value's position in `values`, or that of the value it misspells, or else the next code."""
+    """Parser for categories. It outputs the index in `values`, or one extra code for the rest.
+
+    A text that differs from one of `values` only in case or spacing gets that value's code.
+    """
 
     values: list[str]
 
     @classmethod
     def fit(cls, counts: dict[str, int]) -> Category:
-        least = 2 if len(counts) < MAX_CODES else ROWS_FOR_A_SCARCE_CODE
+        least = 2 if len(counts) < MAX_CODES else MIN_ROWS_IF_MANY_VALUES
         return cls(sort_by_count({v: n for v, n in counts.items() if n >= least})[: MAX_CODES - 1])
 
     @property
@@ -119,8 +127,9 @@ class Category:
 
     @cached_property
     def _codes(self) -> tuple[dict[str, int], dict[str, int]]:
+        """The code of each value, by its exact spelling and by its loose one."""
         exact = {value: code for code, value in enumerate(self.values)}
-        loose = {_ALIASES.get(value, _loosely(value)): exact[value] for value in self.values[::-1]}
+        loose = {_ALIASES.get(value, _loosen(value)): exact[value] for value in self.values[::-1]}
         return exact, loose
 
     @property
@@ -133,7 +142,7 @@ class Category:
 
         def code(text: str) -> int:
             key = category_key(text)
-            return exact[key] if key in exact else loose.get(_loosely(key), len(self.values))
+            return exact[key] if key in exact else loose.get(_loosen(key), len(self.values))
 
         return np.array([[np.nan if text is None else code(text)] for text in texts], dtype=float)
 
@@ -145,13 +154,11 @@ class Category:
 @serializable("rank_column")
 @dataclass
 class Rank:
-    """A value's position in a declared `order`. Any other value is a gap."""
+    """Parser for ordered categories. It outputs the index in `order`, or NaN for other values."""
 
     order: Category
 
-    @property
-    def categories(self) -> tuple[int, ...]:
-        return (0,)
+    categories: ClassVar[tuple[int, ...]] = (0,)
 
     def transform_texts(self, texts: np.ndarray) -> np.ndarray:
         ranks = self.order.transform_texts(texts)
@@ -164,7 +171,7 @@ class Rank:
 @serializable("frequency_column")
 @dataclass
 class Frequency:
-    """The logarithm of the number of training rows with a value. Unlisted values count once."""
+    """Parser that outputs the log of a value's count in training. Unlisted values count as 1."""
 
     values: list[str]
     counts: np.ndarray
@@ -174,9 +181,7 @@ class Frequency:
         values = sort_by_count({v: n for v, n in counts.items() if n > 1})[:MAX_COUNTED_VALUES]
         return cls(values, np.array([counts[value] for value in values], dtype=np.int64))
 
-    @property
-    def categories(self) -> tuple[int, ...]:
-        return (0,)
+    categories: ClassVar[tuple[int, ...]] = (0,)
 
     @cached_property
     def _counts(self) -> dict[str, int]:
@@ -193,7 +198,7 @@ class Frequency:
 @serializable("text_column")
 @dataclass
 class Words:
-    """The logarithms of the length and of the word count, then whether each of `words` occurs.
+    """Parser for free text. It outputs log length, log word count and an indicator per word.
 
     Without `any_script`, a word is a run of letters. With `signs`, ":)" and "her2+" are words too.
     """

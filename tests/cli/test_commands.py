@@ -211,7 +211,7 @@ def test_a_long_file_gives_each_warning_once(mc3, monkeypatch):
     monkeypatch.setattr("mc3_gpu._cli.files.table.BATCH_CELLS", 100)
     widths = [1.5 if i % 10 else f"word {i}" for i in range(90)]
     table().assign(Width=widths).to_csv("test.csv", index=False)
-    assert mc3(PREDICT).err.count("is read as a gap") == 1
+    assert mc3(PREDICT).err.count("is read as missing") == 1
 
 
 def test_control_codes_do_not_reach_the_terminal(mc3):

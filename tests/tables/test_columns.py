@@ -208,7 +208,7 @@ def test_a_spreadsheets_count_of_days_is_a_date(serials):
     column = Fitted(TIMES)
     with pytest.warns(UserWarning, match="count of days"):
         assert_array_equal(column(serials), column(["2023-07-07 06:00", "2000-01-01"]))
-    with pytest.warns(UserWarning, match="read as a gap"):
+    with pytest.warns(UserWarning, match="read as missing"):
         assert np.isnan(column([2023])).all()
 
 
@@ -232,7 +232,7 @@ def test_times_that_lost_their_zone_are_refused_unless_they_are_few():
 @pytest.mark.parametrize("text", ["02.11.2024", "02/11/2024"])
 def test_an_order_that_training_did_not_show_is_never_guessed(text):
     column = Fitted(TIMES)
-    with pytest.raises(ValueError, match="neither it nor training shows which is the month"):
+    with pytest.raises(ValueError, match="neither it nor training shows the month"):
         column([text])
     with pytest.warns(UserWarning, match=text):
         result = column([text, *TIMES.astype(str)])
@@ -402,7 +402,7 @@ def test_lists_of_any_length_are_summed_up():
 
 def test_words_among_lists_of_any_length_are_reported():
     column = Fitted([NOISE[k : k + 1 + k % 4].tolist() for k in range(100)])
-    with pytest.warns(UserWarning, match="'timed out', which is read as a gap"):
+    with pytest.warns(UserWarning, match="'timed out', which is read as missing"):
         assert np.isnan(column(["timed out"])).all()
 
 

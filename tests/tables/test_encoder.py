@@ -240,7 +240,7 @@ def test_any_mixture_of_cells_encodes_within_its_promises():
         for values, codes in zip(result.T, encoder.categories, strict=True):
             assert codes == 0 or set(values[~np.isnan(values)]) <= set(range(codes))
 
-    with pytest.warns(UserWarning, match="read as a gap"):
+    with pytest.warns(UserWarning, match="read as missing"):
         check()
 
 

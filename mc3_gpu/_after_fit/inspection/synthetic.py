@@ -22,11 +22,11 @@ from mc3_gpu._after_fit.inspection.explanation import UNSPACED_CHARACTERS
 from mc3_gpu._after_fit.saving.frames import SerializedFrame
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.cells import Numbers, read_cells
-from mc3_gpu._tables.columns import Column
+from mc3_gpu._tables.columns import Column, Record
 from mc3_gpu._tables.dates import DAY, Date
 from mc3_gpu._tables.lists import Vector
 from mc3_gpu._tables.numeric import Number
-from mc3_gpu._tables.records import Record, parse_records, tabulate_records
+from mc3_gpu._tables.records import parse_records, tabulate_records
 from mc3_gpu._tables.words import Category
 
 # A value or a word is kept if this many rows have it. Rarer numbers are averaged in such groups.

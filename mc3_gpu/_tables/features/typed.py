@@ -135,7 +135,7 @@ class TypedReader:
         cells = {}
         if self.named or self.worded or self.texts:
             with ignore_warnings():  # the encoder has already warned
-                positions = encoder._positions_in(table, "the model")
+                positions = encoder.locate_columns(table, "the model")
             wanted = {*self.named, *self.worded, *self.texts}
             for column, source in zip(encoder.used, positions, strict=True):
                 if column.position in wanted:
