@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._device import Array, is_device_array, to_device, to_host
-from mc3_gpu._learners.base import FoldFit, Learner, LearnerError, Model, Params
+from mc3_gpu._learners.base import FoldFit, Grid, GridFits, Learner, LearnerError, Model, Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Constant, SomeClasses, library_output
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample
@@ -55,10 +55,8 @@ class LibraryLearner(Learner):
     def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
         return [[fold] for fold in folds]
 
-    def fit(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> list[list[FoldFit]]:
-        fits: list[list[FoldFit]] = [[] for _ in grid]
+    def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
+        fits: GridFits = [[] for _ in grid]
         for fold in folds:
             for point, params in zip(fits, self.fill_defaults(grid), strict=True):
                 budget.check()

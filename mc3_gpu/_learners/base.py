@@ -16,6 +16,7 @@ from mc3_gpu._tables.features.features import Features, Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
 Params: TypeAlias = dict[str, Any]
+Grid: TypeAlias = list[Params]
 
 # Folds that stop early do so together until they hold out this many rows between them.
 # On fewer, the stopping point would be fitted to the held-out labels.
@@ -42,6 +43,10 @@ class FoldFit:
     """The model's output on the fold's test rows, where the features are."""
     length: float | None = None
     """How long it trained, in the learner's own unit, if it stopped early."""
+
+
+GridFits: TypeAlias = list[list[FoldFit]]
+"""The fits of one task, indexed [grid point][fold]."""
 
 
 class Learner(ABC):
@@ -98,9 +103,7 @@ class Learner(ABC):
         return [folds]
 
     @abstractmethod
-    def fit(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> list[list[FoldFit]]:
+    def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         """Fit every grid point on every fold; the result is indexed [point][fold]."""
 
     def make_refit_params(
@@ -112,10 +115,10 @@ class Learner(ABC):
         """
         return params if length is None else params | {TRAINING_LENGTH: length * growth}
 
-    def fill_defaults(self, grid: list[Params]) -> list[Params]:
+    def fill_defaults(self, grid: Grid) -> Grid:
         return [self.defaults | point for point in grid]
 
-    def iterate_grid(self, grid: list[Params], budget: Budget) -> Iterator[tuple[Params, Budget]]:
+    def iterate_grid(self, grid: Grid, budget: Budget) -> Iterator[tuple[Params, Budget]]:
         """The grid points in turn, each with its share of a time limit."""
         for done, params in enumerate(self.fill_defaults(grid)):
             budget.check()
@@ -132,13 +135,16 @@ def group_folds_for_early_stopping(folds: list[Fold]) -> list[list[Fold]]:
     return [folds[first::count] for first in range(count)]
 
 
-def predict_held_out(
-    data: TrainingSet, folds: list[Fold], models: list[list[Any]]
-) -> list[list[FoldFit]]:
+def predict_held_out(data: TrainingSet, folds: list[Fold], models: list[list[Any]]) -> GridFits:
     """Run models, indexed [point][fold], on their folds' test rows."""
-    fits: list[list[FoldFit]] = [[] for _ in models]
+    fits: GridFits = [[] for _ in models]
     for position, fold in enumerate(folds):
         held_out = data.features.take(data.to_device(fold.test))
         for point, row in zip(fits, models, strict=True):
             point.append(FoldFit(row[position], row[position].predict(held_out)))
     return fits
+
+
+def select_targets(data: TrainingSet, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return `y` and the sample weights (or None) of `rows`, on the host."""
+    return data.host_y[rows], None if data.weights is None else data.weights[rows]

@@ -12,12 +12,15 @@ from mc3_gpu._device import to_device
 from mc3_gpu._learners.base import (
     TRAINING_LENGTH,
     FoldFit,
+    Grid,
+    GridFits,
     Learner,
     Params,
     group_folds_for_early_stopping,
+    select_targets,
 )
-from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.stopping import EarlyStopping, FixedLength, HeldOutLoss
+from mc3_gpu._learners.budget import Budget, EarlyStopping, FixedLength
+from mc3_gpu._learners.loss import HeldOutLoss, get_loss
 from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
@@ -79,12 +82,10 @@ class BoostedTrees(Learner):
     def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
         return group_folds_for_early_stopping(folds)
 
-    def boosted(
-        self, data: TrainingSet, grid: list[Params], budget: Budget, boost: Boost
-    ) -> list[list[FoldFit]]:
+    def boosted(self, data: TrainingSet, grid: Grid, budget: Budget, boost: Boost) -> GridFits:
         """Boost each grid point in turn, each until its held-out loss stops falling."""
         # A round grows a tree for each class, so it has to earn more the more there are.
-        factor = min(data.n_classes / 2, 20)
+        factor = min(data.target.n_outputs / 2, 20)
 
         def stopping(params: Params) -> EarlyStopping:
             if TRAINING_LENGTH in params:
@@ -98,9 +99,9 @@ class BoostedTrees(Learner):
 
 def pooled_loss(data: TrainingSet, folds: list[Fold], xp: Any) -> HeldOutLoss:
     """Return the loss over the folds' held-out rows, one fold after another, in `xp`."""
-    rows = np.concatenate([fold.test for fold in folds])
-    weights = None if data.weights is None else to_device(data.weights[rows], xp)
-    return HeldOutLoss(to_device(data.host_y[rows], xp), weights)
+    y, weights = select_targets(data, np.concatenate([fold.test for fold in folds]))
+    weights = None if weights is None else to_device(weights, xp)
+    return get_loss(data.target).held_out_loss(to_device(y, xp), weights)
 
 
 def max_bins(data: TrainingSet) -> int:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 
 from joblib import cpu_count
 
+MIN_GAIN = 1e-3
+
 
 class OutOfTime(Exception):
     """Raised between fits, to abandon a task."""
@@ -62,3 +64,45 @@ def resolve_n_jobs(n_jobs: int | None) -> int:
     share = os.environ.get("OMP_NUM_THREADS", "")
     cores = min(cpu_count(), int(share)) if share.isdigit() and int(share) else cpu_count()
     return max(1, cores + 1 + n_jobs)
+
+
+class EarlyStopping:
+    """Stops after `patience` checks, or a fifth of all checks so far, without a clear gain."""
+
+    def __init__(self, patience: int = 4, min_gain: float = MIN_GAIN) -> None:
+        self._patience, self._min_gain = patience, min_gain
+        self.checks = self._last_gain = 0
+        self.best = self._last_gain_loss = math.inf
+
+    def record(self, loss: float) -> bool:
+        """Record the held-out loss of a check, and return whether it is the best so far."""
+        self.checks += 1
+        if loss < self._last_gain_loss * (1 - self._min_gain) - 1e-5:
+            self._last_gain, self._last_gain_loss = self.checks, loss
+        improved = loss < self.best or self.checks == 1
+        self.best = min(self.best, loss)
+        return improved
+
+    @property
+    def checks_left(self) -> int:
+        """How many more checks are needed, whatever their losses."""
+        return self._last_gain + max(self._patience, self.checks // 5) - self.checks
+
+    @property
+    def done(self) -> bool:
+        return self.checks_left <= 0
+
+
+class FixedLength(EarlyStopping):
+    """Stops after so many checks, and takes the last for the best."""
+
+    def __init__(self, checks: float) -> None:
+        self.checks, self._last = 0, max(1, round(checks))
+
+    def record(self, loss: float) -> bool:
+        self.checks += 1
+        return True
+
+    @property
+    def checks_left(self) -> int:
+        return self._last - self.checks

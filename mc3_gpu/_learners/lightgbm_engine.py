@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._device import Array, to_device
-from mc3_gpu._learners.base import FoldFit, Model, Params
+from mc3_gpu._learners.base import FoldFit, Grid, GridFits, Params
 from mc3_gpu._learners.boosting import (
     MAX_LEAF_VALUE,
     MIN_CURVATURE,
@@ -25,9 +25,9 @@ from mc3_gpu._learners.boosting import (
     monotone_signs,
     pooled_loss,
 )
-from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.models import FromStart, expand_binary_scores
-from mc3_gpu._learners.stopping import EarlyStopping
+from mc3_gpu._learners.budget import Budget, EarlyStopping
+from mc3_gpu._learners.loss import get_loss
+from mc3_gpu._learners.models import add_initial_scores, expand_binary_scores
 from mc3_gpu._learners.trees import LiveTrees, lightgbm_scores, limit_lightgbm
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
@@ -52,9 +52,7 @@ class Boosting(BoostedTrees):
     engine = "lightgbm"
     on_host = True
 
-    def fit(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> list[list[FoldFit]]:
+    def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         side_by_side = min(budget.threads, len(folds))
         worthwhile = len(folds[0].train) * data.features.raw.shape[1] // CELLS_PER_THREAD
         budget = replace(budget, threads=max(1, min(budget.threads // side_by_side, worthwhile)))
@@ -77,9 +75,9 @@ def _binned(data: TrainingSet, budget: Budget) -> Any:
     import lightgbm
 
     features = data.features
-    start = None if features.initial_scores is None else features.get_on_host("initial_scores")
-    if start is not None and data.n_classes == 2:
-        start = start[:, 1] - start[:, 0]
+    initial_scores = None
+    if features.initial_scores is not None:
+        initial_scores = get_loss(data.target).reduce_scores(features.get_on_host("initial_scores"))
     options = {"verbosity": -1, "feature_pre_filter": False}
     options["max_bin"] = max_bins(data) - 1
     options["min_data_in_bin"] = 1
@@ -89,7 +87,7 @@ def _binned(data: TrainingSet, budget: Budget) -> Any:
         features.get_on_host("raw"),
         data.host_y,
         weight=data.weights,
-        init_score=start,
+        init_score=initial_scores,
         categorical_feature=[i for i, count in enumerate(features.table_categories) if count > 2],
         params=options,
     )
@@ -99,9 +97,7 @@ def _binned(data: TrainingSet, budget: Budget) -> Any:
 
 def _options(data: TrainingSet, params: Params, seed: int) -> Params:
     by_tree, by_split = column_shares(data, params)
-    return {
-        "objective": "binary" if data.n_classes == 2 else "multiclass",
-        "num_class": 1 if data.n_classes == 2 else data.n_classes,
+    return get_loss(data.target).make_lightgbm_params() | {
         "learning_rate": params["learning_rate"],
         "num_leaves": max_leaves(data, params),
         "max_depth": params["max_depth"] or -1,
@@ -152,9 +148,7 @@ def _boost(
     fits = []
     for booster, (rounds, held_out) in zip(boosters, best, strict=True):
         kept = lightgbm.Booster(model_str=_without_ranges(booster.model_to_string(rounds)))
-        model: Model = LightGbmTrees(kept, "raw", margins=True)
-        if data.features.initial_scores is not None:
-            model = FromStart(model)
+        model = add_initial_scores(LightGbmTrees(kept, "raw", margins=True), data.features)
         fits.append(FoldFit(model, to_device(held_out, data.xp), rounds))
     return fits
 

@@ -151,3 +151,8 @@ class OnView:
 
     def predict(self, features: Features) -> Array:
         return self.model.predict(self.view.transform(features))
+
+
+def add_initial_scores(model: Model, features: Features) -> Model:
+    """Wrap `model` in a `FromStart` if it was trained on top of the features' initial scores."""
+    return model if features.initial_scores is None else FromStart(model)

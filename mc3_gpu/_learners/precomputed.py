@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._device import Array
-from mc3_gpu._learners.base import FoldFit, Learner, Params, predict_held_out
+from mc3_gpu._learners.base import Grid, GridFits, Learner, predict_held_out
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
@@ -97,7 +97,5 @@ class PrecomputedLearner(Learner):
     def __init__(self, name: str, model: Given) -> None:
         self.name, self.model = name, model
 
-    def fit(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> list[list[FoldFit]]:
+    def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         return predict_held_out(data, folds, [[self.model] * len(folds)] * len(grid))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._device import Array, gpu_problem, namespace, to_device
-from mc3_gpu._learners.base import FoldFit, Model, Params
+from mc3_gpu._learners.base import FoldFit, Grid, GridFits, Params, select_targets
 from mc3_gpu._learners.boosting import (
     MAX_LEAF_VALUE,
     ROUNDS_PER_CHECK,
@@ -22,10 +22,10 @@ from mc3_gpu._learners.boosting import (
     monotone_signs,
     pooled_loss,
 )
-from mc3_gpu._learners.budget import Budget
+from mc3_gpu._learners.budget import Budget, EarlyStopping
 from mc3_gpu._learners.cuml_engine.library import Absent, release_idle_memory
-from mc3_gpu._learners.models import FromStart, expand_binary_scores
-from mc3_gpu._learners.stopping import EarlyStopping
+from mc3_gpu._learners.loss import get_loss
+from mc3_gpu._learners.models import add_initial_scores, expand_binary_scores
 from mc3_gpu._learners.trees import LiveTrees
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
@@ -83,9 +83,7 @@ class Boosting(BoostedTrees):
     def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
         return [folds]
 
-    def fit(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> list[list[FoldFit]]:
+    def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         from xgboost.core import XGBoostError
 
         release_idle_memory()
@@ -115,7 +113,7 @@ class _FoldBooster:
         self.binned = binned
         self.booster = xgboost.Booster(_translate_params(data, fold, params, budget), [binned])
         self.held_out = data.features.raw[test]
-        self.scores = _start(data, test)
+        self.scores = _get_base_margin(data, test)
 
     def grow(self, first: int, last: int) -> Array:
         """Train rounds `first` to `last` (exclusive), and return the held-out raw scores."""
@@ -151,27 +149,23 @@ def _boost(
     loss = pooled_loss(data, folds, data.xp)
     for first in range(0, params["max_iter"], ROUNDS_PER_CHECK):
         last = int(min(first + ROUNDS_PER_CHECK, params["max_iter"]))
-        logits = [booster.grow(first, last) for booster in boosters]
+        logits = [each.grow(first, last) for each in boosters]
         if stopping.record(loss(data.xp.concatenate(logits))):
             rounds, best = last, logits
         if stopping.done or budget.past_soft_deadline:
             break
     fits = []
-    for booster, held_out in zip(boosters, best, strict=True):
+    for each, held_out in zip(boosters, best, strict=True):
         # A slice is a new booster, free of the training data and its device buffers.
-        model: Model = XGBoostTrees(booster.booster[:rounds], "raw", margins=True)
-        if data.features.initial_scores is not None:
-            model = FromStart(model)
-        fits.append(FoldFit(model, held_out, rounds))
+        trees = XGBoostTrees(each.booster[:rounds], "raw", margins=True)
+        fits.append(FoldFit(add_initial_scores(trees, data.features), held_out, rounds))
     return fits
 
 
-def _start(data: TrainingSet, rows: Array) -> Array | None:
-    """The level below's logits as XGBoost takes them: one column for two classes."""
-    if data.features.initial_scores is None:
-        return None
-    start = data.features.initial_scores[rows]
-    return start[:, 1] - start[:, 0] if data.n_classes == 2 else start
+def _get_base_margin(data: TrainingSet, rows: Array) -> Array | None:
+    """Return the initial scores of `rows` in the shape that XGBoost takes, or None at level 1."""
+    scores = data.features.initial_scores
+    return None if scores is None else get_loss(data.target).reduce_scores(scores[rows])
 
 
 def _bin_folds(data: TrainingSet, folds: list[Fold]) -> list[Any]:
@@ -198,7 +192,7 @@ def _bin_folds(data: TrainingSet, folds: list[Fold]) -> list[Any]:
             raw[rows],
             label=data.y[rows].astype(np.float32),
             weight=None if data.weights is None else data.w[rows],
-            base_margin=_start(data, rows),
+            base_margin=_get_base_margin(data, rows),
             ref=edges,
         )
         for rows in (data.to_device(fold.train) for fold in folds)
@@ -207,18 +201,10 @@ def _bin_folds(data: TrainingSet, folds: list[Fold]) -> list[Any]:
 
 def _translate_params(data: TrainingSet, fold: Fold, params: Params, budget: Budget) -> Params:
     """Translate scikit-learn's parameter names into XGBoost's booster parameters."""
-    # Left to itself XGBoost estimates an intercept, differently from one release to the next.
-    objective: Params = {
-        "objective": "multi:softprob",
-        "num_class": data.n_classes,
-        "base_score": 0,
-    }
-    if data.n_classes == 2:
-        objective = {"objective": "binary:logistic", "base_score": _compute_base_score(data, fold)}
+    loss, fit_intercept = get_loss(data.target), data.features.initial_scores is None
+    objective = loss.make_xgboost_params(*select_targets(data, fold.train), fit_intercept)
     by_tree, by_split = column_shares(data, params)
     depth = round(DEPTH_FACTOR * math.log2(max_leaves(data, params)))
-    # Its softmax has the hessian 2p(1 - p), and LightGBM's p(1 - p) k / (k - 1) for k classes.
-    rate_factor = 2 * (data.n_classes - 1) / data.n_classes
     if signs := monotone_signs(data, params):
         objective["monotone_constraints"] = signs
     return objective | {
@@ -227,7 +213,7 @@ def _translate_params(data: TrainingSet, fold: Fold, params: Params, budget: Bud
         "max_bin": max_bins(data),
         # Growing the best leaf first would make the host wait after every split.
         "grow_policy": "depthwise",
-        "learning_rate": params["learning_rate"] * rate_factor,
+        "learning_rate": params["learning_rate"] * loss.xgboost_rate_factor,
         # `max_leaves` would go to a level's nodes from left to right, whatever they gain.
         "max_depth": min(depth, params["max_depth"] or depth),
         "min_child_weight": params["min_samples_leaf"] * HESSIAN_PER_ROW,
@@ -241,14 +227,6 @@ def _translate_params(data: TrainingSet, fold: Fold, params: Params, budget: Bud
         "seed": data.fold_seed(fold),
         "nthread": budget.threads,
     }
-
-
-def _compute_base_score(data: TrainingSet, fold: Fold) -> float:
-    """Return XGBoost's binary `base_score`: the smoothed fraction of positive training rows."""
-    if data.features.initial_scores is not None:
-        return 0.5  # a logit of zero, so that the trees add to the level below and nothing else
-    weights = np.ones(len(fold.train)) if data.weights is None else data.weights[fold.train]
-    return float((weights @ data.host_y[fold.train] + 0.5) / (weights.sum() + 1))
 
 
 def _require_gpu(booster: Any) -> None:

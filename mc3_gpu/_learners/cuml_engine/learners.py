@@ -11,7 +11,7 @@ import numpy as np
 from mc3_gpu._device import Array, array_namespace, namespace, to_device
 from mc3_gpu._learners import native, sklearn_engine
 from mc3_gpu._learners.adapter import LibraryLearner
-from mc3_gpu._learners.base import FoldFit, Model, Params
+from mc3_gpu._learners.base import Grid, GridFits, Model, Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.cuml_engine.library import cuml_class, cuml_context, cuml_version
 from mc3_gpu._learners.models import Gaussian, Linear, library_output
@@ -26,9 +26,7 @@ class CumlLearner(LibraryLearner):
 
     engine = "cuml"
 
-    def fit(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> list[list[FoldFit]]:
+    def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         with cuml_context():
             return super().fit(data, folds, [_to_python_scalars(point) for point in grid], budget)
 

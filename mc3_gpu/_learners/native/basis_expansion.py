@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, row_chunks
-from mc3_gpu._learners.base import FoldFit, Params, predict_held_out
+from mc3_gpu._learners.base import Grid, GridFits, predict_held_out
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import expand_binary_scores
 from mc3_gpu._learners.native.linear import Logistic
@@ -32,9 +32,7 @@ class Additive(NativeLearner):
     returns_scores = True
     cost = 4.0
 
-    def fit(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> list[list[FoldFit]]:
+    def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         xp, (sample, sample_folds) = data.xp, subsample_folds(data, folds, MAX_SPLINE_ROWS)
         knots, slopes = fit_table_encoding(sample.features)
         X = xp.ascontiguousarray(sample.features.scaled)
@@ -97,9 +95,7 @@ class Kernel(NativeLearner):
     returns_scores = True
     cost = 20.0
 
-    def fit(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> list[list[FoldFit]]:
+    def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         grid = self.fill_defaults(grid)
         sample, sample_folds = subsample_folds(data, folds, MAX_KERNEL_ROWS)
         models: dict[int, list[KernelModel]] = {}
@@ -117,7 +113,7 @@ def _fit(
     folds: list[Fold],
     gamma: float,
     n_landmarks: int,
-    grid: list[Params],
+    grid: Grid,
     budget: Budget,
 ) -> list[list[KernelModel]]:
     xp, X = data.xp, data.features.scaled

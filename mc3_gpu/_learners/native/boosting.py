@@ -9,7 +9,15 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from mc3_gpu._device import Array, to_host
-from mc3_gpu._learners.base import FoldFit, Learner, Params, predict_held_out
+from mc3_gpu._learners.base import (
+    FoldFit,
+    Grid,
+    GridFits,
+    Learner,
+    Params,
+    predict_held_out,
+    select_targets,
+)
 from mc3_gpu._learners.boosting import (
     MAX_LEAF_VALUE,
     MIN_CURVATURE,
@@ -19,10 +27,10 @@ from mc3_gpu._learners.boosting import (
     max_bins,
     max_leaves,
 )
-from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.models import FromStart
+from mc3_gpu._learners.budget import Budget, EarlyStopping
+from mc3_gpu._learners.loss import get_loss
+from mc3_gpu._learners.models import add_initial_scores
 from mc3_gpu._learners.native.boosted_model import Binning, BoostedModel
-from mc3_gpu._learners.stopping import EarlyStopping
 from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu.ops import _trees
@@ -30,7 +38,6 @@ from mc3_gpu.ops._boosting import (
     LOSS_UNITS,
     MAX_INTEGER,
     TEMPERATURES,
-    BoostingLoss,
     Objective,
     bin_rows,
 )
@@ -78,9 +85,7 @@ class Boosting(BoostedTrees):
     def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
         return [folds]
 
-    def fit(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> list[list[FoldFit]]:
+    def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         boost = functools.partial(_boost, data, folds, BinnedFolds(data, folds))
         return self.boosted(data, grid, budget, boost)
 
@@ -96,8 +101,12 @@ class BinnedFolds:
             own[:middle], own[middle:end] = fold.train, fold.test
         self.rows = data.to_device(rows)
         self.bins = bin_rows(data.features.raw, self.rows, data.to_device(self.binning.edges))
-        self.n_outputs = 1 if data.n_classes == 2 else data.n_classes
-        self.intercepts = np.array([_intercept(data, fold) for fold in folds], np.float32)
+        self.loss = get_loss(data.target)
+        self.n_outputs = self.loss.n_scores
+        priors = [self.loss.fit_tree_intercept(*select_targets(data, f.train)) for f in folds]
+        self.intercepts = np.array(priors, np.float32)
+        if data.features.initial_scores is not None:
+            self.intercepts[...] = 0
         self.held_out_weight = sum(
             len(f.test) if data.weights is None else float(data.weights[f.test].sum())
             for f in folds
@@ -107,11 +116,9 @@ class BinnedFolds:
         data = self.data
         scale = MAX_INTEGER / (1.0 if data.weights is None else float(data.weights.max()))
         targets, sizes = data.y[self.rows].astype(np.float32), data.to_device(self.sizes)
-        # The log loss has gradients of at most 1, and hessians below a half.
-        scales = scale, 2 * scale
-        return Objective(
-            BoostingLoss.LOG_LOSS, targets, data.w[self.rows], sizes, *scales, subsample
-        )
+        scales = scale / self.loss.max_gradient, scale / self.loss.max_hessian
+        weights = data.w[self.rows]
+        return Objective(self.loss.boosting_loss, targets, weights, sizes, *scales, subsample)
 
     def initial_scores(self) -> Array:
         """Return scores of shape (folds * outputs, stride): the prior, or the level below's."""
@@ -120,19 +127,9 @@ class BinnedFolds:
         if start is None:
             scores[...] = data.to_device(self.intercepts)[:, :, None]
         else:
-            start = start[:, 1:] - start[:, :1] if self.n_outputs == 1 else start
+            start = self.loss.reduce_scores(start).reshape(len(start), -1)
             scores[...] = start[self.rows].mT
         return scores.reshape(-1, scores.shape[2])
-
-
-def _intercept(data: TrainingSet, fold: Fold) -> np.ndarray:
-    """Return the log prior of a fold's training rows, or zeros where a level below gives it."""
-    weights = None if data.weights is None else data.weights[fold.train]
-    counts = np.bincount(data.host_y[fold.train], weights, data.n_classes)
-    logits = np.log(np.maximum(counts / counts.sum(), 1e-7)) * (
-        data.features.initial_scores is None
-    )
-    return logits[1:] - logits[:1] if data.n_classes == 2 else logits
 
 
 def tree_settings(data: TrainingSet, params: Params, objective: Objective) -> TreeSettings:
@@ -221,8 +218,7 @@ def _boost(
         BoostedModel.from_splits(own, rows.binning, intercept)
         for own, intercept in zip(np.split(trees, len(folds), axis=1), rows.intercepts, strict=True)
     ]
-    from_prior = data.features.initial_scores is None
-    [fits] = predict_held_out(data, folds, [models if from_prior else list(map(FromStart, models))])
+    [fits] = predict_held_out(data, folds, [[add_initial_scores(m, data.features) for m in models]])
     for fit in fits:
         fit.length = best
     return fits

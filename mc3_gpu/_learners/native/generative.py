@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, bin_sums, row_chunks
-from mc3_gpu._learners.base import FoldFit, Learner, Params, predict_held_out
+from mc3_gpu._learners.base import Grid, GridFits, Learner, predict_held_out
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Constant, Gaussian, Linear, softmax
 from mc3_gpu._learners.native.shared import TINY, NativeLearner, fold_sums, log_shares, one_hot
@@ -20,9 +20,7 @@ class Prior(Learner):
     name = "prior"
     engine = "native"
 
-    def fit(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> list[list[FoldFit]]:
+    def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         counts = np.bincount(data.host_y, data.weights, minlength=data.n_classes)
         model = Constant(data.to_device((counts / counts.sum()).astype(np.float32)))
         return predict_held_out(data, folds, [[model] * len(folds)])
@@ -38,9 +36,7 @@ class NaiveBayes(NativeLearner):
     tunes_on_sample = False  # the whole grid costs little more than one point
     cost = 0.5
 
-    def fit(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> list[list[FoldFit]]:
+    def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         X = data.features.scaled
 
         def statistics(rows: Array) -> tuple[Array, ...]:
@@ -102,9 +98,7 @@ class KdeBayes(NativeLearner):
     def count_working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
         return 400 * width * shape.n_classes * n_folds  # the bins, their counts and the smoothing
 
-    def fit(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> list[list[FoldFit]]:
+    def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         xp, X = data.xp, data.features.scaled
         d, n_classes = X.shape[1], data.n_classes
         low = X.min(axis=0)
@@ -152,9 +146,7 @@ class Lda(NativeLearner):
     cost = 0.5
     tunes_on_sample = False  # the whole grid costs little more than one point
 
-    def fit(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> list[list[FoldFit]]:
+    def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         X = data.features.scaled
         basis = _row_span(data) if X.shape[1] > MAX_DIMENSIONS else None
 

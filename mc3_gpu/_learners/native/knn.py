@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace
-from mc3_gpu._learners.base import FoldFit, Params, group_folds_for_early_stopping
+from mc3_gpu._learners.base import FoldFit, Grid, GridFits, group_folds_for_early_stopping
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._tables.features.features import Features
@@ -88,10 +88,8 @@ class Knn(NativeLearner):
     def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
         return group_folds_for_early_stopping(folds)  # the models of one task share the table
 
-    def fit(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> list[list[FoldFit]]:
-        fits: list[list[FoldFit]] = [[] for _ in grid]
+    def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
+        fits: GridFits = [[] for _ in grid]
         for fold in folds:
             budget.check()
             rows = subsample(fold.train, data.strata, max_references(data), data.fold_seed(fold))

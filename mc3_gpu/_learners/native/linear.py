@@ -7,8 +7,9 @@ from abc import abstractmethod
 import numpy as np
 
 from mc3_gpu._device import Array, row_chunks
-from mc3_gpu._learners.base import FoldFit, Learner, Model, Params, predict_held_out
+from mc3_gpu._learners.base import Grid, GridFits, Learner, Model, predict_held_out
 from mc3_gpu._learners.budget import Budget
+from mc3_gpu._learners.loss import get_loss
 from mc3_gpu._learners.models import FromStart, Linear
 from mc3_gpu._learners.native.lbfgs import minimise
 from mc3_gpu._learners.native.shared import NativeLearner, membership
@@ -34,13 +35,13 @@ class _Batch:
     def __init__(self, data: TrainingSet, folds: list[Fold], n_points: int) -> None:
         self.data = data
         self.X = data.features.scaled
-        self.k = 1 if data.n_classes == 2 else data.n_classes
+        self.k = get_loss(data.target).n_scores
         self.row_weights = data.to_device(membership(data, folds)) * data.w
         self.totals = self.row_weights.sum(axis=1, dtype=np.float64)
         self.row_weights /= self.totals.astype(np.float32)[:, None]
         self.fold = data.to_device(np.tile(np.arange(len(folds)), n_points))
         self.shape = (-1, self.k, self.X.shape[1] + 1)
-        self.start: Array | None = None
+        self.initial_scores: Array | None = None
         """(k, n) scores that the model's own add to."""
         self._design = None
         if self.X.size <= MAX_KEPT_VALUES:
@@ -60,8 +61,8 @@ class _Batch:
         design = self.design(rows)
         scores = x.reshape(-1, self.shape[2]) @ design.T
         by_problem = scores.reshape(len(x), self.k, -1)
-        if self.start is not None:
-            by_problem += self.start[:, rows]
+        if self.initial_scores is not None:
+            by_problem += self.initial_scores[:, rows]
         sums = linear_loss(
             loss, by_problem, self.data.y[rows], self.row_weights[:, rows], self.fold
         )
@@ -76,13 +77,11 @@ class _Batch:
 class _Convex(_Batch):
     """Solved in whitened variables, in which the Hessian is close to the identity."""
 
-    def __init__(
-        self, data: TrainingSet, folds: list[Fold], strengths: list[float], loss: Loss
-    ) -> None:
-        super().__init__(data, folds, len(strengths))
+    def __init__(self, data: TrainingSet, folds: list[Fold], grid: Grid, loss: Loss) -> None:
+        super().__init__(data, folds, len(grid))
         xp = data.xp
         self.loss = loss
-        C = data.to_device(np.repeat(strengths, len(folds)).astype(np.float64))
+        C = data.to_device(np.repeat(_positive(grid, "C"), len(folds)).astype(np.float64))
         # scikit-learn's LinearSVC penalises the intercept too.
         self.penalty = self.penalties(1 / (C * self.totals[self.fold]), loss == Loss.SQUARED_HINGE)
         stride = max(1, len(self.X) // max(20_000, 10 * self.shape[2]))
@@ -94,7 +93,7 @@ class _Convex(_Batch):
         else:
             spectrum = (sample * sample).mean(axis=0)
         spectrum = xp.maximum(spectrum, 1e-5).astype(np.float32)
-        curvature = 2.0 if loss == Loss.SQUARED_HINGE else 0.5 / data.n_classes
+        curvature = 2.0 if loss == Loss.SQUARED_HINGE else get_loss(data.target).typical_hessian
         self.scale = 1 / xp.sqrt(curvature * spectrum + self.penalty[:, :, :1])
 
     def solve(self, budget: Budget) -> Array:
@@ -133,13 +132,9 @@ class _LinearLearner(NativeLearner):
         return 150 * width * n_points * (shape.n_classes if shape.n_classes > 2 else 1)
 
     @abstractmethod
-    def solve(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> Array: ...
+    def solve(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array: ...
 
-    def fit(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> list[list[FoldFit]]:
+    def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         solution = self.solve(data, folds, self.fill_defaults(grid), budget)
         solution = solution.reshape(len(grid), len(folds), -1, data.features.scaled.shape[1] + 1)
         return predict_held_out(data, folds, [[self.model(x) for x in point] for point in solution])
@@ -159,10 +154,8 @@ class Logistic(_LinearLearner):
     def get_upper_level_learner() -> Learner:
         return _PooledLogistic()
 
-    def solve(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> Array:
-        return _Convex(data, folds, _positive(grid, "C"), Loss.CROSS_ENTROPY).solve(budget)
+    def solve(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array:
+        return _Convex(data, folds, grid, get_loss(data.target).linear_loss).solve(budget)
 
 
 class _PooledLogistic(Logistic):
@@ -170,15 +163,11 @@ class _PooledLogistic(Logistic):
 
     returns_scores = True
 
-    def solve(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> Array:
-        problems, start = (
-            _Convex(data, folds, _positive(grid, "C"), Loss.CROSS_ENTROPY),
-            data.features.initial_scores,
-        )
-        assert start is not None
-        problems.start = start.T if problems.k > 1 else (start[:, 1] - start[:, 0])[None]
+    def solve(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array:
+        loss, scores = get_loss(data.target), data.features.initial_scores
+        assert scores is not None
+        problems = _Convex(data, folds, grid, loss.linear_loss)
+        problems.initial_scores = loss.reduce_scores(scores).reshape(len(scores), -1).T
         return problems.solve(budget)
 
     def model(self, x: Array) -> Model:
@@ -193,10 +182,8 @@ class Svm(_LinearLearner):
     returns_scores = True
     cost = 2.0
 
-    def solve(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> Array:
-        return _Convex(data, folds, _positive(grid, "C"), Loss.SQUARED_HINGE).solve(budget)
+    def solve(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array:
+        return _Convex(data, folds, grid, Loss.SQUARED_HINGE).solve(budget)
 
 
 class Sgd(_LinearLearner):
@@ -208,9 +195,7 @@ class Sgd(_LinearLearner):
     upper_grid = {"alpha": [0.01]}
     returns_scores = True
 
-    def solve(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> Array:
+    def solve(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array:
         batch = _Batch(data, folds, len(grid))
         penalty = batch.penalties(data.to_device(np.repeat(_positive(grid, "alpha"), len(folds))))
         n = len(batch.X)
@@ -230,7 +215,7 @@ class Sgd(_LinearLearner):
         return x
 
 
-def _positive(grid: list[Params], name: str) -> list[float]:
+def _positive(grid: Grid, name: str) -> list[float]:
     values = [float(point[name]) for point in grid]
     if not min(values) > 0:
         raise ValueError(f"{name} must be positive, not {min(values)}")

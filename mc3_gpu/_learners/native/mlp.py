@@ -9,21 +9,21 @@ import numpy as np
 from mc3_gpu._device import Array
 from mc3_gpu._learners.base import (
     TRAINING_LENGTH,
-    FoldFit,
+    Grid,
+    GridFits,
     Model,
     Params,
     group_folds_for_early_stopping,
     predict_held_out,
 )
-from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.models import FromStart
+from mc3_gpu._learners.budget import Budget, EarlyStopping, FixedLength
+from mc3_gpu._learners.loss import get_loss
+from mc3_gpu._learners.models import add_initial_scores
 from mc3_gpu._learners.native.network import fit_table_encoding
 from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._learners.native.trainer import Dropout, Trainer
-from mc3_gpu._learners.stopping import EarlyStopping, FixedLength, HeldOutLoss
 from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
-from mc3_gpu.ops._network import softmax_gradient
 
 BATCH_ROWS = (128, 2048)
 STEPS_PER_CHECK = (16, 128)
@@ -57,9 +57,7 @@ class Mlp(NativeLearner):
     def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
         return group_folds_for_early_stopping(folds) if data.xp is np else [folds]
 
-    def fit(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> list[list[FoldFit]]:
+    def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         trained = [_trained(data, folds, *point) for point in self.iterate_grid(grid, budget)]
         fits = predict_held_out(data, folds, [models for models, _ in trained])
         for line, (_, length) in zip(fits, trained, strict=True):
@@ -72,12 +70,12 @@ def _trained(
     data: TrainingSet, folds: list[Fold], params: Params, budget: Budget
 ) -> tuple[list[Model], int]:
     """The folds' networks, and how many rows each had drawn when they were best."""
-    n_train, start = max(len(fold.train) for fold in folds), data.features.initial_scores
+    n_train = max(len(fold.train) for fold in folds)
     batch_rows = min(n_train, int(np.clip(n_train // 64, *BATCH_ROWS)))
     steps = int(np.clip(n_train // batch_rows, *STEPS_PER_CHECK))
     rngs = [data.rng(fold.number) for fold in folds]
     trainer, held_out = trainer_for(data, folds, params, batch_rows, rngs), _HeldOut(data, folds)
-    loss = HeldOutLoss(data.y[held_out.rows], data.w[held_out.rows])
+    loss = get_loss(data.target).held_out_loss(data.y[held_out.rows], data.w[held_out.rows])
     stopping = EarlyStopping(max(3, PATIENT_STEPS // steps))
     if TRAINING_LENGTH in params:
         stopping = FixedLength(params[TRAINING_LENGTH] / (steps * batch_rows))
@@ -90,7 +88,7 @@ def _trained(
             best, drawn = matrices, trainer.steps * batch_rows
         if stopping.done or budget.past_soft_deadline:
             break
-    return [n if start is None else FromStart(n) for n in trainer.to_networks(best)], drawn
+    return [add_initial_scores(n, data.features) for n in trainer.to_networks(best)], drawn
 
 
 def trainer_for(
@@ -103,16 +101,18 @@ def trainer_for(
     X, start = data.features.scaled, data.features.initial_scores
     ramps = fit_table_encoding(data.features, params["ramps"])
     hidden = np.atleast_1d(params["hidden_layer_sizes"]).tolist()
-    counts = np.array([np.bincount(data.host_y[f.train], minlength=data.n_classes) for f in folds])
-    biases = np.log((counts + 0.5) / (counts.max(axis=1, keepdims=True) + 0.5)) * (start is None)
+    loss = get_loss(data.target)
+    biases = np.array([loss.fit_network_bias(data.host_y[f.train]) for f in folds]) * (
+        start is None
+    )
     dropped = [(params["input_dropout"], X.shape[1] + ramps[0].size)]
     dropped += [(params["dropout"], size) for size in hidden if params["dropout"]]
     dropouts = [Dropout(share, width, batch_rows, data.seed, X) for share, width in dropped]
 
-    def loss(logits: Array, rows: Array) -> Array:
-        return softmax_gradient(logits, rows, start, data.y, data.w)
+    def gradient(logits: Array, rows: Array) -> Array:
+        return loss.network_gradient(logits, rows, start, data.y, data.w)
 
-    return Trainer(X, ramps, hidden, loss, biases, rngs, dropouts)
+    return Trainer(X, ramps, hidden, gradient, biases, rngs, dropouts)
 
 
 def _draws(

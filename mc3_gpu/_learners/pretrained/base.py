@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._learners.base import Learner, Params
+from mc3_gpu._learners.base import Grid, Learner, Params
 from mc3_gpu._learners.pretrained.weights import Weights
 from mc3_gpu._tables.features.features import Shape
 
@@ -29,7 +29,7 @@ class Pretrained(Learner):
         """The number of threads for work that all folds share, such as encoding texts."""
         self._weights: dict[str, Weights] = {}
 
-    def prepare(self, grid: list[Params], device: str) -> None:
+    def prepare(self, grid: Grid, device: str) -> None:
         """Locate the weights for `grid` and choose a device. Raise if anything is missing."""
         for params in self.fill_defaults(grid or [{}]):
             self.get_weights(params)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._device import to_device
-from mc3_gpu._learners.base import FoldFit, Params
+from mc3_gpu._learners.base import FoldFit, Grid, GridFits
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import OnView
 from mc3_gpu._learners.native.linear import Logistic
@@ -72,9 +72,7 @@ class Embedding(Pretrained):
         rows = shape.n_rows * (width + 4 * TYPICAL_EMBEDDING_SIZE * shape.n_texts)
         return rows + (self.weight_bytes() + BATCH_BYTES) // 4
 
-    def fit(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> list[list[FoldFit]]:
+    def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         grid, fits = self.fill_defaults(grid), {}
         for weights in dict.fromkeys(map(self.get_weights, grid)):
             threads = max(self.threads, budget.threads)

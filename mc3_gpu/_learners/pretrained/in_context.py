@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.ensemble import ExtraTreesClassifier
 
 from mc3_gpu._device import Array, to_device, to_host
-from mc3_gpu._learners.base import FoldFit, Params
+from mc3_gpu._learners.base import FoldFit, Grid, GridFits, Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import OnView
 from mc3_gpu._learners.pretrained.base import (
@@ -112,7 +112,7 @@ class TabIcl(Pretrained):
     takes_weights = False
     cost = 30.0
 
-    def prepare(self, grid: list[Params], device: str) -> None:
+    def prepare(self, grid: Grid, device: str) -> None:
         for params in self.fill_defaults(grid):
             for name in ("n_estimators", "max_rows", "max_columns"):
                 value = params[name]
@@ -158,9 +158,7 @@ class TabIcl(Pretrained):
     def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
         return [[fold] for fold in folds]
 
-    def fit(
-        self, data: TrainingSet, folds: list[Fold], grid: list[Params], budget: Budget
-    ) -> list[list[FoldFit]]:
+    def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         return [
             [self._fit_fold(data, f, p, budget) for f in folds] for p in self.fill_defaults(grid)
         ]
