@@ -1,1 +1,1 @@
-"""The learner interface, the catalogue, and one module or package for each engine."""
+"""The base learners: their interface, their catalogue, and a module or package per engine."""

@@ -1,4 +1,4 @@
-"""One adapter for any library's estimator: a fit for each fold and grid point."""
+"""Adapts a library's estimator to `Learner`, with one fit for each fold and grid point."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ import numpy as np
 from mc3_gpu._device import Array, is_device_array, to_device, to_host
 from mc3_gpu._learners.base import FoldFit, Grid, GridFits, Learner, LearnerError, Model, Params
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.models import Constant, SomeClasses, library_output
+from mc3_gpu._learners.models import Constant, PartialClassModel, predict_with_estimator
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample
 
 
 @dataclass(frozen=True)
 class Sample:
-    """What one estimator is fitted on. `rows` are its positions in the training set."""
+    """The arguments of one estimator's `fit`. `rows` are their indices in the training set."""
 
     X: Any
     y: Array
@@ -26,31 +26,34 @@ class Sample:
 
 
 class LibraryLearner(Learner):
-    """Estimators get float32 rows and int32 labels 0..k-1, with k >= 2 classes all present.
+    """A learner that fits a scikit-learn-style classifier once per fold and grid point.
 
-    These are NumPy arrays if `on_host`, and otherwise live where the features do.
+    The classifier gets float32 rows and int32 labels 0..k-1, with all k >= 2 classes present. These
+    are NumPy arrays if `on_host`, and otherwise on the device of the features.
     """
 
     def max_rows(self, data: TrainingSet) -> int:
-        """A bound on one fit's training rows, for work that is worse than linear."""
+        """Return the most training rows for one fit. Larger folds are subsampled."""
         return data.n_rows
 
     @abstractmethod
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
-        """An unfitted estimator. `params` has scikit-learn's names, defaults included."""
+        """Return an unfitted estimator. `params` has scikit-learn's names, defaults included."""
 
     @abstractmethod
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
-        """What to keep of an estimator fitted on `rows`, with arrays where the features are."""
+        """Convert an estimator fitted on `rows` to a `Model` on the device of the features."""
 
     def train(self, estimator: Any, sample: Sample, data: TrainingSet, budget: Budget) -> None:
+        """Fit `estimator` on `sample`, in place."""
         if sample.weights is None:
             estimator.fit(sample.X, sample.y)
         else:
             estimator.fit(sample.X, sample.y, sample_weight=sample.weights)
 
     def output(self, estimator: Any, X: Array) -> Array:
-        return library_output(estimator, X, self.returns_scores)
+        """Return the fitted estimator's probabilities or raw scores, a column per class seen."""
+        return predict_with_estimator(estimator, X, self.returns_scores)
 
     def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
         return [[fold] for fold in folds]
@@ -64,46 +67,51 @@ class LibraryLearner(Learner):
                 rows = subsample(fold.train, data.strata, self.max_rows(data), seed)
                 present, labels = np.unique(data.host_y[rows], return_inverse=True)
                 if len(present) == 1:
-                    point.append(_one_class(data, fold, present[0]))
+                    point.append(_fit_single_class(data, fold, present[0]))
                     continue
                 try:
-                    sample = self._sample(data, rows, labels)
+                    sample = self._make_sample(data, rows, labels)
                     estimator = self.build(params, data, seed, len(rows))
                     self.train(estimator, sample, data, budget)
-                    point.append(self._fold_fit(estimator, data, fold, sample, present))
+                    point.append(self._make_fold_fit(estimator, data, fold, sample, present))
                 except MemoryError:
                     raise
                 except Exception as error:
                     raise make_learner_error(self.name, data, [fold], error) from error
         return fits
 
-    def _rows(self, data: TrainingSet, rows: np.ndarray) -> Any:
+    def _select_input(self, data: TrainingSet, rows: np.ndarray) -> Any:
+        """Return these rows of the learner's representation, on the device that it trains on."""
         X = getattr(data.features, self.representation)
         if not is_device_array(X):
             return select_rows(X, rows)
         X = X[data.to_device(rows)]
         return to_host(X) if self.on_host else X
 
-    def _sample(self, data: TrainingSet, rows: np.ndarray, labels: np.ndarray) -> Sample:
+    def _make_sample(self, data: TrainingSet, rows: np.ndarray, labels: np.ndarray) -> Sample:
         xp, weights = np if self.on_host else data.xp, None
         if data.weights is not None and self.takes_weights:
             weights = to_device(data.weights[rows], xp)
-        return Sample(self._rows(data, rows), to_device(labels.astype(np.int32), xp), weights, rows)
+        return Sample(
+            self._select_input(data, rows), to_device(labels.astype(np.int32), xp), weights, rows
+        )
 
-    def _fold_fit(
+    def _make_fold_fit(
         self, estimator: Any, data: TrainingSet, fold: Fold, sample: Sample, present: np.ndarray
     ) -> FoldFit:
-        held_out = to_device(self.output(estimator, self._rows(data, fold.test)), data.xp)
+        """Export the estimator and predict the test rows, padding for classes not `present`."""
+        held_out = to_device(self.output(estimator, self._select_input(data, fold.test)), data.xp)
         if held_out.shape != (len(fold.test), len(present)):
             raise ValueError(f"its output has shape {held_out.shape}, not a column for each class")
         model = self.export(estimator, data, sample.rows, sample.y)
         if len(present) == data.n_classes:
             return FoldFit(model, held_out)
-        partial = SomeClasses(model, present.tolist(), data.n_classes, self.returns_scores)
-        return FoldFit(partial, partial.widen(held_out))
+        partial = PartialClassModel(model, present.tolist(), data.n_classes, self.returns_scores)
+        return FoldFit(partial, partial.pad_classes(held_out))
 
 
-def _one_class(data: TrainingSet, fold: Fold, label: int) -> FoldFit:
+def _fit_single_class(data: TrainingSet, fold: Fold, label: int) -> FoldFit:
+    """Return the constant model for a fold whose training rows all have `label`."""
     only = to_device(np.eye(1, data.n_classes, label, np.float32)[0], data.xp)
     return FoldFit(Constant(only), data.xp.tile(only, (len(fold.test), 1)))
 
@@ -115,6 +123,7 @@ def select_rows(X: Any, rows: Array) -> Any:
 def make_learner_error(
     name: str, data: TrainingSet, folds: list[Fold], cause: object
 ) -> LearnerError:
+    """Return an error that names the learner, the level, the folds and the `cause`."""
     numbers = ", ".join(str(fold.number) for fold in folds)
     if isinstance(cause, Exception):
         cause = f"{type(cause).__name__}: {cause}"

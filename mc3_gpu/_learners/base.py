@@ -1,4 +1,4 @@
-"""The learner interface. A unit of work is several folds and a whole grid, not one fit."""
+"""The learner interface. One call fits several folds and a whole grid, so they can share work."""
 
 from __future__ import annotations
 
@@ -18,31 +18,33 @@ from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 Params: TypeAlias = dict[str, Any]
 Grid: TypeAlias = list[Params]
 
-# Folds that stop early do so together until they hold out this many rows between them.
-# On fewer, the stopping point would be fitted to the held-out labels.
+# Folds share one early-stopping decision until they hold out this many rows between them. On fewer
+# rows, the stopping point would overfit the held-out labels.
 EARLY_STOPPING_ROWS = 2_000
 TRAINING_LENGTH = "_length"
-"""Among the parameters of a learner that stops early: train for this long, and watch no rows."""
+"""A private parameter that replaces early stopping with a fixed length of training."""
 
 
 class LearnerError(RuntimeError):
-    """A learner raised, or gave values that are not finite."""
+    """A learner raised an exception, or predicted values that are not finite."""
 
 
 class Model(Protocol):
-    """A fitted model: a serializable dataclass, or an object with `to_serializable()`."""
+    """A fitted model: a serializable dataclass, or an object that can convert itself to one."""
 
     def predict(self, features: Features) -> Array:
-        """(n, l) probabilities or margins, where the features are."""
+        """Return predictions or raw scores (n_rows, n_outputs), on the device of `features`."""
 
 
 @dataclass(eq=False)
 class FoldFit:
+    """The result of fitting one grid point on one fold."""
+
     model: Model
     held_out: Array
-    """The model's output on the fold's test rows, where the features are."""
+    """The model's output for the fold's test rows, on the device of the features."""
     length: float | None = None
-    """How long it trained, in the learner's own unit, if it stopped early."""
+    """The training length that early stopping chose, in rounds or rows drawn; else None."""
 
 
 GridFits: TypeAlias = list[list[FoldFit]]
@@ -50,93 +52,98 @@ GridFits: TypeAlias = list[list[FoldFit]]
 
 
 class Learner(ABC):
+    """A learning algorithm on one engine, such as "boosting" on "lightgbm". It holds no fit."""
+
     name: str
     engine: str
     on_host = False
+    """Whether it trains on the CPU even when the features are on a GPU."""
     returns_scores = False
-    """Whether the output is scores to calibrate, rather than probabilities."""
+    """Whether its models return raw scores, such as logits, rather than probabilities."""
     representation = "scaled"
-    """The form of `Features` that it learns from, by attribute name."""
+    """The name of the `Features` attribute that it trains on."""
     takes_weights = True
     stops_early = False
-    """Whether it watches its held-out rows, so that small folds had better train together."""
+    """Whether it stops early on its held-out rows, so that small folds should train together."""
     one_model_per_class = False
     """Whether it builds a model for each class, so that many classes make it slow."""
     tunes_on_sample = True
     """Whether, on a large table, the grid is searched on a sample of the rows."""
     cost = 1.0
-    """Rough time relative to the others, for ordering tasks and sharing a time limit."""
+    """Its rough relative fit time, for ordering tasks and dividing a time limit."""
     monotone = False
     """Whether it takes `monotonic_cst`."""
     defaults: ClassVar[Params] = {}
-    """Every parameter, under scikit-learn's names."""
+    """The default of every parameter, under scikit-learn's names."""
     grid: ClassVar[Params] = {}
-    """Searched at level 1 under `tune=True`."""
+    """The grid that is searched at level 1 under `tune=True`."""
     upper_grid: ClassVar[Params | None] = None
-    """For the levels above, if it differs. There, small and smooth models do best."""
+    """The grid for higher levels, where small, smooth models do best; None if the same."""
     kernels: ClassVar[tuple[str, ...]] = ()
     """The prefixes of the kernels that only this learner uses, which its self-test checks."""
     self_test_params: ClassVar[Params] = {}
-    """What keeps its trial on a GPU quick."""
+    """Parameters that keep its self-test on a GPU quick."""
     self_test_tolerance = 0.005
-    """The mean gap from the CPU's probabilities that rounding and stopping may leave there."""
+    """The largest mean absolute difference from the CPU's probabilities in its self-test."""
 
     @staticmethod
     def get_upper_level_learner() -> Learner | None:
-        """What takes its place at upper levels, if it cannot itself start from the pool."""
+        """Return a variant that adds to the initial scores at higher levels, if one is needed."""
         return None
 
     def count_working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
-        """How many numbers a task holds beside its rows, if the scaled table has this `width`."""
+        """Estimate a task's float32 values beyond its input, for `width` scaled columns."""
         return 0
 
     def estimate_host_bytes(self, shape: Shape, params: Params, n_folds: int) -> int:
-        """The size of its fold models, where that grows with the rows."""
+        """Estimate the host memory of all its fold models, where that grows with the rows."""
         return 0
 
     def accepts(self, names: Collection[str]) -> bool:
-        """Whether a grid may set all these parameters."""
+        """Return whether it supports all these parameter names."""
         return set(names) <= set(self.defaults)
 
     def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
-        """The folds, split into tasks. This must not depend on the number of workers."""
+        """Group the folds into tasks. The result must not depend on the number of workers."""
         return [folds]
 
     @abstractmethod
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
-        """Fit every grid point on every fold; the result is indexed [point][fold]."""
+        """Fit every grid point on each fold's training rows, and predict its test rows."""
 
     def make_refit_params(
         self, params: Params, models: list[Model], length: float | None, growth: float
     ) -> Params:
-        """The parameters for one fit on `growth` times the rows that the folds' `models` had.
+        """Return the parameters for a refit on `growth` times the rows that `models` had.
 
-        `length` is the mean of their fits'.
+        `length` is the mean `FoldFit.length` of those fold models.
         """
         return params if length is None else params | {TRAINING_LENGTH: length * growth}
 
     def fill_defaults(self, grid: Grid) -> Grid:
+        """Return the grid points with each unset parameter at its default."""
         return [self.defaults | point for point in grid]
 
     def iterate_grid(self, grid: Grid, budget: Budget) -> Iterator[tuple[Params, Budget]]:
-        """The grid points in turn, each with its share of a time limit."""
+        """Yield each grid point, with defaults, and a budget with its part of the time left."""
         for done, params in enumerate(self.fill_defaults(grid)):
             budget.check()
             if TRAINING_LENGTH not in params:
                 yield params, budget.with_soft_deadline(1 / (len(grid) - done))
                 continue
             yield params, replace(budget, soft_deadline=math.inf)
-            budget.check()  # cut short, it would not suit the calibration from its folds
+            budget.check()  # a shortened refit would not match the folds' calibration
 
 
 def group_folds_for_early_stopping(folds: list[Fold]) -> list[list[Fold]]:
+    """Group the folds so that each group holds out at least EARLY_STOPPING_ROWS, if it can."""
     held_out = sum(len(fold.test) for fold in folds)
     count = int(np.clip(held_out // EARLY_STOPPING_ROWS, 1, len(folds)))
     return [folds[first::count] for first in range(count)]
 
 
 def predict_held_out(data: TrainingSet, folds: list[Fold], models: list[list[Any]]) -> GridFits:
-    """Run models, indexed [point][fold], on their folds' test rows."""
+    """Predict each fold's test rows with its models, which are indexed [grid point][fold]."""
     fits: GridFits = [[] for _ in models]
     for position, fold in enumerate(folds):
         held_out = data.features.take(data.to_device(fold.test))

@@ -1,4 +1,4 @@
-"""What boosted trees have in common, whichever library grows them."""
+"""The parameters and early stopping that all engines of gradient-boosted trees share."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
 ROUNDS_PER_CHECK = 4
-MANY_LEAVES = 4096  # stands for no limit
-# Without a floor on a leaf's summed curvature, trees go on splitting rows that are already right.
-MIN_CURVATURE = 0.2
+MANY_LEAVES = 4096  # replaces `max_leaf_nodes=None`
+# Without a minimum sum of hessians in a leaf, trees keep splitting rows that are already right.
+MIN_LEAF_HESSIAN = 0.2
 MAX_LEAF_VALUE = 10.0  # a rare class's first steps would be huge
-# Categories split one against the rest: splits into two sets overfit, even with smoothing.
-ONE_AGAINST_REST = 256
-# Both the trees of a round and the meta-features grow with the classes, so a tree sees a sample.
+# Categorical splits are one-vs-rest up to this many categories. Splits into two sets overfit.
+MAX_ONE_HOT_CATEGORIES = 256
+# The trees per round and the meta-features both grow with the classes, so a tree sees a sample.
 MAX_META_COLUMNS = 64
 # A tree learns only the interactions among the columns that it has.
 MIN_TREE_COLUMNS, MIN_SPLIT_COLUMNS = 8, 4
@@ -40,6 +40,8 @@ Boost = Callable[[Params, EarlyStopping, Budget], list[FoldFit]]
 
 
 class BoostedTrees(Learner):
+    """The base class of the "boosting" learner on LightGBM, XGBoost and the native kernels."""
+
     name = "boosting"
     returns_scores = True
     stops_early = True
@@ -69,9 +71,7 @@ class BoostedTrees(Learner):
         "l2_regularization": [1.0],
     }
     self_test_params = {"max_iter": 8, "learning_rate": 0.4}
-    self_test_tolerance = (
-        1.0  # the engines differ by their draws, so only their labels are compared
-    )
+    self_test_tolerance = 1.0  # random draws differ, so only the labels are compared
 
     def count_working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
         return 15_000 * shape.n_columns  # histograms, for the leaves of the tree that is growing
@@ -82,43 +82,44 @@ class BoostedTrees(Learner):
     def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
         return group_folds_for_early_stopping(folds)
 
-    def boosted(self, data: TrainingSet, grid: Grid, budget: Budget, boost: Boost) -> GridFits:
-        """Boost each grid point in turn, each until its held-out loss stops falling."""
-        # A round grows a tree for each class, so it has to earn more the more there are.
+    def boost_grid(self, data: TrainingSet, grid: Grid, budget: Budget, boost: Boost) -> GridFits:
+        """Call the engine's `boost` for each grid point, with its stopping rule and budget."""
+        # A round grows a tree for each output, so it must gain more when there are more.
         factor = min(data.target.n_outputs / 2, 20)
 
-        def stopping(params: Params) -> EarlyStopping:
+        def make_stopping_rule(params: Params) -> EarlyStopping:
             if TRAINING_LENGTH in params:
                 return FixedLength(params[TRAINING_LENGTH] / ROUNDS_PER_CHECK)
             return EarlyStopping(min_gain=params["tol"] * factor)
 
         return [
-            boost(point, stopping(point), share) for point, share in self.iterate_grid(grid, budget)
+            boost(point, make_stopping_rule(point), point_budget)
+            for point, point_budget in self.iterate_grid(grid, budget)
         ]
 
 
-def pooled_loss(data: TrainingSet, folds: list[Fold], xp: Any) -> HeldOutLoss:
-    """Return the loss over the folds' held-out rows, one fold after another, in `xp`."""
+def make_held_out_loss(data: TrainingSet, folds: list[Fold], xp: Any) -> HeldOutLoss:
+    """Return the loss function for the folds' concatenated test rows, on the device of `xp`."""
     y, weights = select_targets(data, np.concatenate([fold.test for fold in folds]))
     weights = None if weights is None else to_device(weights, xp)
     return get_loss(data.target).held_out_loss(to_device(y, xp), weights)
 
 
-def max_bins(data: TrainingSet) -> int:
-    """Few rows cannot place a threshold finely, and small corrections to a level need not."""
+def choose_max_bins(data: TrainingSet) -> int:
+    """Choose the bins per column: fewer for small tables, and for higher levels' corrections."""
     n = data.n_rows
     bins = np.clip(math.isqrt(n), 64, 256) if data.features.initial_scores is None else 32
     return int(min(bins, max(16, n // 3)))
 
 
 def max_leaves(data: TrainingSet, params: Params) -> int:
-    """Histograms are set aside for every leaf, so allow no more than the rows can fill."""
+    """Cap `max_leaf_nodes` at what the rows can fill, since every leaf costs a histogram."""
     fillable = max(2, data.n_rows // max(1, params["min_samples_leaf"]))
     return min(params["max_leaf_nodes"] or MANY_LEAVES, fillable)
 
 
-def monotone_signs(data: TrainingSet, params: Params) -> tuple[int, ...]:
-    """A sign for every column, from those of the first ones or by position; empty if all are 0."""
+def expand_monotonic_cst(data: TrainingSet, params: Params) -> tuple[int, ...]:
+    """Expand `monotonic_cst`, a list or a dict by index, to all columns; () if all are 0."""
     given = params.get("monotonic_cst")
     if given is None:
         return ()
@@ -127,10 +128,11 @@ def monotone_signs(data: TrainingSet, params: Params) -> tuple[int, ...]:
     return signs if any(signs) else ()
 
 
-def column_counts(data: TrainingSet, params: Params) -> tuple[int, int]:
-    """`max_features`, drawn in two equal steps: for each tree, and then for each split.
+def count_sampled_columns(data: TrainingSet, params: Params) -> tuple[int, int]:
+    """Return how many columns to sample for each tree, and from those for each split.
 
-    Only the first saves time, since a tree builds histograms for all the columns it has.
+    Each step takes the square root of `max_features`. Only the first saves time, since a tree
+    builds histograms for all its columns.
     """
     features, step = data.features, math.sqrt(params["max_features"])
     n_columns = features.raw.shape[1]
@@ -140,12 +142,12 @@ def column_counts(data: TrainingSet, params: Params) -> tuple[int, int]:
     return by_tree, by_split
 
 
-def column_shares(data: TrainingSet, params: Params) -> tuple[float, float]:
-    """Return `column_counts` as the fractions that LightGBM and XGBoost take."""
-    by_tree, by_split = column_counts(data, params)
-    return _share(by_tree, data.features.raw.shape[1]), _share(by_split, by_tree)
+def compute_column_fractions(data: TrainingSet, params: Params) -> tuple[float, float]:
+    """Return `count_sampled_columns` as the fractions that LightGBM and XGBoost take."""
+    by_tree, by_split = count_sampled_columns(data, params)
+    return _to_fraction(by_tree, data.features.raw.shape[1]), _to_fraction(by_split, by_tree)
 
 
-def _share(count: int, total: int) -> float:
-    """What gives `count` both in XGBoost, which rounds down, and in LightGBM, which rounds off."""
+def _to_fraction(count: int, total: int) -> float:
+    """Return a fraction of `total` that gives `count` rounded down (XGBoost) or off (LightGBM)."""
     return min(1.0, (count + 0.25) / total)

@@ -1,4 +1,4 @@
-"""What a fit may spend: threads, and time up to a deadline."""
+"""The limits on a fit: threads, deadlines and early stopping."""
 
 from __future__ import annotations
 
@@ -23,7 +23,11 @@ class _Flag:
 
 @dataclass(frozen=True)
 class Budget:
-    """Times are seconds since the epoch, so that they mean the same on a Dask worker."""
+    """The threads and time that a task may use.
+
+    At `deadline` the task is abandoned; at `soft_deadline` an iterative learner returns what it
+    has. Both are seconds since the epoch, so that they mean the same on a Dask worker.
+    """
 
     deadline: float = math.inf
     soft_deadline: float = math.inf
@@ -31,6 +35,7 @@ class Budget:
     _cancelled: _Flag = field(default_factory=_Flag)
 
     def cancel(self) -> None:
+        """Make this budget, and all budgets derived from it, expire now."""
         self._cancelled.raised = True
 
     @property
@@ -47,27 +52,32 @@ class Budget:
         return self.deadline - time.time()
 
     def check(self) -> None:
+        """Raise `OutOfTime` if the deadline has passed or the budget was cancelled."""
         if self.expired:
             raise OutOfTime
 
     def with_soft_deadline(self, fraction: float) -> Budget:
-        """A budget that says to hurry once `fraction` of the remaining time is spent."""
+        """Return a copy whose soft deadline comes after `fraction` of the remaining time."""
         now = time.time()
         end = min(self.deadline, self.soft_deadline)
         return replace(self, soft_deadline=now + (end - now) * min(1.0, fraction))
 
 
 def resolve_n_jobs(n_jobs: int | None) -> int:
+    """Convert scikit-learn's `n_jobs` to a thread count, within OMP_NUM_THREADS if negative."""
     if n_jobs is None or n_jobs > 0:
         return n_jobs or 1
-    # An outer joblib or Dask pool gives each of its processes a share through this variable.
-    share = os.environ.get("OMP_NUM_THREADS", "")
-    cores = min(cpu_count(), int(share)) if share.isdigit() and int(share) else cpu_count()
+    # An outer joblib or Dask pool limits each of its processes through this variable.
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    cores = min(cpu_count(), int(limit)) if limit.isdigit() and int(limit) else cpu_count()
     return max(1, cores + 1 + n_jobs)
 
 
 class EarlyStopping:
-    """Stops after `patience` checks, or a fifth of all checks so far, without a clear gain."""
+    """Stops when the loss has not fallen by the fraction `min_gain` for `patience` checks.
+
+    The patience grows to a fifth of all checks so far.
+    """
 
     def __init__(self, patience: int = 4, min_gain: float = MIN_GAIN) -> None:
         self._patience, self._min_gain = patience, min_gain
@@ -85,7 +95,7 @@ class EarlyStopping:
 
     @property
     def checks_left(self) -> int:
-        """How many more checks are needed, whatever their losses."""
+        """The number of checks until it stops, unless the loss improves."""
         return self._last_gain + max(self._patience, self.checks // 5) - self.checks
 
     @property
@@ -94,7 +104,7 @@ class EarlyStopping:
 
 
 class FixedLength(EarlyStopping):
-    """Stops after so many checks, and takes the last for the best."""
+    """A stopping rule that runs a fixed number of checks, and treats the last as the best."""
 
     def __init__(self, checks: float) -> None:
         self.checks, self._last = 0, max(1, round(checks))

@@ -1,4 +1,4 @@
-"""The built-in learners, and which engine runs each."""
+"""The built-in learners by name, and the choice of an engine for each."""
 
 from __future__ import annotations
 
@@ -29,12 +29,13 @@ BUILT_IN: dict[str, type[Learner]] = {
         lightgbm_engine.Boosting,
     )
 }
-"""Each learner on an engine that every machine has. To add a learner, list it here."""
+"""Each learner on an engine that every machine has. A new learner is listed here or in NATIVE."""
 PRETRAINED: dict[str, type[Pretrained]] = {cls.name: cls for cls in (Embedding, TabIcl)}
-"""The built-in learners that need the extra of that name, and weights."""
+"""The built-in learners that need downloaded weights and the extra "pretrained"."""
 
 
 def get_learner_class(name: str) -> type[Learner]:
+    """Return the default class of the built-in learner `name`, or raise ValueError."""
     if name not in (known := BUILT_IN | PRETRAINED):
         raise ValueError(
             f"Learner {name!r} is unknown. Use one of {tuple(known)}, or a (name, classifier) pair."
@@ -43,29 +44,32 @@ def get_learner_class(name: str) -> type[Learner]:
 
 
 def resolve_learner(name: str, engine: str, device: str, grid: Sequence[Params] = ()) -> Learner:
-    """The first engine, from the preferred one on, that suits `grid`."""
-    own, parameters = get_learner_class(name), {key for point in grid for key in point}
-    for learner in _engines(own, engine, device, grid):
+    """Return the learner `name` on the first engine that works on `device` and accepts `grid`."""
+    default, parameters = get_learner_class(name), {key for point in grid for key in point}
+    for learner in _iterate_engines(default, engine, device, grid):
         if learner.accepts(parameters):
             if isinstance(learner, Pretrained):
                 learner.prepare(list(grid), device)
             return learner
     raise ValueError(
-        f"`tune` sets {sorted(parameters)} for {name!r}, which takes {sorted(own.defaults)}. "
+        f"`tune` sets {sorted(parameters)} for {name!r}, which takes {sorted(default.defaults)}. "
         "Correct the names, or bring the classifier as a (name, classifier) pair."
     )
 
 
-def _engines(
-    own: type[Learner], engine: str, device: str, grid: Sequence[Params]
+def _iterate_engines(
+    default: type[Learner], engine: str, device: str, grid: Sequence[Params]
 ) -> Iterator[Learner]:
-    if device == "cuda" and engine in ("auto", "cuml") and own.name not in PRETRAINED:
-        on_gpu = cuml_engine.find(own.name, engine == "cuml", grid)
+    """Yield the learner on each usable engine, in order of preference under `engine`."""
+    if device == "cuda" and engine in ("auto", "cuml") and default.name not in PRETRAINED:
+        on_gpu = cuml_engine.find(default.name, engine == "cuml", grid)
         if on_gpu is not None:
             yield on_gpu
-    if device == "cuda" and engine != "sklearn" and own.name in GPU_ONLY:
-        learner = GPU_ONLY[own.name]()
-        if learner.suits(grid) and passes_self_test(learner):
+    if device == "cuda" and engine != "sklearn" and default.name in GPU_ONLY:
+        learner = GPU_ONLY[default.name]()
+        if learner.supports_grid(grid) and passes_self_test(learner):
             yield learner
-    twin = sklearn_engine.TWINS.get(own.name, own)
-    yield from (cls() for cls in ((twin, own) if engine == "sklearn" else (own, twin)))
+    on_sklearn = sklearn_engine.NATIVE_EQUIVALENTS.get(default.name, default)
+    yield from (
+        cls() for cls in ((on_sklearn, default) if engine == "sklearn" else (default, on_sklearn))
+    )

@@ -1,4 +1,4 @@
-"""Boosted trees on the host, with LightGBM: binned once, and stopped early."""
+"""Gradient-boosted trees on the CPU with LightGBM, binned once per task and stopped early."""
 
 from __future__ import annotations
 
@@ -15,31 +15,33 @@ from mc3_gpu._device import Array, to_device
 from mc3_gpu._learners.base import FoldFit, Grid, GridFits, Params
 from mc3_gpu._learners.boosting import (
     MAX_LEAF_VALUE,
-    MIN_CURVATURE,
-    ONE_AGAINST_REST,
+    MAX_ONE_HOT_CATEGORIES,
+    MIN_LEAF_HESSIAN,
     ROUNDS_PER_CHECK,
     BoostedTrees,
-    column_shares,
-    max_bins,
+    choose_max_bins,
+    compute_column_fractions,
+    expand_monotonic_cst,
+    make_held_out_loss,
     max_leaves,
-    monotone_signs,
-    pooled_loss,
 )
 from mc3_gpu._learners.budget import Budget, EarlyStopping
 from mc3_gpu._learners.loss import get_loss
 from mc3_gpu._learners.models import add_initial_scores, expand_binary_scores
-from mc3_gpu._learners.trees import LiveTrees, lightgbm_scores, limit_lightgbm
+from mc3_gpu._learners.trees import LiveTrees, limit_lightgbm, predict_lightgbm_scores
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
-# OpenMP's threads spin while they wait for each other, which on a busy machine costs several times
-# the work itself. So spare threads go to whole folds first, and into a tree only for so many cells.
+# OpenMP's threads spin while they wait, which on a busy machine costs several times the work
+# itself. So threads go to separate folds first, and a tree gets one only per this many cells.
 CELLS_PER_THREAD = 1_000_000
 
 
 class LightGbmTrees(LiveTrees):
+    """A fitted LightGBM booster, which predicts raw scores on the host."""
+
     def predict(self, features: Features) -> Array:
-        scores = lightgbm_scores(self.fitted, features.get_on_host("raw"))
+        scores = predict_lightgbm_scores(self.fitted, features.get_on_host("raw"))
         return to_device(expand_binary_scores(scores.astype(np.float32)), features.xp)
 
     def as_treelite(self) -> Any:
@@ -53,25 +55,28 @@ class Boosting(BoostedTrees):
     on_host = True
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
-        side_by_side = min(budget.threads, len(folds))
+        parallel_folds = min(budget.threads, len(folds))
         worthwhile = len(folds[0].train) * data.features.raw.shape[1] // CELLS_PER_THREAD
-        budget = replace(budget, threads=max(1, min(budget.threads // side_by_side, worthwhile)))
-        pool = ThreadPoolExecutor(side_by_side, initializer=_start_thread, initargs=(budget,))
+        budget = replace(budget, threads=max(1, min(budget.threads // parallel_folds, worthwhile)))
+        pool = ThreadPoolExecutor(
+            parallel_folds, initializer=_initialize_thread, initargs=(budget,)
+        )
         with limit_lightgbm(budget.threads), pool:
-            each = pool.map if side_by_side > 1 else map
-            boost = functools.partial(_boost, _binned(data, budget), folds, data, each)
-            return self.boosted(data, grid, budget, boost)
+            map_folds = pool.map if parallel_folds > 1 else map
+            boost = functools.partial(_boost, _bin_dataset(data, budget), folds, data, map_folds)
+            return self.boost_grid(data, grid, budget, boost)
 
 
-def _start_thread(budget: Budget) -> None:
-    """LightGBM keeps a log level for each thread, and sets it only when it reads parameters."""
+def _initialize_thread(budget: Budget) -> None:
+    """Limit and silence LightGBM in a new thread. It sets its log level on reading parameters."""
     import lightgbm
 
     limit_lightgbm(budget.threads)
     lightgbm.Dataset(np.zeros((1, 1)), params={"verbosity": -1}).construct()
 
 
-def _binned(data: TrainingSet, budget: Budget) -> Any:
+def _bin_dataset(data: TrainingSet, budget: Budget) -> Any:
+    """Bin all rows into one `lightgbm.Dataset`, of which each fold takes subsets."""
     import lightgbm
 
     features = data.features
@@ -79,7 +84,7 @@ def _binned(data: TrainingSet, budget: Budget) -> Any:
     if features.initial_scores is not None:
         initial_scores = get_loss(data.target).reduce_scores(features.get_on_host("initial_scores"))
     options = {"verbosity": -1, "feature_pre_filter": False}
-    options["max_bin"] = max_bins(data) - 1
+    options["max_bin"] = choose_max_bins(data) - 1
     options["min_data_in_bin"] = 1
     # A sparse column's buffers would overrun if a user's own LightGBM set `num_threads` meanwhile.
     options["is_enable_sparse"] = False
@@ -95,8 +100,9 @@ def _binned(data: TrainingSet, budget: Budget) -> Any:
         return dataset.construct()
 
 
-def _options(data: TrainingSet, params: Params, seed: int) -> Params:
-    by_tree, by_split = column_shares(data, params)
+def _translate_params(data: TrainingSet, params: Params, seed: int) -> Params:
+    """Translate scikit-learn's parameter names into LightGBM's booster parameters."""
+    by_tree, by_split = compute_column_fractions(data, params)
     return get_loss(data.target).make_lightgbm_params() | {
         "learning_rate": params["learning_rate"],
         "num_leaves": max_leaves(data, params),
@@ -109,10 +115,10 @@ def _options(data: TrainingSet, params: Params, seed: int) -> Params:
         "extra_trees": bool(params["extra_trees"]),
         "feature_fraction": by_tree,
         "feature_fraction_bynode": by_split,
-        "min_sum_hessian_in_leaf": MIN_CURVATURE,
+        "min_sum_hessian_in_leaf": MIN_LEAF_HESSIAN,
         "max_delta_step": MAX_LEAF_VALUE,
-        "max_cat_to_onehot": ONE_AGAINST_REST,
-        "monotone_constraints": list(monotone_signs(data, params)) or None,
+        "max_cat_to_onehot": MAX_ONE_HOT_CATEGORIES,
+        "monotone_constraints": list(expand_monotonic_cst(data, params)) or None,
         "metric": "None",
         "seed": seed,
         "deterministic": True,
@@ -125,43 +131,46 @@ def _boost(
     binned: Any,
     folds: list[Fold],
     data: TrainingSet,
-    each: Callable[..., Iterable[np.ndarray]],
+    map_folds: Callable[..., Iterable[np.ndarray]],
     params: Params,
     stopping: EarlyStopping,
     budget: Budget,
 ) -> list[FoldFit]:
-    """Grow the folds' boosters side by side, until their pooled held-out loss stops falling."""
+    """Train the folds' boosters in step, and stop early on their combined held-out loss.
+
+    `map_folds` is `map`, or the `map` of a thread pool.
+    """
     import lightgbm
 
-    boosters, loss = [], pooled_loss(data, folds, np)
+    boosters, loss = [], make_held_out_loss(data, folds, np)
     for fold in folds:
         train = binned.subset(np.sort(fold.train))
-        booster = lightgbm.Booster(_options(data, params, data.fold_seed(fold)), train)
+        booster = lightgbm.Booster(_translate_params(data, params, data.fold_seed(fold)), train)
         boosters.append(booster.add_valid(binned.subset(fold.test), "held out"))
     for done in range(0, params["max_iter"], ROUNDS_PER_CHECK):
         rounds = min(ROUNDS_PER_CHECK, params["max_iter"] - done)
-        logits = list(each(_grow, boosters, [rounds] * len(boosters)))
+        logits = list(map_folds(_train_rounds, boosters, [rounds] * len(boosters)))
         if stopping.record(loss(np.concatenate(logits))):
             best = [(b.current_iteration(), z) for b, z in zip(boosters, logits, strict=True)]
         if stopping.done or budget.past_soft_deadline:
             break
     fits = []
     for booster, (rounds, held_out) in zip(boosters, best, strict=True):
-        kept = lightgbm.Booster(model_str=_without_ranges(booster.model_to_string(rounds)))
+        kept = lightgbm.Booster(model_str=_erase_ranges(booster.model_to_string(rounds)))
         model = add_initial_scores(LightGbmTrees(kept, "raw", margins=True), data.features)
         fits.append(FoldFit(model, to_device(held_out, data.xp), rounds))
     return fits
 
 
-def _without_ranges(model: str) -> str:
-    """Blank each column's least and greatest value, which are private and predict nothing."""
+def _erase_ranges(model: str) -> str:
+    """Erase each column's minimum and maximum from a model string: they are private and unused."""
     start = model.index("feature_infos=")
     end = model.index("\n", start)
     return model[:start] + re.sub(r"\[\S+\]", "[0:0]", model[start:end]) + model[end:]
 
 
-def _grow(booster: Any, rounds: int) -> np.ndarray:
-    """The held-out logits after these rounds. LightGBM shows them only to a metric."""
+def _train_rounds(booster: Any, rounds: int) -> np.ndarray:
+    """Train `rounds` more rounds, and return the held-out logits, captured through a metric."""
     for _ in range(rounds):
         booster.update()
     seen = []

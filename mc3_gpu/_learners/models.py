@@ -1,4 +1,7 @@
-"""Small fitted models as plain data, whichever engine trained them."""
+"""Small serializable models and wrappers that several engines share.
+
+The saved field `margins` says, here and in other models, that the output is raw scores.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ from mc3_gpu.ops._softmax import softmax
 
 
 def expand_binary_scores(scores: Array) -> Array:
-    """Spread a two-class model's single score over two columns; leave others as they are."""
+    """Turn a binary model's single score s into the columns (-s/2, s/2); keep wider scores."""
     if scores.ndim == 2 and scores.shape[1] > 1:
         return scores
     half = scores.reshape(-1, 1) / 2
@@ -25,6 +28,8 @@ def expand_binary_scores(scores: Array) -> Array:
 
 @dataclass(eq=False)
 class Mean:
+    """The average of several models' outputs."""
+
     models: list[Any]
 
     def predict(self, features: Features) -> Array:
@@ -32,7 +37,7 @@ class Mean:
 
 
 def average_models(models: list[Any]) -> Model:
-    """A class of models may have its own `average_models`, which does their shared work once."""
+    """Return a model that averages `models`, using their class's faster `mean_of` if it has one."""
     kind, *others = set(map(type, models))
     return Mean(models) if others else getattr(kind, "mean_of", Mean)(models)
 
@@ -40,6 +45,8 @@ def average_models(models: list[Any]) -> Model:
 @serializable("constant")
 @dataclass(eq=False)
 class Constant:
+    """A model that predicts `output` (n_outputs,) for every row."""
+
     output: Array
 
     def predict(self, features: Features) -> Array:
@@ -49,7 +56,10 @@ class Constant:
 @serializable("linear")
 @dataclass(eq=False)
 class Linear:
-    """`coef` is (l, d), or (1, d) for two classes."""
+    """A linear model on `Features.scaled`, followed by a softmax if `probabilities`.
+
+    `coef` has shape (n_classes, n_columns), or (1, n_columns) for two classes.
+    """
 
     coef: Array
     intercept: Array
@@ -63,7 +73,7 @@ class Linear:
 @serializable("sparse_linear")
 @dataclass(eq=False)
 class SparseLinear:
-    """Margins from the sparse view. `coef` is (d, l), or (d, 1) for two classes."""
+    """Raw scores from `Features.sparse`. `coef` is (n_columns, n_classes or 1 if binary)."""
 
     stays_on_host = True
 
@@ -79,7 +89,7 @@ class SparseLinear:
 @serializable("gaussian")
 @dataclass(eq=False)
 class Gaussian:
-    """Naive Bayes; `mean` and `variance` are (l, d), in float64."""
+    """Gaussian naive Bayes. `mean` and `variance` are float64 of shape (n_classes, n_columns)."""
 
     mean: Array
     variance: Array
@@ -99,8 +109,8 @@ class Gaussian:
 
 @serializable("some_classes")
 @dataclass(eq=False)
-class SomeClasses:
-    """A model that saw only the classes in `present`."""
+class PartialClassModel:
+    """Wraps a model that was trained on only the classes in `present`, to output all classes."""
 
     model: Model
     present: list[int]
@@ -108,9 +118,10 @@ class SomeClasses:
     margins: bool
 
     def predict(self, features: Features) -> Array:
-        return self.widen(self.model.predict(features))
+        return self.pad_classes(self.model.predict(features))
 
-    def widen(self, output: Array) -> Array:
+    def pad_classes(self, output: Array) -> Array:
+        """Add the absent classes' columns: probability 0, or a score below the row's lowest."""
         xp = array_namespace(output)
         out = xp.zeros((len(output), self.n_classes), np.float32)
         if self.margins:
@@ -121,8 +132,8 @@ class SomeClasses:
 
 @serializable("from_start")
 @dataclass(eq=False)
-class FromStart:
-    """A model of what the level below got wrong: its margins add to that level's logits."""
+class ResidualModel:
+    """Wraps a model whose raw scores are corrections to `Features.initial_scores`."""
 
     model: Model
 
@@ -130,21 +141,22 @@ class FromStart:
         return self.model.predict(features) + features.initial_scores
 
     @staticmethod
-    def mean_of(models: list[FromStart]) -> Model:
-        return FromStart(average_models([model.model for model in models]))
+    def mean_of(models: list[ResidualModel]) -> Model:
+        """Average the wrapped models, and add the initial scores once."""
+        return ResidualModel(average_models([model.model for model in models]))
 
 
-def library_output(estimator: Any, X: Array, margins: bool) -> Array:
-    """A library estimator's probabilities or margins, a column for each class that it saw."""
-    output = estimator.decision_function(X) if margins else estimator.predict_proba(X)
+def predict_with_estimator(estimator: Any, X: Array, raw_scores: bool) -> Array:
+    """Return `decision_function` or `predict_proba` as float32, with a column per class seen."""
+    output = estimator.decision_function(X) if raw_scores else estimator.predict_proba(X)
     output = array_namespace(output).asarray(output, dtype=np.float32)
-    return expand_binary_scores(output) if margins else output
+    return expand_binary_scores(output) if raw_scores else output
 
 
 @serializable("on_view")
 @dataclass(eq=False)
 class OnView:
-    """A model, with the view that was fitted on its fold."""
+    """Wraps a model with the fitted view that transforms its input."""
 
     view: FittedView
     model: Model
@@ -154,5 +166,5 @@ class OnView:
 
 
 def add_initial_scores(model: Model, features: Features) -> Model:
-    """Wrap `model` in a `FromStart` if it was trained on top of the features' initial scores."""
-    return model if features.initial_scores is None else FromStart(model)
+    """Wrap `model` in a `ResidualModel` if it was trained on top of the initial scores."""
+    return model if features.initial_scores is None else ResidualModel(model)

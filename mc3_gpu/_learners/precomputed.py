@@ -1,4 +1,4 @@
-"""A learner whose probabilities were made elsewhere, and come with the table."""
+"""A learner whose probabilities were computed elsewhere, and are passed as columns of `X`."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu._utils.serializable import serializable
 
-ROUNDING = 1e-4
-LEAST = 1e-7
+ROUNDING_TOLERANCE = 1e-4
+MIN_PROBABILITY = 1e-7
 
 
 @serializable("from_columns")
 @dataclass
 class FromColumns:
-    """A learner whose probabilities were made elsewhere, and stand in columns of `X`.
+    """A learner whose probabilities were computed elsewhere, and are in columns of `X`.
 
     In `fit` and `extend` the columns hold out-of-fold values; in `predict`, that model's values
     for the new rows. No other learner gets them as features.
@@ -68,28 +68,33 @@ class FromColumns:
 @serializable("given_probabilities")
 @dataclass(eq=False)
 class Given:
-    """`places` are in `Features.precomputed`, and `columns` are what the user calls them."""
+    """A model that reads its probabilities from columns of `Features.precomputed`.
+
+    `places` holds their indices there, and `columns` the user's names for them.
+    """
 
     places: list[int]
     columns: list[Any]
 
     def predict(self, features: Features) -> Array:
-        xp, outside = features.xp, features.precomputed
-        assert outside is not None
-        values = xp.stack([outside[:, place] for place in self.places], axis=1)
-        if not bool(((values >= -ROUNDING) & (values <= 1 + ROUNDING)).all()):
-            found = "a gap" if bool(xp.isnan(values).any()) else "a value outside 0 to 1"
+        xp, precomputed = features.xp, features.precomputed
+        assert precomputed is not None
+        values = xp.stack([precomputed[:, index] for index in self.places], axis=1)
+        if not bool(((values >= -ROUNDING_TOLERANCE) & (values <= 1 + ROUNDING_TOLERANCE)).all()):
+            found = "a missing value" if bool(xp.isnan(values).any()) else "a value outside 0 to 1"
             raise ValueError(
                 f"FromColumns({self.columns}) finds {found}. Give each row that model's "
                 "probabilities, not scores or percentages"
             )
         if len(self.places) == 1:
             values = xp.concatenate([1 - values, values], axis=1)
-        values = xp.maximum(values, np.float32(LEAST))
+        values = xp.maximum(values, np.float32(MIN_PROBABILITY))
         return values / values.sum(axis=1, keepdims=True)
 
 
 class PrecomputedLearner(Learner):
+    """The learner behind `FromColumns`. It fits nothing: every fold uses the same model."""
+
     engine = "outside"
     representation = "table_raw"
     cost = 0.01

@@ -23,19 +23,21 @@ from mc3_gpu._learners.adapter import LibraryLearner, Sample
 from mc3_gpu._learners.base import Model, Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Gaussian, Linear, SparseLinear
-from mc3_gpu._learners.native.knn import Neighbours, max_references
-from mc3_gpu._learners.trees import LiveTrees, by_rows
+from mc3_gpu._learners.native.knn import Neighbours, get_max_references
+from mc3_gpu._learners.trees import LiveTrees, predict_in_threads
 from mc3_gpu._tables.features.features import Features, Shape
 from mc3_gpu._tables.features.training_set import TrainingSet
 
 # A fully grown tree's size follows its rows, so a forest's rows are bounded.
 MAX_TREE_ROWS = 100_000
-# A forest's tree has about this many nodes for each leaf's worth of rows, unless classes lie apart.
+# A tree has about this many nodes per `min_samples_leaf` rows, unless the classes are separable.
 NODES_PER_LEAF = 0.7
 NODE_BYTES = 64
 
 
 class ScikitLearner(LibraryLearner):
+    """A learner that fits `estimator_class`, with the parameters in `fixed` as base settings."""
+
     engine = "sklearn"
     on_host = True
     estimator_class: ClassVar[Any]
@@ -68,7 +70,7 @@ class Logistic(LinearLearner):
 
 
 class SparseLogistic(ScikitLearner):
-    """Logistic regression that also sees every word and every category."""
+    """Logistic regression on the scaled columns, TF-IDF and all one-hot encoded categories."""
 
     name = "sparse"
     defaults = {"C": 3.0}
@@ -111,6 +113,8 @@ class Lda(LinearLearner):
 
 
 class _SmallSampleLda(LinearDiscriminantAnalysis):
+    """LDA in float64 that also accepts a class with a single row."""
+
     def fit(self, X: np.ndarray, y: np.ndarray) -> Any:
         # scikit-learn refuses one row a class. Doubling the rows changes no estimate.
         repeats = 2 if np.bincount(y).min() == 1 else 1
@@ -138,10 +142,10 @@ class Knn(ScikitLearner):
     takes_weights = False
 
     def max_rows(self, data: TrainingSet) -> int:
-        return max_references(data)
+        return get_max_references(data)
 
     def accepts(self, names: Collection[str]) -> bool:
-        return set(names) <= set(self.defaults)  # all that the saved form can express
+        return set(names) <= set(self.defaults)  # the saved model supports no others
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
         return KNeighborsClassifier(min(params["n_neighbors"], n_rows), weights=params["weights"])
@@ -149,16 +153,20 @@ class Knn(ScikitLearner):
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         labels, n_classes = to_device(y, data.xp), len(estimator.classes_)
         k, weighting = estimator.n_neighbors, estimator.weights
-        model = Neighbours.over(data, rows, labels, n_classes, k, weighting)
+        model = Neighbours.from_rows(data, rows, labels, n_classes, k, weighting)
         model.weights = data.xp.ones_like(model.weights)
         return model
 
 
 class ScikitTrees(LiveTrees):
+    """A fitted scikit-learn forest, which predicts probabilities on the host."""
+
     def predict(self, features: Features) -> Array:
-        # A forest's own method spends far longer on checks than on few rows.
+        # On few rows, `predict_proba` spends far longer on validation than on the trees.
         X = np.ascontiguousarray(features.get_on_host(self.view), np.float32)
-        total = by_rows(lambda X: sum(t.tree_.predict(X) for t in self.fitted.estimators_), X)
+        total = predict_in_threads(
+            lambda X: sum(t.tree_.predict(X) for t in self.fitted.estimators_), X
+        )
         return to_device(np.asarray(total / len(self.fitted.estimators_), np.float32), features.xp)
 
     def as_treelite(self) -> Any:
@@ -182,7 +190,7 @@ class Forest(ScikitLearner):
     cost = 5.0
 
     def estimate_host_bytes(self, shape: Shape, params: Params, n_folds: int) -> int:
-        """Every node holds a share for each class."""
+        """Estimate the size of the fully grown trees, whose nodes hold a value for each class."""
         params = self.fixed | self.defaults | params
         trees, leaf = params["n_estimators"], params["min_samples_leaf"]
         if not (isinstance(trees, int) and isinstance(leaf, int) and leaf) or params["max_depth"]:
@@ -218,5 +226,5 @@ class Tree(Forest):
     fixed: ClassVar[Params] = {"n_estimators": 1, "bootstrap": False, "max_features": None}
 
 
-TWINS = {cls.name: cls for cls in (Logistic, Svm, Sgd, Lda, NaiveBayes, Knn)}
-"""The native learners that `engine="sklearn"` replaces."""
+NATIVE_EQUIVALENTS = {cls.name: cls for cls in (Logistic, Svm, Sgd, Lda, NaiveBayes, Knn)}
+"""scikit-learn's version of each native learner that has one, for `engine="sklearn"`."""

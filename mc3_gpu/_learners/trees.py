@@ -1,4 +1,4 @@
-"""Fitted trees: the library's own predictor while in memory, and portable data when saved."""
+"""Fitted trees, held by their own library in memory and as portable Treelite data when saved."""
 
 from __future__ import annotations
 
@@ -23,11 +23,12 @@ FEW_ROWS = 16
 ROWS_PER_THREAD = 2048
 
 host_threads: ContextVar[int] = ContextVar("host_threads", default=1)
-"""The threads that trees may predict with. Beside a GPU, nothing else uses the cores."""
+"""The number of threads that trees predict with. During GPU work the cores are otherwise idle."""
 
 
 @cache
-def _openmp() -> ThreadpoolController:
+def _get_openmp_controller() -> ThreadpoolController:
+    """Return the controller of the OpenMP libraries in this process, LightGBM's included."""
     import lightgbm  # noqa: F401  (which loads its OpenMP)
 
     return ThreadpoolController().select(user_api="openmp")
@@ -39,21 +40,21 @@ def limit_lightgbm(threads: int) -> AbstractContextManager[Any]:
     LightGBM's own `num_threads` is one number for the process, and it overruns buffers if another
     thread raises that number meanwhile. So it is left at 0, which defers to this limit.
     """
-    return _openmp().limit(limits=threads)
+    return _get_openmp_controller().limit(limits=threads)
 
 
-def lightgbm_scores(booster: Any, X: np.ndarray) -> np.ndarray:
+def predict_lightgbm_scores(booster: Any, X: np.ndarray) -> np.ndarray:
     """Return a LightGBM booster's raw scores for the rows of `X`."""
 
     def predict(rows: np.ndarray) -> np.ndarray:
         with limit_lightgbm(1):
             return booster.predict(rows, raw_score=True, num_threads=0)
 
-    return by_rows(predict, X)
+    return predict_in_threads(predict, X)
 
 
-def by_rows(predict: Callable[[np.ndarray], Any], X: np.ndarray) -> np.ndarray:
-    """`predict(X)`, with the rows shared among `host_threads`, which changes no result."""
+def predict_in_threads(predict: Callable[[np.ndarray], Any], X: np.ndarray) -> np.ndarray:
+    """Return `predict(X)`, with the rows divided among `host_threads` threads."""
     threads = min(host_threads.get(), len(X) // ROWS_PER_THREAD)
     if threads <= 1:
         return predict(X)
@@ -64,7 +65,11 @@ def by_rows(predict: Callable[[np.ndarray], Any], X: np.ndarray) -> np.ndarray:
 @serializable("trees")
 @dataclass(eq=False)
 class TreeliteTrees:
-    """Serialised Treelite trees over the view `view` of the features. They predict on the host."""
+    """A serialized Treelite model, which predicts on the host.
+
+    `view` names the representation of `Features` that it reads, and `margins` says that it returns
+    raw scores.
+    """
 
     stays_on_host = True
 
@@ -73,9 +78,10 @@ class TreeliteTrees:
     margins: bool
     _model: Any = field(default=None, init=False, repr=False)
     _count: int = field(default=1, init=False, repr=False)
-    """How many models' outputs the trees add up to."""
+    """The number of concatenated models, by which the summed output is divided."""
 
-    def model(self) -> Any:
+    def get_model(self) -> Any:
+        """Return the `treelite.Model`, deserializing it on first use."""
         import treelite
 
         if self._model is None:
@@ -85,9 +91,9 @@ class TreeliteTrees:
     def predict(self, features: Features) -> Array:
         import treelite
 
-        model = self.model()
+        model = self.get_model()
         X = np.ascontiguousarray(features.get_on_host(self.view), model.input_type)
-        output = by_rows(
+        output = predict_in_threads(
             partial(treelite.gtil.predict, model, pred_margin=self.margins, nthread=1), X
         )
         output /= self._count
@@ -107,14 +113,17 @@ class TreeliteTrees:
 
 
 class _MeanOfTrees(Mean):
-    """Few rows go through all trees in one call. Many go faster where the trees fit the cache."""
+    """The average of Treelite models. Few rows go through one concatenated model, in one call.
+
+    Many rows are faster model by model, because each then fits the CPU cache.
+    """
 
     @cached_property
-    def _joined(self) -> TreeliteTrees | None:
-        """None if the models are more than sums of trees."""
+    def _concatenated(self) -> TreeliteTrees | None:
+        """All trees as one model, or None if the models are not plain sums of trees."""
         import treelite
 
-        first, parts = self.models[0], [model.model() for model in self.models]
+        first, parts = self.models[0], [model.get_model() for model in self.models]
         headers = [part.get_header_accessor() for part in parts]
         fields = ("base_scores", "average_tree_output")
         if not first.margins or any(h.get_field(name).any() for h in headers for name in fields):
@@ -124,13 +133,13 @@ class _MeanOfTrees(Mean):
         return whole
 
     def predict(self, features: Features) -> Array:
-        if len(features) <= FEW_ROWS and self._joined is not None:
-            return self._joined.predict(features)
+        if len(features) <= FEW_ROWS and self._concatenated is not None:
+            return self._concatenated.predict(features)
         return super().predict(features)
 
 
 class LiveTrees(ABC):
-    """Trees still held by the library that grew them."""
+    """Trees that are still the `fitted` object of their library. See `TreeliteTrees`."""
 
     def __init__(self, fitted: Any, view: str, margins: bool) -> None:
         self.fitted = fitted
@@ -141,7 +150,8 @@ class LiveTrees(ABC):
     def predict(self, features: Features) -> Array: ...
 
     @abstractmethod
-    def as_treelite(self) -> Any: ...
+    def as_treelite(self) -> Any:
+        """Convert the trees to a `treelite.Model`."""
 
     def to_serializable(self) -> TreeliteTrees:
         return TreeliteTrees(bytes(self.as_treelite().serialize_bytes()), self.view, self.margins)
@@ -154,11 +164,12 @@ CODES = 1 << 32
 @serializable("tree_arrays")
 @dataclass(eq=False)
 class TreeArrays:
-    """All trees' nodes, each after its parent, over the view `view`. They predict on the host.
+    """Trees as arrays of nodes, which only model files of version 0.2.0 contain.
 
-    A row takes a node's second child if its value exceeds the threshold. Where that is NaN, it does
-    so if node * CODES + its category is in `categories`. A leaf's column is LEAF, and its first
-    child is its line of `values`. Each tree adds to all of `base`, or to its next entry in turn.
+    Each node follows its parent. A row takes a node's second child if its value exceeds the
+    threshold or, where the threshold is NaN, if `node * CODES + category` is in `categories`. A
+    missing value follows `gap_takes_second`. A leaf's column is LEAF, and its first child is its
+    row of `values`. Each tree adds to all of `base`, or to its next entry in turn.
     """
 
     stays_on_host = True
@@ -184,12 +195,12 @@ class TreeArrays:
         out = np.empty((len(X), len(self.base)), np.float32)
         for rows in row_chunks(np, len(X), len(self.roots) * (48 + 4 * self.values.shape[1])):
             part = X[rows]
-            values = self.values[self.children[self._leaves(part), 0]]
+            values = self.values[self.children[self._find_leaves(part), 0]]
             out[rows] = self.base + values.reshape(len(part), -1, len(self.base)).sum(axis=1)
         return to_device(expand_binary_scores(out) if self.margins else out, features.xp)
 
-    def _leaves(self, X: np.ndarray) -> np.ndarray:
-        """The leaf of every row in every tree, flat."""
+    def _find_leaves(self, X: np.ndarray) -> np.ndarray:
+        """Return the leaf that each row reaches in each tree, flattened from (n_rows, n_trees)."""
         reached = np.tile(self.roots, len(X))
         moving = np.arange(len(reached))
         while len(moving := moving[self.columns[reached[moving]] != LEAF]):
@@ -198,11 +209,11 @@ class TreeArrays:
                 X[moving // len(self.roots), self.columns[nodes]],
                 self.thresholds[nodes],
             )
-            second, gaps = x > thresholds, np.isnan(x)
+            second, missing = x > thresholds, np.isnan(x)
             if len(self.categories):
-                named = np.isnan(thresholds) & ~gaps
-                keys = nodes[named] * CODES + x[named].astype(np.int64)
-                second[named] = np.isin(keys, self.categories, kind="sort")
-            second[gaps] = self.gap_takes_second[nodes[gaps]]
+                categorical = np.isnan(thresholds) & ~missing
+                keys = nodes[categorical] * CODES + x[categorical].astype(np.int64)
+                second[categorical] = np.isin(keys, self.categories, kind="sort")
+            second[missing] = self.gap_takes_second[nodes[missing]]
             reached[moving] = self.children[nodes, second.view(np.int8)]
         return reached

@@ -1,4 +1,4 @@
-"""A user's own classifier as a learner."""
+"""Adapts a user's own classifier to `Learner`, and explains the errors that it raises."""
 
 from __future__ import annotations
 
@@ -22,23 +22,25 @@ from mc3_gpu._device import Array, to_device
 from mc3_gpu._learners.adapter import LibraryLearner, Sample, select_rows
 from mc3_gpu._learners.base import LearnerError, Model, Params
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.models import library_output
+from mc3_gpu._learners.models import predict_with_estimator
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import TrainingSet
 from mc3_gpu._utils.serializable import serializable
 
 REPRESENTATIONS = {"scaled": "scaled", "codes": "raw", "table": "table"}
-"""The views that users can name, and the form of `Features` behind each."""
-# How XGBoost, LightGBM and CatBoost are told to stop early.
+"""The representation of `Features` behind each view that a user can name."""
+# The parameters that turn on early stopping in XGBoost, LightGBM and CatBoost.
 STOPPING_PARAMETERS = (
     *("early_stopping_rounds", "early_stopping_round", "early_stopping", "n_iter_no_change"),
     *("od_wait", "od_type", "use_best_model"),
 )
-VALIDATION_SHARE = 0.15
+VALIDATION_FRACTION = 0.15
 ROUND_PARAMETERS = ("iterations", "num_boost_round", "num_iterations", "num_trees", "n_estimators")
 
 
 class UserLearner(LibraryLearner):
+    """A learner that fits clones of the user's `estimator` on the input that `view` names."""
+
     engine = "user"
     on_host = True
     cost = 5.0
@@ -55,25 +57,28 @@ class UserLearner(LibraryLearner):
                 "more than labels. Use a classifier that has one of them."
             )
         self.name, self.estimator, self.representation = name, estimator, REPRESENTATIONS[view]
-        last = _last_step(estimator)[1]
+        last = _get_last_step(estimator)[1]
         # scikit-learn's setting belongs to a thread, so it is read here and not where tasks run.
-        self.routed = _routed_metadata(estimator) if get_config()["enable_metadata_routing"] else ()
+        self.routed = (
+            _get_routed_metadata(estimator) if get_config()["enable_metadata_routing"] else ()
+        )
         self.takes_weights = "sample_weight" in self.routed or has_fit_parameter(
             last, "sample_weight"
         )
         self.takes_groups = "groups" in self.routed or _asks_for_groups(last)
 
     def accepts(self, names: Collection[str]) -> bool:
-        return set(names) <= set(_params(self.estimator))
+        return set(names) <= set(_get_all_params(self.estimator))
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
+        """Clone the estimator, set `params`, and seed every `random_state` that is unset."""
         try:
             estimator = clone(self.estimator)
         except (TypeError, RuntimeError):  # no get_params, or, as in CatBoost, one that copies
             estimator = copy.deepcopy(self.estimator)
         if params:
             estimator.set_params(**clone(params, safe=False))
-        known = _params(estimator)
+        known = _get_all_params(estimator)
         for key, value in known.items():
             owner, _, name = key.rpartition("__")
             own_seed = known.get(f"{owner}__random_seed".removeprefix("__"))
@@ -84,43 +89,46 @@ class UserLearner(LibraryLearner):
         return estimator
 
     def train(self, estimator: Any, sample: Sample, data: TrainingSet, budget: Budget) -> None:
-        for key, value in _params(estimator).items():
+        """Fit within the thread budget, with weights, groups and an evaluation set as needed."""
+        for key, value in _get_all_params(estimator).items():
             name = key.rpartition("__")[2]
             takes_all = name == "thread_count" and value is None
             if takes_all or (name in ("n_jobs", "thread_count") and value not in (None, 1)):
                 estimator.set_params(**{key: budget.threads})
-        prefix, last = _last_step(estimator)
-        X, y, options = suited(estimator, sample.X), sample.y, {}
+        prefix, last = _get_last_step(estimator)
+        X, y, options = _adapt_for_catboost(estimator, sample.X), sample.y, {}
         weights = None if sample.weights is None else sample.weights * data.weight_scale
         groups = data.groups[sample.rows] if data.groups is not None and self.takes_groups else None
         routed = bool(self.routed) and not _stops_early(last)
         if _stops_early(last):
-            kept, watched = _validation_split(sample, data)
+            kept, validation = _split_for_validation(sample, data)
             groups = None if groups is None else groups[kept]
-            X, X_watched, y, y_watched = (
+            X, X_val, y, y_val = (
                 select_rows(X, kept),
-                select_rows(X, watched),
+                select_rows(X, validation),
                 y[kept],
-                y[watched],
+                y[validation],
             )
             weights = None if weights is None else weights[kept]
-            while isinstance(estimator, Pipeline):  # which would not transform the watched rows
+            while isinstance(estimator, Pipeline):  # it would not transform the evaluation set
                 if len(estimator) > 1:
                     head = estimator[:-1]
-                    with naming_columns(sample.X):
-                        X, X_watched = head.fit_transform(X, y), head.transform(X_watched)
+                    with _explain_errors(sample.X):
+                        X, X_val = head.fit_transform(X, y), head.transform(X_val)
                     estimator.steps[:-1] = head.steps
                 estimator, prefix = estimator[-1], ""
-            options = _watching(last, X_watched, y_watched)
+            options = _make_eval_set_arguments(last, X_val, y_val)
         for name, values in (("sample_weight", weights), ("groups", groups)):
             if values is not None:
                 options[name if routed else prefix + name] = values
-        with naming_columns(sample.X), config_context(enable_metadata_routing=routed):
+        with _explain_errors(sample.X), config_context(enable_metadata_routing=routed):
             estimator.fit(X, y, **options)
 
     def output(self, estimator: Any, X: Array) -> Array:
-        with naming_columns(X):
-            return library_output(estimator, suited(estimator, X), self.returns_scores)
+        with _explain_errors(X):
+            return predict_with_estimator(
+                estimator, _adapt_for_catboost(estimator, X), self.returns_scores
+            )
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         return UserEstimator(estimator, self.returns_scores, self.representation, self.name)
@@ -128,16 +136,18 @@ class UserLearner(LibraryLearner):
     def make_refit_params(
         self, params: Params, models: list[Model], length: float | None, growth: float
     ) -> Params:
-        """A booster that stopped early gets its folds' rounds, and then needs no rows to watch."""
+        """Replace a booster's early stopping with its folds' mean number of rounds, scaled up."""
         inner = (getattr(model, "model", model) for model in models)
-        fitted = [_last_step(m.estimator) for m in inner if isinstance(m, UserEstimator)]
-        rounds = [count for _, last in fitted if _stops_early(last) and (count := _rounds(last))]
+        fitted = [_get_last_step(m.estimator) for m in inner if isinstance(m, UserEstimator)]
+        rounds = [
+            count for _, last in fitted if _stops_early(last) and (count := _get_best_rounds(last))
+        ]
         if not rounds:
             return params
         prefix, last = fitted[0]
-        own = _params(last)
+        own = _get_all_params(last)
         name = next((name for name in ROUND_PARAMETERS if own.get(name)), "n_estimators")
-        fixed: Params = {name: round(float(np.mean(rounds)) * growth / (1 - VALIDATION_SHARE))}
+        fixed: Params = {name: round(float(np.mean(rounds)) * growth / (1 - VALIDATION_FRACTION))}
         fixed |= {name: None for name in STOPPING_PARAMETERS if own.get(name)}
         if own.get("callbacks"):
             fixed["callbacks"] = [
@@ -148,14 +158,14 @@ class UserLearner(LibraryLearner):
         return params | {prefix + name: value for name, value in fixed.items()}
 
 
-def _rounds(booster: Any) -> int | None:
-    """How many were best. LightGBM counts them, and XGBoost and CatBoost number them from 0."""
+def _get_best_rounds(booster: Any) -> int | None:
+    """Return a booster's best number of rounds. XGBoost and CatBoost give a zero-based index."""
     best = getattr(booster, "best_iteration_", getattr(booster, "best_iteration", None))
     return best if best is None or hasattr(booster, "booster_") else best + 1
 
 
-def _params(estimator: Any) -> Params:
-    """Every parameter. CatBoost lists only those that were set, so the rest are looked up."""
+def _get_all_params(estimator: Any) -> Params:
+    """Return `get_params()`, adding as None the unset parameters that CatBoost omits."""
     if not hasattr(estimator, "get_params"):
         return {}
     found = estimator.get_params()
@@ -166,8 +176,8 @@ def _params(estimator: Any) -> Params:
     return found
 
 
-def _last_step(estimator: Any) -> tuple[str, Any]:
-    """The classifier at the end of any pipelines, and the prefix of its parameters."""
+def _get_last_step(estimator: Any) -> tuple[str, Any]:
+    """Return the parameter prefix and the final estimator of any nested pipelines."""
     prefix = ""
     while isinstance(estimator, Pipeline):
         name, estimator = estimator.steps[-1]
@@ -176,13 +186,14 @@ def _last_step(estimator: Any) -> tuple[str, Any]:
 
 
 def _stops_early(estimator: Any) -> bool:
-    params = _params(estimator)
+    """Return whether the estimator is set to stop early and takes an `eval_set`."""
+    params = _get_all_params(estimator)
     callbacks = [type(callback).__name__ for callback in params.get("callbacks") or ()]
     asked = any(params.get(name) for name in STOPPING_PARAMETERS) or "EarlyStopping" in callbacks
     return asked and has_fit_parameter(estimator, "eval_set")
 
 
-def _routed_metadata(estimator: Any) -> Collection[str]:
+def _get_routed_metadata(estimator: Any) -> Collection[str]:
     """List which of weights and groups a meta-estimator, such as a pipeline, routes in `fit`."""
     try:
         routing = get_routing_for_object(estimator)
@@ -198,41 +209,42 @@ def _asks_for_groups(estimator: Any) -> bool:
     return has_fit_parameter(estimator, "groups") or bool(splitter.consumes("split", ["groups"]))
 
 
-def _validation_split(sample: Sample, data: TrainingSet) -> tuple[np.ndarray, np.ndarray]:
-    """Split the sample's positions into rows to train on and rows to stop early by.
+def _split_for_validation(sample: Sample, data: TrainingSet) -> tuple[np.ndarray, np.ndarray]:
+    """Split the sample's indices into training rows and validation rows for early stopping.
 
-    The latter are the latest rows, or random whole groups. Every class keeps a row to train on.
+    Validation takes the latest rows, or random whole groups. Every class keeps a training row.
     """
     n = len(sample.rows)
     units = np.arange(n) if data.groups is None else data.groups[sample.rows]
     names, units = np.unique(units, return_inverse=True)
-    held = data.rng(n).permutation(len(names))[units] < max(1, VALIDATION_SHARE * len(names))
+    held = data.rng(n).permutation(len(names))[units] < max(1, VALIDATION_FRACTION * len(names))
     kept = ~held
     if data.timeline is not None:
-        count, groups = round(1 / VALIDATION_SHARE) - 1, None if data.groups is None else units
+        count, groups = round(1 / VALIDATION_FRACTION) - 1, None if data.groups is None else units
         if splits := data.timeline.take(sample.rows).forward_splits(count, groups, data.seed):
             kept, held = (np.isin(np.arange(n), side) for side in splits[-1])
     lost = np.bincount(sample.y[kept], minlength=sample.y.max() + 1) == 0
     kept |= np.isin(units, units[lost[sample.y]])
-    watched = held & ~kept
-    return np.flatnonzero(kept), np.flatnonzero(watched if watched.any() else kept)
+    validation = held & ~kept
+    return np.flatnonzero(kept), np.flatnonzero(validation if validation.any() else kept)
 
 
-def _watching(estimator: Any, X: Any, y: np.ndarray) -> Params:
+def _make_eval_set_arguments(estimator: Any, X: Any, y: np.ndarray) -> Params:
+    """Return the `fit` arguments that pass `X` and `y` as the estimator's evaluation set."""
     if has_fit_parameter(estimator, "eval_X"):  # LightGBM's newer spelling
         return {"eval_X": X, "eval_y": y}
     quiet = {"verbose": False} if has_fit_parameter(estimator, "verbose") else {}
     return {"eval_set": [(X, y)], **quiet}
 
 
-MAX_NAMED = 5
+MAX_LISTED_COLUMNS = 5
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
-_OF_GAPS = re.compile(r"(?i)\b(nan|nat|na|none|nonetype|null|missing)\b")
-_OF_TYPES = re.compile(r"(?i)dtype|float|numeric")
+_MENTIONS_MISSING = re.compile(r"(?i)\b(nan|nat|na|none|nonetype|null|missing)\b")
+_MENTIONS_TYPES = re.compile(r"(?i)dtype|float|numeric")
 
 
-def suited(estimator: Any, X: Any) -> Any:
-    """`X`, with a word in each gap of the columns that CatBoost takes as categories or text."""
+def _adapt_for_catboost(estimator: Any, X: Any) -> Any:
+    """For CatBoost, convert categorical and text columns with floats or NaN to strings."""
     if not (isinstance(X, pd.DataFrame) and type(estimator).__module__.startswith("catboost")):
         return X
     params, filled = estimator.get_params(), {}
@@ -240,74 +252,79 @@ def suited(estimator: Any, X: Any) -> Any:
         for column in () if params.get(kind) is None else params[kind]:
             name = column if isinstance(column, str) else X.columns[column]
             if name in X and (X[name].dtype.kind == "f" or X[name].isna().any()):
-                filled[name] = X[name].astype(object).map(_word)
+                filled[name] = X[name].astype(object).map(_format_category)
     return X.assign(**filled) if filled else X
 
 
 @contextmanager
-def naming_columns(X: Any) -> Iterator[None]:
-    """Adds to a library's error the columns of `X` that it seems to be about."""
+def _explain_errors(X: Any) -> Iterator[None]:
+    """Re-raise a library's error with the names of the columns of `X` that seem to cause it."""
     try:
         yield
     except MemoryError:
         raise
     except Exception as error:
-        if hint := _hint(X, str(error)):
+        if hint := _guess_rejected_columns(X, str(error)):
             raise ValueError(f"{hint}. It raised {type(error).__name__}: {error}") from error
         raise
 
 
 class PredictionError(LearnerError, ValueError):
-    """Also a ValueError, which is what most classifiers raise for rows that they refuse."""
+    """A user's classifier failed to predict. Like most such errors, it is a ValueError."""
 
 
 @contextmanager
-def predicting(name: str, X: Any) -> Iterator[None]:
+def _explain_prediction_errors(name: str, X: Any) -> Iterator[None]:
+    """Re-raise an error as a `PredictionError` that names the learner and the likely columns."""
     try:
         yield
     except MemoryError:
         raise
     except Exception as error:
-        hint = _hint(X, str(error))
+        hint = _guess_rejected_columns(X, str(error))
         raise PredictionError(
             f"Learner {name!r} failed on these rows{': ' * bool(hint)}{hint}. Correct them, or "
             f"refit it so that it takes them. It raised {type(error).__name__}: {error}"
         ) from error
 
 
-def _word(cell: Any) -> str:
-    """A gap turns whole numbers into floats, and CatBoost knows 7 as "7"."""
+def _format_category(cell: Any) -> str:
+    """Format a cell as a CatBoost category: 7.0, which a NaN in the column causes, becomes "7"."""
     if pd.isna(cell):
         return "nan"
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
 
-def _hint(X: Any, message: str) -> str:
+def _guess_rejected_columns(X: Any, message: str) -> str:
+    """Guess from a library's error `message` which columns of `X` it rejects; "" if unclear."""
     if not isinstance(X, pd.DataFrame):
-        nan = isinstance(X, np.ndarray) and _OF_GAPS.search(message) and np.isnan(X).any()
-        return 'the view "codes" has NaN for gaps, which "scaled" fills' if nan else ""
+        nan = isinstance(X, np.ndarray) and _MENTIONS_MISSING.search(message) and np.isnan(X).any()
+        return 'the view "codes" has NaN for missing values, which "scaled" fills' if nan else ""
     quoted = {one or other for one, other in _QUOTED.findall(message)}
-    words = [name for name in X if X[name].dtype.kind not in "biuf"]
-    holding = [name for name in words if X[name].dropna().astype(str).isin(quoted).any()]
-    gappy = X.columns[X.isna().any()].tolist() if _OF_GAPS.search(message) else []
+    non_numeric = [name for name in X if X[name].dtype.kind not in "biuf"]
+    holding = [name for name in non_numeric if X[name].dropna().astype(str).isin(quoted).any()]
+    with_missing = X.columns[X.isna().any()].tolist() if _MENTIONS_MISSING.search(message) else []
     for names, trouble in (
         (holding, "a value in"),
-        (gappy, "the gaps in"),
+        (with_missing, "the missing values in"),
         ([name for name in X if name in quoted], "the values of"),
-        (words if _OF_TYPES.search(message) else [], "the type of"),
+        (non_numeric if _MENTIONS_TYPES.search(message) else [], "the type of"),
     ):
         if names:
-            told = " or ".join(map(repr, names[:MAX_NAMED])) + " or others" * (
-                len(names) > MAX_NAMED
+            listed = " or ".join(map(repr, names[:MAX_LISTED_COLUMNS])) + " or others" * (
+                len(names) > MAX_LISTED_COLUMNS
             )
-            return f"it seems not to take {trouble} column {told}"
+            return f"it seems not to take {trouble} column {listed}"
     return ""
 
 
 @serializable("user_estimator")
 @dataclass(eq=False)
 class UserEstimator:
-    """A user's own fitted classifier: the one thing in a model file that needs pickle."""
+    """A user's own fitted classifier: the only part of a model file that needs pickle.
+
+    `view` names its representation of `Features`, and `margins` says to use `decision_function`.
+    """
 
     stays_on_host = True
 
@@ -318,6 +335,8 @@ class UserEstimator:
 
     def predict(self, features: Features) -> Array:
         X = features.get_on_host(self.view)
-        with predicting(self.name or type(self.estimator).__name__, X):
-            output = library_output(self.estimator, suited(self.estimator, X), self.margins)
+        with _explain_prediction_errors(self.name or type(self.estimator).__name__, X):
+            output = predict_with_estimator(
+                self.estimator, _adapt_for_catboost(self.estimator, X), self.margins
+            )
         return to_device(output, features.xp)

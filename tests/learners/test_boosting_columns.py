@@ -33,10 +33,10 @@ def test_a_narrow_table_keeps_its_interaction(fit, n_columns):
 
 
 @pytest.mark.parametrize(
-    ("n_columns", "share", "count"), [(7, 0.3, 7), (12, 0.3, 8), (23, 0.3, 13)]
+    ("n_columns", "fraction", "count"), [(7, 0.3, 7), (12, 0.3, 8), (23, 0.3, 13)]
 )
-def test_both_libraries_draw_the_same_count(fit, n_columns, share, count):
+def test_both_libraries_draw_the_same_count(fit, n_columns, fraction, count):
     X = np.random.default_rng(0).normal(size=(4000, n_columns)).astype(np.float32)
     y = (X.sum(axis=1) > 0).astype(np.int32)
-    model = fit(X, y, max_features=share, max_iter=12, max_leaf_nodes=None).model
+    model = fit(X, y, max_features=fraction, max_iter=12, max_leaf_nodes=None).model
     assert max(map(len, columns_by_tree(model))) == count

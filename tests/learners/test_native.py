@@ -56,7 +56,7 @@ def assert_same_as_scikit_learn(name, grid, data, folds, atol):
         ("knn", [{"n_neighbors": 3}, {"n_neighbors": 20, "weights": "distance"}], False, 1e-4),
     ],
 )
-def test_the_same_model_gives_the_same_output(name, grid, weighted, atol, n_classes):
+def test_output_matches_scikit_learn(name, grid, weighted, atol, n_classes):
     X, y = blobs(600, n_classes)
     weights = np.random.default_rng(0).uniform(0.5, 1.5, 600).astype(np.float32)
     assert_same_as_scikit_learn(name, grid, *job_for(X, y, weights if weighted else None), atol)
@@ -161,7 +161,7 @@ def test_a_parameter_that_native_lacks_goes_to_the_next_engine():
     )
 
 
-def test_a_bounded_sample_keeps_rare_classes():
+def test_a_subsample_keeps_rare_classes():
     labels = np.r_[np.zeros(10_000, int), 1, 2, 2]
     rows = subsample(np.arange(len(labels)), labels, 100, seed=0)
     assert np.bincount(labels[rows]).tolist()[1:] == [1, 2]

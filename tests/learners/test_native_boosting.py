@@ -60,7 +60,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("n_classes", "kind", "params"), CASES)
-def test_its_held_out_loss_is_lightgbms(n_classes, kind, params):
+def test_held_out_loss_matches_lightgbm(n_classes, kind, params):
     data, folds = table(np, n_classes, 3000, **kind)
 
     def loss(learner):
@@ -73,9 +73,7 @@ def test_its_held_out_loss_is_lightgbms(n_classes, kind, params):
 
 
 @pytest.mark.parametrize(("n_classes", "kind", "params"), CASES)
-def test_the_gpu_gives_the_references_model_and_the_host_predicts_alike(
-    cupy, n_classes, kind, params
-):
+def test_gpu_and_numpy_grow_the_same_trees_and_predict_alike(cupy, n_classes, kind, params):
     (data, folds), (host, _) = table(cupy, n_classes, **kind), table(np, n_classes, **kind)
     ours, reference = (fit(Boosting(), own, folds, **params) for own in (data, host))
     for fold, found, expected in zip(folds, ours, reference, strict=True):

@@ -20,7 +20,7 @@ LEARNERS: dict[str, type[Learner]] = {
     cls.name: cls for cls in (Logistic, Svm, Sgd, Knn, NaiveBayes, Tree, Forest, Boosting)
 }
 REFERENCES: dict[str, type[Learner]] = {
-    **sklearn_engine.TWINS,
+    **sklearn_engine.NATIVE_EQUIVALENTS,
     **{c.name: c for c in (sklearn_engine.Tree, sklearn_engine.Forest, lightgbm_engine.Boosting)},
 }
 """The CPU learner that each of `LEARNERS` is compared with in its self-test."""

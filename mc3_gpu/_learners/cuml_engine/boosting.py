@@ -16,11 +16,11 @@ from mc3_gpu._learners.boosting import (
     MAX_LEAF_VALUE,
     ROUNDS_PER_CHECK,
     BoostedTrees,
-    column_shares,
-    max_bins,
+    choose_max_bins,
+    compute_column_fractions,
+    expand_monotonic_cst,
+    make_held_out_loss,
     max_leaves,
-    monotone_signs,
-    pooled_loss,
 )
 from mc3_gpu._learners.budget import Budget, EarlyStopping
 from mc3_gpu._learners.cuml_engine.library import Absent, release_idle_memory
@@ -89,7 +89,7 @@ class Boosting(BoostedTrees):
         release_idle_memory()
         try:
             boost = functools.partial(_boost, _bin_folds(data, folds), folds, data)
-            return self.boosted(data, grid, budget, boost)
+            return self.boost_grid(data, grid, budget, boost)
         except XGBoostError as error:
             if any(sign in str(error) for sign in OUT_OF_MEMORY):
                 raise MemoryError(f"XGBoost: {str(error).splitlines()[0]}") from error
@@ -146,7 +146,7 @@ def _boost(
         _FoldBooster(data, fold, matrix, params, budget)
         for fold, matrix in zip(folds, binned, strict=True)
     ]
-    loss = pooled_loss(data, folds, data.xp)
+    loss = make_held_out_loss(data, folds, data.xp)
     for first in range(0, params["max_iter"], ROUNDS_PER_CHECK):
         last = int(min(first + ROUNDS_PER_CHECK, params["max_iter"]))
         logits = [each.grow(first, last) for each in boosters]
@@ -179,7 +179,7 @@ def _bin_folds(data: TrainingSet, folds: list[Fold]) -> list[Any]:
         xgboost.QuantileDMatrix,
         feature_types=["c" if count > 2 else "q" for count in counts],
         enable_categorical=True,
-        max_bin=max_bins(data),
+        max_bin=choose_max_bins(data),
     )
     sample = raw
     if len(raw) > MAX_EDGE_ROWS:
@@ -203,14 +203,14 @@ def _translate_params(data: TrainingSet, fold: Fold, params: Params, budget: Bud
     """Translate scikit-learn's parameter names into XGBoost's booster parameters."""
     loss, fit_intercept = get_loss(data.target), data.features.initial_scores is None
     objective = loss.make_xgboost_params(*select_targets(data, fold.train), fit_intercept)
-    by_tree, by_split = column_shares(data, params)
+    by_tree, by_split = compute_column_fractions(data, params)
     depth = round(DEPTH_FACTOR * math.log2(max_leaves(data, params)))
-    if signs := monotone_signs(data, params):
+    if signs := expand_monotonic_cst(data, params):
         objective["monotone_constraints"] = signs
     return objective | {
         "device": "cuda",
         "tree_method": "hist",
-        "max_bin": max_bins(data),
+        "max_bin": choose_max_bins(data),
         # Growing the best leaf first would make the host wait after every split.
         "grow_policy": "depthwise",
         "learning_rate": params["learning_rate"] * loss.xgboost_rate_factor,

@@ -14,7 +14,7 @@ from mc3_gpu._learners.adapter import LibraryLearner
 from mc3_gpu._learners.base import Grid, GridFits, Model, Params
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.cuml_engine.library import cuml_class, cuml_context, cuml_version
-from mc3_gpu._learners.models import Gaussian, Linear, library_output
+from mc3_gpu._learners.models import Gaussian, Linear, predict_with_estimator
 from mc3_gpu._learners.trees import LiveTrees
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
@@ -190,7 +190,7 @@ class CumlTrees(LiveTrees):
     def predict(self, features: Features) -> Array:
         X = to_device(getattr(features, self.view), namespace("cuda"))
         with cuml_context():
-            return to_device(library_output(self.fitted, X, self.margins), features.xp)
+            return to_device(predict_with_estimator(self.fitted, X, self.margins), features.xp)
 
     def as_treelite(self) -> Any:
         return self.fitted.as_treelite()

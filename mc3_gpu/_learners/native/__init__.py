@@ -1,4 +1,4 @@
-"""Learners written once for NumPy and CuPy, sharing work across folds and grid points."""
+"""Our own learners, written once for NumPy and CuPy, sharing work across folds and grid points."""
 
 from mc3_gpu._learners.native.basis_expansion import Additive, Kernel
 from mc3_gpu._learners.native.boosting import Boosting

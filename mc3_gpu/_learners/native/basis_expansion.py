@@ -1,4 +1,4 @@
-"""Logistic regression on a piecewise linear spline of each numeric column."""
+"""Logistic regression on expanded features: splines, or a Nyström approximation of a kernel."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ MAX_SPLINE_ROWS = 200_000
 
 
 class Additive(NativeLearner):
-    """A spline is a sum of ramps, so the penalty `1 / C` is on its steps, and keeps it smooth."""
+    """An additive model: logistic regression on a piecewise-linear encoding of each column.
+
+    The penalty `1 / C` acts on the change over each piece, which keeps the splines smooth.
+    """
 
     name = "additive"
     defaults = {"C": 0.1}
@@ -57,7 +60,8 @@ class Additive(NativeLearner):
 MAX_KERNEL_ROWS = 50_000
 
 
-def rbf(X: Array, landmarks: Array, gamma: float) -> Array:
+def rbf_kernel(X: Array, landmarks: Array, gamma: float) -> Array:
+    """Return the RBF kernel (n_rows, n_landmarks) between the rows of `X` and `landmarks`."""
     xp = array_namespace(X)
     out = X @ (landmarks.T * (2 * gamma))
     out -= gamma * (X * X).sum(axis=1, keepdims=True)
@@ -69,7 +73,7 @@ def rbf(X: Array, landmarks: Array, gamma: float) -> Array:
 @serializable("kernel")
 @dataclass(eq=False)
 class KernelModel:
-    """`coef` is (landmarks, l), or (landmarks, 1) for two classes."""
+    """A linear model on RBF features. `coef` is (n_landmarks, n_classes or 1 if binary)."""
 
     landmarks: Array
     gamma: float
@@ -80,12 +84,15 @@ class KernelModel:
         xp = features.xp
         out = xp.empty((len(features), len(self.intercept)), np.float32)
         for rows in row_chunks(xp, len(features), 8 * len(self.landmarks)):
-            out[rows] = rbf(features.scaled[rows], self.landmarks, self.gamma) @ self.coef
+            out[rows] = rbf_kernel(features.scaled[rows], self.landmarks, self.gamma) @ self.coef
         return expand_binary_scores(out + self.intercept)
 
 
 class Kernel(NativeLearner):
-    """`gamma` is in units of 1 / the rows' total variance; `n_components` counts landmarks."""
+    """Logistic regression on the RBF kernel to `n_components` random rows, the landmarks.
+
+    `gamma` is in units of 1 / the total variance of the rows.
+    """
 
     name = "kernel"
     defaults = {"gamma": 0.5, "C": 30.0, "n_components": 500}
@@ -103,12 +110,14 @@ class Kernel(NativeLearner):
         for kernel in dict.fromkeys(kernels):
             budget.check()
             positions = [i for i, other in enumerate(kernels) if other == kernel]
-            fitted = _fit(sample, sample_folds, *kernel, [grid[i] for i in positions], budget)
+            fitted = _fit_nystroem(
+                sample, sample_folds, *kernel, [grid[i] for i in positions], budget
+            )
             models.update(zip(positions, fitted, strict=True))
         return predict_held_out(data, folds, [models[i] for i in range(len(grid))])
 
 
-def _fit(
+def _fit_nystroem(
     data: TrainingSet,
     folds: list[Fold],
     gamma: float,
@@ -116,18 +125,19 @@ def _fit(
     grid: Grid,
     budget: Budget,
 ) -> list[list[KernelModel]]:
+    """Fit the models [grid point][fold] that share one set of whitened Nyström features."""
     xp, X = data.xp, data.features.scaled
     landmarks = X[
         data.to_device(data.rng().choice(len(X), min(n_landmarks, len(X)), replace=False))
     ]
     gamma = gamma / max(float(landmarks.var(axis=0).sum()), 1e-3)
-    spectrum, basis = xp.linalg.eigh(rbf(landmarks, landmarks, gamma).astype(np.float64))
+    spectrum, basis = xp.linalg.eigh(rbf_kernel(landmarks, landmarks, gamma).astype(np.float64))
     # Directions this flat hold only rounding, or repeated landmarks.
     rank = int((spectrum > 1e-6 * spectrum[-1]).sum())
     whiten = (basis[:, -rank:] / xp.sqrt(spectrum[-rank:])).astype(np.float32)
     mapped = xp.empty((len(X), rank), np.float32)
     for rows in row_chunks(xp, len(X), 12 * len(landmarks)):
-        mapped[rows] = rbf(X[rows], landmarks, gamma) @ whiten
+        mapped[rows] = rbf_kernel(X[rows], landmarks, gamma) @ whiten
     linear = replace(data, features=Features(mapped, mapped, (0,) * rank))
     solution = (
         Logistic().solve(linear, folds, grid, budget).reshape(len(grid), len(folds), -1, rank + 1)

@@ -1,4 +1,4 @@
-"""Chooses the bins of each column for the native boosted trees."""
+"""The bins and the fitted model of the native boosted trees."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from mc3_gpu._device import Array, to_device, to_host
 from mc3_gpu._learners.models import expand_binary_scores
-from mc3_gpu._learners.trees import lightgbm_scores
+from mc3_gpu._learners.trees import predict_lightgbm_scores
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import TrainingSet
 from mc3_gpu._utils.serializable import get_fields, serializable
@@ -81,9 +81,10 @@ CATEGORICAL, DEFAULT_LEFT, NAN_IS_MISSING = 1, 2, 8
 @serializable("boosted_trees")
 @dataclass(eq=False)
 class BoostedModel:
-    """Boosted trees over `Features.raw`, in the arrays that `predict_trees` describes.
+    """Boosted trees on `Features.raw`, which predict on a GPU or, on the host, via LightGBM.
 
-    The splits and the leaves of one tree are neighbours, and a split comes before its children.
+    `predict_trees` describes the arrays. One tree's splits are contiguous, as are its leaves, and a
+    split comes before its children.
     """
 
     stays_on_host = True
@@ -94,7 +95,7 @@ class BoostedModel:
     intercept: np.ndarray
     n_columns: int
     _predictors: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
-    """LightGBM's form of the trees under None, and a copy of the arrays for each GPU."""
+    """A cache: the LightGBM booster under None, and a copy of the arrays under each GPU's id."""
 
     def __post_init__(self) -> None:
         """Refuse a damaged file, since compiled code follows these indices unchecked."""
@@ -116,7 +117,7 @@ class BoostedModel:
     def from_splits(
         cls, trees: np.ndarray, binning: Binning, intercept: np.ndarray
     ) -> BoostedModel:
-        """Pack a `TreeGrower`'s records, of shape (rounds, outputs, splits), and undo the bins."""
+        """Build from `TreeGrower` records (rounds, outputs, splits), turning bins into values."""
         real = trees["gain"] > 0
         real[..., 0] = True  # a tree without a split has two leaves of value 0
         records, sizes = trees[real], real.sum(axis=2).ravel()
@@ -150,7 +151,7 @@ class BoostedModel:
         if xp is not np:
             require_kernels(("boosting_predict",))
             return expand_binary_scores(predict_trees(X, *self._predictors[device]))
-        scores = lightgbm_scores(self._predictors[None], X) + self.intercept
+        scores = predict_lightgbm_scores(self._predictors[None], X) + self.intercept
         return expand_binary_scores(scores.astype(np.float32))
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
@@ -171,7 +172,7 @@ class BoostedModel:
         n_outputs, starts = len(self.intercept), np.r_[self.roots.ravel(), len(self.splits)]
         tree = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
         rules, children, first = self.splits[:, 0], self.splits[:, 2:], starts[tree]
-        # A category's split numbers a set of bits within its tree. Each set has one bit.
+        # LightGBM stores a categorical split as an index into its tree's bitsets. Ours set one bit.
         is_category = self._is_category
         codes, sets_before = self._thresholds[is_category].astype(np.int64), is_category.cumsum()
         sets_before, word_ends = np.r_[0, sets_before], np.r_[0, (codes // 32 + 1).cumsum()]

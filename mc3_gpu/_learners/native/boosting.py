@@ -1,4 +1,4 @@
-"""Boosted trees from our own kernels, with every fold and class in the same launches."""
+"""Gradient-boosted trees on our own kernels, with all folds and outputs in the same launches."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ from mc3_gpu._learners.base import (
 )
 from mc3_gpu._learners.boosting import (
     MAX_LEAF_VALUE,
-    MIN_CURVATURE,
+    MIN_LEAF_HESSIAN,
     ROUNDS_PER_CHECK,
     BoostedTrees,
-    column_counts,
-    max_bins,
+    choose_max_bins,
+    count_sampled_columns,
     max_leaves,
 )
 from mc3_gpu._learners.budget import Budget, EarlyStopping
@@ -46,7 +46,7 @@ from mc3_gpu.ops._trees import TreeGrower, TreeSettings, as_splits
 # The host reads the held-out losses when early stopping could first end the fit, but at least this
 # often, so that it notices a time limit or Ctrl-C.
 MAX_ROUNDS_PER_WAIT = 64
-# Every level costs three launches, so a tree may be only this much deeper than a balanced one.
+# Each level of a tree costs three launches, so it may be only this much deeper than balanced.
 EXTRA_LEVELS = 4
 # Each parameter's least and greatest value.
 RANGES = {
@@ -62,7 +62,7 @@ RANGES = {
 
 
 class Boosting(BoostedTrees):
-    """On NumPy arrays it grows the same trees, slowly, as the reference for the kernels."""
+    """Boosting on a GPU. On NumPy it grows the same trees slowly, as the kernels' reference."""
 
     engine = "native"
     kernels = ("trees", "boosting")
@@ -70,8 +70,8 @@ class Boosting(BoostedTrees):
     self_test_tolerance = Learner.self_test_tolerance
 
     @staticmethod
-    def suits(grid: Sequence[Params]) -> bool:
-        """Return whether the kernels can grow these trees. One leaf too many is overlooked."""
+    def supports_grid(grid: Sequence[Params]) -> bool:
+        """Return whether the kernels support each `max_leaf_nodes`, or at worst one leaf fewer."""
         leaves = [point.get("max_leaf_nodes", 0) for point in grid]
         return all(count is not None and count <= _trees.MAX_LEAVES + 1 for count in leaves)
 
@@ -87,14 +87,14 @@ class Boosting(BoostedTrees):
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         boost = functools.partial(_boost, data, folds, BinnedFolds(data, folds))
-        return self.boosted(data, grid, budget, boost)
+        return self.boost_grid(data, grid, budget, boost)
 
 
 class BinnedFolds:
     """Each fold's rows, binned: its training rows, then its held-out rows, then padding."""
 
     def __init__(self, data: TrainingSet, folds: list[Fold]) -> None:
-        self.data, self.binning = data, Binning.fit(data, max_bins(data))
+        self.data, self.binning = data, Binning.fit(data, choose_max_bins(data))
         self.sizes = np.array([(len(f.train), len(f.train) + len(f.test)) for f in folds], np.int32)
         rows = np.zeros((len(folds), -(-self.sizes.max() // 32) * 32), np.int32)
         for own, fold, (middle, end) in zip(rows, folds, self.sizes, strict=True):
@@ -113,6 +113,7 @@ class BinnedFolds:
         )
 
     def build_objective(self, subsample: float) -> Objective:
+        """Return the loss kernel's inputs, scaled so that gradients fill the integer range."""
         data = self.data
         scale = MAX_INTEGER / (1.0 if data.weights is None else float(data.weights.max()))
         targets, sizes = data.y[self.rows].astype(np.float32), data.to_device(self.sizes)
@@ -120,27 +121,29 @@ class BinnedFolds:
         weights = data.w[self.rows]
         return Objective(self.loss.boosting_loss, targets, weights, sizes, *scales, subsample)
 
-    def initial_scores(self) -> Array:
-        """Return scores of shape (folds * outputs, stride): the prior, or the level below's."""
-        data, start = self.data, self.data.features.initial_scores
+    def make_initial_scores(self) -> Array:
+        """Return raw scores (folds * outputs, padded rows): the prior or the previous level's."""
+        data, previous = self.data, self.data.features.initial_scores
         scores = data.xp.empty((len(self.rows), self.n_outputs, self.rows.shape[1]), np.float32)
-        if start is None:
+        if previous is None:
             scores[...] = data.to_device(self.intercepts)[:, :, None]
         else:
-            start = self.loss.reduce_scores(start).reshape(len(start), -1)
-            scores[...] = start[self.rows].mT
+            previous = self.loss.reduce_scores(previous).reshape(len(previous), -1)
+            scores[...] = previous[self.rows].mT
         return scores.reshape(-1, scores.shape[2])
 
 
-def tree_settings(data: TrainingSet, params: Params, objective: Objective) -> TreeSettings:
+def make_tree_settings(data: TrainingSet, params: Params, objective: Objective) -> TreeSettings:
     """Translate scikit-learn's parameters into the units of the integer gradients."""
-    for name, (least, most) in RANGES.items():
-        if not least <= params[name] <= most:
-            raise ValueError(f"{name}={params[name]!r} must lie between {least:g} and {most:g}")
+    for name, (low, high) in RANGES.items():
+        if not low <= params[name] <= high:
+            raise ValueError(f"{name}={params[name]!r} must lie between {low:g} and {high:g}")
     leaves = int(min(max_leaves(data, params), _trees.MAX_LEAVES))
     balanced = math.log2(leaves)
     depth = params["max_depth"] or round(balanced + min(balanced, EXTRA_LEVELS))
-    by_tree, by_split = (min(count, _trees.MAX_COLUMNS) for count in column_counts(data, params))
+    by_tree, by_split = (
+        min(count, _trees.MAX_COLUMNS) for count in count_sampled_columns(data, params)
+    )
     ratio = objective.hessian_scale / objective.gradient_scale
     return TreeSettings(
         max_leaves=leaves,
@@ -150,7 +153,7 @@ def tree_settings(data: TrainingSet, params: Params, objective: Objective) -> Tr
         random_thresholds=bool(params["extra_trees"]),
         l1=params["reg_alpha"] * objective.gradient_scale,
         l2=params["l2_regularization"] * objective.hessian_scale,
-        min_hessian=max(1.0, MIN_CURVATURE * objective.hessian_scale),
+        min_hessian=max(1.0, MIN_LEAF_HESSIAN * objective.hessian_scale),
         min_rows=params["min_samples_leaf"] - 0.5,  # the estimated count is rounded off
         max_value=MAX_LEAF_VALUE / ratio,
         rate=params["learning_rate"] * ratio,
@@ -163,20 +166,20 @@ class Booster:
     def __init__(self, rows: BinnedFolds, params: Params, seed: int) -> None:
         self.data, self.rng = rows.data, np.random.default_rng(seed)
         self.objective = rows.build_objective(params["subsample"])
-        settings = tree_settings(self.data, params, self.objective)
+        settings = make_tree_settings(self.data, params, self.objective)
         n_train, root_rows = int(rows.sizes[:, 0].max()), rows.sizes[:, 0] * params["subsample"]
         self.grower = TreeGrower(
             *(rows.bins, rows.binning.kinds, n_train, root_rows.astype(np.int32)),
             *(rows.n_outputs, settings),
         )
-        self.scores = rows.initial_scores()
+        self.scores = rows.make_initial_scores()
         self.gradients = self.data.xp.empty(self.scores.shape, np.int32)
         self.slots = self.data.xp.empty(self.scores.shape, np.uint8)
         self.objective.differentiate(self.scores, self.gradients, self.slots, seed, None)
         self.trees: list[Array] = []
 
     def advance(self, n_rounds: int) -> Array:
-        """Queue so many rounds without waiting, and return the held-out losses of their checks."""
+        """Queue `n_rounds` rounds, and return held-out loss sums (n_checks, n_temperatures)."""
         grower, xp = self.grower, self.data.xp
         draws = self.rng.random((n_rounds, grower.n_trees, grower.bins.shape[1] + 1))
         seeds = (draws[:, 0, -1] * 2**32).astype(np.int64).tolist()
@@ -201,7 +204,7 @@ def _boost(
     stopping: EarlyStopping,
     budget: Budget,
 ) -> list[FoldFit]:
-    """Boost all folds together, until their pooled held-out loss stops falling."""
+    """Boost all folds together, and stop early on their combined held-out loss."""
     booster, done, best = Booster(rows, params, data.fold_seed(folds[0])), 0, 0
     while not done or not (
         stopping.done or budget.past_soft_deadline or done == params["max_iter"]

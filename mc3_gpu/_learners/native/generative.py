@@ -1,4 +1,4 @@
-"""The class prior: the model when no column varies, or when no learner finished in time."""
+"""Classifiers fitted from per-class sums: the prior, naive Bayes and linear discriminants."""
 
 from __future__ import annotations
 
@@ -10,13 +10,21 @@ from mc3_gpu._device import Array, array_namespace, bin_sums, row_chunks
 from mc3_gpu._learners.base import Grid, GridFits, Learner, predict_held_out
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Constant, Gaussian, Linear, softmax
-from mc3_gpu._learners.native.shared import TINY, NativeLearner, fold_sums, log_shares, one_hot
+from mc3_gpu._learners.native.shared import (
+    TINY,
+    NativeLearner,
+    compute_log_prior,
+    encode_one_hot,
+    sum_by_fold,
+)
 from mc3_gpu._tables.features.features import Features, Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu._utils.serializable import serializable
 
 
 class Prior(Learner):
+    """Predicts the class prior. It is used when no column varies, or no learner ends in time."""
+
     name = "prior"
     engine = "native"
 
@@ -30,6 +38,8 @@ BINS = 64
 
 
 class NaiveBayes(NativeLearner):
+    """Gaussian naive Bayes, as in scikit-learn's `GaussianNB`."""
+
     name = "naive_bayes"
     defaults = {"var_smoothing": 1e-9}
     grid = {"var_smoothing": [1e-9, 1e-3, 1e-1]}
@@ -41,30 +51,38 @@ class NaiveBayes(NativeLearner):
 
         def statistics(rows: Array) -> tuple[Array, ...]:
             x = X[rows].astype(np.float64)
-            share = (one_hot(data, rows) * data.w[rows][:, None]).T.astype(np.float64)
-            return share.sum(axis=1), share @ x, share @ (x * x)
+            class_weights = (encode_one_hot(data, rows) * data.w[rows][:, None]).T.astype(
+                np.float64
+            )
+            return class_weights.sum(axis=1), class_weights @ x, class_weights @ (x * x)
 
-        sums = fold_sums(data, folds, statistics, 16 * (X.shape[1] + data.n_classes), budget)
+        sums = sum_by_fold(data, folds, statistics, 16 * (X.shape[1] + data.n_classes), budget)
         models = [
-            [self._model(s, p["var_smoothing"]) for s in sums] for p in self.fill_defaults(grid)
+            [self._build_model(s, p["var_smoothing"]) for s in sums]
+            for p in self.fill_defaults(grid)
         ]
         return predict_held_out(data, folds, models)
 
     @staticmethod
-    def _model(sums: list[Array], smoothing: float) -> Gaussian:
+    def _build_model(sums: list[Array], smoothing: float) -> Gaussian:
+        """Build the model from each class's total weight, sum of x and sum of x squared."""
         counts, first, second = sums
         xp = array_namespace(counts)
         sizes, total = xp.maximum(counts, TINY)[:, None], counts.sum()
         mean = first / sizes
         overall = second.sum(axis=0) / total - (first.sum(axis=0) / total) ** 2
         variance = xp.maximum(second / sizes - mean * mean, 0) + smoothing * overall.max()
-        return Gaussian(mean, xp.maximum(variance, TINY), log_shares(counts))
+        return Gaussian(mean, xp.maximum(variance, TINY), compute_log_prior(counts))
 
 
 @serializable("binned_density")
 @dataclass(eq=False)
 class BinnedDensity:
-    """`log_density` is (d * bins, l). Column j's bins start at `low[j]`, `width[j]` apart."""
+    """Naive Bayes with a histogram density for each column and class.
+
+    `log_density` is (n_columns * n_bins, n_classes). Column j's bins start at `low[j]`, and are
+    `width[j]` wide.
+    """
 
     low: Array
     width: Array
@@ -76,20 +94,24 @@ class BinnedDensity:
         d, n_classes = len(self.low), len(self.log_prior)
         out = xp.empty((len(features), n_classes), np.float32)
         for rows in row_chunks(xp, len(features), 4 * d * (n_classes + 4)):
-            cells = _bin_indices(
+            cells = _find_bins(
                 features.scaled[rows], self.low, self.width, len(self.log_density) // d
             )
             out[rows] = softmax(self.log_density[cells.T].sum(axis=0) + self.log_prior)
         return out
 
 
-def _bin_indices(X: Array, low: Array, width: Array, bins: int) -> Array:
+def _find_bins(X: Array, low: Array, width: Array, bins: int) -> Array:
+    """Return each value's row in `BinnedDensity.log_density`, in the shape of `X`."""
     xp = array_namespace(X)
     return xp.clip((X - low) / width, 0, bins - 1).astype(np.int32) + bins * xp.arange(len(low))
 
 
 class KdeBayes(NativeLearner):
-    """`bandwidth` multiplies Silverman's rule, taken on a column's spread within classes."""
+    """Naive Bayes with binned kernel density estimates.
+
+    `bandwidth` multiplies Silverman's rule, applied to a column's within-class spread.
+    """
 
     name = "kde_bayes"
     defaults = {"bandwidth": 1.0}
@@ -105,12 +127,12 @@ class KdeBayes(NativeLearner):
         width = xp.maximum(X.max(axis=0) - low, 1e-6) / BINS
 
         def statistics(rows: Array) -> tuple[Array, ...]:
-            cells = _bin_indices(X[rows], low, width, BINS) * n_classes + data.y[rows][:, None]
+            cells = _find_bins(X[rows], low, width, BINS) * n_classes + data.y[rows][:, None]
             weights = xp.repeat(data.w[rows], d)
             counts = bin_sums(cells.ravel(), d * BINS * n_classes, weights)
             return (counts.reshape(d, BINS, n_classes),)
 
-        sums = fold_sums(data, folds, statistics, 32 * d, budget)
+        sums = sum_by_fold(data, folds, statistics, 32 * d, budget)
         models = [
             [BinnedDensity(low, width, *self._smooth(counts, p["bandwidth"])) for (counts,) in sums]
             for p in self.fill_defaults(grid)
@@ -119,6 +141,7 @@ class KdeBayes(NativeLearner):
 
     @staticmethod
     def _smooth(counts: Array, factor: float) -> tuple[Array, Array]:
+        """Smooth `counts` (n_columns, BINS, n_classes) into log densities; add the log prior."""
         xp = array_namespace(counts)
         sizes = counts[0].sum(axis=0)
         centres = xp.arange(BINS, dtype=np.float64)[:, None]
@@ -130,7 +153,7 @@ class KdeBayes(NativeLearner):
         kernel /= kernel.sum(axis=1, keepdims=True)
         density = (kernel @ counts.astype(np.float32) + 1 / BINS) / (sizes + 1)
         log_density = xp.log(density).reshape(-1, len(sizes))
-        return log_density.astype(np.float32), log_shares(sizes).astype(np.float32)
+        return log_density.astype(np.float32), compute_log_prior(sizes).astype(np.float32)
 
 
 # The solve costs the cube of the width. A wider table is projected onto the span of this many
@@ -139,6 +162,8 @@ MAX_DIMENSIONS = 1000
 
 
 class Lda(NativeLearner):
+    """Linear discriminant analysis, with the covariance shrunk towards a scaled identity."""
+
     name = "lda"
     defaults = {"shrinkage": 1e-4}
     grid = {"shrinkage": [1e-4, 1e-2, 0.2]}
@@ -148,33 +173,37 @@ class Lda(NativeLearner):
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         X = data.features.scaled
-        basis = _row_span(data) if X.shape[1] > MAX_DIMENSIONS else None
+        basis = _fit_row_basis(data) if X.shape[1] > MAX_DIMENSIONS else None
 
         def statistics(rows: Array) -> tuple[Array, ...]:
             x, weights = X[rows] if basis is None else X[rows] @ basis, data.w[rows][:, None]
-            share = (one_hot(data, rows) * weights).T
+            class_weights = (encode_one_hot(data, rows) * weights).T
             rooted = x * data.xp.sqrt(weights)
-            return share.sum(axis=1), share @ x, rooted.T @ rooted
+            return class_weights.sum(axis=1), class_weights @ x, rooted.T @ rooted
 
         def model(sums: list[Array], shrinkage: float | None) -> Linear:
-            coef, intercept = _solve(sums, float(shrinkage or 0), X.shape[1])
+            coef, intercept = _solve_lda(sums, float(shrinkage or 0), X.shape[1])
             return Linear(coef if basis is None else coef @ basis.T, intercept, True)
 
-        by_fold = fold_sums(data, folds, statistics, 12 * (X.shape[1] + data.n_classes), budget)
+        by_fold = sum_by_fold(data, folds, statistics, 12 * (X.shape[1] + data.n_classes), budget)
         models = [
             [model(sums, p["shrinkage"]) for sums in by_fold] for p in self.fill_defaults(grid)
         ]
         return predict_held_out(data, folds, models)
 
 
-def _row_span(data: TrainingSet) -> Array:
-    """An orthonormal basis (d, at most MAX_DIMENSIONS) of a sample of rows."""
+def _fit_row_basis(data: TrainingSet) -> Array:
+    """Return an orthonormal basis (n_columns, at most MAX_DIMENSIONS) of a sample of rows."""
     n = data.n_rows
     rows = data.rng().choice(n, min(n, MAX_DIMENSIONS), replace=False)
     return data.xp.linalg.qr(data.features.scaled[data.to_device(rows)].T)[0]
 
 
-def _solve(sums: list[Array], shrinkage: float, width: int) -> tuple[Array, Array]:
+def _solve_lda(sums: list[Array], shrinkage: float, width: int) -> tuple[Array, Array]:
+    """Return LDA's coefficients and intercepts from class weights, class sums and X'X.
+
+    `width` is the number of columns before any projection.
+    """
     counts, first, second = sums
     xp = array_namespace(counts)
     mean = first / xp.maximum(counts, TINY)[:, None]
@@ -184,5 +213,5 @@ def _solve(sums: list[Array], shrinkage: float, width: int) -> tuple[Array, Arra
     ridge = xp.maximum(shrinkage * xp.trace(covariance) / width, floor) * xp.eye(len(second))
     centre = first.sum(axis=0) / counts.sum()
     coef = xp.linalg.solve((1 - shrinkage) * covariance + ridge, (mean - centre).T).T
-    intercept = log_shares(counts) - (coef * (mean + centre)).sum(axis=1) / 2
+    intercept = compute_log_prior(counts) - (coef * (mean + centre)).sum(axis=1) / 2
     return coef.astype(np.float32), intercept.astype(np.float32)

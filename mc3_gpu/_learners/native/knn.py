@@ -1,4 +1,4 @@
-"""The model that every engine's KNN reduces to."""
+"""k-nearest neighbours: the model that all engines share, and the native learner."""
 
 from __future__ import annotations
 
@@ -20,16 +20,18 @@ MAX_REFERENCE_ROWS = 32_768
 MAX_UPPER_REFERENCE_ROWS = 8_192
 
 
-def max_references(data: TrainingSet) -> int:
+def get_max_references(data: TrainingSet) -> int:
+    """Return the most training rows that a neighbour search may use at this level."""
     return MAX_REFERENCE_ROWS if data.features.level == 1 else MAX_UPPER_REFERENCE_ROWS
 
 
 @serializable("neighbours")
 @dataclass(eq=False)
 class Neighbours:
-    """The references are `rows` of the column blocks side by side.
+    """A k-nearest-neighbours classifier, whose reference points are `rows` of `blocks`.
 
-    Folds and levels share the table's block, so it is stored once.
+    `blocks` holds the scaled table and any meta-features apart, so that all folds and levels share
+    one copy of the table. `labels` and `weights` have an entry for each reference.
     """
 
     blocks: list[Array]
@@ -41,7 +43,7 @@ class Neighbours:
     by_distance: bool
 
     @classmethod
-    def over(
+    def from_rows(
         cls,
         data: TrainingSet,
         rows: np.ndarray,
@@ -50,6 +52,7 @@ class Neighbours:
         k: int,
         weighting: str,
     ) -> Neighbours:
+        """Build the model with `rows` of `data` as references, and `labels` as their classes."""
         if weighting not in ("uniform", "distance"):
             raise ValueError(f'weights={weighting!r} is neither "uniform" nor "distance"')
         features, index = data.features, data.to_device(rows)
@@ -62,19 +65,22 @@ class Neighbours:
         k = min(k, len(rows))
         return cls(blocks, index, labels, weights, n_classes, k, weighting == "distance")
 
-    def references(self) -> Array:
+    def gather_references(self) -> Array:
+        """Return the reference points as one array (n_references, n_columns)."""
         xp = array_namespace(self.rows)
         return xp.concatenate([block[self.rows] for block in self.blocks], axis=1)
 
     def predict(self, features: Features) -> Array:
-        return self.vote(find_neighbours(features.scaled, self.references(), self.k))
+        return self.vote(find_neighbours(features.scaled, self.gather_references(), self.k))
 
     def vote(self, found: tuple[Array, Array]) -> Array:
-        """Probabilities from a search for at least `k` neighbours."""
+        """Return probabilities from the (distances, indices) of at least `k` neighbours."""
         return vote(*found, self.labels, self.weights, self.n_classes, self.k, self.by_distance)
 
 
 class Knn(NativeLearner):
+    """k-nearest neighbours. One search per fold serves every k and weighting in the grid."""
+
     name = "knn"
     defaults = {"n_neighbors": 15, "weights": "uniform"}
     grid = {"n_neighbors": [5, 15, 30, 60]}
@@ -83,6 +89,7 @@ class Knn(NativeLearner):
     tunes_on_sample = False  # the whole grid costs little more than one point
 
     def search(self, queries: Array, references: Array, k: int) -> tuple[Array, Array]:
+        """Return distances and indices, both (n_queries, k), of the nearest references."""
         return find_neighbours(queries, references, k)
 
     def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
@@ -92,14 +99,20 @@ class Knn(NativeLearner):
         fits: GridFits = [[] for _ in grid]
         for fold in folds:
             budget.check()
-            rows = subsample(fold.train, data.strata, max_references(data), data.fold_seed(fold))
+            rows = subsample(
+                fold.train, data.strata, get_max_references(data), data.fold_seed(fold)
+            )
             labels = data.y[data.to_device(rows)]
             models = [
-                Neighbours.over(data, rows, labels, data.n_classes, p["n_neighbors"], p["weights"])
+                Neighbours.from_rows(
+                    data, rows, labels, data.n_classes, p["n_neighbors"], p["weights"]
+                )
                 for p in self.fill_defaults(grid)
             ]
             queries = data.features.scaled[data.to_device(fold.test)]
-            found = self.search(queries, models[0].references(), max(model.k for model in models))
+            found = self.search(
+                queries, models[0].gather_references(), max(model.k for model in models)
+            )
             for point, model in zip(fits, models, strict=True):
                 point.append(FoldFit(model, model.vote(found)))
         return fits

@@ -17,17 +17,19 @@ MIN_GAIN = 5e-6  # in nats; nearly separable classes would otherwise run to the 
 
 
 class Problems(Protocol):
+    """A batch of independent minimization problems with the same number of variables."""
+
     def evaluate(self, x: Array) -> tuple[Array, Array]:
-        """Losses (b,) in float64 and gradients (b, p) at the points (b, p)."""
+        """Return float64 losses (n_problems,) and gradients at `x` (n_problems, n_variables)."""
 
     def keep(self, positions: Array) -> None:
-        """Drop all problems but these."""
+        """Drop all problems except those at `positions`."""
 
 
-def minimise(problems: Problems, x: Array, budget: Budget) -> Array:
-    """The minimisers (b, p), starting from `x`.
+def minimize(problems: Problems, x: Array, budget: Budget) -> Array:
+    """Minimize all problems from `x` (n_problems, n_variables), and return the solutions.
 
-    The host is consulted only every few steps, to retire solved problems.
+    The host waits for the device only every few steps, to drop the problems that have converged.
     """
     xp = array_namespace(x)
     result, active = x.copy(), xp.arange(len(x))

@@ -1,4 +1,4 @@
-"""Linear learners: every fold and grid point in one batched solve."""
+"""Linear learners, which solve for all folds and grid points in one batch."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from mc3_gpu._device import Array, row_chunks
 from mc3_gpu._learners.base import Grid, GridFits, Learner, Model, predict_held_out
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.loss import get_loss
-from mc3_gpu._learners.models import FromStart, Linear
-from mc3_gpu._learners.native.lbfgs import minimise
-from mc3_gpu._learners.native.shared import NativeLearner, membership
+from mc3_gpu._learners.models import Linear, ResidualModel
+from mc3_gpu._learners.native.lbfgs import minimize
+from mc3_gpu._learners.native.shared import NativeLearner, make_training_masks
 from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu.ops._adam import Adam
@@ -26,41 +26,43 @@ SGD_BATCH_ROWS = 128
 SGD_STEPS = (200, 1000)
 
 
-class _Batch:
-    """The problems mean loss + penalty / 2 * |w|^2, one for each grid point and fold.
+class _LinearProblems:
+    """A batch of problems, mean loss + penalty / 2 * |w|^2, for each grid point and fold.
 
-    A problem's variables are (k, d + 1), the intercepts last.
+    A problem's variables have shape (n_scores, n_columns + 1), with the intercepts last.
     """
 
     def __init__(self, data: TrainingSet, folds: list[Fold], n_points: int) -> None:
         self.data = data
         self.X = data.features.scaled
-        self.k = get_loss(data.target).n_scores
-        self.row_weights = data.to_device(membership(data, folds)) * data.w
+        self.n_scores = get_loss(data.target).n_scores
+        self.row_weights = data.to_device(make_training_masks(data, folds)) * data.w
         self.totals = self.row_weights.sum(axis=1, dtype=np.float64)
         self.row_weights /= self.totals.astype(np.float32)[:, None]
         self.fold = data.to_device(np.tile(np.arange(len(folds)), n_points))
-        self.shape = (-1, self.k, self.X.shape[1] + 1)
+        self.shape = (-1, self.n_scores, self.X.shape[1] + 1)
         self.initial_scores: Array | None = None
-        """(k, n) scores that the model's own add to."""
+        """Fixed raw scores (n_scores, n_rows) that the model's own are added to."""
         self._design = None
         if self.X.size <= MAX_KEPT_VALUES:
-            self._design = self.design(slice(None))
+            self._design = self.get_design(slice(None))
 
-    def zeros(self) -> Array:
-        return self.data.xp.zeros((len(self.fold), self.k * self.shape[2]), np.float32)
+    def make_start(self) -> Array:
+        """Return the starting point: zeros, with one flattened row for each problem."""
+        return self.data.xp.zeros((len(self.fold), self.n_scores * self.shape[2]), np.float32)
 
-    def design(self, rows: Array | slice) -> Array:
+    def get_design(self, rows: Array | slice) -> Array:
+        """Return these rows of the design matrix: the scaled features and a column of ones."""
         if self._design is not None:
             return self._design[rows]
         xp, part = self.data.xp, self.X[rows]
         return xp.concatenate([part, xp.ones((len(part), 1), np.float32)], axis=1)
 
-    def loss_over(self, rows: Array | slice, loss: Loss, x: Array) -> tuple[Array, Array]:
-        """These rows' part of the mean losses (b,), and its gradients (b, k, d + 1)."""
-        design = self.design(rows)
+    def compute_loss(self, rows: Array | slice, loss: Loss, x: Array) -> tuple[Array, Array]:
+        """Return what `rows` add to each problem's mean loss and to its gradient, at `x`."""
+        design = self.get_design(rows)
         scores = x.reshape(-1, self.shape[2]) @ design.T
-        by_problem = scores.reshape(len(x), self.k, -1)
+        by_problem = scores.reshape(len(x), self.n_scores, -1)
         if self.initial_scores is not None:
             by_problem += self.initial_scores[:, rows]
         sums = linear_loss(
@@ -68,24 +70,26 @@ class _Batch:
         )
         return sums, (scores @ design).reshape(self.shape)
 
-    def penalties(self, strengths: Array, on_intercept: bool = False) -> Array:
-        """(b, 1, d + 1): each variable's penalty, from each problem's."""
+    def expand_penalties(self, strengths: Array, on_intercept: bool = False) -> Array:
+        """Expand each problem's penalty to its variables, as (n_problems, 1, n_columns + 1)."""
         penalised = np.arange(self.shape[2]) < self.X.shape[1] + on_intercept
         return strengths.astype(np.float32)[:, None, None] * self.data.to_device(penalised)
 
 
-class _Convex(_Batch):
-    """Solved in whitened variables, in which the Hessian is close to the identity."""
+class _WhitenedProblems(_LinearProblems):
+    """Smooth problems for L-BFGS, in whitened variables whose Hessian is near the identity."""
 
     def __init__(self, data: TrainingSet, folds: list[Fold], grid: Grid, loss: Loss) -> None:
         super().__init__(data, folds, len(grid))
         xp = data.xp
         self.loss = loss
-        C = data.to_device(np.repeat(_positive(grid, "C"), len(folds)).astype(np.float64))
+        C = data.to_device(np.repeat(_get_positive(grid, "C"), len(folds)).astype(np.float64))
         # scikit-learn's LinearSVC penalises the intercept too.
-        self.penalty = self.penalties(1 / (C * self.totals[self.fold]), loss == Loss.SQUARED_HINGE)
+        self.penalty = self.expand_penalties(
+            1 / (C * self.totals[self.fold]), loss == Loss.SQUARED_HINGE
+        )
         stride = max(1, len(self.X) // max(20_000, 10 * self.shape[2]))
-        sample = self.design(slice(None, None, stride))
+        sample = self.get_design(slice(None, None, stride))
         self.basis = None
         if self.shape[2] <= MAX_WHITENED_COLUMNS:
             spectrum, basis = xp.linalg.eigh((sample.T @ sample).astype(np.float64) / len(sample))
@@ -97,23 +101,28 @@ class _Convex(_Batch):
         self.scale = 1 / xp.sqrt(curvature * spectrum + self.penalty[:, :, :1])
 
     def solve(self, budget: Budget) -> Array:
+        """Return the coefficients (n_problems, n_scores, n_columns + 1) at the minimum."""
         scale = self.scale  # of all problems, before any is retired
-        return self._unwhitened(minimise(self, self.zeros(), budget), scale)
+        return self._unwhiten(minimize(self, self.make_start(), budget), scale)
 
-    def _unwhitened(self, z: Array, scale: Array) -> Array:
+    def _unwhiten(self, z: Array, scale: Array) -> Array:
+        """Convert the whitened variables `z` back to coefficients of the original columns."""
         x = z.reshape(self.shape) * scale
         if self.basis is None:
             return x
         return (x.reshape(-1, self.shape[2]) @ self.basis.T).reshape(self.shape)
 
     def evaluate(self, z: Array) -> tuple[Array, Array]:
-        x = self._unwhitened(z, self.scale)
+        """Return the penalized losses and their gradients at the whitened variables `z`."""
+        x = self._unwhiten(z, self.scale)
         gradient = x * self.penalty
         loss = (gradient * x).sum(axis=(1, 2), dtype=np.float64) / 2
         # The kernel works in place, where NumPy needs a few arrays the size of the scores.
-        scratch = (16 if self.data.xp is np else 4) * len(x) * (self.k + 2) + 4 * self.shape[2]
+        scratch = (16 if self.data.xp is np else 4) * len(x) * (self.n_scores + 2) + 4 * self.shape[
+            2
+        ]
         for rows in row_chunks(self.data.xp, len(self.X), scratch, at_least=256):
-            sums, slopes = self.loss_over(rows, self.loss, x)
+            sums, slopes = self.compute_loss(rows, self.loss, x)
             loss += sums
             gradient += slopes
         if self.basis is not None:
@@ -128,22 +137,28 @@ class _Convex(_Batch):
 
 class _LinearLearner(NativeLearner):
     def count_working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
-        """The weights, and the optimiser's history."""
+        """Count the coefficients and the optimizer's history."""
         return 150 * width * n_points * (shape.n_classes if shape.n_classes > 2 else 1)
 
     @abstractmethod
-    def solve(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array: ...
+    def solve(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array:
+        """Return coefficients (n_points * n_folds, n_scores, n_columns + 1), intercepts last."""
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         solution = self.solve(data, folds, self.fill_defaults(grid), budget)
         solution = solution.reshape(len(grid), len(folds), -1, data.features.scaled.shape[1] + 1)
-        return predict_held_out(data, folds, [[self.model(x) for x in point] for point in solution])
+        return predict_held_out(
+            data, folds, [[self.build_model(x) for x in point] for point in solution]
+        )
 
-    def model(self, x: Array) -> Model:
+    def build_model(self, x: Array) -> Model:
+        """Build the model from one problem's coefficients (n_scores, n_columns + 1)."""
         return Linear(x[:, :-1].copy(), x[:, -1].copy(), not self.returns_scores)
 
 
 class Logistic(_LinearLearner):
+    """L2-penalized multinomial logistic regression, as in scikit-learn."""
+
     name = "logistic"
     defaults = {"C": 1.0}
     grid = {"C": [0.01, 0.1, 1.0, 10.0]}
@@ -152,29 +167,31 @@ class Logistic(_LinearLearner):
 
     @staticmethod
     def get_upper_level_learner() -> Learner:
-        return _PooledLogistic()
+        return _ResidualLogistic()
 
     def solve(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array:
-        return _Convex(data, folds, grid, get_loss(data.target).linear_loss).solve(budget)
+        return _WhitenedProblems(data, folds, grid, get_loss(data.target).linear_loss).solve(budget)
 
 
-class _PooledLogistic(Logistic):
-    """Learns what the level below got wrong, so a strong penalty leaves that level as it is."""
+class _ResidualLogistic(Logistic):
+    """Fits a correction to the initial scores, so a strong penalty keeps the previous level."""
 
     returns_scores = True
 
     def solve(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array:
         loss, scores = get_loss(data.target), data.features.initial_scores
         assert scores is not None
-        problems = _Convex(data, folds, grid, loss.linear_loss)
+        problems = _WhitenedProblems(data, folds, grid, loss.linear_loss)
         problems.initial_scores = loss.reduce_scores(scores).reshape(len(scores), -1).T
         return problems.solve(budget)
 
-    def model(self, x: Array) -> Model:
-        return FromStart(super().model(x))
+    def build_model(self, x: Array) -> Model:
+        return ResidualModel(super().build_model(x))
 
 
 class Svm(_LinearLearner):
+    """A one-vs-rest linear SVM with the squared hinge loss, as in scikit-learn's `LinearSVC`."""
+
     name = "svm"
     defaults = {"C": 1.0}
     grid = {"C": [0.001, 0.01, 0.1, 1.0]}
@@ -183,11 +200,11 @@ class Svm(_LinearLearner):
     cost = 2.0
 
     def solve(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array:
-        return _Convex(data, folds, grid, Loss.SQUARED_HINGE).solve(budget)
+        return _WhitenedProblems(data, folds, grid, Loss.SQUARED_HINGE).solve(budget)
 
 
 class Sgd(_LinearLearner):
-    """Hinge loss, one against the rest. All problems share each mini-batch."""
+    """One-vs-rest hinge loss, minimized by Adam. All problems share each mini-batch."""
 
     name = "sgd"
     defaults = {"alpha": 1e-4}
@@ -196,18 +213,20 @@ class Sgd(_LinearLearner):
     returns_scores = True
 
     def solve(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array:
-        batch = _Batch(data, folds, len(grid))
-        penalty = batch.penalties(data.to_device(np.repeat(_positive(grid, "alpha"), len(folds))))
+        batch = _LinearProblems(data, folds, len(grid))
+        penalty = batch.expand_penalties(
+            data.to_device(np.repeat(_get_positive(grid, "alpha"), len(folds)))
+        )
         n = len(batch.X)
         steps = int(np.clip(5 * n // SGD_BATCH_ROWS, *SGD_STEPS))
         size = min(n, max(SGD_BATCH_ROWS, n // steps))
         draws = data.to_device(data.rng().integers(n, size=(steps, size), dtype=np.int32))
         batch.row_weights *= n / size
-        x = batch.zeros().reshape(batch.shape)
+        x = batch.make_start().reshape(batch.shape)
         optimiser = Adam(x)
         rate = 0.5 / batch.shape[2] ** 0.5
         for step in range(steps):
-            _, gradient = batch.loss_over(draws[step], Loss.HINGE, x)
+            _, gradient = batch.compute_loss(draws[step], Loss.HINGE, x)
             gradient += x * penalty
             optimiser.step(gradient, rate * (1 - step / steps))
             if budget.past_soft_deadline:
@@ -215,7 +234,8 @@ class Sgd(_LinearLearner):
         return x
 
 
-def _positive(grid: Grid, name: str) -> list[float]:
+def _get_positive(grid: Grid, name: str) -> list[float]:
+    """Return each grid point's value of the parameter `name`, which must be positive."""
     values = [float(point[name]) for point in grid]
     if not min(values) > 0:
         raise ValueError(f"{name} must be positive, not {min(values)}")

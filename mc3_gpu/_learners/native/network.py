@@ -1,4 +1,4 @@
-"""A fitted network, and the forward pass of several side by side."""
+"""A fitted neural network, and the batched forward pass of several networks."""
 
 from __future__ import annotations
 
@@ -15,17 +15,18 @@ from mc3_gpu._tables.features.features import Features
 from mc3_gpu._utils.serializable import serializable
 from mc3_gpu.ops._network import gelu_layer, input_layer
 
-FirstLayer = Callable[[Array], Array]
-"""From rows (networks, rows) to the first layer (networks, inputs + 1, rows)."""
+InputFunction = Callable[[Array], Array]
+"""Maps row indices (n_networks, n_rows) to the input layer (n_networks, n_inputs + 1, n_rows)."""
 
 
 @serializable("network")
 @dataclass(eq=False)
 class Network:
-    """Dense layers with GELU between them.
+    """Dense layers with GELU between them, which return raw scores.
 
-    The numeric columns also enter through short ramps, centred on `knots` (ramps, columns).
-    They let a small network bend sharply at a threshold, as a tree does.
+    The numeric columns also enter through a piecewise-linear encoding, which lets a small network
+    bend sharply at a threshold, as a tree does. Each piece is `clip((x - knot) * slope, -0.5,
+    0.5)`, and `knots` and `slopes` have shape (n_pieces, n_numeric_columns).
     """
 
     knots: Array
@@ -34,31 +35,33 @@ class Network:
     biases: list[Array]
 
     def predict(self, features: Features) -> Array:
-        return _Networks(self.knots, self.slopes, _matrices([self])).predict(features)
+        return _MeanOfNetworks(self.knots, self.slopes, _stack_weights([self])).predict(features)
 
     @staticmethod
     def mean_of(networks: list[Network]) -> Model:
-        """Networks that have the same ramps and sizes share their first layer."""
-        forms = {
+        """Average the networks, computing the input layer once if their encodings are equal."""
+        architectures = {
             (*(to_host(a).tobytes() for a in (n.knots, n.slopes)), *(w.shape for w in n.weights))
             for n in networks
         }
-        if len(forms) > 1:
+        if len(architectures) > 1:
             return Mean(networks)
-        matrices = _matrices(networks)
-        if len(matrices) == 1:  # a mean of linear maps is one
+        matrices = _stack_weights(networks)
+        if len(matrices) == 1:  # a mean of linear maps is linear
             matrices = [matrices[0].mean(axis=0, keepdims=True)]
-        return _Networks(networks[0].knots, networks[0].slopes, matrices)
+        return _MeanOfNetworks(networks[0].knots, networks[0].slopes, matrices)
 
 
 @dataclass(eq=False)
-class _Networks:
+class _MeanOfNetworks:
+    """The average of networks of one architecture, with their weights stacked in `matrices`."""
+
     knots: Array
     slopes: Array
     matrices: list[Array]
 
     def predict(self, features: Features) -> Array:
-        xp, inputs = features.xp, first_layer(features.scaled, self.knots, self.slopes)
+        xp, inputs = features.xp, make_input_function(features.scaled, self.knots, self.slopes)
         count = len(self.matrices[0])
         out = xp.empty((len(features), self.matrices[-1].shape[1]), np.float32)
         scratch = 12 * count * sum(matrix.shape[2] for matrix in self.matrices)
@@ -69,7 +72,8 @@ class _Networks:
         return out
 
 
-def _matrices(networks: list[Network]) -> list[Array]:
+def _stack_weights(networks: list[Network]) -> list[Array]:
+    """Stack each layer's weights and biases into (n_networks, n_outputs, n_inputs + 1)."""
     xp = array_namespace(networks[0].knots)
     own = [
         [xp.concatenate([w.T, b.T], axis=1) for w, b in zip(n.weights, n.biases, strict=True)]
@@ -78,7 +82,8 @@ def _matrices(networks: list[Network]) -> list[Array]:
     return [xp.stack(layer) if len(own) > 1 else layer[0][None] for layer in zip(*own, strict=True)]
 
 
-def first_layer(X: Array, knots: Array, slopes: Array) -> FirstLayer:
+def make_input_function(X: Array, knots: Array, slopes: Array) -> InputFunction:
+    """Return a function that builds the input layer (columns, encoding, ones) for rows of `X`."""
     xp = array_namespace(X)
     X = X if xp is np else xp.ascontiguousarray(X)
     return lambda rows: input_layer(X, rows, knots, slopes)
@@ -87,9 +92,10 @@ def first_layer(X: Array, knots: Array, slopes: Array) -> FirstLayer:
 def forward(
     matrices: list[Array], first: Array, dropouts: Sequence[Any] = ()
 ) -> tuple[list[Array], list[Array], Array]:
-    """The input and hidden layers, the hidden layers' gates, and logits (networks, l, rows).
+    """Run a batch of networks on the input layer `first`, applying one dropout per hidden layer.
 
-    `matrices` are (networks, outputs, inputs + 1), biases last.
+    `matrices` are (n_networks, n_outputs, n_inputs + 1), with the biases last. Returns the input
+    and hidden activations, the GELU gates, and raw scores (n_networks, n_outputs, n_rows).
     """
     layers, gates = [first], []
     for at, matrix in enumerate(matrices[:-1]):
@@ -104,7 +110,11 @@ def forward(
 def fit_piecewise_linear(
     numbers: Array, most: int = 8, total: int = 256, least_width: float = 0.4, overlap: int = 2
 ) -> tuple[Array, Array]:
-    """Knots and slopes of up to `most` ramps over each column's quantiles, and `total` in all."""
+    """Return `Network.knots` and `slopes`, from the quantiles of each column of `numbers`.
+
+    There are at most `most` pieces per column and `total` in all. A piece is `overlap` times as
+    wide as its quantile interval, and at least `least_width`.
+    """
     xp, count = array_namespace(numbers), min(most, total // max(1, numbers.shape[1]))
     sample = xp.sort(numbers[:: max(1, len(numbers) // 10_000)], axis=0)
     positions = np.linspace(0.01, 0.99, count + 1) * (len(sample) - 1)
@@ -114,10 +124,8 @@ def fit_piecewise_linear(
 
 
 def fit_table_encoding(features: Features, wanted: bool = True) -> tuple[Array, Array]:
-    """Above level 1 there are none."""
+    """Fit the piecewise-linear encoding of the numeric columns; empty above level 1."""
     numbers = features.table_scaled[:, : features.table_categories.count(0)]
-    return (
-        fit_piecewise_linear(numbers)
-        if wanted and features.meta is None
-        else fit_piecewise_linear(numbers, most=0)
-    )
+    if wanted and features.meta is None:
+        return fit_piecewise_linear(numbers)
+    return fit_piecewise_linear(numbers, most=0)

@@ -1,4 +1,4 @@
-"""What the native learners have in common: statistics over folds, each row visited once."""
+"""The base class of the native learners, and per-fold sums that visit each row only once."""
 
 from __future__ import annotations
 
@@ -19,42 +19,47 @@ class NativeLearner(Learner):
     engine = "native"
 
 
-def log_shares(counts: Array) -> Array:
-    """A class without rows gets a prior that no likelihood can make up for."""
+def compute_log_prior(counts: Array) -> Array:
+    """Return the log prior from class counts. An empty class gets a value that nothing offsets."""
     xp = array_namespace(counts)
     return xp.where(counts > 0, xp.log(xp.maximum(counts, TINY) / counts.sum()), -1e30)
 
 
-def membership(data: TrainingSet, folds: list[Fold]) -> np.ndarray:
-    """(folds, n): whether a fold trains on a row."""
+def make_training_masks(data: TrainingSet, folds: list[Fold]) -> np.ndarray:
+    """Return a boolean mask (n_folds, n_rows) of each fold's training rows."""
     return np.stack([fold.sides(data.n_rows) for fold in folds]) & TRAIN > 0
 
 
-def one_hot(data: TrainingSet, rows: Array | slice) -> Array:
+def encode_one_hot(data: TrainingSet, rows: Array | slice) -> Array:
+    """Return the labels of `rows` one-hot encoded, as float32 of shape (n_rows, n_classes)."""
     return (data.y[rows][:, None] == data.xp.arange(data.n_classes)).astype(np.float32)
 
 
-def fold_sums(
+def sum_by_fold(
     data: TrainingSet,
     folds: list[Fold],
     statistics: Callable[[Array], tuple[Array, ...]],
     bytes_per_row: int,
     budget: Budget,
 ) -> list[list[Array]]:
-    """For each fold, `statistics(rows)` summed over its training rows, in float64."""
+    """Return, for each fold, the float64 sums of `statistics(rows)` over its training rows.
+
+    `statistics` is called on chunks of rows, whose size follows from `bytes_per_row`.
+    """
     totals: list[list[Array]] = [[] for _ in folds]
-    for rows, users in _cells(data, folds):
+    for rows, positions in _group_rows(data, folds):
         index = data.to_device(rows)
-        cell: list[Array] = []
+        group_sums: list[Array] = []
         for part in row_chunks(data.xp, len(rows), bytes_per_row, at_least=2048):
             budget.check()
-            _accumulate(cell, statistics(index[part]))
-        for position in users:
-            _accumulate(totals[position], cell)
+            _accumulate(group_sums, statistics(index[part]))
+        for position in positions:
+            _accumulate(totals[position], group_sums)
     return totals
 
 
 def _accumulate(totals: list[Array], values: list[Array] | tuple[Array, ...]) -> None:
+    """Add `values` to `totals` in place, or start an empty list with float64 copies of them."""
     if not totals:
         totals.extend(value.astype(np.float64) for value in values)
         return
@@ -62,15 +67,15 @@ def _accumulate(totals: list[Array], values: list[Array] | tuple[Array, ...]) ->
         total += value
 
 
-def _cells(data: TrainingSet, folds: list[Fold]) -> list[tuple[np.ndarray, list[int]]]:
-    """Sets of rows that the same folds train on, with those folds' positions.
+def _group_rows(data: TrainingSet, folds: list[Fold]) -> list[tuple[np.ndarray, list[int]]]:
+    """Group the rows by which folds train on them, as (rows, indices of those folds) pairs.
 
-    k-fold has k cells. Overlapping random splits have too many, so there each fold is its own.
+    k-fold gives k groups. Overlapping random splits give too many, so each fold is then its own.
     """
     if len(folds) < 63:
         signature = np.zeros(data.n_rows, np.min_scalar_type(1 << len(folds)))
-        for line in membership(data, folds)[::-1]:
-            signature += signature + line
+        for mask in make_training_masks(data, folds)[::-1]:
+            signature += signature + mask
         kinds = sorted(set(pd.unique(signature).tolist()) - {0})
         if len(kinds) <= 2 * len(folds):
             return [

@@ -1,4 +1,4 @@
-"""Trains networks side by side under any loss, with all their parameters in one array."""
+"""Trains a batch of networks under any loss, with all their parameters in one array."""
 
 from __future__ import annotations
 
@@ -9,35 +9,38 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, row_chunks, to_device
-from mc3_gpu._learners.native.network import FirstLayer, Network, first_layer, forward
+from mc3_gpu._learners.native.network import InputFunction, Network, forward, make_input_function
 from mc3_gpu.ops._adam import Adam
 from mc3_gpu.ops._network import gelu_gradient
 
 Loss = Callable[[Array, Array], Array]
-"""From logits (networks, l, rows) and those rows to the loss's gradient (networks, rows, l)."""
+"""Maps raw scores (n_networks, n_outputs, n_rows) and row indices to the transposed gradient."""
 
 MAX_TABULATED_VALUES = 16_000_000
-AVERAGED_PART = 1 / 6
-STEPS_PER_AVERAGE = 4  # and per decay, and per step of the gains
+AVERAGED_FRACTION = 1 / 6
+STEPS_PER_AVERAGE = 4  # also per weight decay, and per update of the gains
 GAIN_RATE = 8.0  # times the weights' rate
 GAIN_KEPT = 0.999
 DROPOUT_PATTERNS = 509
 
 
 class Dropout:
-    """Silences a share of a layer's units, with masks cut from one table of random draws."""
+    """Zeroes a random `fraction` of a layer's units, with masks sliced from one random table."""
 
-    def __init__(self, share: float, width: int, batch_rows: int, seed: int, like: Array) -> None:
-        if not 0 <= share < 1:
-            raise ValueError(f"dropout must be at least 0 and below 1, not {share}")
-        self.share, self._rows = share, batch_rows
+    def __init__(
+        self, fraction: float, width: int, batch_rows: int, seed: int, like: Array
+    ) -> None:
+        if not 0 <= fraction < 1:
+            raise ValueError(f"dropout must be at least 0 and below 1, not {fraction}")
+        self.fraction, self._rows = fraction, batch_rows
         self._rng = np.random.default_rng([seed, width, batch_rows])
-        masks = self._rng.random((batch_rows + DROPOUT_PATTERNS, width + 1), np.float32) >= share
+        masks = self._rng.random((batch_rows + DROPOUT_PATTERNS, width + 1), np.float32) >= fraction
         masks[:, -1] = True  # the bias
         self._masks = to_device(masks.astype(np.float32), array_namespace(like)).T
 
     def apply(self, *layers: Array) -> None:
-        if not self.share:
+        """Multiply all `layers` (n_networks, n_units, n_rows) in place by the same new mask."""
+        if not self.fraction:
             return
         first = int(self._rng.integers(DROPOUT_PATTERNS))
         for layer in layers:
@@ -45,11 +48,14 @@ class Dropout:
 
 
 class Trainer:
-    """Adam, with a learnt gain for each input, so that useless ones fade and collect no noise.
+    """Trains one network for each of `rngs` on `X`, with Adam and weight averaging.
 
-    What is kept is a moving average of the weights, which does the work of a decaying rate without
-    fixing the length of the run in advance. There is a network for each of `rngs`, which starts
-    from its line of `biases` (networks, l). `dropouts` go from the input layer up.
+    Each input has a learnt gain, so that useless inputs fade and add no noise. The result is a
+    moving average of the weights, which acts like a decaying learning rate without fixing the
+    length of training in advance.
+
+    `ramps` holds the knots and slopes of the piecewise-linear encoding, `hidden` the layer sizes,
+    and `biases` (n_networks, n_outputs) the initial output biases. `dropouts` start at the input.
     """
 
     def __init__(
@@ -65,12 +71,12 @@ class Trainer:
         xp = self.xp = array_namespace(X)
         self.n_rows = len(X)
         self.ramps, self.loss, self.dropouts, self.steps = ramps, loss, dropouts, 0
-        width, self.inputs = X.shape[1] + ramps[0].size, first_layer(X, *ramps)
+        width, self.inputs = X.shape[1] + ramps[0].size, make_input_function(X, *ramps)
         if xp is np and len(X) * width <= MAX_TABULATED_VALUES:
-            self.inputs = _tabulated(self.inputs, len(X), width + 1)
+            self.inputs = _precompute_inputs(self.inputs, len(X), width + 1)
         sizes = itertools.pairwise([width, *hidden, biases.shape[1]])
         self.shapes = [(len(rngs), outputs, inputs + 1) for inputs, outputs in sizes]
-        self.flat = to_device(self._initial(biases, rngs), xp)
+        self.flat = to_device(self._initialize(biases, rngs), xp)
         self.matrices, self.gradient = _split(self.flat, self.shapes), xp.zeros_like(self.flat)
         # A GPU gets each matrix's gradient transposed, since CuPy copies a transposed operand.
         # There, parameter i has its gradient at `order[i]`.
@@ -83,9 +89,10 @@ class Trainer:
             order = to_device(np.concatenate([part.mT.ravel() for part in positions]), xp)
         self._log_gains = xp.zeros((len(rngs), width + 1), np.float32)
         self._gains = xp.ones((len(rngs), width + 1, 1), np.float32)
-        self._of_weights, self._of_gains = Adam(self.flat, order), Adam(self._log_gains)
+        self._weight_optimizer, self._gain_optimizer = Adam(self.flat, order), Adam(self._log_gains)
 
-    def _initial(self, biases: np.ndarray, rngs: list[np.random.Generator]) -> np.ndarray:
+    def _initialize(self, biases: np.ndarray, rngs: list[np.random.Generator]) -> np.ndarray:
+        """Return all parameters, flattened: random hidden layers, and only `biases` on top."""
         flat = np.zeros(sum(map(math.prod, self.shapes)), np.float32)
         *hidden, last = _split(flat, self.shapes)
         for position, rng in enumerate(rngs):
@@ -96,7 +103,7 @@ class Trainer:
         return flat
 
     def backpropagate(self, rows: Array) -> None:
-        """Fill `gradient`, for each network's own `rows`."""
+        """Fill `gradient` for the mini-batch `rows`, of shape (n_networks, batch size)."""
         first = self.inputs(rows)
         for dropout in self.dropouts[:1]:
             dropout.apply(first)
@@ -111,21 +118,23 @@ class Trainer:
     def train(
         self, batches: Iterable[Array], rate_at: Callable[[int], float], decay: float
     ) -> None:
-        """A step for each batch. `rate_at` gives the rate after so many steps in all.
+        """Take one step per batch, with weight `decay` and the learning rate `rate_at(steps)`.
 
-        Give at least STEPS_PER_AVERAGE batches, or the kept average does not move.
+        Pass at least STEPS_PER_AVERAGE batches, or the averaged weights do not change.
         """
         for step, rows in enumerate(batches, 1):
             self.backpropagate(rows)
             rate, self.steps = rate_at(self.steps), self.steps + 1
             if step % STEPS_PER_AVERAGE:
-                self._of_weights.step(self.gradient, rate)
+                self._weight_optimizer.step(self.gradient, rate)
                 continue
-            blend = min(1.0, STEPS_PER_AVERAGE / (AVERAGED_PART * self.steps))
+            blend = min(1.0, STEPS_PER_AVERAGE / (AVERAGED_FRACTION * self.steps))
             slopes = (self.matrices[0].mT * self.partials[0]).sum(axis=2)
-            self._of_gains.step(slopes, GAIN_RATE * rate, GAIN_KEPT, blend)
+            self._gain_optimizer.step(slopes, GAIN_RATE * rate, GAIN_KEPT, blend)
             self.xp.exp(self._log_gains, out=self._gains[:, :, 0])
-            self._of_weights.step(self.gradient, rate, 1 - STEPS_PER_AVERAGE * rate * decay, blend)
+            self._weight_optimizer.step(
+                self.gradient, rate, 1 - STEPS_PER_AVERAGE * rate * decay, blend
+            )
 
     def train_epochs(
         self,
@@ -138,10 +147,10 @@ class Trainer:
         decay: float,
         advance: Callable[[float], object] = float,
     ) -> None:
-        """Train one network on the host, with `count` passes over all the rows.
+        """Train a single network on the host for `count` epochs.
 
-        The rate rises over the part `warm_up` of the steps, and then falls to zero. `advance`
-        takes the parts done.
+        The learning rate rises over the fraction `warm_up` of the steps, and then falls to zero.
+        `advance` is called after each epoch with that epoch's fraction of the work.
         """
         batches = max(STEPS_PER_AVERAGE, self.n_rows // batch_rows)
 
@@ -155,15 +164,15 @@ class Trainer:
             advance(1 / count)
 
     def get_averaged_matrices(self) -> list[Array]:
-        """The matrices to keep, which need neither gains nor masks."""
-        matrices = _split(self._of_weights.average.copy(), self.shapes)
-        matrices[0] *= self.xp.exp(self._of_gains.average.reshape(len(matrices[0]), 1, -1))
+        """Return each layer's averaged weights, with gains and dropout scaling folded in."""
+        matrices = _split(self._weight_optimizer.average.copy(), self.shapes)
+        matrices[0] *= self.xp.exp(self._gain_optimizer.average.reshape(len(matrices[0]), 1, -1))
         for dropout, matrix in zip(self.dropouts, matrices, strict=False):
-            matrix[:, :, :-1] *= 1 - dropout.share
+            matrix[:, :, :-1] *= 1 - dropout.fraction
         return matrices
 
     def logits(self, matrices: list[Array], rows: Array) -> Array:
-        """(networks, rows, l), for each network's own `rows`."""
+        """Return raw scores (n_networks, n_rows, n_outputs) for each network's own `rows`."""
         out = self.xp.empty((*rows.shape, matrices[-1].shape[1]), np.float32)
         scratch = 12 * len(rows) * sum(matrix.shape[2] for matrix in matrices)
         for part in row_chunks(self.xp, rows.shape[1], scratch, at_least=64):
@@ -171,6 +180,7 @@ class Trainer:
         return out
 
     def to_networks(self, matrices: list[Array]) -> list[Network]:
+        """Split stacked `matrices` into one serializable `Network` each."""
         return [
             Network(
                 *self.ramps, [m[:, :-1].T.copy() for m in own], [m[:, -1:].T.copy() for m in own]
@@ -179,8 +189,8 @@ class Trainer:
         ]
 
 
-def _tabulated(inputs: FirstLayer, n_rows: int, width: int) -> FirstLayer:
-    """On the host, looking a row's inputs up is quicker than working them out at every step."""
+def _precompute_inputs(inputs: InputFunction, n_rows: int, width: int) -> InputFunction:
+    """Precompute the input layer for all rows: on the host, a lookup beats recomputing it."""
     table = np.empty((n_rows, width), np.float32)
     for part in row_chunks(np, n_rows, 16 * width):
         table[part] = inputs(np.arange(part.start, part.stop)[None])[0].T
@@ -188,6 +198,6 @@ def _tabulated(inputs: FirstLayer, n_rows: int, width: int) -> FirstLayer:
 
 
 def _split(flat: Array, shapes: list[tuple[int, int, int]]) -> list[Array]:
-    """Views into `flat`."""
+    """Return consecutive views into `flat` that have these shapes."""
     ends = itertools.accumulate(map(math.prod, shapes))
     return [flat[e - math.prod(s) : e].reshape(s) for e, s in zip(ends, shapes, strict=True)]

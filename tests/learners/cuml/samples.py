@@ -19,10 +19,12 @@ def table(n_rows=300, n_classes=3, shift=2.0):
     return X.astype(np.float32), y
 
 
-def training_set(xp, X, y, weights=None, categories=None, start=None, seed=0):
+def training_set(xp, X, y, weights=None, categories=None, initial_scores=None, seed=0):
     raw, scaled = to_device(X, xp), to_device(np.nan_to_num(X), xp)
-    start = None if start is None else to_device(start.astype(np.float32), xp)
-    features = Features(raw, scaled, categories or (0,) * X.shape[1], initial_scores=start)
+    initial_scores = (
+        None if initial_scores is None else to_device(initial_scores.astype(np.float32), xp)
+    )
+    features = Features(raw, scaled, categories or (0,) * X.shape[1], initial_scores=initial_scores)
     weights = None if weights is None else (weights / weights.mean()).astype(np.float32)
     return TrainingSet(features, y, Classes(int(y.max()) + 1), weights, seed=seed)
 

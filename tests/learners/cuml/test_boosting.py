@@ -12,7 +12,7 @@ from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.cuml_engine import Absent, boosting, learner_problem
 from mc3_gpu._learners.cuml_engine.boosting import ROUNDS_PER_CHECK, Boosting
-from mc3_gpu._learners.models import FromStart, softmax
+from mc3_gpu._learners.models import ResidualModel, softmax
 from tests.learners.cuml.samples import first_fit, halves, table, training_set
 
 pytestmark = pytest.mark.filterwarnings(r"error:(?s).*are not used")
@@ -35,24 +35,30 @@ def test_a_build_without_cuda_is_not_tried(xgboost_standin, monkeypatch):
     assert isinstance(learner_problem("boosting"), Absent)
 
 
-@pytest.mark.parametrize("with_start", [False, True])
+@pytest.mark.parametrize("with_initial_scores", [False, True])
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_live_and_saved_trees_repeat_the_held_out_output(cupy, xgboost, n_classes, with_start):
+def test_live_and_saved_trees_repeat_the_held_out_output(
+    cupy, xgboost, n_classes, with_initial_scores
+):
     X, y = table(400, n_classes, shift=1)
     y[::5] = 0
     rng = np.random.default_rng(0)
     X[:, 5] = y + 3 * rng.integers(3, size=400)
     X[300:310, 5] = 9  # a category that training never sees
     X[::7, 0] = X[::11, 5] = np.nan
-    start = rng.normal(size=(400, n_classes)) if with_start else None
-    device, host = (training_set(xp, X, y, 1.0 + y, (0,) * 5 + (10,), start) for xp in (cupy, np))
+    initial_scores = rng.normal(size=(400, n_classes)) if with_initial_scores else None
+    device, host = (
+        training_set(xp, X, y, 1.0 + y, (0,) * 5 + (10,), initial_scores) for xp in (cupy, np)
+    )
     fit = first_fit(Boosting(), device, max_iter=30)
     expected = softmax(fit.held_out.get())
     assert np.mean(expected.argmax(axis=1) == y[200:]) > 0.7
     live = fit.model.predict(device.features.take(slice(200, None)))
     np.testing.assert_allclose(softmax(live.get()), expected, atol=1e-5)
     saved = (
-        FromStart(fit.model.model.to_serializable()) if with_start else fit.model.to_serializable()
+        ResidualModel(fit.model.model.to_serializable())
+        if with_initial_scores
+        else fit.model.to_serializable()
     )
     on_host = saved.predict(host.features.take(slice(200, None)))
     np.testing.assert_allclose(softmax(on_host), expected, atol=1e-5)
@@ -87,7 +93,7 @@ def test_each_regulariser_changes_the_trees(cupy, xgboost, change):
 
 
 @pytest.mark.parametrize("signs", [[0, -1], {1: -1}, None])
-def test_a_monotonic_column_never_turns(cupy, xgboost, signs):
+def test_a_monotonic_constraint_holds(cupy, xgboost, signs):
     X, _ = table(600, 2, shift=0)
     y = (np.abs(X[:, 1]) > 0.7).astype(np.int32)
     fit = first_fit(Boosting(), training_set(cupy, X, y), max_iter=12, monotonic_cst=signs)
@@ -106,10 +112,10 @@ def test_a_category_column_that_is_empty_in_the_fold(cupy, xgboost):
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_it_goes_on_from_the_level_below(cupy, xgboost, n_classes):
+def test_it_adds_to_the_previous_levels_scores(cupy, xgboost, n_classes):
     X, y = table(300, n_classes, shift=0)
-    start = 6 * np.eye(n_classes)[y]
-    fit = first_fit(Boosting(), training_set(cupy, X, y, start=start), max_iter=8)
+    initial_scores = 6 * np.eye(n_classes)[y]
+    fit = first_fit(Boosting(), training_set(cupy, X, y, initial_scores=initial_scores), max_iter=8)
     assert log_loss(y[150:], softmax(fit.held_out.get())) < 0.01
 
 
@@ -119,7 +125,7 @@ def test_noise_stops_all_folds_early_and_together(cupy, xgboost):
     assert rounds <= 3 * ROUNDS_PER_CHECK
 
 
-def test_a_hurried_fit_returns_what_it_has(cupy, xgboost):
+def test_a_fit_past_its_soft_deadline_returns_what_it_has(cupy, xgboost):
     data = training_set(cupy, *table())
     fit = first_fit(Boosting(), data, Budget(soft_deadline=0), max_leaf_nodes=None)
     assert fit.model.fitted.num_boosted_rounds() == ROUNDS_PER_CHECK
@@ -156,7 +162,7 @@ def test_leaves_become_a_depth(cupy, xgboost, params, depth):
     assert max(line.count("\t") for line in lines) == depth
 
 
-def test_a_full_card_is_a_memory_error(standin, xgboost_standin, monkeypatch):
+def test_a_full_gpu_is_a_memory_error(standin, xgboost_standin, monkeypatch):
     message = "Memory allocation error on worker 0: cudaErrorMemoryAllocation: out of memory"
     full = mock.Mock(side_effect=xgboost_standin.core.XGBoostError(message))
     monkeypatch.setattr(xgboost_standin.Booster, "update", full)

@@ -16,7 +16,7 @@ from tests.gpu_support import cuml_estimators, cuml_standin
 from tests.learners.cuml.samples import CUML_NAMES, first_fit, table, training_set
 
 
-def test_every_learner_passes_its_trial_and_pickles(cupy, cuml):
+def test_every_learner_passes_its_self_test_and_pickles(cupy, cuml):
     data = training_set(cupy, *table())
     for name in CUML_NAMES:
         assert cuml_engine.learner_problem(name) is None
@@ -35,7 +35,7 @@ def test_a_parameter_that_cuml_lacks_takes_another_engine(cuml):
     assert resolve_learner("forest", "cuml", "cuda", [{"ccp_alpha": 0.1}]).engine == "sklearn"
 
 
-def test_the_trial_runs_once(cuml_standin):
+def test_the_self_test_runs_once(cuml_standin):
     find("logistic", asked=True)
     cuml_standin.uses.clear()
     assert find("logistic", asked=True) is not None

@@ -80,8 +80,8 @@ def test_one_search_serves_every_k_and_duplicates_keep_their_weight(cupy, cuml, 
     fits = LEARNERS["knn"]().fit(training_set(cupy, X, y), halves(300)[:1], grid, Budget())
     assert len(searches) == 1
     for [fit], point in zip(fits, grid, strict=True):
-        twin = KNeighborsClassifier(min(point["n_neighbors"], 150), weights=point["weights"])
-        expected = twin.fit(X[:150], y[:150]).predict_proba(X[150:])
+        reference = KNeighborsClassifier(min(point["n_neighbors"], 150), weights=point["weights"])
+        expected = reference.fit(X[:150], y[:150]).predict_proba(X[150:])
         np.testing.assert_allclose(fit.held_out.get(), expected, atol=1e-3)
 
 

@@ -21,7 +21,7 @@ def test_every_use_is_in_the_source(standin, cuml_standin):
     pytest.importorskip("treelite")
     X, y = table()
     for name, cls in cuml_engine.LEARNERS.items():
-        if cls.engine == "cuml":  # The trial predicts and saves; this adds the real defaults.
+        if cls.engine == "cuml":  # The self-test predicts and saves; this adds the real defaults.
             first_fit(cuml_engine.find(name, asked=True), training_set(standin, X, y, 1.0 + y))
     uses = cuml_standin.uses
     fitted = {use.name for use in uses if use.member == "fit"}

@@ -84,7 +84,7 @@ def test_it_can_join_a_fitted_model_and_be_refitted(encoded):
     assert model.score(NEW, TRUTH) > 0.85
 
 
-def test_gaps_single_rows_and_upper_levels():
+def test_missing_texts_single_rows_and_upper_levels():
     X, y = remarks()
     X.loc[::10, "remark"] = None
     model = model_of("lda", "embedding", combiner="vote", max_levels=2).fit(X, y)
@@ -132,7 +132,7 @@ def test_code_that_comes_with_an_encoder_is_not_run(folder, monkeypatch):
     assert not [name for name in sys.modules if "own_pooling" in name]
 
 
-def test_a_student_needs_no_encoder(encoded):
+def test_a_distilled_model_needs_no_encoder(encoded):
     X, y = remarks()
     model = model_of("sparse", "embedding", max_levels=1, combiner="vote").fit(X, y)
     student = model.distill(X, n_rows=3000)

@@ -146,8 +146,8 @@ def test_past_its_limits_it_samples_and_says_so(checkpoint):
 def test_no_better_than_chance_it_gets_no_weight_and_is_never_run(checkpoint):
     X, y = blobs(200)
     model = model_on(checkpoint, ["naive_bayes", "lda", "tabicl"]).fit(X, y)
-    line = model.leaderboard().set_index("learner").loc["tabicl"]
-    assert (line["weight"], line["role"]) == (0, "screened out")
+    row = model.leaderboard().set_index("learner").loc["tabicl"]
+    assert (row["weight"], row["role"]) == (0, "screened out")
     checkpoint.unlink()
     assert model.score(X, y) > 0.7 and (1, "tabicl") not in model.learner_proba(X)
 
@@ -161,7 +161,7 @@ def test_its_memory_is_counted(checkpoint, monkeypatch):
 
 
 @pytest.mark.parametrize("full", [False, True])
-def test_on_a_card_each_library_hands_back_its_pool(standin, checkpoint, monkeypatch, full):
+def test_on_a_gpu_each_library_hands_back_its_pool(standin, checkpoint, monkeypatch, full):
     """PyTorch is told that it has a GPU, and then computes on the CPU."""
     import torch
 
