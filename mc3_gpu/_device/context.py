@@ -77,11 +77,8 @@ class _CupyOverrides:
                 namespace("cuda")._core.set_reduction_accelerators(self._saved_accelerators)
                 self._saved_accelerators = []
             if self._depth == 0 and self._saved_allocator is not None:
-                xp, allocator, self._saved_allocator = (
-                    namespace("cuda"),
-                    self._saved_allocator,
-                    None,
-                )
+                xp = namespace("cuda")
+                allocator, self._saved_allocator = self._saved_allocator, None
                 xp.cuda.set_allocator(allocator)
                 xp.get_default_memory_pool().free_all_blocks()  # so that RMM can use them
 

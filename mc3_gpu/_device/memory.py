@@ -37,7 +37,8 @@ CGROUP_FILES = {
 def free_bytes(xp: Any) -> int:
     """Return the bytes that can still be allocated on the host (NumPy) or the GPU (CuPy)."""
     if xp is np:
-        return free_host_bytes()
+        limits = [*_read_cgroup_limits(), *_read_ulimits()] if sys.platform == "linux" else []
+        return max(0, min([_get_available_ram(), *limits]))
     free, total = xp.cuda.runtime.memGetInfo()
     if user_manages_memory():
         return int(total)  # RMM does not say how much of a pool is in use
@@ -81,12 +82,6 @@ def retry_with_smaller_chunks(work: Callable[[], T]) -> T:
     )
 
 
-def free_host_bytes() -> int:
-    """Return the RAM that this process can still allocate, within its cgroup and ulimit limits."""
-    limits = [*_read_cgroup_headroom(), *_read_ulimit_headroom()] if sys.platform == "linux" else []
-    return max(0, min([_get_available_ram(), *limits]))
-
-
 def _get_available_ram() -> int:
     try:
         import psutil
@@ -95,7 +90,7 @@ def _get_available_ram() -> int:
     return int(psutil.virtual_memory().available)
 
 
-def _read_cgroup_headroom() -> Iterator[int]:
+def _read_cgroup_limits() -> Iterator[int]:
     """Yield the bytes left under the limit of this process's cgroup, and of each ancestor."""
     for line in _read_or_empty(PROC / "cgroup").splitlines():
         _, controller, name = line.split(":", 2)
@@ -109,7 +104,7 @@ def _read_cgroup_headroom() -> Iterator[int]:
                 yield int(limit) - int(used) + _read_statistic(folder / "memory.stat", cached)
 
 
-def _read_ulimit_headroom() -> Iterator[int]:
+def _read_ulimits() -> Iterator[int]:
     """Yield the bytes left under each memory limit that `ulimit` has set."""
     import resource
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,11 @@ from mc3_gpu.cluster._members import BaseClusterings, read_members
 from mc3_gpu.cluster._methods import (
     check_enough_distinct,
     check_matrix_fits,
-    check_memory_limit,
     compute_coassociation,
     cut_average_linkage,
     partition_graph,
 )
 from mc3_gpu.cluster._weights import (
-    check_theta,
     compute_cluster_weights,
     compute_eci,
     compute_uncertainty,
@@ -57,7 +56,7 @@ def cluster_reliability(members: Any, theta: float = 0.4, *, device: str = "auto
     >>> cluster_reliability(members)["eci"].round(2).tolist()
     [0.47, 1.0, 0.47, 1.0, 1.0, 0.22]
     """
-    check_theta(theta)
+    _check_positive("theta", theta)
     ensemble = read_members(members, device)
     entropy = compute_uncertainty(ensemble)
     return pd.DataFrame(
@@ -100,8 +99,8 @@ def coassociation_matrix(
     >>> coassociation_matrix(members, theta=float("inf"))[0].round(2)
     array([1.  , 1.  , 0.67, 0.  , 0.  ])
     """
-    check_theta(theta)
-    check_memory_limit(max_memory_gib)
+    _check_positive("theta", theta)
+    _check_positive("max_memory_gib", max_memory_gib)
     ensemble = read_members(members, device)
     check_matrix_fits(ensemble.n_rows, "rows", max_memory_gib)
     matrix = compute_coassociation(ensemble, compute_cluster_weights(ensemble, theta))
@@ -168,8 +167,14 @@ def check_settings(n_clusters: int, method: str, theta: float, max_memory_gib: f
     check_count("n_clusters", n_clusters, 1)
     if method not in METHODS:
         raise ValueError(f"method={method!r} is unknown. Use one of {METHODS}.")
-    check_theta(theta)
-    check_memory_limit(max_memory_gib)
+    _check_positive("theta", theta)
+    _check_positive("max_memory_gib", max_memory_gib)
+
+
+def _check_positive(name: str, value: object) -> None:
+    if not isinstance(value, Real) or not float(value) > 0:
+        advice = "Values from 0.2 to 1 suit." if name == "theta" else "Pass a number of GiB."
+        raise ValueError(f"{name}={value!r} is not a positive number. {advice}")
 
 
 def combine_clusterings(

@@ -154,6 +154,7 @@ class LocallyWeightedClustering(ClusterMixin, SavableEstimator):
         return run_on_device(work, self.device, cells=cells, input_on_device=on_device(table))
 
     def _fit_on(self, table: Any, device: str) -> Self:
+        """Encode `table` on `device`, run k-means repeatedly, and store the consensus."""
         rng = check_random_state(self.random_state)
         sizes = self._draw_cluster_counts(table.shape[0], rng)
         xp = namespace(device)
@@ -164,9 +165,7 @@ class LocallyWeightedClustering(ClusterMixin, SavableEstimator):
                 f"No column of X tells its rows apart (n_samples={table.shape[0]}): each is "
                 "constant, empty or an identifier. Pass columns that vary."
             )
-        self._units = (
-            None if self.standardize else _compute_unit_factors(self._encoder, self._scaler)
-        )
+        self._units = None if self.standardize else _recover_units(self._encoder, self._scaler)
         self._topics = Topics.fit_text_columns(self._encoder, table, self.n_clusters, rng)
         points = self._make_points(encoded.features, table)
         centres = [fit_kmeans(points, k, rng.randint(2**31 - 1)) for k in sizes]
@@ -263,11 +262,10 @@ class LocallyWeightedClustering(ClusterMixin, SavableEstimator):
             points *= to_device(self._units, xp)
         blocks = [points]
         for topics in self._topics:
-            own = np.searchsorted(
-                to_host(self._scaler.numeric), topics.find_features(self._encoder)
-            )
-            points[:, to_device(own[2:], xp)] = 0  # word indicators, after the two lengths
-            size = math.sqrt(len(own)) if self._units is None else self._units[own[0]]
+            text_features = topics.find_features(self._encoder)
+            positions = np.searchsorted(to_host(self._scaler.numeric), text_features)
+            points[:, to_device(positions[2:], xp)] = 0  # word indicators, after the two lengths
+            size = math.sqrt(len(positions)) if self._units is None else self._units[positions[0]]
             blocks.append(to_device(topics.transform(self._encoder, table) * np.float32(size), xp))
         return xp.concatenate(blocks, axis=1) if self._topics else points
 
@@ -277,7 +275,7 @@ class LocallyWeightedClustering(ClusterMixin, SavableEstimator):
         return tags
 
 
-def _compute_unit_factors(encoder: TableEncoder, scaler: Scaler) -> np.ndarray:
+def _recover_units(encoder: TableEncoder, scaler: Scaler) -> np.ndarray:
     """Return a factor for each scaled column that undoes the encoder's rescaling of its values.
 
     The factors are divided by the largest, to fit float32, which changes no clustering.
@@ -296,27 +294,20 @@ def _describe_clusters(
     cells = select_columns(table, encoder, [column.position for column in encoder.used])
     profile, names = Profile.fit(encoder, table, raw, raw), encoder.describe()["column"]
 
-    def get_typical_values(rows: np.ndarray) -> pd.Series:
-        found = [
-            cells[column.position].iloc[
-                rows[_find_typical_row(raw[rows, feature], column.categories[0])]
-            ]
-            for column, feature in zip(encoder.used, feature_offsets(encoder), strict=True)
-        ]
+    def find_typical(rows: np.ndarray) -> pd.Series:
+        found = []
+        for column, feature in zip(encoder.used, feature_offsets(encoder), strict=True):
+            row = rows[_find_typical_row(raw[rows, feature], column.categories[0])]
+            found.append(cells[column.position].iloc[row])
         return pd.Series(found, dtype=object)
 
-    columns, overall = names[cells.columns].to_numpy(), get_typical_values(np.arange(len(raw)))
+    columns, overall = names[cells.columns].to_numpy(), find_typical(np.arange(len(raw)))
     parts = []
     for cluster in np.unique(labels):
         rows = np.flatnonzero(labels == cluster)
-        part = {
-            "cluster": cluster,
-            "size": len(rows),
-            "column": columns,
-            "typical": get_typical_values(rows),
-        }
+        part = {"cluster": cluster, "size": len(rows), "column": columns}
         counter = DriftCounter.from_batches(profile, encoder, [(take_rows(table, rows), raw[rows])])
-        part |= {"overall": overall, "distance": counter.distances()}
+        part |= {"typical": find_typical(rows), "overall": overall, "distance": counter.distances()}
         parts.append(pd.DataFrame(part).sort_values("distance", ascending=False, kind="stable"))
     return pd.concat(parts, ignore_index=True)
 

@@ -34,9 +34,8 @@ def kmeans_plus_plus(X: Array, n_clusters: int, rng: np.random.Generator) -> Arr
     distances = xp.full(len(X), np.inf)
     for _ in range(n_clusters - 1):
         for rows in row_chunks(xp, len(X), 8 * X.shape[1]):
-            distances[rows] = xp.minimum(
-                distances[rows], ((X[rows] - X[picked[-1]]) ** 2).sum(axis=1)
-            )
+            to_newest = ((X[rows] - X[picked[-1]]) ** 2).sum(axis=1)
+            distances[rows] = xp.minimum(distances[rows], to_newest)
         cumulative = xp.cumsum(distances)
         picked.append(int((cumulative < cumulative[-1] * rng.random()).sum()))
     return X[to_device(np.array(picked), xp)]

@@ -59,9 +59,6 @@ class BaseClusterings:
         index = rows if isinstance(rows, slice) else to_device(rows, self.xp)
         return replace(self, ids=self.ids[index])
 
-    def copy_to_host(self) -> BaseClusterings:
-        return replace(self, ids=to_host(self.ids))
-
     def pad_table(self, table: np.ndarray) -> Array:
         """Append a zero row for "no cluster" to a per-cluster table, and move it to the device."""
         return to_device(np.concatenate([table, np.zeros_like(table[:1])]), self.xp)
@@ -106,9 +103,8 @@ def read_members(members: Any, device: str) -> BaseClusterings:
     labels: list[np.ndarray] = []
     first = 0
     for member, (codes, values) in enumerate(_factorize_columns(table)):
-        is_cluster = ~(
-            pd.isna(values) | pd.Series(values, dtype=object).isin(NOISE_LABELS).to_numpy()
-        )
+        is_noise = pd.Series(values, dtype=object).isin(NOISE_LABELS).to_numpy()
+        is_cluster = ~(pd.isna(values) | is_noise)
         # The extra entry serves the code -1, which pandas gives to missing labels.
         numbers = np.full(len(values) + 1, -1, np.int32)
         numbers[:-1][is_cluster] = first + np.arange(is_cluster.sum())

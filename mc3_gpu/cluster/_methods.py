@@ -6,8 +6,6 @@ clustering of the bipartite graph between rows and base clusters.
 
 from __future__ import annotations
 
-from numbers import Real
-
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components
@@ -15,6 +13,7 @@ from scipy.sparse.linalg import aslinearoperator, eigsh
 from sklearn.cluster import KMeans
 
 from mc3_gpu._device import Array, free_bytes, row_chunks, to_device, to_host
+from mc3_gpu.cluster._kmeans import assign_to_centres
 from mc3_gpu.cluster._members import BaseClusterings
 from mc3_gpu.cluster._weights import compute_overlaps, count_cluster_sizes
 
@@ -24,11 +23,6 @@ GIB = 1 << 30
 # k-means places its centres on at most this many rows; every row is then assigned to one.
 KMEANS_ROWS = 100_000
 DENSE_EIGEN_SIDE = 1_500
-
-
-def check_memory_limit(max_memory_gib: object) -> None:
-    if not isinstance(max_memory_gib, Real) or not float(max_memory_gib) > 0:
-        raise ValueError(f"max_memory_gib={max_memory_gib!r} is not a positive number of GiB.")
 
 
 def check_matrix_fits(side: int, what: str, max_memory_gib: float) -> None:
@@ -119,11 +113,9 @@ def partition_graph(
     kmeans.fit(to_host(_embed_rows(sample, table)), sample_weight=sample_weight)
 
     centres = to_device(kmeans.cluster_centers_, xp)
-    half_norms = (centres**2).sum(axis=1) / 2
     labels = np.empty(members.n_rows, np.int32)
     for rows in row_chunks(xp, members.n_rows, 16 * (members.n_members + 2 * n_clusters)):
-        closeness = _embed_rows(members.take(rows), table) @ centres.T - half_norms
-        labels[rows] = to_host(closeness.argmax(axis=1))
+        labels[rows] = to_host(assign_to_centres(_embed_rows(members.take(rows), table), centres))
     return labels
 
 

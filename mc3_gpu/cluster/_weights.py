@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from numbers import Real
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -16,11 +16,6 @@ from mc3_gpu.ops._contingency import contingency_tables
 DENSE_CELLS = 1 << 24
 # A tiny theta would otherwise underflow, and leave rows with no weight at all.
 SMALLEST_ECI = 1e-100
-
-
-def check_theta(theta: object) -> None:
-    if not isinstance(theta, Real) or not float(theta) > 0:
-        raise ValueError(f"theta={theta!r} is not a positive number. Values from 0.2 to 1 suit.")
 
 
 def compute_overlaps(
@@ -41,7 +36,7 @@ def compute_overlaps(
         return sparse.csr_array(to_host(total).reshape(size, size)[:-1, :-1])
     total = sparse.csr_array((size, size))
     for rows in row_chunks(np, members.n_rows, 16 * n_members, at_least=4 * size):
-        chunk = members.take(rows).copy_to_host()
+        chunk = replace(members, ids=to_host(members.ids[rows]))
         total += chunk.build_incidence().T @ chunk.build_incidence(to_host(weights[rows]))
     return total[:-1, :-1]
 

@@ -186,9 +186,8 @@ class MarginBaggingClassifier(ClassifierMixin, SavableEstimator):
         raw, self._words = encoded.features.table_raw, None
         if fitted := WordScores.fit(table, self._encoder, codes, kept, seed):
             self._words, raw = fitted[0], _append_columns(raw, fitted[1])
-        self._scaler = (
-            None if self.estimator is None else Scaler.fit(raw, self._get_categories(raw))
-        )
+        categories = self._get_categories(raw)
+        self._scaler = None if self.estimator is None else Scaler.fit(raw, categories)
         data = TrainingSet(self._make_features(raw), codes, Classes(len(self.classes_)), seed=seed)
         self._run_rounds(data, kept, validation, rng)
         return self
@@ -275,9 +274,8 @@ class MarginBaggingClassifier(ClassifierMixin, SavableEstimator):
             best = max(best, score)
             if score >= best - self.tol:
                 self._model, self.kept_rows_, self.best_round_ = fit.model, kept, number
-            margin = to_host(
-                compute_margins(fit.held_out, data.y if self.margin == "supervised" else None)
-            )
+            labels = data.y if self.margin == "supervised" else None
+            margin = to_host(compute_margins(fit.held_out, labels))
             # Many rows are unanimous, so ties are broken at random rather than by position.
             ranked = kept[np.lexsort((rng.permutation(len(kept)), -margin[kept]))]
             dropped = select_removable(ranked, codes, np.bincount(codes[kept]))[:step]
@@ -302,8 +300,8 @@ class MarginBaggingClassifier(ClassifierMixin, SavableEstimator):
 
     def _get_categories(self, raw: Array) -> tuple[int, ...]:
         """Return the number of categories in each column of `raw`; 0 for a numeric column."""
-        own = self._encoder.categories
-        return own + (0,) * (raw.shape[1] - len(own))
+        categories = self._encoder.categories
+        return categories + (0,) * (raw.shape[1] - len(categories))
 
     def _check_parameters(self) -> None:
         for name, known in CHOICES.items():

@@ -190,9 +190,8 @@ class MislabelFilterClassifier(ClassifierMixin, MetaEstimatorMixin, SavableEstim
             for cut in cuts:
                 count = round(cut * len(train_ranked))
                 if count not in scores:
-                    model = self._fit_cleaned(
-                        template, given, codes, ranks, train, train_ranked[:count]
-                    )
+                    suspects = train_ranked[:count]
+                    model = self._fit_cleaned(template, given, codes, ranks, train, suspects)
                     scores[count] = scorer(_HostOutputWrapper(model), X_val, to_host(y_val))
                 history.append((cut, count, scores[count]))
                 logger.info("Cleaning %d rows scores %.4f.", count, scores[count])

@@ -35,6 +35,7 @@ from mc3_gpu._tables.validation import to_numpy
 
 KINDS = ("auto", "labels", "scores")
 VOTINGS = ("hard", "soft")
+ENSEMBLES = (RandomForestClassifier, ExtraTreesClassifier, BaggingClassifier, VotingClassifier)
 
 
 def ensemble_margin(
@@ -249,7 +250,7 @@ def _move_to_device(values: Any, device: str) -> Array:
     return to_device(array, namespace(resolved)) if array.dtype.kind in "biuf" else array
 
 
-def _validate_scores(array: Array) -> Array:
+def _check_nonnegative(array: Array) -> Array:
     xp = array_namespace(array)
     if array.dtype.kind not in "biuf" or bool(((array < 0) | xp.isinf(array)).any()):
         raise ValueError(
@@ -262,7 +263,7 @@ def _validate_scores(array: Array) -> Array:
 def _count_scores(array: Array, kind: str) -> VoteCounts:
     """Read `array` (rows, classes) as probabilities or counts; refuse it if it could be labels."""
     xp = array_namespace(array)
-    scores = _validate_scores(array)
+    scores = _check_nonnegative(array)
     if not bool((scores == xp.floor(scores)).all()):
         return VoteCounts(scores)
     total = scores.sum(axis=1)
@@ -317,7 +318,7 @@ def _sum_voters(voters: Iterable[Any], voting: str, device: str) -> VoteCounts:
     """Sum the voters' (n, l) probabilities. A voter abstains on a row where it has NaN."""
     totals, count = None, 0
     for voter in voters:
-        proba = _validate_scores(_move_to_device(voter, device))
+        proba = _check_nonnegative(_move_to_device(voter, device))
         xp = array_namespace(proba)
         if proba.ndim != 2 or (totals is not None and proba.shape != totals.shape):
             raise ValueError(
@@ -337,17 +338,14 @@ def _sum_voters(voters: Iterable[Any], voting: str, device: str) -> VoteCounts:
 def _collect_votes(model: Any, X: Any, voting: str, device: str) -> VoteCounts:
     """Count the votes of a fitted `model`'s members on `X`, or else use its `predict_proba`."""
     if isinstance(model, Pipeline):
-        return _collect_votes(
-            model[-1], model[:-1].transform(X) if len(model) > 1 else X, voting, device
-        )
+        X = model[:-1].transform(X) if len(model) > 1 else X
+        return _collect_votes(model[-1], X, voting, device)
     if hasattr(model, "learner_proba"):
         result = _sum_voters(model.learner_proba(X).values(), voting, device)
-    elif isinstance(
-        model, RandomForestClassifier | ExtraTreesClassifier | BaggingClassifier | VotingClassifier
-    ):
+    elif isinstance(model, ENSEMBLES):
         result = _sum_voters(_predict_members(model, X, voting), voting, device)
     elif hasattr(model, "predict_proba"):
-        result = VoteCounts(_validate_scores(_move_to_device(model.predict_proba(X), device)))
+        result = VoteCounts(_check_nonnegative(_move_to_device(model.predict_proba(X), device)))
         result.n_voters = getattr(model, "_n_voters", None)
     else:
         raise TypeError(

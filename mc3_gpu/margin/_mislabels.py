@@ -159,9 +159,8 @@ def _rank_on(
         "derived" if _uses_derived_features(learner) else learner.representation
         for learner, _ in learners
     }
-    features = replace(
-        encoded.features, typed=TypedReader.fit(table, encoded.encoder, representations)[1]
-    )
+    _, typed = TypedReader.fit(table, encoded.encoder, representations)
+    features = replace(encoded.features, typed=typed)
     data = TrainingSet(features, codes, Classes(n_classes), seed=seed)
     logits = _predict_out_of_fold(data, learners, Splitting(table, codes).folds(cv, seed), n_jobs)
 

@@ -47,19 +47,16 @@ class NoiseModel:
         logits = np.ascontiguousarray(logits, np.float64)
         model = _fit_blend(logits, y, np.eye(logits.shape[1]))
         for _ in range(ROUNDS):
-            model = _fit_blend(
-                logits, y, _estimate_transitions(logits @ model.weights + model.bias, y)
-            )
+            transitions = _estimate_transitions(logits @ model.weights + model.bias, y)
+            model = _fit_blend(logits, y, transitions)
         return model
 
     def predict(self, logits: Array, y: Array) -> tuple[Array, Array]:
         """Return class probabilities (n, l) from the votes alone, and P(label `y` is wrong)."""
         xp = array_namespace(logits)
-        weights, bias, transitions = (
-            to_device(a, xp) for a in (self.weights, self.bias, self.transitions)
-        )
+        weights, bias = to_device(self.weights, xp), to_device(self.bias, xp)
         proba = softmax((logits * weights).sum(axis=2) + bias)
-        joint = proba * transitions.T[y]
+        joint = proba * to_device(self.transitions, xp).T[y]
         return proba, 1 - joint[xp.arange(len(y)), y] / joint.sum(axis=1)
 
 

@@ -45,9 +45,7 @@ class WordScores:
             return None
         folds = [Fold(FOLDS, rows, np.arange(len(codes)))]
         folds += [Fold(k, shuffled[part != k], shuffled[part == k]) for k in range(part.max() + 1)]
-        data = TrainingSet(
-            _make_token_features(typed), codes, Classes(int(codes.max()) + 1), seed=seed
-        )
+        data = TrainingSet(_wrap_tokens(typed), codes, Classes(int(codes.max()) + 1), seed=seed)
         [fits] = fit_folds(resolve_learner("sparse", "auto", "cpu"), data, folds, [{}], "X", None)
         scores = np.empty((len(codes), data.n_classes), np.float32)
         for fold, fit in zip(folds, fits, strict=True):
@@ -58,12 +56,11 @@ class WordScores:
         """Return float32 class scores of shape (rows, classes) for the tokens of `table`."""
         read = self.reader.make_chunk_reader(table, encoder)
         starts = range(0, table.shape[0], CHUNK_ROWS)
-        parts = [
-            self.model.predict(_make_token_features(read(slice(s, s + CHUNK_ROWS)))) for s in starts
-        ]
+        parts = [self.model.predict(_wrap_tokens(read(slice(s, s + CHUNK_ROWS)))) for s in starts]
         return np.concatenate(parts, dtype=np.float32)
 
 
-def _make_token_features(typed: TypedColumns) -> Features:
+def _wrap_tokens(typed: TypedColumns) -> Features:
+    """Return a learner's input that holds only the tokens of `typed`, and no dense column."""
     empty = np.empty((typed.tokens.shape[0], 0), np.float32)
     return Features(empty, empty, (), typed=typed)

@@ -87,6 +87,7 @@ class Objective:
         )
 
     def _differentiate_on_host(self, *arrays: np.ndarray, seed: int, losses: Array | None) -> None:
+        """The NumPy reference of `differentiate`, for `arrays` of (folds, outputs, stride)."""
         scores, gradients, slots = arrays
         (n_folds, n_outputs, stride), f4 = scores.shape, np.float32
         targets, weights = self.targets[:, None], self.weights[:, None]

@@ -6,6 +6,7 @@ Labels are (n, M) integers in 0..n_classes-1. Pairs are numbered as in `np.triu_
 from __future__ import annotations
 
 import itertools
+import math
 
 import numpy as np
 from scipy.special import entr
@@ -24,7 +25,7 @@ MAX_ROWS_PER_BLOCK = 1 << 30  # A block counts in 32 bits.
 def contingency_tables(labels: Array, n_classes: int) -> Array:
     """Return int64 tables (M(M-1)/2, l, l). A pair's first labelling indexes its table's rows."""
     xp, n_classes = array_namespace(labels), int(n_classes)
-    n_pairs = _count_pairs(labels)
+    n_pairs = math.comb(labels.shape[1], 2)
     if xp is not np:
         labels = xp.ascontiguousarray(labels, dtype=np.int32)
         return _count_with_kernel(labels, n_classes, slice(0, n_pairs))
@@ -49,10 +50,6 @@ def pair_scores(labels: Array, n_classes: int) -> tuple[Array, Array]:
 def mean_over_pairs(scores: np.ndarray) -> float:
     """Return the off-diagonal mean of a symmetric matrix, or 1 if it has a single entry."""
     return float(scores[np.triu_indices(len(scores), 1)].mean()) if len(scores) > 1 else 1.0
-
-
-def _count_pairs(labels: Array) -> int:
-    return labels.shape[1] * (labels.shape[1] - 1) // 2
 
 
 def _transpose_and_narrow(labels: Array, n_classes: int) -> Array:
@@ -105,7 +102,7 @@ def _score_with_kernel(labels: Array, n_classes: int) -> tuple[Array, Array]:
     xp = array_namespace(labels)
     n_rows, n_labellings = labels.shape
     nmi, agreement = xp.eye(n_labellings), xp.eye(n_labellings)
-    for pairs in row_chunks(xp, _count_pairs(labels), 8 * n_classes**2):
+    for pairs in row_chunks(xp, math.comb(n_labellings, 2), 8 * n_classes**2):
         kernels.launch(
             "pair_scores",
             "pair_scores",

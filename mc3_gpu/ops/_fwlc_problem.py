@@ -84,11 +84,9 @@ class FwlcProblem:
             scores = _matmul_by_row((features @ flat.T).reshape(-1, n_stacked, n_learners), proba)
             if minus_target:
                 scores -= self.y[rows, None, None] == xp.arange(n_classes)
-            learner_gradient = _matmul_by_row(scores, proba.transpose(0, 2, 1)).reshape(
-                len(features), -1
-            )
-            learner_gradient *= self.weight[rows, None]
-            total += learner_gradient.T @ features
+            gradient = _matmul_by_row(scores, proba.transpose(0, 2, 1)).reshape(len(features), -1)
+            gradient *= self.weight[rows, None]
+            total += gradient.T @ features
         return total.reshape(v.shape)
 
     def compute_right_hand_side(self) -> Array:
@@ -105,9 +103,7 @@ class FwlcProblem:
         """Return A'A as float64 (M F, M F). Block (i, j) is sum_s (p_is . p_js) f_s f_s'."""
         xp = self.xp
         n_learners, n_features = self.shape
-        blocks = (
-            self._compute_blocks_with_numpy() if xp is np else self._compute_blocks_with_kernel()
-        )
+        blocks = self._sum_blocks_with_numpy() if xp is np else self._sum_blocks_with_kernel()
         gram = xp.empty((n_learners, n_features, n_learners, n_features))
         start = 0
         for i in range(n_learners):
@@ -117,7 +113,7 @@ class FwlcProblem:
             start += len(strip)
         return gram.reshape(n_learners * n_features, -1)
 
-    def _compute_blocks_with_numpy(self) -> np.ndarray:
+    def _sum_blocks_with_numpy(self) -> np.ndarray:
         """Return the Gram matrix's blocks (P, F, F), for the P pairs of learners i <= j."""
         n_learners, n_features = self.shape
         first, second = np.triu_indices(n_learners)
@@ -137,7 +133,7 @@ class FwlcProblem:
                 block += scaled.T @ scaled
         return blocks
 
-    def _compute_blocks_with_kernel(self) -> Array:
+    def _sum_blocks_with_kernel(self) -> Array:
         """Return the Gram matrix's blocks (P, F, F) on the GPU, by one product for each chunk."""
         xp = self.xp
         n_learners, n_features = self.shape

@@ -115,15 +115,10 @@ def solve_iteratively(problem: FwlcProblem, ridges: Sequence[float]) -> list[Arr
             break
 
     # The recurrence drifts from the true residual, so the check starts again from the rows.
-    gradient = (
-        problem.apply_normal_matrix(solution, minus_target=True) + kronecker.penalty * solution
-    )
+    gradient = problem.apply_normal_matrix(solution, minus_target=True)
+    gradient += kronecker.penalty * solution
     remaining = _batched_dot(gradient, kronecker.solve(gradient)) / xp.maximum(initial_size, 1e-300)
-    _check_convergence(math.sqrt(abs(float(remaining.max()))))
-    return list(solution)
-
-
-def _check_convergence(relative_residual: float) -> None:
+    relative_residual = math.sqrt(abs(float(remaining.max())))
     if not math.isfinite(relative_residual):
         raise make_no_solution_error()
     if relative_residual > USABLE_TOLERANCE:
@@ -132,6 +127,7 @@ def _check_convergence(relative_residual: float) -> None:
             ConvergenceWarning,
             stacklevel=2,
         )
+    return list(solution)
 
 
 def _batched_dot(first: Array, second: Array) -> Array:

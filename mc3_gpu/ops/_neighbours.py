@@ -61,9 +61,8 @@ def vote(
         proba = xp.empty((n, n_classes), np.float32)
         arrays = kernels.dense("f4 i4 i4 f4", distances, positions, labels, weights)
         sizes = np.int64(n), *map(np.int32, (positions.shape[1], k, n_classes))
-        _launch(
-            "vote", _count_blocks(n), *arrays, proba, *sizes, np.float32(MIN_DISTANCE * by_distance)
-        )
+        min_distance = np.float32(MIN_DISTANCE * by_distance)
+        _launch("vote", _count_blocks(n), *arrays, proba, *sizes, min_distance)
         return proba
     votes = weights[positions[:, :k]]
     if by_distance:

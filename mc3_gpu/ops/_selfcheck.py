@@ -71,7 +71,7 @@ def _make_cases() -> Iterator[Case]:
         labels = rng.integers(n_classes, size=(n_rows, n_learners), dtype=np.int32)
         yield "contingency_private", contingency_tables, (labels, n_classes)
         yield "contingency_global", contingency_tables, (labels, CLASSES_BEYOND_SHARED_MEMORY)
-        yield "pair_scores", _concatenate_outputs(pair_scores), (labels, n_classes)
+        yield "pair_scores", pair_scores, (labels, n_classes)
         for dtype in (np.float32, np.float64):
             proba = rng.dirichlet(np.full(n_classes, 0.3), labels.shape).astype(dtype)
             features = rng.normal(size=(n_rows, n_features)).astype(dtype)
@@ -93,11 +93,7 @@ def _make_learner_cases(rng: np.random.Generator) -> Iterator[Case]:
 
     rows, labels = rng.integers(50, size=(2, 35)), rng.integers(3, size=50, dtype=np.int32)
     yield "network_inputs", _network.input_layer, (normal(50, 5), rows, *normal(2, 4, 3))
-    yield (
-        "network_gelu",
-        _concatenate_outputs(_network.gelu_layer),
-        (normal(2, 33, 9), normal(2, 9, 35)),
-    )
+    yield "network_gelu", _network.gelu_layer, (normal(2, 33, 9), normal(2, 9, 35))
     backward = normal(2, 35, 3), normal(2, 3, 34), normal(2, 34, 35), normal(2, 33, 35)
     yield "network_gelu_gradient", _network.gelu_gradient, backward
     for initial_logits in (None, normal(50, 3)):
@@ -110,16 +106,8 @@ def _make_learner_cases(rng: np.random.Generator) -> Iterator[Case]:
         yield "linear_loss", _sum_loss_and_gradient, (loss, *problems)
     yield "lbfgs", _run_lbfgs, (normal(2, 270), 0.1 + 3 * normal(2, 270) ** 2)
     queries, references = normal(35, 35), normal(100, 35)
-    yield (
-        "neighbours_search",
-        _concatenate_outputs(_neighbours.find_neighbours),
-        (queries, references, 3),
-    )
-    yield (
-        "neighbours_measure",
-        _concatenate_outputs(_neighbours.sort_neighbours),
-        (queries, references, rows.T),
-    )
+    yield "neighbours_search", _neighbours.find_neighbours, (queries, references, 3)
+    yield "neighbours_measure", _neighbours.sort_neighbours, (queries, references, rows.T)
     for by_distance in (False, True):
         arguments = normal(2, 35) ** 2, rows, labels, normal(50) ** 2, 3, 9, by_distance
         yield "neighbours_vote", _neighbours.vote, arguments
@@ -150,16 +138,6 @@ def _run_adam(parameters: Array, gradients: Array, order: Array | None) -> Array
     return parameters + optimiser.average
 
 
-def _concatenate_outputs(function: Callable[..., tuple[Array, ...]]) -> Callable[..., Array]:
-    """Wrap a function that returns several arrays so that it returns one flat array."""
-
-    def wrapper(*args: Any) -> Array:
-        results = function(*args)
-        return array_namespace(results[0]).concatenate([result.ravel() for result in results])
-
-    return wrapper
-
-
 def _compute_fwlc_gram(proba: Array, features: Array, y: Array) -> Array:
     return FwlcProblem.build(proba, features, y, None, False).gram()
 
@@ -175,7 +153,10 @@ def _compare_with_numpy(
 
     def run(xp: Any) -> np.ndarray:  # on copies, since some operations overwrite their input
         copies = [to_device(a.copy(), xp) if isinstance(a, np.ndarray) else a for a in args]
-        return to_host(function(*copies))
+        result = function(*copies)
+        if isinstance(result, tuple):
+            result = xp.concatenate([array.ravel() for array in result])
+        return to_host(result)
 
     expected = run(np)
     try:
@@ -224,11 +205,11 @@ def _grow_and_add_trees(
     grower.grow(gradients, xp.asarray(slots), columns, 7, trees)
     grower.add(trees, scores)
     fields = [as_splits(trees)[name] for name in ("column", "low", "high", "child")]
-    return _normalize_and_concatenate(to_host(scores), *fields)
+    return _concatenate_scaled(to_host(scores), *fields)
 
 
 def _run_binning(X: Array, rows: Array, edges: Array) -> Array:
-    return _normalize_and_concatenate(to_host(bin_rows(X, rows, edges)))
+    return _concatenate_scaled(to_host(bin_rows(X, rows, edges)))
 
 
 def _run_objective(loss: BoostingLoss, scores: Array, *rows: Array) -> Array:
@@ -238,12 +219,10 @@ def _run_objective(loss: BoostingLoss, scores: Array, *rows: Array) -> Array:
     objective = Objective(loss, targets, weights, sizes, 30_000, 100_000, 0.8)
     objective.differentiate(scores, gradients, slots, 7, losses := xp.zeros(4, np.int64))
     packed = to_host(gradients)
-    return _normalize_and_concatenate(
-        packed >> 16, packed & 0xFFFF, to_host(slots), to_host(losses)
-    )
+    return _concatenate_scaled(packed >> 16, packed & 0xFFFF, to_host(slots), to_host(losses))
 
 
-def _normalize_and_concatenate(*arrays: np.ndarray) -> np.ndarray:
+def _concatenate_scaled(*arrays: np.ndarray) -> np.ndarray:
     """Concatenate arrays scaled to a maximum of 1, and their scales, so that every error shows."""
     largest = [float(np.abs(array).max()) or 1.0 for array in arrays]
     parts = (array.ravel() / size for array, size in zip(arrays, largest, strict=True))

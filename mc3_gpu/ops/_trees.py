@@ -156,6 +156,7 @@ class _Launcher:
         )
 
     def grow(self, gradients: Array, slots: Array, columns: Array, seed: int, out: Array) -> None:
+        """Run `TreeGrower.grow` on the GPU, for as many trees at a time as fit in memory."""
         for chunk in self.chunks:
             arrays = gradients[chunk], slots[chunk], columns[chunk], out[chunk]
             self._grow_chunk(chunk, np.uint32(seed), *arrays)
@@ -163,6 +164,7 @@ class _Launcher:
     def _grow_chunk(
         self, chunk: slice, seed: Any, gradients: Array, slots: Array, columns: Array, out: Array
     ) -> None:
+        """Grow the trees of `chunk` level by level: build histograms, find splits, route rows."""
         grower, s, count, i4 = self.grower, self.grower.settings, len(out), np.int32
         n_groups = -(-s.tree_columns // COLUMN_GROUP)
         tile = grower.n_rows * count * n_groups // (HISTOGRAM_BLOCKS * kernels.multiprocessors())
@@ -226,9 +228,11 @@ class _BestFirst:
         self.kinds, self.n_bins = grower.kinds, histogram_bins(grower.kinds)
 
     def grow(self, rows: np.ndarray, splits: np.ndarray) -> None:
+        """Grow a tree on the training `rows`, and write its `SPLIT` records to `splits`."""
         leaves: list[tuple[float, int, int, Any, np.ndarray]] = []
 
         def offer(number: int, parent: int, rows: np.ndarray) -> None:
+            """Queue the best split of node `number`, if its depth allows one."""
             if number < 2**self.settings.max_depth and (split := self._search(number, rows)):
                 heapq.heappush(leaves, (-split[3], number, parent, split, rows))
 
@@ -286,15 +290,18 @@ class _BestFirst:
         return columns[at], low, high, gains[best], children[1, 1] < children[1, 0], (0, 0), values
 
     def _shrink(self, gradient: np.ndarray) -> np.ndarray:
+        """Soft-threshold sums of gradients by the L1 penalty."""
         size = np.maximum(np.abs(gradient).astype(np.float32) - np.float32(self.settings.l1), 0)
         return np.where(gradient < 0, -size, size)
 
     def _score(self, sums: np.ndarray) -> np.ndarray:
+        """Return a leaf's term of the split gain, G^2 / (H + l2), from its `sums` (G, H)."""
         shrunk = self._shrink(sums[0])
         return shrunk * shrunk / (sums[1].astype(np.float32) + np.float32(self.settings.l2))
 
 
 def _partition(bins: np.ndarray, rows: np.ndarray, split: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Split `rows` into those of the first and second child of `split`, by their `bins`."""
     values = bins[split["column"], rows]
     first = (values >= split["low"]) & (values <= split["high"])
     return rows[first], rows[~first]
