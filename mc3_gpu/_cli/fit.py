@@ -56,7 +56,7 @@ def run_fit(args: argparse.Namespace) -> int:
     keeps_all_rows = np.array_equal(order, np.arange(len(raw)))
     X, rows = (data.X, raw) if keeps_all_rows else (data.X.iloc[order], raw.iloc[order])
     data.X = X
-    y, spellings = read_labels(rows[roles["target"]])
+    y, spellings = read_labels(rows[roles["target"]], data.target_order)
     weights = parse_weights(rows[roles["weight"]], file.decimal) if "weight" in roles else None
 
     print(f"Read {len(X):,} rows, {X.shape[1]} features and {len(spellings)} classes.", flush=True)
@@ -68,9 +68,7 @@ def run_fit(args: argparse.Namespace) -> int:
 
     if "time" in roles and clf.time is None:
         clf.cv = TimeSeriesSplit(n_folds)  # fixed row positions would suit no other table
-    data.store_file_settings(
-        clf, roles["target"], [spellings[value] for value in clf.classes_.tolist()]
-    )
+    data.store_file_settings(clf, roles["target"], [spellings[c] for c in clf.classes_.tolist()])
     with unwind_on_termination():
         clf.save(args.model, keep_rows=args.keep_rows)
     if args.oof:
@@ -78,7 +76,7 @@ def run_fit(args: argparse.Namespace) -> int:
 
     print_columns(clf.columns())
     print_levels(clf)
-    _print_scores(clf, y, weights)
+    _print_scores(clf, np.asarray(y), weights)
     print(f"Saved the model to {args.model}.")
     return 0
 

@@ -32,13 +32,15 @@ class TrainingData:
     """A table file in memory: the features `X`, and the columns that options have named.
 
     `roles` maps an option, such as "target", to its column's name in the file. `raw` holds those
-    columns as text, exactly as written. Of them, only the time is also in `X`.
+    columns as text, exactly as written. Of them, only the time is also in `X`. `target_order` lists
+    the labels of an ordered categorical target, and is otherwise empty.
     """
 
     file: TableFile
     roles: dict[str, str]
     X: pd.DataFrame
     raw: pd.DataFrame
+    target_order: Sequence[str]
 
     @classmethod
     def load(cls, path: Path, args: argparse.Namespace, options: Sequence[str]) -> TrainingData:
@@ -57,6 +59,7 @@ class TrainingData:
         raw = pd.DataFrame({name: as_strings(columns[name]) for name in roles.values()})
         if "target" in roles and roles["target"] not in categorical:
             check_labels(raw[roles["target"]], file.is_text)
+        order = _read_category_order(columns[roles["target"]]) if "target" in roles else []
         for name in [*(name for role, name in roles.items() if role != "time"), *dropped]:
             columns.pop(name, None)
         if not columns:
@@ -68,7 +71,7 @@ class TrainingData:
         for name in categorical.intersection(columns):
             X[name] = X[name].astype("category")
         _warn_of_serial_dates(X)
-        return cls(file, roles, X, raw)
+        return cls(file, roles, X, raw, order)
 
     def store_file_settings(self, model: Any, target: str, labels: list[str]) -> None:
         """Save the target, id, label spellings and number format in a fitted model's notes."""
@@ -82,6 +85,12 @@ class TrainingData:
         """Return the output columns that identify `rows`: their number from 1, and any id."""
         ids = {"id": self.raw[self.roles["id"]].to_numpy()[rows]} if "id" in self.roles else {}
         return {"row": rows + 1} | ids
+
+
+def _read_category_order(column: Any) -> list[str]:
+    """Return the categories of an ordered Arrow dictionary column as text, or else []."""
+    is_ordered = getattr(column.type, "ordered", False)
+    return list(as_strings(column.combine_chunks().dictionary)) if is_ordered else []
 
 
 def parse_weights(texts: pd.Series, decimal: str | None) -> np.ndarray:

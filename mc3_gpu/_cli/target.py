@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -84,18 +84,20 @@ def report_unlabelled(
         )
 
 
-def read_labels(texts: pd.Series) -> tuple[np.ndarray, dict[Any, str]]:
+def read_labels(texts: pd.Series, order: Sequence[str] = ()) -> tuple[Any, dict[Any, str]]:
     """Return each row's class, and a dict of each class's commonest spelling.
 
     Integers and booleans get their types, so that they sort as such and come back as such when the
-    model is loaded in Python.
+    model is loaded in Python. With an `order` of the texts, the result is an ordered categorical.
     """
     codes, distinct = pd.factorize(texts)
     spellings = distinct.tolist()
     classes = _convert_labels(spellings, str(texts.name))
     rarest_first = np.argsort(np.bincount(codes), kind="stable")
     commonest = {classes[code]: spellings[code] for code in rarest_first}
-    return np.array(classes, dtype=object)[codes], commonest
+    y = np.array(classes, dtype=object)[codes]
+    levels = dict.fromkeys(classes[distinct.get_loc(text)] for text in order if text in distinct)
+    return pd.Categorical(y, list(levels), ordered=True) if order else y, commonest
 
 
 def _convert_labels(spellings: list[str], name: str) -> list[Any]:
