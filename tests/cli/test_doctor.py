@@ -30,6 +30,7 @@ def test_without_a_gpu_it_says_why_and_succeeds(monkeypatch, capsys):
     assert all(re.search(rf"^  {name} +\w+ +cpu$", report, re.M) for name in BUILT_IN)
 
 
+@pytest.mark.slow
 def test_the_kernels_are_checked_on_the_gpu(cupy, capsys):
     status = doctor.run()
     report = capsys.readouterr().out

@@ -116,7 +116,7 @@ def test_every_command_takes_the_options_and_workbooks(mc3, command):
     assert Path("out.csv").read_text().replace(".0,", ",") == expected.replace(".0,", ",")
 
 
-def test_a_sorted_table_has_no_odd_ends(mc3):
+def test_the_ends_of_a_sorted_table_are_no_header_or_footer(mc3):
     rows = [f"{k},{'Esso,-,' if k < 25 else 'Shell,7,2024-01-01'},no" for k in range(300)]
     assert "-rows" not in mc3(PREDICT, NAMES, *rows)
 
@@ -150,7 +150,7 @@ def test_fit_points_to_dates_that_have_lost_their_format(mc3):
     assert "'due_date' is read as numbers" in said and "'updates'" not in said
 
 
-def test_ticks_do_not_set_the_decimal_mark(mc3):
+def test_multiselect_answers_do_not_set_the_decimal_mark(mc3):
     ticks = [",".join(map(str, RNG.choice(9, 1 + k % 3, replace=False) + 1)) for k in range(60)]
     X = pd.DataFrame({"ticks": ticks, "size": TABLE["litres"] / 10})
     model = quick(["logistic"], max_levels=1).fit(X, TABLE["back"])
@@ -168,7 +168,7 @@ def test_numbered_columns_go_by_their_header(mc3):
     assert_predicts(model, X)
 
 
-def test_a_sample_is_even_and_has_every_class():
+def test_a_sample_is_uniform_and_has_every_class():
     rows = np.arange(20_000)
     labels = np.where(rows % 5000 == 7, 2, rows % 2)
     batches = ((pd.DataFrame({"row": part}), labels[part]) for part in np.split(rows, 40))
@@ -180,7 +180,7 @@ def test_a_sample_is_even_and_has_every_class():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
-def test_a_signal_leaves_the_old_file_and_no_draft(tmp_path, number):
+def test_a_signal_leaves_the_old_file_and_no_temporary_one(tmp_path, number):
     (tmp_path / "out").write_text("old")
     script = (
         f"import signal, sys\nsignal.signal({number}, signal.SIG_DFL)\n"

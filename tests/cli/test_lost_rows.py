@@ -22,7 +22,7 @@ def mc3(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("labels", [["APAC", "EU", "NA"], ["Yes", "no", "yes"]])
-def test_doubtful_labels_are_classes_once_the_user_says_so(mc3, labels):
+def test_ambiguous_labels_are_classes_once_the_user_says_so(mc3, labels):
     X.assign(y=labels * 20).to_csv("train", index=False)
     status, said = mc3(FIT)
     assert status == 1 and "--categorical y" in said

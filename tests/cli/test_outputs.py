@@ -1,4 +1,4 @@
-"""Which files a command may replace, and which class its answers are about."""
+"""Which files a command may replace, and which class its predictions are about."""
 
 import os
 from pathlib import Path

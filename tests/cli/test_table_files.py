@@ -61,7 +61,7 @@ def arrow_file(table, write=feather.write_feather, **options):
 
 CELLS = [list(EXPECTED), *zip(*EXPECTED.values(), strict=True)]
 JSON_LINES = "".join(json.dumps(dict(zip(EXPECTED, row, strict=True))) + "\n" for row in CELLS[1:])
-TWINS = pa.table([*EXPECTED.values(), EXPECTED["price"]], [*EXPECTED, "price"])
+DUPLICATED = pa.table([*EXPECTED.values(), EXPECTED["price"]], [*EXPECTED, "price"])
 
 
 @pytest.fixture
@@ -114,9 +114,9 @@ SAME = {
     "json lines, packed": gzip.compress(JSON_LINES.encode("utf-16")),
     "excel": workbook(Data=CELLS),
     "excel with notes": workbook(Notes=[["Read me"]], Data=[[], *CELLS[:2], [], *CELLS[2:]]),
-    "twins": TWINS.to_pandas().to_csv(index=False),
-    "twins in parquet": arrow_file(TWINS, pq.write_table),
-    "twins in feather": arrow_file(TWINS),
+    "duplicate columns": DUPLICATED.to_pandas().to_csv(index=False),
+    "duplicate columns in parquet": arrow_file(DUPLICATED, pq.write_table),
+    "duplicate columns in feather": arrow_file(DUPLICATED),
     "utf-16 without a mark": CLEAN.encode("utf-16-le"),
 }
 
@@ -177,7 +177,7 @@ def test_what_is_skipped_or_guessed_is_reported(read, content, warning):
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
 )
-def test_doubtful_files_are_refused(read, content, message):
+def test_ambiguous_files_are_refused(read, content, message):
     with pytest.raises(ValueError, match=message):
         read(content)
 
@@ -254,7 +254,7 @@ def test_a_table_in_one_json_object_is_not_one_row(read, orient):
     assert read('{"tags": [1], "label": "a"}') == {"tags": ["[1]"], "label": ["a"]}
 
 
-def test_a_first_row_with_words_for_gaps_is_data(read):
+def test_a_first_row_with_words_for_missing_values_is_data(read):
     with pytest.warns(UserWarning, match="read as data"):
         assert read(f"{HEADER}B6,Oslo,unknown,unknown,a\n{ROWS}")["id"][0] == "B6"
 
@@ -320,7 +320,7 @@ def test_a_second_sheet_of_rows_is_refused_unless_hidden(read, other):
     assert read(buffer.getvalue()) == EXPECTED
 
 
-def test_a_choice_among_unlike_sheets_is_reported(read):
+def test_a_choice_among_different_sheets_is_reported(read):
     with pytest.warns(UserWarning, match="only the sheet 'Train' is read"):
         assert read(workbook(Train=CELLS, Summary=[["label", "rows"], ["a", 2]])) == EXPECTED
 

@@ -11,7 +11,7 @@ CHINESE = ["商店", "包装", "价格", "颜色", "快递", "今天", "尺寸",
 
 
 def every_kind(rng, n):
-    """A table with gaps, whose column names start with the kind that they should be read as."""
+    """A table with missing values, whose column names start with their expected kind."""
     x = rng.lognormal(7, 1, n).round(2)
     whole = rng.integers(60, size=n)
     times = pd.Timestamp("2023-01-01") + pd.to_timedelta(rng.integers(6e7, size=n), "s")
@@ -33,7 +33,9 @@ def every_kind(rng, n):
         "number, thousands points": [f"{v:,.{k % 2}f}".translate(german) for k, v in enumerate(x)],
         "number, unit": [f"{v:.1f} km/h" for v in x],
         "number, percent": [f"{k}%" for k in whole],
-        "number, strays": [str(v) if k else "unknown" for k, v in zip(whole, x, strict=True)],
+        "number, unparsed text": [
+            str(v) if k else "unknown" for k, v in zip(whole, x, strict=True)
+        ],
         "number, duration": spans,
         "number, clock": [datetime.time(k % 24, k) for k in whole],
         "boolean": pd.array(whole > 20, "boolean"),

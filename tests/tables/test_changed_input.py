@@ -1,4 +1,4 @@
-"""Columns that changed since training are refused, while a few odd rows are still answered."""
+"""Columns that changed since training are refused, while a few bad rows are accepted."""
 
 import json
 
@@ -54,7 +54,7 @@ def model():
 
 
 @pytest.mark.parametrize(("column", "change"), CHANGES)
-def test_a_changed_column_is_refused_and_one_odd_row_is_answered(model, column, change):
+def test_a_changed_column_is_refused_and_one_bad_row_is_accepted(model, column, change):
     changed = TABLE.assign(**{column: [change(cell) for cell in TABLE[column]]})
     with pytest.raises(ValueError, match=f"Column '{column}'.*as in training"):
         model.predict(changed)
@@ -75,7 +75,7 @@ def test_a_changed_column_is_refused_and_one_odd_row_is_answered(model, column, 
         {"smoker": TABLE["smoker"].str.upper()},
     ],
 )
-def test_missing_values_and_new_segments_are_answered(model, cells):
+def test_missing_values_and_new_segments_are_accepted(model, cells):
     assert len(model.predict(TABLE.assign(**cells))) == N
 
 
@@ -131,7 +131,7 @@ def test_integer_arrays_as_numpy_prints_them(size):
 
 @pytest.mark.parametrize("write", [str, repr, lambda v: f"[{v[0]}, {v[1]}, ...]"])
 @pytest.mark.parametrize("dtype", [int, float])
-def test_abridged_arrays_are_refused(write, dtype):
+def test_truncated_arrays_are_refused(write, dtype):
     with pytest.raises(ValueError, match=r"cut short.*Parquet"):
         encode([write(row) for row in (99 * RNG.normal(size=(20, 1536))).astype(dtype)])
 

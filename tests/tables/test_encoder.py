@@ -199,12 +199,12 @@ def test_bad_tables_are_refused(table, error, message):
         TableEncoder.fit(table)
 
 
-def test_a_wrong_width_names_the_owner():
+def test_a_wrong_width_names_the_estimator():
     with pytest.raises(ValueError, match="X has 1 features, but Model is expecting 4"):
         TableEncoder.fit(X).transform(X[:, :1], np, owner="Model")
 
 
-def test_the_fitted_state_is_plain_data():
+def test_the_fitted_state_is_serializable():
     def leaves(value):
         if dataclasses.is_dataclass(value):
             assert type(value) in TAGS
@@ -218,7 +218,7 @@ def test_the_fitted_state_is_plain_data():
     assert set(leaves(encoder)) - {type(None)} == {int, float, str, bool, np.int64, np.float32}
 
 
-def test_any_mixture_of_cells_encodes_within_its_promises():
+def test_any_mixture_of_cells_gives_valid_features():
     hypothesis = pytest.importorskip("hypothesis")
     st = hypothesis.strategies
     cell = st.one_of(

@@ -33,8 +33,8 @@ def fuzz(column, rng):
     """The number of attempts that gave features. The others must name the column."""
     clean, passed = TableEncoder.fit(column.to_frame()), 0
     texts = column.dropna().map(str).tolist()
-    for share in (0.02, 0.3, 1):
-        cells = [mangled(text, rng) if rng.random() < share else text for text in texts]
+    for fraction in (0.02, 0.3, 1):
+        cells = [mangled(text, rng) if rng.random() < fraction else text for text in texts]
         table = pd.DataFrame({column.name: cells}, dtype=object)
         attempts = [(None, table), *((clean, table[k : k + 10]) for k in range(0, 40, 10))]
         for encoder, rows in attempts:

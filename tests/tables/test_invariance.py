@@ -1,4 +1,4 @@
-"""For every kind of column, a row's answer is the same however the row arrives."""
+"""For every kind of column, a row's prediction is the same however the row arrives."""
 
 import io
 

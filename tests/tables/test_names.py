@@ -28,7 +28,7 @@ def test_another_order_is_refused(names):
         encoder.transform(X.iloc[:, ::-1])
 
 
-def test_a_window_that_has_moved_on_needs_an_array():
+def test_shifted_numeric_column_names_need_an_array():
     encoder = TableEncoder.fit(pd.DataFrame(VALUES, columns=[2019, 2020, 2021]))
     later = pd.DataFrame(VALUES, columns=[2020, 2021, 2022])
     with pytest.raises(ValueError, match="Column 2020 is at position 0, and was at 1"):
@@ -41,7 +41,7 @@ def test_importances_take_numbered_columns():
     assert quick(["logistic"]).fit(X, y).importances(X, y, n_repeats=1)["column"][0] == 0
 
 
-def test_equal_twins_are_one_column():
+def test_duplicate_columns_with_equal_values_count_as_one():
     X = pd.DataFrame(VALUES, columns=["a", "b", "c"]).assign(b=lambda X: X.b.where(X.b > 0))
     encoder = TableEncoder.fit(X[["a", "b", "b", "c"]])
     assert encoder.feature_names_in == ["a", "b", "c"]

@@ -24,7 +24,7 @@ def test_heavy_tails_are_compressed_in_order():
     assert (np.diff(out) >= 0).all()
 
 
-def test_gaps_get_the_median_and_a_flag_and_categories_get_indicators():
+def test_missing_values_get_the_median_and_a_flag_and_categories_get_indicators():
     numbers = scaled([[1], [2], [4], [5], [np.nan]], (0,))[:, 0]
     assert numbers[4] == pytest.approx((numbers[1] + numbers[2]) / 2, abs=1e-6)
     out = scaled([[1, 0], [2, 1], [9, np.nan], [np.nan, 1]], (0, 2))

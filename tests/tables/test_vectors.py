@@ -65,7 +65,7 @@ def test_short_lists_and_constant_ones_are_no_vectors():
     assert TableEncoder.fit(X).describe()["kind"].tolist() == ["list", "constant"]
 
 
-def test_a_vector_of_another_length_is_a_gap_with_a_warning():
+def test_a_vector_of_another_length_is_missing_with_a_warning():
     X, _, vectors = table(40)
     encoder = TableEncoder.fit(X[["vector"]])
     with pytest.warns(UserWarning, match="length 64.*length 128"):
@@ -143,7 +143,7 @@ def test_drift_and_importances_name_the_column():
 
 
 @pytest.mark.slow
-def test_reasons_students_and_wrong_labels():
+def test_explain_distill_and_find_mislabeled_take_vectors():
     pytest.importorskip("shap")
     model, (X, y, _) = fitted(), table()
     reasons = model.explain(X[:5])
