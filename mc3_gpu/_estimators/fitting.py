@@ -43,8 +43,7 @@ from mc3_gpu._method.running.checkpoint import Checkpoint
 from mc3_gpu._method.running.fitter import CrossFitter
 from mc3_gpu._method.running.progress import Progress
 from mc3_gpu._method.running.threads import Runner, ThreadRunner, limit_threads
-from mc3_gpu._method.views.allowed_rows import min_rows_per_value
-from mc3_gpu._method.views.categories import recount_categories
+from mc3_gpu._method.views.allowed_rows import min_rows_per_value, recount_categories
 from mc3_gpu._tables import TableEncoder, on_device
 from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.table import EncodedTable, get_source_names

@@ -1,4 +1,4 @@
-"""Scores of probabilities, computed where the probabilities are."""
+"""Applies the user's `scoring` to class probabilities that are already computed."""
 
 from __future__ import annotations
 
@@ -47,30 +47,32 @@ class Scorer:
             object.__setattr__(self, "scoring", ordered.scoring)
             object.__setattr__(self, "ranks", ordered.ranks)
 
-    def __call__(self, proba: Array, truth: EvaluationSet) -> float:
+    def __call__(self, proba: Array, evaluation: EvaluationSet) -> float:
         if self.scoring == "neg_log_loss":
-            return -log_loss(proba, truth)
+            return -log_loss(proba, evaluation)
         if self.scoring == "accuracy":
-            return accuracy(proba, truth)
+            return accuracy(proba, evaluation)
         if self.scoring in ("roc_auc", "roc_auc_ovr"):
-            return auc(proba, truth)
-        return self._on_host(self._echo(), proba, truth.labels, self._weights(truth))
+            return auc(proba, evaluation)
+        return self._score_on_host(
+            self._make_stub(), proba, evaluation.labels, self._get_weights(evaluation)
+        )
 
-    def score_decisions(self, called: np.ndarray, truth: EvaluationSet) -> float:
-        """The score of the class positions `called`, for a scorer that `reads_labels`."""
-        return self(np.eye(len(self.classes), dtype=np.float32)[called], truth)
+    def score_decisions(self, predicted: np.ndarray, evaluation: EvaluationSet) -> float:
+        """Score the `predicted` class positions (n,), for a scorer that `reads_labels`."""
+        return self(np.eye(len(self.classes), dtype=np.float32)[predicted], evaluation)
 
     @cached_property
     def reads_labels(self) -> bool:
         """Whether the score is one of `predict`, as F1 is, rather than of `predict_proba`."""
         if self.scoring in OF_PROBABILITIES:
             return False
-        self._try(echo := self._echo())
-        return echo.asked == {"predict"}
+        self._score_example(stub := self._make_stub())
+        return stub.calls == {"predict"}
 
     @cached_property
     def positive(self) -> int:
-        """Of two classes, the one that a metric such as F1 is about."""
+        """The position, among two classes, of the one that a metric such as F1 is about."""
         if self.own_positive is not None and self.own_positive in self.classes.tolist():
             return self.classes.tolist().index(self.own_positive)
         return choose_positive_class(self.classes, self.counts)
@@ -82,24 +84,28 @@ class Scorer:
         It gets the labels where it can take them, so that scores are scikit-learn's.
         """
         if isinstance(self.scoring, str):
-            return self.classes.dtype.kind not in "iuf" or self._fails(_Echo(self.classes))
+            return self.classes.dtype.kind not in "iuf" or self._fails(_StubEstimator(self.classes))
         if len(self.classes) > 2 or self.own_positive is not None:
             return False
-        return self._fails(_Echo(self.classes)) and not self._fails(_Echo(np.arange(2)))
+        return self._fails(_StubEstimator(self.classes)) and not self._fails(
+            _StubEstimator(np.arange(2))
+        )
 
     @cached_property
     def _takes_ranks(self) -> bool:
         """Whether the scorer gets the ranks of ordinal labels: unless it knows them by name."""
-        positions = _Echo(np.arange(len(self.classes)))
+        positions = _StubEstimator(np.arange(len(self.classes)))
         if self.ranks is None or self._fails(positions):
             return False
-        if self._fails(labels := _Echo(self.classes)):
+        if self._fails(labels := _StubEstimator(self.classes)):
             return True
         size, rng = len(self.classes), np.random.default_rng(0)
         true = np.r_[np.arange(size), rng.integers(size, size=1000)]
         proba = rng.dirichlet(np.ones(size), len(true))
         weights = np.ones(len(true)) if self._fails(labels, weighted=False) else None
-        one, other = (self._on_host(echo, proba, true, weights) for echo in (labels, positions))
+        one, other = (
+            self._score_on_host(stub, proba, true, weights) for stub in (labels, positions)
+        )
         return bool(np.isclose(one, other))
 
     @cached_property
@@ -107,7 +113,9 @@ class Scorer:
         """Whether the score depends on which of two classes is given to the scorer as 1."""
         if len(self.classes) > 2 or not self._recodes:
             return False
-        one, other = (self._try(_Echo(np.arange(2), ranks)) for ranks in ([0, 1], [1, 0]))
+        one, other = (
+            self._score_example(_StubEstimator(np.arange(2), ranks)) for ranks in ([0, 1], [1, 0])
+        )
         return not np.isclose(one, other, equal_nan=True)
 
     def check(self, weighted: bool) -> None:
@@ -125,13 +133,13 @@ class Scorer:
         elif self.scoring in (*OF_PROBABILITIES, "accuracy"):
             return
         try:
-            self._try(self._echo())
+            self._score_example(self._make_stub())
         except (ValueError, TypeError) as error:
             raise ValueError(
                 f"scoring={self.scoring!r} cannot score this target of {len(self.classes)} classes "
                 f"({error}). Use a scorer that can, such as 'f1_macro'."
             ) from error
-        if weighted and not self._takes[True]:
+        if weighted and not self._accepts_weights[True]:
             warn_user(
                 f"scoring={self.scoring!r} takes no sample_weight, so it counts all rows alike. "
                 "To weigh them, give its function that argument."
@@ -145,53 +153,66 @@ class Scorer:
 
     @property
     def own_positive(self) -> Any:
+        """The scorer's own `pos_label`, or None."""
         return getattr(self.scoring, "_kwargs", {}).get("pos_label")  # there is no public way
 
-    def _echo(self) -> _Echo:
+    def _make_stub(self) -> _StubEstimator:
+        """Return a stub estimator that shows the classes in the form that the scorer needs."""
         positions = np.arange(len(self.classes))
         if self._takes_ranks:
-            return _Echo(positions, self.ranks)
+            return _StubEstimator(positions, self.ranks)
         if not self._recodes:
-            return _Echo(self.classes)
-        return _Echo(positions, [1, 0] if len(positions) == 2 and self.positive == 0 else None)
+            return _StubEstimator(self.classes)
+        return _StubEstimator(
+            positions, [1, 0] if len(positions) == 2 and self.positive == 0 else None
+        )
 
     @cached_property
-    def _takes(self) -> dict[bool, bool]:
-        """Whether it can be called with weights, and without."""
-        return {weighted: not self._fails(self._echo(), weighted) for weighted in (True, False)}
+    def _accepts_weights(self) -> dict[bool, bool]:
+        """Whether the scorer can be called with weights (key True), and without (key False)."""
+        return {
+            weighted: not self._fails(self._make_stub(), weighted) for weighted in (True, False)
+        }
 
-    def _weights(self, truth: EvaluationSet) -> np.ndarray | None:
-        if truth.weights is None:
-            return None if self._takes[False] else np.ones(len(truth.labels))
-        return truth.weights.astype(np.float64) * self.weight_scale if self._takes[True] else None
+    def _get_weights(self, evaluation: EvaluationSet) -> np.ndarray | None:
+        """Return the `sample_weight` for the scorer, in the user's unit, or None to pass none."""
+        if evaluation.weights is None:
+            return None if self._accepts_weights[False] else np.ones(len(evaluation.labels))
+        return (
+            evaluation.weights.astype(np.float64) * self.weight_scale
+            if self._accepts_weights[True]
+            else None
+        )
 
-    def _fails(self, echo: _Echo, weighted: bool | None = None) -> bool:
+    def _fails(self, stub: _StubEstimator, weighted: bool | None = None) -> bool:
+        """Return whether the scorer raises on a few made-up rows with the classes of `stub`."""
         try:
-            self._try(echo, weighted)
+            self._score_example(stub, weighted)
         except (ValueError, TypeError, LookupError):
             return True
         return False
 
-    def _try(self, echo: _Echo, weighted: bool | None = None) -> float:
-        """The score of a few made-up rows: by default without weights, unless it needs them."""
+    def _score_example(self, stub: _StubEstimator, weighted: bool | None = None) -> float:
+        """Score a few made-up rows: by default without weights, unless the scorer needs them."""
         if weighted is None:
-            weighted = self._fails(echo, False) and not self._fails(echo, True)
+            weighted = self._fails(stub, False) and not self._fails(stub, True)
         n = len(self.classes)
         labels = np.r_[np.arange(n), 0, 0, 0, 0, 1]
         proba = np.eye(n)[np.r_[np.arange(n), 0, 0, 1, 1, 0]] + 1
-        return self._on_host(echo, proba, labels, np.ones(len(labels)) if weighted else None)
+        return self._score_on_host(stub, proba, labels, np.ones(len(labels)) if weighted else None)
 
-    def _on_host(
-        self, echo: _Echo, proba: Array, labels: np.ndarray, weights: np.ndarray | None
+    def _score_on_host(
+        self, stub: _StubEstimator, proba: Array, labels: np.ndarray, weights: np.ndarray | None
     ) -> float:
+        """Call the scikit-learn scorer on `proba` (n, classes) and the true class positions."""
         values = to_host(proba).astype(np.float64)
         values /= values.sum(axis=1, keepdims=True)
         options = {} if weights is None else {"sample_weight": weights}
-        return float(get_scorer(self.scoring)(echo, values, echo.named(labels), **options))
+        return float(get_scorer(self.scoring)(stub, values, stub.to_labels(labels), **options))
 
 
 def _refuse_bare_metric(scoring: Callable[..., float]) -> None:
-    """A scorer takes (estimator, X, y); a metric takes the labels and the predictions."""
+    """Raise if `scoring` is a metric of (y_true, y_pred), not a scorer of (estimator, X, y)."""
     try:
         signature = inspect.signature(scoring)
     except ValueError:  # a compiled function
@@ -210,7 +231,7 @@ def _refuse_bare_metric(scoring: Callable[..., float]) -> None:
     )
 
 
-class _Echo(ClassifierMixin, BaseEstimator):
+class _StubEstimator(ClassifierMixin, BaseEstimator):
     """Lets a scikit-learn scorer judge ready probabilities, which it is given as X.
 
     With `ranks`, class k is shown to the scorer as `classes[ranks[k]]`.
@@ -219,18 +240,19 @@ class _Echo(ClassifierMixin, BaseEstimator):
     def __init__(self, classes: np.ndarray, ranks: list[int] | None = None) -> None:
         self.classes = self.classes_ = classes
         self.ranks = ranks
-        self.asked: set[str] = set()
+        self.calls: set[str] = set()
 
-    def named(self, positions: np.ndarray) -> np.ndarray:
+    def to_labels(self, positions: np.ndarray) -> np.ndarray:
+        """Convert class positions to the labels that the scorer is shown."""
         return self.classes_[positions if self.ranks is None else np.array(self.ranks)[positions]]
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
-        self.asked.add("predict_proba")
+        self.calls.add("predict_proba")
         return X if self.ranks is None else X[:, np.argsort(self.ranks)]
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        self.asked.add("predict")
-        return self.named(X.argmax(axis=1))
+        self.calls.add("predict")
+        return self.to_labels(X.argmax(axis=1))
 
 
 NO = {"no", "n", "false", "f", "0", "0.0", "-1", "neg", "negative"}
@@ -239,7 +261,10 @@ _NEGATED = re.compile(r"(?:non|not|no)[\W_]*(.+)")
 
 
 def find_named_positive(classes: np.ndarray) -> int | None:
-    """Its position, if the labels say which it is: as 1, no/yes or "not spam"/"spam" do."""
+    """Return the position of the positive of two classes if the labels name it, or else None.
+
+    Examples are 0/1, no/yes and "not spam"/"spam".
+    """
     if classes.dtype.kind in "biuf":
         return classes.tolist().index(1) if 1 in classes else None
     words = [str(label).strip().casefold() for label in classes]
@@ -251,8 +276,9 @@ def find_named_positive(classes: np.ndarray) -> int | None:
 
 
 def choose_positive_class(classes: np.ndarray, counts: np.ndarray | None) -> int:
-    """The one that the labels name, or else the higher of two numbers or the rarer of two words.
+    """Return the position of the positive of two classes.
 
+    It is the one that the labels name, or else the higher of two numbers or the rarer of two words.
     A model saved without the `counts` of its classes was fitted to serve the second.
     """
     if (named := find_named_positive(classes)) is not None:

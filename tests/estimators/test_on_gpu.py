@@ -18,7 +18,7 @@ from mc3_gpu._learners import catalogue, native, trees
 from mc3_gpu._learners.catalogue import BUILT_IN
 from mc3_gpu._method.crossfit.inputs import Inputs
 from mc3_gpu._method.presets.presets import Candidate
-from mc3_gpu._method.views import search
+from mc3_gpu._method.views import key_search
 from mc3_gpu._method.views.derived import DerivedView
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
@@ -219,7 +219,7 @@ def test_folds_train_together_as_far_as_the_card_allows(
     wider = Features(standin.broadcast_to(table[:, :1], (n, 18 + derived)), table, ())
     monkeypatch.setattr(DerivedView, "fit", lambda *_: [(None, wider)])
     candidate = Candidate("mlp", native.Mlp(), [{}], DerivedView())
-    assert len(Inputs(data, folds, None).batches(candidate, folds)) == batches
+    assert len(Inputs(data, folds, None).group_folds(candidate, folds)) == batches
 
 
 def test_the_gpu_scores_pairs_of_columns_as_the_host_does(cupy):
@@ -228,6 +228,6 @@ def test_the_gpu_scores_pairs_of_columns_as_the_host_does(cupy):
     errors = (rng.normal(size=(2, 500)) + codes[1] % 2).astype(np.float32)
     groups = [(1,), (4, 1), (1, 7)]
     joint = [codes[1], codes[4] * 40 + codes[1], codes[1] * 300 + codes[7]]
-    expected = [search._agreement(own, errors, None) for own in joint]
-    found = search._agreements_on_gpu(codes, groups, errors, cupy)
+    expected = [key_search.score_key(own, errors, None) for own in joint]
+    found = key_search.score_keys_on_gpu(codes, groups, errors, cupy)
     np.testing.assert_allclose(found, expected, rtol=1e-5)

@@ -1,4 +1,4 @@
-"""The blend's shares, against a general optimiser."""
+"""The blend's weights, against a general optimiser."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 
-from mc3_gpu._method.crossfit.blending import blended, fit_blend
+from mc3_gpu._method.crossfit.blending import fit_blend
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._tables.features.training_set import Fold
 from mc3_gpu._target import Classes
@@ -19,7 +19,7 @@ from tests.helpers import quick, reloaded
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_shares_have_the_greatest_posterior(seed):
+def test_mixture_weights_have_the_greatest_posterior(seed):
     rng = np.random.default_rng(seed)
     own = rng.beta(rng.uniform(1, 4, (5, 1)), 2, (5, 400)).astype(np.float32)
     w = rng.uniform(0.5, 1.5, 400).astype(np.float32)
@@ -50,12 +50,12 @@ def blend_of(probas, y):
     rows = np.arange(len(y))
     objective = Objective(Classes(y.max() + 1), Scorer("neg_log_loss", np.unique(y)))
     held = HeldOut(y, None, [Fold(0, rows, rows)], objective)
-    shares, pool = fit_blend(held, probas, rows)
-    return lambda new: blended(new, shares, pool)
+    weights, final = fit_blend(held, probas, rows)
+    return lambda new: final.predict_mixture(new, weights)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_the_luckiest_of_many_guessing_members_is_doubted(n_classes):
+def test_the_luckiest_of_many_guessing_members_is_shrunk_to_the_prior(n_classes):
     rng, excess = np.random.default_rng(0), []
     for _ in range(20):
         y = np.arange(120) % n_classes
@@ -65,7 +65,7 @@ def test_the_luckiest_of_many_guessing_members_is_doubted(n_classes):
     assert np.mean(excess) < 1.02
 
 
-def test_a_member_that_finds_all_of_three_rare_rows_is_believed():
+def test_a_member_that_finds_all_of_three_rare_rows_is_not_shrunk():
     y = (np.arange(1000) < 3).astype(np.int64)
     proba = np.float32([[0.999, 0.001], [0.1, 0.9]])[y]
     assert blend_of([proba], y)([proba])[:3, 1].min() > 0.9

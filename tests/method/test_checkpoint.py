@@ -121,7 +121,9 @@ def test_a_damaged_or_lost_index_is_refused(tmp_path):
 @pytest.mark.filterwarnings("ignore:The time limit")
 @pytest.mark.parametrize("learner", ["logistic", "mlp", "boosting"])
 @pytest.mark.slow
-def test_a_hurried_fit_leaves_nothing_that_changes_a_later_one(tmp_path, monkeypatch, learner):
+def test_a_fit_past_its_soft_deadline_leaves_nothing_that_changes_a_later_one(
+    tmp_path, monkeypatch, learner
+):
     """The clock counts how often it is read, so the limit falls at each stage in turn."""
     X, y = blobs(150)
     model = quick([learner, "lda"], max_levels=2, tol=0, cv=2)

@@ -38,7 +38,7 @@ def test_boosting_goes_on_only_where_it_adds(rule, stops):
     assert ((1, "boosting") not in model.learner_proba(X[:5])) == stops
 
 
-def test_of_twins_the_later_stays_and_one_that_knows_nothing_leaves():
+def test_of_equal_candidates_the_later_stays_and_one_that_knows_nothing_leaves():
     X, y = six_classes(stripes, 3000)
     rows, knowing = np.arange(3000), softmax(stripes(X), axis=1).astype(np.float32)
     objective = Objective(Classes(6), Scorer("neg_log_loss", np.arange(6)))
@@ -47,7 +47,7 @@ def test_of_twins_the_later_stays_and_one_that_knows_nothing_leaves():
     assert screen_candidates({"knowing": knowing, "shuffled": knowing[::-1]}, [], held) == [
         "knowing"
     ]
-    assert screen_candidates({"twin": knowing}, [knowing], held) == []
+    assert screen_candidates({"copy": knowing}, [knowing], held) == []
     assert screen_candidates({"alone": blind}, [], held) == ["alone"]
 
 

@@ -1,1 +1,1 @@
-"""The loop over levels: folds, tuning, selection and combiners."""
+"""The cascade: the loop over levels, the selection of members, and the combiners."""

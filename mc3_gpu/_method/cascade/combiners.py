@@ -1,63 +1,124 @@
-"""Fits a combiner on out-of-fold probabilities, and cross-fits it for an honest score."""
+"""The combiners, which turn the members' predictions into the model's.
+
+The weighted blend serves any target. The paper's majority vote and its feature-weighted linear
+combination (FWLC) are defined for classes only.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, row_chunks
 from mc3_gpu._method.cascade.model import Combiner, Key
-from mc3_gpu._method.crossfit.blending import LEAST_SHARPNESS, blended, fit_blend
+from mc3_gpu._method.crossfit.blending import fit_blend
 from mc3_gpu._method.crossfit.held_out import HeldOut
+from mc3_gpu._target import ScoreBlend
 from mc3_gpu._target.base import subsample_for_calibration
-from mc3_gpu._target.logit_blend import LogitBlend, fit_logit_blend
+from mc3_gpu._target.logit_blend import MIN_INVERSE_TEMPERATURE, LogitBlend, fit_logit_blend
 from mc3_gpu._utils.serializable import serializable
 from mc3_gpu.ops._fwlc import fwlc_scores, fwlc_solve
 from mc3_gpu.ops._meta import compute_meta_features
 
+RIDGES_PER_ROW = (1e-3, 1e-2, 1e-1, 1.0)
+
 
 @dataclass(frozen=True)
-class Combined:
+class FittedCombiner:
+    """A combiner, with its own cross-fitted predictions and their score."""
+
     name: str
     combiner: Combiner
     oof: Array
     score: float
 
 
-def combine(name: str, probas: dict[Key, Array], held: HeldOut, table: Array = None) -> Combined:
-    """All arrays have a line for each held-out row. Only FWLC needs the scaled `table`.
+def fit_combiner(
+    name: str, predictions: dict[Key, Array], held: HeldOut, table: Array = None
+) -> FittedCombiner:
+    """Fit the named combiner on the members' out-of-fold `predictions`, or with "auto" the best.
 
-    A vote and FWLC take the last level; the blend takes them all.
+    The blend takes all levels, whereas a vote and FWLC take the last. Only FWLC needs `table`, the
+    scaled table of the held-out rows.
     """
     if name == "auto":
-        options = (combine(n, probas, held, table) for n in ("weighted", "fwlc", "vote"))
+        options = (fit_combiner(n, predictions, held, table) for n in ("weighted", "fwlc", "vote"))
         return max(options, key=lambda option: option.score)
-    last = {key: proba for key, proba in probas.items() if key[0] == max(probas)[0]}
+    last = {key: each for key, each in predictions.items() if key[0] == max(predictions)[0]}
     combiner: Combiner
     if name == "vote":
         combiner = Vote(list(last))
         oof = combiner.predict(last, table)
     elif name == "weighted":
-        combiner, oof = fit_weighted(probas, held)
+        combiner, oof = _fit_weighted(predictions, held)
     else:
-        combiner, oof = fit_fwlc(last, held, table, as_printed=name == "fwlc_paper")
-    return Combined(name, combiner, oof, held.objective.scorer(oof, held.truth))
+        combiner, oof = _fit_fwlc(last, held, table, as_printed=name == "fwlc_paper")
+    return FittedCombiner(name, combiner, oof, held.objective.scorer(oof, held.evaluation))
+
+
+@serializable("weighted")
+@dataclass(eq=False)
+class Weighted:
+    """A weighted average of the members, followed by a calibration."""
+
+    inputs: list[Key]
+    shares: list[float]
+    """The weights of the average."""
+    temperature: ScoreBlend
+    """The calibration, from `Target.fit_final_map`."""
+
+    def drop_unused(self) -> Weighted:
+        """Return the same blend without the members that contribute nothing."""
+        first, *own = self.temperature.weights
+        used = np.flatnonzero(self.contributions)
+        shares = [self.shares[i] if first else 1 / len(used) for i in used]
+        final = replace(self.temperature, weights=[first, *(own[i] for i in used if own)])
+        return Weighted([self.inputs[i] for i in used], shares, final)
+
+    @property
+    def contributions(self) -> list[float]:
+        first, *own = self.temperature.weights
+        if not own:
+            return self.shares
+        return [(first * s + w) / (first + sum(own)) for s, w in zip(self.shares, own, strict=True)]
+
+    def predict(self, predictions: dict[Key, Array], table: Array) -> Array:
+        return self.temperature.predict_mixture([predictions[k] for k in self.inputs], self.shares)
+
+
+def _fit_weighted(predictions: dict[Key, Array], held: HeldOut) -> tuple[Weighted, Array]:
+    """Return the blend fitted on all held-out rows, and its cross-fitted predictions for them."""
+    keys, levels = list(predictions), [level for level, _ in predictions]
+
+    def fit_on(positions: np.ndarray) -> Weighted:
+        positions = positions[held.representative[positions]]
+        if len(positions) == 0:  # the first fold in time order has nothing earlier to learn from
+            uncalibrated = held.target.blend_type([1.0], held.prior)
+            return Weighted(keys, [1 / len(keys)] * len(keys), uncalibrated)
+        weights, final = fit_blend(held, list(predictions.values()), positions, levels)
+        return Weighted(keys, weights, final).drop_unused()
+
+    outputs = []
+    for train, test in held.splits:
+        blend, index = fit_on(train), held.to_device(test)
+        outputs.append(blend.predict({key: predictions[key][index] for key in blend.inputs}, None))
+    return fit_on(np.arange(len(held.rows))), held.gather(outputs)
 
 
 @serializable("vote")
 @dataclass(eq=False)
 class Vote:
-    """The mean probability counts as one more voter: it breaks ties, and overturns nothing."""
+    """A majority vote. The mean probability counts as one more voter, which only breaks ties."""
 
     inputs: list[Key]
 
     @property
-    def parts(self) -> list[float]:
+    def contributions(self) -> list[float]:
         return [1 / len(self.inputs)] * len(self.inputs)
 
-    def predict(self, probas: dict[Key, Array], table: Array) -> Array:
-        voters = [probas[key] for key in self.inputs]
+    def predict(self, predictions: dict[Key, Array], table: Array) -> Array:
+        voters = [predictions[key] for key in self.inputs]
         classes = array_namespace(voters[0]).arange(voters[0].shape[1])
         total = sum(voters) / len(voters)
         for proba in voters:
@@ -65,61 +126,14 @@ class Vote:
         return total / (len(voters) + 1)
 
 
-@serializable("weighted")
-@dataclass(eq=False)
-class Weighted:
-    """A convex blend, then one temperature. Infinite temperature would give the prior.
-
-    Any further weights in `temperature` are those of the inputs' own log-probabilities.
-    """
-
-    inputs: list[Key]
-    shares: list[float]
-    temperature: LogitBlend
-
-    @classmethod
-    def of(cls, keys: list[Key], shares: list[float], pool: LogitBlend) -> Weighted:
-        """Without the members that have no part in it."""
-        first, *own = pool.weights
-        used = np.flatnonzero(cls(keys, shares, pool).parts)
-        shares = [shares[i] if first else 1 / len(used) for i in used]
-        weights = [first, *(own[i] for i in used if own)]
-        return cls([keys[i] for i in used], shares, LogitBlend(weights, pool.bias))
-
-    @property
-    def parts(self) -> list[float]:
-        first, *own = self.temperature.weights
-        if not own:
-            return self.shares
-        return [(first * s + w) / (first + sum(own)) for s, w in zip(self.shares, own, strict=True)]
-
-    def predict(self, probas: dict[Key, Array], table: Array) -> Array:
-        return blended([probas[key] for key in self.inputs], self.shares, self.temperature)
-
-
-def fit_weighted(probas: dict[Key, Array], held: HeldOut) -> tuple[Weighted, Array]:
-    def fitted(positions: np.ndarray) -> Weighted:
-        positions = positions[held.representative[positions]]
-        if len(positions) == 0:  # the first fold in time order has nothing earlier to learn from
-            equal = [1 / len(probas)] * len(probas)
-            return Weighted(list(probas), equal, LogitBlend([1.0], held.prior))
-        blend = fit_blend(held, list(probas.values()), positions, [level for level, _ in probas])
-        return Weighted.of(list(probas), *blend)
-
-    outputs = []
-    for train, test in held.splits:
-        blend, index = fitted(train), held.to_device(test)
-        outputs.append(blend.predict({key: probas[key][index] for key in blend.inputs}, None))
-    return fitted(np.arange(len(held.rows))), held.gather(outputs)
-
-
-RIDGES_PER_ROW = (1e-3, 1e-2, 1e-1, 1.0)
-
-
 @serializable("fwlc")
 @dataclass(eq=False)
 class Fwlc:
-    """Feature-weighted linear combination. `link` rises with the scores, so it keeps the argmax."""
+    """Weighs each member's probabilities by a linear function, `v`, of the row's features.
+
+    `mean` and `spread` standardise those features. `link` turns the resulting scores into
+    probabilities; it rises with them, so it keeps the predicted class.
+    """
 
     inputs: list[Key]
     mean: Array
@@ -128,45 +142,49 @@ class Fwlc:
     link: LogitBlend
 
     @property
-    def parts(self) -> list[float]:
+    def contributions(self) -> list[float]:
         return [np.nan] * len(self.inputs)  # they differ from row to row
 
-    def predict(self, probas: dict[Key, Array], table: Array) -> Array:
+    def predict(self, predictions: dict[Key, Array], table: Array) -> Array:
         xp = array_namespace(table)
-        stack = xp.stack([probas[key] for key in self.inputs], axis=1)
+        stack = xp.stack([predictions[key] for key in self.inputs], axis=1)
         scores = xp.empty((len(table), stack.shape[2]), np.float32)
         for rows in row_chunks(xp, len(table), 12 * len(self.mean), at_least=1024):
-            features = (fwlc_features(stack[rows], table[rows]) - self.mean) / self.spread
+            features = (_build_fwlc_features(stack[rows], table[rows]) - self.mean) / self.spread
             scores[rows] = fwlc_scores(stack[rows], features, self.v)
-        return self.link.predict(link_inputs(scores))
+        return self.link.predict(_with_logarithms(scores))
 
 
-def fwlc_features(stack: Array, table: Array) -> Array:
-    """A constant, the table, and the meta-features of the (n, M, l) probabilities."""
+def _build_fwlc_features(stack: Array, table: Array) -> Array:
+    """Join a constant, the table, and the meta-features of probabilities (n, members, classes)."""
     xp = array_namespace(table)
     ones = xp.ones((len(table), 1), np.float32)
     return xp.concatenate([ones, table, compute_meta_features(stack)], axis=1)
 
 
-def link_inputs(scores: Array) -> list[Array]:
+def _with_logarithms(scores: Array) -> list[Array]:
+    """Return FWLC's scores and their logarithms, which are the inputs of its link."""
     xp = array_namespace(scores)
     return [scores, xp.log(xp.clip(scores, 1e-3, 1.0))]
 
 
-def fit_fwlc(
+def _fit_fwlc(
     probas: dict[Key, Array], held: HeldOut, table: Array, as_printed: bool
 ) -> tuple[Fwlc, Array]:
-    xp, truth, every = held.xp, held.truth, np.arange(len(held.rows))
+    """Return FWLC fitted on all held-out rows, and its cross-fitted probabilities for them.
+
+    The ridge penalty is the one with the least cross-fitted squared error. `as_printed` follows
+    the paper's formula, without penalty, constant or standardisation.
+    """
+    xp, evaluation, every = held.xp, held.evaluation, np.arange(len(held.rows))
     stack = xp.stack(list(probas.values()), axis=1)
-    features = fwlc_features(stack, table)
+    features = _build_fwlc_features(stack, table)
     mean, spread = xp.zeros_like(features[0]), xp.ones_like(features[0])
     if as_printed:
-        features[:, 0], spread[0] = 0.0, np.inf  # the printed form has no constant
+        features[:, 0], spread[0] = 0.0, np.inf
     else:
-        sample = features[held.to_device(subsample_for_calibration(every, features.shape[1]))][
-            :, 1:
-        ]
-        # A wide constant feature is penalised little, so a large ridge leaves plain stacking.
+        sample = features[held.to_device(subsample_for_calibration(every, len(mean)))][:, 1:]
+        # A large constant feature is penalised little, so a large ridge leaves plain stacking.
         mean[1:], spread[0], spread[1:] = sample.mean(axis=0), 0.1, sample.std(axis=0) + 1e-3
         for rows in row_chunks(xp, len(features), 8 * len(mean)):
             features[rows] = (features[rows] - mean) / spread
@@ -174,7 +192,7 @@ def fit_fwlc(
 
     def solve(positions: np.ndarray, strengths: tuple[float, ...]) -> list[Array]:
         index = held.to_device(positions)
-        y, w = truth.y[index], truth.w[index]
+        y, w = evaluation.y[index], evaluation.w[index]
         ridges = [strength * float(w.sum()) for strength in strengths]
         return fwlc_solve(stack[index], features[index], y, ridges, w, as_printed)
 
@@ -183,16 +201,16 @@ def fit_fwlc(
         test = held.to_device(positions)
         if len(train) == 0:
             by_fold.append([stack[test].mean(axis=1)] * len(per_row))
-            continue
-        solutions = solve(train, per_row)
-        by_fold.append([fwlc_scores(stack[test], features[test], v) for v in solutions])
+        else:
+            by_fold.append(
+                [fwlc_scores(stack[test], features[test], v) for v in solve(train, per_row)]
+            )
     options = [held.gather(list(parts)) for parts in zip(*by_fold, strict=True)]
-    errors = [truth.mean((s * s).sum(axis=1) - 2 * truth.own_class(s)) for s in options]
+    errors = [evaluation.mean((s * s).sum(axis=1) - 2 * evaluation.own_class(s)) for s in options]
     best = int(np.argmin(errors))
-    index = held.to_device(subsample_for_calibration(every, 2 * held.n_classes))
-    sample, base = link_inputs(options[best][index]), xp.zeros_like(held.prior)
-    link = fit_logit_blend(
-        sample, truth.y[index], truth.w[index], base, fit_bias=False, least=LEAST_SHARPNESS
-    )
+    index = held.to_device(subsample_for_calibration(every, 2 * held.target.n_outputs))
+    sample, base = _with_logarithms(options[best][index]), xp.zeros_like(held.prior)
+    y, w = evaluation.y[index], evaluation.w[index]
+    link = fit_logit_blend(sample, y, w, base, fit_bias=False, least=MIN_INVERSE_TEMPERATURE)
     (v,) = solve(every, (per_row[best],))
-    return Fwlc(list(probas), mean, spread, v, link), link.predict(link_inputs(options[best]))
+    return Fwlc(list(probas), mean, spread, v, link), link.predict(_with_logarithms(options[best]))

@@ -1,4 +1,4 @@
-"""The fitted cascade as plain data, and prediction with it."""
+"""The fitted cascade as serializable data, and prediction with it."""
 
 from __future__ import annotations
 
@@ -17,58 +17,55 @@ from mc3_gpu._tables.features.features import Features, TypedColumns
 from mc3_gpu._tables.features.scaling import Scaler
 from mc3_gpu._tables.features.table import build_features
 from mc3_gpu._tables.features.typed import TypedReader
-from mc3_gpu._target import Classes, Target
+from mc3_gpu._target import Classes, ScoreBlend, Target
 from mc3_gpu._target.base import reweight
-from mc3_gpu._target.logit_blend import LogitBlend, log_proba
 from mc3_gpu._utils.serializable import serializable
-from mc3_gpu.ops._meta import compute_meta_features
 
 Key: TypeAlias = tuple[int, str]
-"""A level, counted from 1, and a learner's name."""
+"""Identifies a member: its level, counted from 1, and its learner's name."""
 
 
 class Combiner(Protocol):
+    """Turns the predictions of the members `inputs` into the model's."""
+
     @property
     def inputs(self) -> list[Key]: ...
 
     @property
-    def parts(self) -> list[float]:
-        """Each input's part in the result, for the leaderboard."""
+    def contributions(self) -> list[float]:
+        """Each input's weight in the result, for the leaderboard."""
 
-    def predict(self, probas: dict[Key, Array], table: Array) -> Array:
-        """(n, l) probabilities, from the learners' and the scaled table."""
+    def predict(self, predictions: dict[Key, Array], table: Array) -> Array:
+        """Combine the members' predictions (n, n_outputs), given the rows' scaled `table`."""
 
 
-def features_above(
-    below: Features, names: list[str], probas: list[Array], pool: LogitBlend
+def add_meta_features(
+    below: Features, target: Target, names: list[str], predictions: list[Array], blend: ScoreBlend
 ) -> Features:
-    """The table with the meta-features of the members `names`."""
-    meta = compute_meta_features(below.xp.stack(probas, axis=1))
+    """Return the next level's features, from the `predictions` of the members `names`.
+
+    They are the same table, the members' meta-features, and their `blend` as initial scores.
+    """
+    meta = target.meta_features(predictions)
     columns: tuple[str, ...] = ()
     if below.typed is not None and below.typed.frame is not None:
-        classes = range(probas[0].shape[1])
-        kinds = [*(f"proba_{k}" for k in classes), *(f"confident_{k}" for k in classes), "entropy"]
+        kinds = target.meta_feature_names
         columns = tuple(f"mc3_{name}_{kind}" for name in names for kind in kinds)
-    return below.at_level(
-        Classes(probas[0].shape[1]),
-        meta,
-        pool.raw_scores([log_proba(p) for p in probas]),
-        below.level + 1,
-        columns,
-    )
+    initial_scores = blend.raw_scores([target.to_raw_scores(each) for each in predictions])
+    return below.at_level(target, meta, initial_scores, below.level + 1, columns)
 
 
 @serializable("member")
 @dataclass(eq=False)
 class Member:
-    """One learner at one level: its fold models, averaged."""
+    """One learner at one level. It predicts the calibrated mean of its fold models."""
 
     name: str
     models: list[Model]
-    calibration: LogitBlend | None
+    calibration: ScoreBlend | None
     _mean: Model | None = field(default=None, init=False, repr=False)
 
-    def __reduce__(self) -> tuple[type, tuple[str, list[Model], LogitBlend | None]]:
+    def __reduce__(self) -> tuple[type, tuple[str, list[Model], ScoreBlend | None]]:
         return Member, (self.name, self.models, self.calibration)
 
     def predict(self, features: Features) -> Array:
@@ -83,13 +80,16 @@ class Member:
 class Level:
     members: list[Member]
     selected: list[str]
-    pool: LogitBlend | None
-    """Over the selected members' log-probabilities, if there is a level above."""
+    """The names of the members that feed the level above."""
+    pool: ScoreBlend | None
+    """Blends the selected members' raw scores into the initial scores of the level above."""
 
 
 @serializable("cascade")
 @dataclass(eq=False)
 class Cascade:
+    """A fitted model, from the encoded table to the combined prediction."""
+
     scaler: Scaler
     categories: tuple[int, ...]
     class_weights: Array | None
@@ -97,24 +97,22 @@ class Cascade:
     combiner: Combiner
     reader: TypedReader | None = None
     n_outside: int = 0
-    """So many of the encoder's last columns hold probabilities from outside."""
+    """How many of the encoded table's last columns hold precomputed predictions."""
     offsets: Sequence[Offset] = ()
     """Corrections of the combiner's result, for values that were new in the latest rows."""
     target: Target = field(default_factory=lambda: Classes(0))
+    """Files up to release 0.3.0 lack it, and the estimator fills in its size on opening them."""
 
     @property
     def keys(self) -> list[Key]:
+        """All members, level by level."""
         return [(i, m.name) for i, level in enumerate(self.levels, 1) for m in level.members]
 
     @property
     def feeding(self) -> list[Key]:
-        """The members that feed a level which the combiner draws on, or one below that."""
-        depth = max(number for number, _ in self.combiner.inputs)
-        return [
-            (i, name)
-            for i, level in enumerate(self.levels[: depth - 1], 1)
-            for name in level.selected
-        ]
+        """The members whose meta-features a prediction needs."""
+        below = self.levels[: max(number for number, _ in self.combiner.inputs) - 1]
+        return [(i, name) for i, level in enumerate(below, 1) for name in level.selected]
 
     @property
     def used(self) -> list[Key]:
@@ -123,13 +121,15 @@ class Cascade:
         return [key for key in self.keys if key in needed]
 
     def runs_torch(self, keys: list[Key]) -> bool:
+        """Return whether any of these members predicts with PyTorch."""
         members = ((i, m) for i, level in enumerate(self.levels, 1) for m in level.members)
         return any(runs_torch(m.models[0]) for i, m in members if (i, m.name) in keys)
 
     def features(self, raw: Array, typed: TypedColumns | None) -> Features:
-        width = raw.shape[1] - self.n_outside
+        """Build level 1's features from rows of the encoded table."""
         if not self.n_outside:
             return build_features(raw, self.categories, self.scaler, typed)
+        width = raw.shape[1] - self.n_outside
         own = array_namespace(raw).ascontiguousarray(raw[:, :width])
         features = build_features(own, self.categories, self.scaler, typed)
         features.precomputed = raw[:, width:].copy()
@@ -138,34 +138,37 @@ class Cascade:
     def run(
         self, raw: Array, typed: TypedColumns | None, keys: list[Key]
     ) -> tuple[Array, dict[Key, Array]]:
-        """The combined probabilities, and those of `keys`, which are `used` or all."""
-        return self.predict(self.features(raw, typed), keys)
+        """Do as `predict` for rows of the encoded table, and decode the results for the user."""
+        combined, predictions = self.predict(self.features(raw, typed), keys)
+        decode = self.target.decode
+        return decode(combined), {key: decode(each) for key, each in predictions.items()}
 
     def predict(self, features: Features, keys: list[Key]) -> tuple[Array, dict[Key, Array]]:
-        """Do the same as `run`, for rows whose features are built already."""
-        probas: dict[Key, Array] = {}
+        """Return the combined prediction, and those of the members `keys`: `used`, or all."""
+        predictions: dict[Key, Array] = {}
         for number, level in enumerate(self.levels[: keys[-1][0]], 1):
             for member in level.members:
                 if (number, member.name) in keys:
-                    probas[number, member.name] = member.predict(features)
+                    predictions[number, member.name] = member.predict(features)
             if level.pool is not None and number < keys[-1][0]:
-                selected = [probas[number, name] for name in level.selected]
-                _check_finite(
-                    dict(zip([(number, name) for name in level.selected], selected, strict=True))
+                selected = {(number, name): predictions[number, name] for name in level.selected}
+                _check_finite(selected)
+                features = add_meta_features(
+                    features, self.target, level.selected, list(selected.values()), level.pool
                 )
-                features = features_above(features, level.selected, selected, level.pool)
-        _check_finite(probas)
-        probas = {key: reweight(p, self.class_weights) for key, p in probas.items()}
-        combined = self.combiner.predict(probas, features.table_scaled)
+        _check_finite(predictions)
+        predictions = {key: reweight(p, self.class_weights) for key, p in predictions.items()}
+        combined = self.combiner.predict(predictions, features.table_scaled)
         for offset in self.offsets:
-            combined = offset.apply(combined, features.table_raw)
-        return combined, probas
+            combined = offset.apply(self.target, combined, features.table_raw)
+        return combined, predictions
 
 
-def _check_finite(probas: dict[Key, Array]) -> None:
-    xp = array_namespace(next(iter(probas.values())))
-    sums = to_host(xp.stack([proba.sum() for proba in probas.values()]))
-    for (number, name), total in zip(probas, sums, strict=True):
+def _check_finite(predictions: dict[Key, Array]) -> None:
+    """Raise a `LearnerError` that names the first member to predict NaN or infinity."""
+    xp = array_namespace(next(iter(predictions.values())))
+    sums = to_host(xp.stack([prediction.sum() for prediction in predictions.values()]))
+    for (number, name), total in zip(predictions, sums, strict=True):
         if not np.isfinite(total):
             raise LearnerError(
                 f"Learner {name!r} at level {number} gave NaN or infinity for these rows. "

@@ -17,30 +17,25 @@ from mc3_gpu._target import Target
 from mc3_gpu._utils.serializable import serializable
 
 MIN_ROWS = 10
-# A value is new if its share of the latest rows is this many times its share of the others.
+# A value is new if it is this many times as frequent in the latest rows as in the others.
 MIN_GROWTH = 4
 FALSE_ALARMS = 0.01
-# An offset is shrunk as if this many more rows had followed the model.
-PRIOR_ROWS = 2.0
-SCALING_STEPS = 50
-MAX_FACTOR = 1e3
 
 
 @serializable("value_offset")
 @dataclass(eq=False)
 class Offset:
-    """Multiplies the class probabilities of rows with `value` in `column` by `factors`."""
+    """Corrects the rows with `value` in `column` by `factors`, from `Target.fit_offset`."""
 
     column: int
     value: float
     factors: Array
 
-    def apply(self, proba: Array, raw: Array) -> Array:
-        """Correct `proba` (rows, classes), given the encoded table `raw` of the same rows."""
+    def apply(self, target: Target, prediction: Array, raw: Array) -> Array:
+        """Correct `prediction` (n, n_outputs), given the encoded table `raw` of the same rows."""
         matches = raw[:, self.column] == np.float32(self.value)
-        scaled = proba * self.factors
-        scaled = scaled / scaled.sum(axis=1, keepdims=True)
-        return array_namespace(proba).where(matches[:, None], scaled, proba)
+        corrected = target.apply_offset(prediction, self.factors)
+        return array_namespace(prediction).where(matches[:, None], corrected, prediction)
 
 
 def find_new_values(
@@ -68,42 +63,26 @@ def fit_offsets(
     target: Target,
     values: list[tuple[int, float]],
     raw: np.ndarray,
-    proba: Array,
-    labels: np.ndarray,
+    prediction: Array,
+    y: np.ndarray,
     weights: np.ndarray,
 ) -> list[Offset]:
     """Fit an offset for each of `values` whose rows the model clearly gets wrong, the worst first.
 
-    `raw` (rows, columns) has the latest rows, and `proba` (rows, classes) their predictions.
+    `raw` (n, columns) has the latest rows, and `prediction` (n, n_outputs) the model's for them.
     """
-    xp, proba = array_namespace(proba), to_host(proba).astype(np.float64)
-    truth = np.eye(proba.shape[1])[labels]
+    xp, prediction = array_namespace(prediction), to_host(prediction).astype(np.float64)
     waiting = {pair: np.flatnonzero(raw[:, pair[0]] == np.float32(pair[1])) for pair in values}
-    threshold = stats.norm.isf(FALSE_ALARMS / len(values) / proba.shape[1])
+    threshold = stats.norm.isf(FALSE_ALARMS / len(values) / target.n_outputs)
 
-    def z_score(pair: tuple[int, float]) -> float:
+    def measure_bias(pair: tuple[int, float]) -> float:
         rows = waiting[pair]
-        p, w = proba[rows], weights[rows]
-        spread = np.sqrt(w**2 @ (p * (1 - p)) + np.mean(w**2) + 1e-30)
-        return float(np.max(np.abs(w @ (truth[rows] - p)) / spread))
+        return target.bias_z_score(prediction[rows], y[rows], weights[rows])
 
     offsets = []
-    while waiting and z_score(worst := max(waiting, key=z_score)) > threshold:
+    while waiting and measure_bias(worst := max(waiting, key=measure_bias)) > threshold:
         rows = waiting.pop(worst)
-        factors = _match_class_counts(proba[rows], truth[rows], weights[rows])
-        proba = Offset(*worst, factors).apply(proba, raw)
+        factors = target.fit_offset(prediction[rows], y[rows], weights[rows])
+        prediction = Offset(*worst, factors).apply(target, prediction, raw)
         offsets.append(Offset(*worst, to_device(factors.astype(np.float32), xp)))
     return offsets
-
-
-def _match_class_counts(proba: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Find class factors under which the expected class counts are the observed ones."""
-    weights = weights / weights.mean()
-    wanted = weights @ (truth + proba * PRIOR_ROWS / len(proba))
-    wanted *= len(proba) / wanted.sum()
-    factors = np.ones(proba.shape[1])
-    for _ in range(SCALING_STEPS):
-        scaled = proba * factors
-        expected = weights @ (scaled / scaled.sum(axis=1, keepdims=True))
-        factors = np.clip(factors * wanted / (expected + 1e-30), 1 / MAX_FACTOR, MAX_FACTOR)
-    return factors

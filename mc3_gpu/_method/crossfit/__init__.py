@@ -1,1 +1,1 @@
-"""Cross-fitting: folds, tuning, and out-of-fold probabilities with their scores."""
+"""Cross-fitting: folds, tuning, and out-of-fold predictions with their scores."""

@@ -15,44 +15,46 @@ from mc3_gpu._method.presets.presets import Candidate
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu._tables.features.view import Cache, FittedView, View
-from mc3_gpu._target.base import Objective
+from mc3_gpu._target import Objective
 
 FromBelow: TypeAlias = tuple[Array, Array]
-"""The `meta` and `start` of `Features`."""
+"""The `meta` and `initial_scores` of `Features`, which the level below provides."""
 # Folds that each need a copy of the table train side by side only up to this size on the host...
 MAX_STACKED_CELLS = 200_000_000
 # ...and on a GPU, while it has this much memory for each cell. The copies take under half of that.
-CARD_BYTES_PER_CELL = 80
+GPU_BYTES_PER_CELL = 80
 # No view adds more columns than this.
 MAX_ADDED_COLUMNS = 500
 
 
 @dataclass(eq=False)
 class Inputs:
+    """The training rows and the folds of one level."""
+
     data: TrainingSet
     folds: list[Fold]
     objective: Objective
     tuning_folds: dict[int, list[Fold]] | None = None
-    """For each fold's number, the folds within it that choose its grid point."""
+    """By fold number, the inner folds that choose that fold's grid point."""
     nested: dict[int, FromBelow] = field(default_factory=dict)
-    """For every fold's number or none, meta-features that owe nothing to its held-out labels."""
+    """Empty, or by fold number the meta-features of models that never saw its held-out rows."""
     cache: Cache = field(default_factory=Cache)
-    """One for the whole fit."""
+    """What the views have fitted, shared by all levels."""
 
     @cached_property
     def held(self) -> HeldOut:
-        return HeldOut.of(self.data, self.folds, self.objective)
+        return HeldOut.from_data(self.data, self.folds, self.objective)
 
     @cached_property
-    def _matrices(self) -> TrainingSet:
+    def _without_typed_columns(self) -> TrainingSet:
         return self.data.with_features(replace(self.data.features, typed=None))
 
-    def shared(self, view: View) -> TrainingSet:
-        """The rows under `view`, where all folds see the same."""
-        return self.data if view.keeps_typed_columns else self._matrices
+    def get_shared_data(self, view: View) -> TrainingSet:
+        """Return the training set that all folds share under `view`, before it is fitted."""
+        return self.data if view.keeps_typed_columns else self._without_typed_columns
 
-    def batches(self, candidate: Candidate, folds: list[Fold]) -> list[list[Fold]]:
-        """`folds`, split into tasks."""
+    def group_folds(self, candidate: Candidate, folds: list[Fold]) -> list[list[Fold]]:
+        """Split `folds` into the batches that the candidate trains together, one task each."""
         if candidate.view.uses_labels or self.nested:
             if not candidate.learner.stops_early or self.tuning_folds is not None:
                 return [[fold] for fold in folds]
@@ -67,38 +69,35 @@ class Inputs:
         if xp is np:
             return n_rows * width <= MAX_STACKED_CELLS
         width += 0 if features.meta is None else features.meta.shape[1]
-        room = total_bytes(xp) // CARD_BYTES_PER_CELL // n_rows - width
-        # Only where it can decide the matter is the view fitted, to count the columns that it adds.
+        room = total_bytes(xp) // GPU_BYTES_PER_CELL // n_rows - width
+        # The view is fitted, to count the columns that it adds, only if that decides the matter.
         return room >= 0 and (
             room >= MAX_ADDED_COLUMNS
             or all(
-                under.table_raw.shape[1] - features.table_raw.shape[1] <= room
+                wider.table_raw.shape[1] - features.table_raw.shape[1] <= room
                 for fold in folds
-                for _, under in view.fit(self.data, [fold], self.cache)
+                for _, wider in view.fit(self.data, [fold], self.cache)
             )
         )
 
-    def for_batch(
+    def prepare_batch(
         self, view: View, folds: list[Fold]
     ) -> tuple[TrainingSet, list[Fold], list[FittedView]]:
-        """A batch's rows, its folds within them, and what the view fitted for each, if anything."""
-        data, fitted = self.shared(view), view.fit(self.data, folds, self.cache)
+        """Return the training set for `folds`, the folds on it, and any fitted view of each."""
+        data, fitted = self.get_shared_data(view), view.fit(self.data, folds, self.cache)
         if not fitted and not self.nested:
             return data, folds, []
         blocks = [features for _, features in fitted] or [data.features] * len(folds)
-        if self.nested:
-            below = [self.nested[fold.number] for fold in folds]
-            blocks = [
-                replace(b, meta=m, initial_scores=s)
-                for b, (m, s) in zip(blocks, below, strict=True)
-            ]
-        return (*_stacked(data, folds, blocks), [own for own, _ in fitted])
+        for i, fold in enumerate(folds if self.nested else []):
+            meta, initial_scores = self.nested[fold.number]
+            blocks[i] = replace(blocks[i], meta=meta, initial_scores=initial_scores)
+        return (*_stack_folds(data, folds, blocks), [own for own, _ in fitted])
 
 
-def _stacked(
+def _stack_folds(
     data: TrainingSet, folds: list[Fold], blocks: list[Features]
 ) -> tuple[TrainingSet, list[Fold]]:
-    """Each fold's copy of the rows below the last, so that any learner can batch the folds."""
+    """Stack each fold's own features into one training set, so that a learner can batch them."""
     if len(blocks) == 1:
         return data.with_features(blocks[0]), folds
     n, count = data.n_rows, len(blocks)

@@ -1,1 +1,1 @@
-"""From `learners` and `tune` to the candidates of each level."""
+"""Turns the parameters `learners` and `tune` into the candidates of each level."""

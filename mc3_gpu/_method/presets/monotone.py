@@ -19,7 +19,7 @@ from mc3_gpu._tables.numeric import Number
 
 
 def resolve_signs(params: Params, encoder: TableEncoder, n_classes: int) -> tuple[int, ...]:
-    """1, -1 or 0 for each encoded column; empty if no column is constrained."""
+    """Turn `monotonic_cst` into 1, -1 or 0 for each encoded column, or () if all would be 0."""
     given = params["monotonic_cst"]
     if given is None:
         return ()
@@ -28,8 +28,8 @@ def resolve_signs(params: Params, encoder: TableEncoder, n_classes: int) -> tupl
             f"monotonic_cst={given!r} is not valid. Use {{column: 1}} for a rising probability "
             "of the second class, and -1 for a falling one."
         )
-    wanted = {_position(key, encoder): (key, int(sign)) for key, sign in given.items() if sign}
-    if wanted and n_classes != 2:
+    wanted = {_find_column(key, encoder): (key, int(sign)) for key, sign in given.items() if sign}
+    if wanted and n_classes > 2:
         raise ValueError(
             f"monotonic_cst needs two classes, and y has {n_classes}. Merge them, or leave it out."
         )
@@ -41,7 +41,7 @@ def resolve_signs(params: Params, encoder: TableEncoder, n_classes: int) -> tupl
     signs: list[int] = []
     for column in encoder.used:
         key, sign = wanted.get(column.position, (None, 0))
-        if sign and [type(reading) for reading in column.readings] != [Number]:
+        if sign and [type(parser) for parser in column.readings] != [Number]:
             raise ValueError(
                 f"monotonic_cst names {key!r}, which is read as {column.kind}, not as a number. "
                 "Replace it with numbers in the order meant."
@@ -50,7 +50,8 @@ def resolve_signs(params: Params, encoder: TableEncoder, n_classes: int) -> tupl
     return tuple(signs) if any(signs) else ()
 
 
-def _position(key: Any, encoder: TableEncoder) -> int:
+def _find_column(key: Any, encoder: TableEncoder) -> int:
+    """Return the position of the user's column with this name or position."""
     names = list(encoder.feature_names_in or [])
     if key in names:
         return names.index(key)
@@ -62,19 +63,22 @@ def _position(key: Any, encoder: TableEncoder) -> int:
     )
 
 
-def constrained(
-    recipes: dict[str, Specification], asked: set[str], signs: tuple[int, ...]
+def apply_constraints(
+    specs: dict[str, Specification], asked: set[str], signs: tuple[int, ...]
 ) -> dict[str, Specification]:
-    """The trees, under `signs`. Other learners leave a preset, or are refused if `asked` for."""
-    keepers = tuple(name for name, cls in BUILT_IN.items() if cls.monotone)
+    """Give `signs` to the learners that can keep them, and drop the others.
+
+    Dropping one that the user `asked` for by name is an error.
+    """
+    monotone = tuple(name for name, cls in BUILT_IN.items() if cls.monotone)
     kept = {
-        name: replace(recipe, fixed=recipe.fixed | {"monotonic_cst": signs})
-        for name, recipe in recipes.items()
-        if isinstance(recipe.learner, str) and recipe.learner in keepers
+        name: replace(spec, fixed=spec.fixed | {"monotonic_cst": signs})
+        for name, spec in specs.items()
+        if isinstance(spec.learner, str) and spec.learner in monotone
     }
-    if unable := [name for name in recipes if name in asked and name not in kept]:
+    if unable := [name for name in specs if name in asked and name not in kept]:
         raise ValueError(
             f"The learners {unable} cannot keep monotonic_cst. Leave them out: the presets and "
-            f"{keepers} can."
+            f"{monotone} can."
         )
     return kept

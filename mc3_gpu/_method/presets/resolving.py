@@ -1,8 +1,8 @@
-"""From `learners` and `tune` to each level's candidates."""
+"""Resolves the parameters `learners` and `tune` to each level's candidates."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,8 +16,8 @@ from mc3_gpu._learners.cuml_engine import cuml_problem
 from mc3_gpu._learners.precomputed import FromColumns, PrecomputedLearner
 from mc3_gpu._learners.pretrained.base import Pretrained
 from mc3_gpu._learners.user import REPRESENTATIONS, UserLearner
-from mc3_gpu._method.presets.monotone import constrained
-from mc3_gpu._method.presets.presets import PRESETS, Candidate, Specification, built_in
+from mc3_gpu._method.presets.monotone import apply_constraints
+from mc3_gpu._method.presets.presets import PRESETS, Candidate, Specification, specify_built_in
 from mc3_gpu._method.views.derived import DerivedView
 from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.vectors import COMPONENT_ONLY_LEARNERS, ComponentsView
@@ -33,56 +33,60 @@ DRAWS = 10
 def resolve_candidates(
     params: Params, device: str, shape: Shape, seed: int, *, plain: bool, blended: bool
 ) -> list[list[Candidate]]:
-    """Those of level 1, and those of the levels above.
+    """Return the candidates of level 1, and those of the levels above.
 
-    `plain` learners have the same grid at every level, and no derived columns. Only `blended`
-    ones can be screened out, or sit a level out: a vote or FWLC needs every member.
+    With `plain`, as in the paper, learners have the same grid at every level and no derived
+    columns. Only if they are `blended` can they be screened out or skip a level: a vote or FWLC
+    needs every member.
     """
-    recipes, tune = _recipes(params["learners"], shape), params["tune"]
+    specs, tune = _parse_learners(params["learners"], shape), params["tune"]
     given = tune if isinstance(tune, Mapping) else {}
-    if strangers := [name for name in given if name not in recipes]:
-        raise ValueError(f"`tune` names {strangers}, but the learners are {list(recipes)}.")
+    if unknown := [name for name in given if name not in specs]:
+        raise ValueError(f"`tune` names {unknown}, but the learners are {list(specs)}.")
     first, upper = [], []
-    for name, recipe in recipes.items():
-        if (not recipe.wanted and name not in given) or sits_out(recipe, shape, len(recipes) == 1):
+    for name, spec in specs.items():
+        if (not spec.wanted and name not in given) or _is_inapplicable(
+            spec, shape, len(specs) == 1
+        ):
             continue
         grids = [given.get(name, {})] * 2
         if tune is True:
-            differs = not plain and recipe.upper_grid is not None
-            grids = [recipe.grid, recipe.upper_grid if differs else recipe.grid]
-        low, high = ([recipe.fixed | p for p in _points(name, grid, seed)] for grid in grids)
-        learner = _learner(recipe, params["engine"], device, low + high)
+            differs = not plain and spec.upper_grid is not None
+            grids = [spec.grid, spec.upper_grid if differs else spec.grid]
+        low, high = ([spec.fixed | p for p in _expand_grid(name, grid, seed)] for grid in grids)
+        learner = _make_learner(spec, params["engine"], device, low + high)
         if isinstance(learner, Pretrained) and params["client"] is None:
             learner.threads = resolve_n_jobs(params["n_jobs"])
         # Derived columns come first, so they would shift constraints that go by position.
-        derived = recipe.derived and not plain and not any("monotonic_cst" in p for p in low)
-        view = View(
-            learner.representation if learner.representation in TYPED_REPRESENTATIONS else None
-        )
-        if (
-            shape.n_vector_values
-            and isinstance(recipe.learner, str)
-            and learner.name in COMPONENT_ONLY_LEARNERS
-        ):
-            view = ComponentsView(dropped=shape.n_vector_values)
-        view, auditions = DerivedView() if derived else view, recipe.screened and blended
-        own = Candidate(name, learner, low, view, auditions, recipe.optional, recipe.max_rows)
+        derived = spec.derived and not plain and not any("monotonic_cst" in p for p in low)
+        view = DerivedView() if derived else _choose_view(spec, learner, shape)
+        screened = spec.screened and blended
+        own = Candidate(name, learner, low, view, screened, spec.optional, spec.max_rows)
         first.append(own)
-        if recipe.upper_grid is not None or not (blended or recipe.optional):
-            learner = learner if plain else _from_pool(learner, params["engine"], high)
+        if spec.upper_grid is not None or not (blended or spec.optional):
+            learner = learner if plain else _choose_upper_learner(learner, params["engine"], high)
             upper.append(replace(own, learner=learner, grid=high, optional=False))
     return [first, upper]
 
 
+def _choose_view(spec: Specification, learner: Learner, shape: Shape) -> View:
+    """Return the view of a learner that gets no derived columns."""
+    is_built_in = isinstance(spec.learner, str)
+    if shape.n_vector_values and is_built_in and learner.name in COMPONENT_ONLY_LEARNERS:
+        return ComponentsView(dropped=shape.n_vector_values)
+    return View(learner.representation if learner.representation in TYPED_REPRESENTATIONS else None)
+
+
 def list_learner_names(learners: Any, shape: Shape) -> tuple[list[str], list[str]]:
-    """The names of all the learners, and of those that are listed one by one."""
-    every = list(_recipes(learners, shape))
+    """Return the names of all the learners, and of those among them that no preset brings."""
+    every = list(_parse_learners(learners, shape))
     listed = [] if isinstance(learners, str) else learners
     own = [item if isinstance(item, str) else item[0] for item in listed]
     return every, [name for name in every if name in own]
 
 
-def _recipes(learners: Any, shape: Shape) -> dict[str, Specification]:
+def _parse_learners(learners: Any, shape: Shape) -> dict[str, Specification]:
+    """Validate the parameter `learners`, and return its specifications by name."""
     if isinstance(learners, str) and learners in PRESETS:
         learners = [learners]
     if not isinstance(learners, list | tuple) or not 1 <= len(learners) <= MAX_LEARNERS:
@@ -92,24 +96,22 @@ def _recipes(learners: Any, shape: Shape) -> dict[str, Specification]:
         )
     own = [item for item in learners if not (isinstance(item, str) and item in PRESETS)]
     named: dict[str, Specification] = {}
-    for recipe in (_recipe(item, shape) for item in own):
-        if recipe.name in named:
-            raise ValueError(f"`learners` has {recipe.name!r} twice. Give each a name of its own.")
-        named[recipe.name] = recipe
+    for spec in (_parse_learner(item, shape) for item in own):
+        if spec.name in named:
+            raise ValueError(f"`learners` has {spec.name!r} twice. Give each a name of its own.")
+        named[spec.name] = spec
     # A learner of the user's takes the place of a preset's member of the same name.
-    recipes = {recipe.name: recipe for recipe in _members(learners, shape)} | named
-    return constrained(recipes, set(named), shape.monotonic_cst) if shape.monotonic_cst else recipes
+    presets = [PRESETS[item] for item in learners if isinstance(item, str) and item in PRESETS]
+    specs = {spec.name: spec for preset in presets for spec in preset(shape)} | named
+    return (
+        apply_constraints(specs, set(named), shape.monotonic_cst) if shape.monotonic_cst else specs
+    )
 
 
-def _members(learners: Any, shape: Shape) -> Iterator[Specification]:
-    for item in learners:
-        if isinstance(item, str) and item in PRESETS:
-            yield from PRESETS[item](shape)
-
-
-def _recipe(item: Any, shape: Shape) -> Specification:
+def _parse_learner(item: Any, shape: Shape) -> Specification:
+    """Parse one entry of `learners`: a name, (name, learner) or (name, estimator, view)."""
     if isinstance(item, str):
-        return built_in(item, item, shape)
+        return specify_built_in(item, item, shape)
     if not (isinstance(item, list | tuple) and len(item) in (2, 3) and isinstance(item[0], str)):
         raise ValueError(f"{item!r} in `learners` needs a name. Pass (name, classifier).")
     name, learner, *view = item
@@ -122,41 +124,43 @@ def _recipe(item: Any, shape: Shape) -> Specification:
             raise ValueError(f"{name!r} reads its own columns. Leave out the view {view[0]!r}.")
         return Specification(name, learner, upper_grid=None)
     if learner is not None and not isinstance(learner, str):
-        return Specification(name, learner, view=view[0] if view else "scaled")
+        return Specification(name, learner, representation=view[0] if view else "scaled")
     if view:
         raise ValueError(
             f"{name!r} is the built-in {learner!r}, which has a view of its own. Leave out "
             f"{view[0]!r}, or pass a classifier."
         )
-    return built_in(name, learner or name, shape)
+    return specify_built_in(name, learner or name, shape)
 
 
-def _learner(recipe: Specification, engine: str, device: str, grid: list[Params]) -> Learner:
-    if isinstance(recipe.learner, str):
-        if recipe.prefers_cuml and (engine, device) == ("auto", "cuda") and not cuml_problem():
+def _make_learner(spec: Specification, engine: str, device: str, grid: list[Params]) -> Learner:
+    """Choose a built-in learner's engine, or wrap the user's estimator, and check its grid."""
+    if isinstance(spec.learner, str):
+        if spec.prefers_cuml and (engine, device) == ("auto", "cuda") and not cuml_problem():
             engine = "cuml"
-        return resolve_learner(recipe.learner, engine, device, grid)
+        return resolve_learner(spec.learner, engine, device, grid)
     keys = {key for point in grid for key in point}
-    learner = recipe.learner
+    learner = spec.learner
     if not isinstance(learner, PrecomputedLearner):
-        learner = UserLearner(recipe.name, learner, recipe.view)
+        learner = UserLearner(spec.name, learner, spec.representation)
     if not learner.accepts(keys):
         raise ValueError(
-            f"`tune` sets {sorted(keys)} for {recipe.name!r}, which does not take them all. "
+            f"`tune` sets {sorted(keys)} for {spec.name!r}, which does not take them all. "
             "Use names from its get_params()."
         )
     return learner
 
 
-def _from_pool(learner: Learner, engine: str, grid: list[Params]) -> Learner:
-    """Its form that starts from the level below, unless the user asks for a library's."""
+def _choose_upper_learner(learner: Learner, engine: str, grid: list[Params]) -> Learner:
+    """Prefer a variant that starts from the scores of the level below, if `engine` allows it."""
     ours = learner.engine not in ("user", "outside")
     above = catalogue.get_learner_class(learner.name).get_upper_level_learner() if ours else None
     suits = above is not None and above.accepts({key for point in grid for key in point})
     return above if above and suits and engine in ("auto", "native") else learner
 
 
-def _points(name: str, grid: Any, seed: int) -> list[Params]:
+def _expand_grid(name: str, grid: Any, seed: int) -> list[Params]:
+    """List the points of a parameter grid, or draw `DRAWS` of them if it has a distribution."""
     try:
         parts = [grid] if isinstance(grid, Mapping) else list(grid)
         if any(hasattr(values, "rvs") for part in parts for values in dict(part).values()):
@@ -170,7 +174,10 @@ def _points(name: str, grid: Any, seed: int) -> list[Params]:
 
 
 def uses_pretrained(params: Params) -> bool:
-    """If so, even a small table is worth a GPU. `learners` has not been checked yet."""
+    """Return whether `learners`, not yet validated, asks for a pretrained model.
+
+    If so, even a small table is worth a GPU.
+    """
     learners = params["learners"]
     items = learners if isinstance(learners, list | tuple) else [learners]
     names = [
@@ -182,13 +189,16 @@ def uses_pretrained(params: Params) -> bool:
     return any(isinstance(name, str) and name in (*PRETRAINED, "extreme") for name in names)
 
 
-def sits_out(recipe: Specification, shape: Shape, alone: bool) -> bool:
-    """Whether it is one of them, and the table has nothing for it."""
-    cls = PRETRAINED.get(recipe.learner) if isinstance(recipe.learner, str) else None
-    if cls is None or (lack := cls.find_unmet_requirement(shape)) is None:
+def _is_inapplicable(spec: Specification, shape: Shape, alone: bool) -> bool:
+    """Return whether this is a pretrained learner that the table has no input for.
+
+    That is worth a warning, or an error if the learner is `alone`.
+    """
+    cls = PRETRAINED.get(spec.learner) if isinstance(spec.learner, str) else None
+    if cls is None or (need := cls.find_unmet_requirement(shape)) is None:
         return False
-    trouble = f"The learner {recipe.name!r} needs {lack}, and the table has none"
+    problem = f"The learner {spec.name!r} needs {need}, and the table has none"
     if alone:
-        raise ValueError(f"{trouble}. Use other learners.")
-    warn_user(f"{trouble}, so it is left out. `columns()` shows how each column is read.")
+        raise ValueError(f"{problem}. Use other learners.")
+    warn_user(f"{problem}, so it is left out. `columns()` shows how each column is read.")
     return True

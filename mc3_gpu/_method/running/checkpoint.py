@@ -25,80 +25,84 @@ from mc3_gpu._utils.serializable import move_arrays
 logger = logging.getLogger("mc3_gpu")
 
 INDEX = "checkpoint.json"
-SEAL_BYTES = 32
+SIGNATURE_BYTES = 32
 
 
 class Checkpoint:
-    """Without a folder, it keeps nothing."""
+    """Stores the outcomes of a fit's tasks in `folder`. With None, it stores nothing."""
 
     def __init__(self, folder: Any) -> None:
         self.folder = None if folder is None else Path(folder)
         self._owner = b""
 
     def claim(self, fingerprint: dict[str, str], seed: int) -> int:
-        """Bind the folder to this fit, and return the seed that the fit began with."""
+        """Bind the folder to the fit with these hashes, and return the seed that it began with.
+
+        A folder that belongs to another fit is an error.
+        """
         assert self.folder is not None
         index = self.folder / INDEX
-        if any(self.folder.glob("pass-*.pkl")):
-            if not index.exists():
-                raise ValueError(self._refusal("fit"))
-        elif index.exists() and _cut_short(index.read_bytes()):
-            index.unlink(missing_ok=True)  # an earlier release met a full disk; nothing is lost
+        if any(self.folder.glob("pass-*.pkl")) and not index.exists():
+            raise ValueError(self._explain_mismatch("fit"))
         if not index.exists():
-            _create(index, json.dumps(_record(fingerprint, seed)).encode())
+            _create_atomically(index, json.dumps(_make_index(fingerprint, seed)).encode())
         try:
             found = json.loads(index.read_bytes())
             seed = found["seed"]
-            if found != _record(found["fingerprint"], seed):
+            if found != _make_index(found["fingerprint"], seed):
                 raise ValueError("Its digest does not match.")
             differing = [k for k, v in fingerprint.items() if found["fingerprint"][k] != v]
         except (ValueError, KeyError, TypeError) as error:
-            raise ValueError(self._refusal("program, or is damaged")) from error
+            raise ValueError(self._explain_mismatch("program, or is damaged")) from error
         if differing:
-            raise ValueError(self._refusal(f"fit (other {' and '.join(differing)})"))
+            raise ValueError(self._explain_mismatch(f"fit (other {' and '.join(differing)})"))
         self._owner = json.dumps([fingerprint, seed]).encode()
         return seed
 
     def load(self, run: int, task: Task, xp: Any) -> Outcome | None:
-        path, name = self._path(run, task), task.candidate.name
+        """Return the task's stored outcome in the namespace `xp`, or None if none is intact."""
+        path, name = self._find_path(run, task), task.candidate.name
         if path is None or not path.exists():
             return None
         content = path.read_bytes()
-        if content[:SEAL_BYTES] != self._seal(path, content[SEAL_BYTES:]):
+        if content[:SIGNATURE_BYTES] != self._sign(path, content[SIGNATURE_BYTES:]):
             logger.warning("%s is damaged or from another fit, so %r is fitted again.", path, name)
             return None
         logger.info("Folds %s of %r are taken from the checkpoint.", task.fold_numbers, name)
-        return move_arrays(pickle.loads(content[SEAL_BYTES:]), xp)
+        return move_arrays(pickle.loads(content[SIGNATURE_BYTES:]), xp)
 
     def save(self, run: int, task: Task, outcome: Outcome) -> None:
-        path = self._path(run, task)
+        """Store the outcome of a task in the fit's batch of tasks number `run`."""
+        path = self._find_path(run, task)
         if path is not None:
             content = pickle.dumps(move_arrays(outcome, np), pickle.HIGHEST_PROTOCOL)
             with atomic_write(path) as file:
-                file.write(self._seal(path, content))
+                file.write(self._sign(path, content))
                 file.write(content)
 
-    def _seal(self, path: Path, content: bytes) -> bytes:
-        """A digest of the content, of its place in the fit, and of the fit itself."""
+    def _sign(self, path: Path, content: bytes) -> bytes:
+        """Return a SHA-256 digest of the content, its file name and the fit's fingerprint."""
         digest = hashlib.sha256(self._owner + path.name.encode())
         digest.update(content)
         return digest.digest()
 
-    def _path(self, run: int, task: Task) -> Path | None:
+    def _find_path(self, run: int, task: Task) -> Path | None:
+        """Return the task's file, or None without a folder."""
         name = task.candidate.name
         digest = hashlib.sha256(f"{name} {task.fold_numbers}".encode()).hexdigest()[:8]
         readable = re.sub(r"[^a-z0-9]+", "-", name[:40].lower())
         return self.folder and self.folder / f"pass-{run}-{readable}-{digest}.pkl"
 
-    def _refusal(self, origin: str) -> str:
+    def _explain_mismatch(self, origin: str) -> str:
+        """Word the error for a folder that belongs to another fit or program."""
         return (
             f"The checkpoint in {self.folder} comes from another {origin}. "
             "Name an empty folder, or delete this one to start again."
         )
 
 
-def _create(path: Path, content: bytes) -> None:
-    """Whole or not at all. Of two fits that start together, the first one's file stays."""
+def _create_atomically(path: Path, content: bytes) -> None:
+    """Create a file whole or not at all. Of two fits that start together, the first wins."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
     try:
@@ -113,10 +117,7 @@ def _create(path: Path, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _cut_short(index: bytes) -> bool:
-    return index[:15] == b'{"fingerprint":'[: len(index)] and not re.search(rb'"digest.*"}', index)
-
-
-def _record(fingerprint: dict[str, str], seed: int) -> dict[str, Any]:
+def _make_index(fingerprint: dict[str, str], seed: int) -> dict[str, Any]:
+    """Return the content of the index file, with a digest that reveals damage."""
     digest = hashlib.sha256(json.dumps([fingerprint, seed]).encode()).hexdigest()
     return {"fingerprint": fingerprint, "seed": seed, "digest": digest}

@@ -10,24 +10,26 @@ from typing import Any
 from mc3_gpu._device import Array
 from mc3_gpu._learners.base import EARLY_STOPPING_ROWS
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._method.crossfit.blending import screen_candidates
+from mc3_gpu._learners.pretrained.base import Pretrained
+from mc3_gpu._method.crossfit.blending import compute_blend_losses, screen_candidates
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._method.crossfit.inputs import Inputs
-from mc3_gpu._method.crossfit.members import CrossFitted
-from mc3_gpu._method.crossfit.tasks import Outcome, Task
-from mc3_gpu._method.crossfit.worth import no_better_than_chance
+from mc3_gpu._method.crossfit.tasks import CrossFitted, Outcome, Task
 from mc3_gpu._method.presets.presets import Candidate
 from mc3_gpu._method.running.checkpoint import Checkpoint
 from mc3_gpu._method.running.progress import Progress
 from mc3_gpu._method.running.threads import Runner
 from mc3_gpu._tables.features.training_set import Fold
+from mc3_gpu._target.metrics import Gain
 
-# Optional candidates leave this share of a time limit to the levels above and the combiner.
+# Optional candidates leave this fraction of a time limit to the levels above and the combiner.
 RESERVE = 0.15
 
 
 @dataclass
 class CrossFitter:
+    """Runs the tasks of all levels of one fit, and screens out candidates that add nothing."""
+
     runner: Runner
     budget: Budget = field(default_factory=Budget)
     checkpoint: Checkpoint = field(default_factory=lambda: Checkpoint(None))
@@ -38,51 +40,64 @@ class CrossFitter:
     """A rerun makes the same runs in the same order, so this numbers them for the checkpoint."""
     seconds: float = 0.0
     """The time of all tasks so far."""
-    _auditioned: dict[Candidate, list[Outcome]] = field(default_factory=dict)
+    _first_folds: dict[Candidate, list[Outcome]] = field(default_factory=dict)
     """The first folds of the candidates whose other folds are running."""
 
     def fit(
         self, candidates: list[Candidate], inputs: Inputs, below: Sequence[Array] = ()
     ) -> tuple[list[CrossFitted], list[dict[str, Any]]]:
-        """The members that finish in time, and the leaderboard's lines for those screened out.
+        """Return the members that finish in time, and leaderboard rows for those screened out.
 
-        `below` are the out-of-fold values of lower levels, which a candidate has to add to.
+        A `screened` candidate is fitted on the first fold, and goes on only if it improves a blend
+        of the others and of `below`, the out-of-fold predictions of lower levels.
         """
         held, folds = inputs.held, inputs.folds
-        # Few rows cannot judge, and a candidate whose folds train at once has nothing to save.
-        trying = [
+        # Screening needs enough rows, and saves nothing if a candidate's folds train together.
+        to_screen = [
             c
             for c in candidates
             if c.screened
             and len(folds[0].test) >= EARLY_STOPPING_ROWS
-            and len(inputs.batches(c, folds)) > 1
+            and len(inputs.group_folds(c, folds)) > 1
         ]
-        done = self._run({c: folds[:1] if c in trying else folds for c in candidates}, inputs)
-        members = {c: CrossFitted.of(c, done[c], held) for c in done if c not in trying}
+        done = self._run({c: folds[:1] if c in to_screen else folds for c in candidates}, inputs)
+        members = {
+            c: CrossFitted.from_outcomes(c, done[c], held) for c in done if c not in to_screen
+        }
         rejected = []
-        if tried := sorted((c for c in trying if c in done), key=_leaves_first):
-            first = HeldOut.of(inputs.data, folds[:1], inputs.objective)
-            trials = {c.name: CrossFitted.of(c, done[c], first) for c in tried}
+        if tried := sorted((c for c in to_screen if c in done), key=_rank_for_dropping):
+            first = HeldOut.from_data(inputs.data, folds[:1], inputs.objective)
+            on_first = {c.name: CrossFitted.from_outcomes(c, done[c], first) for c in tried}
             positions = held.positions(first.rows)
-            rivals = [oof[positions] for oof in (*below, *(m.oof for m in members.values()))]
-            passed = screen_candidates({name: m.oof for name, m in trials.items()}, rivals, first)
-            rejected = [trial.line(first) for name, trial in trials.items() if name not in passed]
-            self._auditioned = done
+            baselines = [oof[positions] for oof in (*below, *(m.oof for m in members.values()))]
+            passed = screen_candidates(
+                {name: m.oof for name, m in on_first.items()}, baselines, first
+            )
+            rejected = [
+                m.make_leaderboard_row(first) for name, m in on_first.items() if name not in passed
+            ]
+            self._first_folds = done
             rest = self._run({c: folds[1:] for c in tried if c.name in passed}, inputs)
-            self._auditioned = {}
-            members |= {c: CrossFitted.of(c, done[c] + rest[c], held) for c in rest}
-        rejected += [members.pop(c).line(held) for c in no_better_than_chance(members, held)]
+            self._first_folds = {}
+            members |= {c: CrossFitted.from_outcomes(c, done[c] + rest[c], held) for c in rest}
+        rejected += [
+            members.pop(c).make_leaderboard_row(held)
+            for c in _find_useless_pretrained(members, held)
+        ]
         return [members[c] for c in candidates if c in members], rejected
 
     def _run(
         self, work: dict[Candidate, list[Fold]], inputs: Inputs
     ) -> dict[Candidate, list[Outcome]]:
-        """The outcomes of the candidates whose folds all finish in time."""
+        """Fit each candidate on its folds, and return the outcomes of those that finish in time.
+
+        Tasks are taken from the checkpoint where possible, and stored in it as they finish.
+        """
         self._runs += 1
         tasks = [
             Task(candidate, [fold.number for fold in batch])
             for candidate, folds in work.items()
-            for batch in inputs.batches(candidate, folds)
+            for batch in inputs.group_folds(candidate, folds)
         ]
         found = {task: self.checkpoint.load(self._runs, task, inputs.data.xp) for task in tasks}
         waiting, budget = [task for task in tasks if found[task] is None], self.budget
@@ -95,14 +110,14 @@ class CrossFitter:
 
             def finished(task: Task, outcome: Outcome) -> None:
                 found[task] = outcome
-                self._announce(task.candidate, found, inputs)
+                self._show_progress(task.candidate, found, inputs)
                 advance(task.cost / total)
-                if not outcome.hurried:
+                if not outcome.past_soft_deadline:
                     self.checkpoint.save(self._runs, task, outcome)
 
             if waiting:
                 self.runner.run(inputs, waiting, budget, finished)
-        if any(outcome is None or outcome.hurried for outcome in found.values()):
+        if any(outcome is None or outcome.past_soft_deadline for outcome in found.values()):
             self.checkpoint = Checkpoint(None)  # what follows would not be what a rerun finds
         self.seconds += sum(outcome.seconds for outcome in found.values() if outcome)
         late = {task.candidate for task in tasks if found[task] is None}
@@ -113,22 +128,39 @@ class CrossFitter:
             if c not in late
         }
 
-    def _announce(
+    def _show_progress(
         self, candidate: Candidate, found: dict[Task, Outcome | None], inputs: Inputs
     ) -> None:
-        """Name the candidate, with its score once it has been through every fold."""
+        """Show the candidate's name, with its score once it has been through every fold."""
         if not self.progress.verbose:
             return
-        self.progress.fitting(candidate.name)
+        self.progress.show_learner(candidate.name)
         own = [o for task, o in found.items() if o and task.candidate is candidate]
-        own, held = self._auditioned.get(candidate, []) + own, inputs.held
+        own, held = self._first_folds.get(candidate, []) + own, inputs.held
         if {fold.number for fold in held.folds} <= {n for o in own for n in o.fold_numbers}:
-            score = held.score(CrossFitted.of(candidate, own, held).oof)
+            score = held.score(CrossFitted.from_outcomes(candidate, own, held).oof)
             name = held.objective.scorer.scoring
             name = name if isinstance(name, str) else "score"
-            self.progress.scored(inputs.data.features.level, candidate.name, name, score)
+            self.progress.show_score(inputs.data.features.level, candidate.name, name, score)
 
 
-def _leaves_first(candidate: Candidate) -> tuple[bool, float]:
-    """One that trains on a bounded sample is quick for its kind, so it is the last to go."""
+def _rank_for_dropping(candidate: Candidate) -> tuple[bool, float]:
+    """Sort the slowest candidates first. One with `max_rows` is quick for its kind."""
     return candidate.max_rows is not None, -candidate.learner.cost
+
+
+def _find_useless_pretrained(
+    members: dict[Candidate, CrossFitted], held: HeldOut
+) -> list[Candidate]:
+    """List the pretrained members that do not clearly beat the prior, unless that is every member.
+
+    They are slow on every new row, and a blend would give them weight just to soften the others.
+    """
+    tried = [c for c in members if c.screened and isinstance(c.learner, Pretrained)]
+    if not tried:
+        return []
+    prior = held.target.to_prediction(held.xp.tile(held.prior, (len(held.rows), 1)))
+    chance = compute_blend_losses(held, [prior])
+    gains = {c: Gain.between(chance, compute_blend_losses(held, [members[c].oof])) for c in tried}
+    useless = [c for c in tried if not gains[c].is_clear()]
+    return useless if len(useless) < len(members) else []

@@ -11,6 +11,8 @@ QUIET_SECONDS = 0.5
 
 
 class Progress:
+    """Reports to standard error how far a computation has come, if `verbose`."""
+
     def __init__(self, verbose: int) -> None:
         terminal = getattr(sys.stderr, "isatty", bool)()
         self.verbose = bool(verbose)
@@ -20,7 +22,7 @@ class Progress:
 
     @contextmanager
     def bar(self, title: str) -> Iterator[Callable[[float], Any]]:
-        """Gives a function that moves the bar on by a part of 1."""
+        """Show a progress bar, and yield a function that advances it by a fraction of the whole."""
         if not self.shown:
             yield lambda _: None
             return
@@ -34,21 +36,21 @@ class Progress:
             finally:
                 self._bar = None
 
-    def fitting(self, learner: str) -> None:
+    def show_learner(self, learner: str) -> None:
         """Name, beside the bar, the learner that has just finished a task."""
         if self._bar is not None:
-            self._bar.set_postfix_str(", ".join(filter(None, [learner, self._record])), False)
+            self._bar.set_postfix_str(", ".join(filter(None, [learner, self._best_so_far])), False)
 
-    def scored(self, level: int, learner: str, scoring: str, score: float) -> None:
-        """A learner has finished all its folds."""
+    def show_score(self, level: int, learner: str, scoring: str, score: float) -> None:
+        """Report the score of a learner that has finished all its folds."""
         if self._best is None or not score <= self._best[0]:
             self._best = score, learner
         if self.shown:
-            self.fitting(learner)
+            self.show_learner(learner)
         elif sys.stderr is not None:
-            line = f"Level {level}, {learner}: {scoring} {score:.4f}, {self._record}"
+            line = f"Level {level}, {learner}: {scoring} {score:.4f}, {self._best_so_far}"
             print(line, file=sys.stderr, flush=True)
 
     @property
-    def _record(self) -> str:
+    def _best_so_far(self) -> str:
         return "" if self._best is None else "best so far {:.4f} ({})".format(*self._best)

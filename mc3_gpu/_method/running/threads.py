@@ -1,4 +1,4 @@
-"""Runs a level's tasks in this process, within one budget of threads."""
+"""Schedules a level's tasks under a time limit, and runs them on this process's threads."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from mc3_gpu._method.crossfit.tasks import Outcome, Task, run_task
 
 
 @cache
-def _pools() -> ThreadpoolController:
+def _get_thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
@@ -39,7 +39,7 @@ class _OneBlasThread:
     def __enter__(self) -> None:
         with self._lock:
             if self._users == 0:
-                self._limit = _pools().limit(limits=1, user_api="blas")
+                self._limit = _get_thread_pools().limit(limits=1, user_api="blas")
             self._users += 1
 
     def __exit__(self, *_: object) -> None:
@@ -54,19 +54,19 @@ one_blas_thread = _OneBlasThread()
 
 @contextmanager
 def limit_threads(threads: int) -> Iterator[None]:
-    """Limits for the calling thread, which is how OpenMP keeps them."""
-    with one_blas_thread, _pools().select(user_api="openmp").limit(limits=threads):
+    """Limit BLAS to one thread, and OpenMP in the calling thread to `threads`."""
+    with one_blas_thread, _get_thread_pools().select(user_api="openmp").limit(limits=threads):
         yield
 
 
 class ThreadRunner:
-    """Host learners run in a pool, while the calling thread drives those on the device."""
+    """Runs host learners in a thread pool, while the calling thread drives those on the GPU."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
 
     def run(self, inputs: Inputs, tasks: list[Task], budget: Budget, finished: Finished) -> None:
-        xp, tasks = inputs.data.xp, starting_order(tasks, budget)
+        xp, tasks = inputs.data.xp, order_tasks(tasks, budget)
         on_gpu = xp is not np
         in_pool = [task for task in tasks if task.candidate.learner.on_host or not on_gpu]
         if self.threads == 1 and not on_gpu:
@@ -79,10 +79,11 @@ class ThreadRunner:
         errors: list[BaseException] = []
 
         def drain(queue: Queue) -> None:
+            """Run the queue's tasks until none is left. An error cancels the other threads."""
             try:
                 with limit_threads(inner), default_stream(xp):
-                    for task, share in queue:
-                        own = replace(share, threads=inner)
+                    for task, task_budget in queue:
+                        own = replace(task_budget, threads=inner)
                         outcome = retry_with_smaller_chunks(partial(run_task, inputs, task, own))
                         if outcome is not None:
                             finished(task, outcome)
@@ -93,7 +94,7 @@ class ThreadRunner:
         for task in in_pool:  # now, so that no two threads build the same large array
             if not inputs.nested:
                 getattr(
-                    inputs.shared(task.candidate.view).features,
+                    inputs.get_shared_data(task.candidate.view).features,
                     task.candidate.learner.representation,
                 )
         with (
@@ -118,27 +119,28 @@ Finished: TypeAlias = Callable[[Task, Outcome], None]
 
 class Runner(Protocol):
     def run(self, inputs: Inputs, tasks: list[Task], budget: Budget, finished: Finished) -> None:
-        """`finished` is told of each task that ends in time, from any thread."""
+        """Run `tasks`, and call `finished`, from any thread, for each that ends in time."""
 
 
-def starting_order(tasks: list[Task], budget: Budget) -> list[Task]:
-    """Slow learners first, to keep the workers busy.
+def order_tasks(tasks: list[Task], budget: Budget) -> list[Task]:
+    """Sort tasks into their starting order: slow learners first, to keep the workers busy.
 
-    Under a time limit: quick ones first, then the user's, whose speed is unknown, and then the
-    optional ones in the order given.
+    Under a time limit the quick ones come first, then the user's, whose speed is unknown, and then
+    the optional ones in the order given.
     """
     if math.isinf(budget.deadline):
         return sorted(tasks, key=lambda task: -task.candidate.learner.cost)
 
-    def turn(task: Task) -> tuple[int, float]:
+    def rank(task: Task) -> tuple[int, float]:
+        """Return the sort key under a time limit."""
         learner = task.candidate.learner
         return (2, 0) if task.candidate.optional else (learner.engine == "user", learner.cost)
 
-    return sorted(tasks, key=turn)
+    return sorted(tasks, key=rank)
 
 
-def time_shares(tasks: list[Task], workers: int) -> list[float]:
-    """For tasks that start in this order, each one's part of the time left when it starts."""
+def allot_time(tasks: list[Task], workers: int) -> list[float]:
+    """Return for each task, in starting order, its fraction of the time left when it starts."""
     costs = [0.0 if task.candidate.optional else task.cost for task in tasks]
     remaining = np.cumsum(costs[::-1])[::-1]
     return [
@@ -148,15 +150,15 @@ def time_shares(tasks: list[Task], workers: int) -> list[float]:
 
 
 class Queue:
-    """Hands out tasks, with their budgets, to any number of threads.
+    """Deals out tasks, with their budgets, to any number of threads.
 
-    First come those of a learner that no other thread is running: one that makes many small
-    NumPy calls would queue for the GIL behind its own twin, and runs freely beside one that stays
+    First come those of a learner that no other thread is running: one that makes many small NumPy
+    calls would wait for the GIL behind another of its kind, but runs freely beside one that stays
     in compiled code. A candidate whose folds cannot all finish in time gives way to the others.
     """
 
     def __init__(self, tasks: list[Task], workers: int, budget: Budget) -> None:
-        self._waiting = list(zip(tasks, time_shares(tasks, workers), strict=True))
+        self._waiting = list(zip(tasks, allot_time(tasks, workers), strict=True))
         self._workers, self._budget = workers, budget
         self._running: list[type] = []
         self._lock = threading.Lock()
@@ -174,17 +176,19 @@ class Queue:
                     self._drop_if_late(task, left - self._budget.seconds_left)
 
     def _take(self) -> tuple[Task, float] | None:
+        """Remove the next task from the queue, and return it with its fraction of the time left."""
         with self._lock:
             if not self._waiting:
                 return None
             # Under a time limit the order matters more.
             options = self._waiting if math.isinf(self._budget.deadline) else self._waiting[:1]
             busy = [type(task.candidate.learner) in self._running for task, _ in options]
-            task, share = self._waiting.pop(int(np.argmin(busy)))
+            task, fraction = self._waiting.pop(int(np.argmin(busy)))
             self._running.append(type(task.candidate.learner))
-            return task, share
+            return task, fraction
 
     def _drop_if_late(self, task: Task, seconds: float) -> None:
+        """Drop the candidate's other tasks if, at `seconds` each, they cannot finish in time."""
         others = [entry for entry in self._waiting if entry[0].candidate is not task.candidate]
         turns = math.ceil((len(self._waiting) - len(others)) / self._workers)
         if turns * seconds > self._budget.seconds_left:

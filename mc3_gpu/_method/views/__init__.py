@@ -1,1 +1,1 @@
-"""Views: what each learner sees of the typed columns."""
+"""Derived columns: ratios, differences and target encodings, fitted within each fold."""

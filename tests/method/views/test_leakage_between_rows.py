@@ -6,8 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mc3_gpu._device import to_host
-from mc3_gpu._method.views.allowed_rows import AllowedRows
-from mc3_gpu._method.views.categories import recount_categories
+from mc3_gpu._method.views.allowed_rows import AllowedRows, recount_categories
 from mc3_gpu._method.views.encodings import Encoding, factorize
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.features.features import Features
