@@ -3,6 +3,7 @@
 import re
 from types import SimpleNamespace
 
+import pytest
 import sklearn
 
 from mc3_gpu._cli import doctor, main
