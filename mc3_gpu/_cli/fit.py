@@ -142,6 +142,7 @@ def _build_oof_table(clf: Any, frame: pd.DataFrame, order: np.ndarray) -> pd.Dat
 
 
 def _print_scores(clf: Any, y: np.ndarray, weights: np.ndarray | None) -> None:
+    """Print the out-of-fold score and accuracy, and the fitted decision threshold if any."""
     held_out = ~np.isnan(clf.oof_proba_[:, 0])
     correct = clf.classes_[decide(clf.oof_proba_[held_out], clf._rule)] == y[held_out]
     accuracy = np.average(correct, weights=None if weights is None else weights[held_out])

@@ -236,6 +236,7 @@ def sample_features(
 
 
 def require_target_name(clf: Any, args: argparse.Namespace) -> None:
+    """Raise unless --target or the model's notes name the column of true classes."""
     if not (args.target or clf._notes.get("target")):
         raise ValueError("The model was saved from Python. Name the true classes with --target.")
 

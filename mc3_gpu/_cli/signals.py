@@ -19,12 +19,12 @@ def unwind_on_termination() -> Iterator[None]:
     """Let SIGTERM and SIGHUP run `finally` blocks first, so that no partial file is left."""
     received = []
 
-    def unwind(number: int, _: object) -> None:
+    def raise_exit(number: int, _: object) -> None:
         received.append(number)
         raise SystemExit(128 + number)  # as a container's first process, we would survive it
 
     try:
-        with _install_handler(_TERMINATION_SIGNALS, signal.SIG_DFL, unwind):
+        with _install_handler(_TERMINATION_SIGNALS, signal.SIG_DFL, raise_exit):
             yield
     finally:
         if received:
@@ -39,12 +39,12 @@ def propagate_ctrl_c() -> Iterator[None]:
     """
     pressed = []
 
-    def press(*_: object) -> None:
+    def on_ctrl_c(*_: object) -> None:
         pressed.append(True)
         warnings.simplefilter("ignore")  # `fit` would say that it keeps them
         raise KeyboardInterrupt
 
-    with _install_handler([signal.SIGINT], signal.default_int_handler, press):
+    with _install_handler([signal.SIGINT], signal.default_int_handler, on_ctrl_c):
         yield
     if pressed:
         raise KeyboardInterrupt

@@ -50,6 +50,7 @@ class Numbers:
     zone: str = ""
 
     def as_texts(self) -> Texts:
+        """Return the column as dictionary-encoded text, so that it can be read as categories."""
         xp = array_namespace(self.values)
         missing = xp.isnan(self.values)
         distinct = xp.unique(self.values[~missing])
@@ -79,17 +80,17 @@ def read_cells(table: Table, position: int, exact: bool = False) -> Numbers | Te
             return Numbers(np.array([cell], np.float64))
     if is_frame(table):
         series = table.iloc[:, position]
-        return _from_cudf(series) if on_device(table) else _from_pandas(series, exact)
+        return _read_cudf_series(series) if on_device(table) else _read_pandas_series(series, exact)
     if sparse.issparse(table):
         return Numbers(table[:, [position]].toarray().ravel().astype(np.float64))
     column = table[:, position]
     if is_device_array(table):
         return Numbers(column.astype(np.float64))
     dtype = object if column.dtype.kind in "OSUT" else None
-    return _from_pandas(pd.Series(column, dtype=dtype, name=position), exact)
+    return _read_pandas_series(pd.Series(column, dtype=dtype, name=position), exact)
 
 
-def _from_pandas(series: pd.Series, exact: bool) -> Numbers | Texts:
+def _read_pandas_series(series: pd.Series, exact: bool) -> Numbers | Texts:
     if isinstance(series.dtype, pd.PeriodDtype):
         series = series.dt.to_timestamp()
     kind = series.dtype.kind
@@ -130,7 +131,7 @@ def _stringify_cells(series: pd.Series, exact: bool) -> pd.Series:
         ) from None
 
 
-def _from_cudf(series: Any) -> Numbers | Texts:
+def _read_cudf_series(series: Any) -> Numbers | Texts:
     kind = getattr(series.dtype, "kind", "O")
     if kind in "biuf" or series.dtype.name.startswith("decimal"):
         values = series.astype("float64").to_cupy(na_value=np.nan)

@@ -168,6 +168,7 @@ class Date:
         return seconds
 
     def transform_values(self, seconds: Array) -> Array:
+        """Return the calendar parts (n, parts) of epoch `seconds` (n,)."""
         parts = calendar_parts(seconds, self.origin)
         return array_namespace(seconds).stack([parts[name] for name in self.parts], axis=1)
 

@@ -228,6 +228,7 @@ def _check_column_order(given: list[str], trained: list[str], owner: str) -> Non
 
 
 def _format_missing_columns(missing: list[str], others: list[str], owner: str) -> str:
+    """Return the error message for `missing` columns, suggesting a close name among `others`."""
     listed = ", ".join(map(repr, missing[:10])) + (", ..." if len(missing) > 10 else "")
     close = difflib.get_close_matches(missing[0][:100], others, n=1)
     remedy = (

@@ -392,5 +392,6 @@ def _count_parts(counts: Counter[str], split: str, index: int) -> Counter[str]:
 
 
 def _fit_number_part(texts: list[str], parser: Number) -> Number:
+    """Return `parser` with its shift and scale fitted to `texts`, a numeric part of a code."""
     values = parser.parse(texts)[:, None]
     return _fit_scaling(parser, values, ColumnRanges.from_blocks([values]))

@@ -98,7 +98,7 @@ def _convert_input(X: Any) -> Table:
     if isinstance(X, Mapping):
         return pd.DataFrame(X) if _holds_columns(X) else _build_one_row_frame(X, list(X.values()))
     if isinstance(X, list | tuple):
-        return _from_rows(X)
+        return _convert_list_of_rows(X)
     if isinstance(X, np.ma.MaskedArray):
         return np.ma.filled(X.astype(np.float64 if X.dtype.kind in "biuf" else object), np.nan)
     array = np.asarray(X)
@@ -143,7 +143,7 @@ def _build_one_row_frame(names: Iterable[Any], cells: list[Any]) -> pd.DataFrame
     return pd.DataFrame(row, columns=pd.Index(list(names), dtype=object), dtype=object)
 
 
-def _from_rows(rows: list | tuple) -> Table:
+def _convert_list_of_rows(rows: list | tuple) -> Table:
     if rows and all(isinstance(row, Mapping) for row in rows):
         return pd.DataFrame(list(rows))
     try:

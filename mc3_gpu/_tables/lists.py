@@ -48,6 +48,7 @@ class Tags:
 
     @classmethod
     def fit(cls, counts: dict[str, int], separator: str) -> Tags:
+        """Choose the most informative tags from `counts`, which has the rows of each text."""
         return cls(
             separator,
             find_informative_items(counts, lambda text: _split_tags(text, separator))[:MAX_CODES],

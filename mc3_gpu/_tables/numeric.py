@@ -94,6 +94,7 @@ class Number:
         )
 
     def transform_values(self, values: Array) -> Array:
+        """Shift and scale `values` (n,) into one output column (n, 1)."""
         return shift_and_scale(values, self.shift, self.scale)[:, None]
 
     def transform_texts(self, texts: np.ndarray) -> np.ndarray:

@@ -76,6 +76,7 @@ def _has_high_coverage(column: Column) -> bool:
 
 
 def _is_many(n_bad: Any, n_rows: int) -> bool:
+    """Return whether `n_bad` rows reach `MIN_BAD_ROWS`, or are all `n_rows`."""
     return bool(n_bad >= min(MIN_BAD_ROWS, n_rows))
 
 

@@ -118,6 +118,7 @@ class Category:
 
     @classmethod
     def fit(cls, counts: dict[str, int]) -> Category:
+        """Keep the commonest repeated values of `counts`, which has the rows of each value."""
         least = 2 if len(counts) < MAX_CODES else MIN_ROWS_IF_MANY_VALUES
         return cls(sort_by_count({v: n for v, n in counts.items() if n >= least})[: MAX_CODES - 1])
 
@@ -138,6 +139,7 @@ class Category:
         return self._codes[1]
 
     def transform_texts(self, texts: np.ndarray) -> np.ndarray:
+        """Return the code (n, 1) of each text, or NaN for None."""
         exact, loose = self._codes
 
         def code(text: str) -> int:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from mc3_gpu._cli.files.rows import SAMPLED_ROWS, RowFile, find_decimal, find_header, n_filled
+from mc3_gpu._cli.files.rows import SAMPLED_ROWS, RowFile, find_decimal, find_header, n_nonblank
 from mc3_gpu._cli.files.sources import MAX_ROW_LENGTH, read_lines, row_length_error
 from mc3_gpu._cli.files.table import MAX_COLUMNS, Hints, NumberedRow, Row, check_width, take_batch
 
@@ -23,7 +23,7 @@ def open_delimited(path: Path, encoding: str, hints: Hints) -> RowFile:
 
     def score_separator(separator: str) -> tuple[tuple[bool, float, int], str, int]:
         rows = list(_parse_csv((line[: 4 * SAMPLED_BYTES] for line in lines), separator))
-        widths = Counter(len(row) for row in rows if n_filled(row))
+        widths = Counter(len(row) for row in rows if n_nonblank(row))
         width = max(widths, key=lambda size: (widths[size], size), default=0)
         hits, header_at = find_header(rows, width, hints.names)
         regular = widths[width] / widths.total() if width > 1 else 0

@@ -24,7 +24,7 @@ MAX_SHEET_ROWS = 1 << 20
 _UNCOMPUTED = re.compile(rb'fullCalcOnLoad="[1t]|(?<!t="str")><f>[^<]*</f>(<v ?/>|<v></v>)?</c>')
 
 
-class _UncomputedSheet(RowFile):
+class _SheetWithFormulas(RowFile):
     def _merge_duplicates(self, name: str, found: dict[int, Any]) -> Any:
         """Also refuse formulas, for which this workbook has no saved values."""
         if pc.any(pc.starts_with(column := super()._merge_duplicates(name, found), "=")).as_py():
@@ -70,7 +70,7 @@ def open_workbook(path: Path, hints: Hints) -> RowFile:
     names, *rows = (row + [""] * (width - len(row)) for row in top[header_at:])
     shown = hints.decimal or (find_decimal(rows, names, ",", hints) if rows else None)
     to_text = functools.partial(format_cell, decimal=(decimal := shown or hints.trained_decimal))
-    kind = RowFile if sheet.parent.data_only else _UncomputedSheet
+    kind = RowFile if sheet.parent.data_only else _SheetWithFormulas
     file = kind(path, lambda: _read_rows(sheet, path, to_text, width), header_at, hints, None)
     file.decimal = decimal
     return file

@@ -45,7 +45,8 @@ class JsonLinesFile(TableFile):
 
     def _read_objects(self) -> Iterator[tuple[int, dict[str, Any]]]:
         """Yield (line length, object) for each line, and record the keys that are new."""
-        is_alone = not any(islice(filter(str.strip, read_lines(self.path, self._encoding)), 1, 2))
+        filled = filter(str.strip, read_lines(self.path, self._encoding))
+        is_alone = not any(islice(filled, 1, 2))
         for number, line in enumerate(read_lines(self.path, self._encoding), 1):
             if line.isspace():
                 self._record_skipped(number)

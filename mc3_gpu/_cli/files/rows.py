@@ -43,7 +43,7 @@ class RowFile(TableFile):
         self.path, self._read_rows, self._hints, self.separator = path, read_rows, hints, separator
         self._read_header(list(islice(read_rows(), titles + 1)))
         head = take_batch(
-            self._read_body(), 2 + SAMPLED_CELLS // self._width, lambda r: _size(r[1])
+            self._read_body(), 2 + SAMPLED_CELLS // self._width, lambda r: _n_chars(r[1])
         )
         if not head:
             raise ValueError(f"{path} has a header but no rows.")
@@ -75,7 +75,7 @@ class RowFile(TableFile):
         self.skipped.update(line for line, _ in top[:-1])
         self._width = len(header)
         self._named_width = max((i + 1 for i, name in enumerate(header) if name), default=0)
-        if titles := sum(n_filled(row) > 0 for _, row in top[:-1]):
+        if titles := sum(n_nonblank(row) > 0 for _, row in top[:-1]):
             warn_user(f"{self.path}: the header is on line {top[-1][0]}; those above are skipped.")
         self._n_subheaders = max(0, (self._hints.header_rows or 0) - 1 - titles)
 
@@ -88,7 +88,7 @@ class RowFile(TableFile):
 
     def _read_arrays(self, positions: list[int], extra_cells: int) -> Iterator[Sequence[Any]]:
         rows = self._read_data_rows()
-        while batch := take_batch(rows, batch_size(self._width + extra_cells), _size):
+        while batch := take_batch(rows, batch_size(self._width + extra_cells), _n_chars):
             cells = pa.array(batch, pa.list_(pa.large_string())).flatten()
             n = len(batch)
             del batch
@@ -121,7 +121,7 @@ class RowFile(TableFile):
         held: deque[NumberedRow] = deque()
         width, n_left, footers = self._width, self._n_subheaders, self._hints.footer_rows or 0
         for line, row in islice(self._read_rows(), self._start, None):
-            blank = not (row and (row[0].strip() or n_filled(row) or len(row) == width == 1))
+            blank = not (row and (row[0].strip() or n_nonblank(row) or len(row) == width == 1))
             # Files that were joined repeat the header.
             if blank or row == self._header or (n_left := n_left - 1) >= 0:
                 self._record_skipped(line)
@@ -135,7 +135,7 @@ class RowFile(TableFile):
             self._record_skipped(line)
 
     def _pad_row(self, line: int, row: Row) -> NumberedRow:
-        if len(row) < self._named_width or n_filled(row[self._width :]):
+        if len(row) < self._named_width or n_nonblank(row[self._width :]):
             remedy = "Complete it" if len(row) < self._width else "Quote text that holds one"
             raise ValueError(
                 f"{self.path}, line {line}: the row has {len(row)} fields and the header has "
@@ -151,11 +151,11 @@ class RowFile(TableFile):
         return repr((self.separator or ",").join(cell[:80] for cell in row[:80])[:80])
 
 
-def _size(row: Row) -> int:
+def _n_chars(row: Row) -> int:
     return len("".join(row))
 
 
-def n_filled(row: Row) -> int:
+def n_nonblank(row: Row) -> int:
     return sum(map(bool, map(str.strip, row)))
 
 
@@ -165,7 +165,7 @@ def find_header(rows: list[Row], width: int, expected: Collection[str]) -> tuple
     columns = islice(zip_longest(*rows, fillvalue=""), width)
     used = sum(any(map(str.strip, column)) for column in columns)
     found = [keys & {*normalize_name("\0".join(row)).split("\0")} for row in rows[:MAX_TITLE_ROWS]]
-    scores = [(len(names), 2 * n_filled(rows[at]) > used, -at) for at, names in enumerate(found)]
+    scores = [(len(names), 2 * n_nonblank(rows[at]) > used, -at) for at, names in enumerate(found)]
     hits, _, at = max(scores, default=(0, 0, 0))
     return hits, -at
 
@@ -219,7 +219,7 @@ def is_units_row(row: Row, others: Sequence[Row]) -> bool:
     columns = list(zip(*others, strict=True))
     textual = {i for i, column in enumerate(columns) if not _numeric_texts(column)}
     words = [row[i] for i in range(len(columns)) if i not in textual and as_text(row[i])]
-    if len(words) < n_filled(row):  # beside other values, "-" is a missing value
+    if len(words) < n_nonblank(row):  # beside other values, "-" is a missing value
         words = [word for word in words if not is_missing_text(as_text(word))]
     present = {i for i, c in enumerate(row) if not is_missing_text(as_text(c)) and c[0] not in "(["}
     return len(words) >= 2 and not (
@@ -237,7 +237,7 @@ def find_total_label(row: Row, before: Row) -> str | None:
         for cells in (row, before)
     )
     word = row[min(words)] if len(words) == 1 else ""
-    unlike = words != others or n_filled(row) < n_filled(before)
+    unlike = words != others or n_nonblank(row) < n_nonblank(before)
     return word if unlike and _TOTAL.fullmatch(word.strip()) else None
 
 

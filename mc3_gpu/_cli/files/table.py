@@ -122,6 +122,7 @@ def memory_error(path: Path, n_bytes: int) -> MemoryError:
 
 
 def batch_size(width: int, row_bytes: int = 0) -> int:
+    """Return the number of rows in a batch, given each row's cells and bytes."""
     return max(1, min(BATCH_CELLS // max(1, width), BATCH_BYTES // (1 + row_bytes)))
 
 
