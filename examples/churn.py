@@ -55,8 +55,8 @@ print(f"and {f1_score(y_test == 'Yes', risk > 0.5):.3f} at 0.5.")
 importances = clf.importances(X_test, y_test)
 print(importances.round(3))
 at_risk = X_test.loc[risk.nlargest(5).index]
-shares = clf.explain(at_risk)
-reasons = pd.DataFrame(shares.values[:, :, 1], at_risk.index, X.columns)
+explanation = clf.explain(at_risk)
+reasons = pd.DataFrame(explanation.values[:, :, 1], at_risk.index, X.columns)
 print(reasons.round(2))
 
 # Drift: next month, the billing system renames its contracts. `predict` would warn too.
@@ -67,6 +67,6 @@ print(drift[["column", "distance", "finding"]].round(2))
 figure, axes = plt.subplots(2, 2, figsize=(10, 6), layout="constrained")
 plot.thresholds(clf, y_train, ax=axes[0, 0])
 plot.importances(importances, ax=axes[0, 1])
-plot.explanation(shares, ax=axes[1, 0])
+plot.explanation(explanation, ax=axes[1, 0])
 plot.drift(drift, ax=axes[1, 1])
 figure.savefig(folder / "churn.png", dpi=80)

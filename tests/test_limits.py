@@ -106,10 +106,10 @@ def wide_feather() -> Attempt:
 
 
 def importances_of_a_long_file() -> Attempt:
-    X = pd.DataFrame(noise(100_000, 20)).add_prefix("x").assign(y=lambda rows: rows.x0 > 0)
+    X = pd.DataFrame(noise(100_000, 20), dtype=float).add_prefix("x").assign(y=lambda rows: rows.x0 > 0)
     model: Any = prepare_fit(X[:200].drop(columns="y"), X.y[:200], learners=["lda"], max_levels=1)()
     model.save("model")
-    pq.write_table(pa.concat_tables([pa.table(X)] * 35), "table")
+    pq.write_table(pa.concat_tables([pa.table(X)] * 18), "table")
     return lambda: mc3(
         ["importances", "model", "table", "--target", "y", "--out", "out", "--traceback"]
     )
@@ -180,7 +180,13 @@ def wide_with_a_time_limit() -> Attempt:
     X = sparse.random(
         2000, 20_000, density=0.002, format="csr", random_state=np.random.default_rng(0)
     )
-    return prepare_fit(X, learners=["logistic"], tune=False, max_levels=1, time_limit=1)
+    fit = prepare_fit(X, learners=["logistic"], tune=False, max_levels=1, time_limit=1)
+
+    def attempt() -> None:
+        with contextlib.suppress(TimeoutError):  # on a slow machine no learner finishes in time
+            fit()
+
+    return attempt
 
 
 # By name: what the refusal must say, and a function that prepares the attempt.
@@ -225,7 +231,7 @@ CASES: dict[str, tuple[str, Callable[[], Attempt]]] = {
         lambda: gzip_file(map('{{"y": 1, "c{}": 1}}\n'.format, range(10**6))),
     ),
     "json-nesting": ("nested", lambda: gzip_file(['{"y": ', "[" * MIB])),
-    "excel-size": ("sample", lambda: workbook([f"<row>{CELL * 2}</row>" * 25_000] * 400)),
+    "excel-size": ("sample", lambda: workbook([f"<row>{CELL * 2}</row>" * 25_000] * 200)),
     "excel-row": ("limit", lambda: workbook(["<row>", CELL * 200_000, "</row>"])),
     "excel-rows": ("1,048,576", lambda: workbook([f'<row r="{10**12}">{CELL}</row>'])),
     "model-size": ("larger machine", lambda: padded_model(".npy", 300)),

@@ -24,6 +24,8 @@ GUIDES = sorted({example.page for example in RUN} - set(WITH_RESULTS))
 TUTORIAL, PLOTS, CUSTOMERS = WITH_RESULTS
 ROWS = 120
 NUMBER = re.compile(r"-?\d+\.\d+")
+# Beyond one unit of the last digit shown, for the rounding of other processors and libraries.
+TOLERANCE = 0.004
 
 
 def customers(seed):
@@ -92,19 +94,12 @@ def prepare_names(page, model):
 
 
 def is_like(shown, printed):
-    """Whether most lines have the same words, and decimals that another library might give."""
-
-    def parts(line):
-        return NUMBER.sub(" ", line).split(), [float(n) for n in NUMBER.findall(line)]
-
-    def agree(one, other):
-        (words, numbers), (its_words, its_numbers) = parts(one), parts(other)
-        alike = words == its_words and len(numbers) == len(its_numbers)
-        return alike and np.allclose(numbers, its_numbers, rtol=0, atol=0.12)
-
-    shown, printed = shown.splitlines(), printed.splitlines()
-    kept = sum(any(agree(line, other) for other in printed) for line in shown)
-    return kept >= 2 / 3 * max(len(shown), len(printed), 1)
+    """Tell whether all lines match in order: the same words, and decimals within their tolerance."""
+    words = [[NUMBER.sub("#", line).split() for line in t.splitlines()] for t in (shown, printed)]
+    return words[0] == words[1] and all(
+        abs(float(one) - float(other)) <= TOLERANCE + 10 ** -len(one.partition(".")[2])
+        for one, other in zip(NUMBER.findall(shown), NUMBER.findall(printed), strict=True)
+    )
 
 
 def run_and_compare(page):
@@ -184,6 +179,15 @@ def test_code_is_found_in_every_form_and_a_broken_command_fails():
     assert Example(page, 1, 'fit(device="cuda")').skip_reason == "needs a GPU"
 
 
-def test_an_output_may_move_a_little_but_not_change():
-    assert is_like("AUC  0.84\n", "AUC 0.821\n")
-    assert not any(is_like("AUC 0.84\n", other) for other in ("AUC 0.51\n", "F1 0.84\n", ""))
+def test_an_output_may_differ_in_its_last_digit_only():
+    shown = "lda  0.405\nmlp  0.389\n"
+    assert is_like(shown, "lda 0.407\nmlp 0.388\n")
+    for other in (
+        "lda 0.389\nmlp 0.405\n",
+        "lda 0.405\nmlp 0.396\n",
+        "mlp 0.389\nlda 0.405\n",
+        "lda 0.405\nknn 0.389\n",
+        "lda 0.405\n",
+        shown + "knn 0.481\n",
+    ):
+        assert not is_like(shown, other)
