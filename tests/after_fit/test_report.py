@@ -1,4 +1,4 @@
-"""The report's figures beside scikit-learn's. `bench.report` checks its layout in a browser."""
+"""The report's figures beside scikit-learn's. test_report_layout.py checks its layout in a browser."""
 
 import base64
 import re
