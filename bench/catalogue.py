@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import sklearn.datasets
 from sklearn.model_selection import train_test_split
 
 from bench import datasets
@@ -98,10 +97,8 @@ def list_paper() -> Splitters:
 
 def read_held_out(name: str) -> pd.DataFrame:
     """Read one of seven well-known tables, with text as categories so that every peer takes it."""
-    if name == "skin":
-        return datasets.read_frame(find_table("large/skin"))
     if name not in COMPETITIONS:
-        return getattr(sklearn.datasets, f"load_{name}")(as_frame=True).frame
+        return datasets.read_frame(name)
     file, target, identifier = COMPETITIONS[name]
     frame = pd.read_csv(find_table(file), na_values=[" "]).drop(columns=identifier)
     text = frame.select_dtypes(exclude=["number", "bool"]).astype("string").astype("category")
@@ -109,7 +106,7 @@ def read_held_out(name: str) -> pd.DataFrame:
 
 
 def list_held_out() -> Splitters:
-    names = ("breast_cancer", "digits", "wine", "skin", *COMPETITIONS)
+    names = (*datasets.BUNDLED, "skin", *COMPETITIONS)
     return {name: partial(read_fold, partial(read_held_out, name), name, 400) for name in names}
 
 

@@ -12,11 +12,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import sklearn.datasets
 from sklearn.model_selection import StratifiedKFold, train_test_split
 
 from bench import ROOT, UsageError, synthetic
 
 DATA_VARIABLE = "MC3_BENCH_DATA"
+BUNDLED = ("breast_cancer", "digits", "wine")  # these come with scikit-learn
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,10 @@ def list_tables(*subfolders: str) -> list[Path]:
     return sorted(paths, key=lambda path: path.stem.casefold())
 
 
-def read_frame(path: Path) -> pd.DataFrame:
+def read_frame(name: str | Path) -> pd.DataFrame:
+    if name in BUNDLED:
+        return getattr(sklearn.datasets, f"load_{name}")(as_frame=True).frame
+    path = find_table(str(name))
     return pd.read_csv(path) if path.suffix == ".csv" else pd.read_parquet(path)
 
 
@@ -65,7 +70,7 @@ def pop_labels(frame: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
 
 
 def read_table(name: str | Path) -> tuple[pd.DataFrame, np.ndarray]:
-    return pop_labels(read_frame(find_table(str(name))))
+    return pop_labels(read_frame(name))
 
 
 def holdout_split(name: str, rows: int, test_rows: int, seed: int = 0) -> Split:

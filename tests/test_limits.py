@@ -106,7 +106,11 @@ def wide_feather() -> Attempt:
 
 
 def importances_of_a_long_file() -> Attempt:
-    X = pd.DataFrame(noise(100_000, 20), dtype=float).add_prefix("x").assign(y=lambda rows: rows.x0 > 0)
+    X = (
+        pd.DataFrame(noise(100_000, 20), dtype=float)
+        .add_prefix("x")
+        .assign(y=lambda rows: rows.x0 > 0)
+    )
     model: Any = prepare_fit(X[:200].drop(columns="y"), X.y[:200], learners=["lda"], max_levels=1)()
     model.save("model")
     pq.write_table(pa.concat_tables([pa.table(X)] * 18), "table")

@@ -10,7 +10,7 @@ from typing import Literal
 import pandas as pd
 
 from bench import ONE_THREAD
-from bench.datasets import Split, find_table, pop_labels, read_frame
+from bench.datasets import Split, pop_labels, read_frame
 from bench.records import evaluate
 from mc3_gpu import MC3RClassifier
 
@@ -22,7 +22,7 @@ def run(
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2",
     rows: int = 3000,
 ) -> pd.DataFrame:
-    tweets = read_frame(find_table("text/airline_tweets")).sample(2 * rows, random_state=0)
+    tweets = read_frame("text/airline_tweets").sample(2 * rows, random_state=0)
     found = {}
     for method in methods:
         model, (X, y) = MC3RClassifier(**ONE_THREAD), pop_labels(tweets)

@@ -83,7 +83,7 @@ def level(sets: Sequence[str] = SETS[:3], rows: int = 20_000) -> pd.DataFrame:
     return tabulate(time_level, sets, rows)
 
 
-def stacking(sets: Sequence[str] = SETS, rows: int = 20_000) -> pd.DataFrame:
+def stacking(sets: Sequence[str] = (*SETS, "digits"), rows: int = 20_000) -> pd.DataFrame:
     """Time `MC3SClassifier` beside `StackingClassifier`, with the same nine learners."""
     return tabulate(time_stacking, sets, rows)
 
