@@ -92,9 +92,8 @@ class LibraryLearner(Learner):
         xp, weights = np if self.on_host else data.xp, None
         if data.weights is not None and self.takes_weights:
             weights = to_device(data.weights[rows], xp)
-        return Sample(
-            self._select_input(data, rows), to_device(labels.astype(np.int32), xp), weights, rows
-        )
+        y = to_device(labels.astype(np.int32), xp)
+        return Sample(self._select_input(data, rows), y, weights, rows)
 
     def _make_fold_fit(
         self, estimator: Any, data: TrainingSet, fold: Fold, sample: Sample, present: np.ndarray

@@ -142,16 +142,25 @@ def group_folds_for_early_stopping(folds: list[Fold]) -> list[list[Fold]]:
     return [folds[first::count] for first in range(count)]
 
 
-def predict_held_out(data: TrainingSet, folds: list[Fold], models: list[list[Any]]) -> GridFits:
+def predict_held_out(
+    data: TrainingSet, folds: list[Fold], models: list[list[Any]], length: float | None = None
+) -> GridFits:
     """Predict each fold's test rows with its models, which are indexed [grid point][fold]."""
     fits: GridFits = [[] for _ in models]
     for position, fold in enumerate(folds):
         held_out = data.features.take(data.to_device(fold.test))
         for point, row in zip(fits, models, strict=True):
-            point.append(FoldFit(row[position], row[position].predict(held_out)))
+            point.append(FoldFit(row[position], row[position].predict(held_out), length))
     return fits
 
 
 def select_targets(data: TrainingSet, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     """Return `y` and the sample weights (or None) of `rows`, on the host."""
     return data.host_y[rows], None if data.weights is None else data.weights[rows]
+
+
+def get_positive(params: Params, name: str) -> float:
+    """Return `params[name]` as a float, or raise ValueError unless it is above 0."""
+    if not float(params[name]) > 0:
+        raise ValueError(f"{name}={params[name]!r} must be above 0")
+    return float(params[name])

@@ -92,10 +92,8 @@ class BoostedTrees(Learner):
                 return FixedLength(params[TRAINING_LENGTH] / ROUNDS_PER_CHECK)
             return EarlyStopping(min_gain=params["tol"] * factor)
 
-        return [
-            boost(point, make_stopping_rule(point), point_budget)
-            for point, point_budget in self.iterate_grid(grid, budget)
-        ]
+        points = self.iterate_grid(grid, budget)
+        return [boost(params, make_stopping_rule(params), limits) for params, limits in points]
 
 
 def make_held_out_loss(data: TrainingSet, folds: list[Fold], xp: Any) -> HeldOutLoss:

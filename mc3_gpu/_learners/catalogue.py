@@ -18,18 +18,12 @@ NATIVE: tuple[type[Learner], ...] = (
 )
 GPU_ONLY = {native.Boosting.name: native.Boosting}
 """Native learners whose NumPy code is only a reference: on a CPU, a library is faster."""
-BUILT_IN: dict[str, type[Learner]] = {
-    cls.name: cls
-    for cls in (
-        *NATIVE,
-        sklearn_engine.SparseLogistic,
-        sklearn_engine.Tree,
-        sklearn_engine.Forest,
-        sklearn_engine.ExtraTrees,
-        lightgbm_engine.Boosting,
-    )
-}
-"""Each learner on an engine that every machine has. A new learner is listed here or in NATIVE."""
+ON_LIBRARIES: tuple[type[Learner], ...] = (
+    *(sklearn_engine.SparseLogistic, sklearn_engine.Tree, sklearn_engine.Forest),
+    *(sklearn_engine.ExtraTrees, lightgbm_engine.Boosting),
+)
+BUILT_IN = {cls.name: cls for cls in NATIVE + ON_LIBRARIES}
+"""Each learner on an engine that every machine has. A new one joins one of the two tuples."""
 PRETRAINED: dict[str, type[Pretrained]] = {cls.name: cls for cls in (Embedding, TabIcl)}
 """The built-in learners that need downloaded weights and the extra "pretrained"."""
 
@@ -70,6 +64,5 @@ def _iterate_engines(
         if learner.supports_grid(grid) and passes_self_test(learner):
             yield learner
     on_sklearn = sklearn_engine.NATIVE_EQUIVALENTS.get(default.name, default)
-    yield from (
-        cls() for cls in ((on_sklearn, default) if engine == "sklearn" else (default, on_sklearn))
-    )
+    order = (on_sklearn, default) if engine == "sklearn" else (default, on_sklearn)
+    yield from (cls() for cls in order)

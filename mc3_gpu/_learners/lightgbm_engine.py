@@ -149,7 +149,8 @@ def _boost(
         boosters.append(booster.add_valid(binned.subset(fold.test), "held out"))
     for done in range(0, params["max_iter"], ROUNDS_PER_CHECK):
         rounds = min(ROUNDS_PER_CHECK, params["max_iter"] - done)
-        logits = list(map_folds(_train_rounds, boosters, [rounds] * len(boosters)))
+        outputs = map_folds(_train_rounds, boosters, [rounds] * len(boosters))
+        logits = list(map(get_loss(data.target).convert_lightgbm_output, outputs))
         if stopping.record(loss(np.concatenate(logits))):
             best = [(b.current_iteration(), z) for b, z in zip(boosters, logits, strict=True)]
         if stopping.done or budget.past_soft_deadline:
@@ -170,14 +171,14 @@ def _erase_ranges(model: str) -> str:
 
 
 def _train_rounds(booster: Any, rounds: int) -> np.ndarray:
-    """Train `rounds` more rounds, and return the held-out logits, captured through a metric."""
+    """Train more rounds, and return the held-out predictions, which only a metric can see."""
     for _ in range(rounds):
         booster.update()
     seen = []
 
-    def record(proba: np.ndarray, _: Any) -> tuple[str, float, bool]:
-        seen.append(np.column_stack([1 - proba, proba]) if proba.ndim == 1 else proba)
+    def record(output: np.ndarray, _: Any) -> tuple[str, float, bool]:
+        seen.append(output)
         return "", 0.0, False
 
     booster.eval_valid(record)
-    return np.log(seen[0].astype(np.float32) + np.float32(1e-30))
+    return seen[0]

@@ -73,6 +73,11 @@ class LogLoss:
         objective = "binary" if self.is_binary else "multiclass"
         return {"objective": objective, "num_class": self.n_scores}
 
+    def convert_lightgbm_output(self, proba: np.ndarray) -> np.ndarray:
+        """Convert the predictions of LightGBM's objective to raw scores (n_rows, n_outputs)."""
+        proba = np.column_stack([1 - proba, proba]) if self.is_binary else proba
+        return np.log(proba.astype(np.float32) + np.float32(1e-30))
+
     def make_xgboost_params(
         self, y: np.ndarray, weights: np.ndarray | None, fit_intercept: bool
     ) -> dict[str, Any]:

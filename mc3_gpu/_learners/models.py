@@ -81,9 +81,8 @@ class SparseLinear:
     intercept: np.ndarray
 
     def predict(self, features: Features) -> Array:
-        return to_device(
-            expand_binary_scores(features.sparse @ self.coef + self.intercept), features.xp
-        )
+        scores = features.sparse @ self.coef + self.intercept
+        return to_device(expand_binary_scores(scores), features.xp)
 
 
 @serializable("gaussian")

@@ -8,10 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.ensemble import (
-    ExtraTreesClassifier,
-    RandomForestClassifier,
-)
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -57,9 +54,7 @@ class LinearLearner(ScikitLearner):
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         coef = np.asarray(estimator.coef_, np.float32)
         intercept = np.zeros(len(coef), np.float32) + np.asarray(estimator.intercept_, np.float32)
-        return Linear(
-            to_device(coef, data.xp), to_device(intercept, data.xp), not self.returns_scores
-        )
+        return Linear(data.to_device(coef), data.to_device(intercept), not self.returns_scores)
 
 
 class Logistic(LinearLearner):
@@ -164,10 +159,9 @@ class ScikitTrees(LiveTrees):
     def predict(self, features: Features) -> Array:
         # On few rows, `predict_proba` spends far longer on validation than on the trees.
         X = np.ascontiguousarray(features.get_on_host(self.view), np.float32)
-        total = predict_in_threads(
-            lambda X: sum(t.tree_.predict(X) for t in self.fitted.estimators_), X
-        )
-        return to_device(np.asarray(total / len(self.fitted.estimators_), np.float32), features.xp)
+        trees = [tree.tree_ for tree in self.fitted.estimators_]
+        total = predict_in_threads(lambda X: sum(tree.predict(X) for tree in trees), X)
+        return to_device(np.asarray(total / len(trees), np.float32), features.xp)
 
     def as_treelite(self) -> Any:
         import treelite

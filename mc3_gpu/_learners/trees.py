@@ -93,9 +93,8 @@ class TreeliteTrees:
 
         model = self.get_model()
         X = np.ascontiguousarray(features.get_on_host(self.view), model.input_type)
-        output = predict_in_threads(
-            partial(treelite.gtil.predict, model, pred_margin=self.margins, nthread=1), X
-        )
+        predict = partial(treelite.gtil.predict, model, pred_margin=self.margins, nthread=1)
+        output = predict_in_threads(predict, X)
         output /= self._count
         output = output.reshape(len(X), -1).astype(np.float32)
         if self.margins:
@@ -205,10 +204,8 @@ class TreeArrays:
         moving = np.arange(len(reached))
         while len(moving := moving[self.columns[reached[moving]] != LEAF]):
             nodes = reached[moving]
-            x, thresholds = (
-                X[moving // len(self.roots), self.columns[nodes]],
-                self.thresholds[nodes],
-            )
+            x = X[moving // len(self.roots), self.columns[nodes]]
+            thresholds = self.thresholds[nodes]
             second, missing = x > thresholds, np.isnan(x)
             if len(self.categories):
                 categorical = np.isnan(thresholds) & ~missing

@@ -59,12 +59,10 @@ class UserLearner(LibraryLearner):
         self.name, self.estimator, self.representation = name, estimator, REPRESENTATIONS[view]
         last = _get_last_step(estimator)[1]
         # scikit-learn's setting belongs to a thread, so it is read here and not where tasks run.
-        self.routed = (
-            _get_routed_metadata(estimator) if get_config()["enable_metadata_routing"] else ()
-        )
-        self.takes_weights = "sample_weight" in self.routed or has_fit_parameter(
-            last, "sample_weight"
-        )
+        is_routing = get_config()["enable_metadata_routing"]
+        self.routed = _get_routed_metadata(estimator) if is_routing else ()
+        has_weights = has_fit_parameter(last, "sample_weight")
+        self.takes_weights = "sample_weight" in self.routed or has_weights
         self.takes_groups = "groups" in self.routed or _asks_for_groups(last)
 
     def accepts(self, names: Collection[str]) -> bool:
@@ -103,12 +101,8 @@ class UserLearner(LibraryLearner):
         if _stops_early(last):
             kept, validation = _split_for_validation(sample, data)
             groups = None if groups is None else groups[kept]
-            X, X_val, y, y_val = (
-                select_rows(X, kept),
-                select_rows(X, validation),
-                y[kept],
-                y[validation],
-            )
+            X_val, y_val = select_rows(X, validation), y[validation]
+            X, y = select_rows(X, kept), y[kept]
             weights = None if weights is None else weights[kept]
             while isinstance(estimator, Pipeline):  # it would not transform the evaluation set
                 if len(estimator) > 1:
@@ -126,9 +120,8 @@ class UserLearner(LibraryLearner):
 
     def output(self, estimator: Any, X: Array) -> Array:
         with _explain_errors(X):
-            return predict_with_estimator(
-                estimator, _adapt_for_catboost(estimator, X), self.returns_scores
-            )
+            X = _adapt_for_catboost(estimator, X)
+            return predict_with_estimator(estimator, X, self.returns_scores)
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         return UserEstimator(estimator, self.returns_scores, self.representation, self.name)
@@ -139,9 +132,7 @@ class UserLearner(LibraryLearner):
         """Replace a booster's early stopping with its folds' mean number of rounds, scaled up."""
         inner = (getattr(model, "model", model) for model in models)
         fitted = [_get_last_step(m.estimator) for m in inner if isinstance(m, UserEstimator)]
-        rounds = [
-            count for _, last in fitted if _stops_early(last) and (count := _get_best_rounds(last))
-        ]
+        rounds = [n for _, last in fitted if _stops_early(last) and (n := _get_best_rounds(last))]
         if not rounds:
             return params
         prefix, last = fitted[0]
@@ -149,10 +140,8 @@ class UserLearner(LibraryLearner):
         name = next((name for name in ROUND_PARAMETERS if own.get(name)), "n_estimators")
         fixed: Params = {name: round(float(np.mean(rounds)) * growth / (1 - VALIDATION_FRACTION))}
         fixed |= {name: None for name in STOPPING_PARAMETERS if own.get(name)}
-        if own.get("callbacks"):
-            fixed["callbacks"] = [
-                c for c in own["callbacks"] if type(c).__name__ != "EarlyStopping"
-            ]
+        if callbacks := own.get("callbacks"):
+            fixed["callbacks"] = [c for c in callbacks if type(c).__name__ != "EarlyStopping"]
         if hasattr(last, "learning_rate_"):  # CatBoost would choose another for fewer rounds
             fixed["learning_rate"] = float(np.mean([each.learning_rate_ for _, each in fitted]))
         return params | {prefix + name: value for name, value in fixed.items()}
@@ -311,9 +300,8 @@ def _guess_rejected_columns(X: Any, message: str) -> str:
         (non_numeric if _MENTIONS_TYPES.search(message) else [], "the type of"),
     ):
         if names:
-            listed = " or ".join(map(repr, names[:MAX_LISTED_COLUMNS])) + " or others" * (
-                len(names) > MAX_LISTED_COLUMNS
-            )
+            listed = " or ".join(map(repr, names[:MAX_LISTED_COLUMNS]))
+            listed += " or others" * (len(names) > MAX_LISTED_COLUMNS)
             return f"it seems not to take {trouble} column {listed}"
     return ""
 
@@ -336,7 +324,6 @@ class UserEstimator:
     def predict(self, features: Features) -> Array:
         X = features.get_on_host(self.view)
         with _explain_prediction_errors(self.name or type(self.estimator).__name__, X):
-            output = predict_with_estimator(
-                self.estimator, _adapt_for_catboost(self.estimator, X), self.margins
-            )
+            X = _adapt_for_catboost(self.estimator, X)
+            output = predict_with_estimator(self.estimator, X, self.margins)
         return to_device(output, features.xp)

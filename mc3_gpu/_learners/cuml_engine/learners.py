@@ -11,7 +11,7 @@ import numpy as np
 from mc3_gpu._device import Array, array_namespace, namespace, to_device
 from mc3_gpu._learners import native, sklearn_engine
 from mc3_gpu._learners.adapter import LibraryLearner
-from mc3_gpu._learners.base import Grid, GridFits, Model, Params
+from mc3_gpu._learners.base import Grid, GridFits, Model, Params, get_positive
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.cuml_engine.library import cuml_class, cuml_context, cuml_version
 from mc3_gpu._learners.models import Gaussian, Linear, predict_with_estimator
@@ -65,7 +65,7 @@ class Logistic(LinearLearner):
     defaults = native.Logistic.defaults
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
-        return cuml_class("linear_model", "LogisticRegression")(C=_get_positive(params, "C"))
+        return cuml_class("linear_model", "LogisticRegression")(C=get_positive(params, "C"))
 
 
 class Svm(LinearLearner):
@@ -75,7 +75,7 @@ class Svm(LinearLearner):
     returns_scores = True
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
-        return cuml_class("svm", "LinearSVC")(C=_get_positive(params, "C"))
+        return cuml_class("svm", "LinearSVC")(C=get_positive(params, "C"))
 
 
 class Sgd(LinearLearner):
@@ -87,7 +87,7 @@ class Sgd(LinearLearner):
     cost = 3.0
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
-        return OneVsRestSgd(_get_positive(params, "alpha"), seed)
+        return OneVsRestSgd(get_positive(params, "alpha"), seed)
 
 
 class OneVsRestSgd:
@@ -132,13 +132,6 @@ class OneVsRestSgd:
             coefs.append(solver.coef_)
         stacked = xp.stack(coefs)
         self.coef_, self.intercept_ = stacked[:, :-1], stacked[:, -1]
-
-
-def _get_positive(params: Params, name: str) -> float:
-    """Return `params[name]` if it is positive. cuML would silently fit with a negative C."""
-    if not params[name] > 0:
-        raise ValueError(f"{name}={params[name]!r} must be above 0")
-    return float(params[name])
 
 
 class NaiveBayes(ArrayLearner):

@@ -110,26 +110,19 @@ class Kernel(NativeLearner):
         for kernel in dict.fromkeys(kernels):
             budget.check()
             positions = [i for i, other in enumerate(kernels) if other == kernel]
-            fitted = _fit_nystroem(
-                sample, sample_folds, *kernel, [grid[i] for i in positions], budget
-            )
+            points = [grid[i] for i in positions]
+            fitted = _fit_nystroem(sample, sample_folds, *kernel, points, budget)
             models.update(zip(positions, fitted, strict=True))
         return predict_held_out(data, folds, [models[i] for i in range(len(grid))])
 
 
 def _fit_nystroem(
-    data: TrainingSet,
-    folds: list[Fold],
-    gamma: float,
-    n_landmarks: int,
-    grid: Grid,
-    budget: Budget,
+    data: TrainingSet, folds: list[Fold], gamma: float, n_landmarks: int, grid: Grid, budget: Budget
 ) -> list[list[KernelModel]]:
     """Fit the models [grid point][fold] that share one set of whitened Nyström features."""
     xp, X = data.xp, data.features.scaled
-    landmarks = X[
-        data.to_device(data.rng().choice(len(X), min(n_landmarks, len(X)), replace=False))
-    ]
+    chosen = data.rng().choice(len(X), min(n_landmarks, len(X)), replace=False)
+    landmarks = X[data.to_device(chosen)]
     gamma = gamma / max(float(landmarks.var(axis=0).sum()), 1e-3)
     spectrum, basis = xp.linalg.eigh(rbf_kernel(landmarks, landmarks, gamma).astype(np.float64))
     # Directions this flat hold only rounding, or repeated landmarks.
@@ -139,10 +132,8 @@ def _fit_nystroem(
     for rows in row_chunks(xp, len(X), 12 * len(landmarks)):
         mapped[rows] = rbf_kernel(X[rows], landmarks, gamma) @ whiten
     linear = replace(data, features=Features(mapped, mapped, (0,) * rank))
-    solution = (
-        Logistic().solve(linear, folds, grid, budget).reshape(len(grid), len(folds), -1, rank + 1)
-    )
+    solution = Logistic().solve(linear, folds, grid, budget)
     return [
         [KernelModel(landmarks, gamma, whiten @ x[:, :-1].T, x[:, -1].copy()) for x in point]
-        for point in solution
+        for point in solution.reshape(len(grid), len(folds), -1, rank + 1)
     ]

@@ -34,13 +34,7 @@ from mc3_gpu._learners.native.boosted_model import Binning, BoostedModel
 from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu.ops import _trees
-from mc3_gpu.ops._boosting import (
-    LOSS_UNITS,
-    MAX_INTEGER,
-    TEMPERATURES,
-    Objective,
-    bin_rows,
-)
+from mc3_gpu.ops._boosting import LOSS_UNITS, MAX_INTEGER, TEMPERATURES, Objective, bin_rows
 from mc3_gpu.ops._trees import TreeGrower, TreeSettings, as_splits
 
 # The host reads the held-out losses when early stopping could first end the fit, but at least this
@@ -141,9 +135,7 @@ def make_tree_settings(data: TrainingSet, params: Params, objective: Objective) 
     leaves = int(min(max_leaves(data, params), _trees.MAX_LEAVES))
     balanced = math.log2(leaves)
     depth = params["max_depth"] or round(balanced + min(balanced, EXTRA_LEVELS))
-    by_tree, by_split = (
-        min(count, _trees.MAX_COLUMNS) for count in count_sampled_columns(data, params)
-    )
+    by_tree, by_split = (min(n, _trees.MAX_COLUMNS) for n in count_sampled_columns(data, params))
     ratio = objective.hessian_scale / objective.gradient_scale
     return TreeSettings(
         max_leaves=leaves,
@@ -221,7 +213,5 @@ def _boost(
         BoostedModel.from_splits(own, rows.binning, intercept)
         for own, intercept in zip(np.split(trees, len(folds), axis=1), rows.intercepts, strict=True)
     ]
-    [fits] = predict_held_out(data, folds, [[add_initial_scores(m, data.features) for m in models]])
-    for fit in fits:
-        fit.length = best
-    return fits
+    wrapped = [add_initial_scores(model, data.features) for model in models]
+    return predict_held_out(data, folds, [wrapped], best)[0]

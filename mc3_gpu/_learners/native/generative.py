@@ -51,16 +51,12 @@ class NaiveBayes(NativeLearner):
 
         def statistics(rows: Array) -> tuple[Array, ...]:
             x = X[rows].astype(np.float64)
-            class_weights = (encode_one_hot(data, rows) * data.w[rows][:, None]).T.astype(
-                np.float64
-            )
-            return class_weights.sum(axis=1), class_weights @ x, class_weights @ (x * x)
+            by_class = (encode_one_hot(data, rows) * data.w[rows][:, None]).T.astype(np.float64)
+            return by_class.sum(axis=1), by_class @ x, by_class @ (x * x)
 
         sums = sum_by_fold(data, folds, statistics, 16 * (X.shape[1] + data.n_classes), budget)
-        models = [
-            [self._build_model(s, p["var_smoothing"]) for s in sums]
-            for p in self.fill_defaults(grid)
-        ]
+        smoothings = [point["var_smoothing"] for point in self.fill_defaults(grid)]
+        models = [[self._build_model(s, smoothing) for s in sums] for smoothing in smoothings]
         return predict_held_out(data, folds, models)
 
     @staticmethod
@@ -92,11 +88,10 @@ class BinnedDensity:
     def predict(self, features: Features) -> Array:
         xp = features.xp
         d, n_classes = len(self.low), len(self.log_prior)
+        n_bins = len(self.log_density) // d
         out = xp.empty((len(features), n_classes), np.float32)
         for rows in row_chunks(xp, len(features), 4 * d * (n_classes + 4)):
-            cells = _find_bins(
-                features.scaled[rows], self.low, self.width, len(self.log_density) // d
-            )
+            cells = _find_bins(features.scaled[rows], self.low, self.width, n_bins)
             out[rows] = softmax(self.log_density[cells.T].sum(axis=0) + self.log_prior)
         return out
 
@@ -177,18 +172,17 @@ class Lda(NativeLearner):
 
         def statistics(rows: Array) -> tuple[Array, ...]:
             x, weights = X[rows] if basis is None else X[rows] @ basis, data.w[rows][:, None]
-            class_weights = (encode_one_hot(data, rows) * weights).T
+            by_class = (encode_one_hot(data, rows) * weights).T
             rooted = x * data.xp.sqrt(weights)
-            return class_weights.sum(axis=1), class_weights @ x, rooted.T @ rooted
+            return by_class.sum(axis=1), by_class @ x, rooted.T @ rooted
 
         def model(sums: list[Array], shrinkage: float | None) -> Linear:
             coef, intercept = _solve_lda(sums, float(shrinkage or 0), X.shape[1])
             return Linear(coef if basis is None else coef @ basis.T, intercept, True)
 
         by_fold = sum_by_fold(data, folds, statistics, 12 * (X.shape[1] + data.n_classes), budget)
-        models = [
-            [model(sums, p["shrinkage"]) for sums in by_fold] for p in self.fill_defaults(grid)
-        ]
+        shrinkages = [point["shrinkage"] for point in self.fill_defaults(grid)]
+        models = [[model(sums, shrinkage) for sums in by_fold] for shrinkage in shrinkages]
         return predict_held_out(data, folds, models)
 
 

@@ -97,22 +97,16 @@ class Knn(NativeLearner):
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         fits: GridFits = [[] for _ in grid]
+        settings = [(point["n_neighbors"], point["weights"]) for point in self.fill_defaults(grid)]
         for fold in folds:
             budget.check()
-            rows = subsample(
-                fold.train, data.strata, get_max_references(data), data.fold_seed(fold)
-            )
-            labels = data.y[data.to_device(rows)]
-            models = [
-                Neighbours.from_rows(
-                    data, rows, labels, data.n_classes, p["n_neighbors"], p["weights"]
-                )
-                for p in self.fill_defaults(grid)
-            ]
+            seed = data.fold_seed(fold)
+            rows = subsample(fold.train, data.strata, get_max_references(data), seed)
+            y = data.y[data.to_device(rows)]
+            models = [Neighbours.from_rows(data, rows, y, data.n_classes, *s) for s in settings]
             queries = data.features.scaled[data.to_device(fold.test)]
-            found = self.search(
-                queries, models[0].gather_references(), max(model.k for model in models)
-            )
+            largest_k = max(model.k for model in models)
+            found = self.search(queries, models[0].gather_references(), largest_k)
             for point, model in zip(fits, models, strict=True):
                 point.append(FoldFit(model, model.vote(found)))
         return fits

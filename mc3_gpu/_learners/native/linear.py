@@ -7,7 +7,7 @@ from abc import abstractmethod
 import numpy as np
 
 from mc3_gpu._device import Array, row_chunks
-from mc3_gpu._learners.base import Grid, GridFits, Learner, Model, predict_held_out
+from mc3_gpu._learners.base import Grid, GridFits, Learner, Model, get_positive, predict_held_out
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.loss import get_loss
 from mc3_gpu._learners.models import Linear, ResidualModel
@@ -83,11 +83,10 @@ class _WhitenedProblems(_LinearProblems):
         super().__init__(data, folds, len(grid))
         xp = data.xp
         self.loss = loss
-        C = data.to_device(np.repeat(_get_positive(grid, "C"), len(folds)).astype(np.float64))
+        C = data.to_device(np.repeat([get_positive(point, "C") for point in grid], len(folds)))
         # scikit-learn's LinearSVC penalises the intercept too.
-        self.penalty = self.expand_penalties(
-            1 / (C * self.totals[self.fold]), loss == Loss.SQUARED_HINGE
-        )
+        penalties = 1 / (C * self.totals[self.fold])
+        self.penalty = self.expand_penalties(penalties, on_intercept=loss == Loss.SQUARED_HINGE)
         stride = max(1, len(self.X) // max(20_000, 10 * self.shape[2]))
         sample = self.get_design(slice(None, None, stride))
         self.basis = None
@@ -118,9 +117,8 @@ class _WhitenedProblems(_LinearProblems):
         gradient = x * self.penalty
         loss = (gradient * x).sum(axis=(1, 2), dtype=np.float64) / 2
         # The kernel works in place, where NumPy needs a few arrays the size of the scores.
-        scratch = (16 if self.data.xp is np else 4) * len(x) * (self.n_scores + 2) + 4 * self.shape[
-            2
-        ]
+        bytes_per_score = 16 if self.data.xp is np else 4
+        scratch = bytes_per_score * len(x) * (self.n_scores + 2) + 4 * self.shape[2]
         for rows in row_chunks(self.data.xp, len(self.X), scratch, at_least=256):
             sums, slopes = self.compute_loss(rows, self.loss, x)
             loss += sums
@@ -147,9 +145,8 @@ class _LinearLearner(NativeLearner):
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         solution = self.solve(data, folds, self.fill_defaults(grid), budget)
         solution = solution.reshape(len(grid), len(folds), -1, data.features.scaled.shape[1] + 1)
-        return predict_held_out(
-            data, folds, [[self.build_model(x) for x in point] for point in solution]
-        )
+        models = [[self.build_model(x) for x in point] for point in solution]
+        return predict_held_out(data, folds, models)
 
     def build_model(self, x: Array) -> Model:
         """Build the model from one problem's coefficients (n_scores, n_columns + 1)."""
@@ -214,9 +211,8 @@ class Sgd(_LinearLearner):
 
     def solve(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array:
         batch = _LinearProblems(data, folds, len(grid))
-        penalty = batch.expand_penalties(
-            data.to_device(np.repeat(_get_positive(grid, "alpha"), len(folds)))
-        )
+        alphas = np.repeat([get_positive(point, "alpha") for point in grid], len(folds))
+        penalty = batch.expand_penalties(data.to_device(alphas))
         n = len(batch.X)
         steps = int(np.clip(5 * n // SGD_BATCH_ROWS, *SGD_STEPS))
         size = min(n, max(SGD_BATCH_ROWS, n // steps))
@@ -232,11 +228,3 @@ class Sgd(_LinearLearner):
             if budget.past_soft_deadline:
                 break
         return x
-
-
-def _get_positive(grid: Grid, name: str) -> list[float]:
-    """Return each grid point's value of the parameter `name`, which must be positive."""
-    values = [float(point[name]) for point in grid]
-    if not min(values) > 0:
-        raise ValueError(f"{name} must be positive, not {min(values)}")
-    return values

@@ -9,9 +9,9 @@ import numpy as np
 from mc3_gpu._device import Array
 from mc3_gpu._learners.base import (
     TRAINING_LENGTH,
+    FoldFit,
     Grid,
     GridFits,
-    Model,
     Params,
     group_folds_for_early_stopping,
     predict_held_out,
@@ -62,20 +62,13 @@ class Mlp(NativeLearner):
         return group_folds_for_early_stopping(folds) if data.xp is np else [folds]
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
-        trained = [
-            _train_networks(data, folds, *point) for point in self.iterate_grid(grid, budget)
-        ]
-        fits = predict_held_out(data, folds, [models for models, _ in trained])
-        for point, (_, length) in zip(fits, trained, strict=True):
-            for fit in point:
-                fit.length = length
-        return fits
+        return [_train_networks(data, folds, *point) for point in self.iterate_grid(grid, budget)]
 
 
 def _train_networks(
     data: TrainingSet, folds: list[Fold], params: Params, budget: Budget
-) -> tuple[list[Model], int]:
-    """Train a network for each fold. Return them with the rows drawn up to the best check."""
+) -> list[FoldFit]:
+    """Train a network for each fold. A fit's `length` is the rows drawn until its best check."""
     n_train = max(len(fold.train) for fold in folds)
     batch_rows = min(n_train, int(np.clip(n_train // 64, *BATCH_ROWS)))
     steps = int(np.clip(n_train // batch_rows, *STEPS_PER_CHECK))
@@ -88,13 +81,13 @@ def _train_networks(
     draws = _draw_batches(data, folds, rngs, steps, batch_rows)
     for _, batches in zip(range(params["max_iter"]), draws, strict=False):
         trainer.train(batches, lambda _: params["learning_rate_init"], params["alpha"])
-        if stopping.record(
-            loss(held_out.predict(trainer, matrices := trainer.get_averaged_matrices()))
-        ):
+        matrices = trainer.get_averaged_matrices()
+        if stopping.record(loss(held_out.predict(trainer, matrices))):
             best, drawn = matrices, trainer.steps * batch_rows
         if stopping.done or budget.past_soft_deadline:
             break
-    return [add_initial_scores(n, data.features) for n in trainer.to_networks(best)], drawn
+    models = [add_initial_scores(network, data.features) for network in trainer.to_networks(best)]
+    return predict_held_out(data, folds, [models], drawn)[0]
 
 
 def make_trainer(
@@ -109,9 +102,8 @@ def make_trainer(
     encoding = fit_table_encoding(data.features, params["ramps"])
     hidden = np.atleast_1d(params["hidden_layer_sizes"]).tolist()
     loss = get_loss(data.target)
-    biases = np.array([loss.fit_network_bias(data.host_y[f.train]) for f in folds]) * (
-        initial_scores is None
-    )
+    biases = np.array([loss.fit_network_bias(data.host_y[fold.train]) for fold in folds])
+    biases *= initial_scores is None
     dropped = [(params["input_dropout"], X.shape[1] + encoding[0].size)]
     dropped += [(params["dropout"], size) for size in hidden if params["dropout"]]
     dropouts = [Dropout(rate, width, batch_rows, data.seed, X) for rate, width in dropped]
@@ -157,11 +149,8 @@ class _HeldOut:
         self._padded = data.to_device(padded)
         self._real = data.to_device(np.flatnonzero(np.arange(lengths.max()) < lengths[:, None]))
         self.rows = data.to_device(np.concatenate(checked))
-        self._initial_scores = (
-            None
-            if data.features.initial_scores is None
-            else data.features.initial_scores[self.rows]
-        )
+        scores = data.features.initial_scores
+        self._initial_scores = None if scores is None else scores[self.rows]
 
     def predict(self, trainer: Trainer, matrices: list[Array]) -> Array:
         """Return raw scores (n_rows, n_outputs) of `rows`, each from its own fold's network."""

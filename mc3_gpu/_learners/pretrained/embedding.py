@@ -43,9 +43,7 @@ class Embedded:
     def append(self, features: Features, embeddings: list[np.ndarray]) -> Features:
         """Scale `embeddings`, one (n_rows, size) array per text column, and append them."""
         xp, pairs = features.xp, zip(self.scalers, embeddings, strict=True)
-        blocks = [
-            downweight_vectors(scaler.transform(to_device(values, xp))) for scaler, values in pairs
-        ]
+        blocks = [downweight_vectors(scaler.transform(to_device(x, xp))) for scaler, x in pairs]
         scaled = xp.concatenate([features.table_scaled, *blocks], axis=1)
         return replace(features, table_scaled=scaled, typed=None)
 
@@ -77,9 +75,7 @@ class Embedding(Pretrained):
         for weights in dict.fromkeys(map(self.get_weights, grid)):
             threads = max(self.threads, budget.threads)
             embeddings = embed_texts(data.features.texts, weights, data.xp, threads, budget)
-            view = Embedded(
-                weights, [fit_vector_scaler(data.to_device(values)) for values in embeddings]
-            )
+            view = Embedded(weights, [fit_vector_scaler(data.to_device(x)) for x in embeddings])
             points = [i for i, params in enumerate(grid) if self.get_weights(params) is weights]
             wide = data.with_features(view.append(data.features, embeddings))
             results = Logistic().fit(wide, folds, [{"C": grid[i]["C"]} for i in points], budget)

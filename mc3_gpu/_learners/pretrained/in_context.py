@@ -81,9 +81,8 @@ class InContext:
         return np.concatenate([estimator.predict_proba(self._to_frame(part)) for part in parts])
 
     def _to_frame(self, values: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame(values, dtype=np.float64).astype(
-            dict.fromkeys(self.categorical, "category")
-        )
+        dtypes = dict.fromkeys(self.categorical, "category")
+        return pd.DataFrame(values, dtype=np.float64).astype(dtypes)
 
 
 @serializable("sampled_view")
@@ -159,9 +158,8 @@ class TabIcl(Pretrained):
         return [[fold] for fold in folds]
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
-        return [
-            [self._fit_fold(data, f, p, budget) for f in folds] for p in self.fill_defaults(grid)
-        ]
+        grid = self.fill_defaults(grid)
+        return [[self._fit_fold(data, fold, params, budget) for fold in folds] for params in grid]
 
     def _fit_fold(self, data: TrainingSet, fold: Fold, params: Params, budget: Budget) -> FoldFit:
         """Subsample one fold's rows and columns to TabICL's limits, and predict its test rows."""

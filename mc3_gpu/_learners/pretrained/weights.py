@@ -74,19 +74,17 @@ class Weights:
 
     def path(self) -> Path:
         """Return the local path of the weights that have this hash, downloading them if needed."""
-        if self._path is None or not (
-            self._path.exists() and _hash_weights(self._path) == self.sha256
-        ):
+        path = self._path
+        if path is None or not path.exists() or _hash_weights(path) != self.sha256:
             require_extra(self.learner)
-            self._path = self._search()
-        return self._path
+            path = self._path = self._search()
+        return path
 
     def size(self) -> int:
         """Return the size of the weights on disk, in bytes."""
         path = self.path()
-        return sum(
-            file.stat().st_size for file in ([path] if path.is_file() else _list_model_files(path))
-        )
+        files = [path] if path.is_file() else _list_model_files(path)
+        return sum(file.stat().st_size for file in files)
 
     def _search(self) -> Path:
         """Return the first copy whose hash matches, or raise `WeightsError`."""
@@ -230,10 +228,8 @@ def _hash_weights(path: Path) -> str:
     if path.is_file():
         stat = path.stat()
         return _hash_file(path.resolve(), stat.st_size, stat.st_mtime_ns)
-    lines = (
-        f"{_hash_weights(file)} {file.relative_to(path).as_posix()}\n"
-        for file in _list_model_files(path)
-    )
+    files = _list_model_files(path)
+    lines = (f"{_hash_weights(file)} {file.relative_to(path).as_posix()}\n" for file in files)
     return hashlib.sha256("".join(lines).encode()).hexdigest()
 
 

@@ -55,7 +55,7 @@ class TextColumns:
 
 
 # Replaces NaN for trees that cannot take it. It is below every value, so one split isolates it.
-MISSING_VALUE = -1e30
+MISSING_VALUE = np.float32(-1e30)
 ARRAYS = ("table_raw", "table_scaled", "meta", "initial_scores", "precomputed")
 # Dense columns are scaled down by this beside sparse tokens: all share one penalty, and a column of
 # unit scale would outweigh a token.
@@ -132,11 +132,7 @@ class Features:
     def filled(self) -> Array:
         """The `raw` matrix with a very low number in place of NaN; for forests."""
         missing = self.xp.isnan(self.raw)
-        return (
-            self.xp.where(missing, np.float32(MISSING_VALUE), self.raw)
-            if bool(missing.any())
-            else self.raw
-        )
+        return self.xp.where(missing, MISSING_VALUE, self.raw) if bool(missing.any()) else self.raw
 
     @cached_property
     def scaled(self) -> Array:
@@ -162,9 +158,8 @@ class Features:
         frame = self.typed.frame.reset_index(drop=True)
         if self.meta is None:
             return frame
-        return pd.concat(
-            [frame, pd.DataFrame(to_host(self.meta), columns=self.typed.meta_names)], axis=1
-        )
+        meta = pd.DataFrame(to_host(self.meta), columns=self.typed.meta_names)
+        return pd.concat([frame, meta], axis=1)
 
     @property
     def texts(self) -> TextColumns:

@@ -117,9 +117,8 @@ def _fit_columns(sample: Array) -> tuple[Array, ...]:
     columns, present = xp.arange(len(ordered)), (~xp.isnan(ordered)).sum(axis=1)
     median = ordered[columns, xp.maximum(present - 1, 0) // 2].astype(np.float64)
     # Average with the next value, so that the saved median does not reveal one row's value.
-    median = (
-        median + ordered[columns, xp.minimum((present + 1) // 2, xp.maximum(present - 1, 0))]
-    ) / 2
+    following = xp.minimum((present + 1) // 2, xp.maximum(present - 1, 0))
+    median = (median + ordered[columns, following]) / 2
     median = xp.where(xp.isnan(median), 0.0, median)
     # Missing values and the median are 0 once centred, and add nothing to any sum. In a sparse
     # table that is nearly everything, so only the two ends of each sorted column are kept.
@@ -128,17 +127,13 @@ def _fit_columns(sample: Array) -> tuple[Array, ...]:
     low, high = (int(to_host(count).max(initial=1)) for count in (below, above))
     top = xp.maximum(present[:, None] - 1 - xp.arange(high), 0)
     ends = [ordered[:, :low] - median[:, None], ordered[columns[:, None], top] - median[:, None]]
-    ends = [
-        xp.where(ends[0] < 0, ends[0], 0.0),
-        xp.where(xp.arange(high) < above[:, None], ends[1], 0.0),
-    ]
+    ends[0] = xp.where(ends[0] < 0, ends[0], 0.0)
+    ends[1] = xp.where(xp.arange(high) < above[:, None], ends[1], 0.0)
     centred, n = xp.concatenate(ends, axis=1), len(sample)
 
     # A few outliers must not set the scale, or all other values would look alike.
-    sizes, outer = (
-        xp.sort(xp.abs(centred), axis=1),
-        ((below + above) * OUTLIER_FRACTION).astype(np.int64),
-    )
+    sizes = xp.sort(xp.abs(centred), axis=1)
+    outer = ((below + above) * OUTLIER_FRACTION).astype(np.int64)
     typical = sizes[columns, xp.maximum(low + high - 1 - xp.maximum(outer, below + above > 4), 0)]
     bound = OUTLIER_FACTOR * typical[:, None]
     clipped = xp.where(xp.abs(centred) > bound, xp.sign(centred) * typical[:, None], centred)

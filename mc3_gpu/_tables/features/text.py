@@ -50,13 +50,11 @@ class TfIdf:
         for part in counts:
             found, index = np.unique(part.indices, return_inverse=True)
             frequency = np.bincount(index, np.repeat(rows, np.diff(part.indptr)), len(found))
-            kept = np.sort(
-                np.argsort(-frequency, kind="stable")[: min(MAX_TERMS, (frequency > 1).sum())]
-            )
+            n_terms = min(MAX_TERMS, (frequency > 1).sum())
+            kept = np.sort(np.argsort(-frequency, kind="stable")[:n_terms])
             model.hashes.append(found[kept])
-            model.idf.append(
-                1 + np.log((1 + rows.sum()) / (1 + frequency[kept])).astype(np.float32)
-            )
+            log_ratio = np.log((1 + rows.sum()) / (1 + frequency[kept]))
+            model.idf.append(1 + log_ratio.astype(np.float32))
         return model, model._weigh_counts(counts)
 
     @property
@@ -66,9 +64,7 @@ class TfIdf:
 
     def transform(self, texts: np.ndarray) -> Any:
         """Return the TF-IDF of `texts` as a CSR matrix of shape (n_texts, width)."""
-        parts = [
-            self._weigh_counts(_count_batch(batch, self.signs)) for batch in _split_batches(texts)
-        ]
+        parts = [self._weigh_counts(_count_batch(b, self.signs)) for b in _split_batches(texts)]
         return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 
     def _weigh_counts(self, counts: list[Any]) -> Any:
@@ -78,9 +74,8 @@ class TfIdf:
             if len(hashes):
                 index = np.minimum(np.searchsorted(hashes, part.indices), len(hashes) - 1)
                 values = (1 + np.log(part.data)) * idf[index] * (hashes[index] == part.indices)
-                block = sparse.csr_matrix(
-                    (values, index, part.indptr), (part.shape[0], len(hashes))
-                )
+                shape = part.shape[0], len(hashes)
+                block = sparse.csr_matrix((values, index, part.indptr), shape)
                 block.eliminate_zeros()
                 blocks.append(normalize(block, copy=False))
         if not blocks:
@@ -112,21 +107,15 @@ def _count_batch(texts: np.ndarray, signs: bool = True) -> list[Any]:
     numbers: dict[str, int] = {"": 0}
     indices = [numbers.setdefault(word, len(numbers)) for d in documents for word in d]
     ends = np.cumsum([0, *map(len, documents)])
-    frequency = sparse.csr_matrix(
-        (np.ones(len(indices), np.float32), indices, ends), (len(texts), len(numbers))
-    )
+    ones = np.ones(len(indices), np.float32)
+    word_counts = sparse.csr_matrix((ones, indices, ends), (len(texts), len(numbers)))
     ngrams = _hash_terms(map(_make_character_ngrams, numbers))
     found, index = np.unique(ngrams.indices, return_inverse=True)
-    narrow = frequency @ sparse.csr_matrix(
-        (ngrams.data, index, ngrams.indptr), (len(numbers), len(found))
-    )
+    by_word = sparse.csr_matrix((ngrams.data, index, ngrams.indptr), (len(numbers), len(found)))
+    narrow = word_counts @ by_word
     narrow.sort_indices()
-    return [
-        words,
-        sparse.csr_matrix(
-            (narrow.data, found[narrow.indices], narrow.indptr), (len(texts), HASHES)
-        ),
-    ]
+    entries = narrow.data, found[narrow.indices], narrow.indptr
+    return [words, sparse.csr_matrix(entries, (len(texts), HASHES))]
 
 
 def _make_character_ngrams(word: str) -> list[str]:

@@ -41,10 +41,8 @@ class Timeline:
         stay together, and no group is on both sides.
         """
         starts = self._choose_test_starts(count)
-        period, known = (
-            np.searchsorted(starts, self.times, "right") - 1,
-            self.find_first_usable(starts),
-        )
+        period = np.searchsorted(starts, self.times, "right") - 1
+        known = self.find_first_usable(starts)
         splits = [(known <= k, period == k) for k in range(len(starts))]
         if groups is not None:
             rng = np.random.default_rng(seed)
@@ -59,9 +57,8 @@ class Timeline:
     def _choose_test_starts(self, count: int) -> np.ndarray:
         """Choose the start times of up to `count` test periods with similar numbers of rows."""
         distinct, sizes = np.unique(self.times, return_counts=True)
-        known = np.bincount(self.find_first_usable(distinct), minlength=len(distinct) + 1)[
-            :-1
-        ].cumsum()
+        first_usable = self.find_first_usable(distinct)
+        known = np.bincount(first_usable, minlength=len(distinct) + 1)[:-1].cumsum()
         possible = known > 0
         if not possible.any():
             return distinct[:0]

@@ -94,9 +94,8 @@ class TypedReader:
         for column in encoder.used if reader.tokens or "derived" in representations else []:
             if is_high_cardinality(column):
                 categorical.append(column.as_texts(table, column.position))
-                counts = merge_spellings(
-                    {t: n for t, n in categorical[-1].counts().items() if t is not None}
-                )
+                by_text = {t: n for t, n in categorical[-1].counts().items() if t is not None}
+                counts = merge_spellings(by_text)
                 row_counts.append(counts)
                 reader.named.append(column.position)
                 reader.names.append(sorted(counts)[:MAX_CATEGORIES])
@@ -108,11 +107,7 @@ class TypedReader:
                 blocks.append(block[to_host(cells.codes)])
         frame = _to_frame(table) if "table" in representations else None
         reader.template = None if frame is None else frame.iloc[:0].copy()
-        text_columns = [
-            column
-            for column in encoder.used
-            if column.kind == "text" and "texts" in representations
-        ]
+        text_columns = [c for c in encoder.used if c.kind == "text" and "texts" in representations]
         reader.texts = [column.position for column in text_columns]
         texts = _combine_texts([column.as_texts(table, column.position) for column in text_columns])
         typed = replace(reader._assemble(categorical, blocks, frame), texts=texts)
@@ -174,18 +169,15 @@ class TypedReader:
             if self.tokens:
                 entries = (np.ones(len(column), np.float32), column, np.arange(len(column) + 1))
                 blocks = [*blocks, sparse.csr_matrix(entries, (len(column), size + 2))]
-        return TypedColumns(
-            np.column_stack(columns) if columns else None,
-            sparse.hstack(blocks, format="csr") if blocks else None,
-            frame,
-        )
+        category_codes = np.column_stack(columns) if columns else None
+        tokens = sparse.hstack(blocks, format="csr") if blocks else None
+        return TypedColumns(category_codes, tokens, frame)
 
 
 def _combine_texts(columns: list[Texts]) -> TextColumns | None:
     """Combine the columns' texts into `TextColumns`, or return None if there are none."""
-    return (
-        TextColumns.from_columns([c.values[to_host(c.codes)] for c in columns]) if columns else None
-    )
+    texts = [column.values[to_host(column.codes)] for column in columns]
+    return TextColumns.from_columns(texts) if texts else None
 
 
 def _slice_texts(cells: Texts, rows: slice) -> Texts:
@@ -233,9 +225,8 @@ def _cast_column(values: pd.Series, dtype: Any) -> pd.Series:
     if dtype.kind == "M":
         return pd.to_datetime(values, errors="coerce")
     if dtype.kind == "b" and values.dtype.kind != "b":
-        values = values.replace(
-            {t: t.lower() == "true" for t in ("True", "TRUE", "true", "False", "FALSE", "false")}
-        )
+        spellings = ("True", "TRUE", "true", "False", "FALSE", "false")
+        values = values.replace({text: text.lower() == "true" for text in spellings})
     if dtype.kind not in "biuf":
         return values.astype(dtype) if dtype.kind == "O" else values
     numbers = pd.to_numeric(values, errors="coerce")
