@@ -1,4 +1,4 @@
-"""Pictures of a fitted classifier. Each function draws on `ax`, or on new axes, and returns them.
+"""Plots of a fitted classifier. Each function draws on `ax`, or on new axes, and returns them.
 
 Needs matplotlib, which is imported on first use.
 """
@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import precision_recall_curve
 from sklearn.utils.validation import check_is_fitted
 
+from mc3_gpu._after_fit import drawing
 from mc3_gpu._device import to_host
 from mc3_gpu._estimators.table_classifier import TableClassifier
 from mc3_gpu._tables.validation import as_table_in_memory, find_class_positions, to_numpy
@@ -31,14 +31,10 @@ __all__ = [
 ]
 
 _METRICS = {"accuracy": "accuracy", "auc": "AUC", "log_loss": "log loss"}
-_MAX_ANNOTATED_LEARNERS = 12
-_MAX_LABEL = 40
-# Users' names are drawn as they are: "$5-$10" is no formula.
-_VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def levels(clf: Any, *, metric: str = "accuracy", ax: Axes | None = None) -> Axes:
-    """The consensus at each level, with the mean and range of the learners' out-of-fold scores.
+    """Plot the consensus by level, with the mean and range of the learners' out-of-fold scores.
 
     Learners that agree can be wrong together, so read consensus beside the score.
 
@@ -64,8 +60,8 @@ def levels(clf: Any, *, metric: str = "accuracy", ax: Axes | None = None) -> Axe
     >>> plot.levels(clf, metric="auc").get_title()
     'Consensus and out-of-fold AUC'
     """
-    scores = _scores(clf, metric)
-    ax = _axes(ax)
+    scores = _tabulate_scores(clf, metric)
+    ax = _get_axes(ax)
     name, depth = _METRICS[metric], scores.index.to_numpy()
     low, high = scores.min(axis=1), scores.max(axis=1)
     ax.fill_between(depth, low, high, color="C0", alpha=0.15, lw=0, label=f"{name}, worst to best")
@@ -77,7 +73,7 @@ def levels(clf: Any, *, metric: str = "accuracy", ax: Axes | None = None) -> Axe
 
 
 def gains(clf: Any, *, metric: str = "accuracy", ax: Axes | None = None) -> Axes:
-    """Each learner's out-of-fold score at its first level and at its last, the best on top.
+    """Plot each learner's out-of-fold score at its first level and its last, the best on top.
 
     Parameters
     ----------
@@ -101,8 +97,8 @@ def gains(clf: Any, *, metric: str = "accuracy", ax: Axes | None = None) -> Axes
     >>> plot.gains(clf).get_xlabel()
     'Out-of-fold accuracy'
     """
-    scores = _scores(clf, metric)
-    ax = _axes(ax)
+    scores = _tabulate_scores(clf, metric)
+    ax = _get_axes(ax)
     last = scores.ffill().iloc[-1].sort_values(ascending=metric != "log_loss")
     first = scores.bfill().iloc[0][last.index]
     rows = np.arange(len(last))
@@ -110,7 +106,7 @@ def gains(clf: Any, *, metric: str = "accuracy", ax: Axes | None = None) -> Axes
     ax.plot(first, rows, "o", color="C0", markerfacecolor="white", label="first level")
     ax.plot(last, rows, "o", color="C0", label="last level")
     ax.set_yticks(
-        rows, [f"{name} ({gain:+.3f})" for name, gain in (last - first).items()], **_VERBATIM
+        rows, [f"{name} ({gain:+.3f})" for name, gain in (last - first).items()], **drawing.VERBATIM
     )
     ax.set(xlabel=f"Out-of-fold {_METRICS[metric]}", title="Change from first level to last")
     ax.set_ylim(-0.5, len(rows) + 0.5)  # a row of room for the legend
@@ -119,7 +115,7 @@ def gains(clf: Any, *, metric: str = "accuracy", ax: Axes | None = None) -> Axes
 
 
 def agreement(clf: Any, X: Any = None, *, level: int | None = None, ax: Axes | None = None) -> Axes:
-    """The share of rows on which each pair of learners predicts the same class.
+    """Plot the fraction of rows on which each pair of learners predicts the same class.
 
     Parameters
     ----------
@@ -151,30 +147,13 @@ def agreement(clf: Any, X: Any = None, *, level: int | None = None, ax: Axes | N
     level = kept[0] if level is None else level
     if level not in kept:
         raise ValueError(f"The model keeps no learner of level {level}. Use one of {kept}.")
-    names = [name for number, name in probas if number == level]
-    stacked = np.stack([to_host(probas[level, name]) for name in names])
-    votes = stacked.argmax(axis=2)[:, ~np.isnan(stacked[:, :, 0]).any(axis=0)]
-    shares = np.array([(votes == row).mean(axis=1) for row in votes])
-
-    ax = _axes(ax)
-    floor = min(shares.min(), 0.99)
-    image = ax.imshow(shares, cmap="Blues", vmin=floor, vmax=1)
-    if len(names) > _MAX_ANNOTATED_LEARNERS:
-        ax.figure.colorbar(image, ax=ax)
-    else:
-        for (row, column), share in np.ndenumerate(shares):
-            colour = "white" if share > floor + 0.6 * (1 - floor) else "black"
-            ax.text(column, row, f"{share:.2f}", ha="center", va="center", color=colour, size=8)
-    ax.set_xticks(
-        range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor", **_VERBATIM
-    )
-    ax.set_yticks(range(len(names)), names, **_VERBATIM)
+    drawing.draw_agreement(ax := _get_axes(ax), probas, level)
     ax.set_title(f"Agreement at level {level}")
     return ax
 
 
 def calibration(clf: Any, y: Any, *, X: Any = None, bins: int = 10, ax: Axes | None = None) -> Axes:
-    """Predicted probability against observed frequency. Larger points hold more rows.
+    """Plot predicted probability against observed frequency. Larger points hold more rows.
 
     Two classes show the probability of the positive one; more show that of the predicted class.
 
@@ -187,7 +166,7 @@ def calibration(clf: Any, y: Any, *, X: Any = None, bins: int = 10, ax: Axes | N
     X : table of shape (rows, columns) or None, default None
         The rows to predict. None is the training rows, out of fold, which needs an ensemble.
     bins : int, default 10
-        The number of ranges, of equal width.
+        The number of bins, of equal width.
     ax : Axes or None, default None
         Where to draw; None makes a new figure.
 
@@ -206,43 +185,16 @@ def calibration(clf: Any, y: Any, *, X: Any = None, bins: int = 10, ax: Axes | N
     """
     if bins < 1:
         raise ValueError(f"bins={bins!r} is not valid. Use a whole number from 1.")
-    proba, codes = _judged(clf, X, y)
+    proba, codes = _predict_labelled_rows(clf, X, y)
     positive = clf._positive() if isinstance(clf, TableClassifier) else 1
-    ax = _calibration(_axes(ax), proba, codes, np.ones(len(codes)), clf.classes_, bins, positive)
+    ax, weights = _get_axes(ax), np.ones(len(codes))
+    drawing.draw_calibration(ax, proba, codes, weights, clf.classes_, positive, bins)
     ax.set_title("Calibration" + (", out of fold" if X is None else ""))
     return ax
 
 
-def _calibration(
-    ax: Axes,
-    proba: np.ndarray,
-    codes: np.ndarray,
-    weights: np.ndarray,
-    classes: Any,
-    bins: int,
-    k: int,
-) -> Axes:
-    if proba.shape[1] == 2:
-        predicted, hits, subject = proba[:, k], codes == k, f"class {classes[k]}"
-    else:
-        predicted, hits = proba.max(axis=1), proba.argmax(axis=1) == codes
-        subject = "the predicted class"
-    ranges = np.searchsorted(np.arange(1, bins) / bins, predicted)
-    sums = pd.DataFrame({"predicted": predicted * weights, "observed": hits * weights})
-    rows = pd.Series(weights).groupby(ranges).sum()
-    points = sums.groupby(ranges).sum().div(rows, axis=0)
-
-    ax.plot([0, 1], [0, 1], ":", color="0.5", label="perfect calibration")
-    ax.plot(points["predicted"], points["observed"], color="C0", label="this model")
-    ax.scatter(points["predicted"], points["observed"], 10 + 200 * rows / rows.max(), color="C0")
-    ax.set_xlabel(f"Probability of {subject}", **_VERBATIM)
-    ax.set_ylabel("Observed frequency")
-    ax.legend(frameon=False)
-    return ax
-
-
 def thresholds(clf: Any, y: Any, *, X: Any = None, ax: Axes | None = None) -> Axes:
-    """Precision, recall and F1 of the positive class by threshold, and the one in use.
+    """Plot precision, recall and F1 of the positive class by threshold, and mark the one in use.
 
     Parameters
     ----------
@@ -268,42 +220,23 @@ def thresholds(clf: Any, y: Any, *, X: Any = None, ax: Axes | None = None) -> Ax
     >>> plot.thresholds(clf, y).get_title()
     'Thresholds, out of fold'
     """
-    proba, codes = _judged(clf, X, y)
+    proba, codes = _predict_labelled_rows(clf, X, y)
     if proba.shape[1] != 2:
-        raise ValueError(f"A threshold parts two classes, and the model has {proba.shape[1]}.")
+        raise ValueError(f"A threshold separates two classes, and the model has {proba.shape[1]}.")
     in_use = clf._threshold_under(clf._out_of_fold_rule()) if X is None else clf.threshold_
-    ax = _thresholds(_axes(ax), proba, codes, None, clf.classes_, clf._positive(), in_use)
+    ax = _get_axes(ax)
+    drawing.draw_thresholds(ax, proba, codes, None, clf.classes_, clf._positive(), in_use)
     ax.set_title("Thresholds" + (", out of fold" if X is None else ""))
     return ax
 
 
-def _thresholds(
-    ax: Axes,
-    proba: np.ndarray,
-    codes: np.ndarray,
-    weights: np.ndarray | None,
-    classes: Any,
-    k: int,
-    in_use: float,
-) -> Axes:
-    precision, recall, cuts = precision_recall_curve(codes == k, proba[:, k], sample_weight=weights)
-    f1 = 2 * precision * recall / np.maximum(precision + recall, 1e-12)
-    for name, values in (("precision", precision), ("recall", recall), ("F1", f1)):
-        ax.plot(cuts, values[:-1], label=name)
-    ax.axvline(in_use, color="0.5", ls=":", label=f"in use: {in_use:.2f}")
-    ax.set_xlabel(f"Threshold on the probability of class {classes[k]}", **_VERBATIM)
-    ax.set_xlim(0, 1)
-    ax.legend(frameon=False)
-    return ax
-
-
 def importances(table: pd.DataFrame, *, top: int = 15, ax: Axes | None = None) -> Axes:
-    """The most important columns, with their spread.
+    """Plot the most important columns, with their spread.
 
     Parameters
     ----------
     table : DataFrame
-        What `clf.importances` gave.
+        The result of `clf.importances`.
     top : int, default 15
         The most columns to show.
     ax : Axes or None, default None
@@ -322,8 +255,7 @@ def importances(table: pd.DataFrame, *, top: int = 15, ax: Axes | None = None) -
     >>> len(plot.importances(clf.importances(X, y), top=3).patches)
     3
     """
-    shown = table.head(top)
-    ax = _bars(ax, shown["column"], shown["importance"], xerr=shown["spread"])
+    drawing.draw_importances(ax := _get_axes(ax), table.head(top))
     ax.set(xlabel="Drop in score when the column is shuffled", title="Importances")
     return ax
 
@@ -331,12 +263,12 @@ def importances(table: pd.DataFrame, *, top: int = 15, ax: Axes | None = None) -
 def explanation(
     shares: Any, row: int = 0, *, label: Any = None, top: int = 10, ax: Axes | None = None
 ) -> Axes:
-    """The columns that move one row's probability most.
+    """Plot the largest Shapley values of one row's probability.
 
     Parameters
     ----------
     shares : shap.Explanation
-        What `clf.explain` gave.
+        The result of `clf.explain`.
     row : int, default 0
         The row's position in `shares`.
     label : class or None, default None
@@ -357,7 +289,7 @@ def explanation(
     >>> X, y = load_iris(return_X_y=True)
     >>> clf = MC3RClassifier(["lda"], max_levels=1).fit(X, y)
     >>> plot.explanation(clf.explain(X[:1], background=X[::15])).get_xlabel()
-    'Share in the probability of class 0'
+    'Contribution to the probability of class 0'
     """
     values, base, classes = shares.values[row], shares.base_values[row], list(shares.output_names)
     proba = base + values.sum(axis=0)
@@ -372,19 +304,20 @@ def explanation(
     cells = shares.data if shares.display_data is None else shares.display_data
     if cells is not None:
         names = [f"{name} = {cell}" for name, cell in zip(names, cells[row, order], strict=True)]
-    ax = _bars(ax, names, values[order, k], color=np.where(values[order, k] > 0, "C3", "C0"))
-    ax.set_xlabel(f"Share in the probability of class {label}", **_VERBATIM)
+    ax, colours = _get_axes(ax), np.where(values[order, k] > 0, "C3", "C0")
+    drawing.draw_bars(ax, names, values[order, k], color=colours)
+    ax.set_xlabel(f"Contribution to the probability of class {label}", **drawing.VERBATIM)
     ax.set_title(f"From {base[k]:.2f} on average to {proba[k]:.2f}")
     return ax
 
 
 def drift(table: pd.DataFrame, *, top: int = 15, ax: Axes | None = None) -> Axes:
-    """The columns that have moved most. Those with a finding are red.
+    """Plot the columns that have drifted most. Those with a finding are red.
 
     Parameters
     ----------
     table : DataFrame
-        What `clf.drift` gave.
+        The result of `clf.drift`.
     top : int, default 15
         The most columns to show.
     ax : Axes or None, default None
@@ -403,25 +336,13 @@ def drift(table: pd.DataFrame, *, top: int = 15, ax: Axes | None = None) -> Axes
     >>> plot.drift(clf.drift(X + 1)).get_xlabel()
     'Distance from training'
     """
-    shown = table.dropna(subset="distance").head(top)
-    colours = np.where(shown["finding"] != "", "C3", "C0")
-    ax = _bars(ax, shown["column"], shown["distance"], color=colours)
-    ax.set(xlim=(0, 1), xlabel="Distance from training", title="Drift")
+    drawing.draw_drift(ax := _get_axes(ax), table.dropna(subset="distance").head(top))
+    ax.set(xlabel="Distance from training", title="Drift")
     return ax
 
 
-def _bars(ax: Axes | None, names: Any, lengths: Any, **style: Any) -> Axes:
-    """The first on top."""
-    ax, places = _axes(ax), -np.arange(len(names))
-    ax.barh(places, lengths, **style)
-    texts = [" ".join(str(name).split()) for name in names]
-    texts = [t if len(t) <= _MAX_LABEL else t[: _MAX_LABEL - 3] + "..." for t in texts]
-    ax.set_yticks(places, texts, **_VERBATIM)
-    return ax
-
-
-def _judged(clf: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Probabilities and class positions: of `X`, or else of the rows that were held out."""
+def _predict_labelled_rows(clf: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return probabilities and true class indices: of `X`, or else of the out-of-fold rows."""
     check_is_fitted(clf)
     if X is None and not hasattr(clf, "oof_proba_"):
         raise ValueError("This model has no out-of-fold values. Pass rows as X, with their y.")
@@ -439,8 +360,8 @@ def _judged(clf: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     return proba[held_out], codes[held_out]
 
 
-def _scores(clf: Any, metric: str) -> pd.DataFrame:
-    """A row for each level and a column for each learner."""
+def _tabulate_scores(clf: Any, metric: str) -> pd.DataFrame:
+    """Return the out-of-fold `metric`, with a row for each level and a column for each learner."""
     if metric not in _METRICS:
         raise ValueError(f"metric={metric!r} is unknown. Use one of {tuple(_METRICS)}.")
     _check_ensemble(clf)
@@ -455,7 +376,8 @@ def _check_ensemble(clf: Any) -> None:
     check_is_fitted(clf)
 
 
-def _axes(ax: Axes | None) -> Axes:
+def _get_axes(ax: Axes | None) -> Axes:
+    """Return `ax`, or the axes of a new figure if it is None."""
     if ax is not None:
         return ax
     try:

@@ -12,8 +12,8 @@ from scipy import stats
 from sklearn import metrics
 
 from mc3_gpu import load
-from mc3_gpu._after_fit.report.scores import Judged, scores
-from mc3_gpu._after_fit.report.segments import by_value
+from mc3_gpu._after_fit.report.scores import ClassifiedRows, compute_scores
+from mc3_gpu._after_fit.report.tables import tabulate_segments
 from tests.after_fit.saving.make_fixture import table
 from tests.helpers import base_table, customers, quick, reloaded
 
@@ -23,15 +23,18 @@ pytest.importorskip("matplotlib")
 MARKUP = '<script>alert("$\\x$")</script>'
 
 
-def judged(n_classes, n=300, seed=0, weighted=False):
+def random_rows(n_classes, n=300, seed=0, weighted=False):
     rng = np.random.default_rng(seed)
     labels = rng.integers(n_classes, size=n)
     odds = rng.integers(1, 6, (n, n_classes)) + 2 * np.eye(n_classes)[labels]  # with ties
     proba, weights = odds / odds.sum(axis=1, keepdims=True), 1 + weighted * rng.gamma(1, size=n)
-    return Judged("test rows", proba, labels, proba.argmax(axis=1), weights, np.arange(n), 1)
+    predictions = {"proba": proba, "predicted": proba.argmax(axis=1), "positive": 1}
+    return ClassifiedRows(
+        source="", weights=weights, names=np.arange(n), labels=labels, **predictions
+    )
 
 
-def line(page, name):
+def numbers_in_row(page, name):
     """The numbers in the table's row of that name."""
     cells = re.search(rf"<tr[^>]*><th>{name}</th>(.*?)</tr>", page, re.S)[1]
     return [float(number) for number in re.findall(r"\d+\.?\d*", re.sub("<.*?>", " ", cells))]
@@ -39,31 +42,40 @@ def line(page, name):
 
 @pytest.mark.parametrize("n_classes", [2, 4])
 def test_scores_equal_scikit_learns(n_classes):
-    rows = judged(n_classes, weighted=True)
-    y, called, proba, by = rows.labels, rows.called, rows.proba, {"sample_weight": rows.weights}
+    rows = random_rows(n_classes, weighted=True)
+    y, predicted, proba, by = (
+        rows.labels,
+        rows.predicted,
+        rows.proba,
+        {"sample_weight": rows.weights},
+    )
     expected = {
-        "Accuracy": metrics.accuracy_score(y, called, **by),
+        "Accuracy": metrics.accuracy_score(y, predicted, **by),
         "Log loss": metrics.log_loss(y, proba, **by),
-        "Balanced accuracy": metrics.balanced_accuracy_score(y, called, **by),
+        "Balanced accuracy": metrics.balanced_accuracy_score(y, predicted, **by),
     }
     if n_classes == 2:
         expected["AUC"] = metrics.roc_auc_score(y, proba[:, 1], **by)
         expected["Average precision"] = metrics.average_precision_score(y, proba[:, 1], **by)
         for name in ("Precision", "Recall", "F1"):
-            expected[name] = getattr(metrics, f"{name.lower()}_score")(y, called, **by)
+            expected[name] = getattr(metrics, f"{name.lower()}_score")(y, predicted, **by)
     else:
         expected["AUC"] = metrics.roc_auc_score(y, proba, multi_class="ovr", **by)
-        expected["Macro F1"] = metrics.f1_score(y, called, average="macro", **by)
-    assert {name: found.value for name, found in scores(rows).items()} == pytest.approx(expected)
+        expected["Macro F1"] = metrics.f1_score(y, predicted, average="macro", **by)
+    assert {name: found.value for name, found in compute_scores(rows).items()} == pytest.approx(
+        expected
+    )
 
 
 def test_intervals_are_as_wide_as_scores_vary_between_samples():
-    found = scores(rows := judged(2))
-    others = [scores(judged(2, seed=seed), intervals=False) for seed in range(200)]
+    found = compute_scores(rows := random_rows(2))
+    others = [compute_scores(random_rows(2, seed=seed), intervals=False) for seed in range(200)]
     for name, estimate in found.items():
         spread = np.std([other[name].value for other in others])
         assert estimate.high - estimate.low == pytest.approx(2 * 1.96 * spread, rel=0.25), name
-    wilson = stats.binomtest((rows.labels == rows.called).sum(), 300).proportion_ci(0.95, "wilson")
+    wilson = stats.binomtest((rows.labels == rows.predicted).sum(), 300).proportion_ci(
+        0.95, "wilson"
+    )
     assert (found["Accuracy"].low, found["Accuracy"].high) == pytest.approx(wilson, abs=1e-4)
 
 
@@ -79,9 +91,9 @@ def test_intervals_are_as_wide_as_scores_vary_between_samples():
     ids=["numbers", "codes", "names", "dates", "empty"],
 )
 def test_segments_hold_each_row_once(cells, first, count):
-    lines = by_value(pd.Series(cells), judged(2))
-    assert (lines[0]["name"], len(lines)) == (first, count)
-    assert sum(line["rows"] for line in lines) == 300
+    records = tabulate_segments(pd.Series(cells), random_rows(2))
+    assert (records[0]["name"], len(records)) == (first, count)
+    assert sum(record["rows"] for record in records) == 300
 
 
 @pytest.mark.slow
@@ -91,11 +103,11 @@ def test_a_page_with_test_rows_and_markup_everywhere(tmp_path):
         X["contract"] = X["contract"].replace({"monthly": MARKUP + "m", "yearly": "\x01\u597d"})
         return X.rename(columns={"contract": MARKUP + "c"}), np.where(y == "left", MARKUP, "kept")
 
-    (X, y), (new, truth) = marked(0), marked(1)
+    (X, y), (new, new_y) = marked(0), marked(1)
     clf = quick([(MARKUP, "logistic"), "lda"], scoring="matthews_corrcoef", decision="scoring")
     clf = reloaded(clf.fit(X, y))
     new["charge"] = np.nan
-    clf.report(tmp_path / "report.html", new, truth, segments=[MARKUP + "c", "region"])
+    clf.report(tmp_path / "report.html", new, new_y, segments=[MARKUP + "c", "region"])
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "<script" not in page and "&lt;script&gt;alert(" in page and "&lt;/script&gt;m" in page
     assert set(re.findall(r'(?:src|href)="(\w+):', page)) == {"data"}
@@ -104,14 +116,16 @@ def test_a_page_with_test_rows_and_markup_everywhere(tmp_path):
     assert len(pictures) == 9 and "text" in tags and "script" not in tags
 
     with pytest.warns(UserWarning, match="empty"):
-        proba, called = clf.predict_proba(new)[:, 1], clf.predict(new)
-    tested, low, high, out_of_fold, _, _, base = line(page, "AUC")
-    assert tested == round(metrics.roc_auc_score(truth, proba), 3) and low < tested < high
+        proba, predicted = clf.predict_proba(new)[:, 1], clf.predict(new)
+    tested, low, high, out_of_fold, _, _, base = numbers_in_row(page, "AUC")
+    assert tested == round(metrics.roc_auc_score(new_y, proba), 3) and low < tested < high
     assert (out_of_fold, base) == (round(metrics.roc_auc_score(y, clf.oof_proba_[:, 1]), 3), 0.5)
-    assert line(page, "matthews_corrcoef")[0] == round(metrics.matthews_corrcoef(truth, called), 3)
+    assert numbers_in_row(page, "matthews_corrcoef")[0] == round(
+        metrics.matthews_corrcoef(new_y, predicted), 3
+    )
     north = new["region"] == "north"
-    expected = [north.sum(), round(metrics.roc_auc_score(truth[north], proba[north]), 3)]
-    assert line(page, "north")[:2] == expected
+    expected = [north.sum(), round(metrics.roc_auc_score(new_y[north], proba[north]), 3)]
+    assert numbers_in_row(page, "north")[:2] == expected
     assert "<b>charge</b> is empty" in page and "better than the baseline" not in page
 
 
@@ -126,7 +140,7 @@ def test_a_page_without_test_rows_leads_with_what_is_wrong(tmp_path):
     header = page[: page.index("</header>")]
     assert "no training rows of class 3" in header and "better than the baseline" in header
     expected = metrics.accuracy_score(y, clf.oof_proba_.argmax(axis=1), sample_weight=weights)
-    assert line(page, "Accuracy")[0] == round(expected, 3) and "Test rows" not in page
+    assert numbers_in_row(page, "Accuracy")[0] == round(expected, 3) and "Test rows" not in page
 
 
 @pytest.mark.slow
@@ -139,7 +153,7 @@ def test_a_model_of_the_first_release_needs_test_rows(tmp_path):
         clf.report(tmp_path / "report.html")
     clf.report(tmp_path / "report.html", X, y)
     page = (tmp_path / "report.html").read_text("utf-8")
-    assert line(page, "Accuracy")[0] == round(clf.score(X, y), 3)
+    assert numbers_in_row(page, "Accuracy")[0] == round(clf.score(X, y), 3)
 
 
 def test_bad_arguments_leave_the_earlier_report(tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mc3_gpu._after_fit.report.scores import Judged, scores
+from mc3_gpu._after_fit.report.scores import ClassifiedRows, compute_scores
 from mc3_gpu._utils.warn import ignore_warnings
 from tests.helpers import customers, quick, reloaded
 
@@ -74,9 +74,10 @@ def test_copies_within_a_group_do_not_narrow_the_intervals():
     rng = np.random.default_rng(0)
     p, rows = rng.random(200), np.arange(200)
     labels = (rng.random(200) < p).astype(int)
-    once = Judged("", np.c_[1 - p, p], labels, (p > 0.5).astype(int), np.ones(200), rows, 1)
-    grouped = scores(replace(once.take(rows.repeat(9)), groups=rows.repeat(9)))
-    for name, estimate in scores(once).items():
+    predictions = {"proba": np.c_[1 - p, p], "predicted": (p > 0.5).astype(int), "positive": 1}
+    once = ClassifiedRows(source="", weights=np.ones(200), names=rows, labels=labels, **predictions)
+    grouped = compute_scores(replace(once.take(rows.repeat(9)), groups=rows.repeat(9)))
+    for name, estimate in compute_scores(once).items():
         width = grouped[name].high - grouped[name].low
         assert width == pytest.approx(estimate.high - estimate.low, rel=0.02), name
 

@@ -1,1 +1,1 @@
-"""A fitted model as one HTML file, for a reader who was not there."""
+"""The report: a fitted model and its scores as one self-contained HTML file."""

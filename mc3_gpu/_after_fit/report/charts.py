@@ -1,4 +1,4 @@
-"""The report's pictures, as SVG images that lie inside the page and can run nothing."""
+"""The report's charts, as SVG images that are embedded in the page and can run no script."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from mc3_gpu import plot
-from mc3_gpu._after_fit.report.scores import Judged
+from mc3_gpu._after_fit import drawing
+from mc3_gpu._after_fit.report.scores import ClassifiedRows
 from mc3_gpu._utils.warn import ignore_warnings
 
 # In inches. At this width, the text is legible on a phone.
@@ -44,114 +44,131 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 class Chart:
     title: str
     caption: str
-    address: str
+    data_url: str
 
 
-def chart(title: str, caption: str, draw: Callable[[Axes], Any], height: float = HEIGHT) -> Chart:
+def render_chart(
+    title: str, caption: str, draw: Callable[[Axes], Any], height: float = HEIGHT
+) -> Chart:
+    """Call `draw` on new axes in the report's style, and return the figure as an SVG chart."""
     with matplotlib.style.context(["default", STYLE]), ignore_warnings():  # of missing glyphs
         figure = Figure((WIDTH, height), layout="constrained")
-        draw(ax := figure.subplots())
-        ax.set_title("")
+        draw(figure.subplots())
         figure.savefig(svg := io.StringIO(), format="svg", metadata={"Date": None})
     data = base64.b64encode(_NOT_XML.sub(" ", svg.getvalue()).encode()).decode()
     return Chart(title, caption, f"data:image/svg+xml;base64,{data}")
 
 
-def short(name: Any, most: int = MAX_LABEL) -> str:
-    """Long names often differ only at the end, so the middle goes."""
+def shorten(name: Any, most: int = MAX_LABEL) -> str:
+    """Cut `name` to `most` characters in the middle, since long names often differ at the end."""
     text = " ".join(str(name).split())
     return text if len(text) <= most else f"{text[: most - most // 3 - 1]}…{text[-(most // 3) :]}"
 
 
-def of_results(
-    rows: Judged, classes: list[str], threshold: float | None, ranks: list[int] | None
+def render_bars(title: str, caption: str, table: pd.DataFrame, draw: Any, label: str) -> Chart:
+    """Render the first rows of `table` with `draw_importances` or `draw_drift` as `draw`."""
+    shown = table.head(BARS).assign(column=lambda t: [shorten(name) for name in t["column"]])
+
+    def draw_with_label(ax: Axes) -> None:
+        draw(ax, shown)
+        ax.set_xlabel(label)
+        ax.xaxis.set_major_locator(MaxNLocator(4))
+        ax.margins(y=0.02)
+
+    return render_chart(title, caption, draw_with_label, 0.7 + 0.19 * len(shown))
+
+
+def render_classification_charts(
+    rows: ClassifiedRows, classes: list[str], threshold: float | None, ranks: list[int] | None
 ) -> list[Chart]:
-    """`ranks` are those of ordinal classes in their declared order."""
-    two, name = rows.n_classes == 2, short(classes[rows.positive])
-    subject = f"“{name}”" if two else "a class"
-    each = "" if two else " Each line is one class against the rest."
-    if len(rows.present) > MAX_CURVES:
+    """Render the ROC, precision-recall, lift, calibration, threshold and confusion charts.
+
+    `ranks` gives each class's position in the declared order, if the classes are ordinal.
+    """
+    binary, name = rows.n_classes == 2, shorten(classes[rows.positive])
+    subject = f"“{name}”" if binary else "a class"
+    each = "" if binary else " Each line is one class against the rest."
+    if len(rows.ranked_classes) > MAX_CURVES:
         each += f" The {MAX_CURVES} commonest are shown."
-    names, arrays = [short(label) for label in classes], (rows.proba, rows.labels, rows.weights)
+    names, arrays = [shorten(label) for label in classes], (rows.proba, rows.labels, rows.weights)
     drawings: list[tuple[str, str, Callable[[Axes], Any]]] = [
         (
             "ROC curve",
-            f"How many rows of {subject} are found, for each rate of false alarms.{each}",
-            lambda ax: _roc(ax, rows, names),
+            f"How many rows of {subject} are found, at each false positive rate.{each}",
+            lambda ax: _draw_roc(ax, rows, names),
         ),
         (
             "Precision and recall",
             f"How often a flag is right, as more rows of {subject} are found.{each}",
-            lambda ax: _precision(ax, rows, names),
+            lambda ax: _draw_precision_recall(ax, rows, names),
         ),
         (
             "Lift",
             f"How much commoner {subject} is among the top-ranked rows than among all.{each}",
-            lambda ax: _lift(ax, rows, names),
+            lambda ax: _draw_lift(ax, rows, names),
         ),
-    ][: 3 * bool(rows.present)]
+    ][: 3 * bool(rows.ranked_classes)]
     drawings.append(
         (
             "Calibration",
             "On the diagonal, a probability means what it says. Larger points hold more rows.",
-            lambda ax: plot._calibration(ax, *arrays, names, 10, rows.positive),
+            lambda ax: drawing.draw_calibration(ax, *arrays, names, rows.positive),
         )
     )
-    if not two:
-        caption = "Accuracy when only the surest rows are answered."
-        drawings.append(("Threshold on confidence", caption, lambda ax: _confidence(ax, rows)))
-    elif rows.present and threshold is not None:
+    if not binary:
+        caption = "Accuracy when only the most confident predictions are kept."
+        drawings.append(
+            ("Threshold on confidence", caption, lambda ax: _draw_accuracy_by_coverage(ax, rows))
+        )
+    elif rows.ranked_classes and threshold is not None:
         caption = "A lower threshold finds more rows, and raises more false alarms."
-        where = (names, rows.positive, threshold)
-        drawings.append(("Threshold", caption, lambda ax: plot._thresholds(ax, *arrays, *where)))
-    charts = [chart(*drawing) for drawing in drawings]
-    caption = "Where each true class's rows go; darker is a larger share."
+        data = (*arrays, names, rows.positive, threshold)
+        drawings.append(("Threshold", caption, lambda ax: drawing.draw_thresholds(ax, *data)))
+    charts = [render_chart(*each) for each in drawings]
+    caption = "Where each true class's rows go; darker is a larger fraction."
     if rows.n_classes > MAX_CLASSES:
         caption += f" The {MAX_CLASSES} commonest classes are shown."
     height = HEIGHT if rows.n_classes <= 8 else WIDTH
     return [
         *charts,
-        chart("Confusion matrix", caption, lambda ax: _confusion(ax, rows, classes, ranks), height),
+        render_chart(
+            "Confusion matrix",
+            caption,
+            lambda ax: _draw_confusion_matrix(ax, rows, classes, ranks),
+            height,
+        ),
     ]
 
 
-def agreement(model: Any, level: int, count: int) -> Chart:
+def render_agreement(probas: Any, level: int, count: int) -> Chart:
+    """Render the agreement among the `count` learners of `level`, from their `probas`."""
+
     def draw(ax: Axes) -> None:
-        plot.agreement(model, level=level, ax=ax)
-        names = [short(label.get_text(), 16) for label in ax.get_yticklabels()]
+        drawing.draw_agreement(ax, probas, level)
+        names = [shorten(label.get_text(), 16) for label in ax.get_yticklabels()]
         size = min(9, 160 / count)
         ax.set_xticklabels(names, size=size)
         ax.set_yticklabels(names, size=size)
         for text in ax.texts:
             text.set(text=f"{100 * float(text.get_text()):.0f}", size=7.5)
 
-    caption = "The rows, in percent, on which two learners name the same class, out of fold."
-    if count > plot._MAX_ANNOTATED_LEARNERS:
-        caption = caption.replace("rows, in percent,", "share of rows")
-    return chart(f"Agreement at level {level}", caption, draw, min(3.9, 1.6 + 0.3 * count))
+    caption = "The rows, in percent, on which two learners predict the same class, out of fold."
+    if count > drawing.MAX_ANNOTATED_LEARNERS:
+        caption = caption.replace("rows, in percent,", "fraction of rows")
+    return render_chart(f"Agreement at level {level}", caption, draw, min(3.9, 1.6 + 0.3 * count))
 
 
-def bars(title: str, caption: str, table: pd.DataFrame, draw: Any, label: str) -> Chart:
-    """`draw` is `plot.importances` or `plot.drift`."""
-    shown = table.head(BARS).assign(column=lambda t: [short(name) for name in t["column"]])
-
-    def labelled(ax: Axes) -> None:
-        draw(shown, ax=ax).set_xlabel(label)
-        ax.xaxis.set_major_locator(MaxNLocator(4))
-        ax.margins(y=0.02)
-
-    return chart(title, caption, labelled, 0.7 + 0.19 * len(shown))
-
-
-def _commonest(rows: Judged, classes: Any, count: int) -> np.ndarray:
+def _select_commonest(rows: ClassifiedRows, classes: Any, count: int) -> np.ndarray:
+    """Return the `count` class indices among `classes` that have the most rows, sorted."""
     sizes = np.bincount(rows.labels, minlength=rows.n_classes)[classes]
     return np.sort(np.asarray(classes)[np.argsort(-sizes, kind="stable")[:count]])
 
 
-def _curves(
-    ax: Axes, rows: Judged, names: list[str], curve: Callable[[np.ndarray, np.ndarray], Any]
+def _draw_class_curves(
+    ax: Axes, rows: ClassifiedRows, names: list[str], curve: Callable[[np.ndarray, np.ndarray], Any]
 ) -> None:
-    classes = _commonest(rows, rows.present, MAX_CURVES)
+    """Plot the x and y of `curve(is_class, probability)` for each class against the rest."""
+    classes = _select_commonest(rows, rows.ranked_classes, MAX_CURVES)
     for k in classes:
         style: dict[str, Any] = {}
         if len(classes) > MAX_NAMED_CURVES:
@@ -161,73 +178,84 @@ def _curves(
         ax.plot(*curve(rows.labels == k, rows.proba[:, k]), **style)
 
 
-def _roc(ax: Axes, rows: Judged, names: list[str]) -> None:
-    _curves(ax, rows, names, lambda own, p: roc_curve(own, p, sample_weight=rows.weights)[:2])
+def _draw_roc(ax: Axes, rows: ClassifiedRows, names: list[str]) -> None:
+    _draw_class_curves(
+        ax, rows, names, lambda is_class, p: roc_curve(is_class, p, sample_weight=rows.weights)[:2]
+    )
     ax.plot([0, 1], [0, 1], ":", color="0.5", label="baseline")
-    ax.set(xlabel="False alarm rate", ylabel="Recall")
+    ax.set(xlabel="False positive rate", ylabel="Recall")
     ax.legend(loc="lower right")
 
 
-def _precision(ax: Axes, rows: Judged, names: list[str]) -> None:
-    _curves(
+def _draw_precision_recall(ax: Axes, rows: ClassifiedRows, names: list[str]) -> None:
+    _draw_class_curves(
         ax,
         rows,
         names,
-        lambda own, p: precision_recall_curve(own, p, sample_weight=rows.weights)[1::-1],
+        lambda is_class, p: precision_recall_curve(is_class, p, sample_weight=rows.weights)[1::-1],
     )
     if rows.n_classes == 2:
-        share = rows.share(rows.labels == rows.positive).value
-        ax.axhline(share, ls=":", color="0.5", label="baseline")
-    if len(rows.present) <= MAX_NAMED_CURVES:
+        prior = rows.estimate_proportion(rows.labels == rows.positive).value
+        ax.axhline(prior, ls=":", color="0.5", label="baseline")
+    if len(rows.ranked_classes) <= MAX_NAMED_CURVES:
         ax.legend(loc="lower left")
     ax.set(xlabel="Recall", ylabel="Precision", ylim=(0, 1.03))
 
 
-def _among_top(rows: Judged, hits: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Shares of the rows, taken from the highest score down, and the rate of `hits` in each."""
-    places = np.unique(-score, return_inverse=True)[1]  # ties go together
+def _compute_top_rates(
+    rows: ClassifiedRows, hits: np.ndarray, score: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the fractions 1% to 100%, and the rate of `hits` in each such top part by `score`."""
+    ranks = np.unique(-score, return_inverse=True)[1]  # ties go together
     taken, found = (
-        np.r_[0, np.bincount(places, w).cumsum()] for w in (rows.weights, rows.weights * hits)
+        np.r_[0, np.bincount(ranks, w).cumsum()] for w in (rows.weights, rows.weights * hits)
     )
-    shares = np.arange(1, 101) / 100
-    return shares, np.interp(shares * taken[-1], taken, found) / (shares * taken[-1])
+    fractions = np.arange(1, 101) / 100
+    return fractions, np.interp(fractions * taken[-1], taken, found) / (fractions * taken[-1])
 
 
-def _lift(ax: Axes, rows: Judged, names: list[str]) -> None:
-    def curve(own: np.ndarray, proba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        shares, rates = _among_top(rows, own, proba)
-        return shares, rates / rates[-1]
+def _draw_lift(ax: Axes, rows: ClassifiedRows, names: list[str]) -> None:
+    def curve(is_class: np.ndarray, proba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        fractions, rates = _compute_top_rates(rows, is_class, proba)
+        return fractions, rates / rates[-1]
 
-    _curves(ax, rows, names, curve)
+    _draw_class_curves(ax, rows, names, curve)
     ax.axhline(1, ls=":", color="0.5", label="baseline")
     ax.set(xlabel="Rows taken, from the highest probability down", ylabel="Lift", ylim=(0, None))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.legend(loc="upper right")
 
 
-def _confidence(ax: Axes, rows: Judged) -> None:
-    sure = rows.proba[np.arange(len(rows)), rows.called]
-    ax.plot(*_among_top(rows, rows.labels == rows.called, sure))
-    ax.set(xlabel="Rows answered, from the surest down", ylabel="Accuracy")
+def _draw_accuracy_by_coverage(ax: Axes, rows: ClassifiedRows) -> None:
+    """Plot the accuracy among the most confident predictions, against the fraction kept."""
+    confidence = rows.proba[np.arange(len(rows)), rows.predicted]
+    ax.plot(*_compute_top_rates(rows, rows.labels == rows.predicted, confidence))
+    ax.set(xlabel="Rows kept, from the most confident down", ylabel="Accuracy")
     ax.ticklabel_format(axis="y", useOffset=False)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
 
 
-def _confusion(ax: Axes, rows: Judged, classes: list[str], ranks: list[int] | None) -> None:
-    shown, table = _commonest(rows, range(rows.n_classes), MAX_CLASSES), rows.confusion()
+def _draw_confusion_matrix(
+    ax: Axes, rows: ClassifiedRows, classes: list[str], ranks: list[int] | None
+) -> None:
+    """Draw the commonest classes' confusion matrix, in the order of `ranks` if there are any."""
+    shown, table = (
+        _select_commonest(rows, range(rows.n_classes), MAX_CLASSES),
+        rows.confusion_matrix(),
+    )
     if ranks is not None:
         shown = shown[np.argsort(np.array(ranks)[shown])]
     counts = table[np.ix_(shown, shown)]
-    shares = (table / np.maximum(table.sum(axis=1, keepdims=True), 1e-300))[np.ix_(shown, shown)]
+    fractions = (table / np.maximum(table.sum(axis=1, keepdims=True), 1e-300))[np.ix_(shown, shown)]
     # The root keeps rare confusions visible.
-    ax.pcolormesh(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1)
-    few, places = len(shown) <= 8, np.arange(len(shown)) + 0.5
+    ax.pcolormesh(np.sqrt(fractions), cmap="Blues", vmin=0, vmax=1)
+    few, ticks = len(shown) <= 8, np.arange(len(shown)) + 0.5
     for (i, j), weight in np.ndenumerate(counts if few else counts[:0]):
         text = f"{weight:,.0f}" if weight >= 10 else f"{weight:.2g}"
-        colour, size = "white" if shares[i, j] > 0.36 else "black", min(10, 42 / len(shown))
+        colour, size = "white" if fractions[i, j] > 0.36 else "black", min(10, 42 / len(shown))
         ax.text(j + 0.5, i + 0.5, text, ha="center", va="center", color=colour, size=size)
-    names, size = [short(classes[k], 14) for k in shown], min(9, 200 / len(shown))
+    names, size = [shorten(classes[k], 14) for k in shown], min(9, 200 / len(shown))
     upright = max(map(len, names)) * len(shown) > 32
-    ax.set_xticks(places, names, size=size, rotation=90 * upright)
-    ax.set_yticks(places, names, size=size)
+    ax.set_xticks(ticks, names, size=size, rotation=90 * upright)
+    ax.set_yticks(ticks, names, size=size)
     ax.set(xlabel="Predicted", ylabel="True", ylim=(len(shown), 0))

@@ -1,4 +1,4 @@
-"""Puts the report together, and writes it."""
+"""Assembly of the report from its template, and the writing of the file."""
 
 from __future__ import annotations
 
@@ -13,15 +13,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mc3_gpu import plot
+from mc3_gpu._after_fit import drawing
 from mc3_gpu._after_fit.leaderboard import get_scoring_name
-from mc3_gpu._after_fit.report import evidence, segments, tables
-from mc3_gpu._after_fit.report.scores import Judged, scores
+from mc3_gpu._after_fit.report import evaluation, tables
+from mc3_gpu._after_fit.report.scores import ClassifiedRows, compute_scores
 from mc3_gpu._after_fit.saving.archive import check_not_model
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.validation import as_table_in_memory
 from mc3_gpu._utils.atomic import atomic_write, check_writable
-from mc3_gpu._utils.warn import ignore_warnings
 from mc3_gpu._version import __version__
 
 try:
@@ -39,7 +38,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 @dataclass
 class NewRows:
-    """The rows given to a report. `names` identify them, and `shown` allows their cells too."""
+    """The rows given to a report. `names` identify them, and `shown` allows showing their cells."""
 
     table: Table | None = None
     y: Any = None
@@ -51,7 +50,7 @@ class NewRows:
 def report(
     model: Any, path: str | os.PathLike[str], X: Any, y: Any, names: Any, show_rows: bool
 ) -> None:
-    """The arguments are those of the estimator's `report`."""
+    """Check the arguments of the estimator's `report` method, and write the report to `path`."""
     if X is None and y is not None:
         raise ValueError("y was given without X. Pass the test rows too, or neither.")
     if y is None and (isinstance(names, str | int) or len(names)):
@@ -59,92 +58,120 @@ def report(
     check_not_model(path)
     table = None if X is None else as_table_in_memory(X)
     index = table.index if show_rows and isinstance(table, pd.DataFrame) else None
-    columns = {} if y is None else segments.columns_of(table, names)
+    columns = {} if y is None else tables.select_segment_columns(table, names)
     write_report(model, path, NewRows(table, y, columns, index, show_rows))
 
 
 def write_report(model: Any, path: str | os.PathLike[str], new: NewRows) -> None:
+    """Render the page for a fitted `model` and any `new` rows, and write it atomically."""
     check_writable(Path(path))
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"number": _number, "percent": _percent, "short": charts.short}
-    environment.filters["grouped"] = "{:,}".format
+    environment.filters |= {"number": _format_number, "percent": _format_percent}
+    environment.filters |= {"short": charts.shorten, "grouped": "{:,}".format}
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     with _ONE_AT_A_TIME:
-        page = environment.from_string(template).render(_content(model, new))
+        page = environment.from_string(template).render(_collect_content(model, new))
     with atomic_write(path) as stream:
         stream.write(page.encode(errors="replace"))
 
 
-def _content(model: Any, new: NewRows) -> dict[str, Any]:
-    table, trained, tested = new.table, evidence.out_of_fold(model), None
+def _collect_content(model: Any, new: NewRows) -> dict[str, Any]:
+    """Return all of the template's variables. Those set here do not depend on having classes."""
+    table, trained, tested = new.table, evaluation.collect_out_of_fold_rows(model), None
     if table is not None and new.y is not None:
         names = np.arange(table.shape[0]) if new.names is None else new.names
-        tested = evidence.tested(model, table, new.y, names)
+        tested = evaluation.collect_test_rows(model, table, new.y, names)
     if (rows := tested or trained) is None:
         remedy = "Refit it, or pass" if hasattr(model, "leaderboard") else "Pass"
         raise ValueError(
             f"This model holds no labels of training rows to be scored on. {remedy} labelled "
             "test rows."
         )
-    classes = model._notes.get("labels") or [str(label) for label in model.classes_.tolist()]
-    two, threshold = rows.n_classes == 2, model._threshold_under(rows.rule)
-    ranked = evidence.importances(model, table, tested)
+    results = _describe_classification(model, rows, trained, tested, new.segments)
+    importances = evaluation.compute_importances(model, table, tested)
+    show_rows, mistakes = tested is not None and new.shown, results["mistakes"]
+    if show_rows and importances is not None and mistakes:
+        worst = np.sort([mistake["position"] for mistake in mistakes])
+        cells = tables.select_top_cells(model._predictor(), table, worst, importances)
+        for mistake in mistakes:
+            mistake["cells"] = cells[np.searchsorted(worst, mistake["position"])]
     drift = None if table is None or model._profile is None else model._drift([table])
-    return {
+    return results | {
         "version": __version__,
         "today": datetime.date.today(),
         "model": type(model).__name__,
         "target": model._notes.get("target"),
         "warnings": model._notes.get("warnings", []),
-        "classes": classes,
-        "two": two,
-        "positive": classes[rows.positive],
         "rows": rows,
         "weighted": trained is not None and bool((trained.weights != 1).any()),
         "grouped": trained is not None and trained.groups is not None,
         "has_table": table is not None,
         "tested": tested is not None,
-        "show_rows": (show_rows := tested is not None and new.shown),
+        "show_rows": show_rows,
         "by_position": tested is None or np.array_equal(rows.names, np.arange(len(rows))),
         "recalibrated": model._recalibration is not None,
-        **_headline(model, trained, tested, classes),
-        "segments": {name: segments.by_value(cells, rows) for name, cells in new.segments.items()},
         "n_columns": model.n_features_in_,
         "n_used": len(model._positions_read()),
-        "columns": tables.columns(model),
-        "fit": _fit(model) if hasattr(model, "leaderboard") else None,
-        "results": charts.of_results(rows, classes, threshold, model._notes.get("ranks")),
-        "thresholds": two and tables.by_threshold(rows, threshold),
-        "by_class": [] if two else tables.by_class(rows, classes),
-        "importances": None if ranked is None else _importances(ranked, tested is not None),
-        "mistakes": tables.mistakes(model, rows, classes, table if show_rows else None, ranked),
-        "drift": None if drift is None else _drift(drift),
+        "columns": tables.tabulate_columns(model.columns()),
+        "fit": _describe_ensemble(model) if hasattr(model, "leaderboard") else None,
+        "importances": None
+        if importances is None
+        else _render_importances(importances, bool(tested)),
+        "drift": None if drift is None else _describe_drift(drift),
     }
 
 
-def _headline(
-    model: Any, trained: Judged | None, tested: Judged | None, classes: list[str]
+def _describe_classification(
+    model: Any,
+    rows: ClassifiedRows,
+    trained: ClassifiedRows | None,
+    tested: ClassifiedRows | None,
+    segments: dict[Any, pd.Series],
 ) -> dict[str, Any]:
+    """Return the template's variables about classes. `rows` is `tested`, or else `trained`."""
+    classes = model._notes.get("labels") or [str(label) for label in model.classes_.tolist()]
+    binary, threshold = rows.n_classes == 2, model._threshold_under(rows.rule)
+    ranks = model._notes.get("ranks")
+    return _compare_with_baseline(model, trained, tested, classes) | {
+        "classes": classes,
+        "binary": binary,
+        "positive": classes[rows.positive],
+        "segments": {
+            name: tables.tabulate_segments(cells, rows) for name, cells in segments.items()
+        },
+        "results": charts.render_classification_charts(rows, classes, threshold, ranks),
+        "thresholds": binary and tables.tabulate_thresholds(rows, threshold),
+        "by_class": [] if binary else tables.tabulate_classes(rows, classes),
+        "mistakes": tables.tabulate_mistakes(rows, classes),
+    }
+
+
+def _compare_with_baseline(
+    model: Any, trained: ClassifiedRows | None, tested: ClassifiedRows | None, classes: list[str]
+) -> dict[str, Any]:
+    """Return the scores on test and out-of-fold rows, beside those of a dummy classifier."""
     sources = [rows for rows in (tested, trained) if rows is not None]
-    trivial = evidence.baseline(model, trained, sources[0])
-    with ignore_warnings():  # of scores that a resample does not define
-        found = {rows.source: scores(rows) | evidence.own_score(model, rows) for rows in sources}
-        base = scores(trivial, intervals=False) | evidence.own_score(model, trivial, trivial=True)
+    dummy = evaluation.make_baseline(model, trained, sources[0])
+    own_score = evaluation.compute_own_score
+    found = {rows.source: compute_scores(rows) | own_score(model, rows) for rows in sources}
+    base = compute_scores(dummy, intervals=False) | own_score(model, dummy, is_baseline=True)
     main = found[sources[0].source]
     return {
         "scores": found,
         "main": main,
         "baseline": base,
-        "commonest": classes[trivial.called[0]],
+        "commonest": classes[dummy.predicted[0]],
         "beats_baseline": main["Log loss"].high < base["Log loss"].value or main["AUC"].low > 0.5,
     }
 
 
-def _fit(model: Any) -> dict[str, Any]:
+def _describe_ensemble(model: Any) -> dict[str, Any]:
+    """Return the template's variables about the fit: folds, levels, learners and agreement."""
     board, folds = model.leaderboard(), pd.Series(model._report.folds.tolist())
-    kept = pd.Series([level for level, _ in model.oof_learner_proba_]).value_counts().sort_index()
+    probas = model.oof_learner_proba_
+    kept = pd.Series([level for level, _ in probas]).value_counts().sort_index()
     return {
         "rows": len(folds),
         "folds": folds[folds >= 0].nunique(),
@@ -155,33 +182,39 @@ def _fit(model: Any) -> dict[str, Any]:
             {
                 "number": level,
                 "consensus": model.consensus_[level - 1],
-                "lines": lines.to_dict("records"),
+                "learners": learners.to_dict("records"),
             }
-            for level, lines in board[:-1].groupby("level")
+            for level, learners in board[:-1].groupby("level")
         ],
-        "charts": [charts.agreement(model, level, n) for level, n in kept.items() if n > 1],
+        "charts": [charts.render_agreement(probas, level, n) for level, n in kept.items() if n > 1],
     }
 
 
-def _importances(ranked: pd.DataFrame, labelled: bool) -> charts.Chart:
+def _render_importances(importances: pd.DataFrame, labelled: bool) -> charts.Chart:
+    """Render the bar chart of `importances`, which are in log loss if the rows were `labelled`."""
     if labelled:
         label, what = "Rise in log loss", "How much worse the test rows score"
     else:
         label, what = "Change in probability", "How far the probabilities of some rows move"
     caption = f"{what} when one column is shuffled. The lines show the spread over repeats."
-    return charts.bars("Importances", caption, ranked, plot.importances, label)
+    return charts.render_bars("Importances", caption, importances, drawing.draw_importances, label)
 
 
-def _drift(table: pd.DataFrame) -> dict[str, Any]:
-    caption = "The share of rows that would have to move to restore the column as in training."
+def _describe_drift(table: pd.DataFrame) -> dict[str, Any]:
+    """Return the bar chart and the findings of a table from `drift`."""
+    caption = "The fraction of rows that would have to move to restore the column as in training."
     moved = table.dropna(subset="distance")
-    chart = charts.bars("Drift", caption, moved, plot.drift, "Distance") if len(moved) else None
+    chart = (
+        charts.render_bars("Drift", caption, moved, drawing.draw_drift, "Distance")
+        if len(moved)
+        else None
+    )
     return {"chart": chart, "findings": table[table["finding"] != ""].to_dict("records")}
 
 
-def _number(value: float, digits: int = 3) -> str:
+def _format_number(value: float, digits: int = 3) -> str:
     return "\u2013" if np.isnan(value) else f"{value:,.{digits if abs(value) < 1000 else 0}f}"
 
 
-def _percent(value: float) -> str:
+def _format_percent(value: float) -> str:
     return "\u2013" if np.isnan(value) else f"{value:.1%}"

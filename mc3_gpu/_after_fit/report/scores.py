@@ -1,157 +1,165 @@
-"""Scores with their 95% intervals: Wilson's for a share of rows, and else the bootstrap's."""
+"""Scores with 95% intervals: Wilson's for a proportion of rows, and otherwise the bootstrap's."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
+from sklearn import metrics
 
 from mc3_gpu._after_fit.decisions import DecisionRule
 from mc3_gpu._target.metrics import FLOOR
+from mc3_gpu._utils.warn import ignore_warnings
 
 Z = 1.96
 RESAMPLES = (30, 200)
-# Between those bounds, all resamples together go through this many probabilities.
+# Within those bounds, all resamples together go through this many probabilities.
 RESAMPLED_VALUES = 10_000_000
 
-Metric = Callable[[np.ndarray], float]
-"""From the rows' weights, which is how the bootstrap resamples them."""
+Metric = Callable[..., float]
+"""A score as a function of `sample_weight`, through which the bootstrap resamples the rows."""
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A score and its confidence interval, which is NaN where it is unknown."""
+
     value: float
     low: float = np.nan
     high: float = np.nan
 
 
-@dataclass(eq=False)
-class Judged:
-    """Rows whose classes are known. `labels` and `called` are positions among the classes.
+@dataclass(eq=False, kw_only=True)
+class WeightedRows:
+    """Rows to be scored, whatever the target. The page calls them `source`, and each by `names`.
 
-    `names` say which rows they are. Of two classes, `positive` is the one that recall is about.
+    `groups` are codes from 0 of rows that are not independent, and so are resampled together.
     """
 
     source: str
-    proba: np.ndarray
-    labels: np.ndarray
-    called: np.ndarray
     weights: np.ndarray
     names: np.ndarray
-    positive: int
-    rule: DecisionRule | None = None
     groups: np.ndarray | None = None
-    """Codes from 0 of rows that are not independent, and so are resampled together."""
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self.weights)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Return the rows at these positions, without their groups."""
+        arrays = {name: v[rows] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, **arrays | {"groups": None})
+
+    def estimate_proportion(self, hits: np.ndarray, among: Any = slice(None)) -> Estimate:
+        """Return the weighted mean of the mask `hits` over the rows `among`, by Wilson's method."""
+        weights = self.weights[among]
+        if not weights.sum():
+            return Estimate(np.nan)
+        # The effective sample size is fractional, which SciPy's `binomtest` does not take.
+        p, n = np.average(hits[among], weights=weights), weights.sum() ** 2 / (weights**2).sum()
+        if self.groups is not None:  # divide by the design effect
+            errors = weights * (hits[among] - p)
+            by_group = (np.bincount(self.groups[among], errors) ** 2).sum()
+            n /= max(1, by_group / max(errors @ errors, 1e-300))
+        middle, reach = p + Z**2 / (2 * n), Z * np.sqrt(p * (1 - p) / n + (Z / (2 * n)) ** 2)
+        return Estimate(p, (middle - reach) / (1 + Z**2 / n), (middle + reach) / (1 + Z**2 / n))
+
+    def bootstrap(self, metric: Metric, count: int, bounds: tuple[float, float]) -> Estimate:
+        """Return `metric` with a normal interval from `count` resamples, clipped to `bounds`."""
+        rng, units = np.random.default_rng(0), self.groups
+        units = np.arange(len(self)) if units is None else units
+        n = int(units.max()) + 1
+        draws = (np.bincount(rng.integers(n, size=n), minlength=n)[units] for _ in range(count))
+        with np.errstate(divide="ignore", invalid="ignore"), ignore_warnings():  # of undefined ones
+            value = float(metric(sample_weight=self.weights))
+            others = np.array([metric(sample_weight=self.weights * draw) for draw in draws])
+        others = others[np.isfinite(others)]
+        # Resamples that all agree, as those of a few rows do, say nothing of the uncertainty.
+        reach = Z * others.std(ddof=1) if len(others) > 1 and np.ptp(others) > 1e-12 else np.nan
+        return Estimate(value, *np.clip([value - reach, value + reach], *bounds))
+
+
+@dataclass(eq=False, kw_only=True)
+class ClassifiedRows(WeightedRows):
+    """Rows with probabilities (rows, classes), and true and predicted class indices.
+
+    `predicted` follows the decision `rule`. Of two classes, recall is about `positive`.
+    """
+
+    proba: np.ndarray
+    labels: np.ndarray
+    predicted: np.ndarray
+    positive: int
+    rule: DecisionRule | None = None
 
     @property
     def n_classes(self) -> int:
         return self.proba.shape[1]
 
     @cached_property
-    def present(self) -> list[int]:
-        """The classes to rank against the rest: none if the rows are all of one."""
+    def ranked_classes(self) -> list[int]:
+        """The classes to rank against the rest: none if all rows have the same class."""
         found = np.unique(self.labels).tolist()
         return [] if len(found) < 2 else [self.positive] if self.n_classes == 2 else found
 
-    def take(self, rows: np.ndarray) -> Judged:
-        arrays = ("proba", "labels", "called", "weights", "names")
-        return replace(self, groups=None, **{name: getattr(self, name)[rows] for name in arrays})
-
-    def confusion(self, weights: np.ndarray | None = None) -> np.ndarray:
-        """(true, called) sums of the weights."""
-        n, weights = self.n_classes, self.weights if weights is None else weights
-        return np.bincount(self.labels * n + self.called, weights, n * n).reshape(n, n)
-
-    def share(self, hits: np.ndarray, among: Any = slice(None)) -> Estimate:
-        weights = self.weights[among]
-        if not weights.sum():
-            return Estimate(np.nan)
-        p, n = np.average(hits[among], weights=weights), weights.sum() ** 2 / (weights**2).sum()
-        if self.groups is not None:  # the design effect says how many rows they are worth
-            errors = weights * (hits[among] - p)
-            together = (np.bincount(self.groups[among], errors) ** 2).sum()
-            n /= max(1, together / max(errors @ errors, 1e-300))
-        middle, reach = p + Z**2 / (2 * n), Z * np.sqrt(p * (1 - p) / n + (Z / (2 * n)) ** 2)
-        return Estimate(p, (middle - reach) / (1 + Z**2 / n), (middle + reach) / (1 + Z**2 / n))
+    def confusion_matrix(self) -> np.ndarray:
+        """Return the sums of weights by true class (rows) and predicted class (columns)."""
+        n = self.n_classes
+        return np.bincount(self.labels * n + self.predicted, self.weights, n * n).reshape(n, n)
 
 
-def scores(rows: Judged, only: Collection[str] = (), intervals: bool = True) -> dict[str, Estimate]:
-    """By name, in the order of the page. A score that these rows do not define is NaN."""
-    k, two, right = rows.positive, rows.n_classes == 2, rows.labels == rows.called
-    losses = -np.log(np.maximum(rows.proba[np.arange(len(rows)), rows.labels], FLOOR), dtype=float)
-    rankings = [_Ranking(rows.proba[:, c], rows.labels == c) for c in rows.present]
+def compute_scores(
+    rows: ClassifiedRows, only: Collection[str] = (), intervals: bool = True
+) -> dict[str, Estimate]:
+    """Return the classification scores by name, in page order. An undefined score is NaN."""
+    y, predicted, k, binary = rows.labels, rows.predicted, rows.positive, rows.n_classes == 2
+    losses = -np.log(np.maximum(rows.proba[np.arange(len(rows)), y], FLOOR), dtype=float)
+    f1_options = {"labels": [k] if binary else None, "average": "macro", "zero_division": np.nan}
 
-    def f1(weights: np.ndarray) -> float:
-        table = rows.confusion(weights)
-        each = 2 * table.diagonal() / (table.sum(axis=0) + table.sum(axis=1))
-        return each[k] if two else _mean(each)
-
-    def balanced(weights: np.ndarray) -> float:
-        table = rows.confusion(weights)
-        return _mean(table.diagonal() / table.sum(axis=1))
+    def average_precision(sample_weight: np.ndarray) -> float:
+        if not (rows.ranked_classes and sample_weight[y == k].any()):
+            return np.nan
+        return metrics.average_precision_score(
+            y == k, rows.proba[:, k], sample_weight=sample_weight
+        )
 
     found: dict[str, Estimate | Metric | None] = {
-        "Accuracy": rows.share(right),
-        "AUC": lambda w: _mean([ranking.auc(w) for ranking in rankings]),
-        "Log loss": lambda w: losses @ w / w.sum(),
-        "Average precision": (lambda w: _mean([r.precision(w) for r in rankings])) if two else None,
-        "Balanced accuracy": balanced,
-        "Precision": rows.share(right, rows.called == k) if two else None,
-        "Recall": rows.share(right, rows.labels == k) if two else None,
-        "F1" if two else "Macro F1": f1,
+        "Accuracy": rows.estimate_proportion(y == predicted),
+        "AUC": _make_auc(rows),
+        "Log loss": lambda sample_weight: np.average(losses, weights=sample_weight),
+        "Average precision": average_precision if binary else None,
+        "Balanced accuracy": partial(metrics.balanced_accuracy_score, y, predicted),
+        "Precision": rows.estimate_proportion(y == k, predicted == k) if binary else None,
+        "Recall": rows.estimate_proportion(predicted == k, y == k) if binary else None,
+        "F1" if binary else "Macro F1": partial(metrics.f1_score, y, predicted, **f1_options),
     }
     count = int(np.clip(RESAMPLED_VALUES // rows.proba.size, *RESAMPLES)) * intervals
     return {
-        name: way
-        if isinstance(way, Estimate)
-        else resampled(way, rows, count, (0, np.inf if name == "Log loss" else 1))
-        for name, way in found.items()
-        if way is not None and (not only or name in only)
+        name: score
+        if isinstance(score, Estimate)
+        else rows.bootstrap(score, count, (0, np.inf if name == "Log loss" else 1))
+        for name, score in found.items()
+        if score is not None and (not only or name in only)
     }
 
 
-def resampled(metric: Metric, rows: Judged, count: int, bounds: tuple[float, float]) -> Estimate:
-    """The interval reaches 1.96 of the resamples' standard deviations to each side."""
-    rng, weights = np.random.default_rng(0), rows.weights
-    units = np.arange(len(rows)) if rows.groups is None else rows.groups
-    n = int(units.max()) + 1
-    draws = (np.bincount(rng.integers(n, size=n), minlength=n)[units] for _ in range(count))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        value, others = float(metric(weights)), np.array([metric(weights * d) for d in draws])
-    others = others[np.isfinite(others)]
-    # Resamples that all agree, as a few rows' do, say nothing of the uncertainty.
-    reach = Z * others.std(ddof=1) if len(others) > 1 and np.ptp(others) > 1e-12 else np.nan
-    return Estimate(value, *np.clip([value - reach, value + reach], *bounds))
+def _make_auc(rows: ClassifiedRows) -> Metric:
+    """Return the macro one-versus-rest AUC of `rows` as a function of their weights.
 
+    It sorts once. `roc_auc_score` would sort again for each resample, class and segment.
+    """
+    ranks = [np.unique(-rows.proba[:, k], return_inverse=True)[1] for k in rows.ranked_classes]
+    pairs = zip(ranks, rows.ranked_classes, strict=True)
+    cells = [
+        ((2 * rank + (rows.labels == k)).astype(np.int32), rank.max() + 1) for rank, k in pairs
+    ]
 
-class _Ranking:
-    """One class against the rest, sorted once for all resamples."""
+    def auc(sample_weight: np.ndarray) -> float:
+        # The weights of the negatives and of the positives at each score, from the highest down.
+        sums = (np.bincount(cell, sample_weight, 2 * n).reshape(n, 2).T for cell, n in cells)
+        each = [neg @ (pos.cumsum() - pos / 2) / (neg.sum() * pos.sum()) for neg, pos in sums]
+        return float(np.nanmean(each))
 
-    def __init__(self, score: np.ndarray, own: np.ndarray) -> None:
-        distinct, places = np.unique(-score, return_inverse=True)
-        self._cells, self._size = (2 * places + own).astype(np.int32), 2 * len(distinct)
-
-    def _sums(self, weights: np.ndarray) -> np.ndarray:
-        """The weights of the others and of the class, at each score from the highest down."""
-        return np.bincount(self._cells, weights, self._size).reshape(-1, 2).T
-
-    def auc(self, weights: np.ndarray) -> float:
-        others, own = self._sums(weights)
-        return others @ (own.cumsum() - own / 2) / (others.sum() * own.sum())
-
-    def precision(self, weights: np.ndarray) -> float:
-        others, own = self._sums(weights)
-        return own @ (own.cumsum() / np.maximum((own + others).cumsum(), 1e-300)) / own.sum()
-
-
-def _mean(values: Any) -> float:
-    """Of those that are defined."""
-    values = np.asarray(values)
-    defined = values[~np.isnan(values)]
-    return float(defined.mean()) if len(defined) else np.nan
+    return auc

@@ -1,73 +1,160 @@
-"""The report's tables, as plain values for the template."""
+"""The report's tables, as lists of dicts for the template."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from mc3_gpu._after_fit.report.scores import Judged
-from mc3_gpu._tables.inputs import Table, take_rows
+from mc3_gpu._after_fit.inspection.predictor import RowPredictor
+from mc3_gpu._after_fit.report.scores import ClassifiedRows, compute_scores
+from mc3_gpu._device import to_host
+from mc3_gpu._tables.inputs import Table, is_frame, take_rows
+from mc3_gpu._tables.spelling import as_text, parse_numbers
 
 MAX_COLUMNS = 40
 MAX_CLASSES = 30
-MISTAKES = 10
-CELLS_OF_A_MISTAKE = 3
+MAX_SEGMENTS = 12
+N_RANGES = 5
+N_MISTAKES = 10
+CELLS_PER_MISTAKE = 3
 THRESHOLDS = (0.1, 0.3, 0.5, 0.7, 0.9)
+MISSING_LABEL, OTHERS_LABEL = "(empty)", "(all others)"
 
-Lines = list[dict[str, Any]]
-
-
-def columns(model: Any) -> dict[str, Any]:
-    """Of a wide table, those not read as plain numbers get the lines, and the rest go by kind."""
-    table = model.columns()
-    plain = (table["kind"] == "number") & (table["detail"] == "")
-    shown = table.loc[plain.sort_values(kind="stable").index[:MAX_COLUMNS]].sort_index()
-    rest = table.drop(index=shown.index).groupby("kind")["column"]
-    return {"lines": shown.to_dict("records"), "rest": {k: names.tolist() for k, names in rest}}
+Records = list[dict[str, Any]]
 
 
-def by_class(rows: Judged, classes: list[str]) -> Lines:
-    """Those with the lowest recall first."""
-    table, right, lines = rows.confusion(), rows.labels == rows.called, []
-    recalls = table.diagonal() / np.maximum(table.sum(axis=1), 1e-300)
+def tabulate_columns(described: pd.DataFrame) -> dict[str, Any]:
+    """Split a model's `columns()` into those shown in full, and the names of the rest by kind.
+
+    In a wide table, the columns that are not plain numbers are shown first.
+    """
+    is_plain = (described["kind"] == "number") & (described["detail"] == "")
+    shown = described.loc[is_plain.sort_values(kind="stable").index[:MAX_COLUMNS]].sort_index()
+    rest = described.drop(index=shown.index).groupby("kind")["column"]
+    return {"shown": shown.to_dict("records"), "rest": {k: names.tolist() for k, names in rest}}
+
+
+def select_top_cells(
+    predictor: RowPredictor, table: Table, rows: np.ndarray, importances: pd.DataFrame
+) -> list[list[tuple[Any, Any]]]:
+    """Return, for each of `rows`, the names and cells of the few most important columns."""
+    frame = predictor.select(take_rows(table, rows))
+    frame = frame.set_axis([*map(predictor.column_names.__getitem__, frame)], axis=1).astype(object)
+    frame = frame[[name for name in importances["column"] if name in frame][:CELLS_PER_MISTAKE]]
+    return [list(row.items()) for _, row in frame.mask(frame.isna(), MISSING_LABEL).iterrows()]
+
+
+def select_segment_columns(table: Table, names: Any) -> dict[Any, pd.Series]:
+    """Return the columns `names` of `table`. In a table without names, those are positions."""
+    names = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    known = list(table.columns) if is_frame(table) else list(range(table.shape[1]))
+    found = {}
+    for name in names:
+        if name not in known:
+            some = ", ".join(map(repr, known[:10])) + ", ..." * (len(known) > 10)
+            raise ValueError(f"segments names {name!r}, which X lacks. Its columns are {some}.")
+        if is_frame(table):
+            cells = table.iloc[:, known.index(name)]
+            found[name] = cells.to_pandas() if hasattr(cells, "to_pandas") else cells
+        else:
+            cells = table[:, [name]]
+            cells = cells.toarray() if sparse.issparse(cells) else to_host(cells)
+            found[name] = pd.Series(cells.ravel())
+    return found
+
+
+def _split_into_segments(cells: pd.Series) -> dict[str, np.ndarray]:
+    """Return row positions by segment: the commonest values, or ranges of many numbers or dates.
+
+    For privacy, no segment is named by a value that only one row has.
+    """
+    cells = cells.reset_index(drop=True)
+    texts = cells.astype(object).map(as_text, na_action="ignore").dropna()
+    counts, numbers = texts.value_counts(), pd.Series(parse_numbers(texts), texts.index)
+    ordered = cells[texts.index] if cells.dtype.kind in "mM" else numbers
+    if ordered.isna().any():
+        kept = counts.index[:MAX_SEGMENTS] if len(counts) > MAX_SEGMENTS + 1 else counts.index
+        kept = kept[counts[kept] > 1]
+        if isinstance(cells.dtype, pd.CategoricalDtype) and cells.dtype.ordered:
+            kept = [text for text in map(as_text, cells.dtype.categories) if text in kept]
+        segments = {text: texts.index[texts == text] for text in kept}
+        segments[OTHERS_LABEL] = texts.index[~texts.isin(kept)]
+    else:
+        few, segments = len(counts) <= MAX_SEGMENTS and (counts > 1).all(), {}
+        keys = ordered if few else (ordered.rank() - 1) * N_RANGES // len(ordered)
+        for _, part in ordered.groupby(keys):
+            first, last = part.idxmin(), part.idxmax()
+            ends = [texts[first], texts[last]]
+            if cells.dtype.kind == "f":
+                ends = [f"{part.min():.7g}", f"{part.max():.7g}"]
+            for side, row in enumerate((first, last)):
+                if counts[texts[row]] == 1:
+                    ends[side] = _format_range_end(part[row], side == 1, part.max() - part.min())
+            name = " to ".join(dict.fromkeys(end.removesuffix(" 00:00:00") for end in ends))
+            segments[name] = part.index.union(segments.get(name, part.index))
+    segments[MISSING_LABEL] = cells.index.difference(texts.index)
+    return {name: members.to_numpy() for name, members in segments.items() if len(members)}
+
+
+def _format_range_end(value: Any, is_upper: bool, width: Any) -> str:
+    """Format the lower or the upper end of a range of that `width`, rounded outwards."""
+    if isinstance(value, pd.Timestamp):
+        return f"{value:%Y-%m}"
+    if isinstance(value, pd.Timedelta):
+        return str(value.ceil("h") if is_upper else value.floor("h"))
+    step = 10.0 ** (np.floor(np.log10(width or abs(value) or 1)) - 1)
+    return f"{(np.ceil if is_upper else np.floor)(value / step) * step:.12g}"
+
+
+def tabulate_segments(cells: pd.Series, rows: ClassifiedRows) -> Records:
+    """Return the size, scores and class frequencies of `rows` within each segment of `cells`."""
+    records = []
+    for name, members in _split_into_segments(cells).items():
+        part = rows.take(members)
+        record: dict[str, Any] = {"name": name, "rows": len(part)}
+        record |= compute_scores(part, only=("AUC", "Accuracy"))
+        record["commonest"] = np.bincount(part.labels).max() / len(part)
+        record["observed"] = np.mean(part.labels == part.positive)
+        records.append(record | {"predicted": part.proba[:, part.positive].mean()})
+    return records
+
+
+def tabulate_classes(rows: ClassifiedRows, classes: list[str]) -> Records:
+    """Return each class's recall, precision and commonest confusion, the lowest recall first."""
+    matrix, correct, records = rows.confusion_matrix(), rows.labels == rows.predicted, []
+    recalls = matrix.diagonal() / np.maximum(matrix.sum(axis=1), 1e-300)
     for k in sorted(np.unique(rows.labels).tolist(), key=recalls.__getitem__)[:MAX_CLASSES]:
-        wrong = np.where(np.arange(len(table)) == k, 0, table[k])
-        line: dict[str, Any] = {"name": classes[k], "rows": int((rows.labels == k).sum())}
-        line["recall"] = rows.share(right, rows.labels == k)
-        line["precision"] = rows.share(right, rows.called == k)
-        lines.append(line | {"taken_for": classes[wrong.argmax()] if wrong.any() else ""})
-    return lines
+        wrong = np.where(np.arange(len(matrix)) == k, 0, matrix[k])
+        record: dict[str, Any] = {"name": classes[k], "rows": int((rows.labels == k).sum())}
+        record["recall"] = rows.estimate_proportion(correct, rows.labels == k)
+        record["precision"] = rows.estimate_proportion(correct, rows.predicted == k)
+        records.append(record | {"taken_for": classes[wrong.argmax()] if wrong.any() else ""})
+    return records
 
 
-def by_threshold(rows: Judged, in_use: float) -> Lines:
-    own, lines = rows.labels == rows.positive, []
+def tabulate_thresholds(rows: ClassifiedRows, in_use: float) -> Records:
+    """Return precision, recall and the fraction flagged, at a few thresholds and at `in_use`."""
+    is_positive, records = rows.labels == rows.positive, []
     for threshold in sorted({in_use, *(t for t in THRESHOLDS if abs(t - in_use) > 0.005)}):
         flagged = rows.proba[:, rows.positive] > threshold
-        flagged = rows.called == rows.positive if threshold == in_use else flagged
-        line = {"threshold": threshold, "in_use": threshold == in_use}
-        shares = {"precision": rows.share(own, flagged), "recall": rows.share(flagged, own)}
-        lines.append({**line, **shares, "flagged": rows.share(flagged).value})
-    return lines
+        flagged = rows.predicted == rows.positive if threshold == in_use else flagged
+        record: dict[str, Any] = {"threshold": threshold, "in_use": threshold == in_use}
+        record["precision"] = rows.estimate_proportion(is_positive, flagged)
+        record["recall"] = rows.estimate_proportion(flagged, is_positive)
+        records.append(record | {"flagged": rows.estimate_proportion(flagged).value})
+    return records
 
 
-def mistakes(
-    model: Any, rows: Judged, classes: list[str], table: Table | None, ranked: pd.DataFrame | None
-) -> Lines:
-    """With the test `table`, each has its cells in the columns that `ranked` puts first."""
-    sure = rows.proba[np.arange(len(rows)), rows.called]
-    wrong = np.flatnonzero(rows.labels != rows.called)
-    worst = wrong[np.argsort(-sure[wrong], kind="stable")[:MISTAKES]]
-    cells: list[list[tuple[Any, Any]]] = [[] for _ in worst]
-    if table is not None and ranked is not None and len(worst):
-        predictor = model._predictor()
-        frame = predictor.select(take_rows(table, worst))
-        frame = frame.set_axis([predictor.column_names[p] for p in frame], axis=1).astype(object)
-        frame = frame[[name for name in ranked["column"] if name in frame][:CELLS_OF_A_MISTAKE]]
-        cells = [list(row.items()) for _, row in frame.mask(frame.isna(), "(empty)").iterrows()]
+def tabulate_mistakes(rows: ClassifiedRows, classes: list[str]) -> Records:
+    """Return the misclassified rows with the highest probability for the predicted class."""
+    confidence = rows.proba[np.arange(len(rows)), rows.predicted]
+    wrong = np.flatnonzero(rows.labels != rows.predicted)
     return [
-        {"row": rows.names[i], "true": classes[rows.labels[i]], "called": classes[rows.called[i]]}
-        | {"probability": sure[i], "cells": own}
-        for i, own in zip(worst, cells, strict=True)
+        {"position": i, "row": rows.names[i], "probability": confidence[i], "cells": []}
+        | {"true": classes[rows.labels[i]], "predicted": classes[rows.predicted[i]]}
+        for i in wrong[np.argsort(-confidence[wrong], kind="stable")[:N_MISTAKES]]
     ]
