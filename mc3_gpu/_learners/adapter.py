@@ -89,6 +89,7 @@ class LibraryLearner(Learner):
         return to_host(X) if self.on_host else X
 
     def _make_sample(self, data: TrainingSet, rows: np.ndarray, labels: np.ndarray) -> Sample:
+        """Gather the input, labels and weights of `rows` on the device that it trains on."""
         xp, weights = np if self.on_host else data.xp, None
         if data.weights is not None and self.takes_weights:
             weights = to_device(data.weights[rows], xp)

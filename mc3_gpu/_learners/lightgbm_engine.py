@@ -55,6 +55,7 @@ class Boosting(BoostedTrees):
     on_host = True
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
+        """Bin the table once, and boost the folds in parallel threads if the budget has any."""
         parallel_folds = min(budget.threads, len(folds))
         worthwhile = len(folds[0].train) * data.features.raw.shape[1] // CELLS_PER_THREAD
         budget = replace(budget, threads=max(1, min(budget.threads // parallel_folds, worthwhile)))

@@ -70,6 +70,7 @@ class LogLoss:
         return np.log((counts + 0.5) / (counts.max() + 0.5))
 
     def make_lightgbm_params(self) -> dict[str, Any]:
+        """Return the LightGBM parameters that select this loss."""
         objective = "binary" if self.is_binary else "multiclass"
         return {"objective": objective, "num_class": self.n_scores}
 

@@ -51,6 +51,8 @@ class ScikitLearner(LibraryLearner):
 
 
 class LinearLearner(ScikitLearner):
+    """A linear classifier, whose coefficients are exported as a `Linear` model."""
+
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         coef = np.asarray(estimator.coef_, np.float32)
         intercept = np.zeros(len(coef), np.float32) + np.asarray(estimator.intercept_, np.float32)
@@ -122,6 +124,7 @@ class NaiveBayes(ScikitLearner):
     estimator_class = GaussianNB
 
     def train(self, estimator: Any, sample: Sample, data: TrainingSet, budget: Budget) -> None:
+        """Fit in float64, and keep every variance above zero."""
         super().train(estimator, replace(sample, X=sample.X.astype(np.float64)), data, budget)
         estimator.var_ = np.maximum(estimator.var_, 1e-12)  # zero if every column is constant
 
@@ -199,6 +202,7 @@ class Forest(ScikitLearner):
         return MAX_TREE_ROWS
 
     def train(self, estimator: Any, sample: Sample, data: TrainingSet, budget: Budget) -> None:
+        """Grow the trees on the budget's threads, but leave the forest to predict on one."""
         super().train(estimator.set_params(n_jobs=budget.threads), sample, data, budget)
         estimator.set_params(n_jobs=1)  # threads would add the trees up in varying order
 

@@ -59,6 +59,7 @@ def learner_problem(name: str) -> str | None:
 
 @functools.cache
 def _warn_once(problem: str) -> None:
+    """Warn, once per distinct `problem`, that engine="cuml" falls back to other engines."""
     warnings.warn(
         f'engine="cuml" cannot be honoured, because {problem}. Other engines take over. Install '
         'the extra cuda12 or cuda13 and run `mc3 doctor`, or pass engine="auto".',

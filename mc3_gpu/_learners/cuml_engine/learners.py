@@ -205,6 +205,7 @@ class Forest(CumlLearner):
         return sklearn_engine.MAX_TREE_ROWS
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
+        """Return an unfitted cuML forest, with depth and bins within this release's limits."""
         params = self.fixed | params
         if params["max_depth"] is None:
             params["max_depth"] = FULL_DEPTH

@@ -50,6 +50,7 @@ class NaiveBayes(NativeLearner):
         X = data.features.scaled
 
         def statistics(rows: Array) -> tuple[Array, ...]:
+            """Return each class's total weight, weighted sum of x, and weighted sum of x squared."""
             x = X[rows].astype(np.float64)
             by_class = (encode_one_hot(data, rows) * data.w[rows][:, None]).T.astype(np.float64)
             return by_class.sum(axis=1), by_class @ x, by_class @ (x * x)
@@ -122,6 +123,7 @@ class KdeBayes(NativeLearner):
         width = xp.maximum(X.max(axis=0) - low, 1e-6) / BINS
 
         def statistics(rows: Array) -> tuple[Array, ...]:
+            """Return the weighted histogram of `rows`, of shape (n_columns, BINS, n_classes)."""
             cells = _find_bins(X[rows], low, width, BINS) * n_classes + data.y[rows][:, None]
             weights = xp.repeat(data.w[rows], d)
             counts = bin_sums(cells.ravel(), d * BINS * n_classes, weights)
@@ -171,6 +173,7 @@ class Lda(NativeLearner):
         basis = _fit_row_basis(data) if X.shape[1] > MAX_DIMENSIONS else None
 
         def statistics(rows: Array) -> tuple[Array, ...]:
+            """Return each class's total weight and weighted sum of x, and the weighted X'X."""
             x, weights = X[rows] if basis is None else X[rows] @ basis, data.w[rows][:, None]
             by_class = (encode_one_hot(data, rows) * weights).T
             rooted = x * data.xp.sqrt(weights)

@@ -71,6 +71,7 @@ class Embedding(Pretrained):
         return rows + (self.weight_bytes() + BATCH_BYTES) // 4
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
+        """Embed the texts once per encoder in `grid`, and fit a logistic regression per point."""
         grid, fits = self.fill_defaults(grid), {}
         for weights in dict.fromkeys(map(self.get_weights, grid)):
             threads = max(self.threads, budget.threads)

@@ -122,6 +122,7 @@ class TabIcl(Pretrained):
         super().prepare(grid, device)
 
     def check(self, weights: Weights) -> None:
+        """Raise `WeightsError` unless TabICL can predict a tiny table with these weights."""
         from tabicl import TabICLClassifier
 
         path = weights.path()
