@@ -68,7 +68,8 @@ class Target(ABC):
 
     @property
     @abstractmethod
-    def n_strata(self) -> int: ...
+    def n_strata(self) -> int:
+        """The number of strata, such as classes or quantile bins."""
 
     @abstractmethod
     def stratify(self, y: np.ndarray) -> np.ndarray:
@@ -79,7 +80,7 @@ class Target(ABC):
         """Return each row's predicted stratum, as int32. Consensus is measured on these."""
 
     @abstractmethod
-    def to_raw_scores(self, prediction: Array) -> Array:
+    def to_raw_scores(self, prediction: Array, /) -> Array:
         """Apply the link function."""
 
     @abstractmethod
@@ -96,11 +97,11 @@ class Target(ABC):
         """A valid value for every output of a row that has no prediction."""
 
     @abstractmethod
-    def row_losses(self, prediction: Array, y: Array, w: Array) -> Array:
+    def row_losses(self, prediction: Array, /, y: Array, w: Array) -> Array:
         """Return each row's loss times its weight, as float64 of shape (n,)."""
 
     @abstractmethod
-    def leaderboard_scores(self, prediction: Array, evaluation: EvaluationSet) -> dict[str, float]:
+    def leaderboard_scores(self, prediction: Array, rows: EvaluationSet, /) -> dict[str, float]:
         """Compute the metrics in `score_names`."""
 
     @abstractmethod

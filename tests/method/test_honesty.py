@@ -80,7 +80,7 @@ def test_one_class_with_a_long_tail_of_repeats_is_not_taken_for_copies():
     assert len(set(model.folds_[rows == 0])) > 1
 
 
-def test_the_leaderboard_counts_the_seconds_of_the_leak_check():
+def test_the_leaderboard_counts_the_seconds_of_the_leakage_check():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 6))
     y = 3 * (np.hypot(X[:, 0], X[:, 1]) - 1.2) + X[:, 2:].sum(axis=1) > 0

@@ -97,8 +97,10 @@ def compute_checksums(raw: Array) -> np.ndarray:
 @serializable("report")
 @dataclass(eq=False)
 class Report:
-    """What a fit measured. Its out-of-fold predictions are not decoded, and are NaN for a row that
-    was never held out."""
+    """What a fit measured.
+
+    Out-of-fold predictions are not decoded, and are NaN for a row that was never held out.
+    """
 
     leaderboard: list[dict[str, Any]]
     consensus: list[float]

@@ -19,13 +19,13 @@ AMOUNTS = RNG.uniform(10, 90, 500)
 NEW = X + RNG.normal(0, 0.1, X.shape)
 
 
-def called(clf):
+def predict_out_of_fold(clf):
     k = clf.classes_.tolist().index(clf.positive_class_)
     return clf.classes_[np.where(clf.oof_proba_[:, k] > clf.threshold_, k, 1 - k)]
 
 
 @pytest.mark.parametrize(
-    ("rare", "common", "scoring", "positive", "said"),
+    ("rare", "common", "scoring", "positive", "warns"),
     [
         ("fraud", "ok", "f1", "fraud", True),
         ("spam", "ham", "f1", "spam", True),
@@ -37,12 +37,14 @@ def called(clf):
         (2, 4, "f1", 4, True),
     ],
 )
-def test_the_positive_class(rare, common, scoring, positive, said):
+def test_the_positive_class(rare, common, scoring, positive, warns):
     y = np.where(RARE, rare, common)
     with warnings.catch_warnings(record=True, action="always") as seen:
         clf = reloaded(quick(scoring=scoring, decision="scoring").fit(X, y))
-    assert [f"takes {positive!r}" in str(w.message) for w in seen] == [True] * said
-    assert clf.oof_score_ == pytest.approx(metrics.f1_score(y, called(clf), pos_label=positive))
+    assert [f"takes {positive!r}" in str(w.message) for w in seen] == [True] * warns
+    assert clf.oof_score_ == pytest.approx(
+        metrics.f1_score(y, predict_out_of_fold(clf), pos_label=positive)
+    )
     # Test rows in which the other class is the rarer do not change it.
     rows = np.r_[np.flatnonzero(RARE), np.flatnonzero(~RARE)[:20]]
     with warnings.catch_warnings(action="ignore"):
@@ -85,7 +87,9 @@ def profit(y, predicted, sample_weight):
 def test_weights_reach_a_metric_as_they_were_given(class_weight):
     clf = quick(scoring=make_scorer(profit), decision="scoring", class_weight=class_weight)
     clf.fit(X, RARE, sample_weight=AMOUNTS)
-    assert clf.oof_score_ == pytest.approx(profit(RARE, called(clf), AMOUNTS), rel=1e-5)
+    assert clf.oof_score_ == pytest.approx(
+        profit(RARE, predict_out_of_fold(clf), AMOUNTS), rel=1e-5
+    )
     best = max(profit(RARE, X[:, 0] > cut, AMOUNTS) for cut in np.linspace(-1, 2, 31))
     assert clf.oof_score_ > 0.85 * best
     tested = clf.leaderboard(NEW, RARE, sample_weight=AMOUNTS)["test_score"].iloc[-1]
@@ -93,9 +97,11 @@ def test_weights_reach_a_metric_as_they_were_given(class_weight):
 
 
 def test_a_metric_that_needs_weights_gets_ones():
-    scoring = make_scorer(lambda y, called, sample_weight: sample_weight @ (y == called))
+    scoring = make_scorer(
+        lambda y, predict_out_of_fold, sample_weight: sample_weight @ (y == predict_out_of_fold)
+    )
     clf = quick(scoring=scoring).fit(X, RARE)
-    assert clf.oof_score_ == (called(clf) == RARE).sum()
+    assert clf.oof_score_ == (predict_out_of_fold(clf) == RARE).sum()
 
 
 @pytest.mark.parametrize("decision", ["argmax", "scoring"])
@@ -103,13 +109,15 @@ def test_a_metric_that_takes_no_weights(decision):
     scoring = make_scorer(cost, greater_is_better=False)
     clf = quick(scoring=scoring, decision=decision, class_weight="balanced")
     with warnings.catch_warnings(action="error"):
-        assert clf.fit(X, RARE).oof_score_ == -cost(RARE, called(clf))
+        assert clf.fit(X, RARE).oof_score_ == -cost(RARE, predict_out_of_fold(clf))
     with pytest.warns(UserWarning, match="takes no sample_weight"):
-        assert clf.fit(X, RARE, sample_weight=AMOUNTS).oof_score_ == -cost(RARE, called(clf))
+        assert clf.fit(X, RARE, sample_weight=AMOUNTS).oof_score_ == -cost(
+            RARE, predict_out_of_fold(clf)
+        )
 
 
 def test_class_weight_does_not_flatter_the_score():
     clf = quick(scoring="precision", class_weight="balanced")
     with warnings.catch_warnings(action="ignore"):
         clf.fit(X, RARE)
-    assert clf.oof_score_ == pytest.approx(metrics.precision_score(RARE, called(clf)))
+    assert clf.oof_score_ == pytest.approx(metrics.precision_score(RARE, predict_out_of_fold(clf)))
