@@ -50,7 +50,7 @@ class NaiveBayes(NativeLearner):
         X = data.features.scaled
 
         def statistics(rows: Array) -> tuple[Array, ...]:
-            """Return each class's total weight, weighted sum of x, and weighted sum of x squared."""
+            """Return each class's total weight, and its weighted sums of x and of x squared."""
             x = X[rows].astype(np.float64)
             by_class = (encode_one_hot(data, rows) * data.w[rows][:, None]).T.astype(np.float64)
             return by_class.sum(axis=1), by_class @ x, by_class @ (x * x)
