@@ -84,8 +84,8 @@ def compute_own_score(
         return {}
     scorer = model._unchecked_scorer(scoring)
 
-    def score(sample_weight: np.ndarray) -> float:
-        drawn = np.arange(len(rows)).repeat(np.rint(sample_weight / rows.weights).astype(np.int64))
+    def score(weights: np.ndarray) -> float:
+        drawn = np.arange(len(rows)).repeat(np.rint(weights / rows.weights).astype(np.int64))
         evaluation = EvaluationSet(
             rows.labels[drawn], rows.weights[drawn] if weighted else None, np
         )

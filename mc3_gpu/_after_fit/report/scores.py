@@ -1,14 +1,17 @@
-"""Scores with 95% intervals: Wilson's for a proportion of rows, and otherwise the bootstrap's."""
+"""Scores with 95% intervals: Wilson's for a proportion of rows, and otherwise the bootstrap's.
+
+The scores equal scikit-learn's. Its functions validate and sort on every call, which over hundreds
+of resamples would take longer than all the rest of the report.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from sklearn import metrics
 
 from mc3_gpu._after_fit.decisions import DecisionRule
 from mc3_gpu._target.metrics import FLOOR
@@ -19,8 +22,8 @@ RESAMPLES = (30, 200)
 # Within those bounds, all resamples together go through this many probabilities.
 RESAMPLED_VALUES = 10_000_000
 
-Metric = Callable[..., float]
-"""A score as a function of `sample_weight`, through which the bootstrap resamples the rows."""
+Metric = Callable[[np.ndarray], Any]
+"""A score as a function of the row weights, through which the bootstrap resamples the rows."""
 
 
 @dataclass(frozen=True)
@@ -73,8 +76,8 @@ class WeightedRows:
         n = int(units.max()) + 1
         draws = (np.bincount(rng.integers(n, size=n), minlength=n)[units] for _ in range(count))
         with np.errstate(divide="ignore", invalid="ignore"), ignore_warnings():  # of undefined ones
-            value = float(metric(sample_weight=self.weights))
-            others = np.array([metric(sample_weight=self.weights * draw) for draw in draws])
+            value = float(metric(self.weights))
+            others = np.array([metric(self.weights * draw) for draw in draws])
         others = others[np.isfinite(others)]
         # Resamples that all agree, as those of a few rows do, say nothing of the uncertainty.
         reach = Z * others.std(ddof=1) if len(others) > 1 and np.ptp(others) > 1e-12 else np.nan
@@ -104,10 +107,10 @@ class ClassifiedRows(WeightedRows):
         found = np.unique(self.labels).tolist()
         return [] if len(found) < 2 else [self.positive] if self.n_classes == 2 else found
 
-    def confusion_matrix(self) -> np.ndarray:
+    def confusion_matrix(self, weights: np.ndarray | None = None) -> np.ndarray:
         """Return the sums of weights by true class (rows) and predicted class (columns)."""
-        n = self.n_classes
-        return np.bincount(self.labels * n + self.predicted, self.weights, n * n).reshape(n, n)
+        n, weights = self.n_classes, self.weights if weights is None else weights
+        return np.bincount(self.labels * n + self.predicted, weights, n * n).reshape(n, n)
 
 
 def compute_scores(
@@ -116,24 +119,28 @@ def compute_scores(
     """Return the classification scores by name, in page order. An undefined score is NaN."""
     y, predicted, k, binary = rows.labels, rows.predicted, rows.positive, rows.n_classes == 2
     losses = -np.log(np.maximum(rows.proba[np.arange(len(rows)), y], FLOOR), dtype=float)
-    f1_options = {"labels": [k] if binary else None, "average": "macro", "zero_division": np.nan}
+    rankings = [_Ranking(rows.proba[:, c], y == c) for c in rows.ranked_classes]
 
-    def average_precision(sample_weight: np.ndarray) -> float:
-        if not (rows.ranked_classes and sample_weight[y == k].any()):
-            return np.nan
-        return metrics.average_precision_score(
-            y == k, rows.proba[:, k], sample_weight=sample_weight
-        )
+    def f1(weights: np.ndarray) -> Any:
+        matrix = rows.confusion_matrix(weights)
+        each = 2 * matrix.diagonal() / (matrix.sum(axis=0) + matrix.sum(axis=1))
+        return each[k] if binary else np.nanmean(each)
+
+    def balanced_accuracy(weights: np.ndarray) -> Any:
+        matrix = rows.confusion_matrix(weights)
+        return np.nanmean(matrix.diagonal() / matrix.sum(axis=1))
 
     found: dict[str, Estimate | Metric | None] = {
         "Accuracy": rows.estimate_proportion(y == predicted),
-        "AUC": _make_auc(rows),
-        "Log loss": lambda sample_weight: np.average(losses, weights=sample_weight),
-        "Average precision": average_precision if binary else None,
-        "Balanced accuracy": partial(metrics.balanced_accuracy_score, y, predicted),
+        "AUC": lambda weights: np.nanmean([ranking.auc(weights) for ranking in rankings]),
+        "Log loss": lambda weights: losses @ weights / weights.sum(),
+        "Average precision": (rankings[0].precision if rankings else Estimate(np.nan))
+        if binary
+        else None,
+        "Balanced accuracy": balanced_accuracy,
         "Precision": rows.estimate_proportion(y == k, predicted == k) if binary else None,
         "Recall": rows.estimate_proportion(predicted == k, y == k) if binary else None,
-        "F1" if binary else "Macro F1": partial(metrics.f1_score, y, predicted, **f1_options),
+        "F1" if binary else "Macro F1": f1,
     }
     count = int(np.clip(RESAMPLED_VALUES // rows.proba.size, *RESAMPLES)) * intervals
     return {
@@ -145,21 +152,24 @@ def compute_scores(
     }
 
 
-def _make_auc(rows: ClassifiedRows) -> Metric:
-    """Return the macro one-versus-rest AUC of `rows` as a function of their weights.
+class _Ranking:
+    """The rows ranked by their `score` for one class, sorted once for all resamples."""
 
-    It sorts once. `roc_auc_score` would sort again for each resample, class and segment.
-    """
-    ranks = [np.unique(-rows.proba[:, k], return_inverse=True)[1] for k in rows.ranked_classes]
-    pairs = zip(ranks, rows.ranked_classes, strict=True)
-    cells = [
-        ((2 * rank + (rows.labels == k)).astype(np.int32), rank.max() + 1) for rank, k in pairs
-    ]
+    def __init__(self, score: np.ndarray, is_positive: np.ndarray) -> None:
+        distinct, ranks = np.unique(-score, return_inverse=True)
+        self._bins, self._size = (2 * ranks + is_positive).astype(np.int32), 2 * len(distinct)
 
-    def auc(sample_weight: np.ndarray) -> float:
-        # The weights of the negatives and of the positives at each score, from the highest down.
-        sums = (np.bincount(cell, sample_weight, 2 * n).reshape(n, 2).T for cell, n in cells)
-        each = [neg @ (pos.cumsum() - pos / 2) / (neg.sum() * pos.sum()) for neg, pos in sums]
-        return float(np.nanmean(each))
+    def _sum_by_score(self, weights: np.ndarray) -> np.ndarray:
+        """Return the weights (2, scores) of negatives and positives, from the top score down."""
+        return np.bincount(self._bins, weights, self._size).reshape(-1, 2).T
 
-    return auc
+    def auc(self, weights: np.ndarray) -> float:
+        """Return the area under the ROC curve for these row weights."""
+        negative, positive = self._sum_by_score(weights)
+        return negative @ (positive.cumsum() - positive / 2) / (negative.sum() * positive.sum())
+
+    def precision(self, weights: np.ndarray) -> float:
+        """Return the average precision for these row weights."""
+        negative, positive = self._sum_by_score(weights)
+        flagged = np.maximum((positive + negative).cumsum(), 1e-300)
+        return positive @ (positive.cumsum() / flagged) / positive.sum()
