@@ -46,7 +46,7 @@ def test_a_native_learner_that_departs_from_the_cpu_fails(standin, monkeypatch, 
     solve = standin.linalg.solve
     monkeypatch.setattr(standin.linalg, "solve", lambda a, b: solve(a, b) / 4)
     assert doctor.run() == 1
-    assert has_row(capsys.readouterr().out, "native lda", "FAILED: in a trial fit")
+    assert has_row(capsys.readouterr().out, "native lda", "FAILED: in a self-test")
 
 
 def test_every_library_learner_is_checked(cuml, xgboost, monkeypatch, capsys):
