@@ -49,7 +49,7 @@ WITHOUT_EXAMPLE = (
     "MislabelFilterClassifier.",
     "LocallyWeightedClustering.",
 )
-WITHOUT_EXAMPLE += ("BaseDistilled.fit", "BaseDistilled.report_")
+WITHOUT_EXAMPLE += ("DistilledClassifier.fit", "DistilledClassifier.report_")
 NEEDS = {".explain(": "shap", ".report(": "jinja2", ".to_onnx(": "onnx", "plot.": "matplotlib"}
 QUICK = {
     MC3RClassifier: {"learners": ["lda"]},
@@ -77,7 +77,7 @@ def test_the_search_finds_modules_and_every_kind_of_member():
     assert {
         "SavableEstimator.save",
         "BaseMC3.preset",
-        "AdjustableClassifier.threshold_",
+        "TableClassifier.threshold_",
         "MislabelFilterClassifier.predict_proba",
     } <= set(METHODS)
     assert all(module.__doc__ for module in MODULES)

@@ -1,1 +1,1 @@
-"""The estimators: parameters, validation and fitted state."""
+"""The public estimators, their base classes, and the steps of `fit`, `extend` and `predict`."""

@@ -1,341 +1,160 @@
-"""Fitting, prediction and saving, which MC3-R and MC3-S share."""
+"""The methods of every fitted model of a table, whatever it predicts and however it was fitted."""
 
 from __future__ import annotations
 
-import copy
+import os
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from html import escape
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import clone
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from mc3_gpu._after_fit import leaderboard
-from mc3_gpu._after_fit.decisions import check_decision, decide
-from mc3_gpu._after_fit.decisions.sets import ConformalScores
-from mc3_gpu._after_fit.inspection import background
+from mc3_gpu._after_fit.decisions import score_with_rule
+from mc3_gpu._after_fit.inspection import drift
+from mc3_gpu._after_fit.inspection.explanation import build_explanation
+from mc3_gpu._after_fit.inspection.importances import permutation_importances
 from mc3_gpu._after_fit.inspection.predictor import RowPredictor
 from mc3_gpu._after_fit.saving import parameters
-from mc3_gpu._after_fit.saving.frames import SerializedFrame
-from mc3_gpu._device import Array, namespace, to_device, to_host
-from mc3_gpu._estimators import extending, fitting, options, precomputed, pruning
-from mc3_gpu._estimators.adjustable import AdjustableClassifier
-from mc3_gpu._estimators.distilled import distilled
-from mc3_gpu._estimators.predicting import Keep, Predictor
-from mc3_gpu._estimators.saved import Saved
-from mc3_gpu._estimators.training_rows import TrainingRows
-from mc3_gpu._method.presets.presets import ARGUMENTS
-from mc3_gpu._tables import as_table, on_device
+from mc3_gpu._after_fit.saving.estimator import SavableEstimator
+from mc3_gpu._after_fit.state import FittedState
+from mc3_gpu._device import Array, namespace
 from mc3_gpu._tables.inputs import Table
-from mc3_gpu._tables.validation import as_table_in_memory, check_count
+from mc3_gpu._tables.labels import check_order
+from mc3_gpu._tables.validation import as_table_in_memory, check_count, check_sample_weight
 from mc3_gpu._target.metrics import EvaluationSet
-from mc3_gpu._target.scorer import OrderedScoring, Scorer, declared_ranks
-from mc3_gpu._utils.serializable import move_arrays
-from mc3_gpu._utils.warn import ignore_warnings, record_warnings
-from mc3_gpu.ops._fallback import run_on_device
-
-if TYPE_CHECKING:
-    from mc3_gpu import DistilledClassifier
+from mc3_gpu._target.scorer import Scorer
+from mc3_gpu._utils.serializable import get_field_names
+from mc3_gpu._utils.warn import ignore_warnings
 
 
-class BaseMC3(AdjustableClassifier):
-    learners: Any
-    cv: Any
-    class_weight: Any
-    refit: Any = "auto"  # which the pickles of earlier releases lack
-    monotonic_cst: Any
-    n_jobs: int | None
+class TableModel(SavableEstimator):
+    """The base of the ensembles and of distilled models: saving, importances, drift and report.
 
-    oof_proba_: NDArray[np.floating[Any]]
-    oof_score_: float
-    oof_learner_proba_: dict[tuple[int, str], NDArray[np.floating[Any]]]
-    folds_: NDArray[np.integer[Any]]
-    n_levels_: int
-    consensus_: NDArray[np.floating[Any]]
-    combiner_: str
+    Two kinds of subclass complete it. `BaseMC3` or `DistilledClassifier` says how the outputs are
+    computed, and `TableClassifier` says what they mean.
+    """
 
-    @classmethod
-    def preset(cls, name: str, **params: Any) -> Self:
-        """An unfitted estimator with the parameter values of a preset.
+    scoring: Any
+    n_features_in_: int
+    feature_names_in_: NDArray[Any]
+    device_: str
+    _state: FittedState
+    _state_class: ClassVar[type[FittedState]]
 
-        The table's rows, classes and kinds of column decide which members are fitted, and how
-        large. `leaderboard` lists them.
-
-        Parameters
-        ----------
-        name : "fast", "default", "best", "extreme" or "rapids"
-            - "fast" is `learners="fast", cv=3, max_levels=1`: a small linear model, network and
-              booster, for a first look. `MC3SClassifier` keeps its two levels.
-            - "default" is the plain constructor, for most work.
-            - "best" is `learners="best", cv=8`: the default's learners, then more networks,
-              boosted trees and forests, for the last bit of accuracy.
-            - "extreme" is `learners="extreme", cv=8`: "best" and the pretrained learners, which
-              need the extra `pretrained` and download weights.
-            - "rapids" is "logistic", "svm", "knn", "forest", "naive_bayes" and "sgd", on cuML where
-              it is present, with all their meta-features, NMI consensus and FWLC as the combiner.
-              It runs on a CPU too.
-        **params
-            Arguments of the constructor, which override the preset's.
-
-        Returns
-        -------
-        estimator
-
-        Examples
-        --------
-        >>> from mc3_gpu import MC3RClassifier
-        >>> MC3RClassifier.preset("best", time_limit=600)
-        MC3RClassifier(cv=8, learners='best', time_limit=600)
-        """
-        if not (isinstance(name, str) and name in ARGUMENTS):
-            raise ValueError(f"The preset {name!r} is unknown. Use one of {tuple(ARGUMENTS)}.")
-        known = cls._get_param_names()  # MC3-S has no `max_levels`
-        return cls(**{k: v for k, v in ARGUMENTS[name].items() if k in known} | params)
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit the learners and their combiner on a table as it is.
-
-        Ctrl-C keeps the finished levels; during the first it raises `KeyboardInterrupt` as usual.
-
-        Parameters
-        ----------
-        X : table of shape (rows, columns)
-            A pandas, Polars or cuDF frame, or a NumPy, SciPy sparse or CuPy matrix. Text,
-            categories, dates, gaps and any scale are fine; `columns` tells how each was read.
-        y : array of shape (rows,)
-            Labels of any one type, without gaps. They come back as given. `scoring` follows the
-            order of an ordered categorical.
-        sample_weight : array of shape (rows,) or None, default None
-            They reach every fit, score and combiner. A learner that takes none gets rows that are
-            resampled by weight.
-        groups : array of shape (rows,) or None, default None
-            Such as each row's patient or customer. No group crosses a split, and a splitter that
-            ignores groups is refused. Without them, related rows make the scores too good.
-
-        Returns
-        -------
-        self
-
-        Examples
-        --------
-        >>> import pandas as pd
-        >>> from mc3_gpu import MC3RClassifier
-        >>> X = pd.DataFrame({"plan": ["basic", "plus", None] * 20, "months": range(60)})
-        >>> y = ["left"] * 25 + ["stayed", "left"] * 5 + ["stayed"] * 25
-        >>> clf = MC3RClassifier(["logistic"], max_levels=1, random_state=0).fit(X, y)
-        >>> clf.predict({"plan": "plus", "months": 55}).tolist()
-        ['stayed']
-        """
-        self.cv = options.reusable(self.cv)
-        params = self.get_params(deep=False)
-        check_decision(decision := params.pop("decision"))
-        options.check(params)
-        deadline = fitting.deadline_from(params)
-        with record_warnings(self):
-            given = TrainingRows.of(X, y, sample_weight, groups)
-            notes = _label_notes(y, given.classes, self.scoring)
-            params["scoring"] = _ordered(self.scoring, notes)
-            work = partial(fitting.fit_on, params, given, sample_weight, deadline)
-            fitted = run_on_device(work, **fitting.placement(params, given))
-            return self._take(fitted, decision, given.splitting.table, notes)
-
-    def extend(self, learners: Any, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit further learners on the folds of `fit`, and combine old and new again.
-
-        The fitted learners stay as they are, and `self.learners` grows. If anything fails, the
-        model is as it was. An assigned `threshold_` stays, and so does a recalibration.
-
-        Parameters
-        ----------
-        learners : list
-            As in the constructor. A preset brings its members that are not there yet.
-        X : table of shape (rows, columns)
-            That of `fit`, with the columns of any new `FromColumns` added.
-        y : array of shape (rows,)
-            Those of `fit`.
-        sample_weight : array of shape (rows,) or None, default None
-            The weights of `fit` are used in any case; others are an error.
-
-        Returns
-        -------
-        self
-
-        Examples
-        --------
-        >>> from sklearn.datasets import load_iris
-        >>> from mc3_gpu import MC3RClassifier
-        >>> X, y = load_iris(return_X_y=True)
-        >>> clf = MC3RClassifier(["lda"], max_levels=1).fit(X, y)
-        >>> clf.extend(["knn"], X, y).leaderboard()["learner"].tolist()
-        ['lda', 'knn', 'ensemble']
-        """
-        check_is_fitted(self)
-        params = self.get_params(deep=False) | {"learners": learners}
-        params["scoring"] = _ordered(self.scoring, self._notes)
-        check_decision(decision := params.pop("decision"))
-        deadline, state, rule = fitting.deadline_from(params), self._state({}), self._rule
-        given = extending.checked_rows(state, learners, as_table_in_memory(X), y, sample_weight)
-        self._scorer(None, EvaluationSet(given.labels, given.weights, np))
-        work = partial(extending.extend_on, state, params, given, deadline)
-        with record_warnings(self):
-            fitted = run_on_device(work, **fitting.placement(params, given))
-            self._take(fitted, decision, given.splitting.table, dict(self._notes))
-        self.learners = extending.longer_list(self.learners, learners)
-        if state.recalibration is not None:
-            # It corrects for a change in the data, which the new blend has not seen either.
-            self._recalibration, self._set_scores = state.recalibration, state.set_scores
-            self._oof_rule, self._rule = self._rule, rule
-        elif rule is not None and rule.cut is not None:
-            self._rule = rule
-        return self
-
-    def _take(
-        self, fitted: fitting.Fitted, decision: str, table: Table, notes: dict[str, Any]
-    ) -> Self:
-        params = self.get_params(deep=False) | {"scoring": _ordered(self.scoring, notes)}
-        scorer = Scorer(params["scoring"], fitted.classes, fitted.profile.class_counts)
-        rule, report = leaderboard.decided(fitted.report, scorer, params, decision)
-        state = (fitted.classes, fitted.encoder, fitted.cascade, report)
-        self._adopt(Saved(self._variant, {}, *state, notes, rule, fitted.profile), fitted.device)
-        seen = (table, report.oof, fitted.labels, fitted.weights)
-        self._background = SerializedFrame.from_cells(
-            background.select_background(self._predictor(), *seen)
-        )
-        return self
-
-    def learner_proba(self, X: Any) -> dict[tuple[int, str], NDArray[np.floating[Any]]]:
-        """Each learner's own probabilities, for a blend of your own.
-
-        Parameters
-        ----------
-        X : table of shape (rows, columns)
-            As for `predict`, but in memory.
-
-        Returns
-        -------
-        dict
-            `{(level, name): array of shape (rows, classes)}`, for every learner that was not
-            screened out, or left out by `save`. The keys are those of `oof_learner_proba_`.
-
-        Examples
-        --------
-        >>> from sklearn.datasets import load_iris
-        >>> from mc3_gpu import MC3RClassifier
-        >>> X, y = load_iris(return_X_y=True)
-        >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X, y)
-        >>> {key: proba.shape for key, proba in clf.learner_proba(X).items()}
-        {(1, 'lda'): (150, 3)}
-        """
-        parts = self._run(X, lambda _, probas: list(probas.values()), every=True)
-        return dict(zip(self._cascade.keys, parts, strict=True))
-
-    def disagreement(self, X: Any) -> NDArray[np.floating[Any]]:
-        """A doubt score for each row.
-
-        It is the chance that two learners in use, picked at random, name different classes when
-        each draws one from its probabilities.
-
-        Parameters
-        ----------
-        X : table of shape (rows, columns)
-            As for `predict`, but in memory.
-
-        Returns
-        -------
-        array of shape (rows,)
-            From 0, where all learners are sure of one class, to below 1.
-
-        Examples
-        --------
-        >>> from sklearn.datasets import load_iris
-        >>> from mc3_gpu import MC3RClassifier
-        >>> X, y = load_iris(return_X_y=True)
-        >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X, y)
-        >>> (clf.disagreement(X[[0, 133]]) > 0.1).tolist()
-        [False, True]
-        """
-        return self._run(
-            X, lambda _, probas: [self._cascade.target.disagreement(list(probas.values()))]
-        )[0]
-
-    def leaderboard(
-        self, X: Any = None, y: Any = None, *, sample_weight: Any = None
-    ) -> pd.DataFrame:
-        """The scores and role of each learner at each level, and of the whole model.
-
-        Parameters
-        ----------
-        X : table of shape (rows, columns) or None, default None
-            Test rows, to be scored too. Training rows are an error.
-        y : array of shape (rows,) or None, default None
-            Their labels. Pass both or neither.
-        sample_weight : array of shape (rows,) or None, default None
-            Their weights.
+    def columns(self) -> pd.DataFrame:
+        """How each column of the training table was read.
 
         Returns
         -------
         DataFrame
-            A row for each level and learner. The last, "ensemble", is the whole model: one level
-            above the others, with no weight or time of its own.
-
-            - `level`, `learner`, `engine`, `device`, `params`, `seconds`: what was fitted, where
-              and for how long.
-            - `score`, `auc`, `log_loss`, `accuracy`: out of fold. `score` is `scoring`, under the
-              decision rule. With test rows, each has a twin such as `test_score`.
-            - `role`: whether it is combined into the result, feeds the next level, is unused or
-              was screened out after one fold. `selected` is true for the first two.
-            - `weight`: its part in the result; NaN under FWLC, where that differs by row.
-            - `derived`: the ratios, differences and encodings that it was given.
+            A row for each: `column`, its `kind`, such as "number", "category" or "text", and a
+            `detail` of what was made of it.
 
         Examples
         --------
         >>> from sklearn.datasets import load_iris
         >>> from mc3_gpu import MC3RClassifier
-        >>> X, y = load_iris(return_X_y=True)
-        >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X, y)
-        >>> clf.leaderboard()[["level", "learner", "role"]]
-           level   learner      role
-        0      1       lda  combined
-        1      2  ensemble    result
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X.assign(site="A"), y)
+        >>> clf.columns()["kind"].tolist()
+        ['number', 'number', 'number', 'number', 'constant']
         """
         check_is_fitted(self)
-        board = leaderboard.lines(self._report, self.device_)
-        if X is None and y is None:
-            return pd.DataFrame(board)
-        if X is None or y is None:
-            raise ValueError("Only one of X and y was given. Pass both or neither.")
-        table = as_table_in_memory(X)
-        truth = self._truth(table, y, sample_weight)
-        self._check_unseen(table, truth.labels, "Leave out X and y for their out-of-fold scores.")
-        scorer = self._scorer(None, truth)
-        combined, *parts = self._run(table, lambda p, probas: [p, *probas.values()], every=True)
-        probas = dict(zip(self._cascade.keys, parts, strict=True))
-        return leaderboard.tested(board, combined, probas, truth, scorer, self._rule)
+        return self._state.encoder.describe()
 
-    def distill(
-        self, X: Any, *, n_rows: int | None = None, random_state: Any = 0
-    ) -> DistilledClassifier:
-        """Train one small, fast network that imitates this model, on the CPU.
+    def importances(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        scoring: Any = None,
+        n_repeats: int = 5,
+        max_rows: int = 2000,
+        random_state: Any = 0,
+    ) -> pd.DataFrame:
+        """How much the score drops when each column is shuffled.
 
-        It keeps `monotonic_cst`, and cannot stand in for `FromColumns`.
+        Columns that carry the same information share the credit.
 
         Parameters
         ----------
         X : table of shape (rows, columns)
-            Typical rows, such as those of training. They need no labels.
-        n_rows : int or None, default None
-            How many rows to make up from `X` for the network to learn from; at least 100. None is
-            20 for each row of `X`, from 10,000 to 300,000, and fewer for a wide table.
+            Rows that the model has not seen. An ensemble also takes its whole training table, and
+            then predicts each row with the fold models that did not train on it.
+        y : array of shape (rows,)
+            Their labels.
+        sample_weight : array of shape (rows,) or None, default None
+            Their weights.
+        scoring : str, scorer or None, default None
+            The score; None is the model's own.
+        n_repeats : int, default 5
+            How often each column is shuffled.
+        max_rows : int, default 2000
+            Each repeat predicts at most this many rows, once for each column.
         random_state : int, RandomState or None, default 0
-            Seeds those rows and the network.
+            Seeds the sample and the shuffles.
 
         Returns
         -------
-        DistilledClassifier
-            Its `report_` says how closely it follows this model.
+        DataFrame
+            `column`, `importance` (the mean drop) and `spread` (its standard deviation), the most
+            important first.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X[::2], y[::2])
+        >>> sorted(clf.importances(X[1::2], y[1::2])["column"][:2])
+        ['petal length (cm)', 'petal width (cm)']
+        """
+        check_count("n_repeats", n_repeats, 1)
+        check_count("max_rows", max_rows, 2)
+        table = self._check_table(X)
+        test = self._make_evaluation_set(table, y, sample_weight)
+        scorer = self._make_checked_scorer(scoring, test.weights)
+        predictors, predictor_of_row = self._make_held_out_predictors(table, test.labels)
+
+        def score(outputs: np.ndarray, rows: np.ndarray) -> float:
+            weights = None if test.weights is None else test.weights[rows]
+            subset = EvaluationSet(test.labels[rows], weights, np)
+            return score_with_rule(self._state.rule, scorer, outputs, subset)
+
+        rng = check_random_state(random_state)
+        return permutation_importances(
+            predictors, predictor_of_row, table, test.labels, score, n_repeats, max_rows, rng
+        )
+
+    def explain(self, X: Any, *, background: Any = None) -> Any:
+        """Each column's share in each row's probabilities. Needs the extra `explain`.
+
+        The shares are Shapley values over your own columns, so a date or a text counts as one.
+        The first call may take a few seconds to prepare.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            The rows to explain. A row's shares do not depend on the others.
+        background : table or None, default None
+            The rows to compare with. None is typical training rows or, in a model that was saved
+            without those, synthetic rows with their distribution.
+
+        Returns
+        -------
+        shap.Explanation
+            - `values` (rows, columns, classes), summed over the columns and added to
+              `base_values` (rows, classes), give `predict_proba`.
+            - `data` has the cells.
+            - `words` is a DataFrame of each text's ten strongest words: `row`, `column`, `word`,
+              `class` and `effect`, which is what the probability loses without the word.
 
         Examples
         --------
@@ -343,152 +162,246 @@ class BaseMC3(AdjustableClassifier):
         >>> from mc3_gpu import MC3RClassifier
         >>> X, y = load_iris(return_X_y=True)
         >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X, y)
-        >>> small = clf.distill(X, n_rows=3000)
-        >>> bool(small.report_.loc["student", "agreement"] > 0.9)
+        >>> shares = clf.explain(X[:2], background=X[::15])
+        >>> shares.values.shape
+        (2, 4, 3)
+        >>> total = shares.base_values + shares.values.sum(axis=1)
+        >>> bool(abs(total - clf.predict_proba(X[:2])).max() < 1e-4)
         True
         """
-        if n_rows is not None:
-            check_count("n_rows", n_rows, 100)
-        table = self._checked(X)
-        if precomputed.positions_in(self._encoder):
+        table, predictor = self._check_table(X), self._make_row_predictor()
+        if background is not None:
+            background_rows = predictor.select(self._check_table(background))
+        elif self._state.background is not None:
+            background_rows = self._state.background.rebuild()[predictor.positions]
+        else:
             raise ValueError(
-                "A student cannot stand in for the outside model behind FromColumns. Distill a "
-                "model without it, or bring that model in as a (name, classifier) pair."
+                "This model was saved without training rows to compare with. Refit it, or pass "
+                "some as background."
             )
-        return distilled(self, self._cascade, table, n_rows, random_state)
+        return build_explanation(self, predictor, table, background_rows)
 
-    def _to_saved(self) -> Saved:
-        report = replace(
-            self._report, leaderboard=parameters.serialize_value(self._report.leaderboard)
-        )
-        return replace(
-            self._state(parameters.serialize(self.get_params(deep=False))), report=report
-        )
+    def drift(self, X: Any) -> pd.DataFrame:
+        """How far each column of new rows has moved from training.
 
-    def _state(self, params: dict[str, Any]) -> Saved:
-        state = (self.classes_, self._encoder, self._cascade, self._report, self._notes, self._rule)
-        adjusted = (self._recalibration, self._set_scores if self._recalibration else None)
-        rest = (self._profile, self._background, *adjusted, self._oof_rule)
-        return Saved(self._variant, params, *state, *rest)
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            The new rows. They need no labels.
+
+        Returns
+        -------
+        DataFrame
+            A row for each `column`, with its `kind`, the most changed first.
+
+            - `distance`: the share of rows that would have to move to restore its histogram.
+            - `gaps`, `unseen`: the shares of rows with a gap, and with a new category or a value
+              far out of range. `training_gaps` and `training_unseen` are what to expect.
+            - `finding`: any large move that chance cannot explain, or else "".
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X, y)
+        >>> X["sepal width (cm)"] *= 10
+        >>> clf.drift(X).query("finding != ''")["column"].tolist()
+        ['sepal width (cm)']
+        """
+        check_is_fitted(self)
+        return self._measure_drift([as_table_in_memory(X)])
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        X: Any = None,
+        y: Any = None,
+        segments: Any = (),
+        show_rows: bool = False,
+    ) -> None:
+        """Write one HTML file on the model, which opens offline. Needs the extra `report`.
+
+        Parameters
+        ----------
+        path : path
+            The file to write.
+        X : table of shape (rows, columns) or None, default None
+            Rows that the model has not seen. They add drift and, with `y`, test results. Without
+            them, all scores are out of fold. Training rows with `y` are an error.
+        y : array of shape (rows,) or None, default None
+            Their labels. A distilled model needs `X` and `y`, as does one from before 0.3.0.
+        segments : list of column names, default ()
+            The test results are also given within each value of these columns of `X`, or within
+            ranges of many numbers. The model need not read them.
+        show_rows : bool, default False
+            Mistakes are named by their position, counted from 0. True adds their index and some
+            of their cells, so share that file as you would the rows.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> from sklearn.datasets import load_iris
+        >>> from mc3_gpu import MC3RClassifier
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> clf = MC3RClassifier(["lda"], max_levels=1).fit(X[::2], y[::2])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "report.html")
+        ...     clf.report(path, X[1::2], y[1::2], segments=["sepal width (cm)"])
+        ...     "75 test rows" in path.read_text("utf-8")
+        True
+        """
+        check_is_fitted(self)
+        from mc3_gpu._after_fit.report.page import report
+
+        report(self, path, X, y, segments, show_rows)
+
+    def _predict_outputs(self, table: Table, check_input: bool) -> Array:
+        """Return the outputs, of shape (rows, outputs): for a classifier, its probabilities."""
+        raise NotImplementedError
+
+    def _summarize_fit(self) -> tuple[str, list[str], pd.DataFrame]:
+        """Return what a notebook shows of the fit: a headline, phrases on its size, and a table."""
+        raise NotImplementedError
+
+    def _encode_target(self, y: Any, n_rows: int) -> np.ndarray:
+        """Check the user's `y`, and return it as scorers take it, of shape (n_rows,)."""
+        raise NotImplementedError
+
+    def _describe_target(self) -> str:
+        """Return a phrase such as "2 classes (left, stayed)"."""
+        raise NotImplementedError
+
+    def _make_scorer(self, scoring: Any) -> Scorer:
+        """Wrap a scikit-learn scorer, or its name, so that it scores this model's outputs."""
+        raise NotImplementedError
+
+    def _make_checked_scorer(self, scoring: Any, weights: np.ndarray | None) -> Scorer:
+        """Wrap `scoring`, or the model's own for None, and raise if it cannot be computed."""
+        if scoring is None and not self._has_scorer():
+            raise ValueError(
+                f"The model's scorer, {self.scoring}, was saved as text only. Set it again, "
+                "with set_params(scoring=...)."
+            )
+        scorer = self._make_scorer(self.scoring if scoring is None else scoring)
+        scorer.check(weighted=weights is not None)
+        return scorer
+
+    def _has_scorer(self) -> bool:
+        """Return whether `scoring` is usable, which a function that was saved as text is not."""
+        return not isinstance(self.scoring, str) or self.scoring.isidentifier()
+
+    def _make_evaluation_set(self, table: Table, y: Any, sample_weight: Any) -> EvaluationSet:
+        """Check the targets and weights that belong to the rows of `table`, and encode them."""
+        check_order(table, y=y, sample_weight=sample_weight)
+        weights = check_sample_weight(sample_weight, table.shape[0])
+        return EvaluationSet(self._encode_target(y, table.shape[0]), weights, np)
+
+    def _encode_table(self, table: Table, check_input: bool) -> Array:
+        """Convert `table` to a float matrix on the model's device.
+
+        With `check_input`, an unreadable column is an error and gross drift gives a warning.
+        """
+        encoder, profile = self._state.encoder, self._state.profile
+        raw = encoder.transform_table(table, namespace(self.device_), type(self).__name__)
+        if check_input:
+            encoder.check_readable(table, raw)
+        if check_input and profile is not None:
+            drift.warn_of_drift(profile, encoder, table, raw)
+        return raw
+
+    def _check_table(self, X: Any) -> Table:
+        """Return `X` as a table in memory, after any error or warning that `predict` would give."""
+        check_is_fitted(self)
+        table = as_table_in_memory(X)
+        self._encode_table(table, check_input=True)
+        return table
+
+    def _measure_drift(self, batches: Iterable[Table]) -> pd.DataFrame:
+        """Return the result of `drift` for a table that comes in several batches of rows."""
+        if (profile := self._state.profile) is None:
+            raise ValueError("This model was saved without a profile of its table. Refit it.")
+        encoded = ((X, self._encode_table(X, check_input=False)) for X in batches)
+        return drift.measure_drift(profile, self._state.encoder, encoded)
+
+    def _make_row_predictor(self) -> RowPredictor:
+        """Wrap the model for tools that predict altered rows, for which drift is no news."""
+        predict = partial(self._predict_outputs, check_input=False)
+        return RowPredictor(predict, self._state.encoder, self._state.used_positions)
+
+    def _make_held_out_predictors(
+        self, table: Table, y: np.ndarray
+    ) -> tuple[list[RowPredictor], np.ndarray]:
+        """Return some predictors and, for each row, the index of one that did not train on it."""
+        self._check_unseen(table, y, "Pass rows that it has not seen.")
+        return [self._make_row_predictor()], np.zeros(table.shape[0], np.int64)
+
+    def _check_unseen(self, table: Table, y: np.ndarray, remedy: str) -> None:
+        """Raise ValueError if more of the test rows are training rows than chance explains."""
+        with ignore_warnings():  # prediction gives them
+            overlap = self._estimate_overlap(self._encode_table(table, check_input=False), y)
+        if overlap:
+            raise ValueError(
+                f"About {overlap:.0%} of these rows are the model's training rows, on which it "
+                f"looks better than it is. {remedy}"
+            )
+
+    def _estimate_overlap(self, raw: Array, y: np.ndarray) -> float:
+        """Return the fraction of the encoded rows `raw` that were in training, or 0 if unclear."""
+        seen = self._state.profile and self._state.profile.seen_rows
+        return seen.estimate_overlap(raw) if seen else 0.0
+
+    def _set_state(self, state: Any, device: str) -> Self:
+        """Take a fitted state whose arrays are on `device`, and set the public attributes."""
+        self._state, self.device_ = state, device
+        self.n_features_in_ = state.encoder.n_features_in
+        if state.encoder.feature_names_in is not None:
+            self.feature_names_in_ = np.array(state.encoder.feature_names_in, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+        return self
+
+    def _to_saved(self) -> Any:
+        params = parameters.serialize(self.get_params(deep=False))
+        return replace(self._state, variant=self._variant, params=params)
 
     def _drop_training_rows(self) -> Self:
         model = super()._drop_training_rows()
+        if self.__sklearn_is_fitted__():
+            model._set_state(self._state.drop_training_rows(), self.device_)
+        return model
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_encoder" in state:  # pickles in files up to 0.3.0 have an attribute for each field
+            names = [name for name in get_field_names(self._state_class) if f"_{name}" in state]
+            fields = {name: vars(self).pop(f"_{name}") for name in names}
+            self._set_state(self._state_class(classes=state["classes_"], **fields), self.device_)
+
+    def _repr_html_inner(self) -> str:
+        """Return a notebook's summary, in which the user's names stay text, for MathJax too."""
         if not self.__sklearn_is_fitted__():
-            return model
-        state = model._state({})
-        cascade, report = pruning.drop_unused_rows(state.cascade, state.report)
-        return model._adopt(replace(state, cascade=cascade, report=report), self.device_)
-
-    def _training_overlap(self, raw: Array, labels: np.ndarray) -> float:
-        # This also holds where all rows recur, and for a file without a record of its rows.
-        if np.array_equal(labels, self._report.labels) and self._is_training_table(raw):  # type: ignore[arg-type]
-            return 1.0
-        return super()._training_overlap(raw, labels)
-
-    def _is_training_table(self, raw: Array) -> bool:
-        """Whether the encoded rows are those of `fit`, in their order."""
-        report = self._report
-        if report.origin is None or len(raw) != len(report.folds) or not raw.shape[1]:
-            return False
-        if report.weights is not None:
-            raw = raw[to_device(np.flatnonzero(report.weights), namespace(self.device_))]
-        return not len(
-            report.origin.find_changed_columns(self._cascade.features(raw, None).table_raw)
+            return super()._repr_html_inner()
+        headline, sizes, table = self._summarize_fit()
+        size = ", ".join([*sizes, f"{self.n_features_in_:,} columns", self._describe_target()])
+        warnings = self._state.notes.get("warnings", [])
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(type(self).__name__)}</b>: '
+            f"{escape(headline)}<br>{escape(size)}</p>"
+            + "".join(f"<p><b>Warning:</b> {escape(text)}</p>" for text in warnings)
+            + table.to_html(index=False, float_format="{:.4f}".format, na_rep="", border=0)
+            + "</div>"
         )
 
-    def _held_out_predictors(
-        self, table: Table, labels: np.ndarray
-    ) -> tuple[list[RowPredictor], np.ndarray]:
-        with ignore_warnings():  # prediction gives them
-            is_training_table = self._is_training_table(self._encoded(table, watch=False))
-        folds = pruning.split_by_fold(self._cascade, self._report) if is_training_table else []
-        if not folds:
-            return super()._held_out_predictors(table, labels)
-        predictors, judges = [], np.full(table.shape[0], -1)
-        for number, (cascade, held_out) in enumerate(folds):
-            model = copy.copy(self)
-            model._cascade, judges[held_out] = cascade, number
-            predictors.append(model._predictor())
-        return predictors, judges
-
-    def _scores_for_sets(self) -> ConformalScores | None:
-        report = self._report
-        if self._set_scores is None and report.labels is not None:
-            weights = report.calibration_weights()
-            self._set_scores = ConformalScores.from_proba(to_host(report.oof), report.labels, weights)
-        return self._set_scores
-
-    def _class_weight(self) -> Any:
-        return self.class_weight
-
-    def _restore(self, saved: Saved, device: str) -> Self:
-        return self._adopt(
-            replace(saved, cascade=move_arrays(saved.cascade, namespace(device))), device
-        )
-
-    def _adopt(self, state: Saved, device: str) -> Self:
-        self._set_table(state.classes, state.encoder, state.rule)
-        self._cascade, self._notes, self.device_ = state.cascade, state.notes, device
-        self._profile, self._background = state.profile, state.background
-        self._recalibration, self._set_scores = state.recalibration, state.set_scores
-        self._oof_rule = state.oof_rule
-        report = self._report = state.report
-        self.n_levels_, self.consensus_ = len(report.consensus), np.array(report.consensus)
-        self.combiner_, self.oof_score_, self.folds_ = report.combiner, report.score, report.folds
-        self.oof_proba_ = report.oof
-        self.oof_learner_proba_ = dict(report.learner_oof)
-        return self
-
-    def _positions_read(self) -> list[int]:
-        reader = self._cascade.reader
-        if reader is not None and reader.template is not None:
-            return list(range(self.n_features_in_))
-        return super()._positions_read()
-
-    def _proba(self, table: Table, watch: bool) -> Array:
-        return self._run(table, lambda combined, _: [combined], watch=watch)[0]
-
-    def _decided(self, table: Table) -> Array:
-        return self._run(table, lambda combined, _: [decide(combined, self._rule)])[0]
-
-    def _run(self, X: Any, keep: Keep, every: bool = False, watch: bool = True) -> list[Array]:
-        check_is_fitted(self)
-        table, fitted = as_table(X), (self._encoder, self._cascade, len(self.classes_))
-        predictor = Predictor(*fitted, self.device_, self.n_jobs, type(self).__name__)
-        predictor = replace(predictor, recalibration=self._recalibration)
-        parts = predictor.run_encoded(table, self._encoded(table, watch), keep, every)
-        return [to_device(part, namespace("cuda") if on_device(table) else np) for part in parts]
-
-    def _get_pickle_state(self) -> dict[str, Any]:
-        self.cv = options.reusable(self.cv)
-        return super()._get_pickle_state() | {"client": None}  # a connection cannot be pickled
-
-    def __copy__(self) -> Self:
-        self.cv = options.reusable(self.cv)
-        return super().__copy__()
-
-    def __sklearn_clone__(self) -> Self:
-        self.cv = options.reusable(self.cv)
-        params = self.get_params(deep=False)
-        client = params.pop("client")  # shared, since a connection cannot be copied
-        twin = type(self)(**clone(params, safe=False), client=client)
-        if hasattr(self, "_metadata_request"):
-            twin._metadata_request = clone(self._metadata_request, safe=False)
-        return twin
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        html = {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}
+        return {"text/plain": repr(self)} | html
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_cascade")
+        return hasattr(self, "_state")
 
-
-def _label_notes(y: Any, classes: np.ndarray, scoring: Any) -> dict[str, Any]:
-    """Return what `classes_` cannot show: a declared order, or the scorer's positive class."""
-    notes: dict[str, Any] = {}
-    if (ranks := declared_ranks(y, classes)) is not None:
-        notes["ranks"] = ranks
-    if len(classes) == 2 and (scorer := Scorer(scoring, classes)).own_positive is not None:
-        notes["positive"] = scorer.positive
-    return notes
-
-
-def _ordered(scoring: Any, notes: dict[str, Any]) -> Any:
-    return OrderedScoring(scoring, notes["ranks"]) if "ranks" in notes else scoring
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        inputs = tags.input_tags
+        inputs.allow_nan = inputs.sparse = inputs.string = inputs.categorical = True
+        return tags

@@ -1,79 +1,105 @@
-"""The estimator that `distill` returns, and how it is made."""
+"""`DistilledClassifier`, and how an ensemble's `distill` trains and checks one."""
 
 from __future__ import annotations
 
 import copy
 import io
+import math
 import os
 import time
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from dataclasses import replace
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import check_random_state
+from sklearn.utils import check_random_state, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
-from mc3_gpu._after_fit.decisions import DecisionRule, decide
+from mc3_gpu._after_fit.decisions import decide
 from mc3_gpu._after_fit.decisions.recalibration import Recalibration
-from mc3_gpu._after_fit.decisions.sets import ConformalScores
 from mc3_gpu._after_fit.distill.augmentation import UnseenValues
 from mc3_gpu._after_fit.distill.spellings import canonicalize, find_other_spellings
-from mc3_gpu._after_fit.distill.student import Student
 from mc3_gpu._after_fit.distill.training import sample_real_rows, train_student
 from mc3_gpu._after_fit.inspection.drift import format_findings
-from mc3_gpu._after_fit.inspection.profile import Profile
 from mc3_gpu._after_fit.saving import archive, parameters
 from mc3_gpu._after_fit.saving.frames import SerializedFrame
+from mc3_gpu._after_fit.state import DistilledState
 from mc3_gpu._device import Array, cupy_overrides, namespace, row_chunks, to_device, to_host
-from mc3_gpu._estimators.adjustable import AdjustableClassifier
-from mc3_gpu._estimators.table_classifier import TableClassifier
-from mc3_gpu._learners.base import Params
+from mc3_gpu._estimators.classifier import TableClassifier
 from mc3_gpu._method.cascade.model import Cascade
 from mc3_gpu._method.presets.monotone import resolve_signs
 from mc3_gpu._method.running.threads import one_blas_thread
-from mc3_gpu._tables import TableEncoder, on_device
+from mc3_gpu._tables import on_device
 from mc3_gpu._tables.inputs import Table, take_rows
 from mc3_gpu._utils.atomic import atomic_write
-from mc3_gpu._utils.serializable import move_arrays, serializable
-
-if TYPE_CHECKING:
-    from mc3_gpu import DistilledClassifier
+from mc3_gpu._utils.serializable import move_arrays, set_module
 
 COMPARED_ROWS = 2000
 TIMED_ROWS = 5
-PROBED_ROWS, PROBED_COLUMNS = 200, 50
-# Agreement on some kind of row is weak below this share of that on all.
-WEAK = 0.8
-# Kinds of row that were rarer than this in training count only towards the overall agreement.
-MIN_LACKING_SHARE = 0.01
-# Of the ensemble's out-of-fold scores, a student keeps this many for each class.
-SET_SCORES = 500
+# Values that X lacks are tested in this many rows and columns, unless they were rarer in training
+# than this fraction. Agreement on them must reach this fraction of the overall agreement.
+TESTED_ROWS, TESTED_COLUMNS = 200, 50
+MIN_TESTED_FREQUENCY = 0.01
+MIN_RELATIVE_AGREEMENT = 0.8
+# Of the ensemble's out-of-fold conformal scores, a student keeps this many for each class.
+MAX_CONFORMAL_SCORES = 500
 
 
-@serializable("distilled_classifier")
-@dataclass(eq=False)
-class SavedStudent:
-    variant: str
-    params: Params
-    classes: np.ndarray
-    encoder: TableEncoder
-    student: Student
-    notes: dict[str, Any]
-    rule: DecisionRule | None
-    profile: Profile | None
-    background: SerializedFrame | None
-    report: dict[str, dict[str, float]]
-    recalibration: Recalibration | None = None
-    """It is part of the network already."""
-    set_scores: ConformalScores | None = None
+@set_module("mc3_gpu")
+class DistilledClassifier(TableClassifier):
+    """One small, fast network that imitates an ensemble. Get one from that ensemble's `distill`.
 
+    It reads the same tables and follows the same decision rule. Its file is plain data, even if
+    the ensemble holds a learner of your own. `distill` and `load` set the parameters.
 
-class BaseDistilled(AdjustableClassifier):
-    """The work of `DistilledClassifier`."""
+    Parameters
+    ----------
+    scoring : str or scorer, default "neg_log_loss"
+        The ensemble's, which `importances`, `recalibrate` and `report` use.
+    device : "cpu", "cuda" or "auto", default "cpu"
+        What `load` was given. Load the model again to move it.
+    random_state : int, RandomState or None, default None
+        What `distill` was given.
 
-    _student: Student
+    Attributes
+    ----------
+    report_ : DataFrame
+        Agreement, size and speed, beside the ensemble's.
+    classes_ : array of shape (classes,)
+        The ensemble's labels.
+    positive_class_ : label or None
+        Of two classes, the one that `threshold_`, F1 and the report are about.
+    threshold_ : float or None
+        The probability above which `positive_class_` is predicted. It can be assigned.
+    device_ : str
+        Where the model predicts: "cpu" or "cuda".
+    n_features_in_ : int
+        The number of columns in training.
+    feature_names_in_ : array of shape (n_features_in_,)
+        Their names; absent unless all are text.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from mc3_gpu import MC3RClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X, y)
+    >>> small = clf.distill(X, n_rows=3000)
+    >>> small.predict(X[::50]).tolist()
+    [0, 1, 2]
+    """
+
+    _variant = "distilled"
+    _state: DistilledState
+    _state_class = DistilledState
+
+    def __init__(
+        self, *, scoring: Any = "neg_log_loss", device: str = "cpu", random_state: Any = None
+    ) -> None:
+        self.scoring = scoring
+        self.device = device
+        self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> NoReturn:
         """Refuse: a distilled model comes from an ensemble's `distill`.
@@ -107,7 +133,7 @@ class BaseDistilled(AdjustableClassifier):
         They are measured on rows given to `distill`. Gaps and values that those lack are put in,
         as often as training had them.
         """
-        return pd.DataFrame.from_dict(self._report, orient="index")
+        return pd.DataFrame.from_dict(self._state.report, orient="index")
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write the model as an ONNX graph, which needs no Python to run. Needs the extra `onnx`.
@@ -148,157 +174,161 @@ class BaseDistilled(AdjustableClassifier):
         with atomic_write(path) as stream:
             stream.write(graph)
 
-    def _proba(self, table: Table, watch: bool) -> Array:
-        student, xp = self._student, namespace(self.device_)
-        raw, reader = self._encoder.impute(self._encoded(table, watch)), student.view.reader
-        typed = None if reader is None else reader.make_chunk_reader(table, self._encoder)
+    def _predict_outputs(self, table: Table, check_input: bool) -> Array:
+        student, encoder, xp = self._state.student, self._state.encoder, namespace(self.device_)
+        raw, reader = encoder.impute(self._encode_table(table, check_input)), student.view.reader
+        typed = None if reader is None else reader.make_chunk_reader(table, encoder)
         chunks = row_chunks(xp, len(raw), 16 * student.view.scaler.width, at_least=2048)
         # BLAS takes one thread for one row anyway, and telling it so is a tenth of the work.
         with cupy_overrides, one_blas_thread if len(raw) > 1 else nullcontext():
             parts = [student.predict(raw[rows], typed and typed(rows)) for rows in chunks]
         return to_device(xp.concatenate(parts), namespace("cuda") if on_device(table) else np)
 
-    def _calibrate(self, recalibration: Recalibration | None) -> None:
-        """It goes into the last layer, so it costs no time and is exported with the network."""
-        network, xp = self._student.network, namespace(self.device_)
+    def _replace_recalibration(self, recalibration: Recalibration | None) -> DistilledState:
+        """Fold the recalibration into the last layer, where it costs no time and is exported."""
+        state, network = self._state, self._state.student.network
         weights, biases = network.weights[-1], network.biases[-1]
-        for step in (self._recalibration and self._recalibration.inverse, recalibration):
+        for step in (state.recalibration and state.recalibration.inverse, recalibration):
             if step is not None:
-                # The outputs after the classes' are heights of monotone ramps, which only scale.
+                # Outputs beyond the classes' are heights of monotone segments, which only scale.
                 slope, bias = np.float32(step.slope), np.zeros(weights.shape[1], np.float32)
                 bias[: len(step.bias)] = step.bias
-                weights, biases = slope * weights, slope * biases + to_device(bias, xp)
+                weights = slope * weights
+                biases = slope * biases + to_device(bias, namespace(self.device_))
         network = replace(
             network, weights=[*network.weights[:-1], weights], biases=[*network.biases[:-1], biases]
         )
-        self._student, self._recalibration = replace(self._student, network=network), recalibration
+        student = replace(state.student, network=network)
+        return replace(state, student=student, recalibration=recalibration)
 
-    def _class_weight(self) -> Any:
-        return self._notes.get("class_weight")
+    def _get_class_weight(self) -> Any:
+        return self._state.notes.get("class_weight")
 
-    def _to_saved(self) -> SavedStudent:
-        params = parameters.serialize(self.get_params(deep=False))
-        state = (self.classes_, self._encoder, self._student, self._notes, self._rule)
-        rest = (self._profile, self._background, self._report)
-        adjusted = (self._recalibration, self._set_scores)
-        return SavedStudent(self._variant, params, *state, *rest, *adjusted)
+    def _summarize_fit(self) -> tuple[str, list[str], pd.DataFrame]:
+        agreement = self._state.report["student"]["agreement"]
+        headline = f"agrees with its ensemble on {agreement:.1%} of rows"
+        return headline, [], self.report_.reset_index(names="model")
 
-    def _restore(self, saved: SavedStudent, device: str) -> Self:
-        self._set_table(saved.classes, saved.encoder, saved.rule)
-        self._student, self.device_ = move_arrays(saved.student, namespace(device)), device
-        self._profile, self._background = saved.profile, saved.background
-        self._notes, self._report = saved.notes, saved.report
-        self._recalibration, self._set_scores = saved.recalibration, saved.set_scores
-        return self
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_student")
+    def _restore(self, saved: DistilledState, device: str) -> Self:
+        student = move_arrays(saved.student, namespace(device))
+        return self._set_state(replace(saved, params={}, student=student), device)
 
 
-def distilled(
-    teacher: AdjustableClassifier,
-    cascade: Cascade,
-    table: Table,
-    n_rows: int | None,
-    random_state: Any,
+def distill_classifier(
+    teacher: TableClassifier, cascade: Cascade, table: Table, n_rows: int | None, random_state: Any
 ) -> DistilledClassifier:
-    """A student on the host, which shares nothing with `teacher` that either can change."""
-    from mc3_gpu import DistilledClassifier  # which is built on this module
+    """Train a network on the host to imitate `teacher`, and measure how closely it does.
 
+    The result shares nothing with `teacher` that either can change.
+    """
     seed = int(check_random_state(random_state).randint(2**31 - 1))
-    table, predictor = sample_real_rows(table, seed), teacher._predictor()
-    cells = given = predictor.select(table)
+    state, predictor = teacher._state, teacher._make_row_predictor()
+    cells = as_given = predictor.select(sample_real_rows(table, seed))
     if cascade.reader is None or cascade.reader.template is None:  # else a learner takes raw cells
-        cells = canonicalize(given, predictor.encoder)
-    unseen = UnseenValues.find(predictor, cells, teacher._profile, cascade.reader)
-    signs = resolve_signs(teacher.get_params(deep=False), predictor.encoder, len(teacher.classes_))
+        cells = canonicalize(as_given, predictor.encoder)
+    unseen = UnseenValues.find(predictor, cells, state.profile, cascade.reader)
+    signs = resolve_signs(teacher.get_params(deep=False), predictor.encoder, len(state.classes))
     student = train_student(cascade, predictor, cells, unseen, n_rows, seed, signs)
-    encoder, background = copy.deepcopy(teacher._encoder), teacher._background
+
+    encoder, background = copy.deepcopy(state.encoder), state.background
     if background is not None:
         used = background.rebuild()[[column.position for column in encoder.used]]
         background = replace(SerializedFrame.from_pandas(used), synthetic=background.synthetic)
+    notes = dict(
+        state.notes, spellings=find_other_spellings(as_given, encoder, student.view.reader)
+    )
+    if (class_weight := teacher._get_class_weight()) is not None:
+        notes["class_weight"] = parameters.serialize_value(class_weight)
+    scores = state.conformal_scores
+    small_state = DistilledState(
+        classes=state.classes,
+        encoder=encoder,
+        notes=notes,
+        profile=state.profile,
+        background=background,
+        rule=state.rule,
+        set_scores=scores and scores.subsample(MAX_CONFORMAL_SCORES),
+        student=student,
+        report={},
+    )
     small = DistilledClassifier(scoring=teacher.scoring, random_state=random_state)
-    notes = teacher._notes | {
-        "spellings": find_other_spellings(given, encoder, student.view.reader)
-    }
-    state = (teacher.classes_, encoder, student, notes, teacher._rule)
-    small._restore(
-        SavedStudent(small._variant, {}, *state, teacher._profile, background, {}), "cpu"
-    )
-    if (class_weight := teacher._class_weight()) is not None:
-        small._notes["class_weight"] = parameters.serialize_value(class_weight)
-    if (scores := teacher._scores_for_sets()) is not None:
-        small._set_scores = scores.thinned(SET_SCORES)
-    some = cells[:: -(-len(cells) // COMPARED_ROWS)].reset_index(drop=True)
-    rng, step = np.random.default_rng(seed), predictor.batch_rows(cells)
-    small._report = _compared(
-        teacher, small, predictor.to_table(unseen.insert_as_in_training(some, rng)), step
-    )
-    _refuse_weak_spots(teacher, small, some[: min(step, PROBED_ROWS)], unseen, rng)
+    small._restore(small_state, "cpu")
+
+    sample = cells[:: math.ceil(len(cells) / COMPARED_ROWS)].reset_index(drop=True)
+    rng, batch_size = np.random.default_rng(seed), predictor.batch_rows(cells)
+    compared = predictor.to_table(unseen.insert_as_in_training(sample, rng))
+    small._state = replace(small._state, report=_compare(teacher, small, compared, batch_size))
+    _check_unseen_values(teacher, small, sample[: min(batch_size, TESTED_ROWS)], unseen, rng)
     return small
 
 
-def _refuse_weak_spots(
+def _check_unseen_values(
     teacher: TableClassifier,
-    small: TableClassifier,
+    small: DistilledClassifier,
     cells: pd.DataFrame,
     unseen: UnseenValues,
     rng: np.random.Generator,
 ) -> None:
-    """Rare rows hardly move the overall agreement, so what X lacks is tried column by column."""
-    predictor, found = teacher._predictor(), {}
-    for column in sorted(unseen.columns, key=lambda c: -c.frequencies.sum())[:PROBED_COLUMNS]:
-        if (share := column.frequencies.sum()) >= MIN_LACKING_SHARE:
-            changed = cells.copy()
-            changed[column.position] = column.insert(
-                cells[column.position], column.frequencies / share, rng
-            )
+    """Raise ValueError if the models disagree on values that training had and `cells` lack.
+
+    Rare rows hardly move the overall agreement, so such values are inserted column by column.
+    """
+    predictor, findings = teacher._make_row_predictor(), {}
+    required = MIN_RELATIVE_AGREEMENT * small._state.report["student"]["agreement"]
+    for column in sorted(unseen.columns, key=lambda c: -c.frequencies.sum())[:TESTED_COLUMNS]:
+        if (total := column.frequencies.sum()) >= MIN_TESTED_FREQUENCY:
+            changed, position = cells.copy(), column.position
+            changed[position] = column.insert(cells[position], column.frequencies / total, rng)
             table = predictor.to_table(changed)
-            one, other = (
-                decide(_timed(m, table, len(cells))[0], m._rule) for m in (teacher, small)
+            expected, found = (
+                decide(_time_prediction(model, table, len(cells))[0], model._state.rule)
+                for model in (teacher, small)
             )
-            if (agreement := np.mean(one == other)) < WEAK * small._report["student"]["agreement"]:
-                found[predictor.column_names[column.position]] = f"in only {agreement:.0%} of rows"
-    if found:
+            if (agreement := np.mean(found == expected)) < required:
+                findings[predictor.column_names[position]] = f"in only {agreement:.0%} of rows"
+    if findings:
         raise ValueError(
             "X lacks values that training had, or missing values. Given those, the distilled "
-            f"model would agree with the ensemble for {format_findings(found)}. Distill on the "
+            f"model would agree with the ensemble for {format_findings(findings)}. Distill on the "
             "training table, or with a larger n_rows."
         )
 
 
-def _compared(
-    teacher: TableClassifier, small: TableClassifier, table: Table, step: int
+def _compare(
+    teacher: TableClassifier, small: TableClassifier, table: Table, batch_size: int
 ) -> dict[str, dict[str, float]]:
-    rows = np.arange(table.shape[0])
-    singles = [take_rows(table, r) for r in rows[:TIMED_ROWS, None]]
+    """Measure both models' agreement, file size and speed on `table`, for `report_`."""
+    n_rows, rule = table.shape[0], teacher._state.rule
+    single_rows = [take_rows(table, row) for row in np.arange(n_rows)[:TIMED_ROWS, None]]
     report, probas = {}, []
     for name, model in (("ensemble", teacher), ("student", small)):
-        one_row = min(_timed(model, row, 1)[1] for row in singles)
-        proba, seconds = _timed(model, table, step)
+        one_row = min(_time_prediction(model, row, 1)[1] for row in single_rows)
+        proba, seconds = _time_prediction(model, table, batch_size)
         probas.append(proba)
         report[name] = {
-            "agreement": float(
-                np.mean(decide(proba, model._rule) == decide(probas[0], model._rule))
-            ),
+            "agreement": float(np.mean(decide(proba, rule) == decide(probas[0], rule))),
             "distance": float(np.abs(proba - probas[0]).sum(axis=1).mean() / 2),
-            "kilobytes": _kilobytes(model),
-            "rows_per_second": len(rows) / seconds,
+            "kilobytes": _measure_kilobytes(model),
+            "rows_per_second": n_rows / seconds,
             "one_row_ms": 1000 * one_row,
         }
     return report
 
 
-def _timed(model: TableClassifier, table: Table, step: int) -> tuple[np.ndarray, float]:
+def _time_prediction(
+    model: TableClassifier, table: Table, batch_size: int
+) -> tuple[np.ndarray, float]:
+    """Predict `table` in batches, and return its probabilities and the seconds that took."""
     rows, start = np.arange(table.shape[0]), time.perf_counter()
-    batches = (take_rows(table, rows[at : at + step]) for at in range(0, len(rows), step))
-    proba = np.concatenate([to_host(model._proba(batch, watch=False)) for batch in batches])
-    return proba, time.perf_counter() - start
+    batches = (take_rows(table, rows[part]) for part in gen_batches(len(rows), batch_size))
+    parts = [to_host(model._predict_outputs(batch, check_input=False)) for batch in batches]
+    return np.concatenate(parts), time.perf_counter() - start
 
 
-def _kilobytes(model: TableClassifier) -> float:
+def _measure_kilobytes(model: TableClassifier) -> float:
+    """Return the size of the model's file, or NaN if a user's learner cannot be pickled."""
     try:
         model.save(stream := io.BytesIO())
-    except TypeError:  # a learner of the user's own cannot be pickled
+    except TypeError:
         return np.nan
     return stream.tell() / 1000

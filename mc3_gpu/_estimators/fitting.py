@@ -1,4 +1,4 @@
-"""From the arguments of `fit` to a fitted cascade."""
+"""From the arguments of `fit` to a fitted state, with the steps that `extend` shares."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import math
 import pickle
 import time
 from collections import Counter
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import joblib
@@ -15,244 +17,284 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from mc3_gpu._after_fit.inspection.profile import Profile, profile_training_rows
-from mc3_gpu._device import (
-    Array,
-    array_namespace,
-    cupy_overrides,
-    namespace,
-    to_device,
-    to_host,
-)
-from mc3_gpu._estimators import footprint, options, time_order
-from mc3_gpu._estimators.precomputed import Outside, refuse_if_in_sample
-from mc3_gpu._estimators.predicting import Predictor
-from mc3_gpu._estimators.training_rows import TrainingRows
+from mc3_gpu._after_fit.state import EnsembleState
+from mc3_gpu._device import Array, array_namespace, cupy_overrides, namespace, to_device, to_host
+from mc3_gpu._estimators.planning import check_memory, make_plan
+from mc3_gpu._estimators.precomputed import PrecomputedColumns, check_out_of_fold
+from mc3_gpu._estimators.predicting import keep_all_outputs, run_cascade
+from mc3_gpu._estimators.time_order import find_timeline
 from mc3_gpu._learners.base import Params
 from mc3_gpu._learners.budget import Budget, resolve_n_jobs
 from mc3_gpu._learners.models import OnView
 from mc3_gpu._learners.self_test import require_learners
 from mc3_gpu._method.cascade.model import Cascade
 from mc3_gpu._method.cascade.offsets import find_new_values, fit_offsets
-from mc3_gpu._method.cascade.plan import restrain_if_rows_recur
+from mc3_gpu._method.cascade.plan import Plan, restrain_if_rows_recur
 from mc3_gpu._method.cascade.result import Report
 from mc3_gpu._method.cascade.training import train
 from mc3_gpu._method.crossfit.folds import Splitting, find_originals
-from mc3_gpu._method.presets import monotone
-from mc3_gpu._method.presets.resolving import uses_pretrained
+from mc3_gpu._method.presets.monotone import resolve_signs
 from mc3_gpu._method.running.checkpoint import Checkpoint
 from mc3_gpu._method.running.fitter import CrossFitter
 from mc3_gpu._method.running.progress import Progress
 from mc3_gpu._method.running.threads import Runner, ThreadRunner, limit_threads
 from mc3_gpu._method.views.allowed_rows import min_rows_per_value, recount_categories
 from mc3_gpu._tables import TableEncoder, on_device
-from mc3_gpu._tables.features.features import Shape
+from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.table import EncodedTable, get_source_names
+from mc3_gpu._tables.features.timeline import Timeline
 from mc3_gpu._tables.features.training_set import TrainingSet, subsample
 from mc3_gpu._tables.features.typed import TypedReader, measure_shape
 from mc3_gpu._tables.features.vectors import narrow_to_components
-from mc3_gpu._tables.inputs import take_rows
-from mc3_gpu._tables.validation import compute_class_weights, normalize_sample_weight
-from mc3_gpu._target import Classes
+from mc3_gpu._tables.inputs import Table, take_rows
+from mc3_gpu._tables.validation import (
+    check_sample_weight,
+    encode_groups,
+    normalize_sample_weight,
+    to_numpy,
+)
 from mc3_gpu._target.base import Objective
-from mc3_gpu._target.scorer import Scorer
 from mc3_gpu._utils.serializable import move_arrays
 from mc3_gpu._utils.warn import warn_user
 from mc3_gpu._version import __version__
 
-# These change how a fit runs but not what it finds, so a checkpoint ignores them. A refit only
-# adds tasks at the end.
-RUN_TIME_PARAMETERS = ("n_jobs", "client", "verbose", "time_limit", "checkpoint", "refit")
+# A checkpoint ignores these, since they do not change the fitted fold models.
+RUN_TIME_PARAMETERS = (
+    *("n_jobs", "client", "verbose", "time_limit", "checkpoint"),
+    *("refit", "decision"),
+)
 MAX_OFFSET_ROWS = 20_000
 
 
 @dataclass
-class Fitted:
+class TrainingRows:
+    """The checked arguments of `fit`.
+
+    Rows of weight 0 must not shape the model, so only the last three fields include them.
+    """
+
+    table: Table
     classes: np.ndarray
-    labels: np.ndarray
-    """Positions in `classes`, one for each training row."""
+    y: np.ndarray
+    """Positions in `classes`."""
     weights: np.ndarray | None
-    """As the user gave them."""
-    encoder: TableEncoder
-    cascade: Cascade
-    report: Report
-    device: str
-    profile: Profile
+    """Scaled to mean 1, from a mean of `weight_scale`."""
+    weight_scale: float
+    groups: np.ndarray | None
+    splitting: Splitting
+    all_y: np.ndarray
+    all_weights: np.ndarray | None
+    """In the user's scale."""
+
+    @classmethod
+    def select(
+        cls, table: Table, classes: np.ndarray, y: np.ndarray, sample_weight: Any, groups: Any
+    ) -> TrainingRows:
+        """Check the user's weights and groups, and select the rows whose weight is above 0."""
+        weights, scale = normalize_sample_weight(sample_weight, len(y))
+        all_rows = y, check_sample_weight(sample_weight, len(y))
+        codes = encode_groups(groups, len(y))
+        if weights is None or weights.all():
+            splitting = Splitting(table, y, codes)
+            return cls(table, classes, y, weights, scale, codes, splitting, *all_rows)
+        used = np.flatnonzero(weights)
+        weights, scale = normalize_sample_weight(to_numpy(sample_weight)[used], len(used))
+        splitting, table = Splitting(table, y, codes, used), take_rows(table, used)
+        codes = None if codes is None else np.unique(codes[used], return_inverse=True)[1]
+        return cls(table, classes, y[used], weights, scale, codes, splitting, *all_rows)
 
 
-def deadline_from(params: Params) -> float:
+@dataclass(frozen=True)
+class FitRequest:
+    """What one call of `fit` or `extend` asks for, whichever device then does the work."""
+
+    params: Params
+    rows: TrainingRows
+    objective: Objective
+    notes: dict[str, Any]
+    deadline: float
+
+
+def compute_deadline(params: Params) -> float:
+    """Return the `time.time()` at which `time_limit` runs out, or infinity."""
     return time.time() + (params["time_limit"] or math.inf)
 
 
-def placement(params: Params, given: TrainingRows) -> dict[str, Any]:
-    """What `run_on_device` chooses a device by."""
-    wants_gpu = on_device(given.table) or params["engine"] == "cuml" or uses_pretrained(params)
-    cells = math.prod(given.table.shape)
-    return {"requested": params["device"], "cells": cells, "input_on_device": wants_gpu}
+class FitSteps:
+    """The steps that `fit` and `extend` share, in their order, for one attempt on one device."""
 
+    def __init__(
+        self,
+        request: FitRequest,
+        device: str,
+        encoder: TableEncoder,
+        precomputed: PrecomputedColumns,
+    ) -> None:
+        self.request, self.device, self.precomputed = request, device, precomputed
+        self.encoder, self.params = encoder, request.params | {"learners": precomputed.learners}
+        n_outputs = request.objective.target.n_outputs
+        signs = resolve_signs(self.params, encoder, n_outputs)
+        self.shape = measure_shape(encoder, len(request.rows.y), n_outputs, signs)
 
-def fit_on(
-    params: Params, given: TrainingRows, sample_weight: Any, deadline: float, device: str
-) -> Fitted:
-    budget = Budget(deadline)  # an attempt that fails cancels its own
-    table, n_classes, objective = given.table, len(given.classes), _objective(params, given)
-    xp = namespace(device)
+    @cached_property
+    def full_encoder(self) -> TableEncoder:
+        """The encoder with the `FromColumns` columns appended. Ask once `encoder` is complete."""
+        return self.precomputed.add_to_encoder(self.encoder)
 
-    outside = Outside.of(params["learners"], table, given.classes)
-    asked, params = params, params | {"learners": outside.learners}
-    encoder = outside.hidden_from(TableEncoder.fit(table))
-    timeline = time_order.find_timeline(params, table, encoder, given.splitting)
-    encoder = recount_categories(encoder, table, given.groups, timeline)
-    signs = monotone.resolve_signs(params, encoder, n_classes)
-    shape = measure_shape(encoder, table.shape[0], n_classes, signs)
-    seed = int(check_random_state(params["random_state"]).randint(2**31 - 1))
-    plan = options.plan_from(params, objective, device, shape, seed)
-    footprint.check_fits(shape, encoder.categories, plan, xp)
-    require_learners((c.learner for c in plan.candidates(1)), device)
-    with cupy_overrides, limit_threads(1), runner_for(params, device) as runner:
-        encoded = EncodedTable.fit(table, xp, encoder, components=True)
-        whole, values = outside.joined_to(encoder), outside.values(encoder, table, xp)
-        raw = encoded.raw if values is None else xp.concatenate([encoded.raw, values], axis=1)
-        profile = profile_training_rows(
-            whole, table, raw, given.labels, given.classes, groups=given.groups
+    def make_plan(self, seed: int, **changed_params: Any) -> Plan:
+        """Resolve the parameters into the learners and folds of each level."""
+        params = self.params | changed_params
+        return make_plan(params, self.request.objective, self.device, self.shape, seed)
+
+    @contextmanager
+    def open_fitter(self, plan: Plan) -> Iterator[CrossFitter]:
+        """Check that `plan` can run here, and yield a fitter that uses threads or Dask workers."""
+        check_memory(self.shape, self.encoder.categories, plan, namespace(self.device))
+        require_learners((candidate.learner for candidate in plan.candidates(1)), self.device)
+        budget = Budget(self.request.deadline)  # an attempt that fails cancels only its own
+        checkpoint, progress = (
+            Checkpoint(self.params["checkpoint"]),
+            Progress(self.params["verbose"]),
         )
-        reader, typed = TypedReader.fit(table, encoder, plan.reads, min_rows_per_value(timeline))
-        outside.hide_in_frame(reader, typed, encoder)
-        features = replace(encoded.features, typed=typed, precomputed=values)
+        with cupy_overrides, limit_threads(1), _make_runner(self.params, self.device) as runner:
+            yield CrossFitter(runner, budget, checkpoint, progress)
+
+    def make_profile(self, raw: Array) -> Profile:
+        """Profile the training rows for `drift`, given their encoding `raw` by `full_encoder`."""
+        rows, encoder = self.request.rows, self.full_encoder
+        return profile_training_rows(
+            encoder, rows.table, raw, rows.y, rows.classes, groups=rows.groups
+        )
+
+    def make_training_set(self, features: Features, timeline: Timeline | None) -> TrainingSet:
+        """Join the features to the rows' targets, weights, groups and times."""
+        rows, target = self.request.rows, self.request.objective.target
+        y = target.encode(rows.y)
         data = TrainingSet(
-            features,
-            objective.target.encode(given.labels),
-            objective.target,
-            given.weights,
-            given.weight_scale,
-            given.groups,
+            features, y, target, rows.weights, rows.weight_scale, rows.groups, timeline=timeline
         )
-        data.timeline = timeline
-        outside.check_class_order(data)
-        checkpoint = Checkpoint(params["checkpoint"])
-        if checkpoint.folder is not None:
-            seed = checkpoint.claim(_fingerprint(asked, data, given), seed)
-            plan = options.plan_from(params, objective, device, shape, seed)
-        data.seed, splitting = seed, replace(given.splitting, timeline=timeline)
+        self.precomputed.check_class_order(data)
+        return data
+
+    def add_offsets(self, cascade: Cascade, report: Report, data: TrainingSet) -> None:
+        """Correct a model that was refitted in time order for values that no fold could learn.
+
+        Those values first appear after the last fold's training rows. Each gets an offset.
+        """
+        origin, encoder, signs = report.origin, self.encoder, self.shape.monotonic_cst
+        if origin is None or not origin.refitted or data.timeline is None:
+            return
+        times = data.timeline.times
+        is_late = times > max(times[fold.train].max() for fold in origin.folds(1))
+        early, late = (
+            subsample(np.flatnonzero(side), data.strata, MAX_OFFSET_ROWS, data.seed)
+            for side in (~is_late, is_late)
+        )
+        if not len(late):
+            return
+        # A date's parts would carry one period's noise into another, and a constraint must hold.
+        is_date = [column.kind == "date" for column in encoder.columns for _ in column.categories]
+        is_date = narrow_to_components(encoder, is_date)
+        eligible = {
+            column: n_codes
+            for column, n_codes in enumerate(data.features.table_categories)
+            if not is_date[column] and not (signs and signs[column])
+        }
+        before, raw = (to_host(data.features.table_raw[data.to_device(r)]) for r in (early, late))
+        if values := find_new_values(before, raw, eligible):
+            proba, _ = cascade.predict(data.features.take(data.to_device(late)), cascade.used)
+            weights = self.request.objective.weights(data.host_y, data.weights)
+            weights = np.ones(len(late)) if weights is None else weights[late]
+            y = data.host_y[late]
+            cascade.offsets = fit_offsets(data.target, values, raw, proba, y, weights)
+
+    def build_state(
+        self,
+        cascade: Cascade,
+        report: Report,
+        data: TrainingSet,
+        reader: TypedReader,
+        profile: Profile,
+    ) -> EnsembleState:
+        """Check and complete the results of training, and return them as the model's state."""
+        request, rows = self.request, self.request.rows
+        cascade.reader, cascade.n_outside = reader, len(self.precomputed.positions)
+        check_out_of_fold(self.precomputed.unverified_names, report, data, request.objective)
+        _list_derived_columns(report, cascade, get_source_names(self.encoder, reader.named))
+        state = EnsembleState(
+            classes=rows.classes,
+            encoder=self.full_encoder,
+            notes=request.notes,
+            profile=profile,
+            cascade=cascade,
+            report=report,
+        )
+        if rows.splitting.used is not None:
+            report = self._insert_zero_weight_rows(state, rows.splitting.used)
+        if self.device == "cpu" or not on_device(rows.table):
+            report = move_arrays(report, np)
+        report.labels, report.weights = rows.all_y, rows.all_weights
+        return replace(state, report=report)
+
+    def _insert_zero_weight_rows(self, state: EnsembleState, used: np.ndarray) -> Report:
+        """Extend the report from the rows in `used` to all rows.
+
+        No model saw the rows of weight 0, so their predictions serve as out-of-fold values.
+        """
+        rows, report = self.request.rows, state.report
+        unused = np.setdiff1d(np.arange(len(rows.all_y)), used)
+        table, order = take_rows(rows.splitting.table, unused), np.argsort(np.r_[used, unused])
+        raw, n_jobs = state.encoder.transform(table, namespace(self.device)), self.params["n_jobs"]
+        combined, *by_learner = run_cascade(state, table, raw, keep_all_outputs, True, n_jobs)
+
+        def interleave(of_used: Array, of_unused: Array) -> Array:
+            xp = array_namespace(of_used)
+            return xp.concatenate([of_used, to_device(of_unused, xp)])[to_device(order, xp)]
+
+        pairs = zip(report.learner_oof.items(), by_learner, strict=True)
+        left_out = report.unrepresentative
+        return replace(
+            report,
+            unrepresentative=None if left_out is None else used[to_host(left_out)],
+            folds=interleave(report.folds, np.full(len(unused), -1, np.int32)),
+            oof=interleave(report.oof, combined),
+            learner_oof={key: interleave(oof, outputs) for (key, oof), outputs in pairs},
+        )
+
+
+def fit_ensemble(request: FitRequest, device: str) -> EnsembleState:
+    """Encode the table, and train the levels of learners and their combiner on `device`."""
+    params, rows, table, xp = request.params, request.rows, request.rows.table, namespace(device)
+    precomputed = PrecomputedColumns.find(params["learners"], table, rows.classes)
+    encoder = precomputed.remove_from_encoder(TableEncoder.fit(table))
+    timeline = find_timeline(params, table, encoder, rows.splitting)
+    encoder = recount_categories(encoder, table, rows.groups, timeline)
+    steps = FitSteps(request, device, encoder, precomputed)
+    seed = int(check_random_state(params["random_state"]).randint(2**31 - 1))
+    plan = steps.make_plan(seed)
+    with steps.open_fitter(plan) as fitter:
+        encoded = EncodedTable.fit(table, xp, encoder, components=True)
+        values = precomputed.read_values(encoder, table, xp)
+        raw = encoded.raw if values is None else xp.concatenate([encoded.raw, values], axis=1)
+        profile = steps.make_profile(raw)
+        reader, typed = TypedReader.fit(table, encoder, plan.reads, min_rows_per_value(timeline))
+        precomputed.remove_from_frame(reader, typed, encoder)
+        features = replace(encoded.features, typed=typed, precomputed=values)
+        data = steps.make_training_set(features, timeline)
+        if fitter.checkpoint.folder is not None:
+            seed = fitter.checkpoint.claim(_hash_request(request, data), seed)
+            plan = steps.make_plan(seed)
+        data.seed, splitting = seed, replace(rows.splitting, timeline=timeline)
         plan = restrain_if_rows_recur(plan, data, params["tune"])
         if params["time"] is None:  # rows of one time stay together anyway
-            splitting = _keeping_copies_together(splitting, data)
-        fitter = CrossFitter(runner, budget, checkpoint, Progress(params["verbose"]))
+            splitting = _group_duplicate_rows(splitting, data)
         cascade, report = train(data, encoded.scaler, plan, splitting, fitter)
-        add_offsets(cascade, report, data, objective, encoder, shape)
-    cascade.reader, cascade.n_outside = reader, len(outside.positions)
-    refuse_if_in_sample(outside.names, report, data, objective)
-    note_derived(report, cascade, get_source_names(encoder, reader.named))
-    if splitting.used is not None:
-        predictor = Predictor(whole, cascade, n_classes, device, params["n_jobs"])
-        report = with_weightless_rows(report, predictor, splitting)
-    if not on_device(table) or xp is np:
-        report = move_arrays(report, np)
-    weights, scale = normalize_sample_weight(sample_weight, len(splitting.labels))
-    weights = None if weights is None else weights.astype(np.float64) * scale
-    report.labels, report.weights = splitting.labels, weights
-    return Fitted(given.classes, splitting.labels, weights, whole, cascade, report, device, profile)
+        steps.add_offsets(cascade, report, data)
+    return steps.build_state(cascade, report, data, reader, profile)
 
 
-def _objective(params: Params, given: TrainingRows) -> Objective:
-    classes, weights = given.classes, given.weights
-    class_weights = compute_class_weights(params["class_weight"], classes, given.labels, weights)
-    counts = np.bincount(given.labels, minlength=len(classes))
-    scorer = Scorer(params["scoring"], classes, counts, given.weight_scale)
-    scorer.check(weighted=weights is not None)
-    return Objective(Classes(len(classes)), scorer, class_weights)
-
-
-def _keeping_copies_together(splitting: Splitting, data: TrainingSet) -> Splitting:
-    """Also makes each row with its copies one of `data`'s groups, for the learners' own splits."""
-    typed = data.features.typed
-    if data.groups is not None or typed is None:
-        return splitting
-    data.groups = find_originals(data.features.table_raw, data.strata, typed.category_codes)
-    if data.groups is None:
-        return splitting
-    copies = int((data.groups != np.arange(data.n_rows)).sum())
-    warn_user(
-        f"{copies:,} rows look like copies of others, as after oversampling, so each stays in one "
-        "fold with its original. `class_weight` does the same job without copies."
-    )
-    if data.timeline is not None:
-        data.timeline = data.timeline.take(data.groups)
-    return replace(splitting, originals=data.groups, timeline=data.timeline)
-
-
-def add_offsets(
-    cascade: Cascade,
-    report: Report,
-    data: TrainingSet,
-    objective: Objective,
-    encoder: TableEncoder,
-    shape: Shape,
-) -> None:
-    """Correct a model that was refitted in time order for the values that no fold could learn."""
-    origin = report.origin
-    if origin is None or not origin.refitted or data.timeline is None:
-        return
-    times = data.timeline.times
-    late = times > max(times[fold.train].max() for fold in origin.folds(1))
-    earlier, latest = (
-        subsample(np.flatnonzero(side), data.strata, MAX_OFFSET_ROWS, data.seed)
-        for side in (~late, late)
-    )
-    if not len(latest):
-        return
-    # A date's parts would carry one period's luck into another, and a constraint must hold.
-    dated = narrow_to_components(
-        encoder, [c.kind == "date" for c in encoder.columns for _ in c.categories]
-    )
-    free = {
-        column: n_codes
-        for column, n_codes in enumerate(data.features.table_categories)
-        if not dated[column] and not (shape.monotonic_cst and shape.monotonic_cst[column])
-    }
-    before, raw = (to_host(data.features.table_raw[data.to_device(r)]) for r in (earlier, latest))
-    if values := find_new_values(before, raw, free):
-        proba, _ = cascade.predict(data.features.take(data.to_device(latest)), cascade.used)
-        weights = objective.weights(data.host_y, data.weights)
-        weights = np.ones(len(latest)) if weights is None else weights[latest]
-        cascade.offsets = fit_offsets(data.target, values, raw, proba, data.host_y[latest], weights)
-
-
-def note_derived(report: Report, cascade: Cascade, names: list[str]) -> None:
-    """Add to the leaderboard what each member's folds derived, the commonest first."""
-    members = dict(zip(cascade.keys, (m for lv in cascade.levels for m in lv.members), strict=True))
-    for line in report.leaderboard:
-        member = members.get((line["level"], line["learner"]))
-        views = [m.view for m in member.models if isinstance(m, OnView)] if member else []
-        found = Counter(text for view in views for text in view.describe(names))
-        line["derived"] = ", ".join(text for text, _ in found.most_common())
-
-
-def with_weightless_rows(report: Report, predictor: Predictor, splitting: Splitting) -> Report:
-    """No model saw the rows of weight 0, so their predictions serve as out-of-fold values."""
-    used, n_rows = splitting.used, len(splitting.labels)
-    assert used is not None
-    rest = np.setdiff1d(np.arange(n_rows), used)
-    combined, *members = predictor.run(
-        take_rows(splitting.table, rest), lambda p, probas: [p, *probas.values()], every=True
-    )
-    order = np.argsort(np.r_[used, rest])
-
-    def joined(own: Array, other: Array) -> Array:
-        xp = array_namespace(own)
-        return xp.concatenate([own, to_device(other, xp)])[to_device(order, xp)]
-
-    pairs = zip(report.learner_oof.items(), members, strict=True)
-    left_out = report.unrepresentative
-    return replace(
-        report,
-        unrepresentative=None if left_out is None else used[to_host(left_out)],
-        folds=joined(report.folds, np.full(len(rest), -1, np.int32)),
-        oof=joined(report.oof, combined),
-        learner_oof={key: joined(own, other) for (key, own), other in pairs},
-    )
-
-
-def runner_for(params: Params, device: str) -> AbstractContextManager[Runner]:
+def _make_runner(params: Params, device: str) -> AbstractContextManager[Runner]:
+    """Return what runs the learners' tasks: local threads, or the workers of `client`."""
     if params["client"] is None:
         return nullcontext(ThreadRunner(resolve_n_jobs(params["n_jobs"])))
     from mc3_gpu._method.running.dask_runner import DaskRunner
@@ -260,7 +302,40 @@ def runner_for(params: Params, device: str) -> AbstractContextManager[Runner]:
     return DaskRunner(params["client"], device, resolve_n_jobs(params["n_jobs"]))
 
 
-def _fingerprint(params: Params, data: TrainingSet, given: TrainingRows) -> dict[str, str]:
+def _group_duplicate_rows(splitting: Splitting, data: TrainingSet) -> Splitting:
+    """Return a splitting that keeps oversampled rows in one fold with their originals.
+
+    They also become the groups of `data`, so that the learners' own splits do the same.
+    """
+    typed = data.features.typed
+    if data.groups is not None or typed is None:
+        return splitting
+    data.groups = find_originals(data.features.table_raw, data.strata, typed.category_codes)
+    if data.groups is None:
+        return splitting
+    n_copies = int((data.groups != np.arange(data.n_rows)).sum())
+    warn_user(
+        f"{n_copies:,} rows look like copies of others, as after oversampling, so each stays in "
+        "one fold with its original. `class_weight` does the same job without copies."
+    )
+    if data.timeline is not None:
+        data.timeline = data.timeline.take(data.groups)
+    return replace(splitting, originals=data.groups, timeline=data.timeline)
+
+
+def _list_derived_columns(report: Report, cascade: Cascade, names: list[str]) -> None:
+    """Fill the leaderboard's `derived` with each learner's derived columns, commonest first."""
+    members = dict(zip(cascade.keys, (m for lv in cascade.levels for m in lv.members), strict=True))
+    for row in report.leaderboard:
+        member = members.get((row["level"], row["learner"]))
+        views = [m.view for m in member.models if isinstance(m, OnView)] if member else []
+        counts = Counter(text for view in views for text in view.describe(names))
+        row["derived"] = ", ".join(text for text, _ in counts.most_common())
+
+
+def _hash_request(request: FitRequest, data: TrainingSet) -> dict[str, str]:
+    """Hash the data, parameters and folds, by which a checkpoint recognises its own fit."""
+    params, rows = request.params, request.rows
     relevant = {name: value for name, value in params.items() if name not in RUN_TIME_PARAMETERS}
     if not isinstance(relevant["random_state"], int):
         relevant["random_state"] = None  # a generator moves on; the checkpoint has the seed
@@ -275,17 +350,20 @@ def _fingerprint(params: Params, data: TrainingSet, given: TrainingRows) -> dict
             ) from error
     features, typed = data.features, data.features.typed
     assert typed is not None
-    table = (
-        to_host(features.table_raw),
-        features.table_categories,
+    numbers = (to_host(features.table_raw), features.table_categories)
+    texts = (
         typed.category_codes,
         typed.tokens,
+        None if typed.frame is None else typed.frame.to_csv(),
     )
-    outside = None if features.precomputed is None else to_host(features.precomputed)
-    per_row = (data.host_y, data.weights, data.weight_scale, data.groups, given.splitting.used)
-    frame = None if typed.frame is None else typed.frame.to_csv()
+    precomputed = None if features.precomputed is None else to_host(features.precomputed)
+    target = (rows.classes, request.notes.get("ranks"), data.host_y)
+    per_row = (data.weights, data.weight_scale, data.groups, rows.splitting.used)
     # A splitter may read a column that no learner does.
-    folds = [(fold.train, fold.test) for fold in given.splitting.folds(params["cv"], seed=0)]
-    content = joblib.hash((table, frame, outside, given.classes, per_row))
-    hashed = {"parameters": joblib.hash(hashes), "folds": joblib.hash(folds)}
-    return {"data": content, **hashed, "version": __version__}
+    folds = [(fold.train, fold.test) for fold in rows.splitting.folds(params["cv"], seed=0)]
+    return {
+        "data": joblib.hash((numbers, texts, precomputed, target, per_row)),
+        "parameters": joblib.hash(hashes),
+        "folds": joblib.hash(folds),
+        "version": __version__,
+    }

@@ -1,7 +1,7 @@
-"""Keeps the columns of `FromColumns` learners apart from the table, and vets their values.
+"""Keeps the columns of `FromColumns` learners apart from the table, and checks their values.
 
-A model's encoder lists them last, so that whatever reads, shuffles or watches columns takes them
-along. The cascade cuts them off before any other learner sees the rows.
+A model's encoder lists them last, so that reading, `importances` and `drift` include
+them. The cascade cuts them off before any other learner sees the rows.
 """
 
 from __future__ import annotations
@@ -28,58 +28,66 @@ from mc3_gpu._target.base import Objective
 from mc3_gpu._target.logit_blend import fit_logit_blend, log_prior, log_proba
 from mc3_gpu._target.metrics import FLOOR, Gain
 
-# Values fitted in sample beat every other learner by this share of its log loss, and are right more
-# often than they claim, so that their logits want stretching; or else they leave next to no loss.
-SUSPECT_GAIN, SUSPECT_STRETCH, NO_LOSS = 0.1, 1.2, 0.1
+# Values fitted in sample cut the best other log loss by this fraction, and are right more often
+# than they claim, so that calibration scales their logits up; or else they leave next to no loss.
+SUSPECT_GAIN, SUSPECT_SCALE, NO_LOSS = 0.1, 1.2, 0.1
 # Where there is no other learner, honest values can look like that too, though less so.
-SUSPECT_STRETCH_ALONE = 2.0
+SUSPECT_SCALE_ALONE = 2.0
 # Columns are in the wrong order if another fits the labels better by this many standard errors.
 WRONG_ORDER_ERRORS = 4.0
 
 
 @dataclass
-class Outside:
+class PrecomputedColumns:
+    """The columns of a table that hold other models' probabilities, for `FromColumns` learners."""
+
     learners: Any
     """The user's list, with a learner in the place of each `FromColumns`."""
-    names: list[str]
-    """Of the learners whose values have to be checked for having been fitted in sample."""
+    unverified_names: list[str]
+    """The learners whose values the user has not declared to be out of fold."""
     positions: list[int]
-    """In the table, of the columns in `Features.precomputed`."""
+    """The table's positions of the columns in `Features.precomputed`."""
 
     @classmethod
-    def of(cls, learners: Any, table: Table, classes: np.ndarray, known: Any = ()) -> Outside:
-        """`known` are the positions that a fitted model has already."""
+    def find(
+        cls, learners: Any, table: Table, classes: np.ndarray, known: Any = ()
+    ) -> PrecomputedColumns:
+        """Find the columns that `learners` name, after the positions `known` from before."""
         if not isinstance(learners, list | tuple):
             return cls(learners, [], list(known))
         found, n_classes = cls([], [], list(known)), len(classes)
         for item in learners:
-            if _is_outside(item):
+            if _is_from_columns(item):
                 name, columns = item[0], item[1].columns
                 if len(columns) != n_classes and (len(columns), n_classes) != (1, 2):
                     raise ValueError(
                         f"{name!r} names {len(columns)} columns, and y has {n_classes} classes. "
                         "Name one for each class, in sorted order."
                     )
-                columns = _in_class_order(columns, classes)
-                own = [_position(column, table, name) for column in columns]
+                columns = _sort_by_class(columns, classes)
+                own = [_find_position(column, table, name) for column in columns]
                 found.positions += [p for p in own if p not in found.positions]
                 model = Given([found.positions.index(p) for p in own], columns)
-                found.names += [] if item[1].out_of_fold else [name]
+                found.unverified_names += [] if item[1].out_of_fold else [name]
                 item = (name, PrecomputedLearner(name, model), *item[2:])
             found.learners.append(item)
         return found
 
-    def hidden_from(self, encoder: TableEncoder) -> TableEncoder:
-        return replace(encoder, columns=[c for c in encoder.columns if c.position not in self._set])
+    def remove_from_encoder(self, encoder: TableEncoder) -> TableEncoder:
+        """Return a copy of `encoder` that does not read these columns as features."""
+        kept = [column for column in encoder.columns if column.position not in self.positions]
+        return replace(encoder, columns=kept)
 
-    def joined_to(self, encoder: TableEncoder) -> TableEncoder:
+    def add_to_encoder(self, encoder: TableEncoder) -> TableEncoder:
+        """Return `encoder` with these columns appended, as numbers that are never imputed."""
         if not self.positions:
             return encoder
-        usual, gaps = encoder.usual, np.full(len(self.positions), np.nan, np.float32)
-        usual = None if usual is None else np.concatenate([usual, gaps])
+        usual, missing = encoder.usual, np.full(len(self.positions), np.nan, np.float32)
+        usual = None if usual is None else np.concatenate([usual, missing])
         return replace(encoder, columns=encoder.columns + self._columns, usual=usual)
 
-    def values(self, encoder: TableEncoder, table: Table, xp: Any) -> Array | None:
+    def read_values(self, encoder: TableEncoder, table: Table, xp: Any) -> Array | None:
+        """Return these columns as an array (rows, columns) in `xp`, or None if there are none."""
         if not self.positions:
             return None
         return replace(encoder, columns=self._columns, usual=None).transform(table, xp)
@@ -90,52 +98,54 @@ class Outside:
             if isinstance(item, tuple) and isinstance(item[1], PrecomputedLearner):
                 _check_class_order(item[0], item[1].model, data)
 
-    def hide_in_frame(
+    def remove_from_frame(
         self, reader: TypedReader, typed: TypedColumns, encoder: TableEncoder
     ) -> None:
-        """From a learner that takes the table as it is."""
+        """Remove these columns, in place, from the frame for learners that take the raw table."""
         if self.positions and reader.template is not None:
-            kept = [p for p in range(encoder.n_features_in) if p not in self._set]
+            kept = [p for p in range(encoder.n_features_in) if p not in self.positions]
             reader.template, typed.frame = reader.template.iloc[:, kept], typed.frame.iloc[:, kept]
-
-    @property
-    def _set(self) -> set[int]:
-        return set(self.positions)
 
     @property
     def _columns(self) -> list[Column]:
         return [Column(position, "probability", [Number()]) for position in self.positions]
 
 
-def positions_in(encoder: TableEncoder) -> list[int]:
+def get_precomputed_positions(encoder: TableEncoder) -> list[int]:
+    """Return the table's positions of the columns that `FromColumns` learners read."""
     return [column.position for column in encoder.columns if column.kind == "probability"]
 
 
-def columns_named(learners: Any) -> list[Any]:
+def list_precomputed_columns(learners: Any) -> list[Any]:
+    """Return the names or positions in all `FromColumns` entries of a `learners` parameter."""
     items = learners if isinstance(learners, list | tuple) else []
-    return [column for item in items if _is_outside(item) for column in item[1].columns]
+    return [column for item in items if _is_from_columns(item) for column in item[1].columns]
 
 
-def _is_outside(item: Any) -> bool:
+def _is_from_columns(item: Any) -> bool:
+    """Return whether an entry of `learners` is a pair `(name, FromColumns(...))`."""
     return isinstance(item, list | tuple) and len(item) > 1 and isinstance(item[1], FromColumns)
 
 
-def _in_class_order(columns: list[Any], classes: np.ndarray) -> list[Any]:
+def _sort_by_class(columns: list[Any], classes: np.ndarray) -> list[Any]:
     """Sort the columns by class if each name ends with a different label, as "p_low" does."""
 
-    def words(value: Any) -> str:
+    def to_words(value: Any) -> str:
         value = int(value) if isinstance(value, float) and value.is_integer() else value
         return " " + " ".join(re.findall(r"[^\W\d_]+|-?\d+", str(value).casefold()))
 
-    labels, by_class = [words(label) for label in classes.tolist()], {}
+    labels, by_class = [to_words(label) for label in classes.tolist()], {}
     for column in filter(lambda column: isinstance(column, str), columns):
-        if matching := [label for label in labels if words(column).endswith(label)]:
+        if matching := [label for label in labels if to_words(column).endswith(label)]:
             by_class[labels.index(max(matching, key=len))] = column  # "very low" before "low"
     return [by_class[k] for k in range(len(labels))] if len(by_class) == len(labels) else columns
 
 
 def _check_class_order(name: str, model: Given, data: TrainingSet) -> None:
-    """Each class counts alike, so a model with other class frequencies passes."""
+    """Raise ValueError if another order of a learner's columns fits the labels clearly better.
+
+    Each class counts alike, so a model that was trained on other class frequencies passes.
+    """
     assert data.features.precomputed is not None
     try:
         scores = to_host(log_proba(model.predict(data.features)))
@@ -164,7 +174,8 @@ def _check_class_order(name: str, model: Given, data: TrainingSet) -> None:
         )
 
 
-def _position(column: Any, table: Table, learner: str) -> int:
+def _find_position(column: Any, table: Table, learner: str) -> int:
+    """Return the position of a column, given by name or position, that `learner` reads."""
     names = column_names(table) or []
     if column in names:
         return names.index(column)
@@ -176,10 +187,13 @@ def _position(column: Any, table: Table, learner: str) -> int:
     )
 
 
-def refuse_if_in_sample(
+def check_out_of_fold(
     names: list[str], report: Report, data: TrainingSet, objective: Objective
 ) -> None:
-    """Raise if outside probabilities saw their labels. `report` has the rows of `data`."""
+    """Raise ValueError if the named learners' probabilities look fitted to their rows' labels.
+
+    `report` holds the out-of-fold probabilities of the rows in `data`.
+    """
     first = {name: oof for (level, name), oof in report.learner_oof.items() if level == 1}
     if not (names := [name for name in names if name in first]):
         return
@@ -188,22 +202,24 @@ def refuse_if_in_sample(
     y, w = data.host_y[rows], np.ones(len(rows), np.float32) if weights is None else weights[rows]
     prior = log_prior(data.host_y, weights, data.n_classes)
 
-    def sample(name: str) -> np.ndarray:
+    def get_sample(name: str) -> np.ndarray:
         return to_host(first[name][to_device(rows, array_namespace(first[name]))])
 
-    def losses(proba: np.ndarray) -> np.ndarray:
+    def compute_losses(proba: np.ndarray) -> np.ndarray:
         return -np.log(proba[np.arange(len(y)), y] + FLOOR) * w
 
-    others = [losses(sample(name)) for name in first if name not in names]
-    rival = min([*others, -prior[y] * w], key=np.mean)
+    others = [compute_losses(get_sample(name)) for name in first if name not in names]
+    baseline = min([*others, -prior[y] * w], key=np.mean)
     for name in names:
-        scores = [log_proba(sample(name))]
-        stretched = fit_logit_blend(scores, y, w, np.zeros_like(prior), fit_bias=False)
-        best = losses(stretched.predict(scores))
-        gain = Gain.between(rival, best)
-        timid = stretched.weights[0] > (SUSPECT_STRETCH if others else SUSPECT_STRETCH_ALONE)
-        timid = timid and Gain.between(losses(sample(name)), best).is_clear()
-        if gain.is_clear(SUSPECT_GAIN) and (timid or gain.fraction > 1 - NO_LOSS):
+        scores = [log_proba(get_sample(name))]
+        scaled = fit_logit_blend(scores, y, w, np.zeros_like(prior), fit_bias=False)
+        best = compute_losses(scaled.predict(scores))
+        gain = Gain.between(baseline, best)
+        is_large = scaled.weights[0] > (SUSPECT_SCALE if others else SUSPECT_SCALE_ALONE)
+        underconfident = (
+            is_large and Gain.between(compute_losses(get_sample(name)), best).is_clear()
+        )
+        if gain.is_clear(SUSPECT_GAIN) and (underconfident or gain.fraction > 1 - NO_LOSS):
             raise ValueError(
                 f"The probabilities of {name!r} look fitted in sample: they cut the log loss of "
                 f"the best alternative by {gain.fraction:.0%}, and the blend would rely on that. "

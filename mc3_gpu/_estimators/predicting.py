@@ -1,83 +1,128 @@
-"""Runs a fitted cascade on new rows, in chunks and on threads."""
+"""Predicts large tables: in chunks on threads, or lazily over a Dask collection."""
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
+import pandas as pd
 
-from mc3_gpu._after_fit.decisions.recalibration import Recalibration
-from mc3_gpu._device import Array, cupy_overrides, namespace, retry_with_smaller_chunks, row_chunks
+from mc3_gpu._after_fit.state import EnsembleState
+from mc3_gpu._device import (
+    Array,
+    array_namespace,
+    cupy_overrides,
+    retry_with_smaller_chunks,
+    row_chunks,
+    to_host,
+)
 from mc3_gpu._learners.budget import resolve_n_jobs
 from mc3_gpu._learners.pretrained.base import ROWS_AT_ONCE, use_prediction_threads
 from mc3_gpu._learners.trees import host_threads
-from mc3_gpu._method.cascade.model import Cascade, Key
+from mc3_gpu._method.cascade.model import Key
 from mc3_gpu._method.running.threads import limit_threads
-from mc3_gpu._tables import TableEncoder
+from mc3_gpu._tables.inputs import Table
 from mc3_gpu.ops._selfcheck import require_kernels
 
-Keep: TypeAlias = Callable[[Array, dict[Key, Array]], list[Array]]
-"""Picks what is wanted from a chunk's combined probabilities and its members'."""
+KeepOutputs: TypeAlias = Callable[[Array, dict[Key, Array]], list[Array]]
+"""Given a chunk's combined outputs and each learner's, returns the arrays to keep."""
 
 
-@dataclass(frozen=True)
-class Predictor:
-    encoder: TableEncoder
-    cascade: Cascade
-    n_classes: int
-    device: str
-    n_jobs: int | None
-    owner: str = "the model"
-    """Its name in messages."""
-    recalibration: Recalibration | None = None
+def keep_all_outputs(combined: Array, by_learner: dict[Key, Array]) -> list[Array]:
+    """Return the combined outputs, followed by each learner's."""
+    return [combined, *by_learner.values()]
 
-    def run(self, table: Any, keep: Keep, every: bool = False) -> list[Array]:
-        """What `keep` takes from each chunk, joined. With `every`, unused members run too."""
-        raw = self.encoder.transform(table, namespace(self.device), self.owner)
-        return self.run_encoded(table, raw, keep, every)
 
-    def run_encoded(self, table: Any, raw: Array, keep: Keep, every: bool = False) -> list[Array]:
-        """The same, where the caller has the encoder's output `raw` already."""
-        cascade, xp, raw = self.cascade, namespace(self.device), self.encoder.impute(raw)
-        keys = cascade.keys if every else cascade.used
-        row_bytes = 16 * cascade.scaler.width + 64 * len(keys) * self.n_classes
-        typed = (
-            None
-            if cascade.reader is None
-            else cascade.reader.make_chunk_reader(table, self.encoder)
-        )
-        # PyTorch has threads of its own, and does best on large chunks.
-        on_torch, budget = cascade.runs_torch(keys), resolve_n_jobs(self.n_jobs)
-        least = ROWS_AT_ONCE if on_torch else 2048
+def run_cascade(
+    state: EnsembleState,
+    table: Table,
+    raw: Array,
+    keep: KeepOutputs,
+    all_learners: bool,
+    n_jobs: int | None,
+) -> list[Array]:
+    """Predict `table` in chunks of rows, and concatenate what `keep` returns for each chunk.
 
-        def run(part: slice) -> list[Array]:
-            with limit_threads(1), use_prediction_threads(budget):
-                combined, probas = cascade.run(raw[part], typed and typed(part), keys)
-                if self.recalibration is not None:
-                    combined = self.recalibration.proba(combined)
-                return keep(combined, probas)
+    `raw` is the table as the state's encoder transforms it, on the model's device. With
+    `all_learners`, those that have no part in the result run too.
+    """
+    cascade, xp, raw = state.cascade, array_namespace(raw), state.encoder.impute(raw)
+    keys, reader = cascade.keys if all_learners else cascade.used, cascade.reader
+    row_bytes = 16 * cascade.scaler.width + 64 * len(keys) * cascade.target.n_outputs
+    typed = None if reader is None else reader.make_chunk_reader(table, state.encoder)
+    # PyTorch has threads of its own, and does best on large chunks.
+    uses_torch, max_threads = cascade.runs_torch(keys), resolve_n_jobs(n_jobs)
+    min_rows = ROWS_AT_ONCE if uses_torch else 2048
 
-        def run_all() -> list[list[Array]]:
-            parts = list(row_chunks(xp, len(raw), row_bytes, at_least=least))
-            threads = min(len(parts), budget) if xp is np and not on_torch else 1
-            if threads == 1:
-                return [run(part) for part in parts]
-            with ThreadPoolExecutor(threads) as pool:
-                return list(pool.map(run, parts))
+    def run_chunk(rows: slice) -> list[Array]:
+        with limit_threads(1), use_prediction_threads(max_threads):
+            combined, by_learner = cascade.run(raw[rows], typed and typed(rows), keys)
+            if state.recalibration is not None:
+                combined = state.recalibration.transform(combined)
+            return keep(combined, by_learner)
 
-        def beside_the_gpu() -> list[list[Array]]:
-            require_kernels()  # a pickle may have brought the model to another machine
-            host_threads.set(budget)
-            return retry_with_smaller_chunks(run_all)
+    def run_all_chunks() -> list[list[Array]]:
+        chunks = list(row_chunks(xp, len(raw), row_bytes, at_least=min_rows))
+        n_threads = min(len(chunks), max_threads) if xp is np and not uses_torch else 1
+        if n_threads == 1:
+            return [run_chunk(rows) for rows in chunks]
+        with ThreadPoolExecutor(n_threads) as pool:
+            return list(pool.map(run_chunk, chunks))
 
-        with cupy_overrides:
-            done = (
-                retry_with_smaller_chunks(run_all)
-                if xp is np
-                else copy_context().run(beside_the_gpu)
-            )
-        return [xp.concatenate(piece) for piece in zip(*done, strict=True)]
+    def run_on_gpu() -> list[list[Array]]:
+        require_kernels()  # a pickle may have brought the model to another machine
+        host_threads.set(max_threads)
+        return retry_with_smaller_chunks(run_all_chunks)
+
+    with cupy_overrides:
+        if xp is np:
+            results = retry_with_smaller_chunks(run_all_chunks)
+        else:
+            results = copy_context().run(run_on_gpu)
+    return [xp.concatenate(parts) for parts in zip(*results, strict=True)]
+
+
+class DaskCollection(Protocol):
+    """A Dask array or DataFrame, for type checkers."""
+
+    def __dask_graph__(self) -> Any: ...
+
+
+def predict_lazily(model: Any, method: str, X: Any, empty: np.ndarray, columns: Any = None) -> Any:
+    """Apply a method of `model` to each block of a Dask collection, once that is computed.
+
+    `empty` is the method's result for no rows, and `columns` names its columns if it has any. An
+    array gives a Dask array, and a DataFrame gives a Series or DataFrame with the same index.
+    """
+    from dask import delayed
+
+    # One entry in the graph, so that the model travels to each worker once.
+    shared = delayed(model, name=f"mc3-model-{uuid.uuid4().hex}", traverse=False)
+    if hasattr(X, "map_partitions"):
+        predict = partial(_predict_partition, method=method, empty=empty, columns=columns)
+        return X.map_partitions(predict, shared, meta=predict(X._meta, model))
+    if X.ndim != 2:
+        raise ValueError(f"X has {X.ndim} dimensions. Reshape your data to (rows, columns).")
+    X, predict = X.rechunk({1: -1}), partial(_predict_block, method=method, empty=empty)
+    if empty.ndim == 1:
+        return X.map_blocks(predict, shared, drop_axis=1, meta=empty)
+    return X.map_blocks(predict, shared, chunks=(X.chunks[0], empty.shape[1:]), meta=empty)
+
+
+def _predict_block(block: Any, model: Any, method: str, empty: np.ndarray) -> np.ndarray:
+    """Apply a method of `model` to one block of rows, or return `empty` if there are none."""
+    return to_host(getattr(model, method)(block)) if block.shape[0] else empty
+
+
+def _predict_partition(frame: Any, model: Any, method: str, empty: np.ndarray, columns: Any) -> Any:
+    """Like `_predict_block` for a DataFrame, whose index the resulting Series or frame keeps."""
+    values = _predict_block(frame, model, method, empty)
+    index = frame.index.to_pandas() if hasattr(frame.index, "to_pandas") else frame.index
+    if values.ndim == 2:
+        return pd.DataFrame(values, index=index, columns=columns)
+    return pd.Series(values, index=index, dtype=object if values.dtype.kind in "OU" else None)

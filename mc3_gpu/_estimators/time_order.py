@@ -47,17 +47,17 @@ def read_timeline(table: Table, encoder: TableEncoder, time: Any, horizon: Any) 
     if time not in (names or range(table.shape[1])):
         known = "one of its columns" if names else "a position, since X has no column names"
         raise ValueError(f"time={time!r} is not a column of X. Pass {known}.")
-    times, dated = _read_times(table, encoder, names.index(time) if names else int(time))
-    if (unread := ~np.isfinite(times)).any():
+    times, is_date = _read_times(table, encoder, names.index(time) if names else int(time))
+    if (unparsed := ~np.isfinite(times)).any():
         raise ValueError(
-            f"The time {time!r} is missing or unreadable in row {unread.argmax() + 1:,} of the "
+            f"The time {time!r} is missing or unreadable in row {unparsed.argmax() + 1:,} of the "
             "training rows. Give every row a number, or a date such as 2024-12-31."
         )
     if times.min() == times.max():
         raise ValueError(f"All rows have the same time {time!r}. Name a column that orders them.")
-    span = _read_horizon(horizon, dated)
+    span = _read_horizon(horizon, is_date)
     if times.min() + span > times.max():
-        length = f"{np.ptp(times) / DAY:g} days" if dated else f"{np.ptp(times):g}"
+        length = f"{np.ptp(times) / DAY:g} days" if is_date else f"{np.ptp(times):g}"
         raise ValueError(
             f"horizon={horizon!r} is longer than the {length} that {time!r} covers, so no fold has "
             "known labels to train on. Add rows of other times, or validate by groups instead."
@@ -114,31 +114,31 @@ def _read_times(table: Table, encoder: TableEncoder, position: int) -> tuple[np.
         with ignore_warnings():
             as_text = TableEncoder.fit(pd.DataFrame({"time": cells.values}))
         first = next((column.readings[0] for column in as_text.used), None)
-    readers: list[Number | Date]
-    readers = [first] if isinstance(first, Number | Date) else [Number(), Date(0, [])]
-    parsed = [(reader.parse(cells.values), reader) for reader in readers]
-    values, reader = min(parsed, key=lambda pair: np.isnan(pair[0]).sum())
-    return values[to_host(cells.codes)], isinstance(reader, Date) or reader.duration
+    parsers: list[Number | Date]
+    parsers = [first] if isinstance(first, Number | Date) else [Number(), Date(0, [])]
+    parsed = [(parser.parse(cells.values), parser) for parser in parsers]
+    values, parser = min(parsed, key=lambda pair: np.isnan(pair[0]).sum())
+    return values[to_host(cells.codes)], isinstance(parser, Date) or parser.duration
 
 
-def _read_horizon(horizon: Any, dated: bool) -> float:
+def _read_horizon(horizon: Any, is_date: bool) -> float:
     """Return the horizon in the unit of the times, which is seconds for dates."""
     if isinstance(horizon, str) and re.fullmatch(r"\d+\.?\d*", horizon.strip()):
         horizon = float(horizon)
     if isinstance(horizon, Real) and not isinstance(horizon, np.timedelta64):
-        if dated and horizon:
+        if is_date and horizon:
             raise ValueError(
                 f'horizon={horizon:g} has no unit, and the time holds dates. Write "{horizon:g}D" '
                 "for days."
             )
         span = float(horizon)
-    elif not dated:
+    elif not is_date:
         raise ValueError(
             f"horizon={horizon!r} is not a number, but the time holds numbers. Give it in their "
             "unit, or turn that column into dates."
         )
     else:
-        span = _seconds(horizon)
+        span = _to_seconds(horizon)
     if not span >= 0:
         raise ValueError(
             f'horizon={horizon!r} is not valid. Use a span from 0, such as "90D" or "30min". '
@@ -147,7 +147,7 @@ def _read_horizon(horizon: Any, dated: bool) -> float:
     return span
 
 
-def _seconds(span: str | datetime.timedelta | np.timedelta64) -> float:
+def _to_seconds(span: str | datetime.timedelta | np.timedelta64) -> float:
     """Convert a time span to seconds, or to NaN if it is unreadable or ambiguous."""
     if isinstance(span, str):
         if _MINUTES_OR_MONTHS.search(span):

@@ -1,4 +1,4 @@
-"""Checks what comes with the rows: sample weights, class weights and groups."""
+"""Checks the arguments that come with a table: labels, weights, groups and counts."""
 
 from __future__ import annotations
 
@@ -15,10 +15,12 @@ from mc3_gpu._tables.labels import check_order, match_labels
 
 
 def to_numpy(values: Any) -> np.ndarray:
+    """Convert a list, or a pandas, Polars, cuDF or CuPy container, to a NumPy array."""
     return to_host(values.to_pandas() if hasattr(values, "to_pandas") else values)
 
 
-def _column(values: Any, name: str, n_rows: int) -> np.ndarray:
+def _check_column(values: Any, name: str, n_rows: int) -> np.ndarray:
+    """Return the argument `name` as a NumPy array, which must have shape (n_rows,)."""
     column = to_numpy(values)
     if column.shape != (n_rows,):
         raise ValueError(
@@ -27,45 +29,54 @@ def _column(values: Any, name: str, n_rows: int) -> np.ndarray:
     return column
 
 
-def _amounts(values: np.ndarray, name: str) -> np.ndarray:
+def _check_weights(values: np.ndarray, name: str) -> np.ndarray:
+    """Return the argument `name` as float64, which must be finite, from 0, and not all zero."""
     try:
-        amounts = values.astype(np.float64)
+        weights = values.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers: {error}") from error
-    if not np.isfinite(amounts).all() or (amounts < 0).any():
+    if not np.isfinite(weights).all() or (weights < 0).any():
         raise ValueError(f"{name} holds a negative, NaN or infinite value. Use numbers from 0.")
-    if not amounts.any():
+    if not weights.any():
         raise ValueError(f"{name} is all zero. At least one weight must be non-zero.")
-    return amounts
+    return weights
 
 
 def normalize_sample_weight(values: Any, n_rows: int) -> tuple[np.ndarray | None, float]:
-    """The weights scaled to mean 1, and the mean that they had."""
+    """Return the weights as float32 of mean 1, or None, and the mean that they had."""
     if values is None:
         return None, 1.0
-    weights = _amounts(_column(values, "sample_weight", n_rows), "sample_weight")
+    weights = _check_weights(_check_column(values, "sample_weight", n_rows), "sample_weight")
     return (weights / weights.mean()).astype(np.float32), float(weights.mean())
 
 
+def check_sample_weight(values: Any, n_rows: int) -> np.ndarray | None:
+    """Return the weights in the user's own scale, as float64 of shape (n_rows,), or None."""
+    weights, scale = normalize_sample_weight(values, n_rows)
+    return None if weights is None else weights.astype(np.float64) * scale
+
+
 def find_class_positions(y: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:
-    """Where a fitted model's `classes` have each of the labels `y`."""
-    labels = _column(y, "y", n_rows)
+    """Return the position in `classes` of each label in `y`, all of which must be known."""
+    labels = _check_column(y, "y", n_rows)
     positions = pd.Index(classes, dtype=object).get_indexer(pd.Index(labels, dtype=object))
     if (positions < 0).any():
-        stranger = labels[positions < 0].tolist()[0]
-        raise ValueError(f"y holds {stranger!r}, which is not in classes_. Leave those rows out.")
+        unknown = labels[positions < 0].tolist()[0]
+        raise ValueError(f"y holds {unknown!r}, which is not in classes_. Leave those rows out.")
     return positions
 
 
-def check_count(name: str, value: object, lowest: int) -> None:
-    if not isinstance(value, Integral) or value < lowest:
-        raise ValueError(f"{name}={value!r} is not a whole number of at least {lowest}.")
+def check_count(name: str, value: object, minimum: int) -> None:
+    """Raise ValueError unless the argument `name` is an integer of at least `minimum`."""
+    if not isinstance(value, Integral) or value < minimum:
+        raise ValueError(f"{name}={value!r} is not a whole number of at least {minimum}.")
 
 
 def encode_groups(values: Any, n_rows: int) -> np.ndarray | None:
+    """Convert the `groups` argument to codes from 0, of shape (n_rows,), or return None."""
     if values is None:
         return None
-    codes, _ = pd.factorize(_column(values, "groups", n_rows), sort=True)
+    codes, _ = pd.factorize(_check_column(values, "groups", n_rows), sort=True)
     if (codes < 0).any():
         raise ValueError("groups holds NaN or None. Give every row a group.")
     return codes.astype(np.int32)
@@ -74,6 +85,10 @@ def encode_groups(values: Any, n_rows: int) -> np.ndarray | None:
 def compute_class_weights(
     option: Any, classes: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
 ) -> np.ndarray | None:
+    """Convert a `class_weight` option to a factor for each class, or return None.
+
+    The factors are scaled so that they keep the total weight of the rows.
+    """
     if option is None:
         return None
     counts = np.bincount(labels, weights, minlength=len(classes))
@@ -81,11 +96,13 @@ def compute_class_weights(
         values = np.divide(1.0, counts, out=np.zeros(len(counts)), where=counts > 0)
     elif isinstance(option, Mapping):
         known = classes.tolist()
-        strangers = [key for key in option if key not in known]
+        unknown = [key for key in option if key not in known]
         # A class can be missing from one fold of an outer search, so extra keys alone are fine.
-        if strangers and any(label not in option for label in known):
-            raise ValueError(f"class_weight names {strangers}, but the classes are {known}.")
-        values = _amounts(np.array([option.get(label, 1.0) for label in known]), "class_weight")
+        if unknown and any(label not in option for label in known):
+            raise ValueError(f"class_weight names {unknown}, but the classes are {known}.")
+        values = _check_weights(
+            np.array([option.get(label, 1.0) for label in known]), "class_weight"
+        )
     else:
         raise ValueError(
             f'class_weight={option!r} is not valid. Use None, "balanced" or {{label: weight}}.'
@@ -96,10 +113,12 @@ def compute_class_weights(
 
 
 def is_lazy(X: object) -> bool:
+    """Return whether `X` is a Dask collection."""
     return hasattr(X, "__dask_graph__")
 
 
 def as_table_in_memory(X: Any) -> Table:
+    """Return `X` as a table, and raise TypeError for a Dask collection."""
     if is_lazy(X):
         raise TypeError("This needs the table in memory. Call .compute() on X, or on a sample.")
     return as_table(X)

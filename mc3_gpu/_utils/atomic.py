@@ -1,4 +1,4 @@
-"""Writing a file whole, or not at all."""
+"""Writes a file completely or not at all."""
 
 from __future__ import annotations
 
@@ -14,20 +14,20 @@ from typing import BinaryIO
 
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once the block ends without an error.
+    """Yield a binary file that replaces `path` once the block ends without an error.
 
     Standard output, a pipe or a device cannot be replaced, and is written to as it is.
     """
     path = Path(path)
     check_writable(path)
     try:
-        descriptor = _descriptor(path)
+        descriptor = _find_descriptor(path)
         if descriptor is not None or _is_special(path):
             with open(path if descriptor is None else os.dup(descriptor), "wb") as stream:
                 yield stream
         else:
-            with _draft_of(path.resolve()) as draft:
-                yield draft
+            with _write_and_rename(path.resolve()) as temporary:
+                yield temporary
     except OSError as error:
         if error.errno and (not error.filename or str(error.filename).endswith(".part")):
             raise OSError(error.errno, error.strerror, str(path)) from error
@@ -38,7 +38,7 @@ def check_writable(path: Path) -> None:
     """Raise the error that writing `path` would meet, so that no long work comes before it."""
     if path.is_dir():
         raise IsADirectoryError(f"Cannot write {path}: it is a folder. Name a file.")
-    if _descriptor(path) is not None:
+    if _find_descriptor(path) is not None:
         return
     if path.exists() and not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, "The file is read-only", str(path))
@@ -52,16 +52,17 @@ def check_writable(path: Path) -> None:
 
 
 def is_stream(path: Path) -> bool:
-    """Whether `path` is written to as it is, and so replaces no file."""
-    return _descriptor(path) is not None or _is_special(path)
+    """Return whether `path` is standard output, a pipe or a device, so that no file is replaced."""
+    return _find_descriptor(path) is not None or _is_special(path)
 
 
 def _is_special(path: Path) -> bool:
+    """Return whether `path` exists and is not a regular file."""
     return path.exists() and not path.is_file()
 
 
-def _descriptor(path: Path) -> int | None:
-    """The open file that a path such as /dev/stdout stands for. Opening it anew would empty it."""
+def _find_descriptor(path: Path) -> int | None:
+    """Return the open descriptor behind a path such as /dev/stdout, which reopening would empty."""
     while path.exists():
         if path.parent.resolve() == Path("/dev/fd").resolve():
             return int(path.name)
@@ -72,24 +73,26 @@ def _descriptor(path: Path) -> int | None:
 
 
 @contextmanager
-def _draft_of(target: Path) -> Iterator[BinaryIO]:
-    draft = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:8]}.part")
+def _write_and_rename(target: Path) -> Iterator[BinaryIO]:
+    """Yield a temporary file beside `target`, and rename it to `target` if no error occurs."""
+    temporary = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:8]}.part")
     try:
-        with draft.open("xb") as file:
+        with temporary.open("xb") as file:
             if target.exists():
-                _copy_access(target.stat(), draft)
+                _copy_permissions(target.stat(), temporary)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, target)
+        os.replace(temporary, target)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
-def _copy_access(old: os.stat_result, draft: Path) -> None:
+def _copy_permissions(old: os.stat_result, temporary: Path) -> None:
+    """Give the file `temporary` the owner, group and mode in `old`, as far as is allowed."""
     # Only root may give a file away, and some file systems keep no owner or mode.
     for owner in ((-1, old.st_gid), (old.st_uid, -1)):
         with suppress(OSError, AttributeError):
-            os.chown(draft, *owner)
+            os.chown(temporary, *owner)
     with suppress(OSError):
-        draft.chmod(stat.S_IMODE(old.st_mode))
+        temporary.chmod(stat.S_IMODE(old.st_mode))

@@ -10,17 +10,19 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
-_noted: ContextVar[list[str] | None] = ContextVar("noted", default=None)
+_recorded: ContextVar[list[str] | None] = ContextVar("recorded", default=None)
 _ignoring: ContextVar[bool] = ContextVar("ignoring", default=False)
 _QUOTED_CELL = re.compile(r""",? such as ('(\\.|[^'\\])*'|"(\\.|[^"\\])*")""")
 
 
-class _WhileIgnoring(type):
+class _MatchesWhileIgnoring(type):
+    """A metaclass whose classes match any warning category, in a thread that ignores warnings."""
+
     def __subclasscheck__(cls, category: type) -> bool:
         return _ignoring.get()
 
 
-class _IgnoredWarning(Warning, metaclass=_WhileIgnoring):
+class _IgnoredWarning(Warning, metaclass=_MatchesWhileIgnoring):
     """Matches every warning of a thread that is inside `ignore_warnings`, and no other."""
 
 
@@ -42,22 +44,22 @@ def ignore_warnings() -> Iterator[None]:
 
 
 @contextmanager
-def record_warnings(estimator: Any) -> Iterator[None]:
-    """Around a fit: its warnings are also kept with the model, without the cells they quote."""
-    noted: list[str] = []
-    token = _noted.set(noted)
+def record_warnings(notes: dict[str, Any]) -> Iterator[None]:
+    """Also add the block's warnings to `notes["warnings"]`, without the cells that they quote."""
+    recorded: list[str] = []
+    token = _recorded.set(recorded)
     try:
         yield
     finally:
-        _noted.reset(token)
-    if noted:
-        notes = estimator._notes
-        notes["warnings"] = list(dict.fromkeys(notes.get("warnings", []) + noted))
+        _recorded.reset(token)
+    if recorded:
+        notes["warnings"] = list(dict.fromkeys(notes.get("warnings", []) + recorded))
 
 
 def warn_user(message: str) -> None:
-    if (noted := _noted.get()) is not None:
-        noted.append(_QUOTED_CELL.sub("", message))
+    """Give a `UserWarning` that points at the first caller outside this package."""
+    if (recorded := _recorded.get()) is not None:
+        recorded.append(_QUOTED_CELL.sub("", message))
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("mc3_gpu."):
         frame, level = frame.f_back, level + 1

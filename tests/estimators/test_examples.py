@@ -1,12 +1,9 @@
-import doctest
 import runpy
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from mc3_gpu._estimators import adjustable, base
-from mc3_gpu._learners import precomputed
 
 
 @pytest.mark.slow
@@ -16,9 +13,3 @@ def test_from_a_raw_file_through_an_outside_model_to_a_submission(tmp_path, monk
     assert made["after"] < 0.98 * made["before"]
     written, test = (pd.read_csv(tmp_path / name) for name in ("submission.csv", "test.csv"))
     assert written["PartId"].equals(test["PartId"]) and written["Failed"].between(0, 1).all()
-
-
-@pytest.mark.parametrize("module", [adjustable, base, precomputed])
-def test_the_docstrings_run(module):
-    failed, tried = doctest.testmod(module)
-    assert tried and not failed

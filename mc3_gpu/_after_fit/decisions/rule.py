@@ -1,4 +1,4 @@
-"""A decision rule as plain data. None stands for the most probable class."""
+"""A decision rule, which turns probabilities into classes. None takes the most probable."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from mc3_gpu._utils.serializable import serializable
 @serializable("decision_rule")
 @dataclass(eq=False)
 class DecisionRule:
-    """Calls the class of the highest expected gain.
+    """A rule that predicts the class of the highest expected gain.
 
-    `gains[i, k]` is the worth of calling a row of class i class k. A threshold, class weights, a
-    table of costs and cut points on the expected grade are all of this form.
+    `gains[i, k]` is the gain from predicting class k for a row of class i. A threshold, class
+    weights, a table of costs and cut points on the expected grade are all of this form.
     """
 
     gains: np.ndarray
@@ -29,20 +29,21 @@ class DecisionRule:
     stays_on_host: ClassVar[bool] = True
 
     @classmethod
-    def above(cls, cut: float) -> DecisionRule:
-        return cls(np.diag([cut, 1 - cut]), cut)
+    def from_threshold(cls, threshold: float) -> DecisionRule:
+        """Return the rule that predicts the second of two classes above this probability."""
+        return cls(np.diag([threshold, 1 - threshold]), threshold)
 
     @property
     def threshold(self) -> float:
-        """With two classes, the probability above which the second is called."""
+        """With two classes, the probability above which the second is predicted."""
         if self.cut is not None:
             return self.cut
-        against, towards = np.maximum(self.gains.diagonal() - self.gains[[0, 1], [1, 0]], 0)
-        return float(against / (against + towards)) if against else 0.0
+        costs = np.maximum(self.gains.diagonal() - self.gains[[0, 1], [1, 0]], 0)
+        return float(costs[0] / costs.sum()) if costs[0] else 0.0
 
 
 def decide(proba: Array, rule: DecisionRule | None) -> Array:
-    """Each row's class position, beside its (n, l) probabilities."""
+    """Return each row's predicted class position, from probabilities of shape (rows, classes)."""
     if rule is None:
         return proba.argmax(axis=1)
     if rule.cut is not None:
@@ -51,9 +52,9 @@ def decide(proba: Array, rule: DecisionRule | None) -> Array:
 
 
 def score_with_rule(
-    rule: DecisionRule | None, scorer: Scorer, proba: np.ndarray, truth: EvaluationSet
+    rule: DecisionRule | None, scorer: Scorer, proba: np.ndarray, evaluation_set: EvaluationSet
 ) -> float:
-    """What `scorer` gives a classifier with these probabilities and this rule."""
+    """Return the score of a classifier that has these probabilities and follows this rule."""
     if rule is None or not scorer.reads_labels:
-        return scorer(proba, truth)
-    return scorer.score_decisions(decide(proba, rule), truth)
+        return scorer(proba, evaluation_set)
+    return scorer.score_decisions(decide(proba, rule), evaluation_set)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import copyreg
 import functools
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -171,7 +172,10 @@ class SavableEstimator(BaseEstimator):
                 if name != ENCODED_KEY
             }
             state = parameters.deserialize(values)
-        super().__setstate__(state)
+        # A pickle in an earlier release's file lacks the parameters that were added since.
+        declared = inspect.signature(type(self)).parameters.values()
+        defaults = {p.name: p.default for p in declared if p.default is not p.empty}
+        super().__setstate__(defaults | state)
 
 
 def _encode_for_skops(value: Any) -> Any:
