@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mc3_gpu._after_fit import drawing
 from mc3_gpu._device import to_host
-from mc3_gpu._estimators.table_classifier import TableClassifier
+from mc3_gpu._estimators.classifier import TableClassifier
 from mc3_gpu._tables.validation import as_table_in_memory, find_class_positions, to_numpy
 
 if TYPE_CHECKING:
@@ -186,7 +186,7 @@ def calibration(clf: Any, y: Any, *, X: Any = None, bins: int = 10, ax: Axes | N
     if bins < 1:
         raise ValueError(f"bins={bins!r} is not valid. Use a whole number from 1.")
     proba, codes = _predict_labelled_rows(clf, X, y)
-    positive = clf._positive() if isinstance(clf, TableClassifier) else 1
+    positive = clf._find_positive() if isinstance(clf, TableClassifier) else 1
     ax, weights = _get_axes(ax), np.ones(len(codes))
     drawing.draw_calibration(ax, proba, codes, weights, clf.classes_, positive, bins)
     ax.set_title("Calibration" + (", out of fold" if X is None else ""))
@@ -223,9 +223,9 @@ def thresholds(clf: Any, y: Any, *, X: Any = None, ax: Axes | None = None) -> Ax
     proba, codes = _predict_labelled_rows(clf, X, y)
     if proba.shape[1] != 2:
         raise ValueError(f"A threshold separates two classes, and the model has {proba.shape[1]}.")
-    in_use = clf._threshold_under(clf._out_of_fold_rule()) if X is None else clf.threshold_
+    in_use = clf._get_threshold(clf._state.out_of_fold_rule) if X is None else clf.threshold_
     ax = _get_axes(ax)
-    drawing.draw_thresholds(ax, proba, codes, None, clf.classes_, clf._positive(), in_use)
+    drawing.draw_thresholds(ax, proba, codes, None, clf.classes_, clf._find_positive(), in_use)
     ax.set_title("Thresholds" + (", out of fold" if X is None else ""))
     return ax
 

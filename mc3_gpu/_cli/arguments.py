@@ -8,7 +8,7 @@ import functools
 from pathlib import Path
 from typing import Any, NoReturn
 
-from mc3_gpu._after_fit.decisions.choice import DECISIONS
+from mc3_gpu._after_fit.decisions import DECISIONS
 from mc3_gpu._device.selection import DEVICES
 from mc3_gpu._version import __version__
 

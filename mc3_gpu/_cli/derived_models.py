@@ -31,7 +31,7 @@ INTEGER_COLUMNS = ("kilobytes", "rows_per_second")
 
 def run_recalibrate(args: argparse.Namespace) -> int:
     clf = open_model(args)
-    is_earlier_output = model_matcher(clf._variant, clf._notes.get("target"))
+    is_earlier_output = model_matcher(clf._variant, clf._state.notes.get("target"))
     check_output(args.out, [args.model, args.data], args.force, is_earlier_output)
     _apply_decision_options(clf, args)
     require_target_name(clf, args)
@@ -59,7 +59,7 @@ def _apply_decision_options(clf: Any, args: argparse.Namespace) -> None:
         clf.threshold_ = args.threshold
     if args.scoring:
         clf.scoring = args.scoring
-    if clf._rule is not None and clf._rule.cut is None and not clf._has_scorer():
+    if clf._state.rule is not None and clf._state.rule.cut is None and not clf._has_scorer():
         raise ValueError(
             "The model's decision rule serves a scorer that could not be saved. Name another with "
             "--scoring, or set the threshold with --threshold."
@@ -73,7 +73,7 @@ def run_distill(args: argparse.Namespace) -> int:
         check_output(args.onnx, [args.model, args.data, args.out], args.force, is_onnx)
     clf = open_model(args)
     if args.out:
-        is_earlier_output = model_matcher("distilled", clf._notes.get("target"))
+        is_earlier_output = model_matcher("distilled", clf._state.notes.get("target"))
         check_output(args.out, [args.model, args.data], args.force, is_earlier_output)
     if not hasattr(clf, "distill"):
         raise ValueError(f"{args.model} is distilled already. Name the ensemble from mc3 fit.")
@@ -81,7 +81,7 @@ def run_distill(args: argparse.Namespace) -> int:
         from mc3_gpu._after_fit.onnx.export import export_onnx
         from mc3_gpu._after_fit.onnx.inputs import input_names
 
-        input_names(clf._encoder)  # for its errors, before the long work
+        input_names(clf._state.encoder)  # for its errors, before the long work
     data = ModelInput(clf, args)
     X = sample_features(data, max_real_rows(len(data.sources)), seed=args.seed)
     student = clf.distill(X, n_rows=args.rows, random_state=args.seed)

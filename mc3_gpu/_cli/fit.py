@@ -131,7 +131,7 @@ def _build_oof_table(clf: Any, frame: pd.DataFrame, order: np.ndarray) -> pd.Dat
 
     `frame` holds the file's id and target columns, and `order` the rows that were trained on.
     """
-    target, id_name, labels = (clf._notes[key] for key in ("target", "id", "labels"))
+    target, id_name, labels = (clf._state.notes[key] for key in ("target", "id", "labels"))
     proba = np.full((len(frame), len(labels)), np.nan)
     proba[order] = clf.oof_proba_
     raw = frame[[id_name, target] if id_name else [target]]
@@ -144,12 +144,12 @@ def _build_oof_table(clf: Any, frame: pd.DataFrame, order: np.ndarray) -> pd.Dat
 def _print_scores(clf: Any, y: np.ndarray, weights: np.ndarray | None) -> None:
     """Print the out-of-fold score and accuracy, and the fitted decision threshold if any."""
     held_out = ~np.isnan(clf.oof_proba_[:, 0])
-    correct = clf.classes_[decide(clf.oof_proba_[held_out], clf._rule)] == y[held_out]
+    correct = clf.classes_[decide(clf.oof_proba_[held_out], clf._state.rule)] == y[held_out]
     accuracy = np.average(correct, weights=None if weights is None else weights[held_out])
     scores = {clf.scoring: clf.oof_score_, "accuracy": accuracy}
     print("\nOut-of-fold " + ", ".join(f"{name} {score:.4f}" for name, score in scores.items()))
-    if clf._rule is not None and clf.threshold_ is not None:
-        label = clf._notes["labels"][clf._positive()]
+    if clf._state.rule is not None and clf.threshold_ is not None:
+        label = clf._state.notes["labels"][clf._find_positive()]
         print(f"{label!r} is predicted above a probability of {clf.threshold_:.4f}.")
 
 

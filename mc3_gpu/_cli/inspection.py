@@ -65,15 +65,15 @@ def run_explain(args: argparse.Namespace) -> int:
         )
     id_name = data.id and match_name(data.id, data.file.names)
     X, raw = _read_first_rows(data, id_name, args.rows)
-    if clf._background is None:
+    if clf._state.background is None:
         warn_user(
             f"{args.model} holds no training rows, so each row is compared with the file's others."
         )
-    background = None if clf._background else sample_features(data, BACKGROUND_ROWS)
+    background = None if clf._state.background else sample_features(data, BACKGROUND_ROWS)
     shapley = clf.explain(X, background=background)
     proba = shapley.base_values + shapley.values.sum(axis=1)
     if args.label is None:
-        classes = decide(clf.predict_proba(X), clf._rule)
+        classes = decide(clf.predict_proba(X), clf._state.rule)
     else:
         classes = np.full(len(X), data.labels.index(args.label))
 
@@ -91,7 +91,7 @@ def run_explain(args: argparse.Namespace) -> int:
             "share": values[rows, best],
         }
     )
-    if any(column.kind == "text" for column in clf._encoder.used):
+    if any(column.kind == "text" for column in clf._state.encoder.used):
         words = _find_top_words(shapley.words)
         cases = zip(
             rows.tolist(), table["column"], clf.classes_[classes[rows]].tolist(), strict=True
@@ -128,7 +128,7 @@ def _read_first_rows(
 
 def run_drift(args: argparse.Namespace) -> int:
     clf = _check_output_and_open_model(args, DRIFT_COLUMNS)
-    table = clf._drift(X for X, _ in ModelInput(clf, args).batches([]))
+    table = clf._measure_drift(X for X, _ in ModelInput(clf, args).batches([]))
     write_or_print(table, args)
     return DRIFT_EXIT_STATUS if args.check and (table["finding"] != "").any() else 0
 
@@ -150,7 +150,7 @@ def run_report(args: argparse.Namespace) -> int:
 
 def _read_test_rows(data: ModelInput, clf: Any, args: argparse.Namespace) -> NewRows:
     """Sample the report's test rows, with their labels, segments and ids if there are any."""
-    known = clf._notes.get("target") and match_name(data.target, data.file.names)
+    known = clf._state.notes.get("target") and match_name(data.target, data.file.names)
     if not (known or args.target or args.segments):
         warn_user(f"{args.data} gives no test results without labels. Name them with --target.")
         return NewRows(sample_features(data, REPORT_ROWS, REPORT_BYTES))

@@ -13,7 +13,7 @@ from typing import Any
 
 import pandas as pd
 
-from mc3_gpu._after_fit.leaderboard import LISTED
+from mc3_gpu._after_fit.leaderboard import SCORE_COLUMNS
 from mc3_gpu._cli.signals import unwind_on_termination
 from mc3_gpu._tables.spelling import is_number
 from mc3_gpu._utils.atomic import atomic_write
@@ -124,7 +124,7 @@ def print_levels(clf: Any) -> None:
         print(f"  {level}  {consensus:.4f}")
     print("\nLeaderboard (out of fold)")
     table = clf.leaderboard()[LEADERBOARD]
-    if clf.scoring in LISTED and clf._rule is None:
+    if clf.scoring in SCORE_COLUMNS and clf._state.rule is None:
         table = table.drop(columns="score")
     table = table.rename(columns={"score": clf.scoring if clf.scoring not in table else "score"})
     seconds = {"seconds": "{:.1f}".format}

@@ -15,6 +15,7 @@ from mc3_gpu._cli.files.columns import parse_text_column
 from mc3_gpu._cli.files.table import MAX_RECORDED_LINES
 from mc3_gpu._cli.output import write_csv
 from mc3_gpu._cli.overwriting import check_output, predictions_matcher
+from mc3_gpu._cli.reading import get_encoder_and_notes
 from mc3_gpu._cli.serving import ModelInput, open_model
 from mc3_gpu._cli.submission import Submission, default_submission, submission_like
 from mc3_gpu._tables import TableEncoder
@@ -107,7 +108,9 @@ def _predict_batches(
 
 def unwrap_filter(model: Any) -> Any:
     """Return the classifier inside a mislabel filter if it encodes tables, or else `model`."""
-    while isinstance(model, MislabelFilterClassifier) and hasattr(model.estimator_, "_encoder"):
+    while (
+        isinstance(model, MislabelFilterClassifier) and get_encoder_and_notes(model.estimator_)[0]
+    ):
         model = model.estimator_
     return model
 
@@ -116,25 +119,25 @@ def find_positive(model: Any, classes: np.ndarray) -> int:
     """Return the index of the positive class, which a single probability column refers to."""
     if len(classes) != 2:
         return 1
-    if hasattr(model, "_positive"):
-        return model._positive()
+    if hasattr(model, "_find_positive"):
+        return model._find_positive()
     return choose_positive_class(classes, getattr(model, "_class_counts", None))
 
 
 def open_data(model: Any, args: argparse.Namespace) -> tuple[ModelInput, np.ndarray]:
     """Open `args.data` as `model` expects it; also return the model's classes or clusters."""
-    notes = getattr(model, "_notes", {})
+    encoder, notes = get_encoder_and_notes(model)
     if isinstance(model, LocallyWeightedClustering):
         classes, notes = np.arange(model.n_clusters), {"target": "cluster"} | notes
     else:
         classes = model.classes_
-    if hasattr(model, "_encoder"):
-        kind, encoder = ModelInput, model._encoder
-    else:
+    kind = ModelInput
+    if encoder is None:
         names = model.feature_names_in_.tolist() if hasattr(model, "feature_names_in_") else None
         columns = [Column(k, "number", [Number()]) for k in range(model.n_features_in_)]
         kind, encoder = _UntypedInput, TableEncoder(model.n_features_in_, names, columns)
-    return kind(SimpleNamespace(_encoder=encoder, _notes=notes, classes_=classes), args), classes
+    state = SimpleNamespace(encoder=encoder, notes=notes)
+    return kind(SimpleNamespace(_state=state, classes_=classes), args), classes
 
 
 class _UntypedInput(ModelInput):

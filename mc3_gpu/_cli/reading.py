@@ -18,6 +18,7 @@ from mc3_gpu._cli.files import Hints, TableFile, open_table
 from mc3_gpu._cli.files.columns import as_frame, as_strings, parse_text_column
 from mc3_gpu._cli.names import find_name, find_names
 from mc3_gpu._cli.target import check_labels
+from mc3_gpu._estimators.base import TableModel
 from mc3_gpu._estimators.time_order import read_timeline
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.dates import SERIAL_OF_1970, SERIALS
@@ -75,11 +76,12 @@ class TrainingData:
 
     def store_file_settings(self, model: Any, target: str, labels: list[str]) -> None:
         """Save the target, id, label spellings and number format in a fitted model's notes."""
-        model._notes.update(target=target, id=self.roles.get("id"), labels=labels)
+        encoder, notes = get_encoder_and_notes(model)
+        notes.update(target=target, id=self.roles.get("id"), labels=labels)
         if self.file.decimal:
-            model._notes.update(decimal=self.file.decimal, separator=self.file.separator)
-        if self.file.decimal == ",":
-            model._encoder.set_decimal_mark(",")
+            notes.update(decimal=self.file.decimal, separator=self.file.separator)
+        if self.file.decimal == "," and encoder is not None:
+            encoder.set_decimal_mark(",")
 
     def identify_rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Return the output columns that identify `rows`: their number from 1, and any id."""
@@ -160,3 +162,10 @@ def predefined_folds(texts: pd.Series, decimal: str | None) -> PredefinedSplit:
             "a column of a few fold numbers; for rows that belong together, use --groups."
         )
     return PredefinedSplit(folds[codes])
+
+
+def get_encoder_and_notes(model: Any) -> tuple[TableEncoder | None, dict[str, Any]]:
+    """Return the table encoder and the notes of any fitted model, which may have neither."""
+    if isinstance(model, TableModel):
+        return model._state.encoder, model._state.notes
+    return getattr(model, "_encoder", None), getattr(model, "_notes", {})

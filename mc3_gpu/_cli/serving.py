@@ -26,7 +26,7 @@ from mc3_gpu._cli.files.columns import (
 from mc3_gpu._cli.files.table import Row
 from mc3_gpu._cli.names import find_name, format_names
 from mc3_gpu._cli.target import find_missing_labels, report_unlabelled
-from mc3_gpu._estimators.table_classifier import TableClassifier
+from mc3_gpu._estimators.classifier import TableClassifier
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.columns import Column
 from mc3_gpu._tables.dates import DAY_MONTH_DATE, Date, count_day_first_votes
@@ -65,8 +65,8 @@ class ModelInput:
     """
 
     def __init__(self, clf: Any, args: argparse.Namespace) -> None:
-        self._encoder: TableEncoder = clf._encoder
-        notes = clf._notes  # a model that was saved from Python has none
+        self._encoder: TableEncoder = clf._state.encoder
+        notes = clf._state.notes  # a model that was saved from Python has none
         self.target: str = vars(args).get("target") or notes.get("target", "prediction")
         self.id: str | None = notes.get("id")
         self.labels: list[str] = notes.get("labels") or list(map(str, clf.classes_.tolist()))
@@ -237,7 +237,7 @@ def sample_features(
 
 def require_target_name(clf: Any, args: argparse.Namespace) -> None:
     """Raise unless --target or the model's notes name the column of true classes."""
-    if not (args.target or clf._notes.get("target")):
+    if not (args.target or clf._state.notes.get("target")):
         raise ValueError("The model was saved from Python. Name the true classes with --target.")
 
 

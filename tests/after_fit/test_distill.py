@@ -206,7 +206,7 @@ def test_a_student_that_failed_to_learn_it_is_refused(lacking, monkeypatch):
     )
     with pytest.raises(ValueError, match=r"X lacks values.*'pay' in only"):
         clf.distill(ordinary, n_rows=2000)
-    monkeypatch.setattr("mc3_gpu._estimators.distilled.WEAK", 0)
+    monkeypatch.setattr("mc3_gpu._estimators.distilled.MIN_RELATIVE_AGREEMENT", 0)
     small = clf.distill(ordinary, n_rows=2000)
     agreement = np.mean(small.predict(X) == clf.predict(X))
     assert agreement < 0.95
@@ -219,10 +219,12 @@ def test_long_texts_reach_the_model_a_few_at_a_time(monkeypatch):
         {"t": [" ".join(rng.choice(["to", "be", "or", "not"], 150)) for _ in range(40)]}
     )
     clf, sizes = quick(["sparse"]).fit(X, np.arange(40) % 2), []
-    proba = clf._proba
+    proba = clf._predict_outputs
     monkeypatch.setattr("mc3_gpu._after_fit.inspection.predictor.BATCH_CHARACTERS", 20_000)
     monkeypatch.setattr(
-        type(clf), "_proba", lambda _, X, watch: sizes.append(len(X)) or proba(X, watch)
+        type(clf),
+        "_predict_outputs",
+        lambda _, X, check_input: sizes.append(len(X)) or proba(X, check_input),
     )
     clf.distill(X, n_rows=200)
     clf.importances(X, np.arange(40) % 2, n_repeats=1)

@@ -75,7 +75,7 @@ def test_formulas_encodings_and_scores_of_many_names(tmp_path):
         ["sparse", "boosting"], cv=2, combiner="vote", tune={"boosting": {"max_iter": [5]}}
     )
     small = small.fit(X, y).distill(X, n_rows=1000)
-    view = small._student.view
+    view = small._state.student.view
     assert view.words and view.derived.formulas and view.reader.named
     assert {len(encoding.columns) for encoding in view.derived.encodings} >= {1, 2}
     new = X[:600].astype({"shop": object, "item": object})

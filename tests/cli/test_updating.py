@@ -37,7 +37,7 @@ def test_time_orders_the_folds_and_keeps_equal_times_together(mc3):
     assert len(spans) == 4 and (spans.max().to_numpy()[:-1] < spans.min().to_numpy()[1:]).all()
     held = oof["fold"].notna()
     assert roc_auc_score(train["churn"][held] == "left", oof["churn_left"][held]) > 0.65
-    assert len(load("model.mc3")._cascade.levels[0].members[0].models) == 1
+    assert len(load("model.mc3")._state.cascade.levels[0].members[0].models) == 1
     assert "in row 1" in mc3(f"{FIT} --time region", 1).err
     assert "Leave one out" in mc3(f"{FIT} --time joined --folds part", 1).err
 

@@ -117,7 +117,7 @@ def test_cuda_without_a_gpu_names_the_remedy():
 
 
 def test_a_fit_that_cannot_fit_in_memory_is_refused(monkeypatch):
-    monkeypatch.setattr("mc3_gpu._estimators.footprint.free_bytes", lambda xp: 10_000)
+    monkeypatch.setattr("mc3_gpu._estimators.planning.free_bytes", lambda xp: 10_000)
     with pytest.raises(MemoryError, match=r"needs about .* GiB of host memory.*fewer rows"):
         MC3RClassifier().fit(*base_table())
 

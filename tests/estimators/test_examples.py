@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 
-
 @pytest.mark.slow
 def test_from_a_raw_file_through_an_outside_model_to_a_submission(tmp_path, monkeypatch):
     monkeypatch.setattr("sys.argv", ["outside_model.py", str(tmp_path)])

@@ -114,7 +114,7 @@ def test_an_outside_model_joins_in_fit_or_later():
     assert log_loss(truth, later.predict_proba(new)) < 0.85 * alone
     assert later.importances(new, truth, n_repeats=1)["column"][0] == "nn"
     assert later.predict_proba(new[:1]) == pytest.approx(later.predict_proba(new)[:1], abs=1e-5)
-    with pytest.raises(ValueError, match="finds a gap"):
+    with pytest.raises(ValueError, match="finds a missing value"):
         later.predict(new[:3].assign(nn=np.nan))
     with pytest.raises(ValueError, match="cannot stand in"):
         later.distill(X)
@@ -171,5 +171,5 @@ def test_the_gpu_refits_extends_and_adjusts_as_the_cpu_does(cupy, xgboost):
         assert np.abs(one - other).mean() < 0.01
     boosted = quick(["boosting"], device="cuda", engine="cuml", refit=True, cv=2).fit(X, y)
     assert boosted.leaderboard()["engine"][0] == "xgboost"
-    [single] = boosted._cascade.levels[0].members[0].models
+    [single] = boosted._state.cascade.levels[0].members[0].models
     assert getattr(single, "model", single).fitted.num_boosted_rounds() < 300

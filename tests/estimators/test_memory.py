@@ -35,7 +35,7 @@ def peak_of(work):
     ],
 )
 def test_the_estimate_knows_about_columns_and_classes(monkeypatch, learner, shape, n_classes):
-    monkeypatch.setattr("mc3_gpu._estimators.footprint.free_bytes", lambda xp: 130 << 20)
+    monkeypatch.setattr("mc3_gpu._estimators.planning.free_bytes", lambda xp: 130 << 20)
     model = quick([learner], tune=True, cv=2)
     with pytest.raises(MemoryError, match="needs about"):
         model.fit(noise(*shape), np.arange(shape[0]) % n_classes)

@@ -16,7 +16,7 @@ from tests.helpers import Faulty, Spy, blobs, quick, reloaded, spied
 
 
 def members(model):
-    return [member for level in model._cascade.levels for member in level.members]
+    return [member for level in model._state.cascade.levels for member in level.members]
 
 
 def test_time_order_learns_from_the_newest_rows():

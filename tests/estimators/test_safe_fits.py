@@ -139,8 +139,8 @@ def test_encodings_save_no_name_or_number_that_one_row_alone_had():
     X.loc[7] = 54.321, "shopsecret"
     model = quick(["boosting"]).fit(X, y)
     assert "price" in model.leaderboard()["derived"][0]
-    private = model._encoder.transform(X)[7, :1].view(np.int32)
-    for fold_model in model._cascade.levels[0].members[0].models:
+    private = model._state.encoder.transform(X)[7, :1].view(np.int32)
+    for fold_model in model._state.cascade.levels[0].members[0].models:
         assert not any(np.isin(private, each.keys) for each in fold_model.view.encodings)
     model.save(stream := io.BytesIO())
     archive = zipfile.ZipFile(stream)

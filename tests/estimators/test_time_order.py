@@ -134,7 +134,7 @@ def test_a_plan_that_is_launched_in_the_last_period_is_learnt(params, values):
     proba = reloaded(model).predict_proba(X.assign(period=period + 6))[:, 1]
     assert proba[plan == 2].mean() == pytest.approx(y[plan == 2].mean(), abs=0.1)
     assert proba[plan < 2].mean() == pytest.approx(0.2, abs=0.08)
-    assert not quick(**params).fit(X, rng.random(1200) < 0.2)._cascade.offsets
+    assert not quick(**params).fit(X, rng.random(1200) < 0.2)._state.cascade.offsets
 
 
 def test_a_class_that_starts_late_stays_out_of_the_other_classes_sets():

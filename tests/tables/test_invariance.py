@@ -21,11 +21,11 @@ class Case:
         X, self.new = every_kind(self.rng, 300), every_kind(self.rng, 40)
         self.clf = quick(["logistic", "sparse"], combiner="vote")
         self.clf.fit(X, X["number"].fillna(1000) + self.rng.normal(0, 500, len(X)) > 1000)
-        self.features = self.clf._encoder.transform(self.new)
+        self.features = self.clf._state.encoder.transform(self.new)
         self.proba = self.clf.predict_proba(self.new)
 
     def check(self, table, rows=slice(None)):
-        encoder = self.clf._encoder
+        encoder = self.clf._state.encoder
         names = np.array([self.new.columns[c.position] for c in encoder.used for _ in c.categories])
         same = np.isclose(encoder.transform(table), self.features[rows], atol=1e-6, equal_nan=True)
         assert not set(names[~same.all(axis=0)])

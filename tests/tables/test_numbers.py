@@ -17,7 +17,7 @@ def test_a_missing_value_where_training_had_none_takes_the_median():
     asked = pd.DataFrame({"whole": [nan, 1100, 0], "incomplete": nan})
     missing, median, zero = clf.predict_proba(asked)[:, 1]
     assert missing == median < 0.5 < zero
-    assert np.isnan(clf._encoder.impute(clf._encoder.transform(asked))[:, 1]).all()
+    assert np.isnan(clf._state.encoder.impute(clf._state.encoder.transform(asked))[:, 1]).all()
 
 
 @pytest.mark.parametrize(

@@ -30,16 +30,16 @@ LABEL_TYPES = {bool: np.bool_, int: np.int64, float: np.float64}
 
 def export_onnx(model: Any) -> bytes:
     """Return the bytes of the ONNX file for a fitted `DistilledClassifier`."""
-    student: Student = move_arrays(model._student, np)
-    graph = Graph(names := input_names(model._encoder))
-    spellings = model._notes.get("spellings", {})
-    raw, codes = encode_inputs(graph, names, model._encoder, student.view.reader, spellings)
+    student: Student = move_arrays(model._state.student, np)
+    graph = Graph(names := input_names(model._state.encoder))
+    spellings = model._state.notes.get("spellings", {})
+    raw, codes = encode_inputs(graph, names, model._state.encoder, student.view.reader, spellings)
     scaled = _add_features(graph, student.view, raw, codes)
     logits = _add_network(graph, student.network, scaled)
     if student.monotone is not None:
         logits = _add_monotone_terms(graph, student.monotone, scaled, logits)
     proba, labels = graph("Softmax", logits, axis=1), _convert_labels(model.classes_)
-    predicted = graph("Gather", labels, _add_decision_rule(graph, proba, model._rule))
+    predicted = graph("Gather", labels, _add_decision_rule(graph, proba, model._state.rule))
     graph.add_output(OUTPUTS[0], predicted, labels.dtype)
     graph.add_output(OUTPUTS[1], proba, np.float32, len(labels))
     return graph.serialize(__version__, {"classes": json.dumps(labels.tolist())})

@@ -28,14 +28,14 @@ def collect_out_of_fold_rows(model: Any) -> ClassifiedRows | None:
 
     The result is None for a distilled model, and for one saved without its training labels.
     """
-    report = getattr(model, "_report", None)
+    report = model._state.report
     if report is None or getattr(report, "labels", None) is None:
         return None
     proba = to_host(report.oof)
     weights = np.ones(len(proba)) if report.weights is None else report.weights
     rows = np.flatnonzero(~np.isnan(proba[:, 0]) & (weights > 0))
     known = (proba[rows], report.labels[rows], weights[rows], rows)
-    found = _classify(model, "out of fold", model._out_of_fold_rule(), *known)
+    found = _classify(model, "out of fold", model._state.out_of_fold_rule, *known)
     if report.origin is not None and report.origin.groups is not None:
         groups = report.origin.groups[np.searchsorted(np.flatnonzero(weights), rows)]
         found.groups = np.unique(groups, return_inverse=True)[1]
@@ -44,10 +44,15 @@ def collect_out_of_fold_rows(model: Any) -> ClassifiedRows | None:
 
 def collect_test_rows(model: Any, table: Table, y: Any, names: Any) -> ClassifiedRows:
     """Predict the labelled test rows, which `names` identify on the page. Refuse training rows."""
-    labels, proba = model._truth(table, y, None).labels, to_host(model._proba(table, watch=False))
+    labels, proba = (
+        model._make_evaluation_set(table, y, None).labels,
+        to_host(model._predict_outputs(table, check_input=False)),
+    )
     model._check_unseen(table, labels, "Pass new rows, or none for a report on out-of-fold values.")
     weights = np.ones(len(labels))
-    return _classify(model, "test rows", model._rule, proba, labels, weights, np.asarray(names))
+    return _classify(
+        model, "test rows", model._state.rule, proba, labels, weights, np.asarray(names)
+    )
 
 
 def _classify(
@@ -60,7 +65,7 @@ def _classify(
     names: Any,
 ) -> ClassifiedRows:
     """Apply the decision `rule` to `proba`, and bundle the result with the rows' other arrays."""
-    predicted, positive = decide(proba, rule), model._positive() if proba.shape[1] == 2 else 0
+    predicted, positive = decide(proba, rule), model._find_positive() if proba.shape[1] == 2 else 0
     rows = {"source": source, "weights": weights, "names": names, "labels": labels.astype(np.int64)}
     return ClassifiedRows(**rows, proba=proba, predicted=predicted, positive=positive, rule=rule)
 
@@ -69,7 +74,9 @@ def make_baseline(
     model: Any, training: ClassifiedRows | None, rows: ClassifiedRows
 ) -> ClassifiedRows:
     """Return `rows` as predicted by a dummy classifier, from the class frequencies of training."""
-    counts = model._class_counts() if training is None else training.confusion_matrix().sum(axis=1)
+    counts = (
+        model._state.class_counts if training is None else training.confusion_matrix().sum(axis=1)
+    )
     counts = rows.confusion_matrix().sum(axis=1) if counts is None else counts
     proba = np.broadcast_to(counts / counts.sum(), rows.proba.shape)
     return replace(rows, proba=proba, predicted=np.full(len(rows), counts.argmax()))
@@ -82,7 +89,7 @@ def compute_own_score(
     scoring = model.scoring
     if isinstance(scoring, str) and (scoring in STANDARD_SCORES or not scoring.isidentifier()):
         return {}
-    scorer = model._unchecked_scorer(scoring)
+    scorer = model._make_scorer(scoring)
 
     def score(weights: np.ndarray) -> float:
         drawn = np.arange(len(rows)).repeat(np.rint(weights / rows.weights).astype(np.int64))
@@ -109,11 +116,11 @@ def compute_importances(
     With the labelled `rows` of `table`, they are the rise in log loss. Without, they are the change
     in the probabilities: on `table`, or else on the model's background rows.
     """
-    predictor = model._predictor()
-    if not predictor.positions or (table is None and model._background is None):
+    predictor = model._make_row_predictor()
+    if not predictor.positions or (table is None and model._state.background is None):
         return None
     if table is None:
-        table = predictor.to_table(model._background.rebuild()[predictor.positions])
+        table = predictor.to_table(model._state.background.rebuild()[predictor.positions])
     n_trained = len(getattr(model, "folds_", ())) or PREDICTED_ROWS[1]
     per_column = int(np.clip(PREDICTED_PER_TRAINING_ROW * n_trained, *PREDICTED_ROWS)) // (
         len(predictor.positions) + 1

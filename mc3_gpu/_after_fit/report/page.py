@@ -94,16 +94,16 @@ def _collect_content(model: Any, new: NewRows) -> dict[str, Any]:
     show_rows, mistakes = tested is not None and new.shown, results["mistakes"]
     if show_rows and importances is not None and mistakes:
         worst = np.sort([mistake["position"] for mistake in mistakes])
-        cells = tables.select_top_cells(model._predictor(), table, worst, importances)
+        cells = tables.select_top_cells(model._make_row_predictor(), table, worst, importances)
         for mistake in mistakes:
             mistake["cells"] = cells[np.searchsorted(worst, mistake["position"])]
-    drift = None if table is None or model._profile is None else model._drift([table])
+    drift = None if table is None or model._state.profile is None else model._measure_drift([table])
     return results | {
         "version": __version__,
         "today": datetime.date.today(),
         "model": type(model).__name__,
-        "target": model._notes.get("target"),
-        "warnings": model._notes.get("warnings", []),
+        "target": model._state.notes.get("target"),
+        "warnings": model._state.notes.get("warnings", []),
         "rows": rows,
         "weighted": trained is not None and bool((trained.weights != 1).any()),
         "grouped": trained is not None and trained.groups is not None,
@@ -111,9 +111,9 @@ def _collect_content(model: Any, new: NewRows) -> dict[str, Any]:
         "tested": tested is not None,
         "show_rows": show_rows,
         "by_position": tested is None or np.array_equal(rows.names, np.arange(len(rows))),
-        "recalibrated": model._recalibration is not None,
+        "recalibrated": model._state.recalibration is not None,
         "n_columns": model.n_features_in_,
-        "n_used": len(model._positions_read()),
+        "n_used": len(model._state.used_positions),
         "columns": tables.tabulate_columns(model.columns()),
         "fit": _describe_ensemble(model) if hasattr(model, "leaderboard") else None,
         "importances": None
@@ -131,9 +131,9 @@ def _describe_classification(
     segments: dict[Any, pd.Series],
 ) -> dict[str, Any]:
     """Return the template's variables about classes. `rows` is `tested`, or else `trained`."""
-    classes = model._notes.get("labels") or [str(label) for label in model.classes_.tolist()]
-    binary, threshold = rows.n_classes == 2, model._threshold_under(rows.rule)
-    ranks = model._notes.get("ranks")
+    classes = model._state.notes.get("labels") or [str(label) for label in model.classes_.tolist()]
+    binary, threshold = rows.n_classes == 2, model._get_threshold(rows.rule)
+    ranks = model._state.notes.get("ranks")
     return _compare_with_baseline(model, trained, tested, classes) | {
         "classes": classes,
         "binary": binary,
@@ -169,7 +169,7 @@ def _compare_with_baseline(
 
 def _describe_ensemble(model: Any) -> dict[str, Any]:
     """Return the template's variables about the fit: folds, levels, learners and agreement."""
-    board, folds = model.leaderboard(), pd.Series(model._report.folds.tolist())
+    board, folds = model.leaderboard(), pd.Series(model._state.report.folds.tolist())
     probas = model.oof_learner_proba_
     kept = pd.Series([level for level, _ in probas]).value_counts().sort_index()
     return {

@@ -142,7 +142,7 @@ def test_a_file_cannot_confirm_a_guessed_name(models):
     X, _ = planted()
     guesses = hash_categories(X["referrer"][X["referrer"].str.startswith(MARK)])
     for keep_rows, expected in ((True, len(guesses)), (False, 0)):
-        names = reloaded(models["ensemble"], keep_rows)._profile.names
+        names = reloaded(models["ensemble"], keep_rows)._state.profile.names
         assert np.isin(guesses, np.concatenate([each.hashes for each in names])).sum() == expected
 
 
@@ -187,7 +187,7 @@ def test_synthetic_rows_are_not_the_real_ones_even_without_rare_values():
         .add_prefix("q")
         .assign(same=lambda t: t.q0)
     )
-    rows = reloaded(quick().fit(X, rng.integers(2, size=200)))._background.rebuild()
+    rows = reloaded(quick().fit(X, rng.integers(2, size=200)))._state.background.rebuild()
     assert not set(map(tuple, rows.to_numpy())) & set(map(tuple, X.to_numpy()))
     assert rows[1].value_counts().to_dict() == X["q1"].value_counts().to_dict()
     assert rows[0].equals(rows[12])
@@ -202,7 +202,7 @@ def test_a_loaded_model_explains_as_the_fitted_one_does():
     real, synthetic = model.explain(X[:20]), once.explain(X[:20])
     assert (real.values - synthetic.values).std() < 0.15 * real.values.std()
     np.testing.assert_allclose(synthetic.base_values, real.base_values, atol=0.03)
-    assert reloaded(once)._background.rebuild().equals(once._background.rebuild())
+    assert reloaded(once)._state.background.rebuild().equals(once._state.background.rebuild())
 
 
 def test_a_learner_that_was_passed_in_fitted_is_saved_unfitted():
@@ -221,9 +221,9 @@ def test_an_unused_learner_leaves_its_rows_behind(learner, max_levels):
     tune = {"kernel": {"gamma": [50.0]}} if learner == "kernel" else False
     options = {"max_levels": max_levels, "tol": 0, "selection": "all", "tune": tune}
     model = quick(["logistic", learner], **options).fit(X, y)
-    assert model._cascade.used == [(1, "logistic")]
-    row = model._cascade.scaler.transform(X.astype(np.float32))[5].tobytes()
-    assert row in pickle.dumps(model._cascade) and row not in pickle.dumps(model)
+    assert model._state.cascade.used == [(1, "logistic")]
+    row = model._state.cascade.scaler.transform(X.astype(np.float32))[5].tobytes()
+    assert row in pickle.dumps(model._state.cascade) and row not in pickle.dumps(model)
     restored = reloaded(model, trusted=True)
     assert list(restored.learner_proba(X)) == list(restored.oof_learner_proba_) == [(1, "logistic")]
     np.testing.assert_array_equal(restored.predict_proba(X), model.predict_proba(X))

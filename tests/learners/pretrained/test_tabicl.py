@@ -12,7 +12,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 from mc3_gpu import MC3RClassifier, load
 from mc3_gpu._cli import doctor
-from mc3_gpu._estimators import footprint
+from mc3_gpu._estimators import planning
 from mc3_gpu._learners.pretrained import base, in_context
 from mc3_gpu._learners.pretrained.weights import SOURCES
 from tests.helpers import blobs
@@ -139,7 +139,7 @@ def test_past_its_limits_it_samples_and_says_so(checkpoint):
     X = rng.normal(size=(200, 12))
     model = model_on(checkpoint, own={"max_rows": [80], "max_columns": [3]}).fit(X, X[:, 7] > 0)
     assert model.leaderboard()["derived"][0] == "a sample of 80 rows, 3 of 12 columns"
-    for fold in model._cascade.levels[0].members[0].models:
+    for fold in model._state.cascade.levels[0].members[0].models:
         assert fold.model.rows.shape == (80, 3) and 7 in fold.model.columns
 
 
@@ -154,7 +154,7 @@ def test_no_better_than_chance_it_gets_no_weight_and_is_never_run(checkpoint):
 
 def test_its_memory_is_counted(checkpoint, monkeypatch):
     X = np.random.default_rng(0).normal(size=(2000, 50))
-    monkeypatch.setattr(footprint, "free_bytes", lambda xp: 50 * 2**20)
+    monkeypatch.setattr(planning, "free_bytes", lambda xp: 50 * 2**20)
     MC3RClassifier(["lda"], max_levels=1).fit(X, X[:, 0] > 0)
     with pytest.raises(MemoryError, match="This fit needs"):
         model_on(checkpoint).fit(X, X[:, 0] > 0)
