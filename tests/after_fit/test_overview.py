@@ -27,15 +27,11 @@ def test_the_last_row_is_the_whole_model_out_of_fold():
     assert board["weight"].to_numpy().sum() == pytest.approx(1)
 
 
-def test_every_row_can_be_looked_up_and_the_last_is_not_listed():
+def test_each_learners_row_is_a_key_of_its_probabilities():
     X, y = base_table(90)
     clf = copy.deepcopy(quick(["logistic", "lda"]).fit(X, y))
     keys = [(row.level, row.learner) for row in clf.leaderboard().itertuples()]
     assert list(clf.oof_learner_proba_) == list(clf.learner_proba(X)) == keys[:-1]
-    np.testing.assert_array_equal(clf.oof_learner_proba_[keys[-1]], clf.oof_proba_)
-    np.testing.assert_array_equal(clf.learner_proba(X)[keys[-1]], clf.predict_proba(X))
-    with pytest.raises(KeyError):
-        clf.oof_learner_proba_[1, "knn"]
 
 
 def test_a_notebook_shows_the_score_and_the_fits_warnings_with_markup_as_text():

@@ -83,7 +83,7 @@ def test_wrong_use_leaves_the_model_as_it_was(model):
         (lambda: model.recalibrate(X, 0 * y), "only the class 0"),
         (lambda: model.recalibrate(X[:4], y[:4]), "needs 10 rows"),
         (lambda: model.recalibrate(X[:, :1], y), "expecting 2 features"),
-        (lambda: model.predict_set(X, 90), "not a share"),
+        (lambda: model.predict_set(X, 90), "not a fraction"),
         (lambda: model.predict_set(X, 0.9999), "needs 9,999 held-out rows"),
         (lambda: model.predict_set(X, 0.999, by_class=True), "rows of class 0"),
     ]:

@@ -82,14 +82,14 @@ def _make_placeholder(cls: Any, convert: Callable[[dict[str, Any]], dict[str, An
     gives newer fields their defaults and starts with empty caches.
     """
 
-    class Placeholder:
+    class Placeholder(cls):
         def __new__(placeholder, *arguments: Any) -> Any:
             complete = arguments or not get_field_names(cls)  # then no attributes will follow
             return cls(*arguments) if complete else object.__new__(placeholder)
 
         def __setstate__(self, attributes: dict[str, Any]) -> None:
             fields = convert(attributes)
-            self.__class__ = cls
+            object.__setattr__(self, "__class__", cls)  # `cls` may be frozen
             cls.__init__(self, **{k: fields[k] for k in get_field_names(cls) if k in fields})
 
     return Placeholder
