@@ -37,7 +37,7 @@ def ax():
     return Figure().subplots()
 
 
-def line(ax, label):
+def get_line(ax, label):
     (found,) = (each for each in ax.lines if each.get_label() == label)
     return found.get_xydata().T
 
@@ -49,8 +49,8 @@ def accuracy(clf, level, name):
 def test_levels(clf, ax):
     assert plot.levels(clf, ax=ax) is ax
     means = [np.mean([accuracy(clf, level, name) for name in clf.learners]) for level in (1, 2)]
-    assert_allclose(line(ax, "mean accuracy"), [[1, 2], means], rtol=1e-5)
-    assert_allclose(line(ax, "consensus")[1], clf.consensus_)
+    assert_allclose(get_line(ax, "mean accuracy"), [[1, 2], means], rtol=1e-5)
+    assert_allclose(get_line(ax, "consensus")[1], clf.consensus_)
 
 
 def test_gains(clf, ax):
@@ -58,7 +58,7 @@ def test_gains(clf, ax):
     names = [label.get_text().split()[0] for label in ax.get_yticklabels()]
     assert sorted(names) == sorted(clf.learners)
     for level, label in ((1, "first level"), (2, "last level")):
-        assert_allclose(line(ax, label)[0], [accuracy(clf, level, n) for n in names], rtol=1e-5)
+        assert_allclose(get_line(ax, label)[0], [accuracy(clf, level, n) for n in names], rtol=1e-5)
 
 
 @pytest.mark.parametrize("rows", [None, X[:40]])
@@ -77,18 +77,18 @@ def test_calibration_matches_scikit_learn_on_the_held_out_rows(ax):
     rows = ~np.isnan(clf.oof_proba_[:, 1])
     curve = calibration_curve(BINARY[rows], clf.oof_proba_[rows, 1], pos_label="yes", n_bins=4)
     assert not rows.all()
-    assert_allclose(line(ax, "this model"), curve[::-1], rtol=1e-5)
+    assert_allclose(get_line(ax, "this model"), curve[::-1], rtol=1e-5)
 
 
 def test_calibration_of_many_classes_shows_confidence_against_accuracy(clf, ax):
     plot.calibration(clf, Y, X=X + 0.01, bins=1, ax=ax)
     expected = [[clf.predict_proba(X + 0.01).max(axis=1).mean()], [clf.score(X + 0.01, Y)]]
-    assert_allclose(line(ax, "this model"), expected, rtol=1e-5)
+    assert_allclose(get_line(ax, "this model"), expected, rtol=1e-5)
 
 
 def test_thresholds_show_recall_and_the_one_in_use(ax):
     clf = fitted(BINARY, scoring="f1", decision="scoring")
-    cuts, recall = line(plot.thresholds(clf, BINARY, ax=ax), "recall")
+    cuts, recall = get_line(plot.thresholds(clf, BINARY, ax=ax), "recall")
     assert recall[40] == recall_score(BINARY == "yes", clf.oof_proba_[:, 1] >= cuts[40])
     assert ax.lines[-1].get_xdata()[0] == clf.threshold_
 
@@ -117,10 +117,10 @@ def test_dollar_signs_stay_text(draw, ax):
 
 
 def test_bars_hold_the_values_with_the_largest_on_top(clf, ax):
-    shares = clf.explain(X[:2])
-    plot.explanation(shares, 1, label=2, top=3, ax=ax)
+    explanation = clf.explain(X[:2])
+    plot.explanation(explanation, 1, label=2, top=3, ax=ax)
     bars = sorted(ax.patches, key=lambda bar: -bar.get_y())
-    expected = sorted(shares.values[1, :, 2], key=abs, reverse=True)[:3]
+    expected = sorted(explanation.values[1, :, 2], key=abs, reverse=True)[:3]
     assert_allclose([bar.get_width() for bar in bars], expected)
     assert ax.get_title().endswith(f"{clf.predict_proba(X[1:2])[0, 2]:.2f}")
 

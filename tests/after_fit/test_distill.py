@@ -1,3 +1,5 @@
+"""A distilled model against the ensemble that it imitates."""
+
 import pickle
 import unicodedata
 import warnings
@@ -33,13 +35,13 @@ def distance(one, other, X):
     return np.abs(one.predict_proba(X) - other.predict_proba(X)).sum(axis=1).mean() / 2
 
 
-def test_the_student_answers_new_rows_as_the_ensemble_does(clf, small):
+def test_the_student_predicts_new_rows_as_the_ensemble_does(clf, small):
     X, y = customers(1000, seed=1)
     assert distance(clf, small, X) < 0.02
     assert log_loss(y, small.predict_proba(X)) < 1.03 * log_loss(y, clf.predict_proba(X))
     assert small.threshold_ == clf.threshold_ != 0.5
-    called = np.where(small.predict_proba(X)[:, 1] > clf.threshold_, "left", "kept")
-    np.testing.assert_array_equal(small.predict(X), called)
+    predicted = np.where(small.predict_proba(X)[:, 1] > clf.threshold_, "left", "kept")
+    np.testing.assert_array_equal(small.predict(X), predicted)
     one = small.predict_proba(X.iloc[7].to_dict())
     np.testing.assert_allclose(one[0], small.predict_proba(X)[7], atol=1e-5)
 
@@ -58,12 +60,12 @@ def test_the_report_holds_what_a_user_would_measure(clf, small, tmp_path):
 
 def test_a_saved_student_is_whole_and_needs_no_trust(clf, small):
     X, y = customers(200, seed=1)
-    for twin in (reloaded(small), pickle.loads(pickle.dumps(small))):
-        assert type(twin) is DistilledClassifier and twin.report_.equals(small.report_)
-        np.testing.assert_array_equal(twin.predict_proba(X), small.predict_proba(X))
-        np.testing.assert_array_equal(twin.predict(X), small.predict(X))
-        assert twin.drift(X).equals(clf.drift(X))
-        assert set(twin.importances(X, y)["column"][:2]) == {"contract", "tenure"}
+    for restored in (reloaded(small), pickle.loads(pickle.dumps(small))):
+        assert type(restored) is DistilledClassifier and restored.report_.equals(small.report_)
+        np.testing.assert_array_equal(restored.predict_proba(X), small.predict_proba(X))
+        np.testing.assert_array_equal(restored.predict(X), small.predict(X))
+        assert restored.drift(X).equals(clf.drift(X))
+        assert set(restored.importances(X, y)["column"][:2]) == {"contract", "tenure"}
     with pytest.warns(UserWarning, match="'contract' has unseen categories"):
         small.predict(X.assign(contract="weekly"))
 
@@ -71,11 +73,11 @@ def test_a_saved_student_is_whole_and_needs_no_trust(clf, small):
 @pytest.mark.slow
 def test_skops_has_one_name_to_trust(small):
     skops, (X, _) = pytest.importorskip("skops.io"), customers(20, seed=1)
-    twin = skops.loads(skops.dumps(small), trusted=["mc3_gpu.DistilledClassifier"])
-    np.testing.assert_array_equal(twin.predict_proba(X), small.predict_proba(X))
+    restored = skops.loads(skops.dumps(small), trusted=["mc3_gpu.DistilledClassifier"])
+    np.testing.assert_array_equal(restored.predict_proba(X), small.predict_proba(X))
 
 
-def test_a_teacher_that_recalls_its_rows_leaves_the_student_modest():
+def test_a_student_does_not_inherit_its_teachers_overfitting():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(2400, 6)), rng.integers(2, size=2400)
     X[:, 0] += y
@@ -87,7 +89,7 @@ def test_a_teacher_that_recalls_its_rows_leaves_the_student_modest():
 
 
 @pytest.mark.parametrize("text", [True, False])
-def test_words_and_many_names_reach_the_student(text):
+def test_words_and_high_cardinality_columns_reach_the_student(text):
     rng = np.random.default_rng(0)
     shop, word = rng.integers(80, size=1600), rng.integers(300, size=(1600, 6))
     y = (shop % 2 + (word < 30).any(axis=1)).astype(int)
@@ -109,8 +111,8 @@ def test_a_learner_of_the_users_leaves_no_pickle_behind():
     small = reloaded(clf.distill(X, n_rows=3000))
     assert distance(clf, small, X) < 0.04
     pytest.importorskip("shap")
-    shares = small.explain(X[:2])
-    total = shares.values.sum(axis=1) + shares.base_values
+    explanation = small.explain(X[:2])
+    total = explanation.values.sum(axis=1) + explanation.base_values
     np.testing.assert_allclose(total, small.predict_proba(X[:2]), atol=1e-5)
 
 
@@ -165,7 +167,7 @@ def test_plots_say_what_a_student_lacks(small):
         plot.levels(small)
 
 
-def test_mistakes_are_explained(clf, small):
+def test_bad_arguments_get_clear_errors(clf, small):
     X, y = customers(30)
     with pytest.raises(ValueError, match="at least 20 typical rows, and X has 5"):
         clf.distill(X[:5])
@@ -178,7 +180,7 @@ def test_mistakes_are_explained(clf, small):
 
 
 @pytest.fixture(scope="module")
-def lacking():
+def with_rare_rows():
     """A model, its table, and three kinds of rare row that are always of the second class."""
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"x": rng.normal(size=1500), "pay": rng.normal(size=1500)})
@@ -191,15 +193,15 @@ def lacking():
 
 
 @pytest.mark.filterwarnings("ignore:X differs")
-def test_the_student_learns_what_its_rows_lack(lacking):
-    clf, ordinary, X, kinds = lacking
+def test_the_student_learns_values_unseen_in_its_rows(with_rare_rows):
+    clf, ordinary, X, kinds = with_rare_rows
     small = clf.distill(ordinary[:300], n_rows=4000)
     for rows in kinds:
         assert np.mean(small.predict(X[rows]) == clf.predict(X[rows])) > 0.9
 
 
-def test_a_student_that_failed_to_learn_it_is_refused(lacking, monkeypatch):
-    clf, ordinary, X, _ = lacking
+def test_a_student_that_failed_to_learn_unseen_values_is_refused(with_rare_rows, monkeypatch):
+    clf, ordinary, X, _ = with_rare_rows
     monkeypatch.setattr(
         "mc3_gpu._after_fit.distill.augmentation.UnseenValues.insert_for_distillation",
         lambda self, rows, _: rows,

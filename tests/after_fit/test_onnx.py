@@ -37,7 +37,7 @@ def assert_same(small, X, path):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_gaps_new_names_other_spellings_and_the_decision_rule(tmp_path):
+def test_missing_values_unseen_categories_other_spellings_and_the_decision_rule(tmp_path):
     def table(seed):
         X, y = customers(400, seed)
         size = pd.Categorical.from_codes(X["tenure"] % 3, ["s", "m", "l"], ordered=True)
@@ -59,7 +59,7 @@ def test_gaps_new_names_other_spellings_and_the_decision_rule(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_formulas_encodings_and_scores_of_many_names(tmp_path):
+def test_formulas_encodings_and_scores_of_high_cardinality_columns(tmp_path):
     rng, n = np.random.default_rng(0), 2400
     shop, item, level = rng.integers(300, size=n), rng.integers(9, size=n), rng.integers(9, size=n)
     assets, ratio = rng.lognormal(0, 2, n), rng.normal(1, 0.03, n)

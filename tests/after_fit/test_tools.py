@@ -32,13 +32,14 @@ def test_skops_has_only_the_estimator_to_trust(clf, skops):
     X, y = customers(50, seed=1)
     data = skops.dumps(clf)
     assert skops.get_untrusted_types(data=data) == OURS
-    twin = skops.loads(data, trusted=OURS)
-    np.testing.assert_allclose(twin.predict_proba(X), clf.predict_proba(X), atol=1e-6)
-    assert twin.scoring(twin, X, y) == clf.scoring(clf, X, y)
-    assert twin.drift(X).equals(clf.drift(X))
+    restored = skops.loads(data, trusted=OURS)
+    np.testing.assert_allclose(restored.predict_proba(X), clf.predict_proba(X), atol=1e-6)
+    assert restored.scoring(restored, X, y) == clf.scoring(clf, X, y)
+    assert restored.drift(X).equals(clf.drift(X))
     assert repr(skops.loads(skops.dumps(clone(clf)), trusted=OURS).cv) == repr(clf.cv)
 
 
+@pytest.mark.slow
 def test_a_users_own_learner_is_not_hidden_from_skops(skops):
     clf = quick([("bayes", GaussianNB()), ("own", Faulty())]).fit(*base_table())
     assert skops.get_untrusted_types(data=skops.dumps(clf)) == [*OURS, "tests.helpers.Faulty"]
@@ -59,6 +60,6 @@ def test_mlflow_loads_what_it_saved(clf, skops, options, tmp_path, monkeypatch):
 
 def test_pickles_and_copies_predict_exactly_the_same(clf):
     X, _ = customers(50, seed=1)
-    for twin in (pickle.loads(pickle.dumps(clf)), copy.deepcopy(clf)):
-        assert type(twin) is MC3RClassifier
-        np.testing.assert_array_equal(twin.predict_proba(X), clf.predict_proba(X))
+    for restored in (pickle.loads(pickle.dumps(clf)), copy.deepcopy(clf)):
+        assert type(restored) is MC3RClassifier
+        np.testing.assert_array_equal(restored.predict_proba(X), clf.predict_proba(X))

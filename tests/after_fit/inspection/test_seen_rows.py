@@ -60,7 +60,7 @@ def test_a_sample_of_a_large_table_is_enough(monkeypatch):
 
 def test_a_released_file_recognises_its_training_table():
     table, y = rich_table()
-    model = load(Path(__file__).parents[1] / "after_fit/saving/fixtures/v3-rich-adjusted.mc3")
+    model = load(Path(__file__).parents[1] / "saving/fixtures/v3-rich-adjusted.mc3")
     with pytest.raises(ValueError, match=REFUSED):
         model.recalibrate(with_outside(table)[:120], y[:120] == "a")
 

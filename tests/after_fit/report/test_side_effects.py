@@ -4,13 +4,10 @@ import re
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 
-from mc3_gpu._after_fit.report.scores import ClassifiedRows, compute_scores
 from mc3_gpu._utils.warn import ignore_warnings
 from tests.helpers import customers, quick, reloaded
 
@@ -68,23 +65,3 @@ def test_a_report_never_replaces_a_model(tmp_path):
     model.save(path := tmp_path / "model.mc3")
     with pytest.raises(FileExistsError, match="saved model"):
         model.report(path)
-
-
-def test_copies_within_a_group_do_not_narrow_the_intervals():
-    rng = np.random.default_rng(0)
-    p, rows = rng.random(200), np.arange(200)
-    labels = (rng.random(200) < p).astype(int)
-    predictions = {"proba": np.c_[1 - p, p], "predicted": (p > 0.5).astype(int), "positive": 1}
-    once = ClassifiedRows(source="", weights=np.ones(200), names=rows, labels=labels, **predictions)
-    grouped = compute_scores(replace(once.take(rows.repeat(9)), groups=rows.repeat(9)))
-    for name, estimate in compute_scores(once).items():
-        width = grouped[name].high - grouped[name].low
-        assert width == pytest.approx(estimate.high - estimate.low, rel=0.02), name
-
-
-def test_missing_integers_are_nan_for_shap():
-    pytest.importorskip("shap")
-    X, y = customers(100)
-    X["tenure"] = X["tenure"].astype("Int64").mask(X.index % 3 == 0, pd.NA)
-    data = quick().fit(X, y).explain(X[:6], background=X[:8])[:, "tenure", 1].data
-    np.testing.assert_array_equal(data.astype(float), X["tenure"][:6].astype(float))

@@ -1,3 +1,5 @@
+"""Permutation importances and Shapley values, against scikit-learn and Shapley's formula."""
+
 import itertools
 import math
 import pickle
@@ -37,7 +39,7 @@ def test_importances_rank_the_causes_first_and_agree_with_scikit_learn(clf):
     assert 0 < found["spread"].iloc[0] < 0.05
 
 
-def test_shares_rank_the_causes_first_and_add_up(clf, shap):
+def test_shapley_values_rank_the_causes_first_and_add_up(clf, shap):
     X, _ = customers(20, seed=1)
     X.loc[3, ["contract", "tenure"]] = ["weekly", np.nan]
     found = clf.explain(X)
@@ -50,7 +52,7 @@ def test_shares_rank_the_causes_first_and_add_up(clf, shap):
     np.testing.assert_allclose(one.values[0], found.values[0], atol=1e-5)
 
 
-def test_shares_are_close_to_shapleys_formula(shap):
+def test_shapley_values_are_close_to_the_exact_formula(shap):
     X, y = base_table(120)
     X[:, 1] += y == 1
     clf, row, others = quick().fit(X, y), X[:1], X[1:33]
@@ -85,13 +87,13 @@ def test_free_text_is_one_column(shap):
     X = pd.DataFrame({"x": rng.normal(size=300), "note": notes})
     clf = quick(["sparse"]).fit(X, y)
     assert clf.importances(X, y)["column"][0] == "note"
-    shares = np.abs(clf.explain(X[:5]).values).sum(axis=(0, 2))
-    assert shares[1] > 5 * shares[0]
+    explanation = np.abs(clf.explain(X[:5]).values).sum(axis=(0, 2))
+    assert explanation[1] > 5 * explanation[0]
 
 
 def test_a_model_of_the_first_release_needs_a_background(shap):
     clf, (X, _) = (
-        load(Path(__file__).parents[1] / "after_fit/saving/fixtures/v1-weighted.mc3"),
+        load(Path(__file__).parents[1] / "saving/fixtures/v1-weighted.mc3"),
         table(),
     )
     with pytest.raises(ValueError, match="background"):
@@ -111,7 +113,7 @@ def test_a_scorer_that_was_saved_as_text_is_asked_for():
     assert clf.importances(X, y, scoring="accuracy")["column"][0] == 0
 
 
-def test_shares_do_not_depend_on_the_size_of_a_batch(shap, monkeypatch):
+def test_shapley_values_do_not_depend_on_the_size_of_a_batch(shap, monkeypatch):
     X, y = base_table()
     clf, sizes = quick().fit(X, y), []
     whole, proba = clf.explain(X[:2], background=X[:32]), RowPredictor.predict_mixed
@@ -126,23 +128,23 @@ def test_shares_do_not_depend_on_the_size_of_a_batch(shap, monkeypatch):
 
 
 @pytest.mark.slow
-def test_shaps_own_plots_take_words_and_gaps(clf, shap):
+def test_shaps_own_plots_take_strings_and_missing_values(clf, shap):
     pytest.importorskip("matplotlib").use("Agg")
     from matplotlib import pyplot
 
     X, _ = customers(12, seed=1)
     X.loc[[0, 5], ["contract", "region", "joined"]] = np.nan
-    shares = clf.explain(X)[:, :, 1]
+    explanation = clf.explain(X)[:, :, 1]
     for column in ("charge", "region", "contract"):
         pyplot.close("all")
-        shap.plots.scatter(shares[:, column], show=False)
+        shap.plots.scatter(explanation[:, column], show=False)
     ticks = {label.get_text() for label in pyplot.gcf().axes[0].get_xticklabels()}
     assert ticks == {"(empty)", *X["contract"].dropna()}
     for draw in (shap.plots.beeswarm, shap.plots.heatmap, shap.plots.bar):
         pyplot.close("all")
-        draw(shares, show=False)
+        draw(explanation, show=False)
     pyplot.close("all")
-    shap.plots.waterfall(shares[1], show=False)
+    shap.plots.waterfall(explanation[1], show=False)
     labels = [label.get_text() for label in pyplot.gcf().axes[0].get_yticklabels()]
     assert f"{X['contract'][1]} = contract" in labels
     pyplot.close("all")
@@ -167,7 +169,7 @@ def test_missing_strings_are_nan_in_data_which_pickles_without_this_package(clf,
     assert b"mc3_gpu" not in pickle.dumps(data)
 
 
-def exact_shares(clf, row, others):
+def exact_shapley_values(clf, row, others):
     """Shapley's formula, over every set of columns."""
     width = len(row)
     sets = np.array(list(itertools.product([False, True], repeat=width)))
@@ -179,14 +181,16 @@ def exact_shares(clf, row, others):
 
 
 @pytest.mark.parametrize("surrogate", ["trained", "poor"])
-def test_shares_are_close_to_the_formula_over_all_training_rows(shap, surrogate, monkeypatch):
+def test_shapley_values_are_close_to_the_formula_over_all_training_rows(
+    shap, surrogate, monkeypatch
+):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(505, 4))
     y = 2 * X[:, 0] * X[:, 1] + X[:, 2] + rng.normal(size=505) / 2 > 0
     if surrogate == "poor":
         monkeypatch.setattr("mc3_gpu._after_fit.inspection.surrogate.RATE", 1e-4)
     clf = quick(["boosting"], cv=2, tune={"boosting": {"max_iter": [40]}}).fit(X[5:], y[5:])
-    exact = np.array([exact_shares(clf, row, X[5:]) for row in X[:5]])
+    exact = np.array([exact_shapley_values(clf, row, X[5:]) for row in X[:5]])
     error = np.sqrt(np.mean((clf.explain(X[:5]).values - exact) ** 2))
     assert error < (0.024 if surrogate == "trained" else 0.03) < exact.std() / 3
 
@@ -201,7 +205,7 @@ def test_a_large_background_counts_whole(clf, shap):
     assert (found.values[:, 2, 1] > usual.values[:, 2, 1]).all()
 
 
-def test_the_words_that_counted(shap):
+def test_word_effects_are_the_drop_without_each_word(shap):
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=200)
     filler = ["".join(letters) for letters in rng.choice(list("abcdefghij"), (90, 4))]
@@ -214,3 +218,11 @@ def test_the_words_that_counted(shap):
     assert first["word"].to_dict() == {0: "rotten", 2: "lovely"}
     whole, struck = clf.predict_proba(pd.DataFrame({"note": [new["note"][0], f"the {filler[0]}"]}))
     assert first["effect"][0] == pytest.approx(whole[1] - struck[1], abs=0.02)
+
+
+def test_missing_integers_are_nan_for_shap():
+    pytest.importorskip("shap")
+    X, y = customers(100)
+    X["tenure"] = X["tenure"].astype("Int64").mask(X.index % 3 == 0, pd.NA)
+    data = quick().fit(X, y).explain(X[:6], background=X[:8])[:, "tenure", 1].data
+    np.testing.assert_array_equal(data.astype(float), X["tenure"][:6].astype(float))

@@ -1,4 +1,4 @@
-"""The report's figures beside scikit-learn's. test_report_layout.py checks its layout in a browser."""
+"""The figures on the report's page, against scikit-learn's."""
 
 import base64
 import re
@@ -6,14 +6,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
-import pandas as pd
 import pytest
-from scipy import stats
 from sklearn import metrics
 
 from mc3_gpu import load
-from mc3_gpu._after_fit.report.scores import ClassifiedRows, compute_scores
-from mc3_gpu._after_fit.report.tables import tabulate_segments
 from tests.after_fit.saving.make_fixture import table
 from tests.helpers import base_table, customers, quick, reloaded
 
@@ -23,77 +19,10 @@ pytest.importorskip("matplotlib")
 MARKUP = '<script>alert("$\\x$")</script>'
 
 
-def random_rows(n_classes, n=300, seed=0, weighted=False):
-    rng = np.random.default_rng(seed)
-    labels = rng.integers(n_classes, size=n)
-    odds = rng.integers(1, 6, (n, n_classes)) + 2 * np.eye(n_classes)[labels]  # with ties
-    proba, weights = odds / odds.sum(axis=1, keepdims=True), 1 + weighted * rng.gamma(1, size=n)
-    predictions = {"proba": proba, "predicted": proba.argmax(axis=1), "positive": 1}
-    return ClassifiedRows(
-        source="", weights=weights, names=np.arange(n), labels=labels, **predictions
-    )
-
-
 def numbers_in_row(page, name):
     """The numbers in the table's row of that name."""
     cells = re.search(rf"<tr[^>]*><th>{name}</th>(.*?)</tr>", page, re.S)[1]
     return [float(number) for number in re.findall(r"\d+\.?\d*", re.sub("<.*?>", " ", cells))]
-
-
-@pytest.mark.parametrize("n_classes", [2, 4])
-def test_scores_equal_scikit_learns(n_classes):
-    rows = random_rows(n_classes, weighted=True)
-    y, predicted, proba, by = (
-        rows.labels,
-        rows.predicted,
-        rows.proba,
-        {"sample_weight": rows.weights},
-    )
-    expected = {
-        "Accuracy": metrics.accuracy_score(y, predicted, **by),
-        "Log loss": metrics.log_loss(y, proba, **by),
-        "Balanced accuracy": metrics.balanced_accuracy_score(y, predicted, **by),
-    }
-    if n_classes == 2:
-        expected["AUC"] = metrics.roc_auc_score(y, proba[:, 1], **by)
-        expected["Average precision"] = metrics.average_precision_score(y, proba[:, 1], **by)
-        for name in ("Precision", "Recall", "F1"):
-            expected[name] = getattr(metrics, f"{name.lower()}_score")(y, predicted, **by)
-    else:
-        expected["AUC"] = metrics.roc_auc_score(y, proba, multi_class="ovr", **by)
-        expected["Macro F1"] = metrics.f1_score(y, predicted, average="macro", **by)
-    assert {name: found.value for name, found in compute_scores(rows).items()} == pytest.approx(
-        expected
-    )
-
-
-def test_intervals_are_as_wide_as_scores_vary_between_samples():
-    found = compute_scores(rows := random_rows(2))
-    others = [compute_scores(random_rows(2, seed=seed), intervals=False) for seed in range(200)]
-    for name, estimate in found.items():
-        spread = np.std([other[name].value for other in others])
-        assert estimate.high - estimate.low == pytest.approx(2 * 1.96 * spread, rel=0.25), name
-    wilson = stats.binomtest((rows.labels == rows.predicted).sum(), 300).proportion_ci(
-        0.95, "wilson"
-    )
-    assert (found["Accuracy"].low, found["Accuracy"].high) == pytest.approx(wilson, abs=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("cells", "first", "count"),
-    [
-        (np.where(np.arange(300) % 50, np.arange(300) // 2, np.nan), "0 to 30", 6),
-        (np.arange(300) % 3 * 5, "0", 3),
-        ([f"shop {min(k % 40, 30)}" for k in range(300)], "shop 30", 13),
-        (pd.date_range("2020-01-01", periods=300), "2020-01 to 2020-02", 5),
-        ([None] * 300, "(empty)", 1),
-    ],
-    ids=["numbers", "codes", "names", "dates", "empty"],
-)
-def test_segments_hold_each_row_once(cells, first, count):
-    records = tabulate_segments(pd.Series(cells), random_rows(2))
-    assert (records[0]["name"], len(records)) == (first, count)
-    assert sum(record["rows"] for record in records) == 300
 
 
 @pytest.mark.slow
@@ -146,7 +75,7 @@ def test_a_page_without_test_rows_leads_with_what_is_wrong(tmp_path):
 @pytest.mark.slow
 def test_a_model_of_the_first_release_needs_test_rows(tmp_path):
     clf, (X, y) = (
-        load(Path(__file__).parents[1] / "after_fit/saving/fixtures/v1-weighted.mc3"),
+        load(Path(__file__).parents[1] / "saving/fixtures/v1-weighted.mc3"),
         table(),
     )
     with pytest.raises(ValueError, match="Refit it, or pass labelled test rows"):

@@ -70,8 +70,8 @@ BREAKS = {
 @settings(max_examples=3, deadline=None, derandomize=True, database=None)
 @given(st.integers(0, 999), st.integers(150, 300), st.sampled_from([100, 12, 1000]))
 def test_a_broken_column_is_a_finding(how, column, seed, n_rows, factor):
-    clf, pool = fitted(column)
-    cells, change = pool[column].sample(n_rows, random_state=seed), BREAKS[how][0]
+    clf, later_rows = fitted(column)
+    cells, change = later_rows[column].sample(n_rows, random_state=seed), BREAKS[how][0]
     if change is None:
         broken = cells.dropna().iloc[[0] * n_rows]
     else:

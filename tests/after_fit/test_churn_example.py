@@ -1,3 +1,5 @@
+"""`examples/churn.py`, from start to end."""
+
 import runpy
 from pathlib import Path
 

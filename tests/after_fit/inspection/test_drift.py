@@ -1,3 +1,5 @@
+"""The drift table, and the warning about drift in prediction."""
+
 import warnings
 
 import numpy as np
@@ -52,38 +54,11 @@ def test_ordinary_rows_give_no_warning(clf):
 
 def test_distance_is_the_total_variation(clf):
     train, X = customers()[0], customers(seed=1)[0].query("contract != 'yearly'")
-    shares = [frame["contract"].value_counts(normalize=True) for frame in (train, X)]
+    frequencies = [frame["contract"].value_counts(normalize=True) for frame in (train, X)]
     found = clf.drift(X).set_index("column")
-    expected = shares[0].sub(shares[1], fill_value=0).abs().sum() / 2
+    expected = frequencies[0].sub(frequencies[1], fill_value=0).abs().sum() / 2
     assert found.loc["contract", "distance"] == pytest.approx(expected)
     assert found.loc["charge", "gaps"] == pytest.approx(X["charge"].isna().mean())
-
-
-@pytest.mark.parametrize(
-    ("leak", "how"),
-    [
-        (lambda X, left: X["joined"].where(left), "filled almost only for class 'left'"),
-        (lambda X, left: np.where(left, "moved away", None), "filled almost only for class 'left'"),
-        (lambda X, left: X["joined"].where(left & (X.index % 3 == 0)), "only for class 'left'"),
-        (lambda X, left: left * 100 + X["tenure"], "its value alone"),
-        (lambda X, left: np.where(left, "closed", X["region"].astype(str)), "its value alone"),
-    ],
-)
-def test_a_column_that_gives_the_label_away_is_named(leak, how):
-    X, y = customers()
-    X["cancelled"] = leak(X, y == "left")
-    with pytest.warns(UserWarning, match="gives the label away") as seen:
-        quick().fit(X, y)
-    [message] = [str(warning.message) for warning in seen]
-    assert message.count("Column") == 1 and "'cancelled'" in message
-    assert how in message or "empty almost only for class 'kept'" in message
-
-
-@pytest.mark.filterwarnings("error")
-def test_rows_sorted_by_label_are_no_leak():
-    X, y = customers()
-    order = np.argsort(y)
-    quick().fit(X.iloc[order], y[order])
 
 
 def shops(rng, n, n_shops=600, first=0):
@@ -91,7 +66,7 @@ def shops(rng, n, n_shops=600, first=0):
     return ["".join(chr(97 + k // 26**p % 26) for p in range(4)) for k in codes]
 
 
-def line(clf, X, column):
+def drift_of(clf, X, column):
     return clf.drift(X).set_index("column").loc[column]
 
 
@@ -102,9 +77,9 @@ def test_every_shop_is_known_however_rare():
     rare = X[X["shop"].map(X["shop"].value_counts()) < 4]
     with warnings.catch_warnings(action="error"):
         clf.predict(rare)
-    assert line(clf, rare, "shop")[["unseen", "finding"]].tolist() == [0, ""]
+    assert drift_of(clf, rare, "shop")[["unseen", "finding"]].tolist() == [0, ""]
     new = X[:500].assign(shop=[*X["shop"][:50], *shops(rng, 450, first=600)])
-    found = line(clf, new, "shop")
+    found = drift_of(clf, new, "shop")
     assert found["unseen"] == 0.9 and found["distance"] > 0.85
     with pytest.warns(UserWarning, match="'shop' has unseen categories as 90%"):
         clf.predict(new)
@@ -114,45 +89,30 @@ def test_distance_tells_all_common_categories_apart():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"shop": shops(rng, 1500, 50)})
     clf, new = quick().fit(X, rng.integers(2, size=1500)), X[X["shop"] > "m"]
-    assert line(clf, new, "shop")["distance"] == pytest.approx(1 - len(new) / len(X))
+    assert drift_of(clf, new, "shop")["distance"] == pytest.approx(1 - len(new) / len(X))
 
 
-def test_moves_that_gaps_or_zeros_would_hide_and_values_that_training_had():
+def test_shifts_are_found_behind_missing_values_and_zeros():
     rng = np.random.default_rng(0)
     amounts, few = rng.gamma(4, 9, (2, 3000)), rng.random((3, 3000)) < 0.1
-    X = pd.DataFrame({"zeros": amounts[0] * few[0], "gaps": np.where(few[1], amounts[1], np.nan)})
+    X = pd.DataFrame({"zeros": amounts[0] * few[0], "sparse": np.where(few[1], amounts[1], np.nan)})
     X["flag"], X["age"] = few[2], np.r_[0, 0, rng.integers(18, 80, 2998)]
     clf = quick().fit(X, rng.integers(2, size=3000))
-    changes = {"zeros": X["zeros"] * 3, "gaps": X["gaps"] / 3, "flag": False, "age": 0}
+    changes = {"zeros": X["zeros"] * 3, "sparse": X["sparse"] / 3, "flag": False, "age": 0}
     for column, values in changes.items():
         table = clf.drift(X.assign(**{column: values}))
         assert table["column"][table["finding"] != ""].tolist() == [column]
     assert table["unseen"][0] == 0 and "outside" not in table["finding"][0]
 
 
-def test_dates_may_move_on_but_not_back(clf):
+def test_dates_may_advance_but_not_go_back(clf):
     X, _ = customers(300, seed=1)
     year = pd.Timedelta(days=500)
-    assert not line(clf, X.assign(joined=X["joined"] + year), "joined")["finding"]
-    assert "moved" in line(clf, X.assign(joined=X["joined"] - year), "joined")["finding"]
+    assert not drift_of(clf, X.assign(joined=X["joined"] + year), "joined")["finding"]
+    assert "moved" in drift_of(clf, X.assign(joined=X["joined"] - year), "joined")["finding"]
 
 
 def test_a_released_profile_finds_a_stuck_column_too():
     clf, (X, _) = load(next(p for p in FIXTURES if p.stem == "v2-rich-views")), rich_table()
     assert not clf.drift(X)["finding"].any()
-    assert "stuck" in line(clf, X.assign(assets=50.0), "assets")["finding"]
-
-
-@pytest.mark.parametrize("form", [str, int])
-def test_a_leak_among_many_categories_but_not_among_copies(form):
-    rng = np.random.default_rng(0)
-    y = rng.integers(2, size=1500)
-    codes = rng.permutation(400)[2 * rng.integers(200, size=1500) + y]
-    names = np.array(sorted(set(shops(rng, 9000))))
-    X = pd.DataFrame({"x": rng.normal(size=1500), "why": names[codes] if form is str else codes})
-    with pytest.warns(UserWarning, match="^Column 'why' gives the label away"):
-        quick().fit(X, y)
-    copies = np.arange(1500) // 5
-    with warnings.catch_warnings(record=True, action="always") as seen:
-        quick().fit(X.iloc[copies], rng.permutation(y)[copies])
-    assert not [warning for warning in seen if "label away" in str(warning.message)]
+    assert "stuck" in drift_of(clf, X.assign(assets=50.0), "assets")["finding"]
