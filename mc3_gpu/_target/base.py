@@ -7,7 +7,7 @@ logits. `w` (n,) holds the row weights. Arrays may be on a GPU unless they are t
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import ABC, ABCMeta, abstractmethod
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import ClassVar
@@ -26,7 +26,7 @@ MAX_ENCODING_TARGETS = 4
 
 
 @dataclass(eq=False)
-class ScoreBlend(ABC):
+class ScoreBlend(metaclass=ABCMeta):  # ABC as a base would keep released pickles from opening
     """A fitted weighted sum of score arrays (n, n_outputs), plus a bias for each output."""
 
     weights: list[float]

@@ -101,7 +101,12 @@ class Cascade:
     offsets: Sequence[Offset] = ()
     """Corrections of the combiner's result, for values that were new in the latest rows."""
     target: Target = field(default_factory=lambda: Classes(0))
-    """Files up to release 0.3.0 lack it, and the estimator fills in its size on opening them."""
+    """Files up to release 0.3.0 lack it. Their number of classes is filled in on opening them."""
+
+    def __post_init__(self) -> None:
+        # Meta-features need that number. Of a single level, only the estimator knows it.
+        if not self.target.n_outputs and (blend := self.levels[0].pool) is not None:
+            self.target = Classes(len(blend.bias))
 
     @property
     def keys(self) -> list[Key]:

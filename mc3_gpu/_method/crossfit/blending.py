@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mc3_gpu._device import Array, to_host_together
+from mc3_gpu._device import Array, to_host
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._target import ScoreBlend, Target
 from mc3_gpu._target.base import MIN_BLEND_WEIGHT
@@ -27,7 +27,7 @@ def fit_blend(
     target, evaluation = held.target, held.evaluation
     index = held.to_device(subsample_evenly(positions))
     terms = target.mixture_terms(predictions, index, evaluation.y[index])
-    terms, w = to_host_together([terms, evaluation.w[index]])
+    terms, w = _download(held, terms, index)
     depth = np.array(levels or [1] * len(predictions))
     found = _fit_level_by_level(target, terms, w / max(w.mean(), np.float32(1e-30)), depth)
     kept = found >= min(MIN_BLEND_WEIGHT, 0.5 / len(found))
@@ -35,6 +35,12 @@ def fit_blend(
     eligible = depth <= depth[kept].max()
     final = target.fit_final_map(predictions, weights, eligible, positions, evaluation, held.prior)
     return weights, final
+
+
+def _download(held: HeldOut, terms: Array, index: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Bring `terms` (members, n) and the weights of the positions `index` to the host together."""
+    both = to_host(held.xp.concatenate([terms, held.evaluation.w[index][None]]))
+    return both[:-1], both[-1]
 
 
 def _fit_level_by_level(
@@ -85,7 +91,7 @@ def screen_candidates(
     target, index = held.target, held.to_device(subsample_evenly(np.arange(len(held.rows))))
     samples = [held.reweight(each[index]) for each in (*candidates.values(), *baselines)]
     terms = target.mixture_terms(samples, held.xp.arange(len(index)), held.evaluation.y[index])
-    terms, w = to_host_together([terms, held.evaluation.w[index]])
+    terms, w = _download(held, terms, index)
 
     def compute_losses(members: list[int]) -> np.ndarray:
         weights = target.fit_mixture(terms[members], w / w.mean())
