@@ -101,8 +101,8 @@ def read_held_out(name: str) -> pd.DataFrame:
         return datasets.read_frame(name)
     file, target, identifier = COMPETITIONS[name]
     frame = pd.read_csv(find_table(file), na_values=[" "]).drop(columns=identifier)
-    text = frame.select_dtypes(exclude=["number", "bool"]).astype("string").astype("category")
-    return frame.assign(**text).rename(columns={target: "target"})
+    text = frame.select_dtypes(exclude=["number", "bool"]).map(str, na_action="ignore")
+    return frame.assign(**text.astype("category")).rename(columns={target: "target"})
 
 
 def list_held_out() -> Splitters:

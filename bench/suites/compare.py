@@ -6,11 +6,14 @@
 The records are kept under LABEL, and a run adds only what they lack. `--model` is a preset, or
 one of lightgbm, autogluon, boosting, stacking and prior. `--sets` takes the beginnings of names.
 `--subset aside` takes the sets that are kept out of tuning: run those only to confirm.
+`--native-trees` boosts with the NumPy reference of the GPU's trees, in place of LightGBM.
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -34,6 +37,7 @@ def run(
     subset: Literal["tuning", "aside", "all"] = "tuning",
     sets: Sequence[str] = (),
     splits: Sequence[int] = (),
+    native_trees: bool = False,
     redo: bool = False,
     no_fit: bool = False,
     results: Path = RESULTS,
@@ -54,7 +58,8 @@ def run(
         for name, splitter in splitters.items():
             if not records.has(name, number, label) and (split := splitter(number)):
                 fitted = make_model(model, **params)
-                found = evaluate(fitted, split)[0]
+                with use_native_trees() if native_trees else nullcontext():
+                    found = evaluate(fitted, split)[0]
                 records.add(split, label, found | count_levels(fitted))
                 print(f"{name}, split {number}: log loss {found['log_loss']:.4f}", flush=True)
     table = pd.DataFrame(
@@ -68,6 +73,12 @@ def run(
         summary = {name: summarise(group) for name, group in groups.items() if len(group)}
         print(f"{label} over {other}", ratios.to_string(float_format="%.4g"), sep="\n")
         print(pd.DataFrame.from_dict(summary, orient="index").to_string(float_format="%.4g"))
+
+
+def use_native_trees() -> AbstractContextManager[Any]:
+    from mc3_gpu._learners.catalogue import BUILT_IN, GPU_ONLY
+
+    return mock.patch.dict(BUILT_IN, GPU_ONLY)
 
 
 def count_levels(model: Any) -> dict[str, int]:

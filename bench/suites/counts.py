@@ -15,6 +15,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -34,10 +35,12 @@ from mc3_gpu._learners.native.network import fit_piecewise_linear
 from mc3_gpu._method.presets import presets
 from mc3_gpu._method.running import threads
 from mc3_gpu.ops import _neighbours, _trees
+from tests.gpu_support import emulator
 from tests.gpu_support.standin import installed
 
 PACKAGE = str(Path(mc3_gpu.__file__).parent) + os.sep
 SAMPLE_SECONDS = 0.002
+_emulating = ContextVar("emulating", default=True)  # by thread: the self-tests run side by side
 
 
 def _locate(frame: FrameType | None) -> tuple[str, str]:
@@ -82,8 +85,9 @@ def _patch_with_numpy(owner: Any, name: str, answer: Callable[..., None]) -> Any
     launching = getattr(owner, name)
 
     def both(*arguments: Any) -> None:
-        with mock.patch("tests.gpu_support.emulator.run"):
-            launching(*arguments)
+        token = _emulating.set(False)
+        launching(*arguments)
+        _emulating.reset(token)
         answer(*map(_on_host, arguments))
 
     return mock.patch.object(owner, name, both)
@@ -104,7 +108,10 @@ class _Inline(ThreadPoolExecutor):
 
 @contextmanager
 def compute_with_numpy() -> Iterator[None]:
+    """Count the launches of the slowest kernels, but take their results from NumPy."""
+    emulate = emulator.run
     with (
+        mock.patch.object(emulator, "run", lambda *a, **k: _emulating.get() and emulate(*a, **k)),
         _patch_with_numpy(_neighbours, "_search_with_kernels", _neighbours._search_with_arrays),
         _patch_with_numpy(_trees._Launcher, "grow", lambda s, *a: _numpy_grower(s).grow(*a)),
         _patch_with_numpy(_trees._Launcher, "add", lambda s, *a: _numpy_grower(s).add(*a)),
@@ -124,7 +131,9 @@ def _shrink_learners() -> Iterator[None]:
             "fit_table_encoding",
             lambda features, _: fit_piecewise_linear(features.table_scaled, 0),
         ),
-        mock.patch.object(presets, "_network", lambda *_, **__: {"hidden_layer_sizes": narrow}),
+        mock.patch.object(
+            presets, "_network_params", lambda *_, **__: {"hidden_layer_sizes": narrow}
+        ),
         mock.patch.dict(mlp.Mlp.defaults, max_iter=5),
         mock.patch.dict(BoostedTrees.defaults, max_iter=16),
         mock.patch.dict(mlp.Mlp.upper_grid, hidden_layer_sizes=[narrow]),

@@ -60,6 +60,13 @@ def test_a_run_resumes_and_leaves_the_sets_aside_alone(command, tmp_path, capsys
     assert f"{(loss['new'] + 0.02) / (loss['prior'] + 0.02):.4g}" in capsys.readouterr().out
 
 
+def test_native_trees_take_the_place_of_lightgbm():
+    model = peers.make_model("default", learners=["boosting"], cv=2, max_levels=1)
+    with compare.use_native_trees():
+        model.set_params(tune={"boosting": {"max_iter": [4]}}).fit(*blobs(60, 2))
+    assert model.leaderboard()["engine"][0] == "native"
+
+
 @pytest.mark.slow
 def test_peers_need_no_mc3_gpu(command):
     code = "import sys; sys.modules['mc3_gpu'] = None; from bench.runner import main; main()"
@@ -78,9 +85,11 @@ def test_stacking_learns_from_text_and_missing_values(tmp_path):
 
 def test_a_competition_s_file_loses_its_id_and_gets_categories(tmp_path):
     (tmp_path / "raw").mkdir()
-    text = "customerID,plan,total,Churn\na,x,1.5,Yes\nb,y, ,No\n"
+    text = "customerID,plan,total,Churn\na,x,1.5,Yes\nb,, ,No\n"
     (tmp_path / "raw" / "telco_churn.csv").write_text(text)
-    types = catalogue.read_held_out("telco").dtypes.astype(str).to_dict()
+    frame = catalogue.read_held_out("telco")
+    assert np.isnan(frame["plan"][1])  # scikit-learn's encoders refuse pd.NA
+    types = frame.dtypes.astype(str).to_dict()
     assert types == {"plan": "category", "total": "float64", "target": "category"}
     wine = catalogue.list_held_out()["wine"]
     assert sum(len(wine(fold).y_test) for fold in range(4)) == 178 and wine(4) is None

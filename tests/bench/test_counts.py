@@ -6,7 +6,6 @@ import numpy as np
 
 from bench.suites import counts
 from bench.synthetic import generate
-from mc3_gpu._learners.boosting import BoostedTrees
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.native import mlp
 from mc3_gpu._tables.features.features import Features
@@ -20,9 +19,8 @@ def launches(counters):
 
 def test_every_launch_and_wait_is_charged_to_some_part(standin, monkeypatch):
     monkeypatch.setattr(counts, "installed", lambda: nullcontext(standin))
-    monkeypatch.setitem(BoostedTrees.defaults, "max_iter", 2)
     learners = ["lda", "knn", "boosting"]
-    parts = counts.measure(*generate("susy", 190), learners=learners).groupby("part").sum()
+    parts = counts.measure(*generate("susy", 190), True, learners).groupby("part").sum()
     assert set(parts.index) == {"cascade", *learners}
     assert parts["launches"].sum() == launches(standin.counters)
     assert parts["waits"].sum() == standin.counters.syncs

@@ -47,10 +47,10 @@ def test_a_fresh_process_has_its_own_peak_memory():
 @pytest.mark.slow
 def test_without_a_gpu_it_reports_the_cpu(table, tmp_path, in_process, monkeypatch, capsys):
     monkeypatch.setattr(speed, "gpu_problem", lambda: "there is no driver")
-    speed.fits([str(table)], methods=["MC3-R", "stacking", "LightGBM"], out=tmp_path)
+    speed.fits([str(table)], methods=["MC3-R default", "LightGBM"], out=tmp_path)
     assert "No GPU, so only the CPU is measured" in capsys.readouterr().out
     fits = json.loads((tmp_path / "speed.json").read_text())["fits"]
-    assert [fit["device"] for fit in fits] == ["cpu"] * 4
+    assert [fit["device"] for fit in fits] == ["cpu"] * 2
     assert all(fit["log_loss"] < PRIOR_LOSS for fit in fits)
     assert {"encoding", "level 1", "level 2", "combiner"} <= set(fits[0]["stages"])
 

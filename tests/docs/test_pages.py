@@ -94,7 +94,7 @@ def prepare_names(page, model):
 
 
 def is_like(shown, printed):
-    """Tell whether all lines match in order: the same words, and decimals within their tolerance."""
+    """Tell whether all lines match in order: the same words, and decimals within tolerance."""
     words = [[NUMBER.sub("#", line).split() for line in t.splitlines()] for t in (shown, printed)]
     return words[0] == words[1] and all(
         abs(float(one) - float(other)) <= TOLERANCE + 10 ** -len(one.partition(".")[2])
