@@ -1,4 +1,4 @@
-"""Small tables and probing learners, shared by the classifier's tests."""
+"""Small tables and instrumented learners, shared by the classifier's tests."""
 
 import io
 import time
@@ -52,7 +52,7 @@ class Spy(ClassifierMixin, BaseEstimator):
 
 
 def spied(model, X, y, **fit_params):
-    """The spy's calls during a fit, with `train` and `test` as row numbers."""
+    """Fit `model`, and return the `Spy` learner's calls with `train` and `test` as row numbers."""
     Spy.calls.clear()
     model.fit(np.column_stack([np.arange(len(y)), X]), y, **fit_params)
     marks = np.unique(np.concatenate([c[side] for c in Spy.calls for side in ("train", "test")]))
@@ -96,7 +96,7 @@ class ByColumn:
 
 
 def quick(learners=("logistic",), **params):
-    """One untuned level."""
+    """Return an unfitted classifier of one untuned level, on one thread."""
     defaults = {"tune": False, "max_levels": 1, "cv": 3, "n_jobs": 1, "random_state": 0}
     return MC3RClassifier(list(learners), **defaults | params)
 

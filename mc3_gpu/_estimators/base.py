@@ -134,15 +134,15 @@ class TableModel(SavableEstimator):
         )
 
     def explain(self, X: Any, *, background: Any = None) -> Any:
-        """Each column's share in each row's probabilities. Needs the extra `explain`.
+        """Each column's contribution to each row's probabilities. Needs the extra `explain`.
 
-        The shares are Shapley values over your own columns, so a date or a text counts as one.
+        These are Shapley values over your own columns, so a date or a text counts as one.
         The first call may take a few seconds to prepare.
 
         Parameters
         ----------
         X : table of shape (rows, columns)
-            The rows to explain. A row's shares do not depend on the others.
+            The rows to explain. A row's values do not depend on the others.
         background : table or None, default None
             The rows to compare with. None is typical training rows or, in a model that was saved
             without those, synthetic rows with their distribution.
@@ -162,10 +162,10 @@ class TableModel(SavableEstimator):
         >>> from mc3_gpu import MC3RClassifier
         >>> X, y = load_iris(return_X_y=True)
         >>> clf = MC3RClassifier(["lda"], max_levels=1, random_state=0).fit(X, y)
-        >>> shares = clf.explain(X[:2], background=X[::15])
-        >>> shares.values.shape
+        >>> reasons = clf.explain(X[:2], background=X[::15])
+        >>> reasons.values.shape
         (2, 4, 3)
-        >>> total = shares.base_values + shares.values.sum(axis=1)
+        >>> total = reasons.base_values + reasons.values.sum(axis=1)
         >>> bool(abs(total - clf.predict_proba(X[:2])).max() < 1e-4)
         True
         """
@@ -194,9 +194,9 @@ class TableModel(SavableEstimator):
         DataFrame
             A row for each `column`, with its `kind`, the most changed first.
 
-            - `distance`: the share of rows that would have to move to restore its histogram.
-            - `gaps`, `unseen`: the shares of rows with a gap, and with a new category or a value
-              far out of range. `training_gaps` and `training_unseen` are what to expect.
+            - `distance`: the fraction of rows that would have to move to restore its histogram.
+            - `gaps`, `unseen`: the fractions of rows with a missing value, and with a new category
+              or an outlier. `training_gaps` and `training_unseen` are what to expect.
             - `finding`: any large move that chance cannot explain, or else "".
 
         Examples

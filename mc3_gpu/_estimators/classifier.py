@@ -126,7 +126,7 @@ class TableClassifier(ClassifierMixin, TableModel):
         X : table of shape (rows, columns)
             As for `predict`.
         coverage : float, default 0.9
-            About this share of the sets hold the true class, if rows are like those held out.
+            About this fraction of the sets hold the true class, if rows are like those held out.
         by_class : bool, default False
             Whether that is to hold for the rows of each class, rare ones too.
 

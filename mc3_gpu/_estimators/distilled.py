@@ -125,13 +125,13 @@ class DistilledClassifier(TableClassifier):
     def report_(self) -> pd.DataFrame:
         """How the network compares, in a row "ensemble" and a row "student".
 
-        - `agreement`: the share of rows that get the ensemble's class.
+        - `agreement`: the fraction of rows that get the ensemble's class.
         - `distance`: the mean total variation from the ensemble's probabilities.
         - `kilobytes`, `rows_per_second`, `one_row_ms`: the file's size, and the speed in a batch
           and for one row, on the machine that distilled it.
 
-        They are measured on rows given to `distill`. Gaps and values that those lack are put in,
-        as often as training had them.
+        They are measured on rows given to `distill`. Missing values and categories that those lack
+        are inserted, as often as training had them.
         """
         return pd.DataFrame.from_dict(self._state.report, orient="index")
 

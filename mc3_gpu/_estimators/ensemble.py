@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
@@ -29,7 +28,6 @@ from mc3_gpu._estimators.planning import check_params
 from mc3_gpu._estimators.precomputed import get_precomputed_positions
 from mc3_gpu._estimators.predicting import KeepOutputs, keep_all_outputs, run_cascade
 from mc3_gpu._method.presets.presets import ARGUMENTS
-from mc3_gpu._method.presets.resolving import uses_pretrained
 from mc3_gpu._tables import as_table, on_device
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.validation import as_table_in_memory, check_count
@@ -104,9 +102,10 @@ class BaseMC3(TableModel, Generic[Distilled]):
         ----------
         X : table of shape (rows, columns)
             A pandas, Polars or cuDF frame, or a NumPy, SciPy sparse or CuPy matrix. Text,
-            categories, dates, gaps and any scale are fine; `columns` tells how each was read.
+            categories, dates, missing values and any scale are fine; `columns` tells how each
+            was read.
         y : array of shape (rows,)
-            Labels of any one type, without gaps. They come back as given. `scoring` follows the
+            Labels of any one type, none missing. They come back as given. `scoring` follows the
             order of an ordered categorical.
         sample_weight : array of shape (rows,) or None, default None
             They reach every fit, score and combiner. A learner that takes none gets rows that are
@@ -136,7 +135,9 @@ class BaseMC3(TableModel, Generic[Distilled]):
         with record_warnings(notes):
             rows = self._read_training_rows(X, y, sample_weight, groups, notes)
             request = FitRequest(params, rows, self._make_objective(rows, notes), notes, deadline)
-            return self._train(fit_ensemble, request)
+            work = partial(fit_ensemble, request)
+            state, device = run_on_device(work, **request.device_hints)
+            return self._finish_fit(rows, state, device)
 
     def extend(self, learners: Any, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit further learners on the folds of `fit`, and combine old and new again.
@@ -177,7 +178,9 @@ class BaseMC3(TableModel, Generic[Distilled]):
         with record_warnings(notes):
             objective = self._make_objective(rows, notes, state)
             request = FitRequest(params, rows, objective, notes, deadline)
-            self._train(partial(extend_ensemble, state), request, state)
+            work = partial(extend_ensemble, state, request)
+            extended, device = run_on_device(work, **request.device_hints)
+            self._finish_fit(rows, extended, device, previous=state)
         self.learners = join_learner_lists(self.learners, learners)
         return self
 
@@ -204,7 +207,7 @@ class BaseMC3(TableModel, Generic[Distilled]):
             - `level`, `learner`, `engine`, `device`, `params`, `seconds`: what was fitted, where
               and for how long.
             - `score`, `auc`, `log_loss`, `accuracy`: out of fold. `score` is `scoring`, under the
-              decision rule. With test rows, each has a twin such as `test_score`.
+              decision rule. With test rows, each has a second column, such as `test_score`.
             - `role`: whether it is combined into the result, feeds the next level, is unused or
               was screened out after one fold. `selected` is true for the first two.
             - `weight`: its part in the result; NaN under FWLC, where that differs by row.
@@ -235,7 +238,7 @@ class BaseMC3(TableModel, Generic[Distilled]):
         return board.join(score_test_rows(self._state, outputs, test, scorer))
 
     def disagreement(self, X: Any) -> NDArray[np.floating[Any]]:
-        """A doubt score for each row.
+        """How much the learners disagree on each row, as a measure of uncertainty.
 
         It is the chance that two learners in use, picked at random, name different classes when
         each draws one from its probabilities.
@@ -298,7 +301,7 @@ class BaseMC3(TableModel, Generic[Distilled]):
         table = self._check_table(X)
         if get_precomputed_positions(self._state.encoder):
             raise ValueError(
-                "A student cannot stand in for the outside model behind FromColumns. Distill a "
+                "A student cannot stand in for the external model behind FromColumns. Distill a "
                 "model without it, or bring that model in as a (name, classifier) pair."
             )
         return self._distill(table, n_rows, random_state)
@@ -325,22 +328,10 @@ class BaseMC3(TableModel, Generic[Distilled]):
         """Do the work of `distill`, whose arguments are checked."""
         raise NotImplementedError
 
-    def _train(
-        self,
-        train: Callable[[FitRequest, str], EnsembleState],
-        request: FitRequest,
-        previous: EnsembleState | None = None,
+    def _finish_fit(
+        self, rows: TrainingRows, state: EnsembleState, device: str, previous: Any = None
     ) -> Self:
-        """Call `train` on the best device, or else on the CPU, and keep the resulting state."""
-        params, rows = request.params, request.rows
-        state, device = run_on_device(
-            lambda device: (train(request, device), device),
-            requested=params["device"],
-            cells=math.prod(rows.table.shape),
-            input_on_device=on_device(rows.table)
-            or params["engine"] == "cuml"
-            or uses_pretrained(params),
-        )
+        """Complete and keep a newly trained state, and choose the background rows for `explain`."""
         self._set_state(self._complete_state(state, previous), device)
         predictor, report = self._make_row_predictor(), state.report
         cells = select_background(

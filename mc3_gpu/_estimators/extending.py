@@ -67,8 +67,10 @@ def recover_training_rows(
     return replace(rows, groups=groups, splitting=splitting, all_weights=report.weights)
 
 
-def extend_ensemble(state: EnsembleState, request: FitRequest, device: str) -> EnsembleState:
-    """Train the learners in `request.params` on the folds of `state`, and combine all anew."""
+def extend_ensemble(
+    state: EnsembleState, request: FitRequest, device: str
+) -> tuple[EnsembleState, str]:
+    """Train new learners on the folds of `state`; return the combined state and `device`."""
     params, rows, table, xp = request.params, request.rows, request.rows.table, namespace(device)
     origin, profile, known = (
         state.report.origin,
@@ -102,7 +104,7 @@ def extend_ensemble(state: EnsembleState, request: FitRequest, device: str) -> E
         steps.add_offsets(cascade, report, data)
         if precomputed.positions != known:
             profile = steps.make_profile(raw)
-    return steps.build_state(cascade, report, data, reader, profile)
+    return steps.build_state(cascade, report, data, reader, profile), device
 
 
 def join_learner_lists(learners: Any, more: Any) -> list[Any]:

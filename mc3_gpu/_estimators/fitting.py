@@ -34,6 +34,7 @@ from mc3_gpu._method.cascade.result import Report
 from mc3_gpu._method.cascade.training import train
 from mc3_gpu._method.crossfit.folds import Splitting, find_originals
 from mc3_gpu._method.presets.monotone import resolve_signs
+from mc3_gpu._method.presets.resolving import uses_pretrained
 from mc3_gpu._method.running.checkpoint import Checkpoint
 from mc3_gpu._method.running.fitter import CrossFitter
 from mc3_gpu._method.running.progress import Progress
@@ -113,6 +114,14 @@ class FitRequest:
     objective: Objective
     notes: dict[str, Any]
     deadline: float
+
+    @property
+    def device_hints(self) -> dict[str, Any]:
+        """The keyword arguments from which `run_on_device` chooses a device."""
+        params, table = self.params, self.rows.table
+        wants_gpu = on_device(table) or params["engine"] == "cuml" or uses_pretrained(params)
+        cells = math.prod(table.shape)
+        return {"requested": params["device"], "cells": cells, "input_on_device": wants_gpu}
 
 
 def compute_deadline(params: Params) -> float:
@@ -262,8 +271,8 @@ class FitSteps:
         )
 
 
-def fit_ensemble(request: FitRequest, device: str) -> EnsembleState:
-    """Encode the table, and train the levels of learners and their combiner on `device`."""
+def fit_ensemble(request: FitRequest, device: str) -> tuple[EnsembleState, str]:
+    """Encode the table, train the learners and combiner, and return the state and `device`."""
     params, rows, table, xp = request.params, request.rows, request.rows.table, namespace(device)
     precomputed = PrecomputedColumns.find(params["learners"], table, rows.classes)
     encoder = precomputed.remove_from_encoder(TableEncoder.fit(table))
@@ -290,7 +299,7 @@ def fit_ensemble(request: FitRequest, device: str) -> EnsembleState:
             splitting = _group_duplicate_rows(splitting, data)
         cascade, report = train(data, encoded.scaler, plan, splitting, fitter)
         steps.add_offsets(cascade, report, data)
-    return steps.build_state(cascade, report, data, reader, profile)
+    return steps.build_state(cascade, report, data, reader, profile), device
 
 
 def _make_runner(params: Params, device: str) -> AbstractContextManager[Runner]:

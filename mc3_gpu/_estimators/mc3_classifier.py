@@ -34,6 +34,9 @@ PAPER_PARAMS: dict[str, Any] = {
     "diversity": "entropy",
     "combiner": "vote",
     "scoring": "accuracy",
+    # The paper's consensus is (M - 1) / 2 = 3 times ours, so its 0.02 is a third of that here.
+    "tol": 0.02 / 3,
+    "max_levels": 10,
 }
 
 
@@ -44,6 +47,32 @@ class BaseMC3Classifier(BaseMC3[DistilledClassifier], TableClassifier):
     decision: str
     oof_proba_: NDArray[np.floating[Any]]
     oof_learner_proba_: dict[tuple[int, str], NDArray[np.floating[Any]]]
+
+    @classmethod
+    def from_paper(cls, **params: Any) -> Self:
+        """An unfitted estimator with the paper's settings, for reproducing its results.
+
+        They are `learners="paper"`, `protocol="halves"`, `tuning_cv=3`, `scoring="accuracy"`,
+        `selection="greedy"`, `diversity="entropy"` and `combiner="vote"`. MC3-R stops at
+        `max_levels=10` or `tol=0.02 / 3`, which is the paper's 0.02 on our scale of consensus.
+
+        Parameters
+        ----------
+        **params
+            Arguments of the constructor, which override those.
+
+        Returns
+        -------
+        estimator
+
+        Examples
+        --------
+        >>> from mc3_gpu import MC3RClassifier
+        >>> MC3RClassifier.from_paper(combiner="fwlc").protocol
+        'halves'
+        """
+        known = cls._get_param_names()  # MC3-S has no `tol` or `max_levels`
+        return cls(**{k: v for k, v in PAPER_PARAMS.items() if k in known} | params)
 
     def learner_proba(self, X: Any) -> dict[tuple[int, str], NDArray[np.floating[Any]]]:
         """Each learner's own probabilities, for a blend of your own.

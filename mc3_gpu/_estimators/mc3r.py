@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any
 
-from mc3_gpu._estimators.mc3_classifier import PAPER_PARAMS, BaseMC3Classifier
+from mc3_gpu._estimators.mc3_classifier import BaseMC3Classifier
 from mc3_gpu._utils.serializable import set_module
 
 
@@ -15,7 +15,7 @@ class MC3RClassifier(BaseMC3Classifier):
     This is recursive MC3. Every learner is cross-fitted on the table. A further level also sees the
     out-of-fold probabilities of the one below, and levels are added while they help and the
     learners' consensus still moves. A combiner then blends the learners. Text, categories, dates
-    and gaps need no preparation.
+    and missing values need no preparation.
 
     Parameters
     ----------
@@ -30,8 +30,8 @@ class MC3RClassifier(BaseMC3Classifier):
         - `(name, built-in learner)`, to have one again under another name;
         - `(name, classifier)` or `(name, classifier, view)`, for your own. It needs
           `predict_proba` or `decision_function`, and gets labels from 0. The view is "scaled"
-          (the default: standardised, one-hot and without gaps), "codes" (raw numbers and category
-          codes, with NaN for gaps) or "table" (a pandas frame with your names and dtypes);
+          (the default: standardised, one-hot and imputed), "codes" (raw numbers and category
+          codes, with NaN if missing) or "table" (a pandas frame with your names and dtypes);
         - `(name, FromColumns(...))`, for probabilities that were made elsewhere.
 
         An entry with the name of a preset's member takes its place.
@@ -71,8 +71,8 @@ class MC3RClassifier(BaseMC3Classifier):
     alpha : float, default 0.5
         From 0 to 1. Greedy selection maximises `alpha * mean AUC + (1 - alpha) * diversity`.
     consensus : "nmi" or "binary", default "nmi"
-        How the agreement of two learners is measured: by the NMI of their classes, or as the share
-        of rows on which those are equal. A level's consensus is the mean over all pairs.
+        How the agreement of two learners is measured: by the NMI of their classes, or as the
+        fraction of rows on which those are equal. A level's consensus is the mean over all pairs.
     tol : float, default 0.02
         No level is added once consensus changes by less than this, or a level does not help. With
         0 the fit runs to `max_levels`.
@@ -222,30 +222,3 @@ class MC3RClassifier(BaseMC3Classifier):
         self.checkpoint = checkpoint
         self.random_state = random_state
         self.verbose = verbose
-
-    @classmethod
-    def from_paper(cls, **params: Any) -> Self:
-        """An unfitted estimator with the paper's settings, for reproducing its results.
-
-        They are `learners="paper"`, `protocol="halves"`, `tuning_cv=3`, `scoring="accuracy"`,
-        `selection="greedy"`, `diversity="entropy"` and `combiner="vote"`. It stops at
-        `max_levels=10` or `tol=0.02 / 3`, which is the paper's 0.02 on our scale of consensus.
-
-        Parameters
-        ----------
-        **params
-            Arguments of the constructor, which override those.
-
-        Returns
-        -------
-        MC3RClassifier
-
-        Examples
-        --------
-        >>> from mc3_gpu import MC3RClassifier
-        >>> MC3RClassifier.from_paper(combiner="fwlc").protocol
-        'halves'
-        """
-        # The paper's consensus is (M - 1) / 2 = 3 times ours, so its 0.02 is a third of that here.
-        stopping: dict[str, Any] = {"tol": 0.02 / 3, "max_levels": 10}
-        return cls(**(PAPER_PARAMS | stopping | params))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import inspect
 import re
-from typing import Any, Self
+from typing import Any
 
-from mc3_gpu._estimators.mc3_classifier import PAPER_PARAMS, BaseMC3Classifier
+from mc3_gpu._estimators.mc3_classifier import BaseMC3Classifier
 from mc3_gpu._estimators.mc3r import MC3RClassifier
 from mc3_gpu._utils.serializable import set_module
 
@@ -86,30 +86,6 @@ class MC3SClassifier(BaseMC3Classifier):
         self.checkpoint = checkpoint
         self.random_state = random_state
         self.verbose = verbose
-
-    @classmethod
-    def from_paper(cls, **params: Any) -> Self:
-        """An unfitted estimator with the paper's settings, for reproducing its results.
-
-        They are `learners="paper"`, `protocol="halves"`, `tuning_cv=3`, `scoring="accuracy"`,
-        `selection="greedy"`, `diversity="entropy"` and `combiner="vote"`.
-
-        Parameters
-        ----------
-        **params
-            Arguments of the constructor, which override those.
-
-        Returns
-        -------
-        MC3SClassifier
-
-        Examples
-        --------
-        >>> from mc3_gpu import MC3SClassifier
-        >>> MC3SClassifier.from_paper(combiner="fwlc").protocol
-        'halves'
-        """
-        return cls(**(PAPER_PARAMS | params))
 
 
 def _copy_docstring_sections(source: type, target: type) -> None:

@@ -13,12 +13,12 @@ from tests.after_fit.saving.make_fixture import table
 from tests.helpers import blobs, quick, reloaded
 
 
-def draw(n, share=0.5, seed=0):
+def draw(n, prevalence=0.5, seed=0):
     """Rows, labels, and the true probability of class 1."""
     rng = np.random.default_rng(seed)
-    y = (rng.random(n) < share).astype(int)
+    y = (rng.random(n) < prevalence).astype(int)
     X = rng.normal(size=(n, 2)) + 1.5 * y[:, None] * [1, 0]
-    return X, y, 1 / (1 + (1 - share) / share * np.exp(1.125 - 1.5 * X[:, 0]))
+    return X, y, 1 / (1 + (1 - prevalence) / prevalence * np.exp(1.125 - 1.5 * X[:, 0]))
 
 
 @pytest.fixture(scope="module")
@@ -50,23 +50,25 @@ def test_a_threshold_needs_two_classes():
         quick(["lda"]).fit(*blobs(60)).threshold_ = 0.2
 
 
-def test_recalibration_finds_the_true_probabilities_after_the_shares_move(model):
-    (X, y, _), (new, truth, best) = draw(500, 0.1, seed=1), draw(8000, 0.1, seed=2)
+def test_recalibration_finds_the_true_probabilities_after_the_class_frequencies_change(model):
+    (X, y, _), (new, y_new, best) = draw(500, 0.1, seed=1), draw(8000, 0.1, seed=2)
     before = model.predict_proba(new)
-    assert log_loss(truth, before) > 1.4 * log_loss(truth, best)
-    moved = reloaded(model.recalibrate(X, y))
-    assert log_loss(truth, moved.predict_proba(new)) < 1.02 * log_loss(truth, best)
-    assert moved.predict_set(new)[np.arange(8000), truth].mean() == pytest.approx(0.9, abs=0.035)
-    back = moved.recalibrate(*draw(500, seed=3)[:2]).predict_proba(new)
+    assert log_loss(y_new, before) > 1.4 * log_loss(y_new, best)
+    recalibrated = reloaded(model.recalibrate(X, y))
+    assert log_loss(y_new, recalibrated.predict_proba(new)) < 1.02 * log_loss(y_new, best)
+    assert recalibrated.predict_set(new)[np.arange(8000), y_new].mean() == pytest.approx(
+        0.9, abs=0.035
+    )
+    back = recalibrated.recalibrate(*draw(500, seed=3)[:2]).predict_proba(new)
     assert np.abs(back - before).mean() < 0.015
 
 
 def test_weights_and_class_weights_count():
-    (X, y, _), (new, truth, _) = draw(600), draw(600, 0.2, seed=1)
+    (X, y, _), (new, y_new, _) = draw(600), draw(600, 0.2, seed=1)
     weighted = quick(["lda"]).fit(*draw(600, seed=2)[:2]).recalibrate(X, y, np.where(y, 1, 4))
     weighted = weighted.predict_proba(new)
     assert weighted[:, 1].mean() == pytest.approx(0.2, abs=0.04)
-    balanced = quick(["lda"], class_weight="balanced").fit(X, y).recalibrate(new, truth)
+    balanced = quick(["lda"], class_weight="balanced").fit(X, y).recalibrate(new, y_new)
     assert balanced.predict_proba(X)[:, 1].mean() == pytest.approx(0.5, abs=0.04)
 
 

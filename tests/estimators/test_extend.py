@@ -17,7 +17,7 @@ from mc3_gpu._learners.base import LearnerError
 from tests.helpers import Faulty, blobs, customers, quick, reloaded
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column", "error:The probabilities of")
-OUTSIDE = ("nn", FromColumns(["nn"]))
+PRECOMPUTED = ("nn", FromColumns(["nn"]))
 
 
 def informed(n=400, seed=0):
@@ -65,11 +65,11 @@ def test_upper_levels_stay_as_they_were(params):
     assert set(after) - set(before) == {(1, "own"), (2 if "combiner" in params else 1, "own")}
 
 
-def test_vectors_and_outside_columns_go_together():
+def test_vectors_and_precomputed_columns_go_together():
     X, y = informed(150)
     X["v"] = list(np.random.default_rng(0).normal(size=(150, 64)) + y[:, None] / 4)
-    model = reloaded(quick(["lda", OUTSIDE]).fit(X, y)).extend(["knn"], X, y)
-    fresh = quick(["lda", OUTSIDE, "knn"]).fit(X, y)
+    model = reloaded(quick(["lda", PRECOMPUTED]).fit(X, y)).extend(["knn"], X, y)
+    fresh = quick(["lda", PRECOMPUTED, "knn"]).fit(X, y)
     np.testing.assert_allclose(model.predict_proba(X), fresh.predict_proba(X), atol=2e-3)
     np.testing.assert_allclose(model.learner_proba(X)[1, "nn"][:, 1], X["nn"], atol=1e-6)
 
@@ -88,9 +88,9 @@ def test_wrong_use_leaves_the_model_as_it_was():
         ((["knn"], X, ["gone"] * 150), "'gone'"),
         ((["knn"], X, y, np.arange(150)), "sample_weight differs"),
         ((["lda"], X, y), "already"),
-        (([OUTSIDE], X, y), "which X lacks"),
+        (([PRECOMPUTED], X, y), "which X lacks"),
         (([("nn", FromColumns("charge"))], X, y), "was a feature"),
-        (([OUTSIDE], X.assign(nn=50.0), y), "outside 0 to 1"),
+        (([PRECOMPUTED], X.assign(nn=50.0), y), "outside 0 to 1"),
         (([("bad", Faulty(KeyError))], X, y), "planted"),
     ]:
         with pytest.raises((ValueError, LearnerError), match=message):
@@ -103,16 +103,16 @@ def test_wrong_use_leaves_the_model_as_it_was():
         )
 
 
-def test_an_outside_model_joins_in_fit_or_later():
-    (X, y), (new, truth) = informed(), informed(seed=1)
+def test_an_external_model_joins_in_fit_or_later():
+    (X, y), (new, y_new) = informed(), informed(seed=1)
     later = quick().fit(X.drop(columns="nn"), y)
-    alone = log_loss(truth, later.predict_proba(new))
-    later = reloaded(reloaded(later).extend([OUTSIDE], X, y))
-    at_once = quick(["logistic", OUTSIDE]).fit(X, y)
+    alone = log_loss(y_new, later.predict_proba(new))
+    later = reloaded(reloaded(later).extend([PRECOMPUTED], X, y))
+    at_once = quick(["logistic", PRECOMPUTED]).fit(X, y)
     np.testing.assert_allclose(later.predict_proba(new), at_once.predict_proba(new), atol=1e-3)
     np.testing.assert_allclose(later.learner_proba(new)[1, "nn"][:, 1], new["nn"], atol=1e-6)
-    assert log_loss(truth, later.predict_proba(new)) < 0.85 * alone
-    assert later.importances(new, truth, n_repeats=1)["column"][0] == "nn"
+    assert log_loss(y_new, later.predict_proba(new)) < 0.85 * alone
+    assert later.importances(new, y_new, n_repeats=1)["column"][0] == "nn"
     assert later.predict_proba(new[:1]) == pytest.approx(later.predict_proba(new)[:1], abs=1e-5)
     with pytest.raises(ValueError, match="finds a missing value"):
         later.predict(new[:3].assign(nn=np.nan))
@@ -148,10 +148,10 @@ def test_values_fitted_in_sample_are_refused_and_honest_ones_are_not():
     X, y = informed()
     X, forest = X.drop(columns="nn"), RandomForestClassifier(15, random_state=0)
     with pytest.raises(ValueError, match="'nn' look fitted in sample"):
-        quick(["lda", OUTSIDE]).fit(X.assign(nn=forest.fit(X, y).predict_proba(X)[:, 1]), y)
+        quick(["lda", PRECOMPUTED]).fit(X.assign(nn=forest.fit(X, y).predict_proba(X)[:, 1]), y)
     honest = cross_val_predict(forest, X, y, cv=2, method="predict_proba")[:, 1]
     with warnings.catch_warnings(action="error"):
-        quick(["lda", OUTSIDE]).fit(X.assign(nn=honest), y)
+        quick(["lda", PRECOMPUTED]).fit(X.assign(nn=honest), y)
 
 
 @pytest.mark.slow

@@ -50,7 +50,10 @@ def test_the_report_follows_from_the_out_of_fold_values(kind, measure):
         QUICK, consensus=kind, max_levels=2, combiner="vote", selection="all"
     ).fit(X, y)
     for row in model.leaderboard().itertuples():
-        proba = model.oof_learner_proba_[row.level, row.learner]
+        is_ensemble = row.learner == "ensemble"
+        proba = (
+            model.oof_proba_ if is_ensemble else model.oof_learner_proba_[row.level, row.learner]
+        )
         assert row.log_loss == pytest.approx(log_loss(y, proba), abs=1e-4)
         assert row.auc == pytest.approx(roc_auc_score(y, proba, multi_class="ovr"), abs=1e-6)
         assert row.accuracy == pytest.approx(accuracy_score(y, proba.argmax(axis=1)))

@@ -1,4 +1,4 @@
-"""Whole fits with device="cuda": on a card if there is one, and otherwise on the stand-in."""
+"""Whole fits with device="cuda": on a GPU if there is one, and otherwise on the stand-in."""
 
 import gc
 import logging
@@ -75,9 +75,13 @@ def test_device_input_gets_device_output(cupy, params):
 
 def test_derived_columns_match_the_cpu_s(cupy, monkeypatch):
     rng = np.random.default_rng(0)
-    a, gap, shop = 30 * rng.normal(size=900), rng.normal(size=900), rng.integers(40, size=900)
-    y = gap + 2 * (shop % 2) + rng.normal(0, 0.3, 900) > 1
-    X = pd.DataFrame({"a": a, "b": a + gap, "shop": [f"shop {i}" for i in shop]})
+    a, difference, shop = (
+        30 * rng.normal(size=900),
+        rng.normal(size=900),
+        rng.integers(40, size=900),
+    )
+    y = difference + 2 * (shop % 2) + rng.normal(0, 0.3, 900) > 1
+    X = pd.DataFrame({"a": a, "b": a + difference, "shop": [f"shop {i}" for i in shop]})
     X.loc[::20, "b"] = np.nan
     tune = {"mlp": {"max_iter": [2]}, "boosting": {"max_iter": [8]}}
     on_gpu, on_cpu = (
@@ -209,7 +213,7 @@ def test_a_fit_inside_the_users_stream_does_not_race(standin):
 
 
 @pytest.mark.parametrize(("gib", "derived", "batches"), [(16, 0, 5), (80, 20, 1), (80, 30, 5)])
-def test_folds_train_together_as_far_as_the_card_allows(
+def test_folds_train_together_as_far_as_the_gpus_memory_allows(
     standin, monkeypatch, gib, derived, batches
 ):
     standin.counters.memory_limit, n = gib << 30, 5_000_000

@@ -1,4 +1,4 @@
-"""A fit gives the right result or an error: with outside probabilities, own learners and limits."""
+"""A fit gives the right result or an error: with `FromColumns`, own learners and limits."""
 
 import io
 import zipfile
@@ -34,14 +34,14 @@ def with_probabilities(names, labels):
         (["p1", "p2", "p3"], [0, 1, 2]),
     ],
 )
-def test_outside_columns_are_matched_to_the_classes_that_they_name(names, labels):
+def test_precomputed_columns_are_matched_to_the_classes_that_they_name(names, labels):
     X, y = with_probabilities(names, labels)
     model = quick([("other", FromColumns(names))]).fit(X, y)
     expected = X[names].to_numpy()[:, np.argsort(labels)]
     assert_allclose(model.learner_proba(X)[1, "other"], expected, atol=1e-5)
 
 
-def test_outside_columns_in_the_wrong_order_are_refused():
+def test_precomputed_columns_in_the_wrong_order_are_refused():
     X, y = with_probabilities(["a", "b", "c"], ["low", "mid", "high"])
     with pytest.raises(ValueError, match=r"suggest FromColumns\(\['c', 'a', 'b'\]\)"):
         quick([("other", FromColumns(["a", "b", "c"]))]).fit(X, y)
@@ -52,7 +52,7 @@ def test_outside_columns_in_the_wrong_order_are_refused():
     model.extend([("noise", FromColumns("a"))], X.assign(a=X["a"].to_numpy()[::-1]), y)
 
 
-def test_outside_values_that_look_in_sample_need_the_users_word():
+def test_precomputed_values_that_look_in_sample_need_the_users_word():
     X, y = with_probabilities(["a", "b"], [0, 1])
     model, X = quick(["lda"]).fit(X[["x"]], y), X.assign(b=0.02 + 0.96 * y)
     with pytest.raises(ValueError, match="out_of_fold=True"):

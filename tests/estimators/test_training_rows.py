@@ -53,9 +53,9 @@ def test_every_form_of_cv_survives_pickling_saving_and_a_second_fit(form):
     X, y = base_table()
     model = quick(["lda"], cv=FORMS[form]()).fit(X, y)
     unfitted = quick(["lda"], cv=FORMS[form]())
-    twins = [pickle.loads(pickle.dumps(each)) for each in (model, unfitted)]
-    for twin in (*twins, clone(unfitted), reloaded(model), model, unfitted):
-        assert_array_equal(twin.fit(X, y).folds_, FOLDS)
+    copies = [pickle.loads(pickle.dumps(each)) for each in (model, unfitted)]
+    for each in (*copies, clone(unfitted), reloaded(model), model, unfitted):
+        assert_array_equal(each.fit(X, y).folds_, FOLDS)
 
 
 @pytest.mark.parametrize(

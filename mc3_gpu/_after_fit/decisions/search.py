@@ -45,7 +45,7 @@ def choose_rule(
     if not scorer.reads_labels:
         if decision == "scoring":
             warn_user(
-                f'decision="scoring" changes nothing, since scoring={scorer.scoring!r} judges '
+                f'decision="scoring" changes nothing, since scoring={scorer.scoring!r} scores '
                 'probabilities. Pass a metric of labels, such as "f1" or "balanced_accuracy".'
             )
         return None

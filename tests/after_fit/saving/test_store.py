@@ -70,7 +70,9 @@ def test_released_files_open_whole(fixture):
 def test_built_in_learners_round_trip_without_pickle(engine, n_classes, path):
     X, y = table(150)
     y = np.where(y == "c", "abc"[n_classes - 1], y)
-    model = MC3SClassifier(list(BUILT_IN), tune=False, cv=2, engine=engine, combiner="vote")
+    tune = {name: {"n_estimators": [8]} for name in ("forest", "extra_trees")}
+    tune |= {"boosting": {"max_iter": [15]}, "mlp": {"max_iter": [5]}}
+    model = MC3SClassifier(list(BUILT_IN), tune=tune, cv=2, engine=engine, combiner="vote")
     model.fit(X, y).save(path, keep_rows=True)
     copy = load(path)
     new = table(200)[0].assign(colour=["red", None, "pink", "blue"] * 50)

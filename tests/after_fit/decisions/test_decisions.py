@@ -41,8 +41,8 @@ def test_five_grades_get_nearly_the_best_cut_points():
     X, signal, y = X[N_TRAIN:], signal[N_TRAIN:], y[N_TRAIN:]
 
     def loss(half):
-        called = np.searchsorted(np.sort([*half, *-half]), signal)
-        return -metrics.cohen_kappa_score(y, called, weights="quadratic")
+        predicted = np.searchsorted(np.sort([*half, *-half]), signal)
+        return -metrics.cohen_kappa_score(y, predicted, weights="quadratic")
 
     best = -optimize.minimize(loss, [0.7, 1.6], method="Nelder-Mead", tol=1e-2).fun
     assert clf.scoring(clf, X, y) > best - 0.01
@@ -50,9 +50,10 @@ def test_five_grades_get_nearly_the_best_cut_points():
 
 
 def test_costs_give_the_threshold_of_the_textbook():
-    def cost(y, called):
+    def cost(y, predicted):
         return (
-            9 * ((y == "ill") & (called == "fit")).sum() + ((y == "fit") & (called == "ill")).sum()
+            9 * ((y == "ill") & (predicted == "fit")).sum()
+            + ((y == "fit") & (predicted == "ill")).sum()
         )
 
     X, _, y = graded([1.5], N_TRAIN)
@@ -65,8 +66,8 @@ def test_the_rule_leaves_probabilities_alone():
     plain = quick(scoring="balanced_accuracy", decision="argmax").fit(X, y)
     ruled = quick(scoring="balanced_accuracy", decision="scoring").fit(X, y)
     np.testing.assert_array_equal(plain.predict_proba(X), ruled.predict_proba(X))
-    called = ruled.oof_proba_[:, 1] > ruled.threshold_
-    assert ruled.oof_score_ == pytest.approx(metrics.balanced_accuracy_score(y, called))
+    predicted = ruled.oof_proba_[:, 1] > ruled.threshold_
+    assert ruled.oof_score_ == pytest.approx(metrics.balanced_accuracy_score(y, predicted))
     assert plain.threshold_ == 0.5
 
 
@@ -83,8 +84,8 @@ def test_f1_scores_the_label_that_scikit_learn_does(labels, positive):
     X, _, y = graded([1], 400)
     y = np.array(labels)[y]
     clf = quick(scoring="f1", decision="scoring").fit(X, y)
-    called = clf.oof_proba_[:, clf.classes_.tolist().index(positive)] > clf.threshold_
-    assert clf.oof_score_ == pytest.approx(metrics.f1_score(y == positive, called))
+    predicted = clf.oof_proba_[:, clf.classes_.tolist().index(positive)] > clf.threshold_
+    assert clf.oof_score_ == pytest.approx(metrics.f1_score(y == positive, predicted))
 
 
 def test_mistaken_settings_are_explained():

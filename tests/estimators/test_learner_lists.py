@@ -104,7 +104,7 @@ def test_the_default_can_be_extended_and_a_learner_can_come_twice():
     assert np.abs(probas[1, "boosting"] - probas[1, "deep"]).max() > 0.01
 
 
-def test_the_table_view_has_the_users_columns_and_is_a_short_way_down():
+def test_the_table_view_has_the_users_columns_and_a_short_traceback():
     X, y = customers(200)
     Watcher.seen.clear()
     quick([("own", Watcher(), "table")], max_levels=2).fit(X, y).predict(X)

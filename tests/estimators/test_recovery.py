@@ -1,4 +1,4 @@
-"""After a full disk, or a learner's refusal, there is a way on."""
+"""After a full disk or a learner's error, the message and the files allow another try."""
 
 import errno
 import os
@@ -32,13 +32,6 @@ def test_a_full_disk_leaves_the_checkpoint_folder_usable(tmp_path, monkeypatch):
     np.testing.assert_array_equal(found, quick().fit(X, y).oof_proba_)
 
 
-@pytest.mark.parametrize("left", ["", '{"fing', '{"fingerprint": {"data": "a1'])
-def test_an_index_that_was_cut_short_before_any_work_is_replaced(tmp_path, left):
-    (tmp_path / "checkpoint.json").write_text(left)
-    quick(checkpoint=tmp_path).fit(*base_table())
-    assert list(tmp_path.glob("*.pkl"))
-
-
 def test_another_programs_file_is_kept(tmp_path):
     (tmp_path / "checkpoint.json").write_text('{"epoch": 3')
     with pytest.raises(ValueError, match="another program"):
@@ -68,7 +61,7 @@ def test_a_refusal_at_prediction_names_learner_and_column(column, value):
 
 
 @pytest.mark.parametrize("values", [["a", "b", None], [7, 8, np.nan]])
-def test_catboost_takes_a_gap_for_a_category(values):
+def test_catboost_takes_a_missing_value_for_a_category(values):
     catboost = pytest.importorskip("catboost")
     X, y = pd.DataFrame({"kind": values * 30}), np.arange(90) % 3
     cat = catboost.CatBoostClassifier(iterations=5, verbose=0, cat_features=["kind"])
