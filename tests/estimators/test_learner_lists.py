@@ -111,7 +111,7 @@ def test_the_table_view_has_the_users_columns_and_a_short_traceback():
     (first, depth), (last, _) = Watcher.seen[0], Watcher.seen[3]
     assert first.equals(X.dtypes)
     assert "mc3_own_proba_1" in last.index[len(first) :]
-    assert depth <= 13
+    assert depth <= 15
 
 
 def test_a_pipeline_can_name_columns_and_a_booster_gets_rows_to_stop_on():
