@@ -45,7 +45,7 @@ class TableModel(SavableEstimator):
     feature_names_in_: NDArray[Any]
     device_: str
     _state: FittedState
-    _state_class: ClassVar[type[FittedState]]
+    _state_class: ClassVar[type]
 
     def columns(self) -> pd.DataFrame:
         """How each column of the training table was read.
@@ -375,7 +375,7 @@ class TableModel(SavableEstimator):
         super().__setstate__(state)
         if "_encoder" in state:  # pickles in files up to 0.3.0 have an attribute for each field
             names = [name for name in get_field_names(self._state_class) if f"_{name}" in state]
-            fields = {name: vars(self).pop(f"_{name}") for name in names}
+            fields = {name: self.__dict__.pop(f"_{name}") for name in names}
             self._set_state(self._state_class(classes=state["classes_"], **fields), self.device_)
 
     def _repr_html_inner(self) -> str:

@@ -202,8 +202,8 @@ class FitSteps:
         if not len(late):
             return
         # A date's parts would carry one period's noise into another, and a constraint must hold.
-        is_date = [column.kind == "date" for column in encoder.columns for _ in column.categories]
-        is_date = narrow_to_components(encoder, is_date)
+        from_date = [column.kind == "date" for column in encoder.columns for _ in column.categories]
+        is_date = narrow_to_components(encoder, from_date)
         eligible = {
             column: n_codes
             for column, n_codes in enumerate(data.features.table_categories)

@@ -128,7 +128,7 @@ class SavableEstimator(BaseEstimator):
         for name, value in saved.attributes.items():
             if isinstance(value, SavableEstimator) and device != "cpu":
                 value = _restore_estimator(value._to_saved(), device)
-            vars(self)[name] = value.rebuild() if isinstance(value, SerializedFrame) else value
+            setattr(self, name, value.rebuild() if isinstance(value, SerializedFrame) else value)
         if "device_" in saved.attributes:
             self.device_ = device
         return self
