@@ -180,6 +180,7 @@ def _fit_product(
     """
 
     def fit_weights(used: np.ndarray) -> np.ndarray:
+        """Fit the blend of the scores at the positions `used`. The others get weight 0."""
         weights, some = np.zeros(len(scores)), [scores[i] for i in used]
         weights[used] = fit_logit_blend(some, y, w, prior, fit_bias=False).weights
         return weights

@@ -42,11 +42,6 @@ class Scorer:
     ranks: list[int] | None = None
     """Each class's rank in the declared order of ordinal labels."""
 
-    def __post_init__(self) -> None:
-        if isinstance(ordered := self.scoring, OrderedScoring):
-            object.__setattr__(self, "scoring", ordered.scoring)
-            object.__setattr__(self, "ranks", ordered.ranks)
-
     def __call__(self, proba: Array, evaluation: EvaluationSet) -> float:
         if self.scoring == "neg_log_loss":
             return -log_loss(proba, evaluation)
@@ -284,14 +279,6 @@ def choose_positive_class(classes: np.ndarray, counts: np.ndarray | None) -> int
     if (named := find_named_positive(classes)) is not None:
         return named
     return int(counts is None or classes.dtype.kind in "iuf" or counts[1] <= counts[0])
-
-
-@dataclass(frozen=True)
-class OrderedScoring:
-    """A `scoring` parameter, with the rank of each of `classes_` in their declared order."""
-
-    scoring: Any
-    ranks: list[int]
 
 
 def declared_ranks(y: Any, classes: np.ndarray) -> list[int] | None:

@@ -92,6 +92,7 @@ def _fit_weighted(predictions: dict[Key, Array], held: HeldOut) -> tuple[Weighte
     keys, levels = list(predictions), [level for level, _ in predictions]
 
     def fit_on(positions: np.ndarray) -> Weighted:
+        """Fit the blend on these positions of the out-of-fold predictions."""
         positions = positions[held.representative[positions]]
         if len(positions) == 0:  # the first fold in time order has nothing earlier to learn from
             uncalibrated = held.target.blend_type([1.0], held.prior)
@@ -191,6 +192,7 @@ def _fit_fwlc(
     per_row = (0.0,) if as_printed else RIDGES_PER_ROW
 
     def solve(positions: np.ndarray, strengths: tuple[float, ...]) -> list[Array]:
+        """Fit FWLC's coefficients on these positions, once for each ridge strength per row."""
         index = held.to_device(positions)
         y, w = evaluation.y[index], evaluation.w[index]
         ridges = [strength * float(w.sum()) for strength in strengths]

@@ -45,6 +45,7 @@ class FittedLevel:
 
     @property
     def held(self) -> HeldOut:
+        """The rows that this level's folds hold out."""
         return self.inputs.held
 
     @classmethod

@@ -152,6 +152,7 @@ def restrict_folds(folds: list[Fold], rows: np.ndarray, n_rows: int) -> list[Fol
     usable = _mask(rows, n_rows)
 
     def restrict(fold: Fold, bit: int) -> np.ndarray:
+        """Return the usable rows on the side `bit` of the fold, `TRAIN` or `TEST`."""
         return np.flatnonzero((fold.sides(n_rows) & bit > 0) & usable).astype(np.int32)
 
     return _drop_empty([Fold(f.number, restrict(f, TRAIN), restrict(f, TEST)) for f in folds])

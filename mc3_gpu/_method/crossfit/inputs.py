@@ -43,6 +43,7 @@ class Inputs:
 
     @cached_property
     def held(self) -> HeldOut:
+        """The rows that the folds hold out."""
         return HeldOut.from_data(self.data, self.folds, self.objective)
 
     @cached_property

@@ -109,6 +109,7 @@ class CrossFitter:
         with self.progress.bar(f"Level {inputs.data.features.level}") as advance:
 
             def finished(task: Task, outcome: Outcome) -> None:
+                """Record a finished task, show the progress, and store it in the checkpoint."""
                 found[task] = outcome
                 self._show_progress(task.candidate, found, inputs)
                 advance(task.cost / total)

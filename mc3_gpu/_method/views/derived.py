@@ -53,6 +53,7 @@ class Derived:
         return formulas + [" & ".join(sources[c] for c in e.columns) for e in self.encodings]
 
     def transform(self, features: Features) -> Features:
+        """Return the features of new rows with the derived columns in front."""
         encoded = [e.transform(read_keys(features, e.columns)) for e in self.encodings]
         return self.prepend(features, encoded)
 

@@ -119,6 +119,7 @@ def score_keys_on_gpu(
     cells = dense_ranks(first * n_rows + second) + xp.arange(len(keys))[:, None] * n_rows
 
     def sums(values: Array) -> Array:
+        """Sum `values` (n,) by each key's distinct values, into shape (keys, n)."""
         repeated = xp.tile(values, len(keys))
         return bin_sums(cells.ravel(), cells.size, repeated).reshape(cells.shape)
 
