@@ -44,8 +44,8 @@ def measure(name: str, rows: int, seeds: int) -> dict[str, Any]:
         split = read_split(find_table(name), 0)
     X, y, X_test, y_test = split.X_train[:rows], split.y_train[:rows], split.X_test, split.y_test
     encoder, n_classes = TableEncoder.fit(X), int(y.max()) + 1
-    recipes = PRESETS["default"](Shape(len(y), len(encoder.categories), n_classes))
-    grid = [next(recipe.fixed for recipe in recipes if recipe.name == "boosting")]
+    members = PRESETS["default"](Shape(len(y), len(encoder.categories), n_classes))
+    grid = [next(member.fixed for member in members if member.name == "boosting")]
     row: dict[str, Any] = {"data": split.dataset, "rows": len(y)}
     for device, learner in ENGINES.items():
         raws = (encoder.transform(table, namespace(device)) for table in (X, X_test))

@@ -80,15 +80,15 @@ def _on_host(value: Any) -> Any:
     return getattr(value, "_host", value)
 
 
-def _patch_with_numpy(owner: Any, name: str, answer: Callable[..., None]) -> Any:
-    """Patch a function to make its launches while `answer` computes: emulating it is slow."""
+def _patch_with_numpy(owner: Any, name: str, compute: Callable[..., None]) -> Any:
+    """Patch a function to make its launches while `compute` gives its result."""
     launching = getattr(owner, name)
 
     def both(*arguments: Any) -> None:
         token = _emulating.set(False)
         launching(*arguments)
         _emulating.reset(token)
-        answer(*map(_on_host, arguments))
+        compute(*map(_on_host, arguments))
 
     return mock.patch.object(owner, name, both)
 

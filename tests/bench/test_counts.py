@@ -6,6 +6,7 @@ import numpy as np
 
 from bench.suites import counts
 from bench.synthetic import generate
+from mc3_gpu._learners.boosting import BoostedTrees
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.native import mlp
 from mc3_gpu._tables.features.features import Features
@@ -19,11 +20,18 @@ def launches(counters):
 
 def test_every_launch_and_wait_is_charged_to_some_part(standin, monkeypatch):
     monkeypatch.setattr(counts, "installed", lambda: nullcontext(standin))
+    monkeypatch.setitem(BoostedTrees.defaults, "max_iter", 2)
     learners = ["lda", "knn", "boosting"]
-    parts = counts.measure(*generate("susy", 190), True, learners).groupby("part").sum()
+    parts = counts.measure(*generate("susy", 190), learners=learners).groupby("part").sum()
     assert set(parts.index) == {"cascade", *learners}
     assert parts["launches"].sum() == launches(standin.counters)
     assert parts["waits"].sum() == standin.counters.syncs
+
+
+def test_the_light_fit_finds_all_that_it_shrinks():
+    with counts._shrink_learners():
+        assert BoostedTrees.defaults["max_iter"] == 16
+    assert BoostedTrees.defaults["max_iter"] > 16
 
 
 def test_a_step_of_the_network_takes_few_launches_and_no_wait(standin, monkeypatch):
@@ -46,7 +54,7 @@ def test_a_large_table_s_batches_cover_each_fold_s_own_rows_without_uploads(stan
     X, rows = standin.zeros((60, 1), np.float32), np.arange(60, dtype=np.int32)
     data = TrainingSet(Features(X, X, (0,)), rows % 2, Classes(2))
     folds = [Fold(0, rows[20:], rows[:20]), Fold(1, rows[:30], rows[30:])]
-    draws = mlp._draws(data, folds, [data.rng(0), data.rng(1)], 2, 4)
+    draws = mlp._draw_batches(data, folds, [data.rng(0), data.rng(1)], 2, 4)
     next(draws)
     standin.counters.reset()
     drawn = np.concatenate([next(draws).get() for _ in range(500)])
