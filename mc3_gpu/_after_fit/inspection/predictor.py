@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -53,12 +54,9 @@ class RowPredictor:
 
     def predict_mixed(self, cells: pd.DataFrame, sources: np.ndarray) -> np.ndarray:
         """Predict mixed rows: row i takes its column j from row `sources[i, j]` of `cells`."""
-        parts, step = [], self.batch_rows(cells)
-        for start in range(0, len(sources), step):
-            rows = sources[start : start + step]
-            mixed = {p: cells[p].array.take(rows[:, j]) for j, p in enumerate(self.positions)}
-            parts.append(self.predict_cells(pd.DataFrame(mixed, range(len(rows)))))
-        return np.concatenate(parts)
+        step = self.batch_rows(cells)
+        batches = (sources[start : start + step] for start in range(0, len(sources), step))
+        return np.concatenate([self.predict_cells(_mix_rows(cells, rows)) for rows in batches])
 
     def predict_cells(self, cells: pd.DataFrame) -> np.ndarray:
         """Return the predictions (rows, outputs) for columns from `select`, on the host."""
@@ -69,7 +67,8 @@ class RowPredictor:
         width, names = self.encoder.n_features_in, self.encoder.feature_names_in
         if names and self.positions:
             return cells.set_axis([names[position] for position in self.positions], axis=1)
-        if len(cells) * (width - len(self.positions)) <= BATCH_CELLS or not _is_numeric(cells):
+        unread_cells = len(cells) * (width - len(self.positions))
+        if unread_cells <= BATCH_CELLS or not all(map(_is_numeric, cells.dtypes)):
             return cells.reindex(columns=range(width)).set_axis(self.column_names, axis=1)
         part = sparse.csr_array(cells.to_numpy(np.float64))  # most columns are not read
         columns = np.array(self.positions, np.int64)[part.indices]
@@ -99,9 +98,28 @@ def concat_rows(upper: pd.DataFrame, lower: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([upper, lower], ignore_index=True)
 
 
+def _mix_rows(cells: pd.DataFrame, sources: np.ndarray) -> pd.DataFrame:
+    """Return a frame whose row i takes its column j from row `sources[i, j]` of `cells`."""
+    by_dtype, parts = defaultdict(list), [pd.DataFrame(index=range(len(sources)))]
+    for j, dtype in enumerate(cells.dtypes):
+        by_dtype[dtype if _is_numeric(dtype) else None].append(j)
+    for dtype, indices in by_dtype.items():
+        if dtype is None:
+            columns = {
+                cells.columns[j]: cells.iloc[:, j].array.take(sources[:, j]) for j in indices
+            }
+            parts.append(pd.DataFrame(columns))
+        else:  # a block of numbers at once is far quicker in a wide table
+            block = np.take_along_axis(
+                cells.iloc[:, indices].to_numpy(), sources[:, indices], axis=0
+            )
+            parts.append(pd.DataFrame(block, columns=cells.columns[indices], copy=False))
+    return pd.concat(parts, axis=1)[cells.columns]
+
+
 def _count_characters(cell: Any) -> int:
     return len(str(cell.tolist() if isinstance(cell, np.ndarray) else cell))
 
 
-def _is_numeric(cells: pd.DataFrame) -> bool:
-    return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in cells.dtypes)
+def _is_numeric(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"

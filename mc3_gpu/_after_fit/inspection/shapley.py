@@ -22,6 +22,7 @@ from mc3_gpu._after_fit.inspection.background import (
     SMALL_BACKGROUND_ROWS,
     select_by_herding,
 )
+from mc3_gpu._after_fit.inspection.importances import WIDE_COLUMNS, screen_columns
 from mc3_gpu._after_fit.inspection.predictor import RowPredictor, concat_rows
 from mc3_gpu._after_fit.inspection.surrogate import Surrogate, can_fit_surrogate
 from mc3_gpu._method.running.progress import Progress
@@ -181,23 +182,38 @@ def _sample_permutations(
     """Estimate Shapley values and base values with the model, by one path per background row.
 
     `rows` are the positions in `cells` to explain, and `starts` are those of the background.
+    In a wide table, the columns that matter little to a row move together, as one group.
     """
     width = len(predictor.positions)
-    groups = [starts[k::N_PERMUTATIONS] for k in range(min(N_PERMUTATIONS, len(starts)))]
+    parts = [starts[k::N_PERMUTATIONS] for k in range(min(N_PERMUTATIONS, len(starts)))]
     values, base = np.zeros((len(rows), width, n_outputs)), np.zeros((len(rows), n_outputs))
-    batch = max(1, min(predictor.batch_rows(cells), MAX_OUTPUTS // n_outputs) // len(groups[0]))
-    step = max(1, batch // (2 * width + 1))
+    batch = max(1, min(predictor.batch_rows(cells), MAX_OUTPUTS // n_outputs) // len(parts[0]))
+    step = 1 if width > WIDE_COLUMNS else max(1, batch // (2 * width + 1))
     for first in range(0, len(rows), step):
-        part = slice(first, first + step)
-        count = len(rows[part])
-        for ranks, group in zip(_draw_permutations(len(groups), width), groups, strict=True):
-            path = _predict_path(predictor, cells, rows[part], group, ranks, max(1, batch // count))
-            changes, weight = np.diff(path, axis=0), len(group) / len(starts)
-            contributions = (changes[ranks] - changes[width + ranks]).transpose(1, 0, 2) / 2
-            values[part] += weight * contributions
-            base[part] += weight * path[0]
+        chunk = slice(first, first + step)
+        count = len(rows[chunk])
+        groups, fractions = _screen_for_row(predictor, cells, rows[first], starts)
+        n_groups, batch_steps = groups.max(initial=-1) + 1, max(1, batch // count)
+        for order, part in zip(_draw_permutations(len(parts), n_groups), parts, strict=True):
+            ranks = order[groups]
+            path = _predict_path(predictor, cells, rows[chunk], part, ranks, batch_steps)
+            changes, weight = np.diff(path, axis=0), len(part) / len(starts)
+            contributions = (changes[ranks] - changes[n_groups + ranks]).transpose(1, 0, 2) / 2
+            values[chunk] += weight * contributions * fractions[:, None]
+            base[chunk] += weight * path[0]
             advance(weight * count)
     return values, base
+
+
+def _screen_for_row(
+    predictor: RowPredictor, cells: pd.DataFrame, row: int, starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return `screen_columns` for swaps between `row` and background rows, in both directions."""
+    others = starts[:: -(-len(starts) // SMALL_BACKGROUND_ROWS)]
+    others = np.resize(others, max(2, len(others)))
+    is_odd = np.arange(len(others)) % 2 == 1
+    bases, donors = np.where(is_odd, row, others), np.where(is_odd, others, row)
+    return screen_columns([predictor], np.zeros(len(others), int), cells, bases, donors)
 
 
 def _predict_path(
@@ -208,14 +224,15 @@ def _predict_path(
     ranks: np.ndarray,
     batch_steps: int,
 ) -> np.ndarray:
-    """Return predictions (2 * columns + 1, rows, outputs), averaged over the background `starts`.
+    """Return predictions (2 * ranks + 1, rows, outputs), averaged over the background `starts`.
 
     In the order of their `ranks`, the columns switch to the cells of `rows`, and then back.
     """
-    parts, n_steps = [], 2 * len(ranks) + 1
+    n_ranks = ranks.max(initial=-1) + 1
+    parts, n_steps = [], 2 * n_ranks + 1
     for first in range(0, n_steps, batch_steps):
         steps = np.arange(first, min(first + batch_steps, n_steps))[:, None]
-        present = (ranks < steps) & (steps <= ranks + len(ranks))
+        present = (ranks < steps) & (steps <= ranks + n_ranks)
         sources = np.where(present[:, None, None], rows[:, None, None], starts[:, None])
         found = predictor.predict_mixed(cells, np.concatenate(np.concatenate(sources)))
         parts.append(found.reshape(*sources.shape[:3], -1).mean(axis=2, dtype=np.float64))
