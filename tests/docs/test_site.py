@@ -45,8 +45,10 @@ def test_the_site_builds_with_every_public_name_and_loads_nothing_from_elsewhere
 def test_the_table_of_learners_has_each_ones_presets_and_parameters():
     section = (ROOT / "docs/api.md").read_text("utf-8").split("## Learners")[1].split("###")[0]
     rows = re.findall(r"^\| `(\w+)` \| (.*?) \| (.*?) \|", section, re.M)
-    shape = Shape(n_rows=1000, n_columns=10, n_classes=2)
-    members = {name: {r.learner for r in preset(shape)} for name, preset in PRESETS.items()}
+    shape = Shape(n_rows=1000, n_columns=10, n_classes=2, has_tokens=True, n_texts=1)
+    members = {
+        name: {r.learner for r in preset(shape) if r.wanted} for name, preset in PRESETS.items()
+    }
     members["extreme"] -= members["best"]  # the table names only the smallest of these three
     members["best"] -= members["default"]
     assert {
