@@ -2,5 +2,7 @@
 
 from mc3_gpu._target.base import Objective, ScoreBlend, Target
 from mc3_gpu._target.classes import Classes
+from mc3_gpu._target.number_scorer import NumberScorer
+from mc3_gpu._target.numbers import Numbers
 
-__all__ = ["Classes", "Objective", "ScoreBlend", "Target"]
+__all__ = ["Classes", "NumberScorer", "Numbers", "Objective", "ScoreBlend", "Target"]

@@ -10,7 +10,7 @@ from __future__ import annotations
 from abc import ABC, ABCMeta, abstractmethod
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from mc3_gpu._device import Array
 from mc3_gpu._target.metrics import EvaluationSet
 from mc3_gpu._target.scorer import Scorer
 from mc3_gpu._utils.warn import warn_user
+
+if TYPE_CHECKING:
+    from mc3_gpu._target.number_scorer import NumberScorer
 
 # A member with a smaller fraction of a blend's weight is not worth running.
 MIN_BLEND_WEIGHT = 0.03
@@ -51,12 +54,18 @@ class Target(ABC):
     n_outputs: int
     stays_on_host: ClassVar[bool] = True
     blend_type: ClassVar[type[ScoreBlend]]
-    score_names: ClassVar[tuple[str, ...]]
-    """The keys of `leaderboard_scores`, in the order of the leaderboard's columns."""
-    loss_name: ClassVar[str]
-    """The one of `score_names` that is the mean loss."""
     needs_every_stratum: ClassVar[bool]
     """Whether a model cannot predict a stratum that its training rows lack."""
+
+    @property
+    @abstractmethod
+    def score_names(self) -> tuple[str, ...]:
+        """The keys of `leaderboard_scores`, in the order of the leaderboard's columns."""
+
+    @property
+    @abstractmethod
+    def loss_name(self) -> str:
+        """The one of `score_names` that rises with the mean loss."""
 
     @abstractmethod
     def encode(self, labels: np.ndarray) -> np.ndarray:
@@ -200,7 +209,7 @@ class Objective:
     """What the user wants of the predictions: their kind, their metric and any class weights."""
 
     target: Target
-    scorer: Scorer
+    scorer: Scorer | NumberScorer
     class_weights: np.ndarray | None = None
 
     def weights(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
@@ -218,6 +227,7 @@ class Objective:
 
     def warn_of_unseen(self, unseen: np.ndarray) -> None:
         """Warn of the classes, given as a mask, that some folds have no training rows of."""
+        assert isinstance(self.scorer, Scorer)
         if missing := self.scorer.classes[unseen].tolist():
             names = ", ".join(map(repr, missing[:10])) + (", ..." if len(missing) > 10 else "")
             warn_user(

@@ -119,7 +119,7 @@ class Scorer:
         Also says what had to be assumed. `weighted` is whether the user gave `sample_weight`.
         """
         if callable(self.scoring):
-            _refuse_bare_metric(self.scoring)
+            refuse_bare_metric(self.scoring)
         elif self.scoring not in get_scorer_names():
             raise ValueError(
                 f"scoring={self.scoring!r} is unknown. Use a name from "
@@ -206,7 +206,7 @@ class Scorer:
         return float(get_scorer(self.scoring)(stub, values, stub.to_labels(labels), **options))
 
 
-def _refuse_bare_metric(scoring: Callable[..., float]) -> None:
+def refuse_bare_metric(scoring: Callable[..., float]) -> None:
     """Raise if `scoring` is a metric of (y_true, y_pred), not a scorer of (estimator, X, y)."""
     try:
         signature = inspect.signature(scoring)
