@@ -105,9 +105,8 @@ def gains(clf: Any, *, metric: str = "accuracy", ax: Axes | None = None) -> Axes
     ax.hlines(rows, first, last, color="0.75", lw=2, zorder=1)
     ax.plot(first, rows, "o", color="C0", markerfacecolor="white", label="first level")
     ax.plot(last, rows, "o", color="C0", label="last level")
-    ax.set_yticks(
-        rows, [f"{name} ({gain:+.3f})" for name, gain in (last - first).items()], **drawing.VERBATIM
-    )
+    labels = [f"{name} ({gain:+.3f})" for name, gain in (last - first).items()]
+    ax.set_yticks(rows, labels, **drawing.VERBATIM)
     ax.set(xlabel=f"Out-of-fold {_METRICS[metric]}", title="Change from first level to last")
     ax.set_ylim(-0.5, len(rows) + 0.5)  # a row of room for the legend
     ax.legend(loc="upper center", ncols=2)
@@ -354,9 +353,8 @@ def _predict_labelled_rows(clf: Any, X: Any, y: Any) -> tuple[np.ndarray, np.nda
         )
     held_out, codes = ~np.isnan(proba[:, 0]), find_class_positions(labels, clf.classes_, len(proba))
     if X is not None and isinstance(clf, TableClassifier):
-        clf._check_unseen(
-            as_table_in_memory(X), codes, "Pass new rows, or no X for out-of-fold values."
-        )
+        remedy = "Pass new rows, or no X for out-of-fold values."
+        clf._check_unseen(as_table_in_memory(X), codes, remedy)
     return proba[held_out], codes[held_out]
 
 

@@ -68,11 +68,8 @@ class RowMixer:
             search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(points[block])
             neighbours[block] = block[search.kneighbors(return_distance=False)]
         columns = {column.position: column for column in encoder.used}
-        unseen_rates = {
-            p: estimate_unseen_rate(cells[p], c)
-            for p, c in columns.items()
-            if is_high_cardinality(c)
-        }
+        many = {p: column for p, column in columns.items() if is_high_cardinality(column)}
+        unseen_rates = {p: estimate_unseen_rate(cells[p], column) for p, column in many.items()}
         return cls(cells, neighbours, columns, rng, unseen_rates)
 
     def generate_batches(self, count: int, step: int) -> Iterator[pd.DataFrame]:
@@ -88,13 +85,11 @@ class RowMixer:
         """Return a synthetic row for each position in `base`, mixed with a random donor row."""
         rng, count, (n_rows, n_neighbours) = self.rng, len(base), self.neighbours.shape
         donor = self.neighbours[base, rng.integers(n_neighbours, size=count)]
-        donor = np.where(
-            rng.random(count) < DISTANT_FRACTION, rng.integers(n_rows, size=count), donor
-        )
+        is_distant = rng.random(count) < DISTANT_FRACTION
+        donor = np.where(is_distant, rng.integers(n_rows, size=count), donor)
         chance = rng.uniform(*SWAP_PROBABILITY, count)
-        mixed = {
-            p: self._mix_column(p, base, donor, rng.random(count) < chance) for p in self.cells
-        }
+        swaps = ((position, rng.random(count) < chance) for position in self.cells)
+        mixed = {p: self._mix_column(p, base, donor, swapped) for p, swapped in swaps}
         return pd.DataFrame(mixed, range(count))
 
     def _mix_column(
@@ -167,9 +162,8 @@ class UnseenColumnValues:
         self, cells: pd.Series, frequencies: np.ndarray, rng: np.random.Generator
     ) -> pd.Series:
         """Return `cells` with each unseen value put into random rows, at the given frequency."""
-        drawn = np.searchsorted(
-            np.cumsum(frequencies / max(1, frequencies.sum())), rng.random(len(cells))
-        )
+        cumulative = np.cumsum(frequencies / max(1, frequencies.sum()))
+        drawn = np.searchsorted(cumulative, rng.random(len(cells)))
         rows = np.flatnonzero(drawn < len(frequencies))
         if len(rows) == 0:
             return cells
@@ -210,9 +204,8 @@ class UnseenValues:
             elif j in known and column.kind == "category":
                 names = all_categories.get(column.position) or getattr(parser, "values", [])
                 names = list(filter(None, names))  # "" stands for a category that was not kept
-                found = dict(
-                    _find_unseen_categories(names, known[j], known[j].count_in(encoder, table)[0])
-                )
+                present, _ = known[j].count_in(encoder, table)
+                found = dict(_find_unseen_categories(names, known[j], present))
             elif isinstance(parser, Category):  # an older model, which kept no counts
                 codes = np.setdiff1d(np.arange(len(parser.values)), values).tolist()
                 found = {parser.values[code]: 1 / len(parser.values) for code in codes}
@@ -223,9 +216,8 @@ class UnseenValues:
                 found[UNSEEN_CATEGORY] = 0.0
             if found:
                 frequencies = np.array([*found.values()])
-                columns.append(
-                    UnseenColumnValues(column.position, np.array([*found], object), frequencies)
-                )
+                unseen = np.array([*found], object)
+                columns.append(UnseenColumnValues(column.position, unseen, frequencies))
         return cls(columns)
 
     def insert_for_distillation(
@@ -235,18 +227,15 @@ class UnseenValues:
         changed = {}
         for column in self.columns:
             least = min(MIN_FREQUENCY, MAX_TOTAL_FREQUENCY / len(self.columns) / len(column.values))
-            frequencies = np.where(
-                column.frequencies > 0, np.maximum(column.frequencies, least), NOVEL_FACTOR * least
-            )
+            raised = np.maximum(column.frequencies, least)
+            frequencies = np.where(column.frequencies > 0, raised, NOVEL_FACTOR * least)
             changed[column.position] = column.insert(cells[column.position], frequencies, rng)
         return _replace_columns(cells, changed)
 
     def insert_as_in_training(self, cells: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
         """Insert the unseen values into `cells` at their training frequencies, for evaluation."""
-        return _replace_columns(
-            cells,
-            {c.position: c.insert(cells[c.position], c.frequencies, rng) for c in self.columns},
-        )
+        new = {c.position: c.insert(cells[c.position], c.frequencies, rng) for c in self.columns}
+        return _replace_columns(cells, new)
 
 
 def _replace_columns(cells: pd.DataFrame, changed: dict[int, pd.Series]) -> pd.DataFrame:

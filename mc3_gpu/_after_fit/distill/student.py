@@ -88,12 +88,9 @@ class StudentView:
         models = [part for member in members for model in member.models for part in _unwrap(model)]
         fitted = [part.view for part in models if isinstance(part, OnView)]
         views = move_arrays([view for view in fitted if isinstance(view, Derived)], np)
-        formulas = _group_most_common(
-            ((f.operation, f.columns), f) for v in views for f in v.formulas
-        )
-        groups = _group_most_common(
-            ((e.columns, e.values.shape[1]), e) for v in views for e in v.encodings
-        )
+        by_operands = (((f.operation, f.columns), f) for v in views for f in v.formulas)
+        by_columns = (((e.columns, e.values.shape[1]), e) for v in views for e in v.encodings)
+        formulas, groups = _group_most_common(by_operands), _group_most_common(by_columns)
         encodings = [_average_encodings(group) for group in groups]
         width = len(formulas) + sum(encoding.values.shape[1] for encoding in encodings)
         derived = Derived([group[0] for group in formulas], encodings, width)
@@ -104,10 +101,8 @@ class StudentView:
         linear = [m for member in members for m in member.models if isinstance(m, SparseLinear)]
         words = None
         if linear:
-            words = SparseLinear(
-                np.mean([m.coef for m in linear], axis=0),
-                np.mean([m.intercept for m in linear], axis=0),
-            )
+            coef = np.mean([m.coef for m in linear], axis=0)
+            words = SparseLinear(coef, np.mean([m.intercept for m in linear], axis=0))
         reader = _prune_reader(cascade.reader, words is not None, bool(encodings))
         return cls(move_arrays(cascade.scaler, np), cascade.categories, reader, derived, words)
 

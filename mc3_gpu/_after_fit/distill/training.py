@@ -76,17 +76,13 @@ def train_student(
 
     def build_inputs(rows: pd.DataFrame) -> np.ndarray:
         table = predictor.to_table(rows)
-        typed = (
-            None
-            if view.reader is None
-            else view.reader.make_chunk_reader(table, encoder)(slice(None))
-        )
+        reader = view.reader and view.reader.make_chunk_reader(table, encoder)
+        typed = reader(slice(None)) if reader else None
         return view.features(encoder.impute(encoder.transform(table)), typed).scaled
 
     step = min(QUERY_ROWS, predictor.batch_rows(cells))
-    points = np.concatenate(
-        [build_inputs(cells[at : at + step]) for at in range(0, len(cells), step)]
-    )
+    batches = (cells[at : at + step] for at in range(0, len(cells), step))
+    points = np.concatenate([build_inputs(batch) for batch in batches])
     if n_rows is None:
         wanted = min(max(ROWS_PER_REAL_ROW * len(cells), MIN_ROWS), MAX_ROWS)
         n_rows = min(wanted, MAX_VALUES // max(1, points.shape[1]))
@@ -104,9 +100,8 @@ def train_student(
         if not signs:
             return Student(view, _fit_network(*data))
         # A constrained ensemble derives no columns, so the scaled numbers come first.
-        monotone = MonotoneBasis.fit(
-            X, np.array(narrow_to_components(encoder, signs))[view.scaler.numeric]
-        )
+        feature_signs = np.array(narrow_to_components(encoder, signs))
+        monotone = MonotoneBasis.fit(X, feature_signs[view.scaler.numeric])
         return Student(view, _fit_monotone_network(*data, monotone), monotone)
 
 
@@ -139,9 +134,8 @@ def _fit_monotone_network(
 
     def gradient(outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
         outputs, values = outputs[0].T, monotone.transform(X[rows[0]])
-        errors = (softmax(add_monotone_terms(outputs, values)) - proba[rows[0]]) / np.float32(
-            rows.size
-        )
+        predicted = softmax(add_monotone_terms(outputs, values))
+        errors = (predicted - proba[rows[0]]) / np.float32(rows.size)
         of_coefficients = errors[:, 1:] * values
         # A negative coefficient counts as zero. It may still rise, or it would be lost for good.
         of_coefficients *= (outputs[:, 2:] > 0) | (of_coefficients < 0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -53,7 +53,7 @@ def warn_of_drift(profile: Profile, encoder: TableEncoder, table: Table, raw: Ar
         )
 
 
-def format_findings(findings: dict[object, str]) -> str:
+def format_findings(findings: dict[Any, str]) -> str:
     """Join the first few findings, given by column name, into one phrase for a message."""
     phrases = [f"column {name!r} {text}" for name, text in findings.items()]
     more = [f"and {len(phrases) - MAX_REPORTED} more"] if len(phrases) > MAX_REPORTED else []
@@ -163,10 +163,8 @@ class DriftCounter:
         np.maximum.at(observed, self.columns, self.out_of_range * self.by_value)
         if self.profile.names is None:
             coded = np.array([column.categories[0] > 0 for column in self.used], bool)
-            observed, expected = (
-                np.where(coded, self.outliers, observed),
-                self.profile.shares[:, -2],
-            )
+            observed = np.where(coded, self.outliers, observed)
+            expected = self.profile.shares[:, -2]
         for each in reversed(self.categories):
             if each.n_unseen >= observed[j := each.known.column]:
                 observed[j] = each.n_unseen
@@ -228,11 +226,9 @@ class DriftCounter:
                 rate = each.known.get_counts(each.examples)[0] / rows
                 if _has_risen(each.n_present, each.n_present, rate, rows, 0):
                     constant.add(each.known.column)
-        return {
-            j: "is stuck at one value"
-            for j in constant
-            if not varying[j] and (self.thorough or self.used[j].kind not in SEGMENT_KINDS)
-        }
+        if not self.thorough:
+            constant = {j for j in constant if self.used[j].kind not in SEGMENT_KINDS}
+        return {j: "is stuck at one value" for j in constant if not varying[j]}
 
     def _find_shifted(self) -> dict[int, str]:
         """Describe the columns whose histograms have shifted. Dates may move forwards."""

@@ -102,9 +102,8 @@ class _TokenizedText:
         self.row, self.tokens, self.words = row, [*tokens, text[MAX_CHARACTERS:]], [*words, ""]
 
     def remove_words(self, words: Collection[str]) -> str:
-        return "".join(
-            t for t, word in zip(self.tokens, self.words, strict=True) if word not in words
-        )
+        pairs = zip(self.tokens, self.words, strict=True)
+        return "".join(token for token, word in pairs if word not in words)
 
 
 def _tabulate_word_effects(
@@ -116,9 +115,8 @@ def _tabulate_word_effects(
         name = predictor.column_names[position]
         present = cells[position].dropna().map(as_text).dropna()
         for start in range(0, len(present), BATCH_TEXTS):
-            texts = [
-                _TokenizedText(*item) for item in present.iloc[start : start + BATCH_TEXTS].items()
-            ]
+            batch = present.iloc[start : start + BATCH_TEXTS]
+            texts = [_TokenizedText(row, text) for row, text in batch.items()]
             for text, words, effects in _ablate_words(predictor, cells, position, texts):
                 for w in np.argsort(-np.abs(effects).max(axis=1), kind="stable")[:WORDS_PER_TEXT]:
                     by_class = zip(classes, effects[w].tolist(), strict=True)

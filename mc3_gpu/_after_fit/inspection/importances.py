@@ -44,9 +44,8 @@ def permutation_importances(
             bases = np.arange(len(rows))
             if repeat == 0:
                 some = subsample(bases, strata[rows], SCREENING_ROWS, seed=0)
-                groups, fractions = screen_columns(
-                    predictors, folds[rows[some]], cells, some, donors[some]
-                )
+                swaps = (folds[rows[some]], cells, some, donors[some])
+                groups, fractions = screen_columns(predictors, *swaps)
             scores, n_steps = [], groups.max(initial=-1) + 2
             for found in _predict_swaps(predictors, folds[rows], cells, bases, donors, groups):
                 scores.append(score(found, rows))
@@ -100,10 +99,8 @@ def _predict_swaps(
     Row i is row `bases[i]` of `cells` with the group's cells from row `donors[i]`, and is predicted
     by `predictors[folds[i]]`. `groups` has each column's group number, or -1 for none.
     """
-    n_steps, step = (
-        groups.max(initial=-1) + 2,
-        max(1, predictors[0].batch_rows(cells) // len(bases)),
-    )
+    n_steps = groups.max(initial=-1) + 2
+    step = max(1, predictors[0].batch_rows(cells) // len(bases))
     for first in range(0, n_steps, step):
         numbers = np.arange(first, min(first + step, n_steps))
         swapped = (numbers[:, None] == groups)[:, None]

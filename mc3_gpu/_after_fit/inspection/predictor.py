@@ -105,14 +105,12 @@ def _mix_rows(cells: pd.DataFrame, sources: np.ndarray) -> pd.DataFrame:
         by_dtype[dtype if _is_numeric(dtype) else None].append(j)
     for dtype, indices in by_dtype.items():
         if dtype is None:
-            columns = {
-                cells.columns[j]: cells.iloc[:, j].array.take(sources[:, j]) for j in indices
-            }
+            taken = [cells.iloc[:, j].array.take(sources[:, j]) for j in indices]
+            columns = dict(zip(cells.columns[indices], taken, strict=True))
             parts.append(pd.DataFrame(columns))
         else:  # a block of numbers at once is far quicker in a wide table
-            block = np.take_along_axis(
-                cells.iloc[:, indices].to_numpy(), sources[:, indices], axis=0
-            )
+            block = cells.iloc[:, indices].to_numpy()
+            block = np.take_along_axis(block, sources[:, indices], axis=0)
             parts.append(pd.DataFrame(block, columns=cells.columns[indices], copy=False))
     return pd.concat(parts, axis=1)[cells.columns]
 

@@ -85,9 +85,8 @@ class Profile:
 
     def extract_tracked(self, raw: Array) -> np.ndarray:
         """Return the tracked features (rows, tracked) of encoded rows, on the host."""
-        return _extract_tracked(
-            raw, self.features, np.zeros(0) if self.spans is None else self.spans
-        )
+        spans = np.zeros(0) if self.spans is None else self.spans
+        return _extract_tracked(raw, self.features, spans)
 
     def count_in_bins(self, values: np.ndarray) -> np.ndarray:
         """Return the histograms of `values` (rows, tracked), in the layout of `shares`."""

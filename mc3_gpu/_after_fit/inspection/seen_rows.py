@@ -52,7 +52,7 @@ class SeenRows:
         return cls(np.packbits(bits), step, repeats)
 
     def estimate_overlap(self, raw: Array) -> float:
-        """Return the fraction of the encoded rows that come from training, or 0 if in doubt."""
+        """Return the fraction of the encoded rows that come from training, or 0 if unclear."""
         bits, cells = np.unpackbits(self.bits), to_host(raw[:, :: _feature_stride(raw)])
         # Copies of a row are one piece of evidence.
         if not len(matched := bits[np.unique(hash_rows(cells, self.step)) % len(bits)]):

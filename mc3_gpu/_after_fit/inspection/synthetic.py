@@ -140,9 +140,8 @@ def _anonymize(
         return _mask_texts(cells, spelled[texts.codes], column, rng), None
     if kind == "time":
         unit = 1 if np.nansum(numbers % DAY) else DAY
-        times = pd.to_datetime(
-            _microaggregate(numbers / unit, integers=True) * unit, unit="s", utc=bool(zone)
-        )
+        seconds = _microaggregate(numbers / unit, integers=True) * unit
+        times = pd.to_datetime(seconds, unit="s", utc=bool(zone))
         return pd.Series(times.tz_convert(zone) if zone else times), numbers
     averaged = _microaggregate(numbers, integers=False)
     return pd.Series(pd.to_timedelta(averaged, "s") if kind == "duration" else averaged), numbers

@@ -53,9 +53,8 @@ def encode_categories(
     loose = sorted({key for category in categories for key in category.loose_codes})
     wide = [name.translate(FULL_WIDTH) for category in categories for name in category.values]
     # These come before the other patterns, which they may match too.
-    special = sorted(
-        {*MISSING_TEXTS, *column.literals, *(unicodedata.normalize("NFC", s) for s in spellings)}
-    )
+    composed = (unicodedata.normalize("NFC", spelling) for spelling in spellings)
+    special = sorted({*MISSING_TEXTS, *column.literals, *composed})
     listed = list(dict.fromkeys([*names, *special, *wide]))
     examples = [*listed, *(key + LOOSE_ENDING for key in loose), UNSEEN_CATEGORY]
     row_of = {text: row for row, text in enumerate(listed)}
@@ -80,12 +79,10 @@ def encode_categories(
         features = look_up(graph("ScatterND", rows, unlisted, found))
         for j, parser in enumerate(column.readings):
             if isinstance(parser, Part):
-                is_missing = graph(
-                    "Gather", np.array([not column.spell_value(e) for e in examples]), found
-                )
-                part = graph(
-                    "Where", is_missing, np.float32(np.nan), _encode_part(graph, texts, parser)
-                )
+                means_missing = np.array([not column.spell_value(e) for e in examples])
+                is_missing = graph("Gather", means_missing, found)
+                part = _encode_part(graph, texts, parser)
+                part = graph("Where", is_missing, np.float32(np.nan), part)
                 targets = graph("Add", unlisted, np.array([0, j], np.int64))
                 features = graph("ScatterND", features, targets, part)
         return features
@@ -138,13 +135,10 @@ def _encode_part(graph: Graph, texts: str, part: Part) -> str:
     any_token = [r"0*\d+", f"[{_LETTERS}]+" if part.split == "runs" else f"[0-9{_LETTERS}]+"]
     rows = graph.cast(graph("RegexFullMatch", texts, pattern=combine(any_token)), np.int64)
     loose = [(write_caseless_pattern(key), row) for row, key in enumerate(folded, 2)]
-    exact = [
-        (f"0*{value}" if value.isdecimal() else escape(value), row)
-        for row, value in enumerate(values, 2 + len(folded))
-    ]
-    found = match_choices(
-        graph, texts, exact, match_choices(graph, texts, loose, rows, combine), combine
-    )
+    patterns = [f"0*{value}" if value.isdecimal() else escape(value) for value in values]
+    exact = [(pattern, row) for row, pattern in enumerate(patterns, 2 + len(folded))]
+    found = match_choices(graph, texts, loose, rows, combine)
+    found = match_choices(graph, texts, exact, found, combine)
     features = part.reading.transform_texts(np.array(examples, object))
     return graph("Gather", features.ravel().astype(np.float32), found)
 
@@ -174,9 +168,8 @@ def _write_part_pattern(part: Part, patterns: list[str]) -> str:
     options = []
     for are_digits, characters in ((True, "0-9"), (False, _LETTERS)):
         if own := "|".join(p for p in patterns if p.startswith("0*") == are_digits):
-            options.append(
-                f"{_write_runs_pattern(part.index, are_digits)}(?:{own})(?:[^{characters}].*)?"
-            )
+            before = _write_runs_pattern(part.index, are_digits)
+            options.append(f"{before}(?:{own})(?:[^{characters}].*)?")
     return f"(?s){'|'.join(options)}"
 
 

@@ -42,17 +42,13 @@ class Graph:
 
     def add_input(self, name: str, dtype: Any) -> str:
         """Declare a graph input of shape (rows, 1), and return its name."""
-        self._inputs.append(
-            helper.make_tensor_value_info(name, _to_tensor_type(dtype), ["rows", 1])
-        )
+        self._inputs.append(_describe_tensor(name, dtype, 1))
         return name
 
     def add_output(self, name: str, value: str, dtype: Any, *shape: int) -> None:
         """Declare the tensor `value` as the graph output `name`, of shape (rows, *shape)."""
         self("Identity", value, output=name)
-        self._outputs.append(
-            helper.make_tensor_value_info(name, _to_tensor_type(dtype), ["rows", *shape])
-        )
+        self._outputs.append(_describe_tensor(name, dtype, *shape))
 
     def branch(self, condition: str, then: Callable[[], str], otherwise: Callable[[], str]) -> str:
         """Add an If node, whose two subgraphs are built by calling `then` and `otherwise`."""
@@ -86,11 +82,8 @@ class Graph:
         """Add a node that maps `keys[i]` to `values[i]`, and anything else to `values[-1]`."""
         key_kind, kind = "string" if isinstance(keys[0], str) else "int64", KINDS[values.dtype.kind]
         *known, other = values.tolist()
-        table = {
-            f"keys_{key_kind}s": list(keys),
-            f"values_{kind}s": known,
-            f"default_{kind}": other,
-        }
+        table = {f"keys_{key_kind}s": list(keys), f"values_{kind}s": known}
+        table[f"default_{kind}"] = other
         return self("LabelEncoder", value, domain=ML, **table)
 
     def serialize(self, version: str, metadata: dict[str, str]) -> bytes:
@@ -111,6 +104,10 @@ class Graph:
         name = f"{self._prefix}c{len(self._constants)}"
         self._constants.append(numpy_helper.from_array(np.asarray(value), name))
         return name
+
+
+def _describe_tensor(name: str, dtype: Any, *shape: int) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, _to_tensor_type(dtype), ["rows", *shape])
 
 
 def _to_tensor_type(dtype: Any) -> int:

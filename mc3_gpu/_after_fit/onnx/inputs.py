@@ -64,9 +64,8 @@ def encode_inputs(
         elif isinstance(parser, Number) and (parser.shift, parser.scale) == (0, 1):
             blocks.append(graph.add_input(name, np.float32))
         elif isinstance(parser, Number):  # float32 would lose these values
-            blocks.append(
-                graph.rescale(graph.add_input(name, np.float64), parser.shift, parser.scale)
-            )
+            numbers = graph.add_input(name, np.float64)
+            blocks.append(graph.rescale(numbers, parser.shift, parser.scale))
         else:
             spellings = [text.strip() for text in other_spellings.get(column.position, [])]
             spellings = [s for s in spellings if not unicodedata.is_normalized("NFKC", s)]
@@ -98,15 +97,13 @@ def _encode_date(graph: Graph, seconds: str, date: Date) -> str:
         return graph(operator, value, np.int64(number))
 
     # An index out of range is the only way for a graph to fail. The error quotes the node's name.
-    too_large = graph.cast(
-        graph("Greater", graph("Abs", seconds), np.float64(MAX_SECONDS)), np.int64
-    )
+    too_large = graph("Greater", graph("Abs", seconds), np.float64(MAX_SECONDS))
+    too_large = graph.cast(too_large, np.int64)
     zeros = graph("Gather", np.zeros(1), too_large, name=f"{seconds} must be seconds since 1970")
     seconds = graph("Add", seconds, zeros)
 
-    whole_days = graph(
-        "Floor", graph("Div", graph.fill_missing(seconds, np.float64(0)), np.float64(DAY))
-    )
+    filled = graph.fill_missing(seconds, np.float64(0))
+    whole_days = graph("Floor", graph("Div", filled, np.float64(DAY)))
     days = graph.cast(whole_days, np.int64)
     of_era = apply("Mod", apply("Add", days, 719_468), 146_097)
     ordinary = graph("Sub", of_era, apply("Div", of_era, 1460))

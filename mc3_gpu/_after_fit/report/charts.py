@@ -7,6 +7,7 @@ import io
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import matplotlib.style
@@ -91,53 +92,32 @@ def render_classification_charts(
     if len(rows.ranked_classes) > MAX_CURVES:
         each += f" The {MAX_CURVES} commonest are shown."
     names, arrays = [shorten(label) for label in classes], (rows.proba, rows.labels, rows.weights)
+    roc = f"How many rows of {subject} are found, at each false positive rate.{each}"
+    precision = f"How often a flag is right, as more rows of {subject} are found.{each}"
+    lift = f"How much commoner {subject} is among the top-ranked rows than among all.{each}"
     drawings: list[tuple[str, str, Callable[[Axes], Any]]] = [
-        (
-            "ROC curve",
-            f"How many rows of {subject} are found, at each false positive rate.{each}",
-            lambda ax: _draw_roc(ax, rows, names),
-        ),
-        (
-            "Precision and recall",
-            f"How often a flag is right, as more rows of {subject} are found.{each}",
-            lambda ax: _draw_precision_recall(ax, rows, names),
-        ),
-        (
-            "Lift",
-            f"How much commoner {subject} is among the top-ranked rows than among all.{each}",
-            lambda ax: _draw_lift(ax, rows, names),
-        ),
+        ("ROC curve", roc, lambda ax: _draw_roc(ax, rows, names)),
+        ("Precision and recall", precision, lambda ax: _draw_precision_recall(ax, rows, names)),
+        ("Lift", lift, lambda ax: _draw_lift(ax, rows, names)),
     ][: 3 * bool(rows.ranked_classes)]
-    drawings.append(
-        (
-            "Calibration",
-            "On the diagonal, a probability means what it says. Larger points hold more rows.",
-            lambda ax: drawing.draw_calibration(ax, *arrays, names, rows.positive),
-        )
-    )
+    caption = "On the diagonal, a probability means what it says. Larger points hold more rows."
+    curve = (*arrays, names, rows.positive)
+    drawings.append(("Calibration", caption, lambda ax: drawing.draw_calibration(ax, *curve)))
     if not binary:
         caption = "Accuracy when only the most confident predictions are kept."
-        drawings.append(
-            ("Threshold on confidence", caption, lambda ax: _draw_accuracy_by_coverage(ax, rows))
-        )
+        draw = partial(_draw_accuracy_by_coverage, rows=rows)
+        drawings.append(("Threshold on confidence", caption, draw))
     elif rows.ranked_classes and threshold is not None:
         caption = "A lower threshold finds more rows, and raises more false alarms."
-        data = (*arrays, names, rows.positive, threshold)
+        data = (*curve, threshold)
         drawings.append(("Threshold", caption, lambda ax: drawing.draw_thresholds(ax, *data)))
     charts = [render_chart(*each) for each in drawings]
     caption = "Where each true class's rows go; darker is a larger fraction."
     if rows.n_classes > MAX_CLASSES:
         caption += f" The {MAX_CLASSES} commonest classes are shown."
     height = HEIGHT if rows.n_classes <= 8 else WIDTH
-    return [
-        *charts,
-        render_chart(
-            "Confusion matrix",
-            caption,
-            lambda ax: _draw_confusion_matrix(ax, rows, classes, ranks),
-            height,
-        ),
-    ]
+    draw = partial(_draw_confusion_matrix, rows=rows, classes=classes, ranks=ranks)
+    return [*charts, render_chart("Confusion matrix", caption, draw, height)]
 
 
 def render_agreement(probas: Any, level: int, count: int) -> Chart:
@@ -179,21 +159,16 @@ def _draw_class_curves(
 
 
 def _draw_roc(ax: Axes, rows: ClassifiedRows, names: list[str]) -> None:
-    _draw_class_curves(
-        ax, rows, names, lambda is_class, p: roc_curve(is_class, p, sample_weight=rows.weights)[:2]
-    )
+    curve = partial(roc_curve, sample_weight=rows.weights)
+    _draw_class_curves(ax, rows, names, lambda is_class, p: curve(is_class, p)[:2])
     ax.plot([0, 1], [0, 1], ":", color="0.5", label="baseline")
     ax.set(xlabel="False positive rate", ylabel="Recall")
     ax.legend(loc="lower right")
 
 
 def _draw_precision_recall(ax: Axes, rows: ClassifiedRows, names: list[str]) -> None:
-    _draw_class_curves(
-        ax,
-        rows,
-        names,
-        lambda is_class, p: precision_recall_curve(is_class, p, sample_weight=rows.weights)[1::-1],
-    )
+    curve = partial(precision_recall_curve, sample_weight=rows.weights)
+    _draw_class_curves(ax, rows, names, lambda is_class, p: curve(is_class, p)[1::-1])
     if rows.n_classes == 2:
         prior = rows.estimate_proportion(rows.labels == rows.positive).value
         ax.axhline(prior, ls=":", color="0.5", label="baseline")
@@ -207,9 +182,8 @@ def _compute_top_rates(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the fractions 1% to 100%, and the rate of `hits` in each such top part by `score`."""
     ranks = np.unique(-score, return_inverse=True)[1]  # ties go together
-    taken, found = (
-        np.r_[0, np.bincount(ranks, w).cumsum()] for w in (rows.weights, rows.weights * hits)
-    )
+    taken = np.r_[0, np.bincount(ranks, rows.weights).cumsum()]
+    found = np.r_[0, np.bincount(ranks, rows.weights * hits).cumsum()]
     fractions = np.arange(1, 101) / 100
     return fractions, np.interp(fractions * taken[-1], taken, found) / (fractions * taken[-1])
 
@@ -239,10 +213,8 @@ def _draw_confusion_matrix(
     ax: Axes, rows: ClassifiedRows, classes: list[str], ranks: list[int] | None
 ) -> None:
     """Draw the commonest classes' confusion matrix, in the order of `ranks` if there are any."""
-    shown, table = (
-        _select_commonest(rows, range(rows.n_classes), MAX_CLASSES),
-        rows.confusion_matrix(),
-    )
+    shown = _select_commonest(rows, range(rows.n_classes), MAX_CLASSES)
+    table = rows.confusion_matrix()
     if ranks is not None:
         shown = shown[np.argsort(np.array(ranks)[shown])]
     counts = table[np.ix_(shown, shown)]

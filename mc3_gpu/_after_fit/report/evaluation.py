@@ -44,10 +44,8 @@ def collect_out_of_fold_rows(model: Any) -> ClassifiedRows | None:
 
 def collect_test_rows(model: Any, table: Table, y: Any, names: Any) -> ClassifiedRows:
     """Predict the labelled test rows, which `names` identify on the page. Refuse training rows."""
-    labels, proba = (
-        model._make_evaluation_set(table, y, None).labels,
-        to_host(model._predict_outputs(table, check_input=False)),
-    )
+    labels = model._make_evaluation_set(table, y, None).labels
+    proba = to_host(model._predict_outputs(table, check_input=False))
     model._check_unseen(table, labels, "Pass new rows, or none for a report on out-of-fold values.")
     weights = np.ones(len(labels))
     return _classify(
@@ -93,16 +91,14 @@ def compute_own_score(
 
     def score(weights: np.ndarray) -> float:
         drawn = np.arange(len(rows)).repeat(np.rint(weights / rows.weights).astype(np.int64))
-        evaluation = EvaluationSet(
-            rows.labels[drawn], rows.weights[drawn] if weighted else None, np
-        )
+        drawn_weights = rows.weights[drawn] if weighted else None
+        evaluation = EvaluationSet(rows.labels[drawn], drawn_weights, np)
         try:
-            return score_with_rule(
-                None if is_baseline else rows.rule, scorer, rows.proba[drawn], evaluation
-            )
+            return score_with_rule(rule, scorer, rows.proba[drawn], evaluation)
         except ValueError:  # these rows lack a class that the scorer needs
             return np.nan
 
+    rule = None if is_baseline else rows.rule
     weighted, count = bool((rows.weights != 1).any()), 0 if is_baseline else OWN_RESAMPLES
     name = "Own scorer" if callable(scoring) else scoring
     return {name: rows.bootstrap(score, count, (-np.inf, np.inf))}
@@ -122,9 +118,8 @@ def compute_importances(
     if table is None:
         table = predictor.to_table(model._state.background.rebuild()[predictor.positions])
     n_trained = len(getattr(model, "folds_", ())) or PREDICTED_ROWS[1]
-    per_column = int(np.clip(PREDICTED_PER_TRAINING_ROW * n_trained, *PREDICTED_ROWS)) // (
-        len(predictor.positions) + 1
-    )
+    budget = int(np.clip(PREDICTED_PER_TRAINING_ROW * n_trained, *PREDICTED_ROWS))
+    per_column = budget // (len(predictor.positions) + 1)
     n_rows = min(table.shape[0], max(per_column // 3, MIN_SHUFFLED_ROWS))
     if rows is None:
         intact = to_host(predictor.predict(table))

@@ -204,11 +204,9 @@ def _describe_drift(table: pd.DataFrame) -> dict[str, Any]:
     """Return the bar chart and the findings of a table from `drift`."""
     caption = "The fraction of rows that would have to move to restore the column as in training."
     moved = table.dropna(subset="distance")
-    chart = (
-        charts.render_bars("Drift", caption, moved, drawing.draw_drift, "Distance")
-        if len(moved)
-        else None
-    )
+    chart = None
+    if len(moved):
+        chart = charts.render_bars("Drift", caption, moved, drawing.draw_drift, "Distance")
     return {"chart": chart, "findings": table[table["finding"] != ""].to_dict("records")}
 
 

@@ -52,7 +52,7 @@ class WeightedRows:
 
     def take(self, rows: np.ndarray) -> Self:
         """Return the rows at these positions, without their groups."""
-        arrays = {name: v[rows] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
+        arrays: Any = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
         return replace(self, **arrays | {"groups": None})
 
     def estimate_proportion(self, hits: np.ndarray, among: Any = slice(None)) -> Estimate:
