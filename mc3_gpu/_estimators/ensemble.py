@@ -334,8 +334,9 @@ class BaseMC3(TableModel, Generic[Distilled]):
         """Complete and keep a newly trained state, and choose the background rows for `explain`."""
         self._set_state(self._complete_state(state, previous), device)
         predictor, report = self._make_row_predictor(), state.report
+        strata = state.cascade.target.stratify(state.cascade.target.encode(rows.all_y))
         cells = select_background(
-            predictor, rows.splitting.table, report.oof, rows.all_y, report.weights
+            predictor, rows.splitting.table, report.oof, strata, report.weights
         )
         self._state = replace(self._state, background=SerializedFrame.from_cells(cells))
         return self

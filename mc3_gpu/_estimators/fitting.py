@@ -170,9 +170,9 @@ class FitSteps:
 
     def make_profile(self, raw: Array) -> Profile:
         """Profile the training rows for `drift`, given their encoding `raw` by `full_encoder`."""
-        rows, encoder = self.request.rows, self.full_encoder
+        rows, target = self.request.rows, self.request.objective.target
         return profile_training_rows(
-            encoder, rows.table, raw, rows.y, rows.classes, groups=rows.groups
+            self.full_encoder, rows.table, raw, rows.y, target, rows.classes, rows.groups
         )
 
     def make_training_set(self, features: Features, timeline: Timeline | None) -> TrainingSet:

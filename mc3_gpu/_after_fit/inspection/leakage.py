@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
+from scipy.stats import rankdata
 
 from mc3_gpu._after_fit.inspection.category_counts import MISSING_HASH, CategoryCounts
 from mc3_gpu._device import to_host
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.inputs import Table
+from mc3_gpu._target import Classes, Numbers, Target
 from mc3_gpu._utils.warn import warn_user
 
-# A leaking column leaves at most this fraction of the label's impurity.
+# A leaking column leaves at most this fraction of the label's impurity: the mean distance between
+# the labels of two rows.
 MAX_IMPURITY = 0.04
 # Its missing cells, or its filled cells, cover at least this fraction of a class. Less will do for
 # a minority class: many a harmless column is missing only among the majority.
@@ -24,28 +28,77 @@ MIN_REPEATED = 0.5
 MAX_REPORTED = 5
 
 
+class ClassLabels:
+    """The sampled rows' class positions as `values`. Two are at distance 1 if they differ.
+
+    Missing values are compared with the integers `groups`, which `names` describe.
+    """
+
+    noun = "class"
+
+    def __init__(self, y: np.ndarray, classes: np.ndarray) -> None:
+        self.values = self.groups = y
+        self.names = [f"for class {label!r}" for label in classes.tolist()]
+
+    @staticmethod
+    def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return first != second
+
+    @staticmethod
+    def impurity(values: np.ndarray) -> float:
+        priors = np.bincount(values) / max(1, len(values))
+        return float(1 - priors @ priors)
+
+
+class NumberLabels:
+    """Like `ClassLabels` for a number, whose `values` are ranks, as in Chatterjee's correlation.
+
+    Its `groups` are the commonest value, such as a claim of 0, and all others.
+    """
+
+    noun = "target"
+
+    def __init__(self, y: np.ndarray, classes: np.ndarray) -> None:
+        distinct, counts = np.unique(y, return_counts=True)
+        mode = distinct[counts.argmax()]
+        self.values, self.groups = rankdata(y) / len(y), (y != mode).astype(np.int64)
+        self.names = [f"where the target {verb} {mode:.7g}" for verb in ("is", "is not")]
+
+    @staticmethod
+    def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return np.abs(first - second)
+
+    @staticmethod
+    def impurity(values: np.ndarray) -> float:
+        n = len(values)
+        return float(2 * np.sort(values) @ (2 * np.arange(n) - n + 1) / max(1, n) ** 2)
+
+
+Labels = ClassLabels | NumberLabels
+LABEL_TYPES: dict[type[Target], Any] = {Classes: ClassLabels, Numbers: NumberLabels}
+
+
 def warn_of_leakage(
     encoder: TableEncoder,
     categories: list[CategoryCounts],
     table: Table,
     raw: np.ndarray,
     offsets: np.ndarray,
-    labels: np.ndarray,
-    classes: np.ndarray,
+    labels: Labels,
 ) -> None:
-    """Warn of columns whose value, or whether it is missing, determines the class.
+    """Warn of columns whose value, or whether it is missing, determines the label.
 
     `raw` encodes a sample of the training rows, where used column j starts at feature `offsets[j]`.
     `table` holds the same rows, and is read only for the columns in `categories`.
     """
     leaks = (np.searchsorted(offsets, _find_separating_features(raw, labels), "right") - 1).tolist()
     leaks += _find_pure_categories(encoder, categories, table, raw, offsets, labels)
-    reasons = dict.fromkeys(leaks, "its value alone tells the class")
+    reasons = dict.fromkeys(leaks, f"its value alone tells the {labels.noun}")
     missing = np.isnan(raw[:, offsets])
     for state, mask in (("empty", missing), ("filled", ~missing)):
         for j in np.flatnonzero(missing.any(axis=0) & mask.any(axis=0)).tolist():
-            if (k := _find_dominant_class(mask[:, j], labels)) is not None:
-                reasons[j] = f"it is {state} almost only for class {classes.tolist()[k]!r}"
+            if (k := _find_dominant_group(mask[:, j], labels.groups)) is not None:
+                reasons[j] = f"it is {state} almost only {labels.names[k]}"
     if not reasons:
         return
     names = encoder.feature_names_in or range(encoder.n_features_in)
@@ -57,15 +110,16 @@ def warn_of_leakage(
     warn_user(f"{' '.join(sentences)}{more} Drop any column that is known only after the outcome.")
 
 
-def _find_separating_features(raw: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _find_separating_features(raw: np.ndarray, labels: Labels) -> np.ndarray:
     """Return the features such that, with rows sorted by one, the label hardly ever changes."""
-    priors = np.bincount(labels) / len(labels)
-    by_chance, unavoidable = len(labels) * (1 - priors @ priors), np.count_nonzero(priors) - 1
+    values, ordered = labels.values, np.sort(labels.values)
+    by_chance = len(values) * labels.impurity(values)
+    unavoidable = labels.distance(ordered[1:], ordered[:-1]).sum()
     if by_chance - unavoidable < MIN_EVIDENCE:
         return np.array([], np.int64)
-    shuffled = np.random.default_rng(0).permutation(len(labels))  # ties must not follow the labels
-    ordered = labels[shuffled][np.argsort(raw[shuffled].T, axis=1, kind="stable")]
-    changes = (ordered[:, 1:] != ordered[:, :-1]).sum(axis=1)
+    shuffled = np.random.default_rng(0).permutation(len(values))  # ties must not follow the labels
+    ordered = values[shuffled][np.argsort(raw[shuffled].T, axis=1, kind="stable")]
+    changes = labels.distance(ordered[:, 1:], ordered[:, :-1]).sum(axis=1)
     return np.flatnonzero(changes - unavoidable <= MAX_IMPURITY * (by_chance - unavoidable))
 
 
@@ -75,7 +129,7 @@ def _find_pure_categories(
     table: Table,
     raw: np.ndarray,
     offsets: np.ndarray,
-    labels: np.ndarray,
+    labels: Labels,
 ) -> list[int]:
     """Return the used columns, of categories or integers, whose equal values have equal labels."""
     # Duplicate rows agree in everything, and so are no evidence.
@@ -98,20 +152,19 @@ def _find_pure_categories(
     return found
 
 
-def _determines_label(values: np.ndarray, row_keys: np.ndarray | None, labels: np.ndarray) -> bool:
+def _determines_label(values: np.ndarray, row_keys: np.ndarray | None, labels: Labels) -> bool:
     """Test whether rows with equal `values` but different `row_keys` nearly all agree in label."""
     keys = np.random.default_rng(0).permutation(len(values)) if row_keys is None else row_keys
     order = np.lexsort((keys * 0x9E3779B1 % 2**32, values))  # ties must not follow the labels
     one, other = order[:-1], order[1:]
     pairs = (values[one] == values[other]) & (keys[one] != keys[other])
-    first, second = labels[one[pairs]], labels[other[pairs]]
-    priors = np.bincount(first) / max(1, len(first))
-    by_chance = len(first) * (1 - priors @ priors)
-    return bool(by_chance >= MIN_EVIDENCE and (first != second).sum() <= MAX_IMPURITY * by_chance)
+    first, second = labels.values[one[pairs]], labels.values[other[pairs]]
+    by_chance, found = len(first) * labels.impurity(first), labels.distance(first, second).sum()
+    return bool(by_chance >= MIN_EVIDENCE and found <= MAX_IMPURITY * by_chance)
 
 
-def _find_dominant_class(mask: np.ndarray, labels: np.ndarray) -> int | None:
-    """Return the class of nearly all rows in `mask` if they cover much of it, and else None."""
+def _find_dominant_group(mask: np.ndarray, labels: np.ndarray) -> int | None:
+    """Return the group of nearly all rows in `mask` if they cover much of it, and else None."""
     counts = np.bincount(labels[mask])
     k, size = int(counts.argmax()), counts.sum()
     members = int((labels == k).sum())

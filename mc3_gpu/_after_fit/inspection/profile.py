@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from mc3_gpu._after_fit.inspection.category_counts import CategoryCounts, is_categorical
-from mc3_gpu._after_fit.inspection.leakage import warn_of_leakage
+from mc3_gpu._after_fit.inspection.leakage import LABEL_TYPES, warn_of_leakage
 from mc3_gpu._after_fit.inspection.seen_rows import SeenRows
 from mc3_gpu._device import Array, array_namespace, row_chunks, to_device, to_host
 from mc3_gpu._tables import TableEncoder
@@ -17,6 +17,7 @@ from mc3_gpu._tables.features.training_set import subsample
 from mc3_gpu._tables.inputs import Table, take_rows
 from mc3_gpu._tables.lists import Tags
 from mc3_gpu._tables.words import Words
+from mc3_gpu._target import Target
 from mc3_gpu._utils.serializable import serializable
 
 BINS = 10
@@ -108,21 +109,27 @@ def profile_training_rows(
     table: Table,
     raw: Array,
     labels: np.ndarray,
+    target: Target,
     classes: np.ndarray,
     groups: np.ndarray | None = None,
 ) -> Profile:
-    """Return the profile of the training `table`, encoded as `raw`, and warn of target leakage."""
+    """Return the profile of the training `table`, encoded as `raw`, and warn of target leakage.
+
+    `labels` are positions in `classes`, or numbers in the user's unit.
+    """
+    strata = target.stratify(target.encode(labels))
     limit = min(MAX_ROWS, max(MIN_ROWS, SAMPLE_CELLS // max(1, raw.shape[1])))
-    rows = subsample(np.arange(len(labels)), labels, limit, seed=0)
+    rows = subsample(np.arange(len(labels)), strata, limit, seed=0)
     sample = to_host(raw[to_device(rows, array_namespace(raw))])
     profile = Profile.fit(encoder, table, raw, sample)
-    profile.class_counts = np.bincount(labels, minlength=len(classes))
+    profile.class_counts = np.bincount(strata, minlength=len(classes))[: len(classes)]
     profile.seen_rows = SeenRows.fit(raw)
     if groups is not None:  # the rows of one group agree with each other, and so are no evidence
         first = np.sort(np.unique(groups[rows], return_index=True)[1])
         rows, sample = rows[first], sample[first]
     part, offsets = take_rows(table, rows) if profile.names else table, feature_offsets(encoder)
-    warn_of_leakage(encoder, profile.names or [], part, sample, offsets, labels[rows], classes)
+    sampled = LABEL_TYPES[type(target)](labels[rows], classes)
+    warn_of_leakage(encoder, profile.names or [], part, sample, offsets, sampled)
     return profile
 
 
