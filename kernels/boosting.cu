@@ -6,7 +6,7 @@
 // Launch: any number of blocks of 256 threads.
 
 constexpr int THREADS = 256, WARP = 32;
-constexpr int LOG_LOSS = 0;  // The other loss is the squared error.
+enum Loss { LOG_LOSS, SQUARED_ERROR, ABSOLUTE_ERROR };
 constexpr int N_TEMPERATURES = 4;
 constexpr int FINISHED = 255;
 constexpr float MAX_INTEGER = 32767.0f;
@@ -49,13 +49,16 @@ boosting_bins(const float* __restrict__ X, const int* __restrict__ rows,
 //
 // If `evaluate`, the held-out rows' weighted losses are added to `losses` as integers, once for each
 // of the `temperatures` that scale the scores.
+//
+// The absolute error is the squared error, reweighted by the residual in units of `spread`.
 extern "C" __global__ void __launch_bounds__(THREADS)
 boosting_gradients(const float* __restrict__ scores, const float* __restrict__ targets,
                    const float* __restrict__ weights, const int* __restrict__ sizes,
                    const float* __restrict__ temperatures, int* __restrict__ gradients,
                    unsigned char* __restrict__ slots, unsigned long long* __restrict__ losses,
                    long long stride, int n_folds, int n_outputs, int loss, float gradient_scale,
-                   float hessian_scale, float subsample, int evaluate, unsigned seed) {
+                   float hessian_scale, float subsample, float spread, float smoothing,
+                   int evaluate, unsigned seed) {
     __shared__ unsigned long long block_losses[N_TEMPERATURES];
     if (threadIdx.x < N_TEMPERATURES) block_losses[threadIdx.x] = 0;
     __syncthreads();
@@ -87,6 +90,10 @@ boosting_gradients(const float* __restrict__ scores, const float* __restrict__ t
                 const float p = expf(shifted(scores[first + k * stride])) / total;
                 gradient = p - (softmax ? (float)(k == (int)target) : target);
                 hessian = p * (1.0f - p) * (softmax ? n_outputs / (n_outputs - 1.0f) : 1.0f);
+            } else if (loss == ABSOLUTE_ERROR) {
+                const float residual = gradient / spread;
+                hessian = 1.0f / sqrtf(residual * residual + smoothing * smoothing);
+                gradient *= hessian;
             }
             const unsigned noise = mix(key + k + 1);
             const auto rounded = [&](float value, unsigned bits) {
@@ -103,7 +110,8 @@ boosting_gradients(const float* __restrict__ scores, const float* __restrict__ t
 #pragma unroll
         for (int t = 0; t < N_TEMPERATURES; ++t) {
             const float temperature = temperatures[t];
-            float value = (own - target) * (own - target);
+            const float error = max(own - target, target - own);
+            float value = loss == ABSOLUTE_ERROR ? error : error * error;
             if (loss == LOG_LOSS) {
                 value = logf(partition(temperature)) -
                         temperature * shifted(softmax || target ? own : 0.0f);

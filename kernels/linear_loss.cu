@@ -1,13 +1,13 @@
 // A convex loss of many linear models' scores (problems, k, rows), which become its gradient.
 //
 // Problem i weighs the rows by weights[folds[i]]. With k = 1 the score is that of class 1
-// against class 0. Each warp sums its rows' losses into `sums` (problems, parts, 8), in a fixed
-// order, so results repeat exactly.
+// against class 0, or a number. Each warp sums its rows' losses into `sums` (problems, parts, 8),
+// in a fixed order, so results repeat exactly.
 //
 // Launch: `parts` blocks of 256 threads for each problem.
 
 constexpr int THREADS = 256;
-enum Loss { CROSS_ENTROPY, SQUARED_HINGE, HINGE };
+enum Loss { CROSS_ENTROPY, SQUARED_HINGE, HINGE, SQUARED_ERROR, ABSOLUTE_ERROR };
 
 __device__ inline float softmax_loss(float* scores, long long stride, int k, int label,
                                      float weight) {
@@ -36,24 +36,34 @@ __device__ inline float two_sided_loss(float& score, float sign, float weight, i
     return loss;
 }
 
+// Half the squared error, or the absolute error with its corner rounded off by `smoothing`.
+__device__ inline float error_loss(float& score, float target, float weight, int kind,
+                                   float smoothing) {
+    const float error = score - target, size = sqrtf(error * error + smoothing * smoothing);
+    score = (kind == SQUARED_ERROR ? error : error / size) * weight;
+    return kind == SQUARED_ERROR ? error * error / 2.0f : size;
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS)
-linear_loss(float* __restrict__ scores, const int* __restrict__ labels,
+linear_loss(float* __restrict__ scores, const float* __restrict__ targets,
             const float* __restrict__ weights, const long long* __restrict__ folds,
-            double* __restrict__ sums, long long n_rows, int k, int parts, int kind) {
+            double* __restrict__ sums, long long n_rows, int k, int parts, int kind,
+            float smoothing) {
     const int thread = threadIdx.x, block = blockIdx.x, problem = block / parts;
     scores += problem * n_rows * k;
     weights += folds[problem] * n_rows;
 
     double sum = 0.0;
     for (long long row = block % parts * THREADS + thread; row < n_rows; row += parts * THREADS) {
-        const int label = labels[row];
-        const float weight = weights[row];
+        const float target = targets[row], weight = weights[row];
         float loss = 0.0f;
-        if (kind == CROSS_ENTROPY && k > 1) {
-            loss = softmax_loss(scores + row, n_rows, k, label, weight);
+        if (kind == SQUARED_ERROR || kind == ABSOLUTE_ERROR) {
+            loss = error_loss(scores[row], target, weight, kind, smoothing);
+        } else if (kind == CROSS_ENTROPY && k > 1) {
+            loss = softmax_loss(scores + row, n_rows, k, (int)target, weight);
         } else {
             for (int c = 0; c < k; ++c) {
-                const float sign = label == c + (k == 1) ? -1.0f : 1.0f;
+                const float sign = (int)target == c + (k == 1) ? -1.0f : 1.0f;
                 loss += two_sided_loss(scores[c * n_rows + row], sign, weight, kind);
             }
         }

@@ -103,3 +103,18 @@ network_softmax_gradient(const float* __restrict__ logits, const long long* __re
         }
     }
 }
+
+// The gradient of the mean weighted error in the scores (folds, 1, rows): half the squared error,
+// or the absolute one. `start` (read only if `has_start`), `targets` and `weights` cover all rows.
+extern "C" __global__ void __launch_bounds__(THREADS)
+network_error_gradient(const float* __restrict__ scores, const long long* __restrict__ rows,
+                       const float* __restrict__ start, const float* __restrict__ targets,
+                       const float* __restrict__ weights, float* __restrict__ delta, int n_folds,
+                       int n_rows, int has_start, int absolute) {
+    FOR_EACH(at, (long long)n_folds * n_rows) {
+        const long long row = rows[at];
+        const float error = scores[at] + (has_start ? start[row] : 0.0f) - targets[row];
+        const float slope = absolute ? (float)((error > 0.0f) - (error < 0.0f)) : error;
+        delta[at] = slope * (weights[row] / n_rows);
+    }
+}

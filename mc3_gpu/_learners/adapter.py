@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from mc3_gpu._device import Array, is_device_array, to_device, to_host
-from mc3_gpu._learners.base import FoldFit, Grid, GridFits, Learner, LearnerError, Model, Params
+from mc3_gpu._learners.base import (
+    FoldFit,
+    Grid,
+    GridFits,
+    Learner,
+    LearnerError,
+    Model,
+    Params,
+    Regressor,
+)
 from mc3_gpu._learners.budget import Budget
+from mc3_gpu._learners.loss import AbsoluteError, get_loss, measure_spread
 from mc3_gpu._learners.models import Constant, PartialClassModel, predict_with_estimator
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample
+from mc3_gpu.ops._boosting import weigh_residuals
+
+REWEIGHTINGS = 5
 
 
 @dataclass(frozen=True)
@@ -26,10 +39,10 @@ class Sample:
 
 
 class LibraryLearner(Learner):
-    """A learner that fits a scikit-learn-style classifier once per fold and grid point.
+    """A learner that fits a scikit-learn-style estimator once per fold and grid point.
 
-    The classifier gets float32 rows and int32 labels 0..k-1, with all k >= 2 classes present. These
-    are NumPy arrays if `on_host`, and otherwise on the device of the features.
+    It gets float32 rows, with float32 numbers or int32 labels 0..k-1 of k >= 2 classes that are all
+    present. These are NumPy arrays if `on_host`, and otherwise on the device of the features.
     """
 
     def max_rows(self, data: TrainingSet) -> int:
@@ -52,8 +65,8 @@ class LibraryLearner(Learner):
             estimator.fit(sample.X, sample.y, sample_weight=sample.weights)
 
     def output(self, estimator: Any, X: Array) -> Array:
-        """Return the fitted estimator's probabilities or raw scores, a column per class seen."""
-        return predict_with_estimator(estimator, X, self.returns_scores)
+        """Return the fitted estimator's output: one column, or one for each class seen."""
+        return predict_with_estimator(estimator, X, self.returns_scores, self.regression)
 
     def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
         return [[fold] for fold in folds]
@@ -65,12 +78,15 @@ class LibraryLearner(Learner):
                 budget.check()
                 seed = data.fold_seed(fold)
                 rows = subsample(fold.train, data.strata, self.max_rows(data), seed)
-                present, labels = np.unique(data.host_y[rows], return_inverse=True)
-                if len(present) == 1:
-                    point.append(_fit_single_class(data, fold, present[0]))
-                    continue
+                present, y = np.arange(data.target.n_outputs), data.host_y[rows]
+                if not self.regression:
+                    present, positions = np.unique(y, return_inverse=True)
+                    if len(present) == 1:
+                        point.append(_fit_single_class(data, fold, present[0]))
+                        continue
+                    y = positions.astype(np.int32)
                 try:
-                    sample = self._make_sample(data, rows, labels)
+                    sample = self._make_sample(data, rows, y)
                     estimator = self.build(params, data, seed, len(rows))
                     self.train(estimator, sample, data, budget)
                     point.append(self._make_fold_fit(estimator, data, fold, sample, present))
@@ -88,13 +104,12 @@ class LibraryLearner(Learner):
         X = X[data.to_device(rows)]
         return to_host(X) if self.on_host else X
 
-    def _make_sample(self, data: TrainingSet, rows: np.ndarray, labels: np.ndarray) -> Sample:
-        """Gather the input, labels and weights of `rows` on the device that it trains on."""
+    def _make_sample(self, data: TrainingSet, rows: np.ndarray, y: np.ndarray) -> Sample:
+        """Gather the input, targets and weights of `rows` on the device that it trains on."""
         xp, weights = np if self.on_host else data.xp, None
         if data.weights is not None and self.takes_weights:
             weights = to_device(data.weights[rows], xp)
-        y = to_device(labels.astype(np.int32), xp)
-        return Sample(self._select_input(data, rows), y, weights, rows)
+        return Sample(self._select_input(data, rows), to_device(y, xp), weights, rows)
 
     def _make_fold_fit(
         self, estimator: Any, data: TrainingSet, fold: Fold, sample: Sample, present: np.ndarray
@@ -108,6 +123,22 @@ class LibraryLearner(Learner):
             return FoldFit(model, held_out)
         partial = PartialClassModel(model, present.tolist(), data.n_classes, self.returns_scores)
         return FoldFit(partial, partial.pad_classes(held_out))
+
+
+class LibraryRidge(Regressor, LibraryLearner):
+    """A library's ridge regression, which learns the absolute error by reweighting the rows."""
+
+    def train(self, estimator: Any, sample: Sample, data: TrainingSet, budget: Budget) -> None:
+        super().train(estimator, sample, data, budget)
+        if not isinstance(get_loss(data.target), AbsoluteError):
+            return
+        spread = measure_spread(data)
+        for _ in range(REWEIGHTINGS):
+            if budget.past_soft_deadline:
+                return
+            weights = weigh_residuals(self.output(estimator, sample.X)[:, 0] - sample.y, spread)
+            weights *= 1 if sample.weights is None else sample.weights
+            super().train(estimator, replace(sample, weights=weights), data, budget)
 
 
 def _fit_single_class(data: TrainingSet, fold: Fold, label: int) -> FoldFit:

@@ -56,6 +56,8 @@ class Learner(ABC):
 
     name: str
     engine: str
+    regression = False
+    """Whether it predicts a number, rather than classes."""
     on_host = False
     """Whether it trains on the CPU even when the features are on a GPU."""
     returns_scores = False
@@ -84,7 +86,7 @@ class Learner(ABC):
     self_test_params: ClassVar[Params] = {}
     """Parameters that keep its self-test on a GPU quick."""
     self_test_tolerance = 0.005
-    """The largest mean absolute difference from the CPU's probabilities in its self-test."""
+    """The largest mean absolute difference from the CPU's predictions in its self-test."""
 
     @staticmethod
     def get_upper_level_learner() -> Learner | None:
@@ -133,6 +135,14 @@ class Learner(ABC):
                 continue
             yield params, replace(budget, soft_deadline=math.inf)
             budget.check()  # a shortened refit would not match the folds' calibration
+
+
+class Regressor:
+    """A mixin for a `Learner` of numbers. Its output is calibrated for the loss, as scores are."""
+
+    regression = True
+    returns_scores = True
+    one_model_per_class = False
 
 
 def group_folds_for_early_stopping(folds: list[Fold]) -> list[list[Fold]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._device import to_device
+from mc3_gpu._device import Array, to_device
 from mc3_gpu._learners.base import (
     TRAINING_LENGTH,
     FoldFit,
@@ -20,7 +20,7 @@ from mc3_gpu._learners.base import (
     select_targets,
 )
 from mc3_gpu._learners.budget import Budget, EarlyStopping, FixedLength
-from mc3_gpu._learners.loss import HeldOutLoss, get_loss
+from mc3_gpu._learners.loss import get_loss
 from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
@@ -28,7 +28,6 @@ ROUNDS_PER_CHECK = 4
 MANY_LEAVES = 4096  # replaces `max_leaf_nodes=None`
 # Without a minimum sum of hessians in a leaf, trees keep splitting rows that are already right.
 MIN_LEAF_HESSIAN = 0.2
-MAX_LEAF_VALUE = 10.0  # a rare class's first steps would be huge
 # Categorical splits are one-vs-rest up to this many categories. Splits into two sets overfit.
 MAX_ONE_HOT_CATEGORIES = 256
 # The trees per round and the meta-features both grow with the classes, so a tree sees a sample.
@@ -96,7 +95,7 @@ class BoostedTrees(Learner):
         return [boost(params, make_stopping_rule(params), limits) for params, limits in points]
 
 
-def make_held_out_loss(data: TrainingSet, folds: list[Fold], xp: Any) -> HeldOutLoss:
+def make_held_out_loss(data: TrainingSet, folds: list[Fold], xp: Any) -> Callable[[Array], float]:
     """Return the loss function for the folds' concatenated test rows, on the device of `xp`."""
     y, weights = select_targets(data, np.concatenate([fold.test for fold in folds]))
     weights = None if weights is None else to_device(weights, xp)

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._device import Array, to_device
-from mc3_gpu._learners.base import FoldFit, Grid, GridFits, Params
+from mc3_gpu._learners.base import FoldFit, Grid, GridFits, Params, Regressor, select_targets
 from mc3_gpu._learners.boosting import (
-    MAX_LEAF_VALUE,
     MAX_ONE_HOT_CATEGORIES,
     MIN_LEAF_HESSIAN,
     ROUNDS_PER_CHECK,
@@ -26,7 +25,7 @@ from mc3_gpu._learners.boosting import (
     max_leaves,
 )
 from mc3_gpu._learners.budget import Budget, EarlyStopping
-from mc3_gpu._learners.loss import get_loss
+from mc3_gpu._learners.loss import AbsoluteError, get_loss, is_regression
 from mc3_gpu._learners.models import add_initial_scores, expand_binary_scores
 from mc3_gpu._learners.trees import LiveTrees, limit_lightgbm, predict_lightgbm_scores
 from mc3_gpu._tables.features.features import Features
@@ -42,7 +41,8 @@ class LightGbmTrees(LiveTrees):
 
     def predict(self, features: Features) -> Array:
         scores = predict_lightgbm_scores(self.fitted, features.get_on_host("raw"))
-        return to_device(expand_binary_scores(scores.astype(np.float32)), features.xp)
+        scores = expand_binary_scores(scores.astype(np.float32), self.regression)
+        return to_device(scores, features.xp)
 
     def as_treelite(self) -> Any:
         import treelite
@@ -66,6 +66,10 @@ class Boosting(BoostedTrees):
             map_folds = pool.map if parallel_folds > 1 else map
             boost = functools.partial(_boost, _bin_dataset(data, budget), folds, data, map_folds)
             return self.boost_grid(data, grid, budget, boost)
+
+
+class BoostingRegressor(Regressor, Boosting):
+    pass
 
 
 def _initialize_thread(budget: Budget) -> None:
@@ -104,7 +108,8 @@ def _bin_dataset(data: TrainingSet, budget: Budget) -> Any:
 def _translate_params(data: TrainingSet, params: Params, seed: int) -> Params:
     """Translate scikit-learn's parameter names into LightGBM's booster parameters."""
     by_tree, by_split = compute_column_fractions(data, params)
-    return get_loss(data.target).make_lightgbm_params() | {
+    loss = get_loss(data.target)
+    return loss.make_lightgbm_params() | {
         "learning_rate": params["learning_rate"],
         "num_leaves": max_leaves(data, params),
         "max_depth": params["max_depth"] or -1,
@@ -117,7 +122,7 @@ def _translate_params(data: TrainingSet, params: Params, seed: int) -> Params:
         "feature_fraction": by_tree,
         "feature_fraction_bynode": by_split,
         "min_sum_hessian_in_leaf": MIN_LEAF_HESSIAN,
-        "max_delta_step": MAX_LEAF_VALUE,
+        "max_delta_step": loss.max_leaf_value,
         "max_cat_to_onehot": MAX_ONE_HOT_CATEGORIES,
         "monotone_constraints": list(expand_monotonic_cst(data, params)) or None,
         "metric": "None",
@@ -126,6 +131,50 @@ def _translate_params(data: TrainingSet, params: Params, seed: int) -> Params:
         "force_col_wise": True,
         "verbosity": -1,
     }
+
+
+class _FoldBooster:
+    """One fold's LightGBM booster. Under absolute error, the gradients and intercept are ours."""
+
+    def __init__(self, data: TrainingSet, fold: Fold, binned: Any, params: Params) -> None:
+        import lightgbm
+
+        rows, self.loss = np.sort(fold.train), get_loss(data.target)
+        params = _translate_params(data, params, data.fold_seed(fold))
+        varies = any(map(binned.feature_num_bin, range(binned.num_feature())))
+        if isinstance(self.loss, AbsoluteError) and not varies:  # our gradients would be refused
+            params |= {"objective": "l1", "monotone_constraints": None}
+        self.booster = lightgbm.Booster(params, binned.subset(rows))
+        self.booster.add_valid(binned.subset(fold.test), "held out")
+        self.objective, self.intercept = None, 0.0
+        if isinstance(self.loss, AbsoluteError) and varies:
+            if data.features.initial_scores is None:
+                self.intercept = float(self.loss.fit_tree_intercept(*select_targets(data, rows))[0])
+            differentiate, intercept = self.loss.make_derivatives(data, rows, np), self.intercept
+            self.objective = lambda scores, _: differentiate(scores + intercept)
+
+    def grow(self, rounds: int) -> np.ndarray:
+        """Train more rounds, and return the held-out raw scores, which only a metric can see."""
+        for _ in range(rounds):
+            self.booster.update(fobj=self.objective)
+        seen = []
+
+        def record(output: np.ndarray, _: Any) -> tuple[str, float, bool]:
+            seen.append(output)
+            return "", 0.0, False
+
+        self.booster.eval_valid(record)
+        return self.loss.convert_lightgbm_output(seen[0]) + self.intercept
+
+    def export(self, rounds: int) -> Any:
+        """Return a booster of the first `rounds`, with the intercept in its first tree's leaves."""
+        import lightgbm
+
+        kept = lightgbm.Booster(model_str=_erase_ranges(self.booster.model_to_string(rounds)))
+        if self.intercept:
+            for leaf in range(kept.dump_model(1)["tree_info"][0]["num_leaves"]):
+                kept.set_leaf_output(0, leaf, kept.get_leaf_output(0, leaf) + self.intercept)
+        return kept
 
 
 def _boost(
@@ -141,25 +190,21 @@ def _boost(
 
     `map_folds` is `map`, or the `map` of a thread pool.
     """
-    import lightgbm
-
-    boosters, loss = [], make_held_out_loss(data, folds, np)
-    for fold in folds:
-        train = binned.subset(np.sort(fold.train))
-        booster = lightgbm.Booster(_translate_params(data, params, data.fold_seed(fold)), train)
-        boosters.append(booster.add_valid(binned.subset(fold.test), "held out"))
+    boosters = [_FoldBooster(data, fold, binned, params) for fold in folds]
+    loss = make_held_out_loss(data, folds, np)
     for done in range(0, params["max_iter"], ROUNDS_PER_CHECK):
         rounds = min(ROUNDS_PER_CHECK, params["max_iter"] - done)
-        outputs = map_folds(_train_rounds, boosters, [rounds] * len(boosters))
-        logits = list(map(get_loss(data.target).convert_lightgbm_output, outputs))
+        logits = list(map_folds(_FoldBooster.grow, boosters, [rounds] * len(boosters)))
         if stopping.record(loss(np.concatenate(logits))):
-            best = [(b.current_iteration(), z) for b, z in zip(boosters, logits, strict=True)]
+            best = [
+                (b.booster.current_iteration(), z) for b, z in zip(boosters, logits, strict=True)
+            ]
         if stopping.done or budget.past_soft_deadline:
             break
     fits = []
     for booster, (rounds, held_out) in zip(boosters, best, strict=True):
-        kept = lightgbm.Booster(model_str=_erase_ranges(booster.model_to_string(rounds)))
-        model = add_initial_scores(LightGbmTrees(kept, "raw", margins=True), data.features)
+        trees = LightGbmTrees(booster.export(rounds), "raw", True, is_regression(data.target))
+        model = add_initial_scores(trees, data.features)
         fits.append(FoldFit(model, to_device(held_out, data.xp), rounds))
     return fits
 
@@ -169,17 +214,3 @@ def _erase_ranges(model: str) -> str:
     start = model.index("feature_infos=")
     end = model.index("\n", start)
     return model[:start] + re.sub(r"\[\S+\]", "[0:0]", model[start:end]) + model[end:]
-
-
-def _train_rounds(booster: Any, rounds: int) -> np.ndarray:
-    """Train more rounds, and return the held-out predictions, which only a metric can see."""
-    for _ in range(rounds):
-        booster.update()
-    seen = []
-
-    def record(output: np.ndarray, _: Any) -> tuple[str, float, bool]:
-        seen.append(output)
-        return "", 0.0, False
-
-    booster.eval_valid(record)
-    return seen[0]

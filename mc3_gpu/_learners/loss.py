@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from mc3_gpu._device import Array, array_namespace
-from mc3_gpu._target import Classes, Target
-from mc3_gpu.ops._boosting import TEMPERATURES, BoostingLoss
-from mc3_gpu.ops._linear_loss import Loss
-from mc3_gpu.ops._network import softmax_gradient
+from mc3_gpu._device import Array, array_namespace, to_device
+from mc3_gpu._tables.features.training_set import TrainingSet
+from mc3_gpu._target import Numbers, Target
+from mc3_gpu.ops._boosting import TEMPERATURES, BoostingLoss, weigh_residuals
+from mc3_gpu.ops._linear_loss import SMOOTHING, Loss
+from mc3_gpu.ops._network import error_gradient, softmax_gradient
+
+Derivatives = Callable[[Array], tuple[Array, Array]]
 
 
 class HeldOutLoss:
@@ -44,9 +49,10 @@ class LogLoss:
     """
 
     linear_loss, boosting_loss = Loss.CROSS_ENTROPY, BoostingLoss.LOG_LOSS
-    max_gradient, max_hessian = 1.0, 0.5
+    max_leaf_value = 10.0  # a rare class's first steps would be huge
     network_gradient = staticmethod(softmax_gradient)
     held_out_loss = HeldOutLoss
+    average = None
 
     def __init__(self, n_classes: int) -> None:
         self.n_classes, self.is_binary = n_classes, n_classes == 2
@@ -58,6 +64,14 @@ class LogLoss:
     def reduce_scores(self, scores: Array) -> Array:
         """Reduce raw scores (n_rows, n_outputs) to `n_scores` columns, or to 1-D if that is one."""
         return scores[:, 1] - scores[:, 0] if self.is_binary else scores
+
+    def bound_derivatives(self, data: TrainingSet) -> tuple[float, float]:
+        """Return the largest gradient and hessian of a row of weight 1, during boosting."""
+        return 1.0, 0.5
+
+    def summarize(self, mean_loss: np.ndarray) -> np.ndarray:
+        """Convert the boosting kernel's mean loss to what `held_out_loss` would return."""
+        return mean_loss
 
     def fit_tree_intercept(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         """Return the raw scores (n_scores,) of the class prior, from which boosting starts."""
@@ -90,9 +104,105 @@ class LogLoss:
         return {"objective": "binary:logistic", "base_score": rate}
 
 
-LOSSES: dict[type[Target], type[LogLoss]] = {Classes: LogLoss}
+class SquaredError:
+    """The training loss for `Numbers` that estimates the mean. `LogLoss` documents the methods."""
+
+    linear_loss, boosting_loss = Loss.SQUARED_ERROR, BoostingLoss.SQUARED_ERROR
+    max_leaf_value = 1e6  # no bound: a leaf is never larger than its rows' residuals
+    network_gradient = staticmethod(partial(error_gradient, absolute=False))
+    n_scores, typical_hessian, xgboost_rate_factor = 1, 1.0, 1.0
+    power, average = 2, "mean"
+
+    def held_out_loss(self, y: Array, weights: Array | None) -> Callable[[Array], float]:
+        """Return a function that scores predictions (rows, 1) of `y`, in the unit of `y`."""
+        xp = array_namespace(y)
+        w = xp.ones(len(y), np.float32) if weights is None else weights
+        w = w / xp.maximum(w.sum(), 1e-30)
+        return lambda scores: self.summarize(float(xp.abs(scores[:, 0] - y) ** self.power @ w))
+
+    def summarize(self, mean_loss: Any) -> Any:
+        # Early stopping ignores gains below a fixed size, which a small error's square would be.
+        return mean_loss ** (1 / self.power)
+
+    def reduce_scores(self, scores: Array) -> Array:
+        return scores[:, 0]
+
+    def bound_derivatives(self, data: TrainingSet) -> tuple[float, float]:
+        # The rounding of gradients is unbiased, so a long tail adds only a little noise.
+        return max(float(np.ptp(compute_residuals(data))), 1e-6), 1.0
+
+    def fit_tree_intercept(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        return np.array([np.average(y.astype(np.float64), weights=weights)])
+
+    def fit_network_bias(self, y: np.ndarray) -> np.ndarray:
+        return self.fit_tree_intercept(y, None)
+
+    def make_lightgbm_params(self) -> dict[str, Any]:
+        return {"objective": "regression"}
+
+    def convert_lightgbm_output(self, output: np.ndarray) -> np.ndarray:
+        return output.astype(np.float32)[:, None]
+
+    def make_xgboost_params(
+        self, y: np.ndarray, weights: np.ndarray | None, fit_intercept: bool
+    ) -> dict[str, Any]:
+        start = float(self.fit_tree_intercept(y, weights)[0]) if fit_intercept else 0.0
+        return {"objective": "reg:squarederror", "base_score": start}
 
 
-def get_loss(target: Target) -> LogLoss:
+class AbsoluteError(SquaredError):
+    """The training loss for `Numbers` that estimates the median.
+
+    Trees and linear models minimize sqrt(residual^2 + smoothing^2). Trees do so by iteratively
+    reweighted least squares, on every engine: the libraries' own absolute error sets each leaf to
+    a median afterwards, which breaks monotonic constraints.
+    """
+
+    linear_loss, boosting_loss = Loss.ABSOLUTE_ERROR, BoostingLoss.ABSOLUTE_ERROR
+    network_gradient = staticmethod(partial(error_gradient, absolute=True))
+    power, average = 1, "median"
+
+    def bound_derivatives(self, data: TrainingSet) -> tuple[float, float]:
+        return measure_spread(data), 1 / SMOOTHING
+
+    def fit_tree_intercept(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        return np.quantile(y, [0.5], weights=weights, method="inverted_cdf").astype(np.float64)
+
+    def make_lightgbm_params(self) -> dict[str, Any]:
+        return {"objective": "custom"}
+
+    def make_derivatives(self, data: TrainingSet, rows: np.ndarray, xp: Any) -> Derivatives:
+        """Return the function from the scores of `rows` to their gradients and hessians."""
+        spread, y = measure_spread(data), to_device(data.host_y[rows], xp)
+        weights = 1 if data.weights is None else to_device(data.weights[rows], xp)
+
+        def differentiate(scores: Array) -> tuple[Array, Array]:
+            residuals = scores.astype(np.float32) - y
+            hessians = weights * weigh_residuals(residuals, spread)
+            return residuals * hessians, hessians
+
+        return differentiate
+
+
+def compute_residuals(data: TrainingSet) -> np.ndarray:
+    """Return what is left to learn of a number: `y` less the initial scores, or its median."""
+    if data.features.initial_scores is None:
+        return data.host_y - np.median(data.host_y)
+    return data.host_y - data.features.get_on_host("initial_scores")[:, 0]
+
+
+def measure_spread(data: TrainingSet) -> float:
+    """Return the mean absolute residual: the scale of a long-tailed target's typical errors."""
+    return max(float(np.average(np.abs(compute_residuals(data)), weights=data.weights)), 1e-6)
+
+
+def is_regression(target: Target | None) -> bool:
+    """Return whether `target` is a number. None stands for classes."""
+    return isinstance(target, Numbers)
+
+
+def get_loss(target: Target) -> LogLoss | SquaredError:
     """Return the training loss for this kind of target."""
-    return LOSSES[type(target)](target.n_outputs)
+    if not isinstance(target, Numbers):
+        return LogLoss(target.n_outputs)
+    return AbsoluteError() if target.loss == "absolute" else SquaredError()

@@ -1,6 +1,7 @@
 """Small serializable models and wrappers that several engines share.
 
-The saved field `margins` says, here and in other models, that the output is raw scores.
+The saved field `margins` says, here and in other models, that the output is raw scores. The field
+`regression` says that a single output is a number, and does not stand for two classes.
 """
 
 from __future__ import annotations
@@ -18,8 +19,13 @@ from mc3_gpu._utils.serializable import serializable
 from mc3_gpu.ops._softmax import softmax
 
 
-def expand_binary_scores(scores: Array) -> Array:
-    """Turn a binary model's single score s into the columns (-s/2, s/2); keep wider scores."""
+def expand_binary_scores(scores: Array, regression: bool = False) -> Array:
+    """Turn a binary model's single score s into the columns (-s/2, s/2); keep wider scores.
+
+    Under `regression` the single score is the prediction, and is returned as one column.
+    """
+    if regression:
+        return scores.reshape(-1, 1)
     if scores.ndim == 2 and scores.shape[1] > 1:
         return scores
     half = scores.reshape(-1, 1) / 2
@@ -58,31 +64,34 @@ class Constant:
 class Linear:
     """A linear model on `Features.scaled`, followed by a softmax if `probabilities`.
 
-    `coef` has shape (n_classes, n_columns), or (1, n_columns) for two classes.
+    `coef` has shape (n_classes, n_columns), or (1, n_columns) for two classes or a number.
     """
 
     coef: Array
     intercept: Array
     probabilities: bool
+    regression: bool = False
 
     def predict(self, features: Features) -> Array:
-        scores = expand_binary_scores(features.scaled @ self.coef.T + self.intercept)
+        scores = features.scaled @ self.coef.T + self.intercept
+        scores = expand_binary_scores(scores, self.regression)
         return softmax(scores) if self.probabilities else scores
 
 
 @serializable("sparse_linear")
 @dataclass(eq=False)
 class SparseLinear:
-    """Raw scores from `Features.sparse`. `coef` is (n_columns, n_classes or 1 if binary)."""
+    """Raw scores from `Features.sparse`. `coef` is (n_columns, n_classes or 1)."""
 
     stays_on_host = True
 
     coef: np.ndarray
     intercept: np.ndarray
+    regression: bool = False
 
     def predict(self, features: Features) -> Array:
         scores = features.sparse @ self.coef + self.intercept
-        return to_device(expand_binary_scores(scores), features.xp)
+        return to_device(expand_binary_scores(scores, self.regression), features.xp)
 
 
 @serializable("gaussian")
@@ -145,11 +154,14 @@ class ResidualModel:
         return ResidualModel(average_models([model.model for model in models]))
 
 
-def predict_with_estimator(estimator: Any, X: Array, raw_scores: bool) -> Array:
-    """Return `decision_function` or `predict_proba` as float32, with a column per class seen."""
-    output = estimator.decision_function(X) if raw_scores else estimator.predict_proba(X)
+def predict_with_estimator(
+    estimator: Any, X: Array, raw_scores: bool, regression: bool = False
+) -> Array:
+    """Return `predict`, `decision_function` or `predict_proba` as float32 (n_rows, n_outputs)."""
+    method = "predict" if regression else "decision_function" if raw_scores else "predict_proba"
+    output = getattr(estimator, method)(X)
     output = array_namespace(output).asarray(output, dtype=np.float32)
-    return expand_binary_scores(output) if raw_scores else output
+    return expand_binary_scores(output, regression) if raw_scores or regression else output
 
 
 @serializable("on_view")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn import ensemble, linear_model
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, SGDClassifier
@@ -16,8 +17,8 @@ from sklearn.svm import LinearSVC
 
 from mc3_gpu._device import Array, to_device
 from mc3_gpu._learners import native
-from mc3_gpu._learners.adapter import LibraryLearner, Sample
-from mc3_gpu._learners.base import Model, Params
+from mc3_gpu._learners.adapter import LibraryLearner, LibraryRidge, Sample
+from mc3_gpu._learners.base import Model, Params, Regressor
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import Gaussian, Linear, SparseLinear
 from mc3_gpu._learners.native.knn import Neighbours, get_max_references
@@ -51,12 +52,13 @@ class ScikitLearner(LibraryLearner):
 
 
 class LinearLearner(ScikitLearner):
-    """A linear classifier, whose coefficients are exported as a `Linear` model."""
+    """A linear estimator, whose coefficients are exported as a `Linear` model."""
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
-        coef = np.asarray(estimator.coef_, np.float32)
+        coef = np.atleast_2d(np.asarray(estimator.coef_, np.float32))
         intercept = np.zeros(len(coef), np.float32) + np.asarray(estimator.intercept_, np.float32)
-        return Linear(data.to_device(coef), data.to_device(intercept), not self.returns_scores)
+        arrays = data.to_device(coef), data.to_device(intercept)
+        return Linear(*arrays, not self.returns_scores, self.regression)
 
 
 class Logistic(LinearLearner):
@@ -64,6 +66,16 @@ class Logistic(LinearLearner):
     defaults = native.Logistic.defaults
     estimator_class = LogisticRegression
     fixed: ClassVar[Params] = {"max_iter": 1000}
+
+
+class Ridge(LibraryRidge, LinearLearner):
+    name = "linear"
+    defaults = native.Ridge.defaults
+    estimator_class = linear_model.Ridge
+
+    def train(self, estimator: Any, sample: Sample, data: TrainingSet, budget: Budget) -> None:
+        """Fit in float64, since one-hot and repeated columns make the equations ill-conditioned."""
+        super().train(estimator, replace(sample, X=sample.X.astype(np.float64)), data, budget)
 
 
 class SparseLogistic(ScikitLearner):
@@ -80,8 +92,20 @@ class SparseLogistic(ScikitLearner):
     fixed: ClassVar[Params] = {"solver": "newton-cg", "tol": 1e-3}
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
-        coef = np.ascontiguousarray(estimator.coef_.T, np.float32)
-        return SparseLinear(coef, estimator.intercept_.astype(np.float32))
+        coef = np.ascontiguousarray(np.atleast_2d(estimator.coef_).T, np.float32)
+        return SparseLinear(
+            coef, np.array(estimator.intercept_, np.float32, ndmin=1), self.regression
+        )
+
+
+class SparseRidge(LibraryRidge, SparseLogistic):
+    """Ridge regression on the same columns."""
+
+    defaults = {"alpha": 2.0}
+    grid = {"alpha": [1.0, 8.0]}
+    upper_grid = {"alpha": [15.0]}
+    estimator_class = linear_model.Ridge
+    fixed: ClassVar[Params] = {"solver": "lsqr", "tol": 1e-4}
 
 
 class Svm(LinearLearner):
@@ -157,7 +181,7 @@ class Knn(ScikitLearner):
 
 
 class ScikitTrees(LiveTrees):
-    """A fitted scikit-learn forest, which predicts probabilities on the host."""
+    """A fitted scikit-learn forest, which predicts on the host."""
 
     def predict(self, features: Features) -> Array:
         # On few rows, `predict_proba` spends far longer on validation than on the trees.
@@ -196,7 +220,7 @@ class Forest(ScikitLearner):
         return int(trees * NODES_PER_LEAF * n_rows / leaf * (NODE_BYTES + 8 * shape.n_classes))
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
-        return ScikitTrees(estimator, self.representation, self.returns_scores)
+        return ScikitTrees(estimator, self.representation, self.returns_scores, self.regression)
 
     def max_rows(self, data: TrainingSet) -> int:
         return MAX_TREE_ROWS
@@ -224,5 +248,21 @@ class Tree(Forest):
     fixed: ClassVar[Params] = {"n_estimators": 1, "bootstrap": False, "max_features": None}
 
 
+class ForestRegressor(Regressor, Forest):
+    """A random forest. Like the other two, it splits by squared error under any loss."""
+
+    defaults = Forest.defaults | {"max_features": 0.33, "min_samples_leaf": 2}
+    estimator_class = ensemble.RandomForestRegressor
+
+
+class ExtraTreesRegressor(Regressor, ExtraTrees):
+    estimator_class = ensemble.ExtraTreesRegressor
+
+
+class TreeRegressor(Regressor, Tree):
+    estimator_class = ensemble.RandomForestRegressor
+
+
 NATIVE_EQUIVALENTS = {cls.name: cls for cls in (Logistic, Svm, Sgd, Lda, NaiveBayes, Knn)}
-"""scikit-learn's version of each native learner that has one, for `engine="sklearn"`."""
+"""scikit-learn's version of each native classifier that has one, for `engine="sklearn"`."""
+REGRESSOR_EQUIVALENTS: dict[str, type[ScikitLearner]] = {Ridge.name: Ridge}

@@ -76,6 +76,7 @@ class TreeliteTrees:
     trees: bytes
     view: str
     margins: bool
+    regression: bool = False
     _model: Any = field(default=None, init=False, repr=False)
     _count: int = field(default=1, init=False, repr=False)
     """The number of concatenated models, by which the summed output is divided."""
@@ -98,13 +99,13 @@ class TreeliteTrees:
         output /= self._count
         output = output.reshape(len(X), -1).astype(np.float32)
         if self.margins:
-            output = expand_binary_scores(output)
+            output = expand_binary_scores(output, self.regression)
         elif output.shape[1] == 1:
             output = np.hstack([1 - output, output])
         return to_device(output, features.xp)
 
-    def __reduce__(self) -> tuple[type, tuple[bytes, str, bool]]:
-        return TreeliteTrees, (self.trees, self.view, self.margins)
+    def __reduce__(self) -> tuple[type, tuple[bytes, str, bool, bool]]:
+        return TreeliteTrees, (self.trees, self.view, self.margins, self.regression)
 
     @staticmethod
     def mean_of(models: list[TreeliteTrees]) -> Mean:
@@ -127,7 +128,7 @@ class _MeanOfTrees(Mean):
         fields = ("base_scores", "average_tree_output")
         if not first.margins or any(h.get_field(name).any() for h in headers for name in fields):
             return None
-        whole = TreeliteTrees(b"", first.view, margins=True)
+        whole = TreeliteTrees(b"", first.view, margins=True, regression=first.regression)
         whole._model, whole._count = treelite.Model.concatenate(parts), len(parts)
         return whole
 
@@ -140,10 +141,11 @@ class _MeanOfTrees(Mean):
 class LiveTrees(ABC):
     """Trees that are still the `fitted` object of their library. See `TreeliteTrees`."""
 
-    def __init__(self, fitted: Any, view: str, margins: bool) -> None:
+    def __init__(self, fitted: Any, view: str, margins: bool, regression: bool = False) -> None:
         self.fitted = fitted
         self.view = view
         self.margins = margins
+        self.regression = regression
 
     @abstractmethod
     def predict(self, features: Features) -> Array: ...
@@ -153,7 +155,8 @@ class LiveTrees(ABC):
         """Convert the trees to a `treelite.Model`."""
 
     def to_serializable(self) -> TreeliteTrees:
-        return TreeliteTrees(bytes(self.as_treelite().serialize_bytes()), self.view, self.margins)
+        trees = bytes(self.as_treelite().serialize_bytes())
+        return TreeliteTrees(trees, self.view, self.margins, self.regression)
 
 
 LEAF = -1

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, kernels
+from mc3_gpu.ops._linear_loss import SMOOTHING
 from mc3_gpu.ops._trees import FINISHED, mix
 
 MAX_INTEGER = 32767
@@ -26,6 +27,16 @@ class BoostingLoss(enum.IntEnum):
     LOG_LOSS = 0
     """Logistic with one output, and softmax with several. Targets are class numbers."""
     SQUARED_ERROR = 1
+    ABSOLUTE_ERROR = 2
+    """The squared error, reweighted by `weigh_residuals`."""
+
+
+def weigh_residuals(residuals: Array, spread: float) -> Array:
+    """Return the weights under which a least-squares step lowers a smoothed absolute error.
+
+    That error is sqrt(r^2 + SMOOTHING^2), for the residual r in units of `spread`.
+    """
+    return 1 / array_namespace(residuals).sqrt((residuals / spread) ** 2 + SMOOTHING**2)
 
 
 def bin_rows(X: Array, rows: Array, edges: Array) -> Array:
@@ -61,6 +72,8 @@ class Objective:
     gradient_scale: float
     hessian_scale: float
     subsample: float
+    spread: float = 1.0
+    """The scale of the residuals, which only the absolute error uses."""
 
     def __post_init__(self) -> None:
         self._temperatures = array_namespace(self.targets).asarray(TEMPERATURES, np.float32)
@@ -83,6 +96,7 @@ class Objective:
             *(self._temperatures, gradients, slots, sums, np.int64(stride)),
             *map(np.int32, (n_folds, len(scores) // n_folds, self.loss)),
             *map(np.float32, (self.gradient_scale, self.hessian_scale, self.subsample)),
+            *map(np.float32, (self.spread, SMOOTHING)),
             *(np.int32(losses is not None), np.uint32(seed)),
         )
 
@@ -103,7 +117,10 @@ class Objective:
             gradient = proba - is_target[:, -n_outputs:]
             hessian = proba * (1 - proba) * f4(n_outputs / max(1, n_outputs - 1))
         else:
-            gradient, hessian = scores - targets, np.ones_like(scores)
+            residuals, hessian = scores - targets, np.ones_like(scores)
+            if self.loss == BoostingLoss.ABSOLUTE_ERROR:
+                hessian = weigh_residuals(residuals, self.spread)
+            gradient = residuals * hessian
 
         def round_at_random(values: np.ndarray, bits: np.ndarray) -> np.ndarray:
             raised = np.floor(values * weights + bits.astype(f4) / f4(65536))
@@ -121,7 +138,8 @@ class Objective:
                 own = (logits * is_target).sum(axis=1)
                 values = np.log(np.exp(factor * logits).sum(axis=1)) - factor * own
             else:
-                values = gradient[:, 0] ** 2
+                power = 2 if self.loss == BoostingLoss.SQUARED_ERROR else 1
+                values = np.abs(residuals[:, 0]) ** power
             units = (values * self.weights)[held_out] * f4(LOSS_UNITS) + f4(0.5)
             losses[position] += units.astype(np.int64).sum()
 

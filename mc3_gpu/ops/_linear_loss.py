@@ -8,6 +8,9 @@ import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, kernels
 
+SMOOTHING = 0.1
+"""The absolute error of a residual r of about unit scale is smoothed to sqrt(r^2 + SMOOTHING^2)."""
+
 
 class Loss(enum.IntEnum):
     """The loss functions, numbered as in the kernel. The hinge losses are one-vs-rest."""
@@ -15,19 +18,23 @@ class Loss(enum.IntEnum):
     CROSS_ENTROPY = 0
     SQUARED_HINGE = 1
     HINGE = 2
+    SQUARED_ERROR = 3
+    """Half of it, so that its second derivative is 1."""
+    ABSOLUTE_ERROR = 4
 
 
-def linear_loss(loss: Loss, scores: Array, labels: Array, weights: Array, folds: Array) -> Array:
+def linear_loss(loss: Loss, scores: Array, y: Array, weights: Array, folds: Array) -> Array:
     """Return each problem's weighted sum of losses, and overwrite `scores` with its gradient.
 
-    `scores` is contiguous float32 (problems, k, rows), with k = 1 for two classes. Problem i weighs
-    the rows by `weights[folds[i]]`. The sums are float64.
+    `scores` is contiguous float32 (problems, k, rows), with k = 1 for two classes or a number. `y`
+    holds class positions or numbers. Problem i weighs the rows by `weights[folds[i]]`. The sums are
+    float64.
     """
     xp = array_namespace(scores)
     n_problems, k, n_rows = scores.shape
     if xp is np:
-        one_hot = labels == np.arange(k)[:, None] + (k == 1)
-        row_losses = _NUMPY_LOSSES[loss](scores, one_hot.astype(np.float32))
+        target = y[None] if k == 1 else y == np.arange(k)[:, None]
+        row_losses = _NUMPY_LOSSES[loss](scores, target.astype(np.float32))
         weights = weights[folds]
         scores *= weights[:, None]
         return (row_losses * weights).sum(axis=1).astype(np.float64)
@@ -39,10 +46,11 @@ def linear_loss(loss: Loss, scores: Array, labels: Array, weights: Array, folds:
         "linear_loss",
         n_problems * parts,
         scores,
-        *kernels.dense("i4 f4 i8", labels, weights, folds),
+        *kernels.dense("f4 f4 i8", y, weights, folds),
         sums,
         np.int64(n_rows),
         *map(np.int32, (k, parts, loss)),
+        np.float32(SMOOTHING),
     )
     return sums.sum(axis=1)
 
@@ -93,8 +101,24 @@ def _to_margin_violations(scores: np.ndarray, target: np.ndarray) -> np.ndarray:
     return sign
 
 
+def _squared_error(scores: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Return halved squared errors (problems, rows); `scores` becomes the gradient."""
+    scores -= target
+    return scores[:, 0] ** 2 / 2
+
+
+def _absolute_error(scores: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Return smoothed absolute errors (problems, rows); `scores` becomes the gradient."""
+    scores -= target
+    loss = np.sqrt(scores * scores + SMOOTHING**2)
+    scores /= loss
+    return loss[:, 0]
+
+
 _NUMPY_LOSSES = {
     Loss.CROSS_ENTROPY: _cross_entropy,
     Loss.SQUARED_HINGE: _squared_hinge,
     Loss.HINGE: _hinge,
+    Loss.SQUARED_ERROR: _squared_error,
+    Loss.ABSOLUTE_ERROR: _absolute_error,
 }

@@ -1,4 +1,4 @@
-"""Exact nearest neighbours by Euclidean distance, and their vote."""
+"""Exact nearest neighbours by Euclidean distance, and their vote or average."""
 
 from __future__ import annotations
 
@@ -70,6 +70,30 @@ def vote(
     cells = labels[positions[:, :k]] + n_classes * np.arange(n)[:, None]
     totals = np.bincount(cells.ravel(), votes.ravel(), n * n_classes).reshape(n, n_classes)
     return (totals / totals.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def average_neighbours(
+    distances: Array,
+    positions: Array,
+    values: Array,
+    weights: Array,
+    k: int,
+    by_distance: bool,
+    median: bool,
+) -> Array:
+    """Return the mean or `median` (queries, 1) of the neighbours' values, weighted as in `vote`."""
+    xp, near = array_namespace(distances), positions[:, :k]
+    values, votes = values[near], weights[near]
+    if by_distance:
+        votes = votes / xp.maximum(distances[:, :k], MIN_DISTANCE)
+    votes = votes / votes.sum(axis=1, keepdims=True)
+    if not median:
+        return (values * votes).sum(axis=1, keepdims=True)
+    queries, order = xp.arange(len(near))[:, None], xp.argsort(values, axis=1)
+    values, below = values[queries, order], votes[queries, order].cumsum(axis=1)
+    # The two differ where half of the votes lie on each side, as with an even k.
+    low, high = ((below < half).sum(axis=1, keepdims=True) for half in (0.4999, 0.5001))
+    return (values[queries, low] + values[queries, high]) / 2
 
 
 def _search_with_arrays(

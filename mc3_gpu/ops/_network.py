@@ -108,5 +108,24 @@ def softmax_gradient(
     return logits.mT
 
 
+def error_gradient(
+    scores: Array, rows: Array, initial: Array | None, y: Array, weights: Array, *, absolute: bool
+) -> Array:
+    """Return the gradient of each fold's mean weighted error in `scores` (folds, 1, rows).
+
+    The error is half the squared one, or the `absolute` one. The other arguments are as in
+    `softmax_gradient`.
+    """
+    xp, n_rows = array_namespace(scores), rows.shape[1]
+    if xp is not np:
+        delta = xp.empty((*rows.shape, 1), np.float32)
+        arrays = kernels.dense("f4 i8 f4 f4 f4", scores, rows, initial, y, weights)
+        sizes = map(np.int32, (*rows.shape, initial is not None, absolute))
+        _launch("error_gradient", kernels.blocks_for(rows.size), *arrays, delta, *sizes)
+        return delta
+    errors = scores[:, 0] + (0 if initial is None else initial[rows, 0]) - y[rows]
+    return ((np.sign(errors) if absolute else errors) * (weights[rows] / n_rows))[:, :, None]
+
+
 def _launch(name: str, blocks: int | kernels.AtMost, *args: Array) -> None:
     kernels.launch("network", f"network_{name}", blocks, *args)

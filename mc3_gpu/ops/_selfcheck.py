@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -101,7 +102,7 @@ def _make_learner_cases(rng: np.random.Generator) -> Iterator[Case]:
         yield "network_softmax_gradient", _network.softmax_gradient, batch
     for order in (None, rng.permutation(300)):
         yield "adam", _run_adam, (normal(300), normal(3, 300), order)
-    for loss, k in itertools.product(Loss, (1, 3)):
+    for loss, k in itertools.product((Loss.CROSS_ENTROPY, Loss.SQUARED_HINGE, Loss.HINGE), (1, 3)):
         problems = 2 * normal(3, k, 50), labels % max(k, 2), normal(2, 50), np.array([1, 0, 1])
         yield "linear_loss", _sum_loss_and_gradient, (loss, *problems)
     yield "lbfgs", _run_lbfgs, (normal(2, 270), 0.1 + 3 * normal(2, 270) ** 2)
@@ -111,6 +112,11 @@ def _make_learner_cases(rng: np.random.Generator) -> Iterator[Case]:
     for by_distance in (False, True):
         arguments = normal(2, 35) ** 2, rows, labels, normal(50) ** 2, 3, 9, by_distance
         yield "neighbours_vote", _neighbours.vote, arguments
+    for loss, initial in ((Loss.SQUARED_ERROR, None), (Loss.ABSOLUTE_ERROR, normal(50, 1))):
+        problems = normal(3, 1, 50), normal(50), normal(2, 50), np.array([1, 0, 1])
+        yield "linear_loss", _sum_loss_and_gradient, (loss, *problems)
+        gradient = partial(_network.error_gradient, absolute=loss == Loss.ABSOLUTE_ERROR)
+        yield "network_error_gradient", gradient, (normal(2, 1, 35), rows, initial, *normal(2, 50))
 
 
 def _sum_loss_and_gradient(loss: Loss, scores: Array, *rest: Array) -> Array:
@@ -183,7 +189,7 @@ def _make_tree_cases(rng: np.random.Generator) -> Iterator[tuple[str, Callable[.
     X[rng.random(X.shape) < 0.1] = np.nan
     edges = np.sort(rng.standard_normal((3, 5), np.float32).round(), axis=1)
     yield "boosting_bins", _run_binning, (X, rng.integers(70, size=(2, 200), dtype=np.int32), edges)
-    for loss, n_outputs in ((0, 1), (0, 3), (1, 1)):
+    for loss, n_outputs in ((0, 1), (0, 3), (1, 1), (2, 1)):
         scores = rng.standard_normal((2 * n_outputs, 200), np.float32)
         targets = rng.integers(max(2, n_outputs), size=(2, 200)).astype(np.float32)
         rows = targets, rng.random((2, 200), np.float32), np.array([[150, 190], [99, 200]], "i4")
@@ -216,7 +222,7 @@ def _run_objective(loss: BoostingLoss, scores: Array, *rows: Array) -> Array:
     """Return boosting's gradients, hessians, row slots and losses as one flat host array."""
     xp, (targets, weights, sizes) = array_namespace(scores), rows
     gradients, slots = xp.empty(scores.shape, np.int32), xp.empty(scores.shape, np.uint8)
-    objective = Objective(loss, targets, weights, sizes, 30_000, 100_000, 0.8)
+    objective = Objective(loss, targets, weights, sizes, 30_000, 100_000, 0.8, 0.1)
     objective.differentiate(scores, gradients, slots, 7, losses := xp.zeros(4, np.int64))
     packed = to_host(gradients)
     return _concatenate_scaled(packed >> 16, packed & 0xFFFF, to_host(slots), to_host(losses))

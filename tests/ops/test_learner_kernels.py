@@ -62,7 +62,7 @@ def reference_loss(loss, scores, labels):
 
 
 @pytest.mark.parametrize("k", [1, 4])
-@pytest.mark.parametrize("loss", Loss)
+@pytest.mark.parametrize("loss", [Loss.CROSS_ENTROPY, Loss.SQUARED_HINGE, Loss.HINGE])
 def test_linear_losses_with_outliers(xp, loss, k):
     scores, weights, folds = 3 * normal(3, k, 900), normal(2, 900) ** 2, np.array([1, 1, 0])
     scores[:, 0, :4] = 300, -300, -300, 300

@@ -13,7 +13,6 @@ import numpy as np
 from mc3_gpu._device import Array, gpu_problem, namespace, to_device
 from mc3_gpu._learners.base import FoldFit, Grid, GridFits, Params, select_targets
 from mc3_gpu._learners.boosting import (
-    MAX_LEAF_VALUE,
     ROUNDS_PER_CHECK,
     BoostedTrees,
     choose_max_bins,
@@ -217,7 +216,7 @@ def _translate_params(data: TrainingSet, fold: Fold, params: Params, budget: Bud
         # `max_leaves` would go to a level's nodes from left to right, whatever they gain.
         "max_depth": min(depth, params["max_depth"] or depth),
         "min_child_weight": params["min_samples_leaf"] * HESSIAN_PER_ROW,
-        "max_delta_step": MAX_LEAF_VALUE,
+        "max_delta_step": loss.max_leaf_value,
         "reg_lambda": params["l2_regularization"] + EXTRA_L2,
         "reg_alpha": params["reg_alpha"],
         "subsample": params["subsample"],

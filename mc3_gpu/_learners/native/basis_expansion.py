@@ -1,4 +1,4 @@
-"""Logistic regression on expanded features: splines, or a Nyström approximation of a kernel."""
+"""Linear models on expanded features: splines, or a Nyström approximation of a kernel."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, row_chunks
-from mc3_gpu._learners.base import Grid, GridFits, predict_held_out
+from mc3_gpu._learners.base import Grid, GridFits, Regressor, predict_held_out
 from mc3_gpu._learners.budget import Budget
+from mc3_gpu._learners.loss import is_regression
 from mc3_gpu._learners.models import expand_binary_scores
-from mc3_gpu._learners.native.linear import Logistic
+from mc3_gpu._learners.native.linear import Logistic, Ridge
 from mc3_gpu._learners.native.network import Network, fit_table_encoding
 from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._tables.features.features import Features
@@ -20,6 +21,11 @@ from mc3_gpu.ops._network import input_layer
 
 # The splines of all training rows are held at once, so the rows are bounded.
 MAX_SPLINE_ROWS = 200_000
+
+
+def _solve(data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array:
+    """Return the coefficients of the target's linear model: logistic or ridge regression."""
+    return (Ridge() if is_regression(data.target) else Logistic()).solve(data, folds, grid, budget)
 
 
 class Additive(NativeLearner):
@@ -45,15 +51,23 @@ class Additive(NativeLearner):
             index = xp.arange(rows.start, rows.stop)[None]
             mapped[rows] = input_layer(X, index, knots, slopes)[0, :-1].T
         linear = sample.with_features(Features(mapped, mapped, (0,) * width))
-        solution = Logistic().solve(linear, sample_folds, self.fill_defaults(grid), budget)
+        solution = _solve(linear, sample_folds, self.fill_defaults(grid), budget)
         models = [
             [
                 Network(knots, slopes, [both[:-1].copy()], [both[-1:].copy()])
-                for both in (expand_binary_scores(x.T) for x in point)
+                for both in (expand_binary_scores(x.T, self.regression) for x in point)
             ]
             for point in solution.reshape(len(grid), len(folds), -1, width + 1)
         ]
         return predict_held_out(data, folds, models)
+
+
+class AdditiveRegressor(Regressor, Additive):
+    """The additive model of a number: ridge regression on the same encoding."""
+
+    defaults = {"alpha": 10.0}
+    grid = {"alpha": [0.3, 3.0, 30.0, 300.0]}
+    upper_grid = {"alpha": [200.0]}
 
 
 # The features of all training rows are held at once, so the rows are bounded.
@@ -73,19 +87,20 @@ def rbf_kernel(X: Array, landmarks: Array, gamma: float) -> Array:
 @serializable("kernel")
 @dataclass(eq=False)
 class KernelModel:
-    """A linear model on RBF features. `coef` is (n_landmarks, n_classes or 1 if binary)."""
+    """A linear model on RBF features. `coef` is (n_landmarks, n_classes or 1)."""
 
     landmarks: Array
     gamma: float
     coef: Array
     intercept: Array
+    regression: bool = False
 
     def predict(self, features: Features) -> Array:
         xp = features.xp
         out = xp.empty((len(features), len(self.intercept)), np.float32)
         for rows in row_chunks(xp, len(features), 8 * len(self.landmarks)):
             out[rows] = rbf_kernel(features.scaled[rows], self.landmarks, self.gamma) @ self.coef
-        return expand_binary_scores(out + self.intercept)
+        return expand_binary_scores(out + self.intercept, self.regression)
 
 
 class Kernel(NativeLearner):
@@ -116,6 +131,14 @@ class Kernel(NativeLearner):
         return predict_held_out(data, folds, [models[i] for i in range(len(grid))])
 
 
+class KernelRegressor(Regressor, Kernel):
+    """Kernel ridge regression, on the same landmarks."""
+
+    defaults = {"gamma": 0.5, "alpha": 0.1, "n_components": 500}
+    grid = {"alpha": [0.001, 0.01, 0.1, 1.0]}
+    upper_grid = {"alpha": [1.0], "gamma": [0.3], "n_components": [128]}
+
+
 def _fit_nystroem(
     data: TrainingSet, folds: list[Fold], gamma: float, n_landmarks: int, grid: Grid, budget: Budget
 ) -> list[list[KernelModel]]:
@@ -132,8 +155,12 @@ def _fit_nystroem(
     for rows in row_chunks(xp, len(X), 12 * len(landmarks)):
         mapped[rows] = rbf_kernel(X[rows], landmarks, gamma) @ whiten
     linear = replace(data, features=Features(mapped, mapped, (0,) * rank))
-    solution = Logistic().solve(linear, folds, grid, budget)
+    solution = _solve(linear, folds, grid, budget)
+    regression = is_regression(data.target)
     return [
-        [KernelModel(landmarks, gamma, whiten @ x[:, :-1].T, x[:, -1].copy()) for x in point]
+        [
+            KernelModel(landmarks, gamma, whiten @ x[:, :-1].T, x[:, -1].copy(), regression)
+            for x in point
+        ]
         for point in solution.reshape(len(grid), len(folds), -1, rank + 1)
     ]

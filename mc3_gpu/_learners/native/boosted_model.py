@@ -94,6 +94,7 @@ class BoostedModel:
     roots: np.ndarray
     intercept: np.ndarray
     n_columns: int
+    regression: bool = False
     _predictors: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
     """A cache: the LightGBM booster under None, and a copy of the arrays under each GPU's id."""
 
@@ -115,7 +116,7 @@ class BoostedModel:
 
     @classmethod
     def from_splits(
-        cls, trees: np.ndarray, binning: Binning, intercept: np.ndarray
+        cls, trees: np.ndarray, binning: Binning, intercept: np.ndarray, regression: bool = False
     ) -> BoostedModel:
         """Build from `TreeGrower` records (rounds, outputs, splits), turning bins into values."""
         real = trees["gain"] > 0
@@ -136,6 +137,7 @@ class BoostedModel:
             roots.reshape(trees.shape[:2]).astype(np.int32),
             intercept,
             len(edges),
+            regression,
         )
 
     def predict(self, features: Features) -> Array:
@@ -150,9 +152,11 @@ class BoostedModel:
             )
         if xp is not np:
             require_kernels(("boosting_predict",))
-            return expand_binary_scores(predict_trees(X, *self._predictors[device]))
+            return expand_binary_scores(
+                predict_trees(X, *self._predictors[device]), self.regression
+            )
         scores = predict_lightgbm_scores(self._predictors[None], X) + self.intercept
-        return expand_binary_scores(scores.astype(np.float32))
+        return expand_binary_scores(scores.astype(np.float32), self.regression)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return BoostedModel, tuple(get_fields(self).values())

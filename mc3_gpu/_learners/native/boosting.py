@@ -15,11 +15,11 @@ from mc3_gpu._learners.base import (
     GridFits,
     Learner,
     Params,
+    Regressor,
     predict_held_out,
     select_targets,
 )
 from mc3_gpu._learners.boosting import (
-    MAX_LEAF_VALUE,
     MIN_LEAF_HESSIAN,
     ROUNDS_PER_CHECK,
     BoostedTrees,
@@ -28,7 +28,7 @@ from mc3_gpu._learners.boosting import (
     max_leaves,
 )
 from mc3_gpu._learners.budget import Budget, EarlyStopping
-from mc3_gpu._learners.loss import get_loss
+from mc3_gpu._learners.loss import get_loss, is_regression
 from mc3_gpu._learners.models import add_initial_scores
 from mc3_gpu._learners.native.boosted_model import Binning, BoostedModel
 from mc3_gpu._tables.features.features import Shape
@@ -84,6 +84,10 @@ class Boosting(BoostedTrees):
         return self.boost_grid(data, grid, budget, boost)
 
 
+class BoostingRegressor(Regressor, Boosting):
+    pass
+
+
 class BinnedFolds:
     """Each fold's rows, binned: its training rows, then its held-out rows, then padding."""
 
@@ -111,9 +115,9 @@ class BinnedFolds:
         data = self.data
         scale = MAX_INTEGER / (1.0 if data.weights is None else float(data.weights.max()))
         targets, sizes = data.y[self.rows].astype(np.float32), data.to_device(self.sizes)
-        scales = scale / self.loss.max_gradient, scale / self.loss.max_hessian
-        weights = data.w[self.rows]
-        return Objective(self.loss.boosting_loss, targets, weights, sizes, *scales, subsample)
+        max_gradient, max_hessian = self.loss.bound_derivatives(data)
+        settings = scale / max_gradient, scale / max_hessian, subsample, max_gradient
+        return Objective(self.loss.boosting_loss, targets, data.w[self.rows], sizes, *settings)
 
     def make_initial_scores(self) -> Array:
         """Return raw scores (folds * outputs, padded rows): the prior or the previous level's."""
@@ -147,7 +151,7 @@ def make_tree_settings(data: TrainingSet, params: Params, objective: Objective) 
         l2=params["l2_regularization"] * objective.hessian_scale,
         min_hessian=max(1.0, MIN_LEAF_HESSIAN * objective.hessian_scale),
         min_rows=params["min_samples_leaf"] - 0.5,  # the estimated count is rounded off
-        max_value=MAX_LEAF_VALUE / ratio,
+        max_value=get_loss(data.target).max_leaf_value / ratio,
         rate=params["learning_rate"] * ratio,
     )
 
@@ -204,13 +208,14 @@ def _boost(
         n_rounds = min(stopping.checks_left * ROUNDS_PER_CHECK, MAX_ROUNDS_PER_WAIT)
         n_rounds = int(min(n_rounds, params["max_iter"] - done))
         losses = to_host(booster.advance(n_rounds)).min(axis=1) / LOSS_UNITS
-        for check, loss in enumerate(losses / max(rows.held_out_weight, 1e-30), 1):
+        losses = rows.loss.summarize(losses / max(rows.held_out_weight, 1e-30))
+        for check, loss in enumerate(losses, 1):
             if stopping.record(loss):
                 best = done + min(check * ROUNDS_PER_CHECK, n_rounds)
         done += n_rounds
     trees = as_splits(data.xp.concatenate(booster.trees)[:best])
     models = [
-        BoostedModel.from_splits(own, rows.binning, intercept)
+        BoostedModel.from_splits(own, rows.binning, intercept, is_regression(data.target))
         for own, intercept in zip(np.split(trees, len(folds), axis=1), rows.intercepts, strict=True)
     ]
     wrapped = [add_initial_scores(model, data.features) for model in models]

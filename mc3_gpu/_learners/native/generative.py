@@ -9,6 +9,7 @@ import numpy as np
 from mc3_gpu._device import Array, array_namespace, bin_sums, row_chunks
 from mc3_gpu._learners.base import Grid, GridFits, Learner, predict_held_out
 from mc3_gpu._learners.budget import Budget
+from mc3_gpu._learners.loss import is_regression
 from mc3_gpu._learners.models import Constant, Gaussian, Linear, softmax
 from mc3_gpu._learners.native.shared import (
     TINY,
@@ -23,14 +24,18 @@ from mc3_gpu._utils.serializable import serializable
 
 
 class Prior(Learner):
-    """Predicts the class prior. It is used when no column varies, or no learner ends in time."""
+    """Predicts the best constant. It is used when no column varies, or no learner ends in time."""
 
     name = "prior"
     engine = "native"
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
-        counts = np.bincount(data.host_y, data.weights, minlength=data.n_classes)
-        model = Constant(data.to_device((counts / counts.sum()).astype(np.float32)))
+        if is_regression(data.target):
+            prior = data.target.fit_prior(data.host_y, data.weights)
+        else:
+            counts = np.bincount(data.host_y, data.weights, minlength=data.n_classes)
+            prior = (counts / counts.sum()).astype(np.float32)
+        model = Constant(data.to_device(prior))
         return predict_held_out(data, folds, [[model] * len(folds)])
 
 

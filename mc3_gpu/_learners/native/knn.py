@@ -7,13 +7,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace
-from mc3_gpu._learners.base import FoldFit, Grid, GridFits, group_folds_for_early_stopping
+from mc3_gpu._learners.base import (
+    FoldFit,
+    Grid,
+    GridFits,
+    Regressor,
+    group_folds_for_early_stopping,
+)
 from mc3_gpu._learners.budget import Budget
+from mc3_gpu._learners.loss import get_loss
 from mc3_gpu._learners.native.shared import NativeLearner
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet, subsample
 from mc3_gpu._utils.serializable import serializable
-from mc3_gpu.ops._neighbours import find_neighbours, vote
+from mc3_gpu.ops._neighbours import average_neighbours, find_neighbours, vote
 
 # Search costs rows x references, so the references are bounded.
 MAX_REFERENCE_ROWS = 32_768
@@ -28,7 +35,7 @@ def get_max_references(data: TrainingSet) -> int:
 @serializable("neighbours")
 @dataclass(eq=False)
 class Neighbours:
-    """A k-nearest-neighbours classifier, whose reference points are `rows` of `blocks`.
+    """A k-nearest-neighbours model, whose reference points are `rows` of `blocks`.
 
     `blocks` holds the scaled table and any meta-features apart, so that all folds and levels share
     one copy of the table. `labels` and `weights` have an entry for each reference.
@@ -41,6 +48,8 @@ class Neighbours:
     n_classes: int
     k: int
     by_distance: bool
+    average: str | None = None
+    """Either "mean" or "median" if `labels` are numbers, and None if they are classes."""
 
     @classmethod
     def from_rows(
@@ -52,7 +61,7 @@ class Neighbours:
         k: int,
         weighting: str,
     ) -> Neighbours:
-        """Build the model with `rows` of `data` as references, and `labels` as their classes."""
+        """Build the model with `rows` of `data` as references, and `labels` as their targets."""
         if weighting not in ("uniform", "distance"):
             raise ValueError(f'weights={weighting!r} is neither "uniform" nor "distance"')
         features, index = data.features, data.to_device(rows)
@@ -62,8 +71,8 @@ class Neighbours:
         weights = data.w[index]
         if len(features) > 4 * len(rows):  # sharing would keep far more rows than are used
             blocks, index = [block[index] for block in blocks], data.xp.arange(len(rows))
-        k = min(k, len(rows))
-        return cls(blocks, index, labels, weights, n_classes, k, weighting == "distance")
+        k, average = min(k, len(rows)), get_loss(data.target).average
+        return cls(blocks, index, labels, weights, n_classes, k, weighting == "distance", average)
 
     def gather_references(self) -> Array:
         """Return the reference points as one array (n_references, n_columns)."""
@@ -74,7 +83,10 @@ class Neighbours:
         return self.vote(find_neighbours(features.scaled, self.gather_references(), self.k))
 
     def vote(self, found: tuple[Array, Array]) -> Array:
-        """Return probabilities from the (distances, indices) of at least `k` neighbours."""
+        """Return predictions from the (distances, indices) of at least `k` neighbours."""
+        if self.average is not None:
+            rule = self.k, self.by_distance, self.average == "median"
+            return average_neighbours(*found, self.labels, self.weights, *rule)
         return vote(*found, self.labels, self.weights, self.n_classes, self.k, self.by_distance)
 
 
@@ -110,3 +122,7 @@ class Knn(NativeLearner):
             for point, model in zip(fits, models, strict=True):
                 point.append(FoldFit(model, model.vote(found)))
         return fits
+
+
+class KnnRegressor(Regressor, Knn):
+    """The neighbours' mean or, under absolute error, their median."""

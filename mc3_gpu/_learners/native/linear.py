@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from dataclasses import replace
 
 import numpy as np
 
 from mc3_gpu._device import Array, row_chunks
-from mc3_gpu._learners.base import Grid, GridFits, Learner, Model, get_positive, predict_held_out
+from mc3_gpu._learners.base import (
+    Grid,
+    GridFits,
+    Learner,
+    Model,
+    Regressor,
+    get_positive,
+    predict_held_out,
+)
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.loss import get_loss
+from mc3_gpu._learners.loss import get_loss, measure_spread
 from mc3_gpu._learners.models import Linear, ResidualModel
 from mc3_gpu._learners.native.lbfgs import minimize
-from mc3_gpu._learners.native.shared import NativeLearner, make_training_masks
+from mc3_gpu._learners.native.shared import NativeLearner, make_training_masks, sum_by_fold
 from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu.ops._adam import Adam
@@ -35,6 +44,7 @@ class _LinearProblems:
     def __init__(self, data: TrainingSet, folds: list[Fold], n_points: int) -> None:
         self.data = data
         self.X = data.features.scaled
+        self.y = data.y.astype(np.float32)
         self.n_scores = get_loss(data.target).n_scores
         self.row_weights = data.to_device(make_training_masks(data, folds)) * data.w
         self.totals = self.row_weights.sum(axis=1, dtype=np.float64)
@@ -65,9 +75,7 @@ class _LinearProblems:
         by_problem = scores.reshape(len(x), self.n_scores, -1)
         if self.initial_scores is not None:
             by_problem += self.initial_scores[:, rows]
-        sums = linear_loss(
-            loss, by_problem, self.data.y[rows], self.row_weights[:, rows], self.fold
-        )
+        sums = linear_loss(loss, by_problem, self.y[rows], self.row_weights[:, rows], self.fold)
         return sums, (scores @ design).reshape(self.shape)
 
     def expand_penalties(self, strengths: Array, on_intercept: bool = False) -> Array:
@@ -150,7 +158,7 @@ class _LinearLearner(NativeLearner):
 
     def build_model(self, x: Array) -> Model:
         """Build the model from one problem's coefficients (n_scores, n_columns + 1)."""
-        return Linear(x[:, :-1].copy(), x[:, -1].copy(), not self.returns_scores)
+        return Linear(x[:, :-1].copy(), x[:, -1].copy(), not self.returns_scores, self.regression)
 
 
 class Logistic(_LinearLearner):
@@ -184,6 +192,69 @@ class _ResidualLogistic(Logistic):
 
     def build_model(self, x: Array) -> Model:
         return ResidualModel(super().build_model(x))
+
+
+class Ridge(Regressor, _LinearLearner):
+    """Ridge regression as in scikit-learn, or its counterpart under a smoothed absolute error."""
+
+    name = "linear"
+    defaults = {"alpha": 1.0}
+    grid = {"alpha": [0.1, 1.0, 10.0, 100.0, 1000.0]}
+    upper_grid = {"alpha": [200.0]}
+    tunes_on_sample = False  # the whole grid costs little more than one point
+
+    @staticmethod
+    def get_upper_level_learner() -> Learner:
+        return _ResidualRidge()
+
+    def count_working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
+        gram_matrices = 2 * (n_folds + 4) * min(width, MAX_WHITENED_COLUMNS) ** 2
+        return max(gram_matrices, super().count_working_values(shape, width, n_points, n_folds))
+
+    def solve(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array:
+        alphas = [get_positive(point, "alpha") for point in grid]
+        loss = get_loss(data.target).linear_loss
+        if loss == Loss.SQUARED_ERROR and data.features.scaled.shape[1] < MAX_WHITENED_COLUMNS:
+            return _solve_normal_equations(data, folds, alphas, budget)
+        # In units of the spread, the smoothing and the penalties mean the same for any target.
+        data = replace(data, features=replace(data.features, initial_scores=None))
+        spread, grid = measure_spread(data), [{"C": 1 / alpha} for alpha in alphas]
+        rescaled = replace(data, host_y=data.host_y / spread)
+        return _WhitenedProblems(rescaled, folds, grid, loss).solve(budget) * spread
+
+
+class _ResidualRidge(Ridge):
+    """Fits a correction to the initial scores, so a strong penalty keeps the previous level."""
+
+    def solve(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array:
+        residuals = data.host_y - data.features.get_on_host("initial_scores")[:, 0]
+        return super().solve(replace(data, host_y=residuals), folds, grid, budget)
+
+    def build_model(self, x: Array) -> Model:
+        return ResidualModel(super().build_model(x))
+
+
+def _solve_normal_equations(
+    data: TrainingSet, folds: list[Fold], alphas: list[float], budget: Budget
+) -> Array:
+    """Return ridge coefficients (n_alphas * n_folds, 1, n_columns + 1), from one pass over rows."""
+    xp, X = data.xp, data.features.scaled
+    width = X.shape[1] + 1
+
+    def compute_gram(rows: Array) -> tuple[Array]:
+        block = xp.ones((len(rows), width + 1), np.float64)  # the columns, 1 and y
+        block[:, :-2], block[:, -1] = X[rows], data.y[rows]
+        block *= xp.sqrt(data.w[rows])[:, None]
+        return (block.T @ block,)
+
+    grams = sum_by_fold(data, folds, compute_gram, 12 * width, budget)
+    penalty = data.to_device(np.diag(np.r_[np.ones(width - 1), 0]))
+    solutions = [
+        xp.linalg.solve(gram[:-1, :-1] + alpha * penalty, gram[:-1, -1])
+        for alpha in alphas
+        for (gram,) in grams
+    ]
+    return xp.stack(solutions).astype(np.float32)[:, None]
 
 
 class Svm(_LinearLearner):

@@ -13,6 +13,7 @@ from mc3_gpu._learners.base import (
     Grid,
     GridFits,
     Params,
+    Regressor,
     group_folds_for_early_stopping,
     predict_held_out,
 )
@@ -63,6 +64,10 @@ class Mlp(NativeLearner):
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         return [_train_networks(data, folds, *point) for point in self.iterate_grid(grid, budget)]
+
+
+class MlpRegressor(Regressor, Mlp):
+    pass
 
 
 def _train_networks(
