@@ -143,7 +143,7 @@ class FitSteps:
         self.encoder, self.params = encoder, request.params | {"learners": precomputed.learners}
         n_outputs = request.objective.target.n_outputs
         signs = resolve_signs(self.params, encoder, n_outputs)
-        self.shape = measure_shape(encoder, len(request.rows.y), n_outputs, signs)
+        self.shape = measure_shape(encoder, len(request.rows.y), request.objective.target, signs)
 
     @cached_property
     def full_encoder(self) -> TableEncoder:
@@ -369,7 +369,8 @@ def _hash_request(request: FitRequest, data: TrainingSet) -> dict[str, str]:
     target = (rows.classes, request.notes.get("ranks"), data.host_y)
     per_row = (data.weights, data.weight_scale, data.groups, rows.splitting.used)
     # A splitter may read a column that no learner does.
-    folds = [(fold.train, fold.test) for fold in rows.splitting.folds(params["cv"], seed=0)]
+    splitting = replace(rows.splitting, strata=data.strata)
+    folds = [(fold.train, fold.test) for fold in splitting.folds(params["cv"], seed=0)]
     return {
         "data": joblib.hash((numbers, texts, precomputed, target, per_row)),
         "parameters": joblib.hash(hashes),

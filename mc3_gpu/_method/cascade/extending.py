@@ -45,7 +45,9 @@ def extend(
         inputs.data.seed = origin.seeds[number - 1]
         levels.append(level := _restore_level(cascade, report, number, inputs, splitting.used))
         if joins:
-            inputs.tuning_folds = plan.draw_tuning_folds(splitting, inputs)
+            inputs.tuning_folds = plan.draw_tuning_folds(
+                replace(splitting, strata=data.strata), inputs
+            )
             baselines = collect_out_of_fold(levels, inputs.held) if plan.checks_leakage else []
             members, rejected = fitter.fit(plan.candidates(number), inputs, baselines)
             level.members += [replace(member, outputs=[]) for member in members]

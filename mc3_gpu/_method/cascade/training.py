@@ -36,7 +36,7 @@ def train(
     data: TrainingSet, scaler: Scaler, plan: Plan, splitting: Splitting, fitter: CrossFitter
 ) -> tuple[Cascade, Report]:
     """Fit a cascade on `data` according to `plan`, and return it with its out-of-fold report."""
-    protocol = PROTOCOLS[plan.splits](plan, splitting, data)
+    protocol = PROTOCOLS[plan.splits](plan, replace(splitting, strata=data.strata), data)
     first = protocol.make_first_inputs()
     if data.target.needs_every_stratum:
         plan.objective.warn_of_unseen(_find_unseen_strata(first))

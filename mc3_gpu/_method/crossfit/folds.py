@@ -34,13 +34,15 @@ class Splitting:
 
     table: Any
     labels: np.ndarray
-    """Each row's stratum, which a splitter gets as `y`."""
+    """Each row's class position or number, which a splitter gets as `y`."""
     groups: np.ndarray | None = None
     used: np.ndarray | None = None
     originals: np.ndarray | None = None
     """For each used row, the one that it is a copy of. It goes where that one goes."""
     timeline: Timeline | None = None
     """The used rows' times. With them, a number of folds means folds in time order."""
+    strata: np.ndarray | None = None
+    """The used rows' strata, which a number of folds balances. By default they are the labels."""
 
     def folds(self, cv: Any, seed: int, rows: np.ndarray | None = None) -> list[Fold]:
         """Split `rows`, by default all, by a number of folds, a splitter or a list of splits."""
@@ -72,7 +74,8 @@ class Splitting:
             rows = rows[self.originals[rows] == rows]
         given = self._to_user_rows(rows)
         groups = None if self.groups is None else self.groups[given]
-        numbers = draw_stratified(count, self.labels[given], groups, seed)
+        strata = self.labels[given] if self.strata is None else self.strata[rows]
+        numbers = draw_stratified(count, strata, groups, seed)
         tests = (numbers == k for k in range(numbers.max() + 1))
         return [(rows.compress(~test), rows.compress(test)) for test in tests]
 

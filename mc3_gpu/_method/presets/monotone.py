@@ -12,9 +12,10 @@ from numbers import Integral
 from typing import Any
 
 from mc3_gpu._learners.base import Params
-from mc3_gpu._learners.catalogue import BUILT_IN
+from mc3_gpu._learners.catalogue import get_built_in
 from mc3_gpu._method.presets.presets import Specification
 from mc3_gpu._tables import TableEncoder
+from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.numeric import Number
 
 
@@ -25,8 +26,8 @@ def resolve_signs(params: Params, encoder: TableEncoder, n_classes: int) -> tupl
         return ()
     if not isinstance(given, Mapping) or any(sign not in (-1, 0, 1) for sign in given.values()):
         raise ValueError(
-            f"monotonic_cst={given!r} is not valid. Use {{column: 1}} for a rising probability "
-            "of the second class, and -1 for a falling one."
+            f"monotonic_cst={given!r} is not valid. Use {{column: 1}} for a rising prediction "
+            "or probability of the second class, and -1 for a falling one."
         )
     wanted = {_find_column(key, encoder): (key, int(sign)) for key, sign in given.items() if sign}
     if wanted and n_classes > 2:
@@ -64,15 +65,15 @@ def _find_column(key: Any, encoder: TableEncoder) -> int:
 
 
 def apply_constraints(
-    specs: dict[str, Specification], asked: set[str], signs: tuple[int, ...]
+    specs: dict[str, Specification], asked: set[str], shape: Shape
 ) -> dict[str, Specification]:
-    """Give `signs` to the learners that can keep them, and drop the others.
+    """Give the table's constraints to the learners that can keep them, and drop the others.
 
     Dropping one that the user `asked` for by name is an error.
     """
-    monotone = tuple(name for name, cls in BUILT_IN.items() if cls.monotone)
+    monotone = tuple(name for name, cls in get_built_in(shape.target).items() if cls.monotone)
     kept = {
-        name: replace(spec, fixed=spec.fixed | {"monotonic_cst": signs})
+        name: replace(spec, fixed=spec.fixed | {"monotonic_cst": shape.monotonic_cst})
         for name, spec in specs.items()
         if isinstance(spec.learner, str) and spec.learner in monotone
     }

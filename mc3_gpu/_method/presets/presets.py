@@ -9,12 +9,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from mc3_gpu._learners import catalogue
 from mc3_gpu._learners.base import Learner, Params
+from mc3_gpu._learners.boosting import BoostedTrees
 from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.view import View
+from mc3_gpu._target import Classes, Numbers, Target
 
 # From this many classes, a learner that builds a model for each class is screened.
 MANY_CLASSES = 5
@@ -55,11 +57,11 @@ class Specification:
 
 def specify_built_in(name: str, learner: str, shape: Shape) -> Specification:
     """Specify the built-in `learner` as it is when a user lists it by name."""
-    cls = catalogue.get_learner_class(learner)
+    cls = catalogue.get_learner_class(learner, shape.target)
     spec = Specification(name, learner, grid=cls.grid, upper_grid=cls.upper_grid or cls.grid)
     if learner in catalogue.PRETRAINED:
         return replace(spec, upper_grid=None, screened=True)
-    if not cls.one_model_per_class:
+    if not issubclass(cls, BoostedTrees):
         return spec
     # A search gains about 0.5% in twice the time, so the table sizes the trees instead.
     grid = {key: [value] for key, value in _boosting_params(shape).items()}
@@ -74,7 +76,7 @@ def _boosting_params(
     Trees grow with the rows for each column and class, and the learning rate with rows and classes.
     `scattered` trees draw their thresholds at random, and so need more columns to choose from.
     """
-    rows, classes = shape.n_rows, shape.n_classes / 2
+    rows, classes = shape.n_rows, max(1, shape.n_classes / 2)
     leaves = min(64, max(8, 2 * math.sqrt(rows / max(1, shape.n_columns) / classes)))
     return {
         "max_leaf_nodes": round(size * leaves),
@@ -92,7 +94,7 @@ def _network_params(shape: Shape, *widths: int, **more: Any) -> Params:
 
     Layers widen with the classes, and regularisation weakens with the rows.
     """
-    unit, few = round(64 * math.cbrt(shape.n_classes / 2)), min(1, 3000 / shape.n_rows)
+    unit, few = round(64 * math.cbrt(max(1, shape.n_classes / 2))), min(1, 3000 / shape.n_rows)
     return {
         "hidden_layer_sizes": tuple(unit * width for width in widths),
         "alpha": _round(0.15 * few**0.25),
@@ -111,10 +113,10 @@ def _round(value: float) -> float:
 
 
 def _specify(
-    name: str, learner: str, fixed: Params, upper: bool = False, **flags: Any
+    shape: Shape, name: str, learner: str, fixed: Params, upper: bool = False, **flags: Any
 ) -> Specification:
     """Specify a screened member of a preset. With `upper`, it joins the upper levels too."""
-    cls = catalogue.get_learner_class(learner)
+    cls = catalogue.get_learner_class(learner, shape.target)
     upper_grid = cls.upper_grid if upper else None
     return replace(
         Specification(name, learner, fixed, cls.grid, upper_grid, screened=True), **flags
@@ -127,35 +129,46 @@ def _list_default(s: Shape) -> list[Specification]:
     side: Params = {"derived": True, "max_rows": SIDE_ROWS}
     longer: Params = side | {"max_rows": 5 * SIDE_ROWS}
     return [
-        _specify("logistic", "logistic", {}, upper=True),
-        _specify("lda", "lda", {}),
-        _specify("naive_bayes", "naive_bayes", {}),
-        _specify("sparse", "sparse", {}, wanted=s.has_tokens),
-        _specify("additive", "additive", {}, wanted=few, **side),
-        _specify("knn", "knn", {"weights": "distance"}, max_rows=SIDE_ROWS),
-        _specify("kernel", "kernel", {}),
+        _specify(s, "logistic", "logistic", {}, upper=True),
+        _specify(s, "lda", "lda", {}),
+        _specify(s, "naive_bayes", "naive_bayes", {}),
+        _specify(s, "sparse", "sparse", {}, wanted=s.has_tokens),
+        _specify(s, "additive", "additive", {}, wanted=few, **side),
+        _specify(s, "knn", "knn", {"weights": "distance"}, max_rows=SIDE_ROWS),
+        _specify(s, "kernel", "kernel", {}),
         # A forest stays on the host, and beside `extra_boosting` it adds almost nothing.
-        _specify("extra_trees", "extra_trees", _forest_params(s), wanted=False, **side),
-        _specify("mlp", "mlp", _network_params(s, 1, 1), upper=True, derived=True),
+        _specify(s, "extra_trees", "extra_trees", _forest_params(s), wanted=False, **side),
+        _specify(s, "mlp", "mlp", _network_params(s, 1, 1), upper=True, derived=True),
         _specify(
-            "smooth_mlp", "mlp", _network_params(s, 1, 1, input_dropout=0, ramps=False), **side
+            s, "smooth_mlp", "mlp", _network_params(s, 1, 1, input_dropout=0, ramps=False), **side
         ),
-        _specify("boosting", "boosting", _boosting_params(s), upper=True, derived=True),
+        _specify(s, "boosting", "boosting", _boosting_params(s), upper=True, derived=True),
         _specify(
-            "extra_boosting", "boosting", _boosting_params(s, scattered=True), wanted=few, **longer
+            s,
+            "extra_boosting",
+            "boosting",
+            _boosting_params(s, scattered=True),
+            wanted=few,
+            **longer,
         ),
     ]
 
 
 def _list_fast(s: Shape) -> list[Specification]:
     """List the members of the preset "fast"."""
+    grid = {"C": [0.05, 1.0]}
+    logistic = _specify(s, "logistic", "logistic", {}, upper=True, derived=True, grid=grid)
+    return [logistic, *_list_fast_others(s)]
+
+
+def _list_fast_others(s: Shape) -> list[Specification]:
+    """List the members that the preset "fast" has for any target, after its linear model."""
     network = _network_params(s, 1, learning_rate_init=1e-2, max_iter=30)
     trees = _boosting_params(s, size=1 / 2) | {"learning_rate": 0.2, "max_iter": 200}
     return [
-        _specify("logistic", "logistic", {}, upper=True, derived=True, grid={"C": [0.05, 1.0]}),
-        _specify("sparse", "sparse", {}, wanted=s.has_tokens, grid={}),
-        _specify("mlp", "mlp", network, upper=True, derived=True),
-        _specify("boosting", "boosting", trees, upper=True, derived=True),
+        _specify(s, "sparse", "sparse", {}, wanted=s.has_tokens, grid={}),
+        _specify(s, "mlp", "mlp", network, upper=True, derived=True),
+        _specify(s, "boosting", "boosting", trees, upper=True, derived=True),
     ]
 
 
@@ -175,9 +188,10 @@ def _list_best(s: Shape) -> list[Specification]:
         "deep_extra_trees": ("extra_trees", _forest_params(s, min_samples_leaf=1, **many)),
         "forest": ("forest", _forest_params(s, min_samples_leaf=2, **many)),
     }
-    usual = [replace(r, wanted=r.wanted or r.name == "extra_trees") for r in _list_default(s)]
+    default = get_presets(s.target)["default"](s)
+    usual = [replace(r, wanted=r.wanted or r.name == "extra_trees") for r in default]
     return usual + [
-        _specify(name, learner, fixed, derived=True, optional=True)
+        _specify(s, name, learner, fixed, derived=True, optional=True)
         for name, (learner, fixed) in further.items()
     ]
 
@@ -186,8 +200,8 @@ def _list_extreme(s: Shape) -> list[Specification]:
     """List the members of the preset "extreme"."""
     return [
         *_list_best(s),
-        _specify("tabicl", "tabicl", {}),
-        _specify("embedding", "embedding", {}, wanted=s.n_texts > 0),
+        _specify(s, "tabicl", "tabicl", {}),
+        _specify(s, "embedding", "embedding", {}, wanted=s.n_texts > 0),
     ]
 
 
@@ -203,13 +217,45 @@ def _list_rapids(shape: Shape) -> list[Specification]:
     return [replace(specify_built_in(name, name, shape), prefers_cuml=True) for name in names]
 
 
-PRESETS: dict[str, Callable[[Shape], list[Specification]]] = {
+def _list_default_regressors(s: Shape) -> list[Specification]:
+    """List the members of the preset "default" for a number."""
+    side: Params = {"derived": True, "max_rows": SIDE_ROWS}
+    longer: Params = side | {"max_rows": 5 * SIDE_ROWS}
+    return [
+        _specify(s, "linear", "linear", {}, upper=True),
+        _specify(s, "sparse", "sparse", {}, wanted=s.has_tokens),
+        _specify(s, "additive", "additive", {}, **side),
+        _specify(s, "knn", "knn", {"weights": "distance"}, max_rows=SIDE_ROWS),
+        _specify(s, "kernel", "kernel", {}),
+        _specify(s, "extra_trees", "extra_trees", _forest_params(s), wanted=False, **side),
+        _specify(s, "mlp", "mlp", _network_params(s, 1, 1), upper=True, derived=True),
+        _specify(
+            s, "smooth_mlp", "mlp", _network_params(s, 1, 1, input_dropout=0, ramps=False), **side
+        ),
+        _specify(s, "boosting", "boosting", _boosting_params(s), upper=True, derived=True),
+        _specify(s, "extra_boosting", "boosting", _boosting_params(s, scattered=True), **longer),
+    ]
+
+
+def _list_fast_regressors(s: Shape) -> list[Specification]:
+    """List the members of the preset "fast" for a number."""
+    linear = _specify(s, "linear", "linear", {}, upper=True, derived=True)
+    return [linear, *_list_fast_others(s)]
+
+
+Presets: TypeAlias = dict[str, Callable[[Shape], list[Specification]]]
+PRESETS: Presets = {
     "fast": _list_fast,
     "default": _list_default,
     "best": _list_best,
     "extreme": _list_extreme,
     "rapids": _list_rapids,
     "paper": _list_paper,
+}
+REGRESSION_PRESETS: Presets = {
+    "fast": _list_fast_regressors,
+    "default": _list_default_regressors,
+    "best": _list_best,
 }
 ARGUMENTS: dict[str, Params] = {
     "fast": {"learners": "fast", "cv": 3, "max_levels": 1},
@@ -219,6 +265,11 @@ ARGUMENTS: dict[str, Params] = {
     "rapids": {"learners": "rapids", "selection": "all", "consensus": "nmi", "combiner": "fwlc"},
 }
 """What each `preset` passes to the constructor."""
+
+
+def get_presets(target: Target) -> Presets:
+    """Return the functions that list each preset's members for this kind of target."""
+    return {Classes: PRESETS, Numbers: REGRESSION_PRESETS}[type(target)]
 
 
 @dataclass(frozen=True, eq=False)

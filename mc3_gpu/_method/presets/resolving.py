@@ -17,11 +17,12 @@ from mc3_gpu._learners.precomputed import FromColumns, PrecomputedLearner
 from mc3_gpu._learners.pretrained.base import Pretrained
 from mc3_gpu._learners.user import REPRESENTATIONS, UserLearner
 from mc3_gpu._method.presets.monotone import apply_constraints
-from mc3_gpu._method.presets.presets import PRESETS, Candidate, Specification, specify_built_in
+from mc3_gpu._method.presets.presets import Candidate, Specification, get_presets, specify_built_in
 from mc3_gpu._method.views.derived import DerivedView
 from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.vectors import COMPONENT_ONLY_LEARNERS, ComponentsView
 from mc3_gpu._tables.features.view import TYPED_REPRESENTATIONS, View
+from mc3_gpu._target import Target
 from mc3_gpu._utils.warn import warn_user
 
 MAX_LEARNERS = 64
@@ -54,7 +55,7 @@ def resolve_candidates(
             differs = not plain and spec.upper_grid is not None
             grids = [spec.grid, spec.upper_grid if differs else spec.grid]
         low, high = ([spec.fixed | p for p in _expand_grid(name, grid, seed)] for grid in grids)
-        learner = _make_learner(spec, params["engine"], device, low + high)
+        learner = _make_learner(spec, params["engine"], device, low + high, shape.target)
         if isinstance(learner, Pretrained) and params["client"] is None:
             learner.threads = resolve_n_jobs(params["n_jobs"])
         # Derived columns come first, so they would shift constraints that go by position.
@@ -64,7 +65,8 @@ def resolve_candidates(
         own = Candidate(name, learner, low, view, screened, spec.optional, spec.max_rows)
         first.append(own)
         if spec.upper_grid is not None or not (blended or spec.optional):
-            learner = learner if plain else _choose_upper_learner(learner, params["engine"], high)
+            if not plain:
+                learner = _choose_upper_learner(learner, params["engine"], high, shape.target)
             upper.append(replace(own, learner=learner, grid=high, optional=False))
     return [first, upper]
 
@@ -87,25 +89,24 @@ def list_learner_names(learners: Any, shape: Shape) -> tuple[list[str], list[str
 
 def _parse_learners(learners: Any, shape: Shape) -> dict[str, Specification]:
     """Validate the parameter `learners`, and return its specifications by name."""
-    if isinstance(learners, str) and learners in PRESETS:
+    presets = get_presets(shape.target)
+    if isinstance(learners, str) and learners in presets:
         learners = [learners]
     if not isinstance(learners, list | tuple) or not 1 <= len(learners) <= MAX_LEARNERS:
         raise ValueError(
-            f"learners={learners!r} is not valid. Use one of {tuple(PRESETS)}, or a list of 1 to "
-            f"{MAX_LEARNERS} names and (name, classifier) pairs."
+            f"learners={learners!r} is not valid. Use one of {tuple(presets)}, or a list of 1 to "
+            f"{MAX_LEARNERS} names and (name, estimator) pairs."
         )
-    own = [item for item in learners if not (isinstance(item, str) and item in PRESETS)]
+    own = [item for item in learners if not (isinstance(item, str) and item in presets)]
     named: dict[str, Specification] = {}
     for spec in (_parse_learner(item, shape) for item in own):
         if spec.name in named:
             raise ValueError(f"`learners` has {spec.name!r} twice. Give each a name of its own.")
         named[spec.name] = spec
     # A learner of the user's takes the place of a preset's member of the same name.
-    presets = [PRESETS[item] for item in learners if isinstance(item, str) and item in PRESETS]
-    specs = {spec.name: spec for preset in presets for spec in preset(shape)} | named
-    return (
-        apply_constraints(specs, set(named), shape.monotonic_cst) if shape.monotonic_cst else specs
-    )
+    listed = [presets[item] for item in learners if isinstance(item, str) and item in presets]
+    specs = {spec.name: spec for preset in listed for spec in preset(shape)} | named
+    return apply_constraints(specs, set(named), shape) if shape.monotonic_cst else specs
 
 
 def _parse_learner(item: Any, shape: Shape) -> Specification:
@@ -113,7 +114,7 @@ def _parse_learner(item: Any, shape: Shape) -> Specification:
     if isinstance(item, str):
         return specify_built_in(item, item, shape)
     if not (isinstance(item, list | tuple) and len(item) in (2, 3) and isinstance(item[0], str)):
-        raise ValueError(f"{item!r} in `learners` needs a name. Pass (name, classifier).")
+        raise ValueError(f"{item!r} in `learners` needs a name. Pass (name, estimator).")
     name, learner, *view = item
     if view and not (isinstance(view[0], str) and view[0] in REPRESENTATIONS):
         raise ValueError(
@@ -128,21 +129,23 @@ def _parse_learner(item: Any, shape: Shape) -> Specification:
     if view:
         raise ValueError(
             f"{name!r} is the built-in {learner!r}, which has a view of its own. Leave out "
-            f"{view[0]!r}, or pass a classifier."
+            f"{view[0]!r}, or pass an estimator."
         )
     return specify_built_in(name, learner or name, shape)
 
 
-def _make_learner(spec: Specification, engine: str, device: str, grid: list[Params]) -> Learner:
+def _make_learner(
+    spec: Specification, engine: str, device: str, grid: list[Params], target: Target
+) -> Learner:
     """Choose a built-in learner's engine, or wrap the user's estimator, and check its grid."""
     if isinstance(spec.learner, str):
         if spec.prefers_cuml and (engine, device) == ("auto", "cuda") and not cuml_problem():
             engine = "cuml"
-        return resolve_learner(spec.learner, engine, device, grid)
+        return resolve_learner(spec.learner, engine, device, grid, target)
     keys = {key for point in grid for key in point}
     learner = spec.learner
     if not isinstance(learner, PrecomputedLearner):
-        learner = UserLearner(spec.name, learner, spec.representation)
+        learner = UserLearner(spec.name, learner, spec.representation, target)
     if not learner.accepts(keys):
         raise ValueError(
             f"`tune` sets {sorted(keys)} for {spec.name!r}, which does not take them all. "
@@ -151,10 +154,16 @@ def _make_learner(spec: Specification, engine: str, device: str, grid: list[Para
     return learner
 
 
-def _choose_upper_learner(learner: Learner, engine: str, grid: list[Params]) -> Learner:
+def _choose_upper_learner(
+    learner: Learner, engine: str, grid: list[Params], target: Target
+) -> Learner:
     """Prefer a variant that starts from the scores of the level below, if `engine` allows it."""
     ours = learner.engine not in ("user", "outside")
-    above = catalogue.get_learner_class(learner.name).get_upper_level_learner() if ours else None
+    above = (
+        catalogue.get_learner_class(learner.name, target).get_upper_level_learner()
+        if ours
+        else None
+    )
     suits = above is not None and above.accepts({key for point in grid for key in point})
     return above if above and suits and engine in ("auto", "native") else learner
 

@@ -129,6 +129,6 @@ def _compute_residuals(
 ) -> np.ndarray:
     """Return the in-sample residuals (t, n) of boosted trees too small to memorise their rows."""
     data, rows = TrainingSet(Features(raw, raw[:, :0], categories), y, target), np.arange(len(y))
-    learner = resolve_learner("boosting", "auto", "cpu" if data.xp is np else "cuda")
+    learner = resolve_learner("boosting", "auto", "cpu" if data.xp is np else "cuda", target=target)
     [[fit]] = learner.fit(data, [Fold(0, rows, rows)], [SMALL_MODEL], Budget())
     return target.encoding_residuals(y, to_host(fit.held_out))

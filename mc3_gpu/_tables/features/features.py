@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from mc3_gpu._device import Array, array_namespace, is_device_array, to_host
-from mc3_gpu._target import Target
+from mc3_gpu._target import Classes, Target
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Shape:
     """The total length of the vector columns. `n_columns` counts only their components."""
     n_texts: int = 0
     """How many columns hold free text."""
+    target: Target = field(default_factory=lambda: Classes(2))
+    """Decides which learners there are. `n_classes` is its number of outputs."""
 
 
 @dataclass(eq=False)

@@ -21,6 +21,7 @@ from mc3_gpu._tables.features.vectors import find_vector_columns, narrow_to_comp
 from mc3_gpu._tables.inputs import column_names, is_frame
 from mc3_gpu._tables.spelling import category_key
 from mc3_gpu._tables.words import Category, Frequency, merge_spellings
+from mc3_gpu._target import Target
 from mc3_gpu._utils.serializable import serializable
 from mc3_gpu._utils.warn import ignore_warnings
 
@@ -38,17 +39,18 @@ def is_high_cardinality(column: Column) -> bool:
 
 
 def measure_shape(
-    encoder: TableEncoder, n_rows: int, n_classes: int, signs: tuple[int, ...]
+    encoder: TableEncoder, n_rows: int, target: Target, signs: tuple[int, ...]
 ) -> Shape:
     """Return the table's `Shape`. `signs` holds each encoded column's monotonic constraint."""
     return Shape(
         n_rows,
         len(narrow_to_components(encoder, encoder.categories)),
-        n_classes,
+        target.n_outputs,
         has_tokens(encoder),
         narrow_to_components(encoder, signs),
         sum(size for _, size in find_vector_columns(encoder)),
         sum(column.kind == "text" for column in encoder.used),
+        target,
     )
 
 
