@@ -10,7 +10,7 @@ from __future__ import annotations
 from abc import ABC, ABCMeta, abstractmethod
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -18,9 +18,6 @@ from mc3_gpu._device import Array
 from mc3_gpu._target.metrics import EvaluationSet
 from mc3_gpu._target.scorer import Scorer
 from mc3_gpu._utils.warn import warn_user
-
-if TYPE_CHECKING:
-    from mc3_gpu._target.number_scorer import NumberScorer
 
 # A member with a smaller fraction of a blend's weight is not worth running.
 MIN_BLEND_WEIGHT = 0.03
@@ -204,12 +201,21 @@ class Target(ABC):
         """Correct every row of `prediction` by a result of `fit_offset`."""
 
 
+class PredictionScorer(Protocol):
+    """Applies the user's `scoring` to predictions of `y`. Higher is better."""
+
+    @property
+    def scoring(self) -> Any: ...
+
+    def __call__(self, prediction: Array, evaluation: EvaluationSet, /) -> float: ...
+
+
 @dataclass(frozen=True)
 class Objective:
     """What the user wants of the predictions: their kind, their metric and any class weights."""
 
     target: Target
-    scorer: Scorer | NumberScorer
+    scorer: PredictionScorer
     class_weights: np.ndarray | None = None
 
     def weights(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:

@@ -42,12 +42,12 @@ def fit_convex_weights(errors: np.ndarray, w: np.ndarray, power: int) -> np.ndar
     weights, the more so the fewer rows make up most of the loss.
     """
     errors = errors.astype(np.float64)
-    losses = np.abs(errors).min(axis=0) ** power * w + 1e-30
-    ridge = PRIOR_ROWS * (losses @ losses) / losses.sum() ** 2
+    losses = np.abs(errors) ** power * w + 1e-30
+    least = losses.min(axis=0)
+    ridge = np.diag(losses.sum(axis=1)) * PRIOR_ROWS * (least @ least) / least.sum() ** 2
 
     def solve(row_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        gram = (errors * row_weights) @ errors.T
-        gram += np.diag(ridge * gram.diagonal() + 1e-30)
+        gram = (errors * row_weights) @ errors.T + ridge
         # Without the constraint on their sum, the solution only differs by a factor.
         weights = _solve_non_negative(gram / gram.diagonal().min(), np.ones(len(gram)))
         weights /= weights.sum()
