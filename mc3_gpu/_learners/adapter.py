@@ -64,7 +64,7 @@ class LibraryLearner(Learner):
         else:
             estimator.fit(sample.X, sample.y, sample_weight=sample.weights)
 
-    def output(self, estimator: Any, X: Array) -> Array:
+    def output(self, estimator: Any, X: Array, data: TrainingSet) -> Array:
         """Return the fitted estimator's output: one column, or one for each class seen."""
         return predict_with_estimator(estimator, X, self.returns_scores, self.regression)
 
@@ -115,7 +115,8 @@ class LibraryLearner(Learner):
         self, estimator: Any, data: TrainingSet, fold: Fold, sample: Sample, present: np.ndarray
     ) -> FoldFit:
         """Export the estimator and predict the test rows, padding for classes not `present`."""
-        held_out = to_device(self.output(estimator, self._select_input(data, fold.test)), data.xp)
+        output = self.output(estimator, self._select_input(data, fold.test), data)
+        held_out = to_device(output, data.xp)
         if held_out.shape != (len(fold.test), len(present)):
             raise ValueError(f"its output has shape {held_out.shape}, not a column for each class")
         model = self.export(estimator, data, sample.rows, sample.y)
@@ -136,7 +137,8 @@ class LibraryRidge(Regressor, LibraryLearner):
         for _ in range(REWEIGHTINGS):
             if budget.past_soft_deadline:
                 return
-            weights = weigh_residuals(self.output(estimator, sample.X)[:, 0] - sample.y, spread)
+            residuals = self.output(estimator, sample.X, data)[:, 0] - sample.y
+            weights = weigh_residuals(residuals, spread)
             weights *= 1 if sample.weights is None else sample.weights
             super().train(estimator, replace(sample, weights=weights), data, budget)
 

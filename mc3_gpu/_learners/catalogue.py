@@ -81,13 +81,8 @@ def _iterate_engines(
 ) -> Iterator[Learner]:
     """Yield the learner on each usable engine, in order of preference under `engine`."""
     gpu_only = GPU_ONLY_REGRESSORS if default.regression else GPU_ONLY
-    if (
-        device == "cuda"
-        and engine in ("auto", "cuml")
-        and default.name not in PRETRAINED
-        and not default.regression
-    ):
-        on_gpu = cuml_engine.find(default.name, engine == "cuml", grid)
+    if device == "cuda" and engine in ("auto", "cuml") and default.name not in PRETRAINED:
+        on_gpu = cuml_engine.find(default.name, engine == "cuml", grid, default.regression)
         if on_gpu is not None:
             yield on_gpu
     if device == "cuda" and engine != "sklearn" and default.name in gpu_only:

@@ -52,6 +52,7 @@ class LogLoss:
     max_leaf_value = 10.0  # a rare class's first steps would be huge
     network_gradient = staticmethod(softmax_gradient)
     held_out_loss = HeldOutLoss
+    least_hessian = 0.02  # of a typical row, late in boosting
     average = None
 
     def __init__(self, n_classes: int) -> None:
@@ -110,7 +111,8 @@ class SquaredError:
     linear_loss, boosting_loss = Loss.SQUARED_ERROR, BoostingLoss.SQUARED_ERROR
     max_leaf_value = 1e6  # no bound: a leaf is never larger than its rows' residuals
     network_gradient = staticmethod(partial(error_gradient, absolute=False))
-    n_scores, typical_hessian, xgboost_rate_factor = 1, 1.0, 1.0
+    n_scores = 1
+    typical_hessian = least_hessian = xgboost_rate_factor = 1.0
     power, average = 2, "mean"
 
     def held_out_loss(self, y: Array, weights: Array | None) -> Callable[[Array], float]:

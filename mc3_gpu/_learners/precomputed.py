@@ -1,4 +1,4 @@
-"""A learner whose probabilities were computed elsewhere, and are passed as columns of `X`."""
+"""A learner whose predictions were computed elsewhere, and are passed as columns of `X`."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from mc3_gpu._device import Array
+from mc3_gpu._device import Array, to_device
 from mc3_gpu._learners.base import Grid, GridFits, Learner, predict_held_out
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
+from mc3_gpu._target import Numbers, Target
 from mc3_gpu._utils.serializable import serializable
 
 ROUNDING_TOLERANCE = 1e-4
@@ -22,7 +23,7 @@ MIN_PROBABILITY = 1e-7
 @serializable("from_columns")
 @dataclass
 class FromColumns:
-    """A learner whose probabilities were computed elsewhere, and are in columns of `X`.
+    """A learner whose predictions were computed elsewhere, and are in columns of `X`.
 
     In `fit` and `extend` the columns hold out-of-fold values; in `predict`, that model's values
     for the new rows. No other learner gets them as features.
@@ -33,6 +34,7 @@ class FromColumns:
         Names, or positions in a table without names: one for each class, or one for the second of
         two classes. A single one need not be in a list. Names that end with the classes' labels,
         such as "p_low" and "p_high", may come in any order; others follow the sorted labels.
+        For a regressor, one column with predictions in the unit of `y`.
     out_of_fold : bool, default False
         Probabilities that look fitted on the rows' own labels are refused. Pass True if you are
         sure that each row's come from a model that did not see it, to skip that check.
@@ -68,17 +70,28 @@ class FromColumns:
 @serializable("given_probabilities")
 @dataclass(eq=False)
 class Given:
-    """A model that reads its probabilities from columns of `Features.precomputed`.
+    """A model that reads its predictions from columns of `Features.precomputed`.
 
-    `places` holds their indices there, and `columns` the user's names for them.
+    `places` holds their indices there, and `columns` the user's names for them. They are
+    probabilities, unless `target` is a number.
     """
 
     places: list[int]
     columns: list[Any]
+    target: Target | None = None
 
     def predict(self, features: Features) -> Array:
         xp, precomputed = features.xp, features.precomputed
         assert precomputed is not None
+        if isinstance(self.target, Numbers):
+            numbers = features.get_on_host("precomputed")[:, self.places]
+            if not np.isfinite(numbers).all():
+                raise ValueError(
+                    f"FromColumns({self.columns}) finds a missing or infinite value. Give each row "
+                    "that model's prediction"
+                )
+            numbers = np.maximum(numbers, 0) if self.target.loss == "log" else numbers
+            return to_device(self.target.encode(numbers), xp)
         values = xp.stack([precomputed[:, index] for index in self.places], axis=1)
         if not bool(((values >= -ROUNDING_TOLERANCE) & (values <= 1 + ROUNDING_TOLERANCE)).all()):
             found = "a missing value" if bool(xp.isnan(values).any()) else "a value outside 0 to 1"

@@ -1,4 +1,4 @@
-"""Adapts a user's own classifier to `Learner`, and explains the errors that it raises."""
+"""Adapts a user's own estimator to `Learner`, and explains the errors that it raises."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import predict_with_estimator
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import TrainingSet
+from mc3_gpu._target import Numbers, Target
 from mc3_gpu._utils.serializable import serializable
 
 REPRESENTATIONS = {"scaled": "scaled", "codes": "raw", "table": "table"}
@@ -39,18 +40,31 @@ ROUND_PARAMETERS = ("iterations", "num_boost_round", "num_iterations", "num_tree
 
 
 class UserLearner(LibraryLearner):
-    """A learner that fits clones of the user's `estimator` on the input that `view` names."""
+    """A learner that fits clones of the user's `estimator` on the input that `view` names.
+
+    A regressor learns the target in the user's unit, which its own parameters and loss may assume.
+    Under log error, it learns log(1 + target).
+    """
 
     engine = "user"
     on_host = True
     cost = 5.0
 
-    def __init__(self, name: str, estimator: Any, view: str = "scaled") -> None:
+    def __init__(
+        self, name: str, estimator: Any, view: str = "scaled", target: Target | None = None
+    ) -> None:
+        self.regression = isinstance(target, Numbers)
+        kind = "regressor" if self.regression else "classifier"
         if isinstance(estimator, type) or not hasattr(estimator, "fit"):
             raise TypeError(
-                f"Learner {name!r} is {estimator!r}. Pass a classifier instance, with `fit`."
+                f"Learner {name!r} is {estimator!r}. Pass a {kind} instance, with `fit`."
             )
-        self.returns_scores = not hasattr(estimator, "predict_proba")
+        if self.regression and (_is_classifier(estimator) or not hasattr(estimator, "predict")):
+            raise TypeError(
+                f"Learner {name!r} is not a regressor, and the target is a number. Pass one, whose "
+                "`predict` returns numbers."
+            )
+        self.returns_scores = not (self.regression or hasattr(estimator, "predict_proba"))
         if self.returns_scores and not hasattr(estimator, "decision_function"):
             raise TypeError(
                 f"Learner {name!r} has neither predict_proba nor decision_function, and MC3 needs "
@@ -95,6 +109,8 @@ class UserLearner(LibraryLearner):
                 estimator.set_params(**{key: budget.threads})
         prefix, last = _get_last_step(estimator)
         X, y, options = _adapt_for_catboost(estimator, sample.X), sample.y, {}
+        if (scaling := _get_scaling(data.target)) is not None:
+            y = scaling.decode_labels(y)
         weights = None if sample.weights is None else sample.weights * data.weight_scale
         groups = data.groups[sample.rows] if data.groups is not None and self.takes_groups else None
         routed = bool(self.routed) and not _stops_early(last)
@@ -118,13 +134,15 @@ class UserLearner(LibraryLearner):
         with _explain_errors(sample.X), config_context(enable_metadata_routing=routed):
             estimator.fit(X, y, **options)
 
-    def output(self, estimator: Any, X: Array) -> Array:
+    def output(self, estimator: Any, X: Array, data: TrainingSet) -> Array:
         with _explain_errors(X):
-            X = _adapt_for_catboost(estimator, X)
-            return predict_with_estimator(estimator, X, self.returns_scores)
+            return _predict(estimator, X, self.returns_scores, _get_scaling(data.target))
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
-        return UserEstimator(estimator, self.returns_scores, self.representation, self.name)
+        scaling = _get_scaling(data.target)
+        return UserEstimator(
+            estimator, self.returns_scores, self.representation, self.name, scaling
+        )
 
     def make_refit_params(
         self, params: Params, models: list[Model], length: float | None, growth: float
@@ -145,6 +163,24 @@ class UserLearner(LibraryLearner):
         if hasattr(last, "learning_rate_"):  # CatBoost would choose another for fewer rounds
             fixed["learning_rate"] = float(np.mean([each.learning_rate_ for _, each in fitted]))
         return params | {prefix + name: value for name, value in fixed.items()}
+
+
+def _is_classifier(estimator: Any) -> bool:
+    """Return whether it predicts classes. Unlike scikit-learn's test, this takes any object."""
+    return any(hasattr(estimator, name) for name in ("predict_proba", "decision_function"))
+
+
+def _get_scaling(target: Target) -> Numbers | None:
+    """Return the linear map between `y` and what a user's regressor learns; None for classes."""
+    return Numbers("squared", target.centre, target.scale) if isinstance(target, Numbers) else None
+
+
+def _predict(estimator: Any, X: Any, raw_scores: bool, scaling: Numbers | None) -> np.ndarray:
+    """Return a classifier's output, or a regressor's (n_rows, 1) standardised by `scaling`."""
+    X = _adapt_for_catboost(estimator, X)
+    if scaling is None:
+        return predict_with_estimator(estimator, X, raw_scores)
+    return scaling.encode(np.reshape(estimator.predict(X), (len(X), 1)))
 
 
 def _get_best_rounds(booster: Any) -> int | None:
@@ -212,8 +248,9 @@ def _split_for_validation(sample: Sample, data: TrainingSet) -> tuple[np.ndarray
         count, groups = round(1 / VALIDATION_FRACTION) - 1, None if data.groups is None else units
         if splits := data.timeline.take(sample.rows).forward_splits(count, groups, data.seed):
             kept, held = (np.isin(np.arange(n), side) for side in splits[-1])
-    lost = np.bincount(sample.y[kept], minlength=sample.y.max() + 1) == 0
-    kept |= np.isin(units, units[lost[sample.y]])
+    strata = data.strata[sample.rows] if data.target.needs_every_stratum else np.zeros(n, int)
+    lost = np.bincount(strata[kept], minlength=strata.max() + 1) == 0
+    kept |= np.isin(units, units[lost[strata]])
     validation = held & ~kept
     return np.flatnonzero(kept), np.flatnonzero(validation if validation.any() else kept)
 
@@ -259,7 +296,7 @@ def _explain_errors(X: Any) -> Iterator[None]:
 
 
 class PredictionError(LearnerError, ValueError):
-    """A user's classifier failed to predict. Like most such errors, it is a ValueError."""
+    """A user's estimator failed to predict. Like most such errors, it is a ValueError."""
 
 
 @contextmanager
@@ -309,9 +346,10 @@ def _guess_rejected_columns(X: Any, message: str) -> str:
 @serializable("user_estimator")
 @dataclass(eq=False)
 class UserEstimator:
-    """A user's own fitted classifier: the only part of a model file that needs pickle.
+    """A user's own fitted estimator: the only part of a model file that needs pickle.
 
     `view` names its representation of `Features`, and `margins` says to use `decision_function`.
+    A regressor has a `scaling`, which standardises its predictions.
     """
 
     stays_on_host = True
@@ -320,10 +358,10 @@ class UserEstimator:
     margins: bool
     view: str = "scaled"
     name: str = ""
+    scaling: Numbers | None = None
 
     def predict(self, features: Features) -> Array:
         X = features.get_on_host(self.view)
         with _explain_prediction_errors(self.name or type(self.estimator).__name__, X):
-            X = _adapt_for_catboost(self.estimator, X)
-            output = predict_with_estimator(self.estimator, X, self.margins)
+            output = _predict(self.estimator, X, self.margins, self.scaling)
         return to_device(output, features.xp)

@@ -33,6 +33,19 @@ class LinearSVC(_Linear):
         self._reference = svm.LinearSVC(C=C / 2, intercept_scaling=10, dual=False)
 
 
+class Ridge:
+    def __init__(self, *, alpha=1.0):
+        self._reference = linear_model.Ridge(alpha)
+
+    def fit(self, X, y, sample_weight=None):
+        assert y.dtype == np.float32 and y.ndim == 1
+        if len(X) < 2:
+            raise ValueError("a minimum of 2 samples is required")
+        self._reference.fit(X.astype(np.float64), y, sample_weight)
+        self.coef_ = self._reference.coef_.astype(np.float32)
+        self.intercept_ = np.float32(self._reference.intercept_)  # a scalar on the host
+
+
 class MBSGDClassifier:
     """cuML's update rule, so that the engine's step sizes are put to the test."""
 
@@ -84,14 +97,14 @@ class NearestNeighbors:
         return self._reference.kneighbors(X, return_distance=False)
 
 
-class RandomForestClassifier:
+class _Forest:
     def __init__(
         self, *, max_depth, random_state, n_estimators=100, bootstrap=True, max_features="sqrt",
         min_samples_leaf=1, n_bins=128,
     ):  # fmt: skip
         assert random_state is not None, "cuML takes None as the seed 0"
         self._n_bins = n_bins
-        self._reference = ensemble.RandomForestClassifier(
+        self._reference = getattr(ensemble, type(self).__name__)(
             n_estimators,
             bootstrap=bootstrap,
             max_depth=max_depth,
@@ -101,7 +114,7 @@ class RandomForestClassifier:
         )
 
     def fit(self, X, y, sample_weight=None):
-        reference, n_classes = self._reference, _count_classes(y)
+        reference, n_classes = self._reference, self._count_outputs(y)
         if sample_weight is not None and self.version < (26, 8):
             raise TypeError("fit() takes no sample_weight")
         if not isinstance(reference.max_depth, int) and (
@@ -118,13 +131,26 @@ class RandomForestClassifier:
             raise RuntimeError("a node's histogram does not fit into shared memory")
         reference.fit(X, y, sample_weight)
 
-    def predict_proba(self, X):
-        return self._reference.predict_proba(X).astype(np.float32)
-
     def as_treelite(self):
         import treelite
 
         return treelite.sklearn.import_model(self._reference)
+
+
+class RandomForestClassifier(_Forest):
+    _count_outputs = staticmethod(_count_classes)
+
+    def predict_proba(self, X):
+        return self._reference.predict_proba(X).astype(np.float32)
+
+
+class RandomForestRegressor(_Forest):
+    def _count_outputs(self, y):
+        assert y.dtype == np.float32 and y.ndim == 1
+        return 1
+
+    def predict(self, X):
+        return self._reference.predict(X).astype(np.float32)
 
 
 class KMeans:
@@ -141,8 +167,8 @@ class KMeans:
 
 BY_MODULE = {
     "cluster": [KMeans],
-    "ensemble": [RandomForestClassifier],
-    "linear_model": [LogisticRegression, MBSGDClassifier],
+    "ensemble": [RandomForestClassifier, RandomForestRegressor],
+    "linear_model": [LogisticRegression, MBSGDClassifier, Ridge],
     "naive_bayes": [GaussianNB],
     "neighbors": [NearestNeighbors],
     "svm": [LinearSVC],

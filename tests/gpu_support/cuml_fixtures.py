@@ -70,6 +70,7 @@ def _forget_trials():
         engine.cuml_problem.cache_clear()
         engine.xgboost_problem.cache_clear()
         engine.learner_problem.cache_clear()
+        engine.regressor_problem.cache_clear()
         engine._warn_once.cache_clear()
 
 

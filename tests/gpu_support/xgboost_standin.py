@@ -49,6 +49,9 @@ class Booster(xgboost.Booster):
         scores = super().inplace_predict(_opened(data), base_margin=_opened(base_margin), **options)
         return wrap(scores.copy())
 
+    def boost(self, dtrain, iteration, *, grad, hess):
+        super().boost(dtrain, iteration, grad=_opened(grad), hess=_opened(hess))
+
     def predict(self, *args, **kwargs):
         raise AssertionError("Booster.predict answers on the host")
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from mc3_gpu._learners import catalogue, native
+from mc3_gpu._learners import catalogue, cuml_engine, native
+from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.self_test import run_self_test
 from mc3_gpu._utils.serializable import convert_to_serializable, move_arrays
 from tests.learners.regression_samples import decode, fit_once, make_set, make_table, split
@@ -44,3 +45,38 @@ def test_a_gpu_fit_is_the_cpus_and_predicts_on_the_host(cupy, cls, initial, loss
     saved = move_arrays(convert_to_serializable(fit.model), np)
     again = decode(host, saved.predict(host.features.take(split(host).test)))
     np.testing.assert_allclose(again, ours, atol=1e-5 * VALUES.std())
+
+
+def fit_on_both(name, engine, xp, loss, initial=None, **params):
+    """Return the predictions on a library's GPU engine and on the CPU, and check a saved model."""
+    host, device = (make_set(X, VALUES, loss, WEIGHTS, initial, each) for each in (np, xp))
+    learner = resolve_learner(name, "cuml", "cuda", [params], device.target)
+    assert learner.engine == engine
+    fit = fit_once(learner, device, **params)
+    ours = decode(device, fit.held_out)
+    saved = move_arrays(convert_to_serializable(getattr(fit.model, "model", fit.model)), np)
+    output = saved.predict(rows := host.features.take(split(host).test))
+    output = output if initial is None else output + rows.initial_scores
+    np.testing.assert_allclose(decode(host, output), ours, atol=1e-5 * VALUES.std())
+    return ours, decode(host, fit_once(name, host, "sklearn", **params).held_out)
+
+
+def error(predictions):
+    return np.abs(predictions - VALUES[200:]).mean()
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+@pytest.mark.parametrize("name", ["linear", "knn", "tree", "forest"])
+def test_cuml_regressors_match_the_cpu(cupy, cuml, name, loss):
+    ours, expected = fit_on_both(name, "cuml", cupy, loss)
+    if name in ("linear", "knn"):
+        np.testing.assert_allclose(ours, expected, atol=1e-3)
+    assert error(ours) < 1.2 * error(expected)
+
+
+@pytest.mark.parametrize("initial", [None, SIGNAL - 2 * X[:, 3]])
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+def test_xgboost_is_as_accurate_as_lightgbm(cupy, xgboost, loss, initial):
+    assert cuml_engine.regressor_problem("boosting") is None
+    ours, expected = fit_on_both("boosting", "xgboost", cupy, loss, initial, monotonic_cst={0: 1})
+    assert error(ours) < 1.2 * error(expected)

@@ -2,15 +2,18 @@
 
 from mc3_gpu._learners.cuml_engine.availability import (
     LEARNERS,
+    REGRESSORS,
     find,
     learner_problem,
     library_problem,
+    regressor_problem,
 )
 from mc3_gpu._learners.cuml_engine.boosting import Boosting
 from mc3_gpu._learners.cuml_engine.library import Absent, cuml_problem, kmeans_labels
 
 __all__ = [
     "LEARNERS",
+    "REGRESSORS",
     "Absent",
     "Boosting",
     "cuml_problem",
@@ -18,4 +21,5 @@ __all__ = [
     "kmeans_labels",
     "learner_problem",
     "library_problem",
+    "regressor_problem",
 ]

@@ -7,9 +7,15 @@ import logging
 import warnings
 from collections.abc import Sequence
 
-from mc3_gpu._learners import lightgbm_engine, sklearn_engine
+from mc3_gpu._learners import lightgbm_engine, native, sklearn_engine
 from mc3_gpu._learners.base import Learner, Params
-from mc3_gpu._learners.cuml_engine.boosting import Boosting, supports_grid, xgboost_problem
+from mc3_gpu._learners.cuml_engine import learners
+from mc3_gpu._learners.cuml_engine.boosting import (
+    Boosting,
+    BoostingRegressor,
+    supports_grid,
+    xgboost_problem,
+)
 from mc3_gpu._learners.cuml_engine.learners import Forest, Knn, Logistic, NaiveBayes, Sgd, Svm, Tree
 from mc3_gpu._learners.cuml_engine.library import Absent, cuml_problem
 from mc3_gpu._learners.self_test import run_self_test
@@ -24,22 +30,33 @@ REFERENCES: dict[str, type[Learner]] = {
     **{c.name: c for c in (sklearn_engine.Tree, sklearn_engine.Forest, lightgbm_engine.Boosting)},
 }
 """The CPU learner that each of `LEARNERS` is compared with in its self-test."""
+REGRESSORS: dict[str, tuple[type[Learner], type[Learner]]] = {
+    "linear": (learners.Ridge, sklearn_engine.Ridge),
+    "knn": (learners.KnnRegressor, native.KnnRegressor),
+    "tree": (learners.TreeRegressor, sklearn_engine.TreeRegressor),
+    "forest": (learners.ForestRegressor, sklearn_engine.ForestRegressor),
+    "boosting": (BoostingRegressor, lightgbm_engine.BoostingRegressor),
+}
+"""Each learner of a number, and the CPU learner that it is compared with."""
 # cuML's SGD has open accuracy bugs, and XGBoost waits for the host at every level of every tree.
 ONLY_IF_REQUESTED = ("sgd", "boosting")
 
 
-def find(name: str, asked: bool, grid: Sequence[Params] = ()) -> Learner | None:
+def find(
+    name: str, asked: bool, grid: Sequence[Params] = (), regression: bool = False
+) -> Learner | None:
     """Return the cuML or XGBoost learner called `name`, or None if it cannot run `grid` here.
 
     `asked` is True under engine="cuml", and False under engine="auto".
     """
     if name in ONLY_IF_REQUESTED and not asked:
         return None
-    if name not in LEARNERS or learner_problem(name) is not None:
+    known = {key: pair[0] for key, pair in REGRESSORS.items()} if regression else LEARNERS
+    if name not in known or (regressor_problem if regression else learner_problem)(name):
         if asked and (problem := cuml_problem()) is not None:
             _warn_once(problem)
         return None
-    return LEARNERS[name]() if name != "boosting" or supports_grid(grid) else None
+    return known[name]() if name != "boosting" or supports_grid(grid) else None
 
 
 def library_problem(name: str) -> str | None:
@@ -50,7 +67,18 @@ def library_problem(name: str) -> str | None:
 @functools.cache
 def learner_problem(name: str) -> str | None:
     """Return why the learner `name` cannot be used, or None if it passes its self-test."""
-    problem = library_problem(name) or run_self_test(LEARNERS[name](), REFERENCES[name]())
+    return _find_problem(name, LEARNERS[name], REFERENCES[name])
+
+
+@functools.cache
+def regressor_problem(name: str) -> str | None:
+    """Return the same as `learner_problem`, for the learner of a number."""
+    return _find_problem(name, *REGRESSORS[name])
+
+
+def _find_problem(name: str, learner: type[Learner], reference: type[Learner]) -> str | None:
+    """Check the library, run the self-test, and log any problem that they find."""
+    problem = library_problem(name) or run_self_test(learner(), reference())
     if problem is not None:
         level = logging.INFO if isinstance(problem, Absent) else logging.WARNING
         logger.log(level, "Learner %r takes its next engine: %s.", name, problem)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._device import Array, gpu_problem, namespace, to_device
-from mc3_gpu._learners.base import FoldFit, Grid, GridFits, Params, select_targets
+from mc3_gpu._learners.base import FoldFit, Grid, GridFits, Params, Regressor, select_targets
 from mc3_gpu._learners.boosting import (
     ROUNDS_PER_CHECK,
     BoostedTrees,
@@ -23,14 +23,12 @@ from mc3_gpu._learners.boosting import (
 )
 from mc3_gpu._learners.budget import Budget, EarlyStopping
 from mc3_gpu._learners.cuml_engine.library import Absent, release_idle_memory
-from mc3_gpu._learners.loss import get_loss
+from mc3_gpu._learners.loss import AbsoluteError, get_loss, is_regression
 from mc3_gpu._learners.models import add_initial_scores, expand_binary_scores
 from mc3_gpu._learners.trees import LiveTrees
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 
-# XGBoost bounds a leaf's sum of hessians, not its row count. This converts the one to the other.
-HESSIAN_PER_ROW = 0.02
 MAX_EDGE_ROWS = 500_000
 # A depth-wise tree spends leaves where there is little to gain. To match a leaf-wise tree it grows
 # deeper, with more L2 regularization. The benchmarks compare the two.
@@ -68,7 +66,7 @@ class XGBoostTrees(LiveTrees):
     def predict(self, features: Features) -> Array:
         X = to_device(features.raw, namespace("cuda"))
         scores = self.fitted.inplace_predict(X, predict_type="margin")
-        return to_device(expand_binary_scores(scores), features.xp)
+        return to_device(expand_binary_scores(scores, self.regression), features.xp)
 
     def as_treelite(self) -> Any:
         import treelite
@@ -95,6 +93,10 @@ class Boosting(BoostedTrees):
             raise
 
 
+class BoostingRegressor(Regressor, Boosting):
+    pass
+
+
 def supports_grid(grid: Sequence[Params]) -> bool:
     """Return whether XGBoost can grow these trees: it cannot draw thresholds at random."""
     return not any(point.get("extra_trees") for point in grid)
@@ -113,21 +115,36 @@ class _FoldBooster:
         self.booster = xgboost.Booster(_translate_params(data, fold, params, budget), [binned])
         self.held_out = data.features.raw[test]
         self.scores = _get_base_margin(data, test)
+        self.regression = is_regression(data.target)
+        self.differentiate = None
+        if isinstance(loss := get_loss(data.target), AbsoluteError):
+            train = data.to_device(fold.train)
+            self.differentiate = loss.make_derivatives(data, fold.train, data.xp)
+            self.train_rows = data.features.raw[train]
+            self.train_scores = _get_base_margin(data, train)
+            if self.train_scores is None:
+                start = loss.fit_tree_intercept(*select_targets(data, fold.train))[0]
+                self.train_scores = data.xp.full(len(train), start, np.float32)
 
     def grow(self, first: int, last: int) -> Array:
         """Train rounds `first` to `last` (exclusive), and return the held-out raw scores."""
         for number in range(first, last):
-            self.booster.update(self.binned, number)
+            if self.differentiate is None:
+                self.booster.update(self.binned, number)
+                continue
+            gradients, hessians = self.differentiate(self.train_scores)
+            self.booster.boost(self.binned, number, grad=gradients, hess=hessians)
+            self.train_scores = self._add(self.train_rows, self.train_scores, number, number + 1)
         if first == 0:
             _require_gpu(self.booster)
-        # Unlike `predict`, this returns a GPU array. Only the new trees are evaluated.
-        self.scores = self.booster.inplace_predict(
-            self.held_out,
-            predict_type="margin",
-            iteration_range=(first, last),
-            base_margin=self.scores,
+        self.scores = self._add(self.held_out, self.scores, first, last)
+        return expand_binary_scores(self.scores, self.regression)
+
+    def _add(self, X: Array, scores: Array | None, first: int, last: int) -> Array:
+        """Add these rounds' trees to the `scores` of `X`. `predict` would return a host array."""
+        return self.booster.inplace_predict(
+            X, predict_type="margin", iteration_range=(first, last), base_margin=scores
         )
-        return expand_binary_scores(self.scores)
 
 
 def _boost(
@@ -156,7 +173,7 @@ def _boost(
     fits = []
     for each, held_out in zip(boosters, best, strict=True):
         # A slice is a new booster, free of the training data and its device buffers.
-        trees = XGBoostTrees(each.booster[:rounds], "raw", margins=True)
+        trees = XGBoostTrees(each.booster[:rounds], "raw", True, each.regression)
         fits.append(FoldFit(add_initial_scores(trees, data.features), held_out, rounds))
     return fits
 
@@ -215,7 +232,8 @@ def _translate_params(data: TrainingSet, fold: Fold, params: Params, budget: Bud
         "learning_rate": params["learning_rate"] * loss.xgboost_rate_factor,
         # `max_leaves` would go to a level's nodes from left to right, whatever they gain.
         "max_depth": min(depth, params["max_depth"] or depth),
-        "min_child_weight": params["min_samples_leaf"] * HESSIAN_PER_ROW,
+        # XGBoost bounds a leaf's sum of hessians, not its row count.
+        "min_child_weight": params["min_samples_leaf"] * loss.least_hessian,
         "max_delta_step": loss.max_leaf_value,
         "reg_lambda": params["l2_regularization"] + EXTRA_L2,
         "reg_alpha": params["reg_alpha"],

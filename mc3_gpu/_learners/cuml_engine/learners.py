@@ -10,8 +10,8 @@ import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, namespace, to_device
 from mc3_gpu._learners import native, sklearn_engine
-from mc3_gpu._learners.adapter import LibraryLearner
-from mc3_gpu._learners.base import Grid, GridFits, Model, Params, get_positive
+from mc3_gpu._learners.adapter import LibraryLearner, LibraryRidge
+from mc3_gpu._learners.base import Grid, GridFits, Model, Params, Regressor, get_positive
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.cuml_engine.library import cuml_class, cuml_context, cuml_version
 from mc3_gpu._learners.models import Gaussian, Linear, predict_with_estimator
@@ -38,7 +38,7 @@ class ArrayLearner(CumlLearner):
     def to_model(self, estimator: Any) -> Model:
         """Copy the fitted estimator's arrays into a serializable model."""
 
-    def output(self, estimator: Any, X: Array) -> Array:
+    def output(self, estimator: Any, X: Array, data: TrainingSet) -> Array:
         return self.to_model(estimator).predict(Features(X, X, ()))
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
@@ -66,6 +66,19 @@ class Logistic(LinearLearner):
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
         return cuml_class("linear_model", "LogisticRegression")(C=get_positive(params, "C"))
+
+
+class Ridge(LibraryRidge, ArrayLearner):
+    name = "linear"
+    defaults = native.Ridge.defaults
+
+    def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
+        return cuml_class("linear_model", "Ridge")(alpha=get_positive(params, "alpha"))
+
+    def to_model(self, estimator: Any) -> Model:
+        coef = estimator.coef_.astype(np.float32).reshape(1, -1)
+        intercept = array_namespace(coef).full(1, float(estimator.intercept_), np.float32)
+        return Linear(coef, intercept, probabilities=False, regression=True)
 
 
 class Svm(LinearLearner):
@@ -158,6 +171,10 @@ class Knn(native.Knn):
         return search(queries, references, k)
 
 
+class KnnRegressor(Regressor, Knn):
+    pass
+
+
 def search(queries: Array, references: Array, k: int) -> tuple[Array, Array]:
     """Return distances and indices, both (n_queries, k), of the nearest references, in order."""
     with cuml_context():
@@ -183,7 +200,8 @@ class CumlTrees(LiveTrees):
     def predict(self, features: Features) -> Array:
         X = to_device(getattr(features, self.view), namespace("cuda"))
         with cuml_context():
-            return to_device(predict_with_estimator(self.fitted, X, self.margins), features.xp)
+            output = predict_with_estimator(self.fitted, X, self.margins, self.regression)
+        return to_device(output, features.xp)
 
     def as_treelite(self) -> Any:
         return self.fitted.as_treelite()
@@ -196,6 +214,7 @@ class Forest(CumlLearner):
     self_test_tolerance = 1.0  # random draws differ, so only the labels are compared
     representation = "filled"
     cost = 5.0
+    class_name = "RandomForestClassifier"
     fixed: ClassVar[Params] = {}
 
     def __init__(self) -> None:
@@ -214,11 +233,11 @@ class Forest(CumlLearner):
         n_bins = min(MAX_BINS, n_rows)
         if cuml_version() < (26, 10):  # a node's histogram must fit into shared memory
             n_bins = min(n_bins, SHARED_BYTES // (4 * (data.n_classes + 1)))
-        forest = cuml_class("ensemble", "RandomForestClassifier")
+        forest = cuml_class("ensemble", self.class_name)
         return forest(**params, n_bins=n_bins, random_state=seed)
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
-        return CumlTrees(estimator, self.representation, self.returns_scores)
+        return CumlTrees(estimator, self.representation, self.returns_scores, self.regression)
 
 
 class Tree(Forest):
@@ -227,3 +246,13 @@ class Tree(Forest):
     self_test_params = {}
     cost = 2.0
     fixed: ClassVar[Params] = {"n_estimators": 1, "bootstrap": False, "max_features": 1.0}
+
+
+class ForestRegressor(Regressor, Forest):
+    defaults = sklearn_engine.ForestRegressor.defaults
+    self_test_params = {"n_estimators": 10, "max_features": 0.8}
+    class_name = "RandomForestRegressor"
+
+
+class TreeRegressor(Regressor, Tree):
+    class_name = "RandomForestRegressor"
