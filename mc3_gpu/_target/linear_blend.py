@@ -14,7 +14,7 @@ from mc3_gpu._target.logit_blend import CHANCE_SAVING, MIN_INVERSE_TEMPERATURE, 
 from mc3_gpu._target.metrics import Gain
 from mc3_gpu._utils.serializable import serializable
 
-REWEIGHTING_STEPS = 12
+REWEIGHTING_STEPS = 30
 # Absolute error is treated as quadratic below this fraction of its mean.
 SMOOTHING = 0.02
 

@@ -145,7 +145,7 @@ def _make_learner(
     keys = {key for point in grid for key in point}
     learner = spec.learner
     if not isinstance(learner, PrecomputedLearner):
-        learner = UserLearner(spec.name, learner, spec.representation)
+        learner = UserLearner(spec.name, learner, spec.representation, target)
     if not learner.accepts(keys):
         raise ValueError(
             f"`tune` sets {sorted(keys)} for {spec.name!r}, which does not take them all. "
