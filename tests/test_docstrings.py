@@ -13,7 +13,7 @@ from sklearn.datasets import load_iris
 from sklearn.naive_bayes import GaussianNB
 
 import mc3_gpu
-from mc3_gpu import MC3RClassifier, MC3SClassifier, cluster, margin
+from mc3_gpu import MC3RClassifier, MC3Regressor, MC3SClassifier, cluster, margin
 from mc3_gpu._learners.catalogue import BUILT_IN, PRETRAINED
 from mc3_gpu._method.presets.presets import PRESETS
 
@@ -53,6 +53,7 @@ WITHOUT_EXAMPLE += ("DistilledClassifier.fit", "DistilledClassifier.report_")
 NEEDS = {".explain(": "shap", ".report(": "jinja2", ".to_onnx(": "onnx", "plot.": "matplotlib"}
 QUICK = {
     MC3RClassifier: {"learners": ["lda"]},
+    MC3Regressor: {"learners": ["linear"]},
     MC3SClassifier: {"learners": ["lda"]},
     margin.MarginBaggingClassifier: {"n_estimators": 3, "max_rounds": 1},
     margin.MislabelFilterClassifier: {"estimator": GaussianNB(), "voters": ["lda"]},

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from mc3_gpu import DistilledClassifier, MC3RClassifier, MC3SClassifier
+from mc3_gpu import DistilledClassifier, MC3RClassifier, MC3Regressor, MC3SClassifier
 from mc3_gpu.cluster import LocallyWeightedClustering
 from mc3_gpu.margin import MarginBaggingClassifier, MislabelFilterClassifier
 
@@ -15,6 +15,7 @@ TESTS = Path(__file__).parent
 # Users have these names in their files, and in their lists of what skops may trust.
 NAMES = {
     "mc3_gpu.MC3RClassifier": MC3RClassifier,
+    "mc3_gpu.MC3Regressor": MC3Regressor,
     "mc3_gpu.MC3SClassifier": MC3SClassifier,
     "mc3_gpu.DistilledClassifier": DistilledClassifier,
     "mc3_gpu.margin.MarginBaggingClassifier": MarginBaggingClassifier,

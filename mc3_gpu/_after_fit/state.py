@@ -14,6 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from mc3_gpu._after_fit.decisions import DecisionRule
+from mc3_gpu._after_fit.decisions.intervals import Intervals
 from mc3_gpu._after_fit.decisions.recalibration import Recalibration
 from mc3_gpu._after_fit.decisions.sets import ConformalScores
 from mc3_gpu._after_fit.distill.student import Student
@@ -29,7 +30,7 @@ from mc3_gpu._learners.user import UserEstimator
 from mc3_gpu._method.cascade.model import Cascade, Level, Member
 from mc3_gpu._method.cascade.result import Report
 from mc3_gpu._tables import TableEncoder
-from mc3_gpu._target import Classes
+from mc3_gpu._target import Classes, Target
 from mc3_gpu._utils.serializable import serializable
 
 # Nothing is known of what a user's own estimator stores, so it counts among these.
@@ -44,6 +45,7 @@ class FittedState:
     params: Params = field(default_factory=dict)
     """These two are the estimator's `_variant` and parameters, which `save` fills in."""
     classes: np.ndarray
+    """Empty for a numeric target."""
     encoder: TableEncoder
     notes: dict[str, Any] = field(default_factory=dict)
     """Small facts, such as the fit's "warnings", or the "target" that the command line read."""
@@ -55,6 +57,11 @@ class FittedState:
     """None predicts the most probable class."""
     recalibration: Recalibration | None = None
     set_scores: ConformalScores | None = None
+
+    @property
+    def target(self) -> Target:
+        """The kind of value that the model predicts."""
+        return Classes(len(self.classes))
 
     @property
     def class_counts(self) -> np.ndarray | None:
@@ -97,10 +104,16 @@ class EnsembleState(FittedState):
     report: Report
     oof_rule: DecisionRule | None = None
     """In a recalibrated model, the decision rule that it had before."""
+    intervals: Intervals | None = None
+    """What a regressor's `predict_interval` needs."""
 
     def __post_init__(self) -> None:
         if not self.cascade.target.n_outputs:  # files up to release 0.3.0 hold no target
             self.cascade.target = Classes(len(self.classes))
+
+    @property
+    def target(self) -> Target:
+        return self.cascade.target
 
     @property
     def out_of_fold_rule(self) -> DecisionRule | None:

@@ -27,6 +27,7 @@ from mc3_gpu._device import Array, namespace
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.labels import check_order
 from mc3_gpu._tables.validation import as_table_in_memory, check_count, check_sample_weight
+from mc3_gpu._target import NumberScorer
 from mc3_gpu._target.metrics import EvaluationSet
 from mc3_gpu._target.scorer import Scorer
 from mc3_gpu._utils.serializable import get_field_names
@@ -272,11 +273,13 @@ class TableModel(SavableEstimator):
         """Return a phrase such as "2 classes (left, stayed)"."""
         raise NotImplementedError
 
-    def _make_scorer(self, scoring: Any) -> Scorer:
+    def _make_scorer(self, scoring: Any) -> Scorer | NumberScorer:
         """Wrap a scikit-learn scorer, or its name, so that it scores this model's outputs."""
         raise NotImplementedError
 
-    def _make_checked_scorer(self, scoring: Any, weights: np.ndarray | None) -> Scorer:
+    def _make_checked_scorer(
+        self, scoring: Any, weights: np.ndarray | None
+    ) -> Scorer | NumberScorer:
         """Wrap `scoring`, or the model's own for None, and raise if it cannot be computed."""
         if scoring is None and not self._has_scorer():
             raise ValueError(

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,8 @@ from mc3_gpu._estimators.predicting import KeepOutputs, keep_all_outputs, run_ca
 from mc3_gpu._method.presets.presets import ARGUMENTS
 from mc3_gpu._tables import as_table, on_device
 from mc3_gpu._tables.inputs import Table
-from mc3_gpu._tables.validation import as_table_in_memory, check_count
+from mc3_gpu._tables.labels import check_order
+from mc3_gpu._tables.validation import as_table_in_memory, check_count, is_lazy
 from mc3_gpu._target.base import Objective
 from mc3_gpu._utils.serializable import move_arrays
 from mc3_gpu._utils.warn import ignore_warnings, record_warnings
@@ -54,12 +55,16 @@ class BaseMC3(TableModel, Generic[Distilled]):
     combiner_: str
     _state: EnsembleState
     _state_class = EnsembleState
+    _presets: ClassVar[tuple[str, ...]] = tuple(ARGUMENTS)
+    _fixed_params: ClassVar[dict[str, Any]] = {}
+    """The values of the method's settings that the constructor does not offer."""
+    _has_intervals: ClassVar[bool] = False
 
     @classmethod
     def preset(cls, name: str, **params: Any) -> Self:
         """An unfitted estimator with the parameter values of a preset.
 
-        The table's rows, classes and kinds of column decide which members are fitted, and how
+        The table's rows, target and kinds of column decide which members are fitted, and how
         large. `leaderboard` lists them.
 
         Parameters
@@ -75,6 +80,8 @@ class BaseMC3(TableModel, Generic[Distilled]):
             - "rapids" is "logistic", "svm", "knn", "forest", "naive_bayes" and "sgd", on cuML where
               it is present, with all their meta-features, NMI consensus and FWLC as the combiner.
               It runs on a CPU too.
+
+            `MC3Regressor` has the first three.
         **params
             Arguments of the constructor, which override the preset's.
 
@@ -88,8 +95,8 @@ class BaseMC3(TableModel, Generic[Distilled]):
         >>> MC3RClassifier.preset("best", time_limit=600)
         MC3RClassifier(cv=8, learners='best', time_limit=600)
         """
-        if not (isinstance(name, str) and name in ARGUMENTS):
-            raise ValueError(f"The preset {name!r} is unknown. Use one of {tuple(ARGUMENTS)}.")
+        if not (isinstance(name, str) and name in cls._presets):
+            raise ValueError(f"The preset {name!r} is unknown. Use one of {cls._presets}.")
         known = cls._get_param_names()  # MC3-S has no `max_levels`
         return cls(**{k: v for k, v in ARGUMENTS[name].items() if k in known} | params)
 
@@ -105,8 +112,9 @@ class BaseMC3(TableModel, Generic[Distilled]):
             categories, dates, missing values and any scale are fine; `columns` tells how each
             was read.
         y : array of shape (rows,)
-            Labels of any one type, none missing. They come back as given. `scoring` follows the
-            order of an ordered categorical.
+            For a classifier, labels of any one type, which come back as given; `scoring` follows
+            the order of an ordered categorical. For a regressor, finite numbers in any unit. None
+            may be missing.
         sample_weight : array of shape (rows,) or None, default None
             They reach every fit, score and combiner. A learner that takes none gets rows that are
             resampled by weight.
@@ -129,12 +137,13 @@ class BaseMC3(TableModel, Generic[Distilled]):
         ['stayed']
         """
         self._materialize_cv()
-        check_params(params := self.get_params(deep=False))
+        check_params(params := self._fixed_params | self.get_params(deep=False))
         deadline = compute_deadline(params)
         notes: dict[str, Any] = {}
         with record_warnings(notes):
             rows = self._read_training_rows(X, y, sample_weight, groups, notes)
-            request = FitRequest(params, rows, self._make_objective(rows, notes), notes, deadline)
+            objective = self._make_objective(rows, notes)
+            request = FitRequest(params, rows, objective, notes, deadline, self._has_intervals)
             work = partial(fit_ensemble, request)
             state, device = run_on_device(work, **request.device_hints)
             return self._finish_fit(rows, state, device)
@@ -143,7 +152,7 @@ class BaseMC3(TableModel, Generic[Distilled]):
         """Fit further learners on the folds of `fit`, and combine old and new again.
 
         The fitted learners stay as they are, and `self.learners` grows. If anything fails, the
-        model is as it was. An assigned `threshold_` stays, and so does a recalibration.
+        model is as it was. A classifier keeps an assigned `threshold_`, and a recalibration.
 
         Parameters
         ----------
@@ -170,14 +179,14 @@ class BaseMC3(TableModel, Generic[Distilled]):
         ['lda', 'knn', 'ensemble']
         """
         check_is_fitted(self)
-        params = self.get_params(deep=False) | {"learners": learners}
+        params = self._fixed_params | self.get_params(deep=False) | {"learners": learners}
         deadline, state, notes = compute_deadline(params), self._state, dict(self._state.notes)
         table = as_table_in_memory(X)
         rows = recover_training_rows(state, learners, table, y, sample_weight, self._encode_target)
         self._make_checked_scorer(None, rows.weights)  # for its errors, before the long work
         with record_warnings(notes):
             objective = self._make_objective(rows, notes, state)
-            request = FitRequest(params, rows, objective, notes, deadline)
+            request = FitRequest(params, rows, objective, notes, deadline, self._has_intervals)
             work = partial(extend_ensemble, state, request)
             extended, device = run_on_device(work, **request.device_hints)
             self._finish_fit(rows, extended, device, previous=state)
@@ -194,7 +203,7 @@ class BaseMC3(TableModel, Generic[Distilled]):
         X : table of shape (rows, columns) or None, default None
             Test rows, to be scored too. Training rows are an error.
         y : array of shape (rows,) or None, default None
-            Their labels. Pass both or neither.
+            Their labels or true values. Pass both or neither.
         sample_weight : array of shape (rows,) or None, default None
             Their weights.
 
@@ -240,8 +249,9 @@ class BaseMC3(TableModel, Generic[Distilled]):
     def disagreement(self, X: Any) -> NDArray[np.floating[Any]]:
         """How much the learners disagree on each row, as a measure of uncertainty.
 
-        It is the chance that two learners in use, picked at random, name different classes when
-        each draws one from its probabilities.
+        For a classifier, it is the chance that two learners in use, picked at random, name
+        different classes when each draws one from its probabilities. For a regressor, it is the
+        standard deviation of their predictions.
 
         Parameters
         ----------
@@ -251,7 +261,7 @@ class BaseMC3(TableModel, Generic[Distilled]):
         Returns
         -------
         array of shape (rows,)
-            From 0, where all learners are sure of one class, to below 1.
+            From 0, where all agree and are sure. It is below 1, or else in the unit of `y`.
 
         Examples
         --------
@@ -310,6 +320,18 @@ class BaseMC3(TableModel, Generic[Distilled]):
         self, X: Any, y: Any, sample_weight: Any, groups: Any, notes: dict[str, Any]
     ) -> TrainingRows:
         """Check the arguments of `fit`, and add to `notes` what the model must remember of `y`."""
+        if is_lazy(X):
+            raise TypeError("fit needs the table in memory. Call .compute() on X and y first.")
+        table = as_table(X)
+        classes, labels = self._read_target(y, table.shape[0], notes)
+        rows = TrainingRows.select(table, classes, labels, sample_weight, groups)
+        check_order(X, y=y, sample_weight=sample_weight, groups=groups)
+        return rows
+
+    def _read_target(
+        self, y: Any, n_rows: int, notes: dict[str, Any]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Check the `y` of `fit`, and return its classes, if any, and its labels or numbers."""
         raise NotImplementedError
 
     def _make_objective(
@@ -393,8 +415,9 @@ class BaseMC3(TableModel, Generic[Distilled]):
         return replace(super()._to_saved(), report=report)
 
     def _restore(self, saved: EnsembleState, device: str) -> Self:
-        cascade = move_arrays(saved.cascade, namespace(device))
-        return self._set_state(replace(saved, params={}, cascade=cascade), device)
+        cascade, intervals = move_arrays((saved.cascade, saved.intervals), namespace(device))
+        state = replace(saved, params={}, cascade=cascade, intervals=intervals)
+        return self._set_state(state, device)
 
     def _materialize_cv(self) -> None:
         """Turn a generator in `cv` into a list, so that a second pass or a copy has its splits."""

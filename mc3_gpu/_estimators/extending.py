@@ -71,7 +71,7 @@ def extend_ensemble(
     state: EnsembleState, request: FitRequest, device: str
 ) -> tuple[EnsembleState, str]:
     """Train new learners on the folds of `state`; return the combined state and `device`."""
-    params, rows, table, xp = request.params, request.rows, request.rows.table, namespace(device)
+    params, table, xp = request.params, request.rows.table, namespace(device)
     origin, profile, known = (
         state.report.origin,
         state.profile,
@@ -99,12 +99,13 @@ def extend_ensemble(
         reader, typed = _read_typed_columns(state, steps, plan, min_rows_per_value(timeline))
         data = steps.make_training_set(replace(features, typed=typed), timeline)
         plan = restrain_if_rows_recur(plan, data, params["tune"])
-        splitting = replace(rows.splitting, timeline=timeline)
+        splitting = replace(request.rows.splitting, timeline=timeline)
         cascade, report = extend(cascade, state.report, data, plan, splitting, fitter)
         steps.add_offsets(cascade, report, data)
+        intervals = steps.fit_intervals(cascade, report, data)
         if precomputed.positions != known:
             profile = steps.make_profile(raw)
-    return steps.build_state(cascade, report, data, reader, profile), device
+    return steps.build_state(cascade, report, data, reader, profile, intervals), device
 
 
 def join_learner_lists(learners: Any, more: Any) -> list[Any]:

@@ -16,6 +16,7 @@ import joblib
 import numpy as np
 from sklearn.utils import check_random_state
 
+from mc3_gpu._after_fit.decisions.intervals import Intervals
 from mc3_gpu._after_fit.inspection.profile import Profile, profile_training_rows
 from mc3_gpu._after_fit.state import EnsembleState
 from mc3_gpu._device import Array, array_namespace, cupy_overrides, namespace, to_device, to_host
@@ -76,8 +77,9 @@ class TrainingRows:
 
     table: Table
     classes: np.ndarray
+    """Empty for a numeric target."""
     y: np.ndarray
-    """Positions in `classes`."""
+    """Positions in `classes`, or float64 numbers in the user's unit."""
     weights: np.ndarray | None
     """Scaled to mean 1, from a mean of `weight_scale`."""
     weight_scale: float
@@ -114,6 +116,8 @@ class FitRequest:
     objective: Objective
     notes: dict[str, Any]
     deadline: float
+    with_intervals: bool
+    """Whether the model is to give prediction intervals."""
 
     @property
     def device_hints(self) -> dict[str, Any]:
@@ -217,6 +221,12 @@ class FitSteps:
             y = data.host_y[late]
             cascade.offsets = fit_offsets(data.target, values, raw, proba, y, weights)
 
+    def fit_intervals(
+        self, cascade: Cascade, report: Report, data: TrainingSet
+    ) -> Intervals | None:
+        """Fit prediction intervals to the out-of-fold residuals, if the model is to have them."""
+        return Intervals.fit(cascade, report, data) if self.request.with_intervals else None
+
     def build_state(
         self,
         cascade: Cascade,
@@ -224,6 +234,7 @@ class FitSteps:
         data: TrainingSet,
         reader: TypedReader,
         profile: Profile,
+        intervals: Intervals | None,
     ) -> EnsembleState:
         """Check and complete the results of training, and return them as the model's state."""
         request, rows = self.request, self.request.rows
@@ -237,6 +248,7 @@ class FitSteps:
             profile=profile,
             cascade=cascade,
             report=report,
+            intervals=intervals,
         )
         if rows.splitting.used is not None:
             report = self._insert_zero_weight_rows(state, rows.splitting.used)
@@ -254,7 +266,8 @@ class FitSteps:
         unused = np.setdiff1d(np.arange(len(rows.all_y)), used)
         table, order = take_rows(rows.splitting.table, unused), np.argsort(np.r_[used, unused])
         raw, n_jobs = state.encoder.transform(table, namespace(self.device)), self.params["n_jobs"]
-        combined, *by_learner = run_cascade(state, table, raw, keep_all_outputs, True, n_jobs)
+        outputs = run_cascade(state, table, raw, keep_all_outputs, True, n_jobs)
+        combined, *by_learner = (state.target.encode(to_host(each)) for each in outputs)
 
         def interleave(of_used: Array, of_unused: Array) -> Array:
             xp = array_namespace(of_used)
@@ -299,7 +312,8 @@ def fit_ensemble(request: FitRequest, device: str) -> tuple[EnsembleState, str]:
             splitting = _group_duplicate_rows(splitting, data)
         cascade, report = train(data, encoded.scaler, plan, splitting, fitter)
         steps.add_offsets(cascade, report, data)
-    return steps.build_state(cascade, report, data, reader, profile), device
+        intervals = steps.fit_intervals(cascade, report, data)
+    return steps.build_state(cascade, report, data, reader, profile, intervals), device
 
 
 def _make_runner(params: Params, device: str) -> AbstractContextManager[Runner]:

@@ -18,10 +18,9 @@ from mc3_gpu._estimators.classifier import TableClassifier
 from mc3_gpu._estimators.distilled import DistilledClassifier, distill_classifier
 from mc3_gpu._estimators.ensemble import BaseMC3
 from mc3_gpu._estimators.fitting import TrainingRows
-from mc3_gpu._tables import as_table, encode_labels
+from mc3_gpu._tables import encode_labels
 from mc3_gpu._tables.inputs import Table
-from mc3_gpu._tables.labels import check_order
-from mc3_gpu._tables.validation import compute_class_weights, is_lazy
+from mc3_gpu._tables.validation import compute_class_weights
 from mc3_gpu._target import Classes
 from mc3_gpu._target.base import Objective
 from mc3_gpu._target.scorer import Scorer, declared_ranks
@@ -101,21 +100,16 @@ class BaseMC3Classifier(BaseMC3[DistilledClassifier], TableClassifier):
         probas = self._run_cascade(X, lambda _, each: list(each.values()), all_learners=True)
         return dict(zip(self._state.cascade.keys, probas, strict=True))
 
-    def _read_training_rows(
-        self, X: Any, y: Any, sample_weight: Any, groups: Any, notes: dict[str, Any]
-    ) -> TrainingRows:
+    def _read_target(
+        self, y: Any, n_rows: int, notes: dict[str, Any]
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Also note what `classes_` cannot show: a declared order, or a scorer's positive class."""
-        if is_lazy(X):
-            raise TypeError("fit needs the table in memory. Call .compute() on X and y first.")
-        table = as_table(X)
-        classes, labels = encode_labels(y, table.shape[0])
-        rows = TrainingRows.select(table, classes, labels, sample_weight, groups)
-        check_order(X, y=y, sample_weight=sample_weight, groups=groups)
+        classes, labels = encode_labels(y, n_rows)
         if (ranks := declared_ranks(y, classes)) is not None:
             notes["ranks"] = ranks
         if len(classes) == 2 and (scorer := Scorer(self.scoring, classes)).own_positive is not None:
             notes["positive"] = scorer.positive
-        return rows
+        return classes, labels
 
     def _make_objective(
         self, rows: TrainingRows, notes: dict[str, Any], previous: EnsembleState | None = None
@@ -134,10 +128,10 @@ class BaseMC3Classifier(BaseMC3[DistilledClassifier], TableClassifier):
         self, state: EnsembleState, previous: EnsembleState | None
     ) -> EnsembleState:
         """Also choose the decision rule. `extend` keeps a recalibration or assigned threshold."""
-        report, ranks = state.report, state.notes.get("ranks")
+        ranks = state.notes.get("ranks")
         scorer = Scorer(self.scoring, state.classes, state.class_counts, ranks=ranks)
-        rule = choose_rule(self.decision, scorer, lambda: select_held_out(report))
-        report = add_scores(report, scorer, rule, reweighted=self.class_weight is not None)
+        rule = choose_rule(self.decision, scorer, lambda: select_held_out(state))
+        report = add_scores(state, scorer, rule, reweighted=self.class_weight is not None)
         state = replace(state, report=report, rule=rule)
         if previous is not None and previous.recalibration is not None:
             # It corrects for a change in the data, which the new blend has not seen either.

@@ -183,5 +183,5 @@ def check_memory(shape: Shape, categories: tuple[int, ...], plan: Plan, xp: Any)
         raise MemoryError(
             f"This fit needs about {needed / GIB:.3g} GiB of {place} memory, and "
             f"{free / GIB:.3g} GiB is free. Use fewer rows, columns, classes or learners, or "
-            f"MC3RClassifier(max_levels=1){other}."
+            f"max_levels=1{other}."
         )

@@ -59,6 +59,12 @@ class PrecomputedColumns:
         for item in learners:
             if _is_from_columns(item):
                 name, columns = item[0], item[1].columns
+                if not n_classes:
+                    raise ValueError(
+                        f"FromColumns takes probabilities, so a regressor cannot use {name!r}. "
+                        "Leave it out, and keep that model's out-of-fold predictions in X as an "
+                        "ordinary column."
+                    )
                 if len(columns) != n_classes and (len(columns), n_classes) != (1, 2):
                     raise ValueError(
                         f"{name!r} names {len(columns)} columns, and y has {n_classes} classes. "

@@ -26,6 +26,7 @@ from mc3_gpu._learners.pretrained.base import ROWS_AT_ONCE, use_prediction_threa
 from mc3_gpu._learners.trees import host_threads
 from mc3_gpu._method.cascade.model import Key
 from mc3_gpu._method.running.threads import limit_threads
+from mc3_gpu._tables.features.features import TypedColumns
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu.ops._selfcheck import require_kernels
 
@@ -51,8 +52,28 @@ def run_cascade(
     `raw` is the table as the state's encoder transforms it, on the model's device. With
     `all_learners`, those that have no part in the result run too.
     """
+    keys = state.cascade.keys if all_learners else state.cascade.used
+
+    def predict(rows: Array, typed: TypedColumns | None) -> list[Array]:
+        combined, by_learner = state.cascade.run(rows, typed, keys)
+        if state.recalibration is not None:
+            combined = state.recalibration.transform(combined)
+        return keep(combined, by_learner)
+
+    return map_chunks(state, table, raw, predict, keys, n_jobs)
+
+
+def map_chunks(
+    state: EnsembleState,
+    table: Table,
+    raw: Array,
+    predict: Callable[[Array, TypedColumns | None], list[Array]],
+    keys: list[Key],
+    n_jobs: int | None,
+) -> list[Array]:
+    """Call `predict`, which runs the members `keys`, on chunks of rows, and join its results."""
     cascade, xp, raw = state.cascade, array_namespace(raw), state.encoder.impute(raw)
-    keys, reader = cascade.keys if all_learners else cascade.used, cascade.reader
+    reader = cascade.reader
     row_bytes = 16 * cascade.scaler.width + 64 * len(keys) * cascade.target.n_outputs
     typed = None if reader is None else reader.make_chunk_reader(table, state.encoder)
     # PyTorch has threads of its own, and does best on large chunks.
@@ -61,10 +82,7 @@ def run_cascade(
 
     def run_chunk(rows: slice) -> list[Array]:
         with limit_threads(1), use_prediction_threads(max_threads):
-            combined, by_learner = cascade.run(raw[rows], typed and typed(rows), keys)
-            if state.recalibration is not None:
-                combined = state.recalibration.transform(combined)
-            return keep(combined, by_learner)
+            return predict(raw[rows], typed and typed(rows))
 
     def run_all_chunks() -> list[list[Array]]:
         chunks = list(row_chunks(xp, len(raw), row_bytes, at_least=min_rows))
@@ -93,8 +111,10 @@ class DaskCollection(Protocol):
     def __dask_graph__(self) -> Any: ...
 
 
-def predict_lazily(model: Any, method: str, X: Any, empty: np.ndarray, columns: Any = None) -> Any:
-    """Apply a method of `model` to each block of a Dask collection, once that is computed.
+def predict_lazily(
+    model: Any, method: str, X: Any, empty: np.ndarray, columns: Any = None, **options: Any
+) -> Any:
+    """Apply a method of `model`, with `options`, to each block of a Dask collection, lazily.
 
     `empty` is the method's result for no rows, and `columns` names its columns if it has any. An
     array gives a Dask array, and a DataFrame gives a Series or DataFrame with the same index.
@@ -103,25 +123,28 @@ def predict_lazily(model: Any, method: str, X: Any, empty: np.ndarray, columns: 
 
     # One entry in the graph, so that the model travels to each worker once.
     shared = delayed(model, name=f"mc3-model-{uuid.uuid4().hex}", traverse=False)
+    predict = partial(_predict_block, method=method, empty=empty, **options)
     if hasattr(X, "map_partitions"):
-        predict = partial(_predict_partition, method=method, empty=empty, columns=columns)
+        predict = partial(_predict_partition, predict_block=predict, columns=columns)
         return X.map_partitions(predict, shared, meta=predict(X._meta, model))
     if X.ndim != 2:
         raise ValueError(f"X has {X.ndim} dimensions. Reshape your data to (rows, columns).")
-    X, predict = X.rechunk({1: -1}), partial(_predict_block, method=method, empty=empty)
+    X = X.rechunk({1: -1})
     if empty.ndim == 1:
         return X.map_blocks(predict, shared, drop_axis=1, meta=empty)
     return X.map_blocks(predict, shared, chunks=(X.chunks[0], empty.shape[1:]), meta=empty)
 
 
-def _predict_block(block: Any, model: Any, method: str, empty: np.ndarray) -> np.ndarray:
+def _predict_block(
+    block: Any, model: Any, method: str, empty: np.ndarray, **options: Any
+) -> np.ndarray:
     """Apply a method of `model` to one block of rows, or return `empty` if there are none."""
-    return to_host(getattr(model, method)(block)) if block.shape[0] else empty
+    return to_host(getattr(model, method)(block, **options)) if block.shape[0] else empty
 
 
-def _predict_partition(frame: Any, model: Any, method: str, empty: np.ndarray, columns: Any) -> Any:
+def _predict_partition(frame: Any, model: Any, predict_block: Any, columns: Any) -> Any:
     """Like `_predict_block` for a DataFrame, whose index the resulting Series or frame keeps."""
-    values = _predict_block(frame, model, method, empty)
+    values = predict_block(frame, model)
     index = frame.index.to_pandas() if hasattr(frame.index, "to_pandas") else frame.index
     if values.ndim == 2:
         return pd.DataFrame(values, index=index, columns=columns)

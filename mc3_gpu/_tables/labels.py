@@ -1,8 +1,9 @@
-"""Validates class labels of any type, and converts them to integer codes and back."""
+"""Validates a target: numbers, or class labels of any type, which get integer codes."""
 
 from __future__ import annotations
 
 import warnings
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,31 @@ def match_labels(y: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:
         )
     _check_spellings(distinct[positions < 0])
     return positions[codes]
+
+
+def read_numbers(y: Any, n_rows: int) -> np.ndarray:
+    """Return a regressor's target as finite float64 values (n_rows,), on the host."""
+    values = _read_labels(y, n_rows)
+    if values.dtype.kind == "c":
+        raise ValueError("Complex data not supported. Fit one regressor for each part of y.")
+    if values.dtype.kind in "mM":
+        raise ValueError(
+            "y holds dates or durations, and a regressor needs numbers. Convert them to a count, "
+            "such as of days, with (y - y.min()) / pd.Timedelta(days=1)."
+        )
+    for value in [] if values.dtype.kind in "biuf" else values.tolist():
+        if not isinstance(value, Number | np.bool_):
+            raise ValueError(
+                f"y holds {value!r:.40}, and a regressor needs numbers. Convert y with "
+                "pd.to_numeric or, if these are classes, use MC3RClassifier."
+            )
+    values = values.astype(np.float64)
+    if len(infinite := np.flatnonzero(np.isinf(values))):
+        raise ValueError(
+            f"Input y contains infinity in {len(infinite)} of {n_rows} rows, first at position "
+            f"{infinite[0]}. Drop those rows, or give them a finite value."
+        )
+    return values
 
 
 def _read_labels(y: Any, n_rows: int) -> np.ndarray:
@@ -109,7 +135,7 @@ def decode_labels(classes: np.ndarray, codes: Array) -> Array:
 
 def _as_label_array(y: Any) -> np.ndarray:
     if y is None:
-        raise ValueError("This classifier requires y to be passed, but the target y is None.")
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if sparse.issparse(y):
         raise ValueError("y is a sparse matrix. Pass a dense column with one label for each row.")
     labels = to_host(to_pandas(y))
@@ -126,7 +152,7 @@ def _as_label_array(y: Any) -> np.ndarray:
         return labels[:, 0]
     if labels.ndim != 1:
         raise ValueError(
-            f"y should be a 1d array, got shape {labels.shape}. Fit one classifier for each "
+            f"y should be a 1d array, got shape {labels.shape}. Fit one model for each "
             "target, or turn one-hot labels into one column with argmax."
         )
     return labels
@@ -165,7 +191,8 @@ def _check_classes(classes: np.ndarray) -> None:
     if len(fractions := floats[floats != np.floor(floats)]):
         raise ValueError(
             f"Unknown label type: continuous. The target has values such as {fractions[0]:g}, "
-            "but a classifier needs classes. Bin it, or pass it as text if these are class names."
+            "but a classifier needs classes. To predict a number, use MC3Regressor. If these are "
+            "class names, pass them as text."
         )
     if len(classes) < 2:
         raise ValueError(
@@ -175,5 +202,6 @@ def _check_classes(classes: np.ndarray) -> None:
     if len(classes) > MAX_CLASSES:
         raise ValueError(
             f"The target has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. Check "
-            "that it is not an identifier or a quantity, or merge the rare classes."
+            "that it is not an identifier, or merge the rare classes. To predict a quantity, use "
+            "MC3Regressor."
         )

@@ -1,0 +1,144 @@
+"""The methods that only a regressor has: predicted numbers, their intervals and R²."""
+
+from __future__ import annotations
+
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_is_fitted
+
+from mc3_gpu._device import Array, to_host
+from mc3_gpu._estimators.base import TableModel
+from mc3_gpu._estimators.predicting import DaskCollection, predict_lazily
+from mc3_gpu._tables import as_table
+from mc3_gpu._tables.inputs import Table
+from mc3_gpu._tables.labels import check_order, read_numbers
+from mc3_gpu._tables.validation import check_sample_weight, is_lazy
+from mc3_gpu._target import Numbers, NumberScorer
+
+
+class TableRegressor(RegressorMixin, TableModel):
+    """A model of a table whose one output is a number, in the unit of the training target."""
+
+    @overload
+    def predict(self, X: DaskCollection) -> Any: ...
+    @overload
+    def predict(self, X: object) -> NDArray[np.float64]: ...
+    def predict(self, X: Any) -> Any:
+        """The predicted number for each row, in the unit of `y`.
+
+        It estimates the mean of the target, or its median if `scoring` is the absolute error.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            Of any type that `fit` takes, or a Dask collection; one row may be a dict. Columns go
+            by name if both tables have names, and otherwise by position.
+
+        Returns
+        -------
+        array of shape (rows,)
+            In float64. Input on a GPU gets CuPy output, and a Dask collection gets a lazy one.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from mc3_gpu import MC3Regressor
+        >>> X = pd.DataFrame({"rooms": [1, 2, 3, 4] * 50})
+        >>> reg = MC3Regressor(["linear"], max_levels=1).fit(X, 200 + 300 * X["rooms"])
+        >>> reg.predict({"rooms": 3}).round(-1).tolist()
+        [1100.0]
+        """
+        check_is_fitted(self)
+        if is_lazy(X):
+            return predict_lazily(self, "predict", X, np.empty(0))
+        return self._predict_outputs(as_table(X), check_input=True)[:, 0]
+
+    @overload
+    def predict_interval(self, X: DaskCollection, coverage: float = 0.9) -> Any: ...
+    @overload
+    def predict_interval(self, X: object, coverage: float = 0.9) -> NDArray[np.float64]: ...
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Any:
+        """For each row, a lower and an upper bound: a conformal prediction interval.
+
+        It rests on the out-of-fold residuals. It holds the prediction, follows the skew of the
+        target, and is wider where errors tend to be large or the learners disagree.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            As for `predict`.
+        coverage : float, default 0.9
+            About this fraction of the intervals hold the true value, if rows are like those of
+            training.
+
+        Returns
+        -------
+        array of shape (rows, 2)
+            The bounds, in the unit of `y`.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_diabetes
+        >>> from mc3_gpu import MC3Regressor
+        >>> X, y = load_diabetes(return_X_y=True)
+        >>> reg = MC3Regressor(["linear"], max_levels=1, random_state=0).fit(X[::2], y[::2])
+        >>> lower, upper = reg.predict_interval(X[1::2], coverage=0.8).T
+        >>> bool(0.7 < ((lower <= y[1::2]) & (y[1::2] <= upper)).mean() < 0.9)
+        True
+        """
+        check_is_fitted(self)
+        if is_lazy(X):
+            empty, columns = np.empty((0, 2)), ["lower", "upper"]
+            return predict_lazily(self, "predict_interval", X, empty, columns, coverage=coverage)
+        return self._predict_bounds(as_table(X), coverage)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The coefficient of determination (R²) of `predict`, whatever `scoring` is.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            Any rows. As in scikit-learn, training rows are scored too, and flatter the model.
+        y : array of shape (rows,)
+            Their true values.
+        sample_weight : array of shape (rows,) or None, default None
+            Their weights.
+
+        Returns
+        -------
+        float
+            1 for perfect predictions, and 0 for ones that are no better than the mean of `y`.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_diabetes
+        >>> from mc3_gpu import MC3Regressor
+        >>> X, y = load_diabetes(return_X_y=True)
+        >>> reg = MC3Regressor(["linear"], max_levels=1, random_state=0).fit(X[::2], y[::2])
+        >>> reg.score(X[1::2], y[1::2]) > 0.4
+        True
+        """
+        check_order(X, y=y, sample_weight=sample_weight)
+        predicted = to_host(self.predict(X))
+        weights = check_sample_weight(sample_weight, len(predicted))
+        return float(r2_score(read_numbers(y, len(predicted)), predicted, sample_weight=weights))
+
+    def _predict_bounds(self, table: Table, coverage: Any) -> Array:
+        """Return the result of `predict_interval`, on the device that holds `table`."""
+        raise NotImplementedError
+
+    def _encode_target(self, y: Any, n_rows: int) -> np.ndarray:
+        values, target = read_numbers(y, n_rows), self._state.target
+        assert isinstance(target, Numbers)
+        target.check(values)
+        return values
+
+    def _describe_target(self) -> str:
+        return "a numeric target"
+
+    def _make_scorer(self, scoring: Any) -> NumberScorer:
+        return NumberScorer(scoring, Numbers())  # the outputs are in the user's unit already
