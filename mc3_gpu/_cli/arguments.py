@@ -14,6 +14,7 @@ from mc3_gpu._version import __version__
 
 DECIMAL_MARKS = {"point": ".", "comma": ","}
 PRESETS = ("fast", "default", "best", "extreme", "rapids")
+TASKS = ("classification", "regression")
 TABLE_HELP = "CSV, TSV or JSON Lines (also compressed), Excel, Parquet or Feather"
 
 
@@ -30,7 +31,7 @@ class _RowsAction(argparse.Action):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="mc3", description="Consensus classification for tables.")
+    parser = _Parser(prog="mc3", description="Classification and regression for tables.")
     parser.add_argument("--version", action="version", version=f"mc3 {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -53,6 +54,7 @@ def build_parser() -> argparse.ArgumentParser:
     add_list = functools.partial(add, nargs="+", action="extend", default=[])
     add("train", type=Path, metavar="TRAIN", help=TABLE_HELP)
     add("--target", required=True, metavar="COL", help="the column to predict")
+    add("--task", choices=TASKS, help="default: classes for text, and regression for fractions")
     copied = "a column to copy to the predictions, not a feature; ids that recur are groups"
     add("--id", metavar="COL", help=copied)
     add("--model", type=Path, default=Path("model.mc3"), metavar="OUT", help="default: %(default)s")
@@ -63,11 +65,12 @@ def build_parser() -> argparse.ArgumentParser:
     add("--folds", metavar="COL", help="each row's fold, not a feature")
     _add_column_options(fit)
     add("--preset", choices=PRESETS, default="default", help="default: %(default)s")
-    add_list("--learners", metavar="NAME", help="built-in learners, such as boosting,logistic")
+    add_list("--learners", metavar="NAME", help="built-in learners, such as boosting,mlp")
     add("--cv", type=int, metavar="K", help="the number of folds; default: the preset's")
-    add("--scoring", metavar="NAME", help="a scikit-learn scorer name; default: neg_log_loss")
+    scoring = "a scikit-learn scorer name; default: neg_log_loss or neg_root_mean_squared_error"
+    add("--scoring", metavar="NAME", help=scoring)
     add("--decision", choices=DECISIONS, help="how classes are chosen; default: auto")
-    add("--oof", type=Path, metavar="FILE", help="write the out-of-fold probabilities here")
+    add("--oof", type=Path, metavar="FILE", help="write the out-of-fold predictions here")
     add("--seed", type=int, default=0, metavar="N", help="default: %(default)s")
     add("--time-limit", type=float, metavar="S", help="seconds; keeps the best finished model")
     add("--scheduler", metavar="ADDRESS", help="train on this Dask cluster")
@@ -79,7 +82,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("--proba", action="store_true", help="write probabilities, not classes")
     add("--like", type=Path, metavar="SAMPLE", help="follow this sample submission's columns")
     add("--threshold", type=float, metavar="P", help="predict the positive class above P")
-    add("--coverage", type=float, metavar="P", help="add sets that cover this fraction of rows")
+    coverage = "add sets of classes, or intervals, that cover this fraction of rows"
+    add("--coverage", type=float, metavar="P", help=coverage)
     add("--by-class", action="store_true", help="the coverage holds for each class's rows")
 
     recalibrate = add_model_command(
@@ -87,7 +91,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     add = recalibrate.add_argument
     add("--out", type=Path, required=True, metavar="FILE", help="the model file to write")
-    add("--target", metavar="COL", help="the true classes; default: the target of training")
+    add("--target", metavar="COL", help="the true values; default: the target of training")
     add("--weight", metavar="COL", help="each row's weight")
     add("--scoring", metavar="NAME", help="a scikit-learn scorer name; default: the model's")
     add("--threshold", type=float, metavar="P", help="save this threshold, and fit none")
@@ -95,6 +99,7 @@ def build_parser() -> argparse.ArgumentParser:
     mislabeled = add_command("mislabeled", "List the rows whose label is probably wrong.")
     add = mislabeled.add_argument
     add("--target", required=True, metavar="COL", help="the labels to check")
+    add("--task", choices=TASKS, help="classification says that many numbers are classes")
     add("--cv", type=int, default=5, metavar="K", help="the number of folds; default: %(default)s")
 
     cluster = add_command("cluster", "Group the rows, and say what sets each group apart.")
@@ -114,7 +119,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     importances = add_model_command("importances", "Rank the columns by permutation importance.")
     add = importances.add_argument
-    add("--target", metavar="COL", help="the true classes; default: the target of training")
+    add("--target", metavar="COL", help="the true values; default: the target of training")
     add("--scoring", metavar="NAME", help="a scikit-learn scorer name; default: the model's")
 
     explain = add_model_command("explain", "List the columns that add most to each prediction.")
@@ -145,7 +150,7 @@ def build_parser() -> argparse.ArgumentParser:
     report = add_model_command("report", "Write a saved model's report as one HTML file.", "?")
     add = report.add_argument
     add("--out", type=Path, default="report.html", metavar="FILE", help="default: %(default)s")
-    add("--target", metavar="COL", help="the true classes; default: the target of training")
+    add("--target", metavar="COL", help="the true values; default: the target of training")
     each_value = "also give the results for each value of these columns"
     add("--segments", nargs="+", action="extend", default=[], metavar="COL", help=each_value)
     add("--id", metavar="COL", help="names the mistakes; default: the id of training, or positions")

@@ -31,6 +31,11 @@ INTEGER_COLUMNS = ("kilobytes", "rows_per_second")
 
 def run_recalibrate(args: argparse.Namespace) -> int:
     clf = open_model(args)
+    if not hasattr(clf, "recalibrate"):
+        raise ValueError(
+            f"{args.model} predicts a number, so it has no probabilities to recalibrate. Run "
+            "mc3 fit again, with the recent rows included."
+        )
     is_earlier_output = model_matcher(clf._variant, clf._state.notes.get("target"))
     check_output(args.out, [args.model, args.data], args.force, is_earlier_output)
     _apply_decision_options(clf, args)

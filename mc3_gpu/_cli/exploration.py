@@ -28,6 +28,12 @@ def run_mislabeled(args: argparse.Namespace) -> int:
         check_output(args.out, [args.data], args.force, table_matcher(MISLABELED_COLUMNS))
     data = TrainingData.load(args.data, args, ("target", "id"))
     texts = data.raw[data.roles["target"]]
+    if data.task == "regression":
+        raise ValueError(
+            f"mc3 mislabeled checks classes, and {texts.name!r} holds numbers. To find odd ones, "
+            "compare them with the predictions from mc3 fit --oof. If they are classes, add "
+            "--task classification."
+        )
     labelled = find_labelled_rows(texts)
     y, spellings = read_labels(texts[labelled])
     options = {"cv": args.cv, "device": args.device, "n_jobs": args.n_jobs or -1}

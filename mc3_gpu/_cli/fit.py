@@ -13,9 +13,9 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import accuracy_score, log_loss
 from sklearn.model_selection import TimeSeriesSplit, train_test_split
 
-from mc3_gpu import MC3RClassifier
+from mc3_gpu import MC3RClassifier, MC3Regressor
 from mc3_gpu._after_fit.decisions import decide
-from mc3_gpu._cli.output import print_columns, print_levels, write_csv
+from mc3_gpu._cli.output import format_exactly, print_columns, print_levels, write_csv
 from mc3_gpu._cli.overwriting import check_output, model_matcher, oof_matcher
 from mc3_gpu._cli.reading import (
     TrainingData,
@@ -27,6 +27,7 @@ from mc3_gpu._cli.reading import (
 )
 from mc3_gpu._cli.signals import propagate_ctrl_c, unwind_on_termination
 from mc3_gpu._cli.target import find_labelled_rows, read_labels
+from mc3_gpu._cli.task import parse_target_numbers, report_missing_numbers
 from mc3_gpu._method.presets.presets import ARGUMENTS
 
 ROLES = ("target", "id", "groups", "weight", "time", "folds")
@@ -42,24 +43,25 @@ def run_fit(args: argparse.Namespace) -> int:
         check_output(args.oof, [args.train, args.model], args.force, oof_matcher(args.target))
     _check_fold_options(args)
     data = TrainingData.load(args.train, args, ROLES)
-    file, roles, raw, clf = data.file, data.roles, data.raw, _build_classifier(args)
-    order, n_folds = np.flatnonzero(find_labelled_rows(raw[roles["target"]])), clf.cv
+    file, roles, raw, clf = data.file, data.roles, data.raw, _build_estimator(args, data)
+    order, y, spellings = _read_target(data)
+    n_folds = clf.cv
     groups = _find_groups(data, order)
     if "time" in roles and roles["time"] in data.X:
         clf.set_params(time=roles["time"], horizon=args.horizon or 0)
     elif "time" in roles:  # the time is no feature: it is dropped, or is also the id
         times, horizon = raw[roles["time"]].iloc[order], args.horizon or "0"
         by_time, clf.cv = forward_folds(times, file.decimal, horizon, n_folds, groups)
-        order, groups = order[by_time], None if groups is None else groups[by_time]
+        order, y, groups = order[by_time], y[by_time], None if groups is None else groups[by_time]
     elif "folds" in roles:
         clf.cv = predefined_folds(raw[roles["folds"]].iloc[order], file.decimal)
     keeps_all_rows = np.array_equal(order, np.arange(len(raw)))
     X, rows = (data.X, raw) if keeps_all_rows else (data.X.iloc[order], raw.iloc[order])
     data.X = X
-    y, spellings = read_labels(rows[roles["target"]], data.target_order)
     weights = parse_weights(rows[roles["weight"]], file.decimal) if "weight" in roles else None
 
-    print(f"Read {len(X):,} rows, {X.shape[1]} features and {len(spellings)} classes.", flush=True)
+    kind = f"{len(spellings)} classes" if spellings else "a numeric target"
+    print(f"Read {len(X):,} rows, {X.shape[1]} features and {kind}.", flush=True)
     if groups is not None and "groups" not in roles:
         print(f"The ids in {roles['id']!r} recur, so each one's rows stay in one fold, as a group.")
     with _connect_to_dask(args.scheduler) as client, propagate_ctrl_c():
@@ -68,7 +70,8 @@ def run_fit(args: argparse.Namespace) -> int:
 
     if "time" in roles and clf.time is None:
         clf.cv = TimeSeriesSplit(n_folds)  # fixed row positions would suit no other table
-    data.store_file_settings(clf, roles["target"], [spellings[c] for c in clf.classes_.tolist()])
+    labels = [spellings[label] for label in clf._state.classes.tolist()]
+    data.store_file_settings(clf, roles["target"], labels)
     with unwind_on_termination():
         clf.save(args.model, keep_rows=args.keep_rows)
     if args.oof:
@@ -91,13 +94,33 @@ def _check_fold_options(args: argparse.Namespace) -> None:
         raise ValueError(f"--cv {args.cv} is too few folds. Use 2 or more.")
 
 
-def _build_classifier(args: argparse.Namespace) -> Any:
+def _read_target(data: TrainingData) -> tuple[np.ndarray, Any, dict[Any, str]]:
+    """Return the positions of the rows that have a target, its values, and any classes' texts."""
+    texts = data.raw[data.roles["target"]]
+    if data.task == "classification":
+        rows = np.flatnonzero(find_labelled_rows(texts))
+        return rows, *read_labels(texts.iloc[rows], data.target_order)
+    values = parse_target_numbers(texts, data.file)
+    rows = np.flatnonzero(~np.isnan(values))
+    report_missing_numbers(len(values) - len(rows), len(values), str(texts.name))
+    return rows, values[rows], {}
+
+
+def _build_estimator(args: argparse.Namespace, data: TrainingData) -> Any:
+    """Return the unfitted classifier or regressor that the options describe."""
     options = {name: vars(args)[name] for name in PARAMETERS}
     if learners := [name.strip() for names in args.learners for name in names.split(",")]:
         options["learners"] = learners
     options = {name: value for name, value in options.items() if value is not None}
     options |= {"device": args.device, "random_state": args.seed, "verbose": 1}
-    return MC3RClassifier(**ARGUMENTS[args.preset] | options)
+    if data.task == "classification":
+        return MC3RClassifier(**ARGUMENTS[args.preset] | options)
+    if args.decision is not None:
+        raise ValueError(
+            f"--decision chooses among classes, and {data.roles['target']!r} holds numbers. Leave "
+            "it out, or add --task classification."
+        )
+    return MC3Regressor.preset(args.preset, **options)
 
 
 def _find_groups(data: TrainingData, rows: np.ndarray) -> np.ndarray | None:
@@ -127,22 +150,28 @@ def _connect_to_dask(address: str | None) -> contextlib.AbstractContextManager[A
 
 
 def _build_oof_table(clf: Any, frame: pd.DataFrame, order: np.ndarray) -> pd.DataFrame:
-    """Return each file row's id, label, out-of-fold probabilities and fold.
+    """Return each file row's id, target, out-of-fold probabilities or prediction, and fold.
 
     `frame` holds the file's id and target columns, and `order` the rows that were trained on.
     """
     target, id_name, labels = (clf._state.notes[key] for key in ("target", "id", "labels"))
-    proba = np.full((len(frame), len(labels)), np.nan)
-    proba[order] = clf.oof_proba_
+    oof = np.full((len(frame), clf._state.target.n_outputs), np.nan)
+    oof[order] = clf._state.target.decode(clf._state.report.oof)
+    columns: dict[str, Any] = {f"{target}_{label}": oof[:, k] for k, label in enumerate(labels)}
+    columns = columns or {f"{target}_predicted": format_exactly(oof[:, 0])}
     raw = frame[[id_name, target] if id_name else [target]]
     folds = np.full(len(frame), np.nan)
     folds[order] = np.where(clf.folds_ < 0, np.nan, clf.folds_)
-    table = raw.join(pd.DataFrame(proba, columns=[f"{target}_{label}" for label in labels]))
+    table = raw.join(pd.DataFrame(columns))
     return table.assign(**{"mc3_fold" if "fold" in table else "fold": folds})
 
 
 def _print_scores(clf: Any, y: np.ndarray, weights: np.ndarray | None) -> None:
-    """Print the out-of-fold score and accuracy, and the fitted decision threshold if any."""
+    """Print the out-of-fold score with the accuracy or R², and any fitted decision threshold."""
+    if isinstance(clf, MC3Regressor):
+        scores = {clf.scoring: clf.oof_score_, "r2": clf.leaderboard()["r2"].iloc[-1]}
+        print("\nOut-of-fold " + ", ".join(f"{name} {score:.6g}" for name, score in scores.items()))
+        return
     held_out = ~np.isnan(clf.oof_proba_[:, 0])
     correct = clf.classes_[decide(clf.oof_proba_[held_out], clf._state.rule)] == y[held_out]
     accuracy = np.average(correct, weights=None if weights is None else weights[held_out])

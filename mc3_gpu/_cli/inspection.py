@@ -49,10 +49,9 @@ def run_importances(args: argparse.Namespace) -> int:
     require_target_name(clf, args)
     if not (args.scoring or clf._has_scorer()):
         raise ValueError("The model's own scorer could not be saved. Name one with --scoring.")
-    X, classes = sample_rows(
-        read_labelled_batches(ModelInput(clf, args)), IMPORTANCE_ROWS, IMPORTANCE_BYTES
-    )
-    write_or_print(clf.importances(X, clf.classes_[classes], scoring=args.scoring), args)
+    data = ModelInput(clf, args)
+    X, y = sample_rows(read_labelled_batches(data), IMPORTANCE_ROWS, IMPORTANCE_BYTES)
+    write_or_print(clf.importances(X, data.decode_target(y), scoring=args.scoring), args)
     return 0
 
 
@@ -158,10 +157,10 @@ def _read_test_rows(data: ModelInput, clf: Any, args: argparse.Namespace) -> New
     names = list(dict.fromkeys(map(data.source, args.segments)))
     id_name = data.source(args.id) if args.id else data.id and match_name(data.id, data.file.names)
     copied = list(dict.fromkeys([*names, id_name] if id_name else names))
-    X, classes = sample_rows(read_labelled_batches(data, copied), REPORT_ROWS, REPORT_BYTES)
+    X, y = sample_rows(read_labelled_batches(data, copied), REPORT_ROWS, REPORT_BYTES)
     raw = {name: X.pop(name + RAW_SUFFIX) for name in copied}
     ids, segments = raw[id_name] if id_name else X.index - 1, {n: raw[n] for n in names}
-    return NewRows(X, clf.classes_[classes], segments, ids, args.show_rows)
+    return NewRows(X, data.decode_target(y), segments, ids, args.show_rows)
 
 
 def _check_output_and_open_model(args: argparse.Namespace, columns: Collection[str]) -> Any:

@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from mc3_gpu._after_fit.leaderboard import SCORE_COLUMNS
+from mc3_gpu._after_fit.leaderboard import find_score_column
 from mc3_gpu._cli.signals import unwind_on_termination
 from mc3_gpu._tables.spelling import is_number
 from mc3_gpu._utils.atomic import atomic_write
@@ -24,10 +25,7 @@ _FORMULA = re.compile(r"\s*([=\uff1d].|[-+@\uff0d\uff0b\uff20].*\w)", re.DOTALL)
 
 MAX_COLUMNS_SHOWN = 60
 MAX_NAME_WIDTH = 60
-LEADERBOARD = [
-    *("level", "learner", "engine", "device", "weight"),
-    *("score", "auc", "log_loss", "accuracy", "seconds", "role"),
-]
+LEADERBOARD = ("level", "learner", "engine", "device", "weight", "score")
 
 
 def write_csv(path: Path, chunks: Iterable[pd.DataFrame], escape: bool = True) -> int:
@@ -71,6 +69,11 @@ def _format_cells(column: pd.Series, escape_formula: Callable[[str], str]) -> It
     if column.dtype.kind == "f":
         return ("" if value != value else f"{value:.9g}" for value in column.tolist())
     return map(escape_formula, column.tolist())
+
+
+def format_exactly(values: np.ndarray) -> list[str]:
+    """Return float64 `values` as texts that read back as the same numbers, with "" for NaN."""
+    return ["" if value != value else repr(value) for value in values.tolist()]
 
 
 def write_or_print(table: pd.DataFrame, args: argparse.Namespace) -> None:
@@ -123,8 +126,8 @@ def print_levels(clf: Any) -> None:
     for level, consensus in enumerate(clf.consensus_, start=1):
         print(f"  {level}  {consensus:.4f}")
     print("\nLeaderboard (out of fold)")
-    table = clf.leaderboard()[LEADERBOARD]
-    if clf.scoring in SCORE_COLUMNS and clf._state.rule is None:
+    table = clf.leaderboard()[[*LEADERBOARD, *clf._state.target.score_names, "seconds", "role"]]
+    if find_score_column(clf.scoring, clf._state.target) and clf._state.rule is None:
         table = table.drop(columns="score")
     table = table.rename(columns={"score": clf.scoring if clf.scoring not in table else "score"})
     seconds = {"seconds": "{:.1f}".format}

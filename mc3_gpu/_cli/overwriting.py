@@ -12,7 +12,7 @@ from mc3_gpu._tables.spelling import is_number, parse_number
 from mc3_gpu._utils.atomic import check_writable, is_stream
 
 HEAD_BYTES = 100_000
-KINDS = {"MC3-R": "ensemble", "MC3-S": "ensemble"}
+KINDS = dict.fromkeys(["MC3-R", "MC3-S", "MC3 regressor"], "ensemble")
 
 OutputMatcher = Callable[[Path], bool]
 """Tells whether an existing file is an earlier output of the same kind."""
@@ -79,7 +79,7 @@ def predictions_matcher(
 
 
 def oof_matcher(target: str) -> OutputMatcher:
-    """Return a test for an `--oof` file: an id, the target, class probabilities and the fold."""
+    """Return a test for an `--oof` file: an id, the target, its predictions and the fold."""
 
     def matches(path: Path) -> bool:
         header = [normalize_name(name) for name in _read_rows(path)[0]]

@@ -13,11 +13,12 @@ import pandas as pd
 
 from mc3_gpu._cli.files.columns import parse_text_column
 from mc3_gpu._cli.files.table import MAX_RECORDED_LINES
-from mc3_gpu._cli.output import write_csv
+from mc3_gpu._cli.output import format_exactly, write_csv
 from mc3_gpu._cli.overwriting import check_output, predictions_matcher
 from mc3_gpu._cli.reading import get_encoder_and_notes
 from mc3_gpu._cli.serving import ModelInput, open_model
 from mc3_gpu._cli.submission import Submission, default_submission, submission_like
+from mc3_gpu._estimators.base import TableModel
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.columns import Column
 from mc3_gpu._tables.numeric import Number
@@ -30,6 +31,11 @@ def run_predict(args: argparse.Namespace) -> int:
     clf = unwrap_filter(open_model(args, any_kind=True))
     data, classes = open_data(clf, args)
     labels, target = data.labels, data.target
+    if not labels and (args.proba or args.by_class or args.threshold is not None):
+        raise ValueError(
+            f"{args.model} predicts a number, and --proba, --threshold and --by-class are about "
+            "classes. For intervals around the predictions, use --coverage 0.9."
+        )
     positive = find_positive(clf, classes)
     if args.like:
         names = data.file.names
@@ -39,6 +45,7 @@ def run_predict(args: argparse.Namespace) -> int:
         submission = default_submission(labels, positive, target, copied, args.proba)
     prefixes = ("", f"{target}_", "may_be_")
     columns = [*submission.header, target, data.id, *(p + k for p in prefixes for k in labels)]
+    columns += [] if labels else _name_bounds(target)
     is_earlier_output = predictions_matcher(columns, labels, set(data.sources.values()))
     check_output(args.out, [args.model, args.data, args.like], args.force, is_earlier_output)
     _apply_options(clf, submission, args)
@@ -58,7 +65,7 @@ def _apply_options(clf: Any, submission: Submission, args: argparse.Namespace) -
     adjusted = args.threshold is not None or args.coverage is not None
     if args.by_class and args.coverage is None:
         raise ValueError("--by-class is for prediction sets. Add --coverage, such as 0.9.")
-    if (adjusted and not hasattr(clf, "predict_set")) or (
+    if (adjusted and not isinstance(clf, TableModel)) or (
         submission.needs_probabilities and not hasattr(clf, "predict_proba")
     ):
         raise ValueError(
@@ -95,15 +102,27 @@ def _predict_batches(
     for X, copied in data.batches(set(submission.copied.values())):
         if submission.needs_probabilities:
             predictions = clf.predict_proba(X)
-        else:
+        elif data.labels:
             predictions = pd.Index(classes).get_indexer(clf.predict(X))
+        else:
+            predictions = clf.predict(X)
         rows = submission.format_rows(copied, start, predictions)
-        if args.coverage is not None:
+        if args.coverage is not None and data.labels:
             sets = np.where(clf.predict_set(X, args.coverage, args.by_class), "1", "0")
             rows = rows.join(pd.DataFrame(sets, columns=[f"may_be_{k}" for k in data.labels]))
+        elif args.coverage is not None:
+            bounds = map(format_exactly, clf.predict_interval(X, args.coverage).T)
+            rows = rows.join(
+                pd.DataFrame(dict(zip(_name_bounds(data.target), bounds, strict=True)))
+            )
         yield rows
         start += len(X)
     submission.check_length(start)
+
+
+def _name_bounds(target: str) -> list[str]:
+    """Return the names of the two columns that hold the prediction intervals."""
+    return [f"{target}_lower", f"{target}_upper"]
 
 
 def unwrap_filter(model: Any) -> Any:
@@ -130,14 +149,14 @@ def open_data(model: Any, args: argparse.Namespace) -> tuple[ModelInput, np.ndar
     if isinstance(model, LocallyWeightedClustering):
         classes, notes = np.arange(model.n_clusters), {"target": "cluster"} | notes
     else:
-        classes = model.classes_
+        classes = model._state.classes if isinstance(model, TableModel) else model.classes_
     kind = ModelInput
     if encoder is None:
         names = model.feature_names_in_.tolist() if hasattr(model, "feature_names_in_") else None
         columns = [Column(k, "number", [Number()]) for k in range(model.n_features_in_)]
         kind, encoder = _UntypedInput, TableEncoder(model.n_features_in_, names, columns)
-    state = SimpleNamespace(encoder=encoder, notes=notes)
-    return kind(SimpleNamespace(_state=state, classes_=classes), args), classes
+    state = SimpleNamespace(encoder=encoder, notes=notes, classes=classes)
+    return kind(SimpleNamespace(_state=state), args), classes
 
 
 class _UntypedInput(ModelInput):

@@ -18,6 +18,7 @@ from mc3_gpu._cli.files import Hints, TableFile, open_table
 from mc3_gpu._cli.files.columns import as_frame, as_strings, parse_text_column
 from mc3_gpu._cli.names import find_name, find_names
 from mc3_gpu._cli.target import check_labels
+from mc3_gpu._cli.task import infer_task
 from mc3_gpu._estimators.base import TableModel
 from mc3_gpu._estimators.time_order import read_timeline
 from mc3_gpu._tables import TableEncoder
@@ -34,7 +35,8 @@ class TrainingData:
 
     `roles` maps an option, such as "target", to its column's name in the file. `raw` holds those
     columns as text, exactly as written. Of them, only the time is also in `X`. `target_order` lists
-    the labels of an ordered categorical target, and is otherwise empty.
+    the labels of an ordered categorical target, and is otherwise empty. `task` is the
+    value of --task, given or inferred.
     """
 
     file: TableFile
@@ -42,6 +44,7 @@ class TrainingData:
     X: pd.DataFrame
     raw: pd.DataFrame
     target_order: Sequence[str]
+    task: str
 
     @classmethod
     def load(cls, path: Path, args: argparse.Namespace, options: Sequence[str]) -> TrainingData:
@@ -58,9 +61,13 @@ class TrainingData:
             raise ValueError(f"The target {roles['target']!r} cannot also be {others} or --drop.")
         columns = file.read(dropped.difference(roles.values()))
         raw = pd.DataFrame({name: as_strings(columns[name]) for name in roles.values()})
-        if "target" in roles and roles["target"] not in categorical:
-            check_labels(raw[roles["target"]], file.is_text)
-        order = _read_category_order(columns[roles["target"]]) if "target" in roles else []
+        order, task = [], ""
+        if (target := roles.get("target")) is not None:
+            order = _read_category_order(columns[target])
+            declared = "classification" if order or target in categorical else None
+            task = args.task or declared or infer_task(raw[target], file)
+            if task == "classification" and target not in categorical:
+                check_labels(raw[target], file.is_text)
         for name in [*(name for role, name in roles.items() if role != "time"), *dropped]:
             columns.pop(name, None)
         if not columns:
@@ -72,7 +79,7 @@ class TrainingData:
         for name in categorical.intersection(columns):
             X[name] = X[name].astype("category")
         _warn_of_serial_dates(X)
-        return cls(file, roles, X, raw, order)
+        return cls(file, roles, X, raw, order, task)
 
     def store_file_settings(self, model: Any, target: str, labels: list[str]) -> None:
         """Save the target, id, label spellings and number format in a fitted model's notes."""

@@ -26,7 +26,8 @@ from mc3_gpu._cli.files.columns import (
 from mc3_gpu._cli.files.table import Row
 from mc3_gpu._cli.names import find_name, format_names
 from mc3_gpu._cli.target import find_missing_labels, report_unlabelled
-from mc3_gpu._estimators.classifier import TableClassifier
+from mc3_gpu._cli.task import parse_target_numbers, report_missing_numbers
+from mc3_gpu._estimators.base import TableModel
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.columns import Column
 from mc3_gpu._tables.dates import DAY_MONTH_DATE, Date, count_day_first_votes
@@ -48,7 +49,7 @@ def open_model(args: argparse.Namespace, any_kind: bool = False) -> Any:
         clf = load(args.model, device=args.device, trusted=args.trust)
     except ValueError as error:
         raise ValueError(str(error).replace("load it with trusted=True", "add --trust")) from error
-    if not (any_kind or isinstance(clf, TableClassifier)):
+    if not (any_kind or isinstance(clf, TableModel)):
         raise ValueError(
             f"{args.model} holds a {type(clf).__name__}, which only Python and mc3 predict can "
             "use. Open it with mc3_gpu.load."
@@ -61,7 +62,8 @@ def open_model(args: argparse.Namespace, any_kind: bool = False) -> Any:
 class ModelInput:
     """The file `args.data`, matched to the columns that `clf` was trained on.
 
-    `sources` maps each used column's position in training to its name in the file.
+    `sources` maps each used column's position in training to its name in the file. `labels` spells
+    the classes, and is empty for a numeric target.
     """
 
     def __init__(self, clf: Any, args: argparse.Namespace) -> None:
@@ -69,7 +71,8 @@ class ModelInput:
         notes = clf._state.notes  # a model that was saved from Python has none
         self.target: str = vars(args).get("target") or notes.get("target", "prediction")
         self.id: str | None = notes.get("id")
-        self.labels: list[str] = notes.get("labels") or list(map(str, clf.classes_.tolist()))
+        self._classes: np.ndarray = clf._state.classes
+        self.labels: list[str] = notes.get("labels") or list(map(str, self._classes.tolist()))
         features = self._encoder.feature_names_in
         self._non_string_names = self._encoder.other_names or []
         self._training_names = {
@@ -105,6 +108,10 @@ class ModelInput:
             return name
         others = [other for other in self.file.names if other not in self._training_names]
         return find_name(name, others, self.file.path)
+
+    def decode_target(self, values: np.ndarray) -> np.ndarray:
+        """Convert the class indices or numbers from `read_labelled_batches` to the model's `y`."""
+        return self._classes[values] if self.labels else values
 
     def batches(self, copied: Collection[str]) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
         """Yield each batch's features, and its columns `copied` as text, exactly as written."""
@@ -209,7 +216,7 @@ def _find_day_month_dates(cells: Any) -> list[str]:
 def sample_rows(
     batches: Iterable[LabelledRows], min_rows: int, max_bytes: int = 0, seed: int = 0
 ) -> LabelledRows:
-    """Draw a uniform sample of (features, class indices) from `batches`, in one pass.
+    """Draw a uniform sample of (features, class indices or numbers) from `batches`, in one pass.
 
     It has as many rows as fit into `max_bytes`, at least `min_rows`, and a few of each class.
     """
@@ -222,7 +229,8 @@ def sample_rows(
         classes, draws = np.append(classes, labels), np.append(draws, rng.random(len(more)))
         if len(X) > (size := max(min_rows, max_bytes * n_rows // n_bytes)):
             kept = draws < np.partition(draws, size)[size]
-            kept |= pd.Series(draws).groupby(classes).rank().to_numpy() <= ROWS_OF_EACH_CLASS
+            if classes.dtype.kind == "i":
+                kept |= pd.Series(draws).groupby(classes).rank().to_numpy() <= ROWS_OF_EACH_CLASS
             X, classes, draws = X[kept], classes[kept], draws[kept]
     return X, classes
 
@@ -236,26 +244,54 @@ def sample_features(
 
 
 def require_target_name(clf: Any, args: argparse.Namespace) -> None:
-    """Raise unless --target or the model's notes name the column of true classes."""
+    """Raise unless --target or the model's notes name the column of true values."""
     if not (args.target or clf._state.notes.get("target")):
-        raise ValueError("The model was saved from Python. Name the true classes with --target.")
+        raise ValueError("The model was saved from Python. Name the true values with --target.")
 
 
 def read_labelled_batches(data: ModelInput, copied: Collection[str] = ()) -> Iterator[LabelledRows]:
-    """Yield the labelled rows of each batch, as (features, class indices).
+    """Yield the labelled rows of each batch, as (features, class indices or numbers).
 
     The index counts the file's rows from 1. The columns `copied` are added to the features as text,
     with `RAW_SUFFIX` after their names.
     """
-    target, counts = data.source(data.target), Counter[str]()
+    target = data.source(data.target)
+
+    def read_batches() -> Iterator[tuple[pd.DataFrame, pd.Series]]:
+        start = 0
+        for X, raw in data.batches({target, *copied}):
+            X = X.join(raw[list(copied)].add_suffix(RAW_SUFFIX)) if copied else X
+            rows, start = np.arange(start, start + len(X)), start + len(X)
+            yield X.set_axis(rows + 1), raw[target].set_axis(rows)
+
+    return (_match_classes if data.labels else _parse_numbers)(read_batches(), data, target)
+
+
+def _parse_numbers(
+    batches: Iterable[tuple[pd.DataFrame, pd.Series]], data: ModelInput, target: str
+) -> Iterator[LabelledRows]:
+    """Parse the target's texts in each batch as numbers, and drop the rows that have none."""
+    n_missing = n_rows = 0
+    for X, cells in batches:
+        values = parse_target_numbers(cells, data.file)
+        known = ~np.isnan(values)
+        n_missing, n_rows = n_missing + int((~known).sum()), n_rows + len(X)
+        if known.any():
+            yield X[known], values[known]
+    report_missing_numbers(n_missing, n_rows, target)
+
+
+def _match_classes(
+    batches: Iterable[tuple[pd.DataFrame, pd.Series]], data: ModelInput, target: str
+) -> Iterator[LabelledRows]:
+    """Convert the target's texts in each batch to class indices, and drop unlabelled rows."""
+    counts = Counter[str]()
     codes = {category_key(text): k for k, text in enumerate(data.labels)}
     codes |= {text: k for k, text in enumerate(data.labels)}
-    for X, raw in data.batches({target, *copied}):
-        X = X.join(raw[list(copied)].add_suffix(RAW_SUFFIX)) if copied else X
-        X = X.set_axis(np.arange(len(X)) + counts.total() + 1)
-        counts.update(raw[target].value_counts(sort=False).to_dict())
-        known = ~raw[target].isin(find_missing_labels(set(raw[target]), data.labels)).to_numpy()
-        positions, texts = pd.factorize(raw[target][known])
+    for X, cells in batches:
+        counts.update(cells.value_counts(sort=False).to_dict())
+        known = ~cells.isin(find_missing_labels(set(cells), data.labels)).to_numpy()
+        positions, texts = pd.factorize(cells[known])
         found = [codes.get(text, codes.get(category_key(text), -1)) for text in texts]
         if -1 in found:
             raise ValueError(

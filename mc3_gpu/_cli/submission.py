@@ -14,6 +14,7 @@ import pandas as pd
 from mc3_gpu._cli.files import Hints, open_table
 from mc3_gpu._cli.files.columns import as_strings
 from mc3_gpu._cli.names import find_name, format_names, match_name
+from mc3_gpu._cli.output import format_exactly
 from mc3_gpu._tables.spelling import category_key, parse_numbers
 
 SEPARATORS = (", ", "; ", " ", ",", ";", "|")
@@ -26,7 +27,7 @@ class Submission:
 
     `copied` maps a column to its source in the data, `from_sample` to the sample submission's
     values, and `probabilities` to a class index. Any other column holds the predicted label, or the
-    `n_ranked` likeliest labels joined by `separator`.
+    `n_ranked` likeliest labels joined by `separator`. Without `labels`, it holds a number.
     """
 
     labels: list[str]
@@ -45,7 +46,8 @@ class Submission:
     def format_rows(self, chunk: pd.DataFrame, start: int, predictions: np.ndarray) -> pd.DataFrame:
         """Return the output rows for `chunk`, whose first row is row `start` of the data.
 
-        `predictions` are probabilities (n, classes) if those are needed, and else class indices.
+        `predictions` are probabilities (n, classes) if those are needed, and else class indices or
+        predicted numbers.
         """
         columns = {name: chunk[source].to_numpy() for name, source in self.copied.items()}
         columns |= {name: predictions[:, k] for name, k in self.probabilities.items()}
@@ -54,8 +56,12 @@ class Submission:
             if len(columns[name]) < len(chunk):
                 self.check_length(start + len(chunk))
         labels = np.array(self.labels, dtype=object)
-        predicted: Any = None if self.needs_probabilities else labels[predictions]
-        if self.n_ranked:
+        predicted: Any = None
+        if not self.labels:
+            predicted = format_exactly(predictions)
+        elif not self.needs_probabilities:
+            predicted = labels[predictions]
+        elif self.n_ranked:
             best = np.argsort(-predictions, axis=1, kind="stable")[:, : self.n_ranked]
             predicted = [self.separator.join(row) for row in labels[best]]
         return pd.DataFrame({name: columns.get(name, predicted) for name in self.header})
@@ -93,7 +99,7 @@ def submission_like(
     sample = pd.DataFrame({name: as_strings(column) for name, column in file.read().items()})
     header = [name for name in sample if not name.startswith("Unnamed: ")]
     result = Submission(labels, header, sample_rows=len(sample))
-    result.probabilities = _find_class_columns(header, labels)
+    result.probabilities = _find_class_columns(header, labels) if labels else {}
     answer = None if result.probabilities else match_name(target, header) or header[-1]
     if header == [answer] and not match_name(target, header) and match_name(header[0], data_names):
         raise ValueError(
@@ -108,15 +114,18 @@ def submission_like(
                 name
             ].to_numpy()  # row numbers that only the sample has
         elif match_name(name, data_names) is None:
+            classes = f"one of a full set of columns for the classes {format_names(labels)}"
             raise ValueError(
-                f"The column {name!r} of {path} is neither in the data nor one of a full set of "
-                f"columns for the classes {format_names(labels)}. Check that the sample is right."
+                f"The column {name!r} of {path} is neither in the data nor "
+                f"{classes if labels else 'the target'}. Check that the sample is right."
             )
         else:
             result.copied[name] = find_name(name, data_names, "The data")
-    if answer is not None and not proba and (ranking := _find_ranking(sample[answer], labels)):
+    if answer is None or not labels:
+        return result
+    if not proba and (ranking := _find_ranking(sample[answer], labels)):
         result.n_ranked, result.separator = ranking
-    elif answer is not None and (proba or _holds_probabilities(sample[answer], labels)):
+    elif proba or _holds_probabilities(sample[answer], labels):
         if len(labels) > 2:
             raise ValueError(
                 f"{path} has one column for the answer, which cannot hold the probabilities of "

@@ -21,9 +21,6 @@ from mc3_gpu._tables.spelling import (
 )
 from mc3_gpu._utils.warn import warn_user
 
-# More distinct fractions than this are measurements, not grades such as 0.5 and 1.5.
-MAX_FRACTIONAL_CLASSES = 20
-
 _INTEGER = re.compile(r"[+-]?(0|[1-9]\d{0,14})([.,]0{1,2}|\.\d+[eE]\+?0?\d)?", re.ASCII)
 
 
@@ -92,7 +89,7 @@ def read_labels(texts: pd.Series, order: Sequence[str] = ()) -> tuple[Any, dict[
     """
     codes, distinct = pd.factorize(texts)
     spellings = distinct.tolist()
-    classes = _convert_labels(spellings, str(texts.name))
+    classes = _convert_labels(spellings)
     rarest_first = np.argsort(np.bincount(codes), kind="stable")
     commonest = {classes[code]: spellings[code] for code in rarest_first}
     y = np.array(classes, dtype=object)[codes]
@@ -100,18 +97,12 @@ def read_labels(texts: pd.Series, order: Sequence[str] = ()) -> tuple[Any, dict[
     return pd.Categorical(y, list(levels), ordered=True) if order else y, commonest
 
 
-def _convert_labels(spellings: list[str], name: str) -> list[Any]:
-    """Convert distinct label texts to booleans or integers if all are; refuse continuous ones."""
+def _convert_labels(spellings: list[str]) -> list[Any]:
+    """Convert distinct label texts to booleans or integers if all are; keep others as text."""
     if all(text.lower() in BOOLEANS for text in spellings):
         return [text.lower() == "true" for text in spellings]
     if all(map(is_number, spellings)):
         values = [parse_number(text.replace(",", ".")) for text in spellings]
-        fractions = [t for t, value in zip(spellings, values, strict=True) if value % 1 > 0]
-        if not fractions and all(map(_INTEGER.fullmatch, spellings)):
+        if not any(value % 1 > 0 for value in values) and all(map(_INTEGER.fullmatch, spellings)):
             return [int(value) for value in values]
-        if len(fractions) > MAX_FRACTIONAL_CLASSES:
-            raise ValueError(
-                f"The target {name!r} is continuous, with values such as {fractions[0]}. "
-                "Name a column of classes, or bin this one."
-            )
     return [unicodedata.normalize("NFC", text) for text in spellings]

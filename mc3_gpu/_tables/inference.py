@@ -84,7 +84,7 @@ def infer_column(table: Table, position: int, name: str | None) -> Column:
 
 def _are_records(table: Table, position: int, cells: Texts) -> bool:
     """Return whether most of the column's values are dicts, or the text of dicts."""
-    sample = _sample_texts([text for text in cells.values if text])
+    sample = sample_texts([text for text in cells.values if text])
     if 2 * sum(text[0] == "{" for text in sample) <= len(sample):
         return False
     return 2 * sum(bool(parse_record(text)) for text in sample) > len(sample) or any(
@@ -126,7 +126,7 @@ def _infer_from_cells(cells: Numbers | Texts, position: int, name: str | None) -
         return parsed
     if len(counts) == 1 and counts.total() == len(cells.codes):
         return Column(position, "constant")
-    if are_truncated_arrays(_sample_texts(list(counts))):
+    if are_truncated_arrays(sample_texts(list(counts))):
         raise ValueError(
             f"Column {format_column_name(position, name)} holds arrays that were cut short with "
             "'...' when they were written as text, so most of their numbers are lost. Save the "
@@ -240,8 +240,8 @@ def _fit_if_parsable(
     `counts` has the number of rows for each distinct text, as it does throughout this module.
     """
     texts = [text for text in counts if not is_missing_text(text)]
-    sample = _sample_texts(texts)
-    parser: Number | Date = _infer_number_format(sample) if counts.total() > 1 else Number()
+    sample = sample_texts(texts)
+    parser: Number | Date = infer_number_format(sample) if counts.total() > 1 else Number()
     ambiguous = None
     if 2 * _count_parsed(parser, sample) <= len(sample):
         if 2 * _count_parsed(Date(0, []), sample) > len(sample):
@@ -274,7 +274,7 @@ def _fit_if_parsable(
     return column
 
 
-def _infer_number_format(texts: list[str]) -> Number:
+def infer_number_format(texts: list[str]) -> Number:
     """Return the parser whose decimal mark and unit, as in "12,5 kg", fit the most `texts`."""
     candidates = [Number()]
     for (before, after), count in count_units(texts).most_common(1):
@@ -289,14 +289,14 @@ def _count_parsed(parser: Number | Date, texts: list[str]) -> int:
     return int((~np.isnan(parser.parse(texts))).sum())
 
 
-def _sample_texts(texts: list[str]) -> list[str]:
+def sample_texts(texts: list[str]) -> list[str]:
     """Return about `SAMPLED_VALUES` of `texts`, evenly spaced in sorted order."""
     return sorted(texts)[:: max(1, len(texts) // SAMPLED_VALUES)]
 
 
 def _infer_text_parsers(counts: Counter[str], has_id_name: bool) -> tuple[str, list[Parser]]:
     """Return the kind and parsers of a text column: categories, codes, lists or free text."""
-    sample = _sample_texts(list(counts))
+    sample = sample_texts(list(counts))
     repeating = MIN_ROWS_PER_CATEGORY * len(counts) <= counts.total()
     # A list has many spellings, so it is never read as a whole.
     whole: list[Parser] = [] if are_lists(sample) else [*_category_parsers(counts)]
@@ -350,7 +350,7 @@ def _amount_parsers(counts: Counter[str], sample: list[str]) -> list[Parser]:
         return []  # codes such as "250.01", a few of them with letters
     amounts = list(_count_parts(counts, "amount", 0))
     return [
-        Part("amount", 0, _fit_number_part(amounts, _infer_number_format(_sample_texts(amounts)))),
+        Part("amount", 0, _fit_number_part(amounts, infer_number_format(sample_texts(amounts)))),
         Part("amount", 1, Category.fit(_count_parts(counts, "amount", 1))),
     ]
 

@@ -87,7 +87,7 @@ def test_fit_and_predict_give_what_python_gives(mc3):
 )
 def test_labels_are_written_as_they_were_read(mc3, labels):
     table(labels).to_csv("train.csv", index=False)
-    mc3(FIT)
+    mc3(FIT + " --task classification" * ("0.5" in labels))
     mc3("predict model.mc3 train.csv --out out.csv")
     assert set(read()["Label"]) == set(labels)
     assert accuracy_score(table(labels)["Label"], read()["Label"]) > 0.65
@@ -275,7 +275,7 @@ def test_a_model_saved_from_python(mc3, named):
     ("line", "status", "message"),
     [
         ("fit train.csv --target Lable", 1, "Did you mean 'Label'?"),
-        ("fit train.csv --target Width", 1, "continuous"),
+        ("fit train.csv --target Width --decision argmax", 1, "holds numbers"),
         ("fit train.csv --target Label --id Label", 1, "cannot also be"),
         ("fit absent.csv --target Label", 1, "absent.csv: No such file"),
         ("fit . --target Label", 1, "folder"),
