@@ -1,4 +1,4 @@
-"""Small tables and instrumented learners, shared by the classifier's tests."""
+"""Small tables and instrumented learners, shared by the estimators' tests."""
 
 import io
 import time
@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
 
-from mc3_gpu import MC3RClassifier, load
+from mc3_gpu import MC3RClassifier, MC3Regressor, load
 
 QUICK = ["logistic", "lda", "knn"]
 
@@ -101,6 +101,12 @@ def quick(learners=("logistic",), **params):
     return MC3RClassifier(list(learners), **defaults | params)
 
 
+def quick_regressor(learners=("linear",), **params):
+    """Return an unfitted regressor of one untuned level, on one thread."""
+    defaults = {"tune": False, "max_levels": 1, "cv": 3, "n_jobs": 1, "random_state": 0}
+    return MC3Regressor(list(learners), **defaults | params)
+
+
 def reloaded(model, keep_rows=False, **options):
     model.save(stream := io.BytesIO(), keep_rows=keep_rows)
     return load(io.BytesIO(stream.getvalue()), **options)
@@ -123,3 +129,17 @@ def customers(n=600, seed=0):
     )
     risk = 2.5 * (X["contract"] == "monthly") - X["tenure"] / 15 + rng.logistic(size=n)
     return X, np.where(risk > 0, "left", "kept")
+
+
+def flats(n=400, seed=0):
+    """A mixed table, and a rent that depends on `area` and `district`, with noise that grows."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "area": rng.uniform(20, 140, n).round(1),
+            "district": rng.choice(["centre", "harbour", "suburb"], n),
+            "floor": rng.integers(8, size=n),
+        }
+    )
+    rate = np.where(X["district"] == "centre", 18, 12) + rng.normal(size=n)
+    return X, (300 + X["area"] * rate).round(2).rename("rent")
