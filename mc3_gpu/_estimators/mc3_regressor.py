@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.utils.validation import check_is_fitted
 
 from mc3_gpu._after_fit.leaderboard import add_scores
 from mc3_gpu._after_fit.state import EnsembleState
 from mc3_gpu._device import Array, namespace, to_device
 from mc3_gpu._estimators.ensemble import BaseMC3
 from mc3_gpu._estimators.fitting import TrainingRows
-from mc3_gpu._estimators.predicting import map_chunks
+from mc3_gpu._estimators.predicting import DaskCollection, map_chunks, predict_lazily
 from mc3_gpu._estimators.regressor import TableRegressor
-from mc3_gpu._tables import on_device
+from mc3_gpu._tables import as_table, on_device
 from mc3_gpu._tables.features.features import TypedColumns
-from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.labels import read_numbers
+from mc3_gpu._tables.validation import is_lazy
 from mc3_gpu._target import Numbers, NumberScorer
 from mc3_gpu._target.base import Objective
 from mc3_gpu._utils.serializable import set_module
@@ -43,10 +44,10 @@ class MC3Regressor(BaseMC3[Any], TableRegressor):
         - a built-in learner: "linear", "additive", "sparse", "knn", "kernel", "mlp", "tree",
           "forest", "extra_trees" or "boosting";
         - `(name, built-in learner)`, to have one again under another name;
-        - `(name, regressor)` or `(name, regressor, view)`, for your own. It is fitted to the
-          standardised target, which may be negative. The view is "scaled" (the default:
-          standardised, one-hot and imputed), "codes" (raw numbers and category codes, with NaN if
-          missing) or "table" (a pandas frame with your names and dtypes).
+        - `(name, regressor)` or `(name, regressor, view)`, for your own. It gets `y` in your unit.
+          The view is "scaled" (the default: standardised, one-hot and imputed), "codes" (raw
+          numbers and category codes, with NaN if missing) or "table" (a pandas frame with your
+          names and dtypes).
 
         An entry with the name of a preset's member takes its place.
     tune : bool or dict, default True
@@ -193,6 +194,53 @@ class MC3Regressor(BaseMC3[Any], TableRegressor):
         self.random_state = random_state
         self.verbose = verbose
 
+    @overload
+    def predict_interval(self, X: DaskCollection, coverage: float = 0.9) -> Any: ...
+    @overload
+    def predict_interval(self, X: object, coverage: float = 0.9) -> NDArray[np.float64]: ...
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Any:
+        """For each row, a lower and an upper bound: a conformal prediction interval.
+
+        It rests on the out-of-fold residuals. It holds the prediction, follows the skew of the
+        target, and is wider where errors tend to be large or the learners disagree.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            As for `predict`.
+        coverage : float, default 0.9
+            About this fraction of the intervals hold the true value, if rows are like those of
+            training.
+
+        Returns
+        -------
+        array of shape (rows, 2)
+            The bounds, in the unit of `y`.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_diabetes
+        >>> from mc3_gpu import MC3Regressor
+        >>> X, y = load_diabetes(return_X_y=True)
+        >>> reg = MC3Regressor(["linear"], max_levels=1, random_state=0).fit(X[::2], y[::2])
+        >>> lower, upper = reg.predict_interval(X[1::2], coverage=0.8).T
+        >>> bool(0.7 < ((lower <= y[1::2]) & (y[1::2] <= upper)).mean() < 0.9)
+        True
+        """
+        check_is_fitted(self)
+        if is_lazy(X):
+            empty, columns = np.empty((0, 2)), ["lower", "upper"]
+            return predict_lazily(self, "predict_interval", X, empty, columns, coverage=coverage)
+        table = as_table(X)
+        state, raw = self._state, self._encode_table(table, check_input=True)
+
+        def predict(rows: Array, typed: TypedColumns | None) -> list[Array]:
+            assert state.intervals is not None
+            return [state.intervals.predict(state.cascade, rows, typed, coverage)]
+
+        [bounds] = map_chunks(state, table, raw, predict, state.cascade.used, self.n_jobs)
+        return to_device(bounds, namespace("cuda") if on_device(table) else np)
+
     def _read_target(
         self, y: Any, n_rows: int, notes: dict[str, Any]
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -217,16 +265,6 @@ class MC3Regressor(BaseMC3[Any], TableRegressor):
     ) -> EnsembleState:
         report = add_scores(state, self._make_scorer(self.scoring), None, reweighted=False)
         return replace(state, report=report)
-
-    def _predict_bounds(self, table: Table, coverage: Any) -> Array:
-        state, raw = self._state, self._encode_table(table, check_input=True)
-
-        def predict(rows: Array, typed: TypedColumns | None) -> list[Array]:
-            assert state.intervals is not None
-            return [state.intervals.predict(state.cascade, rows, typed, coverage)]
-
-        [bounds] = map_chunks(state, table, raw, predict, state.cascade.used, self.n_jobs)
-        return to_device(bounds, namespace("cuda") if on_device(table) else np)
 
     def _set_state(self, state: EnsembleState, device: str) -> Self:
         self.oof_prediction_ = state.target.decode(state.report.oof)[:, 0]

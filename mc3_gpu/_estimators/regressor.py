@@ -1,4 +1,4 @@
-"""The methods that only a regressor has: predicted numbers, their intervals and R²."""
+"""The methods that only a regressor has: predicted numbers and R²."""
 
 from __future__ import annotations
 
@@ -10,11 +10,10 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from mc3_gpu._device import Array, to_host
+from mc3_gpu._device import to_host
 from mc3_gpu._estimators.base import TableModel
 from mc3_gpu._estimators.predicting import DaskCollection, predict_lazily
 from mc3_gpu._tables import as_table
-from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.labels import check_order, read_numbers
 from mc3_gpu._tables.validation import check_sample_weight, is_lazy
 from mc3_gpu._target import Numbers, NumberScorer
@@ -57,45 +56,6 @@ class TableRegressor(RegressorMixin, TableModel):
             return predict_lazily(self, "predict", X, np.empty(0))
         return self._predict_outputs(as_table(X), check_input=True)[:, 0]
 
-    @overload
-    def predict_interval(self, X: DaskCollection, coverage: float = 0.9) -> Any: ...
-    @overload
-    def predict_interval(self, X: object, coverage: float = 0.9) -> NDArray[np.float64]: ...
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> Any:
-        """For each row, a lower and an upper bound: a conformal prediction interval.
-
-        It rests on the out-of-fold residuals. It holds the prediction, follows the skew of the
-        target, and is wider where errors tend to be large or the learners disagree.
-
-        Parameters
-        ----------
-        X : table of shape (rows, columns)
-            As for `predict`.
-        coverage : float, default 0.9
-            About this fraction of the intervals hold the true value, if rows are like those of
-            training.
-
-        Returns
-        -------
-        array of shape (rows, 2)
-            The bounds, in the unit of `y`.
-
-        Examples
-        --------
-        >>> from sklearn.datasets import load_diabetes
-        >>> from mc3_gpu import MC3Regressor
-        >>> X, y = load_diabetes(return_X_y=True)
-        >>> reg = MC3Regressor(["linear"], max_levels=1, random_state=0).fit(X[::2], y[::2])
-        >>> lower, upper = reg.predict_interval(X[1::2], coverage=0.8).T
-        >>> bool(0.7 < ((lower <= y[1::2]) & (y[1::2] <= upper)).mean() < 0.9)
-        True
-        """
-        check_is_fitted(self)
-        if is_lazy(X):
-            empty, columns = np.empty((0, 2)), ["lower", "upper"]
-            return predict_lazily(self, "predict_interval", X, empty, columns, coverage=coverage)
-        return self._predict_bounds(as_table(X), coverage)
-
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination (R²) of `predict`, whatever `scoring` is.
 
@@ -126,10 +86,6 @@ class TableRegressor(RegressorMixin, TableModel):
         predicted = to_host(self.predict(X))
         weights = check_sample_weight(sample_weight, len(predicted))
         return float(r2_score(read_numbers(y, len(predicted)), predicted, sample_weight=weights))
-
-    def _predict_bounds(self, table: Table, coverage: Any) -> Array:
-        """Return the result of `predict_interval`, on the device that holds `table`."""
-        raise NotImplementedError
 
     def _encode_target(self, y: Any, n_rows: int) -> np.ndarray:
         values, target = read_numbers(y, n_rows), self._state.target
