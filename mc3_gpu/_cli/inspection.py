@@ -58,6 +58,10 @@ def run_importances(args: argparse.Namespace) -> int:
 def run_explain(args: argparse.Namespace) -> int:
     clf = _check_output_and_open_model(args, EXPLAIN_COLUMNS)
     data = ModelInput(clf, args)
+    if args.label is not None and not data.labels:
+        raise ValueError(
+            f"{args.model} predicts a number, which has no classes. Leave out --class."
+        )
     if args.label is not None and args.label not in data.labels:
         raise ValueError(
             f"--class {args.label!r} is unknown. Use one of {format_names(data.labels)}."

@@ -12,6 +12,7 @@ from mc3_gpu._cli import main
 from tests.helpers import flats, quick_regressor
 
 FIT = "fit train.csv --target rent --id id --learners linear --preset fast --n-jobs 1"
+TEXT_COLUMNS = ("id", "column", "kind", "finding", "value")
 PREDICT = "predict model.mc3 test.csv --out out.csv"
 
 
@@ -21,7 +22,8 @@ def table(n=120, seed=0):
 
 
 def read(path="out.csv"):
-    return pd.read_csv(path, dtype={"id": str}, float_precision="round_trip")
+    frame = pd.read_csv(path, dtype=object)  # Python's own parser loses no digit
+    return frame.astype({name: float for name in frame if name not in TEXT_COLUMNS})
 
 
 def get_target(path="model.mc3"):
