@@ -67,8 +67,6 @@ class Learner(ABC):
     takes_weights = True
     stops_early = False
     """Whether it stops early on its held-out rows, so that small folds should train together."""
-    one_model_per_class = False
-    """Whether it builds a model for each class, so that many classes make it slow."""
     tunes_on_sample = True
     """Whether, on a large table, the grid is searched on a sample of the rows."""
     cost = 1.0
@@ -142,7 +140,6 @@ class Regressor:
 
     regression = True
     returns_scores = True
-    one_model_per_class = False
 
 
 def group_folds_for_early_stopping(folds: list[Fold]) -> list[list[Fold]]:

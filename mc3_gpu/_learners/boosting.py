@@ -44,7 +44,6 @@ class BoostedTrees(Learner):
     name = "boosting"
     returns_scores = True
     stops_early = True
-    one_model_per_class = True
     representation = "raw"
     cost = 10.0
     tunes_on_sample = False  # the best tree size grows with the rows

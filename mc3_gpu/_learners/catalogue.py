@@ -8,7 +8,7 @@ from mc3_gpu._learners import cuml_engine, lightgbm_engine, native, sklearn_engi
 from mc3_gpu._learners.base import Learner, Params
 from mc3_gpu._learners.loss import is_regression
 from mc3_gpu._learners.pretrained.base import Pretrained
-from mc3_gpu._learners.pretrained.embedding import Embedding
+from mc3_gpu._learners.pretrained.embedding import Embedding, EmbeddingRegressor
 from mc3_gpu._learners.pretrained.in_context import TabIcl
 from mc3_gpu._learners.self_test import passes_self_test
 from mc3_gpu._target import Target
@@ -39,6 +39,7 @@ REGRESSORS = {cls.name: cls for cls in NATIVE_REGRESSORS + REGRESSORS_ON_LIBRARI
 """The counterpart of `BUILT_IN` for a number."""
 PRETRAINED: dict[str, type[Pretrained]] = {cls.name: cls for cls in (Embedding, TabIcl)}
 """The built-in learners that need downloaded weights and the extra "pretrained"."""
+PRETRAINED_REGRESSORS: dict[str, type[Pretrained]] = {Embedding.name: EmbeddingRegressor}
 
 
 def get_built_in(target: Target | None = None) -> dict[str, type[Learner]]:
@@ -49,7 +50,8 @@ def get_built_in(target: Target | None = None) -> dict[str, type[Learner]]:
 def get_learner_class(name: str, target: Target | None = None) -> type[Learner]:
     """Return the default class of the built-in learner `name` for `target`, or raise ValueError."""
     regression = is_regression(target)
-    if name not in (known := REGRESSORS if regression else BUILT_IN | PRETRAINED):
+    known = get_built_in(target) | (PRETRAINED_REGRESSORS if regression else PRETRAINED)
+    if name not in known:
         problem = "is unknown"
         if name in BUILT_IN | PRETRAINED | REGRESSORS:
             problem = "predicts classes only" if regression else "predicts numbers only"

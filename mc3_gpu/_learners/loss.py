@@ -187,15 +187,16 @@ class AbsoluteError(SquaredError):
 
 
 def compute_residuals(data: TrainingSet) -> np.ndarray:
-    """Return what is left to learn of a number: `y` less the initial scores, or its median."""
+    """Return what is left to learn of a number: the centred `y`, less any initial scores."""
     if data.features.initial_scores is None:
-        return data.host_y - np.median(data.host_y)
+        return data.host_y
     return data.host_y - data.features.get_on_host("initial_scores")[:, 0]
 
 
-def measure_spread(data: TrainingSet) -> float:
+def measure_spread(data: TrainingSet, residuals: np.ndarray | None = None) -> float:
     """Return the mean absolute residual: the scale of a long-tailed target's typical errors."""
-    return max(float(np.average(np.abs(compute_residuals(data)), weights=data.weights)), 1e-6)
+    residuals = compute_residuals(data) if residuals is None else residuals
+    return max(float(np.average(np.abs(residuals), weights=data.weights)), 1e-6)
 
 
 def is_regression(target: Target | None) -> bool:

@@ -1,13 +1,25 @@
 """The learners of a number on a GPU or its stand-in, against the same learners on the CPU."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
+from mc3_gpu import MC3Regressor
 from mc3_gpu._learners import catalogue, cuml_engine, native
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.self_test import run_self_test
 from mc3_gpu._utils.serializable import convert_to_serializable, move_arrays
-from tests.learners.regression_samples import decode, fit_once, make_set, make_table, split
+from tests.learners.regression_samples import (
+    QUICK,
+    SCORINGS,
+    decode,
+    fit_once,
+    make_set,
+    make_table,
+    split,
+)
 
 X, VALUES, SIGNAL = make_table(300)
 WEIGHTS = np.random.default_rng(1).uniform(0.2, 1.8, len(X))
@@ -80,3 +92,31 @@ def test_xgboost_is_as_accurate_as_lightgbm(cupy, xgboost, loss, initial):
     assert cuml_engine.regressor_problem("boosting") is None
     ours, expected = fit_on_both("boosting", "xgboost", cupy, loss, initial, monotonic_cst={0: 1})
     assert error(ours) < 1.2 * error(expected)
+
+
+PREDICT_WITHOUT_A_GPU = """
+import sys
+sys.modules.update(cupy=None, cuml=None, xgboost=None)
+import numpy as np, mc3_gpu
+for path in sys.argv[2:]:
+    np.save(path + ".npy", mc3_gpu.load(path).predict(np.load(sys.argv[1])))
+"""
+
+
+@pytest.mark.slow
+def test_models_from_a_gpu_open_without_cupy(standin, cuml_standin, xgboost_standin, tmp_path):
+    names, expected = list(catalogue.REGRESSORS), {}
+    tune = {name: {key: [value] for key, value in own.items()} for name, own in QUICK.items()}
+    tune["boosting"]["max_iter"], tune["mlp"]["max_iter"] = [8], [2]
+    for engine, loss in (("native", "squared"), ("cuml", "absolute")):
+        model = MC3Regressor(names, tune=tune, cv=2, device="cuda", engine=engine, random_state=0)
+        model.set_params(scoring=SCORINGS[loss], max_levels=2).fit(X, VALUES, sample_weight=WEIGHTS)
+        engines = set(model.leaderboard()["engine"])
+        assert engines >= ({"cuml", "xgboost"} if engine == "cuml" else {"native"})
+        model.save(path := str(tmp_path / f"{engine}.mc3"))
+        expected[path] = model.predict(X)
+    np.save(table := tmp_path / "X.npy", X)
+    subprocess.run([sys.executable, "-c", PREDICT_WITHOUT_A_GPU, table, *expected], check=True)
+    for path, predictions in expected.items():
+        print("SAVED", np.abs(np.load(path + ".npy") - predictions).max() / VALUES.std())
+        np.testing.assert_allclose(np.load(path + ".npy"), predictions, atol=1e-5 * VALUES.std())

@@ -7,9 +7,11 @@ from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
 from mc3_gpu._device import to_device, to_host
 from mc3_gpu.ops._adam import EPSILON, MOMENTUM, SQUARE_MOMENTUM, Adam
+from mc3_gpu.ops._boosting import LOSS_UNITS, BoostingLoss, Objective
 from mc3_gpu.ops._lbfgs import BatchedLbfgs
-from mc3_gpu.ops._linear_loss import Loss, linear_loss
-from mc3_gpu.ops._neighbours import find_neighbours, vote
+from mc3_gpu.ops._linear_loss import SMOOTHING, Loss, linear_loss
+from mc3_gpu.ops._neighbours import average_neighbours, find_neighbours, vote
+from mc3_gpu.ops._network import error_gradient
 
 
 def normal(*shape):
@@ -103,3 +105,58 @@ def test_adam_follows_the_published_update(xp):
         average = 0.7 * average + 0.3 * expected
     np.testing.assert_allclose(to_host(parameters), expected, atol=1e-5)
     np.testing.assert_allclose(to_host(optimiser.average), average, atol=1e-5)
+
+
+@pytest.mark.parametrize("loss", [Loss.SQUARED_ERROR, Loss.ABSOLUTE_ERROR])
+def test_linear_errors_of_a_number(xp, loss):
+    scores, y = normal(3, 1, 900), normal(900) ** 5
+    weights, folds = normal(2, 900) ** 2, np.array([1, 1, 0])
+
+    def losses(scores):
+        errors = scores[:, 0] - y
+        own = errors**2 / 2 if loss == Loss.SQUARED_ERROR else np.hypot(errors, SMOOTHING)
+        return own * weights[folds]
+
+    gradient, *rest = on(xp, scores, y, weights, folds)
+    sums, exact = to_host(linear_loss(loss, gradient, *rest)), scores.astype(np.float64)
+    np.testing.assert_allclose(sums, losses(exact).sum(axis=1), rtol=1e-5)
+    slopes = (losses(exact + 1e-5) - losses(exact - 1e-5)) / 2e-5
+    np.testing.assert_allclose(to_host(gradient)[:, 0], slopes, 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+@pytest.mark.parametrize("initial", [None, normal(70, 1)])
+def test_a_networks_error_gradient(xp, initial, absolute):
+    scores, (y, weights) = normal(2, 1, 300), normal(2, 70) ** 2
+    rows = np.random.default_rng(0).integers(70, size=(2, 300))
+    start = None if initial is None else to_device(initial, xp)
+    found = error_gradient(*on(xp, scores, rows), start, *on(xp, y, weights), absolute=absolute)
+    errors = scores[:, 0] - (y if initial is None else y - initial[:, 0])[rows]
+    expected = weights[rows] * errors / (np.abs(errors) if absolute else 1) / 300
+    np.testing.assert_allclose(to_host(found), expected[:, :, None], 1e-4, 1e-7)
+
+
+def test_boostings_absolute_error_has_its_gradient_and_a_hessian_that_bounds_it(xp):
+    (scores, y), weights = normal(2, 1, 320), np.abs(normal(1, 320)).clip(max=1)
+    arrays = on(xp, y, weights, np.array([[200, 300]], np.int32))
+    objective = Objective(BoostingLoss.ABSOLUTE_ERROR, *arrays, 10_000, 3000, 1.0, spread=2.0)
+    packed, slots = xp.empty((1, 320), np.int32), xp.empty((1, 320), np.uint8)
+    objective.differentiate(*on(xp, scores), packed, slots, 0, losses := xp.zeros(4, np.int64))
+    [errors], [weights], [packed] = scores - y, weights, to_host(packed)
+    hessians = weights * 2 / np.hypot(errors, 2 * SMOOTHING)
+    np.testing.assert_allclose(packed[:200] >> 16, (10_000 * errors * hessians)[:200], atol=1.01)
+    np.testing.assert_allclose(packed[:200] & 0xFFFF, 3000 * hessians[:200], atol=1.01)
+    held_out = np.abs(errors[200:300]) @ weights[200:300]
+    np.testing.assert_allclose(to_host(losses) / LOSS_UNITS, held_out, rtol=1e-5)
+
+
+def test_the_neighbours_weighted_mean_and_median(xp):
+    values, weights, distances = normal(40), normal(41)[1:] ** 2, 0.1 + normal(30, 9) ** 2
+    near = np.random.default_rng(0).integers(40, size=(30, 9), dtype=np.int32)
+    arrays, votes = on(xp, distances, near, values, weights), (weights[near] / distances)[:, :6]
+    mean, median = (to_host(average_neighbours(*arrays, 6, True, m))[:, 0] for m in (False, True))
+    own = values[near[:, :6]]
+    np.testing.assert_allclose(mean, np.average(own, 1, votes), atol=1e-5)
+    np.testing.assert_allclose(
+        median, np.quantile(own, 0.5, 1, weights=votes, method="inverted_cdf")
+    )

@@ -18,7 +18,7 @@ from mc3_gpu._learners.base import (
     predict_held_out,
 )
 from mc3_gpu._learners.budget import Budget
-from mc3_gpu._learners.loss import get_loss, measure_spread
+from mc3_gpu._learners.loss import compute_residuals, get_loss, measure_spread
 from mc3_gpu._learners.models import Linear, ResidualModel
 from mc3_gpu._learners.native.lbfgs import minimize
 from mc3_gpu._learners.native.shared import NativeLearner, make_training_masks, sum_by_fold
@@ -217,8 +217,7 @@ class Ridge(Regressor, _LinearLearner):
         if loss == Loss.SQUARED_ERROR and data.features.scaled.shape[1] < MAX_WHITENED_COLUMNS:
             return _solve_normal_equations(data, folds, alphas, budget)
         # In units of the spread, the smoothing and the penalties mean the same for any target.
-        data = replace(data, features=replace(data.features, initial_scores=None))
-        spread, grid = measure_spread(data), [{"C": 1 / alpha} for alpha in alphas]
+        spread, grid = measure_spread(data, data.host_y), [{"C": 1 / alpha} for alpha in alphas]
         rescaled = replace(data, host_y=data.host_y / spread)
         return _WhitenedProblems(rescaled, folds, grid, loss).solve(budget) * spread
 
@@ -227,8 +226,7 @@ class _ResidualRidge(Ridge):
     """Fits a correction to the initial scores, so a strong penalty keeps the previous level."""
 
     def solve(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array:
-        residuals = data.host_y - data.features.get_on_host("initial_scores")[:, 0]
-        return super().solve(replace(data, host_y=residuals), folds, grid, budget)
+        return super().solve(replace(data, host_y=compute_residuals(data)), folds, grid, budget)
 
     def build_model(self, x: Array) -> Model:
         return ResidualModel(super().build_model(x))

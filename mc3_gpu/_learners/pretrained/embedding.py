@@ -1,4 +1,4 @@
-"""The "embedding" learner: logistic regression on the table plus sentence embeddings."""
+"""The "embedding" learner: a linear model on the table plus sentence embeddings."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._device import to_device
-from mc3_gpu._learners.base import FoldFit, Grid, GridFits
+from mc3_gpu._learners.base import FoldFit, Grid, GridFits, Regressor
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.models import OnView
-from mc3_gpu._learners.native.linear import Logistic
+from mc3_gpu._learners.native.linear import Logistic, Ridge
 from mc3_gpu._learners.pretrained.base import Pretrained, prediction_threads, torch_device
 from mc3_gpu._learners.pretrained.weights import SOURCES, Weights, WeightsError
 from mc3_gpu._tables.features.features import Features, Shape, TextColumns
@@ -71,18 +71,24 @@ class Embedding(Pretrained):
         return rows + (self.weight_bytes() + BATCH_BYTES) // 4
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
-        """Embed the texts once per encoder in `grid`, and fit a logistic regression per point."""
+        """Embed the texts once per encoder in `grid`, and fit a linear model for each point."""
         grid, fits = self.fill_defaults(grid), {}
+        linear = Ridge() if self.regression else Logistic()
         for weights in dict.fromkeys(map(self.get_weights, grid)):
             threads = max(self.threads, budget.threads)
             embeddings = embed_texts(data.features.texts, weights, data.xp, threads, budget)
             view = Embedded(weights, [fit_vector_scaler(data.to_device(x)) for x in embeddings])
             points = [i for i, params in enumerate(grid) if self.get_weights(params) is weights]
             wide = data.with_features(view.append(data.features, embeddings))
-            results = Logistic().fit(wide, folds, [{"C": grid[i]["C"]} for i in points], budget)
+            results = linear.fit(wide, folds, [grid[i] for i in points], budget)
             for i, result in zip(points, results, strict=True):
                 fits[i] = [FoldFit(OnView(view, fit.model), fit.held_out) for fit in result]
         return [fits[i] for i in range(len(grid))]
+
+
+class EmbeddingRegressor(Regressor, Embedding):
+    defaults = {"model": SOURCES["embedding"].model, "alpha": 30.0}
+    grid = {"alpha": [3.0, 30.0, 300.0]}
 
 
 BATCH_TEXTS = 32

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mc3_gpu import MC3RClassifier, load
+from mc3_gpu import MC3RClassifier, MC3Regressor, load
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.pretrained import embedding
 from mc3_gpu._learners.pretrained.weights import Weights
@@ -157,3 +157,14 @@ def test_released_files_predict_as_they_did(fixture, monkeypatch):
     monkeypatch.setenv("MC3_WEIGHTS", str(FIXTURES))
     found = np.stack(list(load(fixture).learner_proba(NEW).values()))
     np.testing.assert_allclose(found, np.load(fixture.with_suffix(".npy")), atol=1e-4)
+
+
+def test_a_number_is_learnt_from_the_meaning_and_saved(tmp_path):
+    prices = {"animal": 100.0, "food": 10.0, "vehicle": 200.0}
+    X, kinds = remarks()
+    model = MC3Regressor(["embedding"], tune=TUNE, cv=3, random_state=0)
+    predicted = model.fit(X, [prices[kind] for kind in kinds]).predict(NEW)
+    truth = np.array([prices[kind] for kind in TRUTH])
+    assert np.sqrt(np.mean((predicted - truth) ** 2)) < 0.6 * truth.std()
+    model.save(tmp_path / "model.mc3")
+    np.testing.assert_allclose(load(tmp_path / "model.mc3").predict(NEW), predicted, atol=0.01)
