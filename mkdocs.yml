@@ -1,6 +1,6 @@
 # `mkdocs build --strict` writes the site to site/, and `mkdocs serve` shows it. Both need the extra `docs`.
 site_name: mc3_gpu
-site_description: An ensemble classifier for tables, on NVIDIA GPUs and CPUs
+site_description: An ensemble for classification and regression on tables, on NVIDIA GPUs and CPUs
 use_directory_urls: false # so that the site also opens from a folder
 
 validation:
@@ -56,6 +56,7 @@ nav:
   - Tutorial: tutorial.md
   - Guides:
       - Fit a model: api.md
+      - Predict a number: regression.md
       - Customers and time: customers-and-time.md
       - Columns and labels: columns.md
       - Decide and check: after-the-fit.md
@@ -75,6 +76,7 @@ nav:
       - Public names: reference.md
       - MC3RClassifier: reference-mc3r.md
       - MC3SClassifier: reference-mc3s.md
+      - MC3Regressor: reference-regressor.md
       - DistilledClassifier: reference-distilled.md
       - mc3_gpu.plot: reference-plot.md
       - mc3_gpu.margin: reference-margin.md

@@ -12,7 +12,7 @@ from typing import Any
 from mc3_gpu._device import gpu_problem, namespace
 from mc3_gpu._device.context import map_on_gpu
 from mc3_gpu._learners import catalogue, cuml_engine
-from mc3_gpu._learners.catalogue import BUILT_IN, resolve_learner
+from mc3_gpu._learners.catalogue import get_built_in, resolve_learner
 from mc3_gpu._learners.pretrained.base import has_cuda
 from mc3_gpu._learners.pretrained.weights import (
     FOLDER_VARIABLE,
@@ -21,6 +21,7 @@ from mc3_gpu._learners.pretrained.weights import (
     missing_packages,
 )
 from mc3_gpu._learners.self_test import run_self_test
+from mc3_gpu._target import Numbers
 from mc3_gpu._version import __version__
 from mc3_gpu.ops._selfcheck import check_kernels
 
@@ -109,9 +110,11 @@ def _describe_gpu() -> list[tuple[str, str]]:
 def _list_engines(device: str) -> list[tuple[str, str]]:
     """Return each built-in learner's name with the engine and device that it would use."""
     rows = []
-    for name in BUILT_IN:
-        learner = resolve_learner(name, "auto", device)
-        rows.append((name, f"{learner.engine:8}  {'cpu' if learner.on_host else device}"))
+    for target in (None, Numbers()):
+        for name in get_built_in(target):
+            learner = resolve_learner(name, "auto", device, target=target)
+            place = "cpu" if learner.on_host else device
+            rows.append((_name_learner(learner), f"{learner.engine:8}  {place}"))
     return rows
 
 
@@ -120,17 +123,24 @@ def checks() -> list[tuple[str, str]]:
     kernels = check_kernels(namespace("cuda"))
     rows = [(f"kernel {name}", _format_result(problem)) for name, problem in kernels.items()]
     classes: list[Any] = [*catalogue.NATIVE, *catalogue.GPU_ONLY.values()]
+    classes += [*catalogue.NATIVE_REGRESSORS, *catalogue.GPU_ONLY_REGRESSORS.values()]
     learners = [cls() for cls in classes]
     problems = zip(learners, map_on_gpu(run_self_test, learners), strict=True)
-    rows += [(f"native {learner.name}", _format_result(problem)) for learner, problem in problems]
-    for name, learner in cuml_engine.LEARNERS.items():
-        problem = cuml_engine.library_problem(name)
+    rows += [(f"native {_name_learner(each)}", _format_result(found)) for each, found in problems]
+    on_libraries = [(cls, cuml_engine.learner_problem) for cls in cuml_engine.LEARNERS.values()]
+    on_libraries += [(c, cuml_engine.regressor_problem) for c, _ in cuml_engine.REGRESSORS.values()]
+    for learner, find_problem in on_libraries:
+        problem = cuml_engine.library_problem(learner.name)
         if isinstance(problem, cuml_engine.Absent):
             result = f"skipped: {problem}"
         else:
-            result = _format_result(cuml_engine.learner_problem(name))
-        rows.append((f"{learner.engine} {name}", result))
+            result = _format_result(find_problem(learner.name))
+        rows.append((f"{learner.engine} {_name_learner(learner)}", result))
     return rows
+
+
+def _name_learner(learner: Any) -> str:
+    return learner.name + " regressor" * learner.regression
 
 
 def _format_result(problem: str | None) -> str:

@@ -78,7 +78,9 @@ def extend_ensemble(
         get_precomputed_positions(state.encoder),
     )
     assert origin is not None and profile is not None
-    precomputed = PrecomputedColumns.find(params["learners"], table, state.classes, known)
+    precomputed = PrecomputedColumns.find(
+        params["learners"], table, state.classes, state.target, known
+    )
     encoder = _copy_feature_encoder(state.encoder, table, len(known))
     if both := {column.position for column in encoder.used} & set(precomputed.positions):
         raise ValueError(

@@ -287,7 +287,8 @@ class FitSteps:
 def fit_ensemble(request: FitRequest, device: str) -> tuple[EnsembleState, str]:
     """Encode the table, train the learners and combiner, and return the state and `device`."""
     params, rows, table, xp = request.params, request.rows, request.rows.table, namespace(device)
-    precomputed = PrecomputedColumns.find(params["learners"], table, rows.classes)
+    target = request.objective.target
+    precomputed = PrecomputedColumns.find(params["learners"], table, rows.classes, target)
     encoder = precomputed.remove_from_encoder(TableEncoder.fit(table))
     timeline = find_timeline(params, table, encoder, rows.splitting)
     encoder = recount_categories(encoder, table, rows.groups, timeline)

@@ -47,7 +47,8 @@ class MC3Regressor(BaseMC3[Any], TableRegressor):
         - `(name, regressor)` or `(name, regressor, view)`, for your own. It gets `y` in your unit.
           The view is "scaled" (the default: standardised, one-hot and imputed), "codes" (raw
           numbers and category codes, with NaN if missing) or "table" (a pandas frame with your
-          names and dtypes).
+          names and dtypes);
+        - `(name, FromColumns(...))`, for predictions that were made elsewhere.
 
         An entry with the name of a preset's member takes its place.
     tune : bool or dict, default True

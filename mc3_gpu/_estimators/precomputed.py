@@ -24,22 +24,24 @@ from mc3_gpu._tables.features.training_set import MIN_CLASS_ROWS, TrainingSet
 from mc3_gpu._tables.features.typed import TypedReader
 from mc3_gpu._tables.inputs import Table, column_names
 from mc3_gpu._tables.numeric import Number
-from mc3_gpu._target.base import Objective
-from mc3_gpu._target.logit_blend import fit_logit_blend, log_prior, log_proba
-from mc3_gpu._target.metrics import FLOOR, Gain
+from mc3_gpu._target import Objective, Target
+from mc3_gpu._target.logit_blend import log_proba
+from mc3_gpu._target.metrics import Gain
 
-# Values fitted in sample cut the best other log loss by this fraction, and are right more often
+# Values fitted in sample cut the best other loss by this fraction, and are right more often
 # than they claim, so that calibration scales their logits up; or else they leave next to no loss.
 SUSPECT_GAIN, SUSPECT_SCALE, NO_LOSS = 0.1, 1.2, 0.1
 # Where there is no other learner, honest values can look like that too, though less so.
 SUSPECT_SCALE_ALONE = 2.0
+# Numbers fitted in sample need little scaling, so this gain over another learner is sign enough.
+SUSPECT_GAIN_OF_NUMBERS = 0.25
 # Columns are in the wrong order if another fits the labels better by this many standard errors.
 WRONG_ORDER_ERRORS = 4.0
 
 
 @dataclass
 class PrecomputedColumns:
-    """The columns of a table that hold other models' probabilities, for `FromColumns` learners."""
+    """The columns of a table that hold other models' predictions, for `FromColumns` learners."""
 
     learners: Any
     """The user's list, with a learner in the place of each `FromColumns`."""
@@ -50,7 +52,7 @@ class PrecomputedColumns:
 
     @classmethod
     def find(
-        cls, learners: Any, table: Table, classes: np.ndarray, known: Any = ()
+        cls, learners: Any, table: Table, classes: np.ndarray, target: Target, known: Any = ()
     ) -> PrecomputedColumns:
         """Find the columns that `learners` name, after the positions `known` from before."""
         if not isinstance(learners, list | tuple):
@@ -59,21 +61,14 @@ class PrecomputedColumns:
         for item in learners:
             if _is_from_columns(item):
                 name, columns = item[0], item[1].columns
-                if not n_classes:
-                    raise ValueError(
-                        f"FromColumns takes probabilities, so a regressor cannot use {name!r}. "
-                        "Leave it out, and keep that model's out-of-fold predictions in X as an "
-                        "ordinary column."
-                    )
-                if len(columns) != n_classes and (len(columns), n_classes) != (1, 2):
-                    raise ValueError(
-                        f"{name!r} names {len(columns)} columns, and y has {n_classes} classes. "
-                        "Name one for each class, in sorted order."
-                    )
-                columns = _sort_by_class(columns, classes)
+                if len(columns) != target.n_outputs and (len(columns), n_classes) != (1, 2):
+                    wanted = f"{n_classes} classes. Name one for each class, in sorted order"
+                    wanted = wanted if n_classes else "numbers. Name one column of predictions"
+                    raise ValueError(f"{name!r} names {len(columns)} columns, and y has {wanted}.")
+                columns = _sort_by_class(columns, classes) if n_classes else columns
                 own = [_find_position(column, table, name) for column in columns]
                 found.positions += [p for p in own if p not in found.positions]
-                model = Given([found.positions.index(p) for p in own], columns)
+                model = Given([found.positions.index(p) for p in own], columns, target)
                 found.unverified_names += [] if item[1].out_of_fold else [name]
                 item = (name, PrecomputedLearner(name, model), *item[2:])
             found.learners.append(item)
@@ -100,7 +95,7 @@ class PrecomputedColumns:
 
     def check_class_order(self, data: TrainingSet) -> None:
         """Refuse columns that fit the labels clearly better in another order."""
-        for item in self.learners if self.positions else []:
+        for item in self.learners if self.positions and data.target.n_outputs > 1 else []:
             if isinstance(item, tuple) and isinstance(item[1], PrecomputedLearner):
                 _check_class_order(item[0], item[1].model, data)
 
@@ -189,16 +184,16 @@ def _find_position(column: Any, table: Table, learner: str) -> int:
         return column % table.shape[1]
     raise ValueError(
         f"{learner!r} reads the column {column!r}, which X lacks. Add that model's out-of-fold "
-        "probabilities to X, under this name or at this position."
+        "predictions to X, under this name or at this position."
     )
 
 
 def check_out_of_fold(
     names: list[str], report: Report, data: TrainingSet, objective: Objective
 ) -> None:
-    """Raise ValueError if the named learners' probabilities look fitted to their rows' labels.
+    """Raise ValueError if the named learners' predictions look fitted to their rows' targets.
 
-    `report` holds the out-of-fold probabilities of the rows in `data`.
+    `report` holds the out-of-fold predictions of the rows in `data`.
     """
     first = {name: oof for (level, name), oof in report.learner_oof.items() if level == 1}
     if not (names := [name for name in names if name in first]):
@@ -206,28 +201,32 @@ def check_out_of_fold(
     rows = subsample_evenly(np.flatnonzero(~np.isnan(to_host(first[names[0]][:, 0]))))
     weights = objective.weights(data.host_y, data.weights)
     y, w = data.host_y[rows], np.ones(len(rows), np.float32) if weights is None else weights[rows]
-    prior = log_prior(data.host_y, weights, data.n_classes)
+    target = data.target
+    prior = target.fit_prior(data.host_y, weights)
 
     def get_sample(name: str) -> np.ndarray:
         return to_host(first[name][to_device(rows, array_namespace(first[name]))])
 
-    def compute_losses(proba: np.ndarray) -> np.ndarray:
-        return -np.log(proba[np.arange(len(y)), y] + FLOOR) * w
+    def compute_losses(prediction: np.ndarray) -> np.ndarray:
+        return target.row_losses(prediction, y, w)
 
     others = [compute_losses(get_sample(name)) for name in first if name not in names]
-    baseline = min([*others, -prior[y] * w], key=np.mean)
+    constant = compute_losses(target.to_prediction(np.tile(prior, (len(y), 1))))
+    baseline = min([*others, constant], key=np.mean)
+    least_scale = SUSPECT_SCALE if others else SUSPECT_SCALE_ALONE
+    most_gain = SUSPECT_GAIN_OF_NUMBERS if others and target.n_outputs == 1 else 1 - NO_LOSS
     for name in names:
-        scores = [log_proba(get_sample(name))]
-        scaled = fit_logit_blend(scores, y, w, np.zeros_like(prior), fit_bias=False)
+        scores = [target.to_raw_scores(get_sample(name))]
+        scaled = target.fit_calibration(scores, y, w, np.zeros_like(prior), fit_bias=False)
         best = compute_losses(scaled.predict(scores))
         gain = Gain.between(baseline, best)
-        is_large = scaled.weights[0] > (SUSPECT_SCALE if others else SUSPECT_SCALE_ALONE)
+        is_large = scaled.weights[0] > least_scale
         underconfident = (
             is_large and Gain.between(compute_losses(get_sample(name)), best).is_clear()
         )
-        if gain.is_clear(SUSPECT_GAIN) and (underconfident or gain.fraction > 1 - NO_LOSS):
+        if gain.is_clear(SUSPECT_GAIN) and (underconfident or gain.fraction > most_gain):
             raise ValueError(
-                f"The probabilities of {name!r} look fitted in sample: they cut the log loss of "
+                f"The predictions of {name!r} look fitted in sample: they cut the loss of "
                 f"the best alternative by {gain.fraction:.0%}, and the blend would rely on that. "
                 "Each row's must come from a model that did not see it, as in cross_val_predict. "
                 "If they do, pass FromColumns(..., out_of_fold=True)."

@@ -19,7 +19,8 @@ def has_row(report, *cells):
 
 def kernels_give(monkeypatch, problem):
     monkeypatch.setattr(doctor, "check_kernels", lambda xp: {"meta_features": problem})
-    monkeypatch.setattr(doctor, "catalogue", SimpleNamespace(NATIVE=[Lda], GPU_ONLY={}))
+    few = SimpleNamespace(NATIVE=[Lda], GPU_ONLY={}, NATIVE_REGRESSORS=[], GPU_ONLY_REGRESSORS={})
+    monkeypatch.setattr(doctor, "catalogue", few)
 
 
 def test_without_a_gpu_it_says_why_and_succeeds(monkeypatch, capsys):
@@ -29,6 +30,7 @@ def test_without_a_gpu_it_says_why_and_succeeds(monkeypatch, capsys):
     assert has_row(report, "GPU", "none: no CUDA device is visible")
     assert has_row(report, "scikit-learn", sklearn.__version__)
     assert all(re.search(rf"^  {name} +\w+ +cpu$", report, re.M) for name in BUILT_IN)
+    assert has_row(report, "linear regressor", "native", "cpu")
 
 
 @pytest.mark.slow
@@ -38,6 +40,7 @@ def test_the_kernels_are_checked_on_the_gpu(cupy, capsys):
     assert status == 0, report
     assert has_row(report, "kernel meta_features", "ok")
     assert has_row(report, "lda", "native", "cuda")
+    assert has_row(report, "native mlp regressor", "ok")
     assert all(has_row(report, f"native {cls.name}", "ok") for cls in catalogue.NATIVE)
 
 
@@ -55,6 +58,7 @@ def test_every_library_learner_is_checked(cuml, xgboost, monkeypatch, capsys):
     report = capsys.readouterr().out
     assert has_row(report, "forest", "cuml", "cuda") and has_row(report, "sgd", "native", "cuda")
     assert has_row(report, "cuml sgd", "ok") and has_row(report, "xgboost boosting", "ok")
+    assert has_row(report, "cuml forest regressor", "ok")
 
 
 def test_a_wrong_kernel_fails_but_a_missing_library_does_not(standin, monkeypatch, capsys):

@@ -101,7 +101,7 @@ def test_rows_without_a_value_are_left_out(mc3):
     train.assign(rent=["", "NA", "-", "#N/A", *train["rent"][4:]]).to_csv("train.csv", index=False)
     assert "4 of 120 rows are left out" in mc3(f"{FIT} --oof oof.csv").err
     assert_array_equal(get_target(), train["rent"][4:])
-    assert read("oof.csv")["rent_predicted"].isna().tolist() == [True] * 4 + [False] * 116
+    assert pd.read_csv("oof.csv")["rent_predicted"].isna().tolist() == [True] * 4 + [False] * 116
 
 
 def test_time_that_is_no_feature_keeps_each_row_with_its_value(mc3):

@@ -10,8 +10,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression
-from sklearn.model_selection import TimeSeriesSplit
+from sklearn.model_selection import TimeSeriesSplit, cross_val_predict
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from mc3_gpu import FromColumns, MC3RClassifier, MC3Regressor
@@ -200,7 +201,24 @@ def test_extend_gives_what_one_fit_of_all_the_learners_gives():
     assert_allclose(reg.predict_interval(X).mean(0), both.predict_interval(X).mean(0), rtol=1e-2)
 
 
-@pytest.mark.parametrize("form", ["file", "pickle", "skops"])
+def test_an_external_model_joins_the_blend_unless_it_was_fitted_in_sample():
+    X, y = flats()
+    y, numbers = y + np.random.default_rng(1).normal(0, 150, len(y)), pd.get_dummies(X)
+    forest = RandomForestRegressor(20, min_samples_leaf=3, random_state=0)
+    reg, given = quick_regressor().fit(X, y), [("given", FromColumns("p"))]
+    with pytest.raises(ValueError, match="fitted in sample"):
+        reg.extend(given, X.assign(p=forest.fit(numbers, y).predict(numbers)), y)
+    oof = cross_val_predict(forest, numbers, y, cv=3)
+    board = reg.extend(given, X.assign(p=oof), y).leaderboard().set_index("learner")
+    assert board.loc["given", "rmse"] == pytest.approx(
+        metrics.root_mean_squared_error(y, oof), 0.01
+    )
+    moved = reloaded(reg).predict(X.assign(p=oof + 100)) - reg.predict(X.assign(p=oof))
+    assert_allclose(moved, 100 * board.loc["given", "weight"], rtol=0.1)
+    assert moved.min() > 5
+
+
+@pytest.mark.parametrize("form", ["file", "pickle", pytest.param("skops", marks=pytest.mark.slow)])
 def test_a_stored_model_answers_alike(model, form):
     if form == "skops":
         skops = pytest.importorskip("skops.io")
@@ -251,7 +269,7 @@ def test_numbers_of_any_type_are_a_target(convert):
         (lambda y: y - 1000, {"scoring": "neg_mean_squared_log_error"}, "negative"),
         (lambda y: y, {"scoring": "roc_auc"}, "cannot score a number"),
         (lambda y: y, {"learners": ["logistic"]}, "'logistic'.*linear"),
-        (lambda y: y, {"learners": [("given", FromColumns(["area"]))]}, "ordinary column"),
+        (lambda y: y, {"learners": [("given", FromColumns([0, 2]))]}, "one column"),
     ],
 )
 def test_a_bad_target_or_parameter_is_explained(change, params, message):
