@@ -14,7 +14,7 @@ from sklearn.naive_bayes import GaussianNB
 
 import mc3_gpu
 from mc3_gpu import MC3RClassifier, MC3Regressor, MC3SClassifier, cluster, margin
-from mc3_gpu._learners.catalogue import BUILT_IN, PRETRAINED
+from mc3_gpu._learners.catalogue import BUILT_IN, PRETRAINED, REGRESSORS
 from mc3_gpu._method.presets.presets import PRESETS
 
 MODULES = [mc3_gpu] + [
@@ -131,3 +131,5 @@ def test_it_lists_its_fitted_attributes(name):
 def test_learners_names_every_preset_and_built_in_learner():
     description = entries(MC3RClassifier, "Parameters")[0][2]
     assert {*PRESETS, *BUILT_IN, *PRETRAINED} <= set(re.findall(r'"(\w+)"', description))
+    description = entries(MC3Regressor, "Parameters")[0][2]
+    assert {*MC3Regressor._presets, *REGRESSORS} <= set(re.findall(r'"(\w+)"', description))

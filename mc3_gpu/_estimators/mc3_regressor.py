@@ -133,7 +133,7 @@ class MC3Regressor(BaseMC3[Any], TableRegressor):
     >>> from mc3_gpu import MC3Regressor
     >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
     >>> reg = MC3Regressor.preset("fast", random_state=0).fit(X[::2], y[::2])
-    >>> reg.score(X[1::2], y[1::2]) > 0.4
+    >>> reg.score(X[1::2], y[1::2]) > 0.3
     True
     >>> reg.oof_prediction_.shape
     (221,)

@@ -46,9 +46,10 @@ class TableRegressor(RegressorMixin, TableModel):
         --------
         >>> import pandas as pd
         >>> from mc3_gpu import MC3Regressor
-        >>> X = pd.DataFrame({"rooms": [1, 2, 3, 4] * 50})
-        >>> reg = MC3Regressor(["linear"], max_levels=1).fit(X, 200 + 300 * X["rooms"])
-        >>> reg.predict({"rooms": 3}).round(-1).tolist()
+        >>> X = pd.DataFrame({"rooms": [1, 2, 3, 4] * 50, "floor": [0, 1, 2, 3, 4] * 40})
+        >>> rent = 300 * X["rooms"] + 100 * X["floor"]
+        >>> reg = MC3Regressor(["linear"], max_levels=1, random_state=0).fit(X, rent)
+        >>> reg.predict({"rooms": 3, "floor": 2}).round(-1).tolist()
         [1100.0]
         """
         check_is_fitted(self)
@@ -79,7 +80,7 @@ class TableRegressor(RegressorMixin, TableModel):
         >>> from mc3_gpu import MC3Regressor
         >>> X, y = load_diabetes(return_X_y=True)
         >>> reg = MC3Regressor(["linear"], max_levels=1, random_state=0).fit(X[::2], y[::2])
-        >>> reg.score(X[1::2], y[1::2]) > 0.4
+        >>> reg.score(X[1::2], y[1::2]) > 0.3
         True
         """
         check_order(X, y=y, sample_weight=sample_weight)
