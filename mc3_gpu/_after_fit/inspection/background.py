@@ -31,27 +31,28 @@ def select_background(
     """Return training rows that match all in mean features and out-of-fold predictions `oof`."""
     rows = np.arange(len(strata)) if weights is None else np.flatnonzero(weights)
     rows = subsample(rows, strata, CANDIDATES, seed=0)
-    proba = to_host(oof[to_device(rows, array_namespace(oof))])
-    if (held_out := ~np.isnan(proba[:, 0])).any():
-        rows, proba = rows[held_out], proba[held_out]
-    if not can_fit_surrogate(predictor, proba.shape[1]):
-        return predictor.select(take_rows(table, np.sort(rows[_select_by_prediction(proba)])))
+    outputs = to_host(oof[to_device(rows, array_namespace(oof))])
+    if (held_out := ~np.isnan(outputs[:, 0])).any():
+        rows, outputs = rows[held_out], outputs[held_out]
+    if not can_fit_surrogate(predictor, outputs.shape[1]):
+        return predictor.select(take_rows(table, np.sort(rows[_select_by_prediction(outputs)])))
     cells = predictor.select(take_rows(table, rows))
     weights = None if weights is None else weights[rows]
-    chosen = select_by_herding(predictor, cells, np.nan_to_num(proba), weights)
+    chosen = select_by_herding(predictor, cells, np.nan_to_num(outputs), weights)
     return cells.iloc[chosen].reset_index(drop=True)
 
 
 def select_by_herding(
     predictor: RowPredictor,
     cells: pd.DataFrame,
-    proba: np.ndarray,
+    outputs: np.ndarray,
     weights: np.ndarray | None = None,
 ) -> np.ndarray:
     """Return row positions, each chosen to keep the chosen rows' means closest to those of all.
 
-    The means are of the features, of the probabilities, and of each feature where the model is
-    uncertain, which is where a column can move it. Any prefix of the result is representative too.
+    The means are of the features, of the standardised `outputs`, and of each feature times their
+    square. For probabilities that stresses where the model is uncertain, and so where a column can
+    move it. Any prefix of the result is representative too.
     """
     raw = predictor.encoder.transform(predictor.to_table(cells))
     scaler = Scaler.fit(raw, predictor.encoder.categories)
@@ -60,7 +61,7 @@ def select_by_herding(
     steps = [numbers > cut for cut in np.quantile(numbers, QUANTILES, axis=0)]
     scaled = np.hstack([scaled, *steps], dtype=np.float32)
     scaled = _standardize(scaled[:, :: -(-scaled.shape[1] // MAX_FEATURES)])
-    gini, outputs = _standardize(1 - (proba**2).sum(axis=1, keepdims=True)), _standardize(proba)
+    gini, outputs = _standardize(1 - (outputs**2).sum(axis=1, keepdims=True)), _standardize(outputs)
     emphasis = np.sqrt(scaled.shape[1] / outputs.shape[1])
     points = np.hstack([scaled, scaled * gini / 2, outputs * emphasis, gini * emphasis])
     points = (points - np.average(points, axis=0, weights=weights)).astype(np.float32)
@@ -72,9 +73,9 @@ def select_by_herding(
     return np.array(chosen)
 
 
-def _select_by_prediction(proba: np.ndarray) -> np.ndarray:
-    """Return a few row positions, evenly spaced in the order of predicted class and confidence."""
-    order = np.lexsort((proba.max(axis=1), proba.argmax(axis=1)))
+def _select_by_prediction(outputs: np.ndarray) -> np.ndarray:
+    """Return a few row positions, evenly spaced in the order of the largest output and its value."""
+    order = np.lexsort((outputs.max(axis=1), outputs.argmax(axis=1)))
     count = min(SMALL_BACKGROUND_ROWS, len(order))
     return order[((np.arange(count) + 0.5) * len(order) / count).astype(np.int64)]
 

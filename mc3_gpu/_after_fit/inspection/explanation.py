@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from mc3_gpu._after_fit.inspection.outputs import OUTPUT_TYPES
 from mc3_gpu._after_fit.inspection.predictor import RowPredictor
 from mc3_gpu._after_fit.inspection.shapley import shapley_values
 from mc3_gpu._device import to_host
@@ -39,19 +40,16 @@ def build_explanation(
         import shap
     except ImportError as error:
         raise ImportError('explain needs SHAP: pip install "mc3-gpu[explain]".') from error
-    cells, classes = predictor.select(table), model.classes_.tolist()
-    values = np.zeros((len(cells), predictor.encoder.n_features_in, len(classes)))
-    found, base = shapley_values(model, predictor, cells, background, len(classes))
-    values[:, predictor.positions] = found
-    result = shap.Explanation(
-        values,
-        base,
-        *_prepare_display_data(table, predictor.encoder.feature_names_in),
-        feature_names=[str(name) for name in predictor.column_names],
-        output_names=[str(label) for label in classes],
-    )
-    result.positive_class = str(model.positive_class_)
-    result.words = _tabulate_word_effects(predictor, cells, classes)
+    outputs = OUTPUT_TYPES[type(model._state.target)](model, predictor, background)
+    cells = predictor.select(table)
+    values = np.zeros((len(cells), predictor.encoder.n_features_in, len(outputs.names)))
+    values[:, predictor.positions], base = shapley_values(model, outputs, cells, background)
+    words = _tabulate_word_effects(outputs.predictor, cells, outputs.names)
+    arguments, attributes = outputs.present(values, base, words)
+    data, display_data = _prepare_display_data(table, predictor.encoder.feature_names_in)
+    names = [str(name) for name in predictor.column_names]
+    result = shap.Explanation(**arguments, data=data, display_data=display_data, feature_names=names)
+    vars(result).update(attributes)
     return result
 
 
@@ -109,7 +107,7 @@ class _TokenizedText:
 def _tabulate_word_effects(
     predictor: RowPredictor, cells: pd.DataFrame, classes: list[Any]
 ) -> pd.DataFrame:
-    """Return what each class's probability loses without each of a text's strongest words."""
+    """Return what each output loses without each of a text's strongest words."""
     records = []
     for position in (c.position for c in predictor.encoder.used if c.kind == "text"):
         name = predictor.column_names[position]

@@ -23,6 +23,7 @@ from mc3_gpu._after_fit.inspection.background import (
     select_by_herding,
 )
 from mc3_gpu._after_fit.inspection.importances import WIDE_COLUMNS, screen_columns
+from mc3_gpu._after_fit.inspection.outputs import Outputs
 from mc3_gpu._after_fit.inspection.predictor import RowPredictor, concat_rows
 from mc3_gpu._after_fit.inspection.surrogate import Surrogate, can_fit_surrogate
 from mc3_gpu._method.running.progress import Progress
@@ -36,7 +37,7 @@ N_PERMUTATIONS = 8
 MAX_OUTPUTS = 10_000_000
 # A surrogate with a smaller relative squared error needs no correction...
 NEGLIGIBLE_ERROR = 0.03
-# ...except in the rows whose probabilities it misses by more than this.
+# ...except in the rows whose outputs it misses by more than this.
 LARGE_RESIDUAL = 0.1
 MIN_PATHS = 8
 # Corrected values have about the variance of those from this many paths through the model.
@@ -51,15 +52,15 @@ _explainers: WeakKeyDictionary[Any, SurrogateExplainer] = WeakKeyDictionary()
 
 def shapley_values(
     model: Any,
-    predictor: RowPredictor,
+    outputs: Outputs,
     cells: pd.DataFrame,
-    background: pd.DataFrame,
-    n_outputs: int,
+    background: pd.DataFrame
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return Shapley values (rows, columns read, outputs) and base values (rows, outputs).
 
     A column that is left out takes its value from a background row. `model` is only a cache key.
     """
+    predictor, n_outputs = outputs.predictor, len(outputs.names)
     with Progress(1).bar("Explaining") as advance_bar, one_blas_thread:
 
         def advance(n_rows: float) -> None:
@@ -69,7 +70,7 @@ def shapley_values(
             rows, starts = np.split(np.arange(len(cells) + len(background)), [len(cells)])
             both = concat_rows(cells, background)
             return _sample_permutations(predictor, both, rows, starts, n_outputs, advance)
-        explainer = SurrogateExplainer.get_or_fit(model, predictor, background)
+        explainer = SurrogateExplainer.get_or_fit(model, outputs, background)
         chunks = (cells[at : at + CHUNK_ROWS] for at in range(0, len(cells), CHUNK_ROWS))
         values = np.concatenate([explainer.explain(predictor, chunk, advance) for chunk in chunks])
     return values, np.tile(explainer.base_values, (len(cells), 1))
@@ -92,9 +93,10 @@ class SurrogateExplainer:
 
     @classmethod
     def get_or_fit(
-        cls, model: Any, predictor: RowPredictor, given: pd.DataFrame
+        cls, model: Any, outputs: Outputs, given: pd.DataFrame
     ) -> SurrogateExplainer:
         """Return the model's cached explainer, or a new one if model or background has changed."""
+        predictor = outputs.predictor
         predictions, cached = _predict_in_batches(predictor, given), _explainers.get(model)
         if (
             cached
@@ -105,7 +107,7 @@ class SurrogateExplainer:
         chosen = subsample(np.arange(len(given)), np.zeros(len(given), int), CANDIDATES, seed=0)
         chosen = chosen[select_by_herding(predictor, given.iloc[chosen], predictions[chosen])]
         background, rows = given.iloc[chosen].reset_index(drop=True), np.arange(len(chosen))
-        surrogate = Surrogate.fit(predictor, background)
+        surrogate = Surrogate.fit(outputs, background)
         terms = surrogate.compute_terms(predictor, background, rows, rows)
         self = cls(given.copy(), predictions, background, surrogate, terms)
         tested = rows[-SMALL_BACKGROUND_ROWS:]

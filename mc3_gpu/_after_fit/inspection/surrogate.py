@@ -1,18 +1,19 @@
 """A small network that imitates a model on mixed rows, built so that Shapley values are cheap.
 
-Its logits are each cell's main effect, measured on the model, plus interactions that the network
-learns. Both start as a sum of one term per column, so any mix of two rows is one matrix product.
+Its raw scores are each cell's main effect, measured on the model, plus interactions that it learns.
+Both start as a sum of one term per column, so any mix of two rows is one matrix product.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
+from mc3_gpu._after_fit.inspection.outputs import Outputs
 from mc3_gpu._after_fit.inspection.predictor import RowPredictor
-from mc3_gpu._learners.models import softmax
 from mc3_gpu._learners.native.network import forward
 from mc3_gpu._learners.native.trainer import Trainer
 from mc3_gpu._tables.features.scaling import Scaler
@@ -26,7 +27,8 @@ REFERENCE_ROWS = 6
 TRAINING_ROWS_PER_COLUMN, TRAINING_ROWS = 1200, (3000, 30_000)
 HIDDEN = (32, 24)
 BATCH_ROWS, EPOCHS, RATE, WARM_UP, DECAY = 256, 16, 0.02, 0.05, 0.02
-MIN_PROBABILITY = 1e-4
+
+Link = Callable[[np.ndarray], np.ndarray]
 
 
 def can_fit_surrogate(predictor: RowPredictor, n_outputs: int) -> bool:
@@ -45,22 +47,25 @@ class Surrogate:
 
     scaler: Scaler
     input_columns: np.ndarray
+    to_raw_scores: Link
+    to_outputs: Link
     mean: np.ndarray = field(init=False)
     scale: np.ndarray = field(init=False)
     intercept: np.ndarray = field(init=False)
     matrices: list[np.ndarray] = field(init=False)
 
     @classmethod
-    def fit(cls, predictor: RowPredictor, background: pd.DataFrame) -> Surrogate:
+    def fit(cls, outputs: Outputs, background: pd.DataFrame) -> Surrogate:
         """Train on the model's predictions for random mixes of two background rows."""
+        predictor, link = outputs.predictor, outputs.to_raw_scores
         encoder, (count, width) = predictor.encoder, background.shape
         raw = encoder.impute(encoder.transform(predictor.to_table(background)))
         scaler, rows = Scaler.fit(raw, encoder.categories), np.arange(count)
         owners = [predictor.positions.index(c.position) for c in encoder.used for _ in c.categories]
         features = np.concatenate([scaler.numeric, scaler.gappy, scaler.indicator_columns])
-        effects, matters = _measure_main_effects(predictor, background, rows, rows[:REFERENCE_ROWS])
+        effects, matters = _measure_main_effects(predictor, link, background, rows, rows)
         columns = np.r_[np.array(owners)[features], np.arange(width).repeat(effects.shape[2])]
-        self = cls(scaler, columns)
+        self = cls(scaler, columns, link, outputs.to_outputs)
         inputs = self._build_inputs(predictor, background, effects)
         self.mean, spread = inputs.mean(axis=0), inputs.std(axis=0)
         self.scale = (matters[columns] & (spread > 0)) / np.maximum(spread, np.float32(0.3))
@@ -70,21 +75,21 @@ class Surrogate:
         size = int(np.clip(TRAINING_ROWS_PER_COLUMN * width, *TRAINING_ROWS))
         first, second = rng.integers(count, size=(2, size, 1))
         sources = np.where(rng.random((size, width)) < rng.random((size, 1)), first, second)
-        proba = predictor.predict_mixed(background, sources)
+        wanted = predictor.predict_mixed(background, sources).astype(np.float32)
         additive = sum(effects[sources[:, j], j] for j in range(width))
-        self.intercept = (_to_logits(proba) - additive).mean(axis=0)
+        self.intercept = (link(wanted) - additive).mean(axis=0)
         mixed = inputs[sources[:, columns], np.arange(len(columns))]
-        self.matrices = _train_interactions(mixed, additive + self.intercept, proba, rng)
+        self.matrices = _train_interactions(mixed, additive + self.intercept, wanted, self.to_outputs, rng)
         return self
 
     def compute_terms(
         self, predictor: RowPredictor, cells: pd.DataFrame, rows: np.ndarray, background: np.ndarray
     ) -> np.ndarray:
-        """Return each cell's terms (rows, columns, units + outputs) in first layer and logits.
+        """Return each cell's terms (rows, columns, units + outputs) in first layer and raw scores.
 
         `rows` and `background` are positions in `cells`.
         """
-        effects, _ = _measure_main_effects(predictor, cells, rows, background[:REFERENCE_ROWS])
+        effects, _ = _measure_main_effects(predictor, self.to_raw_scores, cells, rows, background)
         inputs = (self._build_inputs(predictor, cells.iloc[rows], effects) - self.mean) * self.scale
         weights = self.matrices[0][0, :, :-1].T
         masks = (self.input_columns == j for j in range(cells.shape[1]))
@@ -92,13 +97,13 @@ class Surrogate:
         return np.concatenate([units, effects], axis=2, dtype=np.float32)
 
     def predict(self, terms: np.ndarray) -> np.ndarray:
-        """Return probabilities (rows, classes) from the result of `compute_terms`."""
+        """Return the outputs (rows, outputs) from the result of `compute_terms`."""
         return self._predict_from_sums(terms.sum(axis=1).T).T
 
     def shapley_values(
         self, terms: np.ndarray, starts: np.ndarray, ranks: np.ndarray
     ) -> np.ndarray:
-        """Return the Shapley values (rows, columns, classes) of the rows with these `terms`.
+        """Return the Shapley values (rows, columns, outputs) of the rows with these `terms`.
 
         Path i leaves the background row with the terms `starts[i]`, in column order `ranks[i]`.
         """
@@ -115,7 +120,7 @@ class Surrogate:
         return np.array([(self._predict_from_sums(t.T @ present + rest) @ signs).T for t in terms])
 
     def _predict_from_sums(self, sums: np.ndarray) -> np.ndarray:
-        """Return probabilities (classes, rows) from summed terms (units + classes, rows)."""
+        """Return the outputs (outputs, rows) from summed terms (units + outputs, rows)."""
         units, layer = HIDDEN[0], np.ones((HIDDEN[0] + 1, sums.shape[1]), np.float32)
         first = sums[:units] + self.matrices[0][0, :, -1:]
         gate = np.tanh(first * np.float32(GELU_SLOPE / 2))
@@ -123,9 +128,7 @@ class Surrogate:
         first *= 0.5
         np.multiply(first, gate, out=layer[:-1])
         interactions = forward(self.matrices[1:], layer[None])[2][0]
-        logits = interactions + sums[units:] + self.intercept[:, None]
-        odds = np.exp(logits - logits.max(axis=0))
-        return odds / odds.sum(axis=0)
+        return self.to_outputs(interactions + sums[units:] + self.intercept[:, None])
 
     def _build_inputs(
         self, predictor: RowPredictor, cells: pd.DataFrame, effects: np.ndarray
@@ -136,12 +139,13 @@ class Surrogate:
 
 
 def _measure_main_effects(
-    predictor: RowPredictor, cells: pd.DataFrame, rows: np.ndarray, references: np.ndarray
+    predictor: RowPredictor, link: Link, cells: pd.DataFrame, rows: np.ndarray, background: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Put each cell of `rows` into the `references`; both are row positions in `cells`.
+    """Put each cell of `rows` into a few `background` rows; both are row positions in `cells`.
 
-    Return the mean changes in logits (rows, columns, classes), and whether each column made any.
+    Return the mean changes in raw scores (rows, columns, outputs), and which columns made any.
     """
+    references = background[:REFERENCE_ROWS]
     blocks, all_codes = [np.tile(references[:, None], cells.shape[1])], []
     for j, position in enumerate(predictor.positions):
         try:
@@ -152,27 +156,23 @@ def _measure_main_effects(
         blocks.append(np.tile(blocks[0], (len(distinct), 1)))
         blocks[-1][:, j] = distinct.repeat(len(references))
         all_codes.append(codes)
-    logits = _to_logits(predictor.predict_mixed(cells, np.concatenate(blocks)))
-    before, *parts = np.split(logits, np.cumsum([len(block) for block in blocks[:-1]]))
+    scores = link(predictor.predict_mixed(cells, np.concatenate(blocks)))
+    before, *parts = np.split(scores, np.cumsum([len(block) for block in blocks[:-1]]))
     changes = [part.reshape(-1, *before.shape) - before for part in parts]
     effects = [change.mean(axis=1)[codes] for change, codes in zip(changes, all_codes, strict=True)]
     return np.stack(effects, axis=1), np.array([np.abs(c).max() > 1e-5 for c in changes])
 
 
-def _to_logits(proba: np.ndarray) -> np.ndarray:
-    logs = np.log(proba.astype(np.float32) + np.float32(MIN_PROBABILITY))
-    return logs - logs.mean(axis=1, keepdims=True)
-
-
 def _train_interactions(
-    X: np.ndarray, offset: np.ndarray, proba: np.ndarray, rng: np.random.Generator
+    X: np.ndarray, offset: np.ndarray, wanted: np.ndarray, to_outputs: Link, rng: np.random.Generator
 ) -> list[np.ndarray]:
-    """Return the layers of a network whose outputs, added to the logits `offset`, fit `proba`."""
+    """Return the layers of a network whose raw scores, added to `offset`, give those `wanted`."""
 
-    def gradient(logits: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return (softmax(logits + offset[rows].mT, axis=1).mT - proba[rows]) / np.float32(rows.size)
+    def gradient(scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        found = to_outputs(scores[0] + offset[rows[0]].T).T
+        return (found - wanted[rows]) / np.float32(rows.size)
 
-    no_knots, biases = np.zeros((0, 0), np.float32), np.zeros((1, proba.shape[1]))
+    no_knots, biases = np.zeros((0, 0), np.float32), np.zeros((1, wanted.shape[1]))
     X = np.ascontiguousarray(X, np.float32)
     trainer = Trainer(X, (no_knots, no_knots), HIDDEN, gradient, biases, [rng])
     trainer.train_epochs(EPOCHS, BATCH_ROWS, rng, rate=RATE, warm_up=WARM_UP, decay=DECAY)
