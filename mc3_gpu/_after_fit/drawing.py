@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import precision_recall_curve
 
+from mc3_gpu._after_fit.short_names import shorten_all
 from mc3_gpu._device import Array, to_host
+from mc3_gpu._target import Target
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,9 +26,7 @@ def draw_bars(ax: Axes, names: Any, lengths: Any, **style: Any) -> None:
     """Draw horizontal bars, the first on top, labelled with the shortened `names`."""
     positions = -np.arange(len(names))
     ax.barh(positions, lengths, **style)
-    texts = [" ".join(str(name).split()) for name in names]
-    texts = [t if len(t) <= MAX_LABEL else t[: MAX_LABEL - 3] + "..." for t in texts]
-    ax.set_yticks(positions, texts, **VERBATIM)
+    ax.set_yticks(positions, shorten_all(names, MAX_LABEL), **VERBATIM)
 
 
 def draw_importances(ax: Axes, table: pd.DataFrame) -> None:
@@ -41,14 +41,17 @@ def draw_drift(ax: Axes, table: pd.DataFrame) -> None:
     ax.set_xlim(0, 1)
 
 
-def draw_agreement(ax: Axes, probas: Mapping[tuple[int, str], Array], level: int) -> None:
-    """Draw how often each two learners of `level` predict the same class, as a heat map.
+def draw_agreement(
+    ax: Axes, target: Target, outputs: Mapping[tuple[int, str], Array], level: int
+) -> None:
+    """Draw how often each two learners of `level` predict the same class or decile, as a heat map.
 
-    `probas` has probabilities (rows, classes) by level and learner. Rows with NaN are left out.
+    `outputs` has predictions (rows, outputs) by level and learner. Rows with NaN are left out.
     """
-    names = [name for number, name in probas if number == level]
-    stacked = np.stack([to_host(probas[level, name]) for name in names])
-    votes = stacked.argmax(axis=2)[:, ~np.isnan(stacked[:, :, 0]).any(axis=0)]
+    names = [name for number, name in outputs if number == level]
+    stacked = np.stack([to_host(outputs[level, name]) for name in names])
+    stacked = stacked[:, ~np.isnan(stacked[:, :, 0]).any(axis=0)]
+    votes = np.array([target.predict_strata(each) for each in stacked])
     rates = np.array([(votes == row).mean(axis=1) for row in votes])
     floor, ticks = min(rates.min(), 0.99), range(len(names))
     image = ax.imshow(rates, cmap="Blues", vmin=floor, vmax=1)

@@ -51,8 +51,41 @@ def permutation_importances(
                 scores.append(score(found, rows))
                 advance(1 / n_steps / n_repeats)
             drops[repeat, predictor.positions] = (scores[-1] - np.array(scores)[groups]) * fractions
+    return _tabulate(predictor, drops.mean(axis=0), drops.std(axis=0))
+
+
+def measure_rise_in_loss(
+    predictor: RowPredictor,
+    table: Table,
+    rows: np.ndarray,
+    row_losses: Callable[[np.ndarray], np.ndarray],
+    n_repeats: int,
+) -> pd.DataFrame:
+    """Return the rise in the mean loss of `rows` when each column is shuffled among them.
+
+    `row_losses` takes their predictions. `spread` is the standard error over the rows, and so
+    allows for the choice of rows as well as for the shuffles.
+    """
+    rng, cells = np.random.default_rng(0), predictor.select(take_rows(table, rows))
+    bases, folds = np.arange(len(rows)), np.zeros(len(rows), np.int64)
+    some = rng.permutation(bases)[:SCREENING_ROWS]
+    groups, fractions = screen_columns([predictor], folds[some], cells, some, np.roll(some, 1))
+    losses = np.zeros((groups.max() + 2, len(rows)))
+    with Progress(1).bar("Importances") as advance:
+        for _ in range(n_repeats):
+            swaps = _predict_swaps([predictor], folds, cells, bases, rng.permutation(bases), groups)
+            for step, found in enumerate(swaps):
+                losses[step] += row_losses(found) / n_repeats
+                advance(1 / len(losses) / n_repeats)
+    rises, (means, errors) = losses - losses[-1], np.zeros((2, predictor.encoder.n_features_in))
+    means[predictor.positions] = rises.mean(axis=1)[groups] * fractions
+    errors[predictor.positions] = rises.std(axis=1)[groups] * fractions / np.sqrt(len(rows))
+    return _tabulate(predictor, means, errors)
+
+
+def _tabulate(predictor: RowPredictor, importance: np.ndarray, spread: np.ndarray) -> pd.DataFrame:
     result = pd.DataFrame({"column": predictor.column_names})
-    result = result.assign(importance=drops.mean(axis=0), spread=drops.std(axis=0))
+    result = result.assign(importance=importance, spread=spread)
     return result.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
 
 

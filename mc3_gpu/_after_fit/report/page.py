@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import datetime
+import math
 import os
 import threading
 from dataclasses import dataclass, field
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,10 @@ import pandas as pd
 
 from mc3_gpu._after_fit import drawing
 from mc3_gpu._after_fit.leaderboard import get_scoring_name
-from mc3_gpu._after_fit.report import evaluation, tables
-from mc3_gpu._after_fit.report.scores import ClassifiedRows, compute_scores
+from mc3_gpu._after_fit.report import tables
+from mc3_gpu._after_fit.report.scores import ScoredRows
 from mc3_gpu._after_fit.saving.archive import check_not_model
+from mc3_gpu._after_fit.short_names import shorten, shorten_all
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.validation import as_table_in_memory
 from mc3_gpu._utils.atomic import atomic_write, check_writable
@@ -26,7 +27,7 @@ from mc3_gpu._version import __version__
 try:
     import jinja2
 
-    from mc3_gpu._after_fit.report import charts
+    from mc3_gpu._after_fit.report import charts, evaluation
 except ImportError as error:
     raise ImportError(
         'report needs Jinja and matplotlib: pip install "mc3-gpu[report]".'
@@ -51,6 +52,7 @@ def report(
     model: Any, path: str | os.PathLike[str], X: Any, y: Any, names: Any, show_rows: bool
 ) -> None:
     """Check the arguments of the estimator's `report` method, and write the report to `path`."""
+    names = () if names is None else names
     if X is None and y is not None:
         raise ValueError("y was given without X. Pass the test rows too, or neither.")
     if y is None and (isinstance(names, str | int) or len(names)):
@@ -66,19 +68,20 @@ def write_report(model: Any, path: str | os.PathLike[str], new: NewRows) -> None
     """Render the page for a fitted `model` and any `new` rows, and write it atomically."""
     check_writable(Path(path))
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader(__package__, ""), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"number": _format_number, "percent": _format_percent}
-    environment.filters |= {"short": charts.shorten, "grouped": "{:,}".format}
-    template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
+    environment.filters |= {"amount": _format_amount, "probability": _format_probability}
+    environment.filters |= {"short": shorten, "grouped": "{:,}".format}
     with _ONE_AT_A_TIME:
-        page = environment.from_string(template).render(_collect_content(model, new))
+        content = _collect_content(model, new)
+    page = environment.get_template(content["rows"].template).render(content)
     with atomic_write(path) as stream:
         stream.write(page.encode(errors="replace"))
 
 
 def _collect_content(model: Any, new: NewRows) -> dict[str, Any]:
-    """Return all of the template's variables. Those set here do not depend on having classes."""
+    """Return all of the template's variables. Those set here suit every kind of target."""
     table, trained, tested = new.table, evaluation.collect_out_of_fold_rows(model), None
     if table is not None and new.y is not None:
         names = np.arange(table.shape[0]) if new.names is None else new.names
@@ -89,12 +92,15 @@ def _collect_content(model: Any, new: NewRows) -> dict[str, Any]:
             f"This model holds no labels of training rows to be scored on. {remedy} labelled "
             "test rows."
         )
-    results = _describe_classification(model, rows, trained, tested, new.segments)
+    baseline = rows.make_baseline(model, trained)
+    segments = {name: tables.split_into_segments(cells) for name, cells in new.segments.items()}
+    results = rows.describe(model, baseline, segments)
+    scores = {each.source: _score(model, each) for each in (tested, trained) if each is not None}
     importances = evaluation.compute_importances(model, table, tested)
     show_rows, mistakes = tested is not None and new.shown, results["mistakes"]
     if show_rows and importances is not None and mistakes:
         worst = np.sort([mistake["position"] for mistake in mistakes])
-        cells = tables.select_top_cells(model._make_row_predictor(), table, worst, importances)
+        cells = tables.select_top_cells(model._make_row_predictor(), table, worst, importances.table)
         for mistake in mistakes:
             mistake["cells"] = cells[np.searchsorted(worst, mistake["position"])]
     drift = None if table is None or model._state.profile is None else model._measure_drift([table])
@@ -105,6 +111,10 @@ def _collect_content(model: Any, new: NewRows) -> dict[str, Any]:
         "target": model._state.notes.get("target"),
         "warnings": model._state.notes.get("warnings", []),
         "rows": rows,
+        "scores": scores,
+        "main": scores[rows.source],
+        "baseline": _score(model, baseline, intervals=False),
+        "weakest": _find_weakest(results["segments"]),
         "weighted": trained is not None and bool((trained.weights != 1).any()),
         "grouped": trained is not None and trained.groups is not None,
         "has_table": table is not None,
@@ -115,63 +125,33 @@ def _collect_content(model: Any, new: NewRows) -> dict[str, Any]:
         "n_columns": model.n_features_in_,
         "n_used": len(model._state.used_positions),
         "columns": tables.tabulate_columns(model.columns()),
-        "fit": _describe_ensemble(model) if hasattr(model, "leaderboard") else None,
-        "importances": None
-        if importances is None
-        else _render_importances(importances, bool(tested)),
+        "fit": _describe_ensemble(model, rows) if hasattr(model, "leaderboard") else None,
+        "importances": importances and _describe_importances(importances, rows, bool(tested)),
         "drift": None if drift is None else _describe_drift(drift),
     }
 
 
-def _describe_classification(
-    model: Any,
-    rows: ClassifiedRows,
-    trained: ClassifiedRows | None,
-    tested: ClassifiedRows | None,
-    segments: dict[Any, pd.Series],
-) -> dict[str, Any]:
-    """Return the template's variables about classes. `rows` is `tested`, or else `trained`."""
-    classes = model._state.notes.get("labels") or [str(label) for label in model.classes_.tolist()]
-    binary, threshold = rows.n_classes == 2, model._get_threshold(rows.rule)
-    ranks = model._state.notes.get("ranks")
-    return _compare_with_baseline(model, trained, tested, classes) | {
-        "classes": classes,
-        "binary": binary,
-        "positive": classes[rows.positive],
-        "segments": {
-            name: tables.tabulate_segments(cells, rows) for name, cells in segments.items()
-        },
-        "results": charts.render_classification_charts(rows, classes, threshold, ranks),
-        "thresholds": binary and tables.tabulate_thresholds(rows, threshold),
-        "by_class": [] if binary else tables.tabulate_classes(rows, classes),
-        "mistakes": tables.tabulate_mistakes(rows, classes),
-    }
+def _score(model: Any, rows: ScoredRows, intervals: bool = True) -> dict[str, Any]:
+    """Return the standard scores of `rows` by name, and then the model's own."""
+    own = evaluation.compute_own_score(model, rows, intervals)
+    return rows.compute_scores(intervals=intervals) | own
 
 
-def _compare_with_baseline(
-    model: Any, trained: ClassifiedRows | None, tested: ClassifiedRows | None, classes: list[str]
-) -> dict[str, Any]:
-    """Return the scores on test and out-of-fold rows, beside those of a dummy classifier."""
-    sources = [rows for rows in (tested, trained) if rows is not None]
-    dummy = evaluation.make_baseline(model, trained, sources[0])
-    own_score = evaluation.compute_own_score
-    found = {rows.source: compute_scores(rows) | own_score(model, rows) for rows in sources}
-    base = compute_scores(dummy, intervals=False) | own_score(model, dummy, is_baseline=True)
-    main = found[sources[0].source]
-    return {
-        "scores": found,
-        "main": main,
-        "baseline": base,
-        "commonest": classes[dummy.predicted[0]],
-        "beats_baseline": main["Log loss"].high < base["Log loss"].value or main["AUC"].low > 0.5,
-    }
+def _find_weakest(segments: dict[Any, tables.Records]) -> dict[Any, dict[str, Any]]:
+    """Return the weakest segment of each column that has several, the weakest of all first."""
+    found = {}
+    for name, records in segments.items():
+        judged = [record for record in records if not np.isnan(record["weakness"])]
+        if len(judged) > 1:
+            found[name] = max(judged, key=lambda record: record["weakness"])
+    return dict(sorted(found.items(), key=lambda item: -item[1]["weakness"]))
 
 
-def _describe_ensemble(model: Any) -> dict[str, Any]:
+def _describe_ensemble(model: Any, rows: ScoredRows) -> dict[str, Any]:
     """Return the template's variables about the fit: folds, levels, learners and agreement."""
     board, folds = model.leaderboard(), pd.Series(model._state.report.folds.tolist())
-    probas = model.oof_learner_proba_
-    kept = pd.Series([level for level, _ in probas]).value_counts().sort_index()
+    target, outputs = model._state.target, model._state.report.learner_oof
+    kept = pd.Series([level for level, _ in outputs]).value_counts().sort_index()
     return {
         "rows": len(folds),
         "folds": folds[folds >= 0].nunique(),
@@ -186,18 +166,19 @@ def _describe_ensemble(model: Any) -> dict[str, Any]:
             }
             for level, learners in board[:-1].groupby("level")
         ],
-        "charts": [charts.render_agreement(probas, level, n) for level, n in kept.items() if n > 1],
+        "charts": [charts.render_agreement(target, outputs, level, n, rows.stratum_name) for level, n in kept.items() if n > 1],
     }
 
 
-def _render_importances(importances: pd.DataFrame, labelled: bool) -> charts.Chart:
-    """Render the bar chart of `importances`, which are in log loss if the rows were `labelled`."""
-    if labelled:
-        label, what = "Rise in log loss", "How much worse the test rows score"
-    else:
-        label, what = "Change in probability", "How far the probabilities of some rows move"
-    caption = f"{what} when one column is shuffled. The lines show the spread over repeats."
-    return charts.render_bars("Importances", caption, importances, drawing.draw_importances, label)
+def _describe_importances(
+    found: evaluation.Importances, rows: ScoredRows, labelled: bool
+) -> dict[str, Any]:
+    """Return the chart and the table of importances, which are in loss if rows were `labelled`."""
+    label = f"Rise in {rows.loss_name}" if labelled else f"Change in {rows.output_name}"
+    caption, top = "The lines are 95% intervals.", found.table.head(charts.BARS)
+    chart = charts.render_bars("Importances", caption, top, drawing.draw_importances, label)
+    records = top.assign(column=shorten_all(top["column"], tables.COLUMN_WIDTH)).to_dict("records")
+    return vars(found) | {"chart": chart, "label": label, "records": records}
 
 
 def _describe_drift(table: pd.DataFrame) -> dict[str, Any]:
@@ -212,6 +193,22 @@ def _describe_drift(table: pd.DataFrame) -> dict[str, Any]:
 
 def _format_number(value: float, digits: int = 3) -> str:
     return "\u2013" if np.isnan(value) else f"{value:,.{digits if abs(value) < 1000 else 0}f}"
+
+
+def _format_amount(value: float, unit: float | None = None, digits: int = 3) -> str:
+    """Format a number of any size, to the place at which `unit` has `digits` significant digits."""
+    if not np.isfinite(value):
+        return "\u2013"
+    size = abs(value if unit is None or not np.isfinite(unit) else unit) or abs(value) or 1
+    places = digits - 1 - math.floor(math.log10(size))
+    if not -9 <= places <= 9:
+        return f"{value:.{digits}g}"
+    return f"{round(value, places) + 0.0:,.{max(places, 0)}f}"
+
+
+def _format_probability(value: float) -> str:
+    """Format a threshold so that one near 0 or 1 keeps three digits of its distance from there."""
+    return _format_amount(value, min(value, 1 - value)) if 0 < value < 1 else f"{value:g}"
 
 
 def _format_percent(value: float) -> str:

@@ -6,20 +6,19 @@ of resamples would take longer than all the rest of the report.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from mc3_gpu._after_fit.decisions import DecisionRule
-from mc3_gpu._target.metrics import FLOOR
 from mc3_gpu._utils.warn import ignore_warnings
 
 Z = 1.96
 RESAMPLES = (30, 200)
-# Within those bounds, all resamples together go through this many probabilities.
+# Within those bounds, all resamples together go through this many predicted values.
 RESAMPLED_VALUES = 10_000_000
 
 Metric = Callable[[np.ndarray], Any]
@@ -36,19 +35,71 @@ class Estimate:
 
 
 @dataclass(eq=False, kw_only=True)
-class WeightedRows:
-    """Rows to be scored, whatever the target. The page calls them `source`, and each by `names`.
+class ScoredRows(ABC):
+    """Rows with the model's `outputs` (rows, outputs) and true `labels`, and what a report says.
 
-    `groups` are codes from 0 of rows that are not independent, and so are resampled together.
+    There is a subclass for each kind of target. The page calls the rows `source`, and each by
+    `names`. `groups` are codes from 0 of rows that are not independent, and are resampled together.
     """
 
     source: str
+    outputs: np.ndarray
+    labels: np.ndarray
     weights: np.ndarray
     names: np.ndarray
     groups: np.ndarray | None = None
+    rule: DecisionRule | None = None
+
+    template: ClassVar[str]
+    """The file that fills in the blocks of page.html."""
+    output_name: ClassVar[str]
+    stratum_name: ClassVar[str]
+
+    @classmethod
+    @abstractmethod
+    def from_model(cls, model: Any, table: Any, **fields: Any) -> Self:
+        """Complete the `fields` of this base class. `table` is None for out-of-fold rows."""
+
+    @abstractmethod
+    def make_baseline(self, model: Any, training: Self | None) -> Self:
+        """Return these rows as predicted by the best constant of training."""
+
+    @abstractmethod
+    def compute_scores(
+        self, only: Collection[str] = (), intervals: bool = True
+    ) -> dict[str, Estimate]:
+        """Return the scores by name, in page order. An undefined score is NaN."""
+
+    @property
+    @abstractmethod
+    def loss_name(self) -> str:
+        """The name of the loss whose rise measures importance."""
+
+    @abstractmethod
+    def row_losses(self, outputs: np.ndarray) -> np.ndarray:
+        """Return each row's loss, had it been given these `outputs`."""
+
+    def scale_loss(self, mean: Any) -> Any:
+        """Convert a mean of `row_losses` to the score `loss_name`."""
+        return mean
+
+    @staticmethod
+    @abstractmethod
+    def measure_change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """Return how far each row's outputs have moved."""
+
+    @abstractmethod
+    def describe(
+        self, model: Any, baseline: Self, segments: dict[Any, dict[str, np.ndarray]]
+    ) -> dict[str, Any]:
+        """Return the variables of `template`. `segments` has row positions by column and value."""
 
     def __len__(self) -> int:
         return len(self.weights)
+
+    @property
+    def n_resamples(self) -> int:
+        return int(np.clip(RESAMPLED_VALUES // self.outputs.size, *RESAMPLES))
 
     def take(self, rows: np.ndarray) -> Self:
         """Return the rows at these positions, without their groups."""
@@ -82,94 +133,3 @@ class WeightedRows:
         # Resamples that all agree, as those of a few rows do, say nothing of the uncertainty.
         reach = Z * others.std(ddof=1) if len(others) > 1 and np.ptp(others) > 1e-12 else np.nan
         return Estimate(value, *np.clip([value - reach, value + reach], *bounds))
-
-
-@dataclass(eq=False, kw_only=True)
-class ClassifiedRows(WeightedRows):
-    """Rows with probabilities (rows, classes), and true and predicted class indices.
-
-    `predicted` follows the decision `rule`. Of two classes, recall is about `positive`.
-    """
-
-    proba: np.ndarray
-    labels: np.ndarray
-    predicted: np.ndarray
-    positive: int
-    rule: DecisionRule | None = None
-
-    @property
-    def n_classes(self) -> int:
-        return self.proba.shape[1]
-
-    @cached_property
-    def ranked_classes(self) -> list[int]:
-        """The classes to rank against the rest: none if all rows have the same class."""
-        found = np.unique(self.labels).tolist()
-        return [] if len(found) < 2 else [self.positive] if self.n_classes == 2 else found
-
-    def confusion_matrix(self, weights: np.ndarray | None = None) -> np.ndarray:
-        """Return the sums of weights by true class (rows) and predicted class (columns)."""
-        n, weights = self.n_classes, self.weights if weights is None else weights
-        return np.bincount(self.labels * n + self.predicted, weights, n * n).reshape(n, n)
-
-
-def compute_scores(
-    rows: ClassifiedRows, only: Collection[str] = (), intervals: bool = True
-) -> dict[str, Estimate]:
-    """Return the classification scores by name, in page order. An undefined score is NaN."""
-    y, predicted, k, binary = rows.labels, rows.predicted, rows.positive, rows.n_classes == 2
-    losses = -np.log(np.maximum(rows.proba[np.arange(len(rows)), y], FLOOR), dtype=float)
-    rankings = [_Ranking(rows.proba[:, c], y == c) for c in rows.ranked_classes]
-
-    def f1(weights: np.ndarray) -> Any:
-        matrix = rows.confusion_matrix(weights)
-        each = 2 * matrix.diagonal() / (matrix.sum(axis=0) + matrix.sum(axis=1))
-        return each[k] if binary else np.nanmean(each)
-
-    def balanced_accuracy(weights: np.ndarray) -> Any:
-        matrix = rows.confusion_matrix(weights)
-        return np.nanmean(matrix.diagonal() / matrix.sum(axis=1))
-
-    found: dict[str, Estimate | Metric | None] = {
-        "Accuracy": rows.estimate_proportion(y == predicted),
-        "AUC": lambda weights: np.nanmean([ranking.auc(weights) for ranking in rankings]),
-        "Log loss": lambda weights: losses @ weights / weights.sum(),
-        "Average precision": (rankings[0].precision if rankings else Estimate(np.nan))
-        if binary
-        else None,
-        "Balanced accuracy": balanced_accuracy,
-        "Precision": rows.estimate_proportion(y == k, predicted == k) if binary else None,
-        "Recall": rows.estimate_proportion(predicted == k, y == k) if binary else None,
-        "F1" if binary else "Macro F1": f1,
-    }
-    count = int(np.clip(RESAMPLED_VALUES // rows.proba.size, *RESAMPLES)) * intervals
-    return {
-        name: score
-        if isinstance(score, Estimate)
-        else rows.bootstrap(score, count, (0, np.inf if name == "Log loss" else 1))
-        for name, score in found.items()
-        if score is not None and (not only or name in only)
-    }
-
-
-class _Ranking:
-    """The rows ranked by their `score` for one class, sorted once for all resamples."""
-
-    def __init__(self, score: np.ndarray, is_positive: np.ndarray) -> None:
-        distinct, ranks = np.unique(-score, return_inverse=True)
-        self._bins, self._size = (2 * ranks + is_positive).astype(np.int32), 2 * len(distinct)
-
-    def _sum_by_score(self, weights: np.ndarray) -> np.ndarray:
-        """Return the weights (2, scores) of negatives and positives, from the top score down."""
-        return np.bincount(self._bins, weights, self._size).reshape(-1, 2).T
-
-    def auc(self, weights: np.ndarray) -> float:
-        """Return the area under the ROC curve for these row weights."""
-        negative, positive = self._sum_by_score(weights)
-        return negative @ (positive.cumsum() - positive / 2) / (negative.sum() * positive.sum())
-
-    def precision(self, weights: np.ndarray) -> float:
-        """Return the average precision for these row weights."""
-        negative, positive = self._sum_by_score(weights)
-        flagged = np.maximum((positive + negative).cumsum(), 1e-300)
-        return positive @ (positive.cumsum() / flagged) / positive.sum()

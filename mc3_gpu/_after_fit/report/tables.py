@@ -1,4 +1,4 @@
-"""The report's tables, as lists of dicts for the template."""
+"""The report's tables of columns and cells, and its division of the test rows into segments."""
 
 from __future__ import annotations
 
@@ -10,18 +10,17 @@ import pandas as pd
 from scipy import sparse
 
 from mc3_gpu._after_fit.inspection.predictor import RowPredictor
-from mc3_gpu._after_fit.report.scores import ClassifiedRows, compute_scores
+from mc3_gpu._after_fit.short_names import shorten_all
 from mc3_gpu._device import to_host
 from mc3_gpu._tables.inputs import Table, is_frame, take_rows
 from mc3_gpu._tables.spelling import as_text, parse_numbers
 
 MAX_COLUMNS = 40
-MAX_CLASSES = 30
 MAX_SEGMENTS = 12
 N_RANGES = 5
+COLUMN_WIDTH, SEGMENT_WIDTH = 120, 80
 N_MISTAKES = 10
 CELLS_PER_MISTAKE = 3
-THRESHOLDS = (0.1, 0.3, 0.5, 0.7, 0.9)
 MISSING_LABEL, OTHERS_LABEL = "(empty)", "(all others)"
 
 Records = list[dict[str, Any]]
@@ -34,6 +33,7 @@ def tabulate_columns(described: pd.DataFrame) -> dict[str, Any]:
     """
     is_plain = (described["kind"] == "number") & (described["detail"] == "")
     shown = described.loc[is_plain.sort_values(kind="stable").index[:MAX_COLUMNS]].sort_index()
+    shown["column"] = shorten_all(shown["column"], COLUMN_WIDTH)
     rest = described.drop(index=shown.index).groupby("kind")["column"]
     return {"shown": shown.to_dict("records"), "rest": {k: names.tolist() for k, names in rest}}
 
@@ -67,7 +67,7 @@ def select_segment_columns(table: Table, names: Any) -> dict[Any, pd.Series]:
     return found
 
 
-def _split_into_segments(cells: pd.Series) -> dict[str, np.ndarray]:
+def split_into_segments(cells: pd.Series) -> dict[str, np.ndarray]:
     """Return row positions by segment: the commonest values, or ranges of many numbers or dates.
 
     For privacy, no segment is named by a value that only one row has.
@@ -97,7 +97,8 @@ def _split_into_segments(cells: pd.Series) -> dict[str, np.ndarray]:
             name = " to ".join(dict.fromkeys(end.removesuffix(" 00:00:00") for end in ends))
             segments[name] = part.index.union(segments.get(name, part.index))
     segments[MISSING_LABEL] = cells.index.difference(texts.index)
-    return {name: members.to_numpy() for name, members in segments.items() if len(members)}
+    pairs = zip(shorten_all(segments, SEGMENT_WIDTH), segments.values(), strict=True)
+    return {name: members.to_numpy() for name, members in pairs if len(members)}
 
 
 def _format_range_end(value: Any, is_upper: bool, width: Any) -> str:
@@ -108,53 +109,3 @@ def _format_range_end(value: Any, is_upper: bool, width: Any) -> str:
         return str(value.ceil("h") if is_upper else value.floor("h"))
     step = 10.0 ** (np.floor(np.log10(width or abs(value) or 1)) - 1)
     return f"{(np.ceil if is_upper else np.floor)(value / step) * step:.12g}"
-
-
-def tabulate_segments(cells: pd.Series, rows: ClassifiedRows) -> Records:
-    """Return the size, scores and class frequencies of `rows` within each segment of `cells`."""
-    records = []
-    for name, members in _split_into_segments(cells).items():
-        part = rows.take(members)
-        record: dict[str, Any] = {"name": name, "rows": len(part)}
-        record |= compute_scores(part, only=("AUC", "Accuracy"))
-        record["commonest"] = np.bincount(part.labels).max() / len(part)
-        record["observed"] = np.mean(part.labels == part.positive)
-        records.append(record | {"predicted": part.proba[:, part.positive].mean()})
-    return records
-
-
-def tabulate_classes(rows: ClassifiedRows, classes: list[str]) -> Records:
-    """Return each class's recall, precision and commonest confusion, the lowest recall first."""
-    matrix, correct, records = rows.confusion_matrix(), rows.labels == rows.predicted, []
-    recalls = matrix.diagonal() / np.maximum(matrix.sum(axis=1), 1e-300)
-    for k in sorted(np.unique(rows.labels).tolist(), key=recalls.__getitem__)[:MAX_CLASSES]:
-        wrong = np.where(np.arange(len(matrix)) == k, 0, matrix[k])
-        record: dict[str, Any] = {"name": classes[k], "rows": int((rows.labels == k).sum())}
-        record["recall"] = rows.estimate_proportion(correct, rows.labels == k)
-        record["precision"] = rows.estimate_proportion(correct, rows.predicted == k)
-        records.append(record | {"taken_for": classes[wrong.argmax()] if wrong.any() else ""})
-    return records
-
-
-def tabulate_thresholds(rows: ClassifiedRows, in_use: float) -> Records:
-    """Return precision, recall and the fraction flagged, at a few thresholds and at `in_use`."""
-    is_positive, records = rows.labels == rows.positive, []
-    for threshold in sorted({in_use, *(t for t in THRESHOLDS if abs(t - in_use) > 0.005)}):
-        flagged = rows.proba[:, rows.positive] > threshold
-        flagged = rows.predicted == rows.positive if threshold == in_use else flagged
-        record: dict[str, Any] = {"threshold": threshold, "in_use": threshold == in_use}
-        record["precision"] = rows.estimate_proportion(is_positive, flagged)
-        record["recall"] = rows.estimate_proportion(flagged, is_positive)
-        records.append(record | {"flagged": rows.estimate_proportion(flagged).value})
-    return records
-
-
-def tabulate_mistakes(rows: ClassifiedRows, classes: list[str]) -> Records:
-    """Return the misclassified rows with the highest probability for the predicted class."""
-    confidence = rows.proba[np.arange(len(rows)), rows.predicted]
-    wrong = np.flatnonzero(rows.labels != rows.predicted)
-    return [
-        {"position": i, "row": rows.names[i], "probability": confidence[i], "cells": []}
-        | {"true": classes[rows.labels[i]], "predicted": classes[rows.predicted[i]]}
-        for i in wrong[np.argsort(-confidence[wrong], kind="stable")[:N_MISTAKES]]
-    ]

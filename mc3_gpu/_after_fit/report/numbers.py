@@ -1,0 +1,141 @@
+"""What the report says of a regressor: its errors, the coverage of its intervals, and segments."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from mc3_gpu._after_fit.inspection.synthetic import MIN_ROWS
+from mc3_gpu._after_fit.report.number_charts import render_number_charts
+from mc3_gpu._after_fit.report.scores import Estimate, Metric, ScoredRows
+from mc3_gpu._after_fit.report.tables import N_MISTAKES, Records
+from mc3_gpu._device import to_host
+from mc3_gpu._target import Numbers
+from mc3_gpu._utils.warn import ignore_warnings
+
+COVERAGES, MAIN_COVERAGE = (0.5, 0.8, 0.9, 0.95), 0.9
+THIRDS = ("Lowest third", "Middle third", "Highest third")
+
+
+@dataclass(eq=False, kw_only=True)
+class PredictedRows(ScoredRows):
+    """Rows whose one output and whose labels are numbers in the user's unit.
+
+    Test rows have `bounds` (rows, coverages, 2): their prediction intervals for the `COVERAGES`.
+    Out-of-fold rows have none, since the intervals were fitted to cover those.
+    """
+
+    target: Numbers
+    bounds: np.ndarray | None = None
+
+    template = "numbers.html"
+    output_name, stratum_name = "prediction", "decile"
+
+    @classmethod
+    def from_model(cls, model: Any, table: Any, **fields: Any) -> Self:
+        if table is not None:
+            with ignore_warnings():  # the page has a section on drift
+                found = [to_host(model.predict_interval(table, each)) for each in COVERAGES]
+            fields["bounds"] = np.stack(found, axis=1)
+        return cls(**fields, target=model._state.target)
+
+    def make_baseline(self, model: Any, training: Self | None) -> Self:
+        return replace(self, outputs=self.target.decode(np.zeros(self.outputs.shape)), bounds=None)
+
+    @property
+    def errors(self) -> np.ndarray:
+        """Each row's prediction minus its actual value."""
+        return self.outputs[:, 0] - self.labels
+
+    @property
+    def loss_name(self) -> str:
+        return self.target.loss_name.upper()
+
+    def row_losses(self, outputs: np.ndarray) -> np.ndarray:
+        pair = np.stack([outputs[:, 0], self.labels])
+        predicted, actual = np.log1p(pair) if self.target.loss == "log" else pair
+        return np.abs(predicted - actual) ** self.target.power
+
+    def scale_loss(self, mean: Any) -> Any:
+        return np.maximum(mean, 0) ** (1 / self.target.power)
+
+    @staticmethod
+    def measure_change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        return np.abs(after - before)[:, 0]
+
+    def compute_scores(
+        self, only: Collection[str] = (), intervals: bool = True
+    ) -> dict[str, Estimate]:
+        errors, losses = self.errors, self.row_losses(self.outputs)
+        centred = self.labels - np.average(self.labels, weights=self.weights)
+
+        def r2(w: np.ndarray) -> float:
+            total = w @ (centred - w @ centred / w.sum()) ** 2
+            return 1 - w @ errors**2 / total if np.ptp(self.labels[w > 0]) else np.nan
+
+        own: dict[str, Metric] = {self.loss_name: lambda w: self.scale_loss(w @ losses / w.sum())}
+        metrics = own | {
+            "RMSE": lambda w: np.sqrt(w @ errors**2 / w.sum()),
+            "MAE": lambda w: w @ np.abs(errors) / w.sum(),
+            "R²": r2,
+            "Mean error": lambda w: w @ errors / w.sum(),
+        }
+        limits = {"R²": (-np.inf, 1.0), "Mean error": (-np.inf, np.inf)}
+        return {
+            name: self.bootstrap(each, self.n_resamples * intervals, limits.get(name, (0, np.inf)))
+            for name, each in metrics.items()
+            if not only or name in only
+        }
+
+    def score_intervals(self, coverage: float = MAIN_COVERAGE) -> dict[str, Any]:
+        """Return how many rows the intervals of that `coverage` hold, and their mean width."""
+        assert self.bounds is not None
+        low, high = self.bounds[:, COVERAGES.index(coverage)].T
+        covered = self.estimate_proportion((low <= self.labels) & (self.labels <= high))
+        return {"coverage": coverage, "covered": covered, "width": (high - low).mean()}
+
+    def describe(
+        self, model: Any, baseline: Self, segments: dict[Any, dict[str, np.ndarray]]
+    ) -> dict[str, Any]:
+        tested = COVERAGES if self.bounds is not None else ()
+        order = np.argsort(self.outputs[:, 0], kind="stable")
+        thirds = zip(THIRDS, np.array_split(order, len(THIRDS)), strict=True)
+        worst = np.argsort(-self.row_losses(self.outputs), kind="stable")[:N_MISTAKES]
+        return {
+            "constant": baseline.outputs[0, 0],
+            "intervals": {coverage: self.score_intervals(coverage) for coverage in tested},
+            "thirds": tabulate_segments(self, {name: rows for name, rows in thirds if len(rows)}),
+            "segments": {name: tabulate_segments(self, each) for name, each in segments.items()},
+            "results": render_number_charts(self),
+            "mistakes": [
+                {"position": i, "row": self.names[i], "error": error, "cells": []}
+                | {"actual": self.labels[i], "predicted": self.outputs[i, 0]}
+                for i, error in zip(worst, self.errors[worst], strict=True)
+                if error
+            ],
+        }
+
+
+def tabulate_segments(rows: PredictedRows, segments: dict[str, np.ndarray]) -> Records:
+    """Return the means, errors and coverage in each segment, and its `weakness`.
+
+    The `baseline` is the error of the segment's own best constant. `weakness` is the bottom of the
+    error's interval. For privacy, a segment of very few rows shows no actual mean.
+    """
+    records = []
+    for name, members in segments.items():
+        part, record = rows.take(members), {"name": name, "rows": len(members)}
+        target, hidden = part.target, np.nan if len(part) < MIN_ROWS else 0.0
+        constant = target.decode(target.fit_prior(target.encode(part.labels), part.weights))
+        losses = part.row_losses(np.tile(constant, (len(part), 1)))
+        error = part.compute_scores(only=[part.loss_name])[part.loss_name]
+        error = Estimate(np.nan) if np.isnan(hidden) else error
+        record |= {"error": error, "weakness": error.low}
+        record["baseline"] = part.scale_loss(np.average(losses, weights=part.weights)) + hidden
+        record["actual"] = np.average(part.labels, weights=part.weights) + hidden
+        record["predicted"] = np.average(part.outputs[:, 0], weights=part.weights)
+        records.append(record | ({} if part.bounds is None else part.score_intervals()))
+    return records
