@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, to_device, to_host
-from mc3_gpu._learners.models import OnView, SparseLinear, softmax
+from mc3_gpu._learners.models import OnView, SparseLinear
 from mc3_gpu._learners.native.network import Network, fit_piecewise_linear
 from mc3_gpu._learners.pretrained.embedding import Embedded
 from mc3_gpu._method.cascade.model import Cascade
@@ -20,6 +20,7 @@ from mc3_gpu._tables.features.features import DENSE_BESIDE_TOKENS, Features, Typ
 from mc3_gpu._tables.features.scaling import Scaler
 from mc3_gpu._tables.features.table import build_features
 from mc3_gpu._tables.features.typed import TypedReader
+from mc3_gpu._target import Classes, Target
 from mc3_gpu._utils.serializable import move_arrays, serializable
 
 T = TypeVar("T")
@@ -33,11 +34,12 @@ MIN_SEGMENT_WIDTH = 0.02
 @serializable("monotone_ramps")
 @dataclass(eq=False)
 class MonotoneBasis:
-    """Monotone piecewise-linear functions that keep `monotonic_cst` in a student of two classes.
+    """Monotone piecewise-linear functions that keep `monotonic_cst` in a student.
 
     Function k is centred on `knots[k]` of scaled column `columns[k]`; a negative slope decreases.
-    The network does not see those columns. From the others it gives two logits, and a non-negative
-    coefficient for each function, so the sum moves the second logit only in the allowed direction.
+    The network does not see those columns. From the others it gives the raw scores, and a
+    non-negative coefficient for each function. So their sum, which goes to the last raw score (the
+    second class's, or the number itself), moves it only in the allowed direction.
     """
 
     columns: Array
@@ -61,10 +63,14 @@ class MonotoneBasis:
 
 
 def add_monotone_terms(outputs: Array, values: Array) -> Array:
-    """Return logits (rows, 2) from network `outputs` (rows, 2 + functions) and basis `values`."""
-    xp = array_namespace(outputs)
-    terms = (xp.maximum(outputs[:, 2:], np.float32(0)) * values).sum(axis=1)
-    return xp.stack([outputs[:, 0], outputs[:, 1] + terms], axis=1)
+    """Return raw scores (rows, k) from the network's `outputs` (rows, k + functions).
+
+    `values` (rows, functions) are those of the basis.
+    """
+    xp, k = array_namespace(outputs), outputs.shape[1] - values.shape[1]
+    scores = outputs[:, :k].copy()
+    scores[:, -1] += (xp.maximum(outputs[:, k:], np.float32(0)) * values).sum(axis=1)
+    return scores
 
 
 @serializable("student_view")
@@ -142,14 +148,16 @@ class Student:
     view: StudentView
     network: Network
     monotone: MonotoneBasis | None = None
+    target: Target = Classes(0)  # noqa: RUF009 (it is frozen)
+    """Files up to release 0.3.0 hold none, and all of them are classifiers."""
 
     def predict(self, raw: Array, typed: TypedColumns | None) -> Array:
-        """Return probabilities (rows, classes) for encoded rows and their typed columns."""
+        """Return the outputs (rows, outputs), in the user's unit, for encoded rows."""
         features = self.view.features(raw, typed)
         outputs = self.network.predict(features)
         if self.monotone is not None:
             outputs = add_monotone_terms(outputs, self.monotone.transform(features.scaled))
-        return softmax(outputs)
+        return self.target.decode(self.target.to_prediction(outputs))
 
 
 def _unwrap(model: Any) -> Iterator[Any]:

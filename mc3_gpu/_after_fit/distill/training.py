@@ -16,7 +16,6 @@ from mc3_gpu._after_fit.distill.student import (
     add_monotone_terms,
 )
 from mc3_gpu._after_fit.inspection.predictor import RowPredictor
-from mc3_gpu._learners.models import softmax
 from mc3_gpu._learners.native.network import Network, fit_piecewise_linear
 from mc3_gpu._learners.native.trainer import Loss, Trainer
 from mc3_gpu._method.cascade.model import Cascade
@@ -25,6 +24,7 @@ from mc3_gpu._method.running.threads import limit_threads
 from mc3_gpu._tables.features.training_set import subsample
 from mc3_gpu._tables.features.vectors import narrow_to_components
 from mc3_gpu._tables.inputs import Table, take_rows
+from mc3_gpu._target import Target
 
 UNITS_PER_OUTPUT, UNITS = 12, (64, 256)
 BATCH_ROWS = 256
@@ -72,7 +72,7 @@ def train_student(
 
     `predictor` is the ensemble. `signs` are the monotonic constraints by encoded column, or empty.
     """
-    view, encoder = StudentView.from_cascade(cascade), predictor.encoder
+    view, encoder, target = StudentView.from_cascade(cascade), predictor.encoder, cascade.target
 
     def build_inputs(rows: pd.DataFrame) -> np.ndarray:
         table = predictor.to_table(rows)
@@ -93,56 +93,57 @@ def train_student(
         for number, mixed in enumerate(mixer.generate_batches(n_rows, step)):
             rows = lacking.insert_for_distillation(mixed, mixer.rng)
             X[number * step : (number + 1) * step] = build_inputs(rows)
-            targets.append(predictor.predict_cells(rows))
+            targets.append(target.encode(predictor.predict_cells(rows)))
             advance(len(rows) / n_rows)
     with progress.bar("Training the student") as advance, limit_threads(1):
-        data = (X, view.n_numeric, np.concatenate(targets), seed, advance)
+        data = (X, view.n_numeric, target, np.concatenate(targets), seed, advance)
         if not signs:
-            return Student(view, _fit_network(*data))
+            return Student(view, _fit_network(*data), None, target)
         # A constrained ensemble derives no columns, so the scaled numbers come first.
         feature_signs = np.array(narrow_to_components(encoder, signs))
         monotone = MonotoneBasis.fit(X, feature_signs[view.scaler.numeric])
-        return Student(view, _fit_monotone_network(*data, monotone), monotone)
+        return Student(view, _fit_monotone_network(*data, monotone), monotone, target)
 
 
 def _fit_network(
-    X: np.ndarray, n_numeric: int, proba: np.ndarray, seed: int, advance: Callable[[float], Any]
+    X: np.ndarray, n_numeric: int, target: Target, wanted: np.ndarray, seed: int, advance: Callable[[float], Any]
 ) -> Network:
-    """Train a network on the soft labels `proba` (rows, classes), by cross-entropy.
+    """Train a network on the ensemble's predictions `wanted`, by cross-entropy or squared error.
 
     `X` is scaled, with `n_numeric` numeric features first. `advance` takes fractions of progress.
     """
 
-    def gradient(logits: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return (softmax(logits, axis=1).mT - proba[rows]) / np.float32(rows.size)
+    def gradient(scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return (target.to_prediction(scores[0].T) - wanted[rows]) / np.float32(rows.size)
 
-    biases = np.log(proba.mean(axis=0) + 1e-6)
-    return _run_trainer(X, n_numeric, gradient, proba.shape[1], biases, seed, advance)
+    biases = target.to_raw_scores(wanted.mean(axis=0))
+    return _run_trainer(X, n_numeric, gradient, target.n_outputs, biases, seed, advance)
 
 
 def _fit_monotone_network(
     X: np.ndarray,
     n_numeric: int,
-    proba: np.ndarray,
+    target: Target,
+    wanted: np.ndarray,
     seed: int,
     advance: Callable[[float], Any],
     monotone: MonotoneBasis,
 ) -> Network:
-    """Train a network whose outputs `add_monotone_terms` turns into logits of `proba` (rows, 2)."""
-    free = X.copy()
+    """Train a network whose outputs `add_monotone_terms` turns into raw scores of `wanted`."""
+    free, k = X.copy(), target.n_outputs
     free[:, monotone.columns] = 0
 
     def gradient(outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
         outputs, values = outputs[0].T, monotone.transform(X[rows[0]])
-        predicted = softmax(add_monotone_terms(outputs, values))
-        errors = (predicted - proba[rows[0]]) / np.float32(rows.size)
-        of_coefficients = errors[:, 1:] * values
+        predicted = target.to_prediction(add_monotone_terms(outputs, values))
+        errors = (predicted - wanted[rows[0]]) / np.float32(rows.size)
+        of_coefficients = errors[:, -1:] * values
         # A negative coefficient counts as zero. It may still rise, or it would be lost for good.
-        of_coefficients *= (outputs[:, 2:] > 0) | (of_coefficients < 0)
+        of_coefficients *= (outputs[:, k:] > 0) | (of_coefficients < 0)
         return np.hstack([errors, of_coefficients])[None]
 
-    biases = np.r_[np.log(proba.mean(axis=0) + 1e-6), np.zeros(len(monotone.knots))]
-    network = _run_trainer(free, n_numeric, gradient, 2, biases, seed, advance)
+    biases = np.r_[target.to_raw_scores(wanted.mean(axis=0)), np.zeros(len(monotone.knots))]
+    network = _run_trainer(free, n_numeric, gradient, k, biases, seed, advance)
     # The first layer takes the columns, then the piecewise-linear encoding of the numeric ones.
     sources = np.r_[np.arange(X.shape[1]), np.tile(np.arange(n_numeric), len(network.knots))]
     network.weights[0][np.isin(sources, monotone.columns)] = 0

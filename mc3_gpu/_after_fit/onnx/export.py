@@ -1,4 +1,4 @@
-"""The ONNX graph of a distilled model: features, network and decision rule.
+"""The ONNX graph of a distilled model: features, network, and decision rule or unit.
 
 Each `_add_` function adds nodes that mirror a NumPy computation, and returns their output's name.
 """
@@ -13,36 +13,65 @@ import numpy as np
 from mc3_gpu._after_fit.decisions import DecisionRule
 from mc3_gpu._after_fit.distill.student import MonotoneBasis, Student, StudentView
 from mc3_gpu._after_fit.onnx.graph import Graph
-from mc3_gpu._after_fit.onnx.inputs import OUTPUTS, encode_inputs, input_names
+from mc3_gpu._after_fit.onnx.inputs import encode_inputs, input_names
 from mc3_gpu._learners.native.network import Network
 from mc3_gpu._method.views.encodings import MISSING_KEY, MIXER, Encoding
 from mc3_gpu._method.views.formulas import Formula
 from mc3_gpu._tables.features.features import DENSE_BESIDE_TOKENS
 from mc3_gpu._tables.features.scaling import SOFT_LIMIT, Scaler
+from mc3_gpu._target import Classes, Numbers, Target
 from mc3_gpu._utils.serializable import move_arrays
 from mc3_gpu._version import __version__
 from mc3_gpu.ops._network import GELU_SLOPE
 
 f32, f64 = np.float32, np.float64
 
+CLASS_OUTPUTS, NUMBER_OUTPUTS = ("label", "probabilities"), ("prediction",)
 LABEL_TYPES = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
 def export_onnx(model: Any) -> bytes:
-    """Return the bytes of the ONNX file for a fitted `DistilledClassifier`."""
+    """Return the bytes of the ONNX file for a fitted, distilled model."""
+    output_names, add_outputs = OUTPUT_BUILDERS[type(model._state.target)]
     student: Student = move_arrays(model._state.student, np)
-    graph = Graph(names := input_names(model._state.encoder))
+    graph = Graph(names := input_names(model._state.encoder, output_names))
     spellings = model._state.notes.get("spellings", {})
     raw, codes = encode_inputs(graph, names, model._state.encoder, student.view.reader, spellings)
     scaled = _add_features(graph, student.view, raw, codes)
-    logits = _add_network(graph, student.network, scaled)
+    scores = _add_network(graph, student.network, scaled)
     if student.monotone is not None:
-        logits = _add_monotone_terms(graph, student.monotone, scaled, logits)
-    proba, labels = graph("Softmax", logits, axis=1), _convert_labels(model.classes_)
-    predicted = graph("Gather", labels, _add_decision_rule(graph, proba, model._state.rule))
-    graph.add_output(OUTPUTS[0], predicted, labels.dtype)
-    graph.add_output(OUTPUTS[1], proba, np.float32, len(labels))
-    return graph.serialize(__version__, {"classes": json.dumps(labels.tolist())})
+        n_outputs = model._state.target.n_outputs
+        scores = _add_monotone_terms(graph, student.monotone, scaled, scores, n_outputs)
+    return graph.serialize(__version__, add_outputs(graph, scores, model._state))
+
+
+def _add_class_outputs(graph: Graph, logits: str, state: Any) -> dict[str, str]:
+    """Add a classifier's outputs: the label under the decision rule, and the probabilities."""
+    proba, labels = graph("Softmax", logits, axis=1), _convert_labels(state.classes)
+    predicted = graph("Gather", labels, _add_decision_rule(graph, proba, state.rule))
+    graph.add_output(CLASS_OUTPUTS[0], predicted, labels.dtype)
+    graph.add_output(CLASS_OUTPUTS[1], proba, np.float32, len(labels))
+    return {"classes": json.dumps(labels.tolist())}
+
+
+def _add_number_output(graph: Graph, scores: str, state: Any) -> dict[str, str]:
+    """Add a regressor's output: `Numbers.decode` of the raw `scores`, in float64."""
+    target: Numbers = state.target
+    values = graph("Mul", graph.cast(graph.take_columns(scores, 0), f64), f64(target.scale))
+    values = graph("Add", values, f64(target.centre))
+    if target.loss == "log":
+        values = graph("Sub", graph("Exp", graph("Min", values, f64(700))), f64(1))
+    if target.lowest is not None:
+        values = graph("Max", values, f64(target.lowest))
+    graph.add_output(NUMBER_OUTPUTS[0], values, f64)
+    return {}
+
+
+OUTPUT_BUILDERS: dict[type[Target], Any] = {
+    Classes: (CLASS_OUTPUTS, _add_class_outputs),
+    Numbers: (NUMBER_OUTPUTS, _add_number_output),
+}
+"""The names of the outputs, and the function that adds them and returns the file's metadata."""
 
 
 def _add_network(graph: Graph, network: Network, layer: str) -> str:
@@ -61,14 +90,14 @@ def _add_network(graph: Graph, network: Network, layer: str) -> str:
     return layer
 
 
-def _add_monotone_terms(graph: Graph, monotone: MonotoneBasis, scaled: str, outputs: str) -> str:
-    """Add nodes that turn the network's `outputs` into logits that keep `monotonic_cst`."""
+def _add_monotone_terms(graph: Graph, monotone: MonotoneBasis, scaled: str, outputs: str, k: int) -> str:
+    """Add nodes that turn the network's `outputs` into `k` raw scores that keep `monotonic_cst`."""
     basis = graph("Sub", graph.take_columns(scaled, monotone.columns), monotone.knots)
     basis = graph("Clip", graph("Mul", basis, monotone.slopes), f32(-0.5), f32(0.5))
-    coefficients = graph("Relu", graph.take_columns(outputs, 2 + np.arange(len(monotone.knots))))
-    to_second_class = np.tile(np.array([0, 1], np.float32), (len(monotone.knots), 1))
-    terms = graph("MatMul", graph("Mul", coefficients, basis), to_second_class)
-    return graph("Add", graph.take_columns(outputs, [0, 1]), terms)
+    coefficients = graph("Relu", graph.take_columns(outputs, k + np.arange(len(monotone.knots))))
+    to_last = np.tile(np.eye(k, dtype=f32)[-1], (len(monotone.knots), 1))
+    terms = graph("MatMul", graph("Mul", coefficients, basis), to_last)
+    return graph("Add", graph.take_columns(outputs, np.arange(k)), terms)
 
 
 def _add_decision_rule(graph: Graph, proba: str, rule: DecisionRule | None) -> str:

@@ -16,13 +16,12 @@ from mc3_gpu._tables.numeric import LARGEST, Number
 from mc3_gpu._tables.parts import Part
 from mc3_gpu._tables.words import Category, Frequency, Rank
 
-OUTPUTS = ("label", "probabilities")
 MAX_LISTED = 10
 # The year 5138. Milliseconds and finer units lie beyond it.
 MAX_SECONDS = 1e11
 
 
-def input_names(encoder: TableEncoder) -> list[str]:
+def input_names(encoder: TableEncoder, outputs: tuple[str, ...]) -> list[str]:
     """Return the input name of each used column, or raise if a graph cannot read the table."""
     given = encoder.feature_names_in or [f"x{j}" for j in range(encoder.n_features_in)]
     names = [given[column.position] for column in encoder.used]
@@ -36,10 +35,10 @@ def input_names(encoder: TableEncoder) -> list[str]:
             f"cannot read {listed}. Refit without these columns or with numbers or categories "
             "made from them, or serve the distilled model in Python."
         )
-    if clashes := [name for name in names if name in ("", *OUTPUTS)]:
+    if clashes := [name for name in names if name in ("", *outputs)]:
         raise ValueError(
             f"Column {clashes[0]!r} cannot name an input of the graph, whose outputs are "
-            f"{OUTPUTS}. Rename it, and refit."
+            f"{outputs}. Rename it, and refit."
         )
     return names
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mc3_gpu._after_fit.decisions import score_with_rule
 from mc3_gpu._after_fit.inspection.importances import measure_rise_in_loss
 from mc3_gpu._after_fit.report.classes import ClassifiedRows
 from mc3_gpu._after_fit.report.numbers import PredictedRows
@@ -16,6 +17,7 @@ from mc3_gpu._after_fit.report.scores import Estimate, ScoredRows, Z
 from mc3_gpu._device import to_host
 from mc3_gpu._tables.inputs import Table, take_rows
 from mc3_gpu._target import Classes, Numbers, Target
+from mc3_gpu._target.metrics import EvaluationSet
 
 ROW_TYPES: dict[type[Target], type[ScoredRows]] = {Classes: ClassifiedRows, Numbers: PredictedRows}
 # The scorers that the page shows anyway.
@@ -67,9 +69,9 @@ def compute_own_score(model: Any, rows: ScoredRows, intervals: bool = True) -> d
 
     def score(weights: np.ndarray) -> float:
         drawn = np.arange(len(rows)).repeat(np.rint(weights / rows.weights).astype(np.int64))
-        known = rows.outputs[drawn], rows.labels[drawn], rows.weights[drawn] if weighted else None
+        known = EvaluationSet(rows.labels[drawn], rows.weights[drawn] if weighted else None, np)
         try:
-            return model._score_outputs(scorer, rows.rule, *known)
+            return score_with_rule(rows.rule, scorer, rows.outputs[drawn], known)
         except ValueError:  # these rows lack a class that the scorer needs
             return np.nan
 

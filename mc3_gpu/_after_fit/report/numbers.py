@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -24,26 +25,31 @@ THIRDS = ("Lowest third", "Middle third", "Highest third")
 class PredictedRows(ScoredRows):
     """Rows whose one output and whose labels are numbers in the user's unit.
 
-    Test rows have `bounds` (rows, coverages, 2): their prediction intervals for the `COVERAGES`.
-    Out-of-fold rows have none, since the intervals were fitted to cover those.
+    Test rows have prediction intervals (rows, 2) by coverage, as `bounds`. Out-of-fold rows have
+    none, since the intervals were fitted to cover those, and neither has a distilled model.
     """
 
     target: Numbers
-    bounds: np.ndarray | None = None
+    bounds: dict[float, np.ndarray] = field(default_factory=dict)
 
     template = "numbers.html"
     output_name, stratum_name = "prediction", "decile"
 
     @classmethod
     def from_model(cls, model: Any, table: Any, **fields: Any) -> Self:
-        if table is not None:
-            with ignore_warnings():  # the page has a section on drift
-                found = [to_host(model.predict_interval(table, each)) for each in COVERAGES]
-            fields["bounds"] = np.stack(found, axis=1)
-        return cls(**fields, target=model._state.target)
+        rows = cls(**fields, target=model._state.target)
+        if table is not None and hasattr(model, "predict_interval"):
+            # The page has a section on drift. A fit on very few rows refuses a high coverage.
+            with ignore_warnings(), suppress(ValueError):
+                for coverage in COVERAGES:
+                    rows.bounds[coverage] = to_host(model.predict_interval(table, coverage))
+        return rows
+
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(super().take(rows), bounds={c: b[rows] for c, b in self.bounds.items()})
 
     def make_baseline(self, model: Any, training: Self | None) -> Self:
-        return replace(self, outputs=self.target.decode(np.zeros(self.outputs.shape)), bounds=None)
+        return replace(self, outputs=self.target.decode(np.zeros(self.outputs.shape)), bounds={})
 
     @property
     def errors(self) -> np.ndarray:
@@ -92,21 +98,19 @@ class PredictedRows(ScoredRows):
 
     def score_intervals(self, coverage: float = MAIN_COVERAGE) -> dict[str, Any]:
         """Return how many rows the intervals of that `coverage` hold, and their mean width."""
-        assert self.bounds is not None
-        low, high = self.bounds[:, COVERAGES.index(coverage)].T
+        low, high = self.bounds[coverage].T
         covered = self.estimate_proportion((low <= self.labels) & (self.labels <= high))
         return {"coverage": coverage, "covered": covered, "width": (high - low).mean()}
 
     def describe(
         self, model: Any, baseline: Self, segments: dict[Any, dict[str, np.ndarray]]
     ) -> dict[str, Any]:
-        tested = COVERAGES if self.bounds is not None else ()
         order = np.argsort(self.outputs[:, 0], kind="stable")
         thirds = zip(THIRDS, np.array_split(order, len(THIRDS)), strict=True)
         worst = np.argsort(-self.row_losses(self.outputs), kind="stable")[:N_MISTAKES]
         return {
             "constant": baseline.outputs[0, 0],
-            "intervals": {coverage: self.score_intervals(coverage) for coverage in tested},
+            "intervals": {coverage: self.score_intervals(coverage) for coverage in self.bounds},
             "thirds": tabulate_segments(self, {name: rows for name, rows in thirds if len(rows)}),
             "segments": {name: tabulate_segments(self, each) for name, each in segments.items()},
             "results": render_number_charts(self),
@@ -137,5 +141,5 @@ def tabulate_segments(rows: PredictedRows, segments: dict[str, np.ndarray]) -> R
         record["baseline"] = part.scale_loss(np.average(losses, weights=part.weights)) + hidden
         record["actual"] = np.average(part.labels, weights=part.weights) + hidden
         record["predicted"] = np.average(part.outputs[:, 0], weights=part.weights)
-        records.append(record | ({} if part.bounds is None else part.score_intervals()))
+        records.append(record | (part.score_intervals() if MAIN_COVERAGE in part.bounds else {}))
     return records
