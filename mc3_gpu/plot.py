@@ -1,4 +1,4 @@
-"""Plots of a fitted classifier. Each function draws on `ax`, or on new axes, and returns them.
+"""Plots of a fitted model. Each function draws on `ax`, or on new axes, and returns them.
 
 Needs matplotlib, which is imported on first use.
 """
@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_regressor
 from sklearn.utils.validation import check_is_fitted
 
 from mc3_gpu._after_fit import drawing
 from mc3_gpu._device import to_host
 from mc3_gpu._estimators.classifier import TableClassifier
+from mc3_gpu._estimators.predicting import keep_all_outputs
 from mc3_gpu._tables.validation import as_table_in_memory, find_class_positions, to_numpy
 
 if TYPE_CHECKING:
@@ -30,20 +32,23 @@ __all__ = [
     "thresholds",
 ]
 
-_METRICS = {"accuracy": "accuracy", "auc": "AUC", "log_loss": "log loss"}
+_METRICS = {"accuracy": "accuracy", "auc": "AUC", "log_loss": "log loss", "r2": "R²"}
+_METRICS |= {"rmse": "RMSE", "mae": "MAE", "rmsle": "RMSLE"}
+_HIGHER_IS_BETTER = ("accuracy", "auc", "r2")
 
 
-def levels(clf: Any, *, metric: str = "accuracy", ax: Axes | None = None) -> Axes:
+def levels(clf: Any, *, metric: str | None = None, ax: Axes | None = None) -> Axes:
     """Plot the consensus by level, with the mean and range of the learners' out-of-fold scores.
 
     Learners that agree can be wrong together, so read consensus beside the score.
 
     Parameters
     ----------
-    clf : MC3RClassifier or MC3SClassifier
+    clf : MC3RClassifier, MC3SClassifier or MC3Regressor
         A fitted ensemble.
-    metric : "accuracy", "auc" or "log_loss", default "accuracy"
-        The score to show.
+    metric : str or None, default None
+        The score to show: "accuracy", "auc" or "log_loss", or for a regressor "r2", "rmse" or
+        "mae", and "rmsle" if it was fitted for that. None is "accuracy" or "r2".
     ax : Axes or None, default None
         Where to draw; None makes a new figure.
 
@@ -60,27 +65,31 @@ def levels(clf: Any, *, metric: str = "accuracy", ax: Axes | None = None) -> Axe
     >>> plot.levels(clf, metric="auc").get_title()
     'Consensus and out-of-fold AUC'
     """
-    scores = _tabulate_scores(clf, metric)
+    scores, metric = _tabulate_scores(clf, metric)
     ax = _get_axes(ax)
     name, depth = _METRICS[metric], scores.index.to_numpy()
     low, high = scores.min(axis=1), scores.max(axis=1)
-    ax.fill_between(depth, low, high, color="C0", alpha=0.15, lw=0, label=f"{name}, worst to best")
-    ax.plot(depth, scores.mean(axis=1), "o-", color="C0", label=f"mean {name}")
-    ax.plot(depth, clf.consensus_, "s--", color="C1", label="consensus")
+    band = ax.fill_between(
+        depth, low, high, color="C0", alpha=0.15, lw=0, label=f"{name}, worst to best"
+    )
+    [mean] = ax.plot(depth, scores.mean(axis=1), "o-", color="C0", label=f"mean {name}")
+    right = ax.twinx() if metric in ("rmse", "mae") else ax  # those are in the target's unit
+    [line] = right.plot(depth, clf.consensus_, "s--", color="C1", label="consensus")
     ax.set(xlabel="Level", xticks=depth, title=f"Consensus and out-of-fold {name}")
-    ax.legend(frameon=False)
+    ax.legend(handles=[band, mean, line], frameon=False)
     return ax
 
 
-def gains(clf: Any, *, metric: str = "accuracy", ax: Axes | None = None) -> Axes:
+def gains(clf: Any, *, metric: str | None = None, ax: Axes | None = None) -> Axes:
     """Plot each learner's out-of-fold score at its first level and its last, the best on top.
 
     Parameters
     ----------
-    clf : MC3RClassifier or MC3SClassifier
+    clf : MC3RClassifier, MC3SClassifier or MC3Regressor
         A fitted ensemble.
-    metric : "accuracy", "auc" or "log_loss", default "accuracy"
-        The score to show.
+    metric : str or None, default None
+        The score to show: "accuracy", "auc" or "log_loss", or for a regressor "r2", "rmse" or
+        "mae", and "rmsle" if it was fitted for that. None is "accuracy" or "r2".
     ax : Axes or None, default None
         Where to draw; None makes a new figure.
 
@@ -97,9 +106,9 @@ def gains(clf: Any, *, metric: str = "accuracy", ax: Axes | None = None) -> Axes
     >>> plot.gains(clf).get_xlabel()
     'Out-of-fold accuracy'
     """
-    scores = _tabulate_scores(clf, metric)
+    scores, metric = _tabulate_scores(clf, metric)
     ax = _get_axes(ax)
-    last = scores.ffill().iloc[-1].sort_values(ascending=metric != "log_loss")
+    last = scores.ffill().iloc[-1].sort_values(ascending=metric in _HIGHER_IS_BETTER)
     first = scores.bfill().iloc[0][last.index]
     rows = np.arange(len(last))
     ax.hlines(rows, first, last, color="0.75", lw=2, zorder=1)
@@ -116,9 +125,11 @@ def gains(clf: Any, *, metric: str = "accuracy", ax: Axes | None = None) -> Axes
 def agreement(clf: Any, X: Any = None, *, level: int | None = None, ax: Axes | None = None) -> Axes:
     """Plot the fraction of rows on which each pair of learners predicts the same class.
 
+    For a number, they agree on a row if it is in the same decile of their predictions.
+
     Parameters
     ----------
-    clf : MC3RClassifier or MC3SClassifier
+    clf : MC3RClassifier, MC3SClassifier or MC3Regressor
         A fitted ensemble.
     X : table of shape (rows, columns) or None, default None
         The rows to predict. None is the training rows, out of fold.
@@ -141,12 +152,15 @@ def agreement(clf: Any, X: Any = None, *, level: int | None = None, ax: Axes | N
     'Agreement at level 1'
     """
     _check_ensemble(clf)
-    probas = clf.oof_learner_proba_ if X is None else clf.learner_proba(X)
-    kept = sorted({number for number, _ in probas})
+    outputs = clf._state.report.learner_oof
+    if X is not None:
+        _, *found = clf._run_cascade(X, keep_all_outputs, all_learners=True)
+        outputs = dict(zip(clf._state.cascade.keys, found, strict=True))
+    kept = sorted({number for number, _ in outputs})
     level = kept[0] if level is None else level
     if level not in kept:
         raise ValueError(f"The model keeps no learner of level {level}. Use one of {kept}.")
-    drawing.draw_agreement(ax := _get_axes(ax), probas, level)
+    drawing.draw_agreement(ax := _get_axes(ax), clf._state.target, outputs, level)
     ax.set_title(f"Agreement at level {level}")
     return ax
 
@@ -262,7 +276,7 @@ def importances(table: pd.DataFrame, *, top: int = 15, ax: Axes | None = None) -
 def explanation(
     shares: Any, row: int = 0, *, label: Any = None, top: int = 10, ax: Axes | None = None
 ) -> Axes:
-    """Plot the largest Shapley values of one row's probability.
+    """Plot the largest Shapley values of one row's probability, or of its predicted number.
 
     Parameters
     ----------
@@ -272,6 +286,7 @@ def explanation(
         The row's position in `shares`.
     label : class or None, default None
         Whose probability to show. None is the positive of two classes, or else the most probable.
+        A regressor's explanation takes none.
     top : int, default 10
         The most columns to show.
     ax : Axes or None, default None
@@ -290,23 +305,24 @@ def explanation(
     >>> plot.explanation(clf.explain(X[:1], background=X[::15])).get_xlabel()
     'Contribution to the probability of class 0'
     """
-    values, base, classes = shares.values[row], shares.base_values[row], list(shares.output_names)
-    proba = base + values.sum(axis=0)
-    if label is None:
-        positive = getattr(shares, "positive_class", classes[-1])  # a slice has lost it
-        label = positive if len(classes) == 2 else classes[proba.argmax()]
-    if str(label) not in classes:
-        raise ValueError(f"label={label!r} is not one of the classes {classes[:20]}.")
-    k = classes.index(str(label))
-    order = np.argsort(-np.abs(values[:, k]), kind="stable")[:top]
+    values, base = shares.values[row], shares.base_values[row]
+    if values.ndim == 2:
+        k, label = _choose_class(shares, base + values.sum(axis=0), label)
+        values, base, subject = values[:, k], base[k], f"probability of class {label}"
+        ends = [f"{value:.2f}" for value in (base, base + values.sum())]
+    elif label is None:
+        ends, subject = [f"{value:,.7g}" for value in (base, base + values.sum())], "prediction"
+    else:
+        raise ValueError(f"label={label!r} was given, but this explanation has no classes.")
+    order = np.argsort(-np.abs(values), kind="stable")[:top]
     names = [shares.feature_names[j] for j in order]
     cells = shares.data if shares.display_data is None else shares.display_data
     if cells is not None:
         names = [f"{name} = {cell}" for name, cell in zip(names, cells[row, order], strict=True)]
-    ax, colours = _get_axes(ax), np.where(values[order, k] > 0, "C3", "C0")
-    drawing.draw_bars(ax, names, values[order, k], color=colours)
-    ax.set_xlabel(f"Contribution to the probability of class {label}", **drawing.VERBATIM)
-    ax.set_title(f"From {base[k]:.2f} on average to {proba[k]:.2f}")
+    ax, colours = _get_axes(ax), np.where(values[order] > 0, "C3", "C0")
+    drawing.draw_bars(ax, names, values[order], color=colours)
+    ax.set_xlabel(f"Contribution to the {subject}", **drawing.VERBATIM)
+    ax.set_title(f"From {ends[0]} on average to {ends[1]}")
     return ax
 
 
@@ -340,9 +356,22 @@ def drift(table: pd.DataFrame, *, top: int = 15, ax: Axes | None = None) -> Axes
     return ax
 
 
+def _choose_class(shares: Any, proba: np.ndarray, label: Any) -> tuple[int, Any]:
+    """Return the position and the name of the class that `explanation` shows."""
+    classes = list(shares.output_names)
+    if label is None:
+        positive = getattr(shares, "positive_class", classes[-1])  # a slice has lost it
+        label = positive if len(classes) == 2 else classes[proba.argmax()]
+    if str(label) not in classes:
+        raise ValueError(f"label={label!r} is not one of the classes {classes[:20]}.")
+    return classes.index(str(label)), label
+
+
 def _predict_labelled_rows(clf: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return probabilities and true class indices: of `X`, or else of the out-of-fold rows."""
     check_is_fitted(clf)
+    if is_regressor(clf):
+        raise TypeError("This plot needs a classifier. A regressor's report shows its residuals.")
     if X is None and not hasattr(clf, "oof_proba_"):
         raise ValueError("This model has no out-of-fold values. Pass rows as X, with their y.")
     proba, labels = to_host(clf.oof_proba_ if X is None else clf.predict_proba(X)), to_numpy(y)
@@ -358,12 +387,13 @@ def _predict_labelled_rows(clf: Any, X: Any, y: Any) -> tuple[np.ndarray, np.nda
     return proba[held_out], codes[held_out]
 
 
-def _tabulate_scores(clf: Any, metric: str) -> pd.DataFrame:
-    """Return the out-of-fold `metric`, with a row for each level and a column for each learner."""
-    if metric not in _METRICS:
-        raise ValueError(f"metric={metric!r} is unknown. Use one of {tuple(_METRICS)}.")
+def _tabulate_scores(clf: Any, metric: str | None) -> tuple[pd.DataFrame, str]:
+    """Return the out-of-fold `metric` by level (rows) and learner (columns), and its name."""
     _check_ensemble(clf)
-    return clf.leaderboard()[:-1].pivot(index="level", columns="learner", values=metric)
+    known = tuple(name for name in _METRICS if name in clf._state.target.score_names)
+    if (metric := metric or known[0]) not in known:
+        raise ValueError(f"metric={metric!r} is unknown. Use one of {known}.")
+    return clf.leaderboard()[:-1].pivot(index="level", columns="learner", values=metric), metric
 
 
 def _check_ensemble(clf: Any) -> None:

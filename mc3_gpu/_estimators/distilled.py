@@ -389,9 +389,7 @@ def _compare(
     return report
 
 
-def _time_prediction(
-    model: TableModel, table: Table, batch_size: int
-) -> tuple[np.ndarray, float]:
+def _time_prediction(model: TableModel, table: Table, batch_size: int) -> tuple[np.ndarray, float]:
     """Predict `table` in batches, and return its outputs and the seconds that took."""
     rows, start = np.arange(table.shape[0]), time.perf_counter()
     batches = (take_rows(table, rows[part]) for part in gen_batches(len(rows), batch_size))

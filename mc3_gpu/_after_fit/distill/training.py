@@ -106,7 +106,12 @@ def train_student(
 
 
 def _fit_network(
-    X: np.ndarray, n_numeric: int, target: Target, wanted: np.ndarray, seed: int, advance: Callable[[float], Any]
+    X: np.ndarray,
+    n_numeric: int,
+    target: Target,
+    wanted: np.ndarray,
+    seed: int,
+    advance: Callable[[float], Any],
 ) -> Network:
     """Train a network on the ensemble's predictions `wanted`, by cross-entropy or squared error.
 

@@ -48,7 +48,9 @@ def build_explanation(
     arguments, attributes = outputs.present(values, base, words)
     data, display_data = _prepare_display_data(table, predictor.encoder.feature_names_in)
     names = [str(name) for name in predictor.column_names]
-    result = shap.Explanation(**arguments, data=data, display_data=display_data, feature_names=names)
+    result = shap.Explanation(
+        **arguments, data=data, display_data=display_data, feature_names=names
+    )
     vars(result).update(attributes)
     return result
 

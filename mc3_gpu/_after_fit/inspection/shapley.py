@@ -51,10 +51,7 @@ _explainers: WeakKeyDictionary[Any, SurrogateExplainer] = WeakKeyDictionary()
 
 
 def shapley_values(
-    model: Any,
-    outputs: Outputs,
-    cells: pd.DataFrame,
-    background: pd.DataFrame
+    model: Any, outputs: Outputs, cells: pd.DataFrame, background: pd.DataFrame
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return Shapley values (rows, columns read, outputs) and base values (rows, outputs).
 
@@ -92,9 +89,7 @@ class SurrogateExplainer:
     error: float = 0.0
 
     @classmethod
-    def get_or_fit(
-        cls, model: Any, outputs: Outputs, given: pd.DataFrame
-    ) -> SurrogateExplainer:
+    def get_or_fit(cls, model: Any, outputs: Outputs, given: pd.DataFrame) -> SurrogateExplainer:
         """Return the model's cached explainer, or a new one if model or background has changed."""
         predictor = outputs.predictor
         predictions, cached = _predict_in_batches(predictor, given), _explainers.get(model)

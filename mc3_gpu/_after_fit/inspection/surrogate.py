@@ -79,7 +79,9 @@ class Surrogate:
         additive = sum(effects[sources[:, j], j] for j in range(width))
         self.intercept = (link(wanted) - additive).mean(axis=0)
         mixed = inputs[sources[:, columns], np.arange(len(columns))]
-        self.matrices = _train_interactions(mixed, additive + self.intercept, wanted, self.to_outputs, rng)
+        self.matrices = _train_interactions(
+            mixed, additive + self.intercept, wanted, self.to_outputs, rng
+        )
         return self
 
     def compute_terms(
@@ -139,7 +141,11 @@ class Surrogate:
 
 
 def _measure_main_effects(
-    predictor: RowPredictor, link: Link, cells: pd.DataFrame, rows: np.ndarray, background: np.ndarray
+    predictor: RowPredictor,
+    link: Link,
+    cells: pd.DataFrame,
+    rows: np.ndarray,
+    background: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Put each cell of `rows` into a few `background` rows; both are row positions in `cells`.
 
@@ -164,7 +170,11 @@ def _measure_main_effects(
 
 
 def _train_interactions(
-    X: np.ndarray, offset: np.ndarray, wanted: np.ndarray, to_outputs: Link, rng: np.random.Generator
+    X: np.ndarray,
+    offset: np.ndarray,
+    wanted: np.ndarray,
+    to_outputs: Link,
+    rng: np.random.Generator,
 ) -> list[np.ndarray]:
     """Return the layers of a network whose raw scores, added to `offset`, give those `wanted`."""
 

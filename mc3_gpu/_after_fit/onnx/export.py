@@ -90,7 +90,9 @@ def _add_network(graph: Graph, network: Network, layer: str) -> str:
     return layer
 
 
-def _add_monotone_terms(graph: Graph, monotone: MonotoneBasis, scaled: str, outputs: str, k: int) -> str:
+def _add_monotone_terms(
+    graph: Graph, monotone: MonotoneBasis, scaled: str, outputs: str, k: int
+) -> str:
     """Add nodes that turn the network's `outputs` into `k` raw scores that keep `monotonic_cst`."""
     basis = graph("Sub", graph.take_columns(scaled, monotone.columns), monotone.knots)
     basis = graph("Clip", graph("Mul", basis, monotone.slopes), f32(-0.5), f32(0.5))

@@ -50,7 +50,9 @@ class ClassifiedRows(ScoredRows):
         counts = model._state.class_counts if training is None else None
         counts = own.sum(axis=1) if counts is None else counts
         proba = np.broadcast_to(counts / counts.sum(), self.outputs.shape)
-        return replace(self, outputs=proba, predicted=np.full(len(self), counts.argmax()), rule=None)
+        return replace(
+            self, outputs=proba, predicted=np.full(len(self), counts.argmax()), rule=None
+        )
 
     @property
     def n_classes(self) -> int:
@@ -145,7 +147,9 @@ def judge_calibration(rows: ClassifiedRows) -> dict[str, Any]:
     bins, w = np.searchsorted(edges, stated), rows.weights / rows.weights.sum()
     gap = np.abs(np.bincount(bins, w * (hits - stated))).sum()
     errors = np.sqrt(np.bincount(bins, w**2 * stated * (1 - stated)))
-    by_chance = np.quantile(abs(np.random.default_rng(0).normal(size=(2000, len(errors)))) @ errors, 0.99)
+    by_chance = np.quantile(
+        abs(np.random.default_rng(0).normal(size=(2000, len(errors)))) @ errors, 0.99
+    )
     rarer = max(min(w @ each, 1 - w @ each) for each in (stated, hits))
     if gap > max(by_chance, SMALL_GAP * rarer):
         return {"gap": gap, "verdict": "poor"}

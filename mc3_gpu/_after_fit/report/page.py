@@ -68,7 +68,11 @@ def write_report(model: Any, path: str | os.PathLike[str], new: NewRows) -> None
     """Render the page for a fitted `model` and any `new` rows, and write it atomically."""
     check_writable(Path(path))
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, ""), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters |= {"number": _format_number, "percent": _format_percent}
     environment.filters |= {"amount": _format_amount, "probability": _format_probability}
@@ -100,7 +104,9 @@ def _collect_content(model: Any, new: NewRows) -> dict[str, Any]:
     show_rows, mistakes = tested is not None and new.shown, results["mistakes"]
     if show_rows and importances is not None and mistakes:
         worst = np.sort([mistake["position"] for mistake in mistakes])
-        cells = tables.select_top_cells(model._make_row_predictor(), table, worst, importances.table)
+        cells = tables.select_top_cells(
+            model._make_row_predictor(), table, worst, importances.table
+        )
         for mistake in mistakes:
             mistake["cells"] = cells[np.searchsorted(worst, mistake["position"])]
     drift = None if table is None or model._state.profile is None else model._measure_drift([table])
@@ -166,7 +172,11 @@ def _describe_ensemble(model: Any, rows: ScoredRows) -> dict[str, Any]:
             }
             for level, learners in board[:-1].groupby("level")
         ],
-        "charts": [charts.render_agreement(target, outputs, level, n, rows.stratum_name) for level, n in kept.items() if n > 1],
+        "charts": [
+            charts.render_agreement(target, outputs, level, n, rows.stratum_name)
+            for level, n in kept.items()
+            if n > 1
+        ],
     }
 
 
