@@ -37,7 +37,7 @@ def shorten_all(names: Iterable[Any], width: int) -> list[str]:
         alike.setdefault(label, []).append(i)
     for label, group in alike.items():
         if len({texts[i] for i in group}) > 1:
-            shared = commonprefix([texts[i] for i in group])
+            shared = commonprefix([texts[i] for i in group])  # noqa: RUF071 (these are no paths)
             lead = _take(shared[::-1], width // 4)  # the start of the word that differs
             start = len(shared) - min(len(lead), len(f"{lead} ".replace("_", " ").split(" ")[0]))
             head = _take(label, width // 3).rstrip(ELLIPSIS) + ELLIPSIS

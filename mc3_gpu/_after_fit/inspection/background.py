@@ -74,7 +74,7 @@ def select_by_herding(
 
 
 def _select_by_prediction(outputs: np.ndarray) -> np.ndarray:
-    """Return a few row positions, evenly spaced in the order of the largest output and its value."""
+    """Return a few row positions, evenly spaced in the order of their largest output."""
     order = np.lexsort((outputs.max(axis=1), outputs.argmax(axis=1)))
     count = min(SMALL_BACKGROUND_ROWS, len(order))
     return order[((np.arange(count) + 0.5) * len(order) / count).astype(np.int64)]

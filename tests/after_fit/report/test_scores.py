@@ -8,8 +8,10 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
-from mc3_gpu._after_fit.report.scores import ClassifiedRows, compute_scores
-from mc3_gpu._after_fit.report.tables import tabulate_segments
+from mc3_gpu._after_fit.report.classes import ClassifiedRows, tabulate_segments
+from mc3_gpu._after_fit.report.tables import split_into_segments
+
+compute_scores = ClassifiedRows.compute_scores
 
 
 def random_rows(n_classes, n=300, seed=0, weighted=False):
@@ -17,7 +19,7 @@ def random_rows(n_classes, n=300, seed=0, weighted=False):
     labels = rng.integers(n_classes, size=n)
     odds = rng.integers(1, 6, (n, n_classes)) + 2 * np.eye(n_classes)[labels]  # with ties
     proba, weights = odds / odds.sum(axis=1, keepdims=True), 1 + weighted * rng.gamma(1, size=n)
-    predictions = {"proba": proba, "predicted": proba.argmax(axis=1), "positive": 1}
+    predictions = {"outputs": proba, "predicted": proba.argmax(axis=1), "positive": 1}
     return ClassifiedRows(
         source="", weights=weights, names=np.arange(n), labels=labels, **predictions
     )
@@ -29,7 +31,7 @@ def test_scores_equal_scikit_learns(n_classes):
     y, predicted, proba, by = (
         rows.labels,
         rows.predicted,
-        rows.proba,
+        rows.outputs,
         {"sample_weight": rows.weights},
     )
     expected = {
@@ -74,7 +76,7 @@ def test_intervals_are_as_wide_as_scores_vary_between_samples():
     ids=["numbers", "codes", "names", "dates", "empty"],
 )
 def test_segments_hold_each_row_once(cells, first, count):
-    records = tabulate_segments(pd.Series(cells), random_rows(2))
+    records = tabulate_segments(random_rows(2), split_into_segments(pd.Series(cells)))
     assert (records[0]["name"], len(records)) == (first, count)
     assert sum(record["rows"] for record in records) == 300
 
@@ -83,7 +85,7 @@ def test_copies_within_a_group_do_not_narrow_the_intervals():
     rng = np.random.default_rng(0)
     p, rows = rng.random(200), np.arange(200)
     labels = (rng.random(200) < p).astype(int)
-    predictions = {"proba": np.c_[1 - p, p], "predicted": (p > 0.5).astype(int), "positive": 1}
+    predictions = {"outputs": np.c_[1 - p, p], "predicted": (p > 0.5).astype(int), "positive": 1}
     once = ClassifiedRows(source="", weights=np.ones(200), names=rows, labels=labels, **predictions)
     grouped = compute_scores(replace(once.take(rows.repeat(9)), groups=rows.repeat(9)))
     for name, estimate in compute_scores(once).items():
