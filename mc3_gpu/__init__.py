@@ -4,7 +4,7 @@
 from mc3_gpu import cluster as cluster
 from mc3_gpu import margin as margin
 from mc3_gpu._after_fit.saving.estimator import load
-from mc3_gpu._estimators.distilled import DistilledClassifier
+from mc3_gpu._estimators.distilled import DistilledClassifier, DistilledRegressor
 from mc3_gpu._estimators.mc3_regressor import MC3Regressor
 from mc3_gpu._estimators.mc3r import MC3RClassifier
 from mc3_gpu._estimators.mc3s import MC3SClassifier
@@ -13,6 +13,7 @@ from mc3_gpu._version import __version__
 
 __all__ = [
     "DistilledClassifier",
+    "DistilledRegressor",
     "FromColumns",
     "MC3RClassifier",
     "MC3Regressor",

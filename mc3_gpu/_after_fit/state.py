@@ -94,6 +94,10 @@ class DistilledState(FittedState):
     report: dict[str, dict[str, float]]
     """The rows of `report_`."""
 
+    @property
+    def target(self) -> Target:
+        return self.student.target or super().target
+
 
 @serializable("classifier")
 @dataclass(frozen=True, eq=False, kw_only=True)

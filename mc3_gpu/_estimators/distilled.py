@@ -134,11 +134,13 @@ class DistilledModel(TableModel):
         student, encoder, xp = self._state.student, self._state.encoder, namespace(self.device_)
         raw, reader = encoder.impute(self._encode_table(table, check_input)), student.view.reader
         typed = None if reader is None else reader.make_chunk_reader(table, encoder)
+        target = self._state.target
         chunks = row_chunks(xp, len(raw), 16 * student.view.scaler.width, at_least=2048)
         # BLAS takes one thread for one row anyway, and telling it so is a tenth of the work.
         with cupy_overrides, one_blas_thread if len(raw) > 1 else nullcontext():
             parts = [student.predict(raw[rows], typed and typed(rows)) for rows in chunks]
-        return to_device(xp.concatenate(parts), namespace("cuda") if on_device(table) else np)
+            outputs = target.decode(xp.concatenate([*map(target.to_prediction, parts)]))
+        return to_device(outputs, namespace("cuda") if on_device(table) else np)
 
     def _measure_agreement(self, found: np.ndarray, expected: np.ndarray) -> dict[str, float]:
         """Return the `agreement` and `distance` of `report_`, between two arrays of outputs."""

@@ -12,10 +12,11 @@ from sklearn.utils.validation import check_is_fitted
 from mc3_gpu._after_fit.decisions import choose_rule, decide
 from mc3_gpu._after_fit.decisions.recalibration import Recalibration
 from mc3_gpu._after_fit.leaderboard import add_scores, select_held_out
+from mc3_gpu._after_fit.saving import parameters
 from mc3_gpu._after_fit.state import EnsembleState
 from mc3_gpu._device import Array, to_host
 from mc3_gpu._estimators.classifier import TableClassifier
-from mc3_gpu._estimators.distilled import DistilledClassifier, distill_classifier
+from mc3_gpu._estimators.distilled import DistilledClassifier, distill_ensemble
 from mc3_gpu._estimators.ensemble import BaseMC3
 from mc3_gpu._estimators.fitting import TrainingRows
 from mc3_gpu._tables import encode_labels
@@ -142,7 +143,10 @@ class BaseMC3Classifier(BaseMC3[DistilledClassifier], TableClassifier):
         return state
 
     def _distill(self, table: Table, n_rows: int | None, random_state: Any) -> DistilledClassifier:
-        return distill_classifier(self, self._state.cascade, table, n_rows, random_state)
+        small = DistilledClassifier(scoring=self.scoring, random_state=random_state)
+        weights = self._get_class_weight()
+        notes = {} if weights is None else {"class_weight": parameters.serialize_value(weights)}
+        return distill_ensemble(self, small, table, n_rows, **notes)
 
     def _predict_class_positions(self, table: Table) -> Array:
         # Each chunk is decided at once, so that its probabilities need not be kept.

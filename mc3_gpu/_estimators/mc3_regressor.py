@@ -12,12 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 from mc3_gpu._after_fit.leaderboard import add_scores
 from mc3_gpu._after_fit.state import EnsembleState
 from mc3_gpu._device import Array, namespace, to_device
+from mc3_gpu._estimators.distilled import DistilledRegressor, distill_ensemble
 from mc3_gpu._estimators.ensemble import BaseMC3
 from mc3_gpu._estimators.fitting import TrainingRows
 from mc3_gpu._estimators.predicting import DaskCollection, map_chunks, predict_lazily
 from mc3_gpu._estimators.regressor import TableRegressor
 from mc3_gpu._tables import as_table, on_device
 from mc3_gpu._tables.features.features import TypedColumns
+from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.labels import read_numbers
 from mc3_gpu._tables.validation import is_lazy
 from mc3_gpu._target import Numbers, NumberScorer
@@ -26,7 +28,7 @@ from mc3_gpu._utils.serializable import set_module
 
 
 @set_module("mc3_gpu")
-class MC3Regressor(BaseMC3[Any], TableRegressor):
+class MC3Regressor(BaseMC3[DistilledRegressor], TableRegressor):
     """An ensemble for a numeric target, whose learners retrain on each other's predictions.
 
     Every learner is cross-fitted on the table. A further level also sees the out-of-fold
@@ -266,6 +268,10 @@ class MC3Regressor(BaseMC3[Any], TableRegressor):
     ) -> EnsembleState:
         report = add_scores(state, self._make_scorer(self.scoring), None, reweighted=False)
         return replace(state, report=report)
+
+    def _distill(self, table: Table, n_rows: int | None, random_state: Any) -> DistilledRegressor:
+        small = DistilledRegressor(scoring=self.scoring, random_state=random_state)
+        return distill_ensemble(self, small, table, n_rows)
 
     def _set_state(self, state: EnsembleState, device: str) -> Self:
         self.oof_prediction_ = state.target.decode(state.report.oof)[:, 0]

@@ -76,7 +76,9 @@ def test_training_rows_are_refused_as_test_rows(reg, tmp_path):
             method(X[:200], y[:200])
 
 
-@pytest.mark.parametrize(("scale", "shift", "scoring"), [(1e9, 0, RMSE), (1e-9, 1e3, MAE), (1, 0, RMSLE)])
+@pytest.mark.parametrize(
+    ("scale", "shift", "scoring"), [(1e9, 0, RMSE), (1e-9, 1e3, MAE), (1, 0, RMSLE)]
+)
 def test_explanations_are_exact_shapley_values_in_any_unit(scale, shift, scoring):
     pytest.importorskip("shap")
     (X, y), new = houses(), houses(3, 1)[0]

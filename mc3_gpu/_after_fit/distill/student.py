@@ -20,7 +20,7 @@ from mc3_gpu._tables.features.features import DENSE_BESIDE_TOKENS, Features, Typ
 from mc3_gpu._tables.features.scaling import Scaler
 from mc3_gpu._tables.features.table import build_features
 from mc3_gpu._tables.features.typed import TypedReader
-from mc3_gpu._target import Classes, Target
+from mc3_gpu._target import Target
 from mc3_gpu._utils.serializable import move_arrays, serializable
 
 T = TypeVar("T")
@@ -148,16 +148,16 @@ class Student:
     view: StudentView
     network: Network
     monotone: MonotoneBasis | None = None
-    target: Target = Classes(0)  # noqa: RUF009 (it is frozen)
+    target: Target | None = None
     """Files up to release 0.3.0 hold none, and all of them are classifiers."""
 
     def predict(self, raw: Array, typed: TypedColumns | None) -> Array:
-        """Return the outputs (rows, outputs), in the user's unit, for encoded rows."""
+        """Return the raw scores (rows, outputs) for encoded rows and their typed columns."""
         features = self.view.features(raw, typed)
         outputs = self.network.predict(features)
         if self.monotone is not None:
             outputs = add_monotone_terms(outputs, self.monotone.transform(features.scaled))
-        return self.target.decode(self.target.to_prediction(outputs))
+        return outputs
 
 
 def _unwrap(model: Any) -> Iterator[Any]:

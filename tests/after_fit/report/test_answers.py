@@ -49,7 +49,12 @@ def test_confused_pairs_come_by_their_counts():
 
 @pytest.mark.parametrize(
     ("n", "top", "factor", "verdict"),
-    [(2000, 1, 1, "good"), (2000, 1, 0.7, "poor"), (50_000, 0.02, 2, "poor"), (25, 1, 1, "unknown")],
+    [
+        (2000, 1, 1, "good"),
+        (2000, 1, 0.7, "poor"),
+        (50_000, 0.02, 2, "poor"),
+        (25, 1, 1, "unknown"),
+    ],
 )
 def test_the_verdict_on_probabilities(n, top, factor, verdict):
     p = top * np.random.default_rng(1).random(n)
@@ -60,7 +65,9 @@ def test_the_verdict_on_probabilities(n, top, factor, verdict):
 def test_long_names_stay_apart_and_fit(width):
     middle = "customer_account_total_payments_{}_over_the_last_twelve_months_in_euros"
     names = [middle.format(word) for word in ("card", "cash", "card_or_cash", "card_or_cheque")]
-    names += [f"客户在过去十二个月{word}累计支付的全部服务费用总额" * 2 for word in ("线上", "线下")]
+    names += [
+        f"客户在过去十二个月{word}累计支付的全部服务费用总额" * 2 for word in ("线上", "线下")
+    ]
     labels = shorten_all([*names, "age"], width)
     assert len(set(labels)) == 7 and max(map(measure_width, labels)) <= width
     assert labels[-1] == "age" and "cash" in labels[1]
