@@ -78,6 +78,7 @@ nav:
       - MC3SClassifier: reference-mc3s.md
       - MC3Regressor: reference-regressor.md
       - DistilledClassifier: reference-distilled.md
+      - DistilledRegressor: reference-distilled-regressor.md
       - mc3_gpu.plot: reference-plot.md
       - mc3_gpu.margin: reference-margin.md
       - mc3_gpu.cluster: reference-cluster.md

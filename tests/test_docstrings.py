@@ -49,7 +49,7 @@ WITHOUT_EXAMPLE = (
     "MislabelFilterClassifier.",
     "LocallyWeightedClustering.",
 )
-WITHOUT_EXAMPLE += ("DistilledClassifier.fit", "DistilledClassifier.report_")
+WITHOUT_EXAMPLE += ("DistilledModel.fit", "DistilledModel.report_")
 NEEDS = {".explain(": "shap", ".report(": "jinja2", ".to_onnx(": "onnx", "plot.": "matplotlib"}
 QUICK = {
     MC3RClassifier: {"learners": ["lda"]},
@@ -122,6 +122,8 @@ def test_it_lists_its_fitted_attributes(name):
     cls, (X, y) = CLASSES[name], load_iris(return_X_y=True, as_frame=True)
     if cls is mc3_gpu.DistilledClassifier:
         model = MC3RClassifier(["lda"], max_levels=1).fit(X, y).distill(X, n_rows=100)
+    elif cls is mc3_gpu.DistilledRegressor:
+        model = MC3Regressor(["linear"], max_levels=1).fit(X, y).distill(X, n_rows=100)
     else:
         model = cls(**QUICK[cls]).fit(X, y)
     fitted = {name for name in dir(model) if name.endswith("_") and not name.startswith("_")}

@@ -134,7 +134,7 @@ class EnsembleState(FittedState):
     @cached_property
     def conformal_scores(self) -> ConformalScores | None:
         report = self.report
-        if self.set_scores is not None or report.labels is None:
+        if self.set_scores is not None or report.labels is None or not len(self.classes):
             return self.set_scores
         weights = report.calibration_weights()
         return ConformalScores.from_proba(to_host(report.oof), report.labels, weights)

@@ -13,6 +13,7 @@ from mc3_gpu._utils.atomic import check_writable, is_stream
 
 HEAD_BYTES = 100_000
 KINDS = dict.fromkeys(["MC3-R", "MC3-S", "MC3 regressor"], "ensemble")
+KINDS["distilled_regressor"] = "distilled"
 
 OutputMatcher = Callable[[Path], bool]
 """Tells whether an existing file is an earlier output of the same kind."""

@@ -37,7 +37,7 @@ from mc3_gpu._utils.warn import ignore_warnings
 class TableModel(SavableEstimator):
     """The base of the ensembles and of distilled models: saving, importances, drift and report.
 
-    Two kinds of subclass complete it. `BaseMC3` or `DistilledClassifier` says how the outputs are
+    Two kinds of subclass complete it. `BaseMC3` or `DistilledModel` says how the outputs are
     computed, and `TableClassifier` says what they mean.
     """
 
@@ -129,13 +129,14 @@ class TableModel(SavableEstimator):
             subset = EvaluationSet(test.labels[rows], weights, np)
             return score_with_rule(self._state.rule, scorer, outputs, subset)
 
-        rng = check_random_state(random_state)
+        rng, target = check_random_state(random_state), self._state.target
+        strata = target.stratify(target.encode(test.labels))
         return permutation_importances(
-            predictors, predictor_of_row, table, test.labels, score, n_repeats, max_rows, rng
+            predictors, predictor_of_row, table, strata, score, n_repeats, max_rows, rng
         )
 
     def explain(self, X: Any, *, background: Any = None) -> Any:
-        """Each column's contribution to each row's probabilities. Needs the extra `explain`.
+        """Each column's contribution to each row's prediction. Needs the extra `explain`.
 
         These are Shapley values over your own columns, so a date or a text counts as one.
         The first call may take a few seconds to prepare.
@@ -152,10 +153,11 @@ class TableModel(SavableEstimator):
         -------
         shap.Explanation
             - `values` (rows, columns, classes), summed over the columns and added to
-              `base_values` (rows, classes), give `predict_proba`.
+              `base_values` (rows, classes), give `predict_proba`. A regressor's have no axis of
+              classes, and give `predict`, in the unit of `y`.
             - `data` has the cells.
             - `words` is a DataFrame of each text's ten strongest words: `row`, `column`, `word`,
-              `class` and `effect`, which is what the probability loses without the word.
+              a classifier's `class`, and `effect`: what the prediction loses without the word.
 
         Examples
         --------
@@ -232,12 +234,12 @@ class TableModel(SavableEstimator):
             them, all scores are out of fold. Training rows with `y` are an error.
         y : array of shape (rows,) or None, default None
             Their labels. A distilled model needs `X` and `y`, as does one from before 0.3.0.
-        segments : list of column names, default ()
+        segments : list of column names or None, default ()
             The test results are also given within each value of these columns of `X`, or within
             ranges of many numbers. The model need not read them.
         show_rows : bool, default False
-            Mistakes are named by their position, counted from 0. True adds their index and some
-            of their cells, so share that file as you would the rows.
+            Mistakes are named by their position, counted from 0. True adds their index, some of
+            their cells and a number's actual value, so share that file as you would the rows.
 
         Examples
         --------

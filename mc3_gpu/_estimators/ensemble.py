@@ -293,7 +293,7 @@ class BaseMC3(TableModel, Generic[Distilled]):
 
         Returns
         -------
-        DistilledClassifier
+        DistilledClassifier or DistilledRegressor
             Its `report_` says how closely it follows this model.
 
         Examples

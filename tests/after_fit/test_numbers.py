@@ -10,7 +10,8 @@ import pytest
 from sklearn import metrics
 from sklearn.inspection import permutation_importance
 
-from mc3_gpu import DistilledRegressor, MC3Regressor, plot
+from mc3_gpu import DistilledRegressor, plot
+from tests.helpers import quick_regressor as quick
 from tests.helpers import reloaded
 
 MAE, RMSLE = "neg_mean_absolute_error", "neg_root_mean_squared_log_error"
@@ -23,12 +24,7 @@ def houses(n=400, seed=0):
     X = pd.DataFrame({"area": rng.uniform(40, 200, n), "town": rng.choice(["Ash", "Elm"], n)})
     X["noise"] = np.where(rng.random(n) < 0.1, np.nan, rng.normal(size=n))
     price = 2000 * X["area"] + 90_000 * (X["town"] == "Elm") + rng.gamma(4, 10_000, n)
-    return X, price.to_numpy()
-
-
-def quick(learners=("linear",), **params):
-    defaults = {"tune": False, "max_levels": 1, "cv": 3, "n_jobs": 1, "random_state": 0}
-    return MC3Regressor(list(learners), **defaults | params)
+    return X, price.to_numpy(copy=True)
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +117,7 @@ def test_the_reports_figures_are_scikit_learns_and_show_no_row(scoring, tmp_path
     covered = np.mean((low <= new_y) & (new_y <= high))
     assert numbers_in_row(page, "90%")[0] == pytest.approx(covered, abs=6e-4)
     elm = new["town"] == "Elm"
-    found = numbers_in_row(page, "Elm(?: <small>weakest</small>)?")[:3]
+    found = numbers_in_row(page, "Elm")[:3]
     assert found == pytest.approx([elm.sum(), new_y[elm].mean(), predicted[elm].mean()], 1e-3)
     assert "1234500" not in page and re.search(r"<th>7</th>\s*<td[^>]*>too low by about", page)
     model.report(path, new, new_y, show_rows=True)

@@ -73,15 +73,18 @@ def test_long_names_stay_apart_and_fit(width):
     assert labels[-1] == "age" and "cash" in labels[1]
 
 
-def test_importances_are_scikit_learns_within_their_error():
-    (X, y), (new, new_y) = customers(500), customers(1000, 1)
-    clf = quick().fit(X, y)
-    rows = evaluation.collect_test_rows(clf, new, new_y, np.arange(1000))
-    found = evaluation.compute_importances(clf, new, rows)
-    table = found.table.set_index("column").loc[X.columns]
-    expected = permutation_importance(clf, new, new_y, scoring="neg_log_loss", random_state=0)
-    assert found.n_rows == 1000 and 0 < table["spread"].max() < table["importance"].max() / 3
-    assert (abs(table["importance"] - expected.importances_mean) <= table["spread"] + 1e-9).all()
+def test_importances_are_scikit_learns_and_vary_between_samples_as_their_intervals_say():
+    clf, tables = quick().fit(*customers(500)), []
+    for seed in range(1, 21):
+        X, y = customers(1000, seed)
+        rows = evaluation.collect_test_rows(clf, X, y, np.arange(1000))
+        found = evaluation.compute_importances(clf, X, rows)
+        tables.append(found.table.set_index("column").loc[X.columns])
+    values, errors = np.transpose(tables, (2, 0, 1)) / [[[1]], [[1.96]]]
+    expected = permutation_importance(clf, X, y, scoring="neg_log_loss", random_state=0)
+    assert found.n_rows == 1000
+    assert (abs(values[-1] - expected.importances_mean) <= 3 * errors[-1] + 1e-9).all()
+    assert values.std(axis=0).sum() == pytest.approx(errors.mean(axis=0).sum(), rel=0.3)
 
 
 @pytest.mark.slow
@@ -94,7 +97,8 @@ def test_the_page_names_the_segment_where_nothing_is_found(tmp_path):
     left, flagged = new_y[yearly] == "left", clf.predict(new)[yearly] == "left"
     header = " ".join(page[: page.index("</header>")].split())
     assert f"is “yearly”: it finds {(left & flagged).sum()} of the {left.sum()} rows" in header
-    assert round(1 - left.mean(), 3) in numbers_in_row(page, "yearly <small>weakest</small>")
+    assert round(1 - left.mean(), 3) in numbers_in_row(page, "yearly")
     assert all(f'id="{name}"' in page for name in ("scores", "segments", "budgets"))
     clf.report(path, segments=None)
-    assert 'href="#scores"' in (page := path.read_text("utf-8")) and "#segments" not in page
+    page = path.read_text("utf-8")
+    assert 'href="#scores"' in page and "#segments" not in page
