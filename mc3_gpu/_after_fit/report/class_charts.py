@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,22 +13,17 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 
 from mc3_gpu._after_fit import drawing
 from mc3_gpu._after_fit.report.charts import HEIGHT, LABEL_WIDTH, WIDTH, Chart, render_chart
+from mc3_gpu._after_fit.report.classes import ClassifiedRows, get_class_names
 from mc3_gpu._after_fit.short_names import measure_width, shorten_all
-
-if TYPE_CHECKING:
-    from mc3_gpu._after_fit.report.classes import ClassifiedRows
 
 MAX_CURVES = MAX_CLASSES = 30
 MAX_NAMED_CURVES = 6
 
 
-def render_class_charts(
-    rows: ClassifiedRows, classes: list[str], threshold: float | None, ranks: list[int] | None
-) -> list[Chart]:
-    """Render the ROC, precision-recall, lift, calibration, threshold and confusion charts.
-
-    `ranks` gives each class's position in the declared order, if the classes are ordinal.
-    """
+def render_class_charts(model: Any, rows: ClassifiedRows) -> list[Chart]:
+    """Render the ROC, precision-recall, lift, calibration, threshold and confusion charts."""
+    classes, threshold = get_class_names(model), model._get_threshold(rows.rule)
+    ranks = model._state.notes.get("ranks")  # of ordinal classes, in their declared order
     binary, names = rows.n_classes == 2, shorten_all(classes, LABEL_WIDTH)
     subject = f"“{names[rows.positive]}”" if binary else "a class"
     each = "" if binary else " Each line is one class against the rest."

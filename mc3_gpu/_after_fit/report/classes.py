@@ -10,7 +10,6 @@ from typing import Any, Self
 import numpy as np
 
 from mc3_gpu._after_fit.decisions import decide
-from mc3_gpu._after_fit.report.class_charts import render_class_charts
 from mc3_gpu._after_fit.report.scores import Estimate, Metric, ScoredRows
 from mc3_gpu._after_fit.report.tables import N_MISTAKES, Records
 from mc3_gpu._after_fit.short_names import shorten_all
@@ -116,9 +115,7 @@ class ClassifiedRows(ScoredRows):
     def describe(
         self, model: Any, baseline: Self, segments: dict[Any, dict[str, np.ndarray]]
     ) -> dict[str, Any]:
-        notes, binary = model._state.notes, self.n_classes == 2
-        full_names = notes.get("labels") or [str(label) for label in model.classes_.tolist()]
-        classes, threshold = shorten_all(full_names, CLASS_WIDTH), model._get_threshold(self.rule)
+        classes, binary = shorten_all(get_class_names(model), CLASS_WIDTH), self.n_classes == 2
         return {
             "classes": classes,
             "binary": binary,
@@ -126,13 +123,17 @@ class ClassifiedRows(ScoredRows):
             "commonest": classes[baseline.predicted[0]],
             "calibration": judge_calibration(self),
             "segments": {name: tabulate_segments(self, each) for name, each in segments.items()},
-            "results": render_class_charts(self, full_names, threshold, notes.get("ranks")),
-            "thresholds": binary and tabulate_thresholds(self, threshold),
+            "thresholds": binary and tabulate_thresholds(self, model._get_threshold(self.rule)),
             "budgets": binary and tabulate_budgets(self),
             "by_class": [] if binary else tabulate_classes(self, classes),
             "pairs": [] if binary else tabulate_confused_pairs(self, classes),
             "mistakes": tabulate_mistakes(self, classes),
         }
+
+
+def get_class_names(model: Any) -> list[str]:
+    """Return the classes as text, in the spelling of the training file if there was one."""
+    return model._state.notes.get("labels") or [str(label) for label in model.classes_.tolist()]
 
 
 def judge_calibration(rows: ClassifiedRows) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,9 +11,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter, ScalarFormatter
 
 from mc3_gpu._after_fit.report.charts import Chart, render_chart
-
-if TYPE_CHECKING:
-    from mc3_gpu._after_fit.report.numbers import PredictedRows
+from mc3_gpu._after_fit.report.numbers import PredictedRows
 
 BINS = 40
 # This fraction of the values at each end is drawn in the outermost bins.
@@ -21,7 +19,7 @@ TAIL = 0.005
 N_GROUPS, MIN_GROUP_ROWS = 10, 10
 
 
-def render_number_charts(rows: PredictedRows) -> list[Chart]:
+def render_number_charts(model: Any, rows: PredictedRows) -> list[Chart]:
     """Render predicted against actual values, the residuals by prediction, and their histogram."""
     outermost = "The most extreme rows are in the outermost bins."
     drawings: list[tuple[str, str, Any]] = [

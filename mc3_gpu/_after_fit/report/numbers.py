@@ -10,7 +10,6 @@ from typing import Any, Self
 import numpy as np
 
 from mc3_gpu._after_fit.inspection.synthetic import MIN_ROWS
-from mc3_gpu._after_fit.report.number_charts import render_number_charts
 from mc3_gpu._after_fit.report.scores import Estimate, Metric, ScoredRows
 from mc3_gpu._after_fit.report.tables import N_MISTAKES, Records
 from mc3_gpu._device import to_host
@@ -113,7 +112,6 @@ class PredictedRows(ScoredRows):
             "intervals": {coverage: self.score_intervals(coverage) for coverage in self.bounds},
             "thirds": tabulate_segments(self, {name: rows for name, rows in thirds if len(rows)}),
             "segments": {name: tabulate_segments(self, each) for name, each in segments.items()},
-            "results": render_number_charts(self),
             "mistakes": [
                 {"position": i, "row": self.names[i], "error": error, "cells": []}
                 | {"actual": self.labels[i], "predicted": self.outputs[i, 0]}

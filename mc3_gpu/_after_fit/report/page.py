@@ -15,24 +15,29 @@ import pandas as pd
 
 from mc3_gpu._after_fit import drawing
 from mc3_gpu._after_fit.leaderboard import get_scoring_name
-from mc3_gpu._after_fit.report import tables
+from mc3_gpu._after_fit.report import evaluation, tables
 from mc3_gpu._after_fit.report.scores import ScoredRows
 from mc3_gpu._after_fit.saving.archive import check_not_model
 from mc3_gpu._after_fit.short_names import shorten, shorten_all
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.validation import as_table_in_memory
+from mc3_gpu._target import Classes, Numbers, Target
 from mc3_gpu._utils.atomic import atomic_write, check_writable
 from mc3_gpu._version import __version__
 
 try:
     import jinja2
 
-    from mc3_gpu._after_fit.report import charts, evaluation
+    from mc3_gpu._after_fit.report import charts, class_charts, number_charts
 except ImportError as error:
     raise ImportError(
         'report needs Jinja and matplotlib: pip install "mc3-gpu[report]".'
     ) from error
 
+RESULT_CHARTS: dict[type[Target], Any] = {
+    Classes: class_charts.render_class_charts,
+    Numbers: number_charts.render_number_charts,
+}
 # Matplotlib's style belongs to the process, so threads take turns to write their reports.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -117,6 +122,7 @@ def _collect_content(model: Any, new: NewRows) -> dict[str, Any]:
         "target": model._state.notes.get("target"),
         "warnings": model._state.notes.get("warnings", []),
         "rows": rows,
+        "results": RESULT_CHARTS[type(model._state.target)](model, rows),
         "scores": scores,
         "main": scores[rows.source],
         "baseline": _score(model, baseline, intervals=False),

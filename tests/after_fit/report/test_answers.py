@@ -8,9 +8,6 @@ import pytest
 from sklearn import metrics
 from sklearn.inspection import permutation_importance
 
-pytest.importorskip("jinja2")
-pytest.importorskip("matplotlib")
-
 from mc3_gpu._after_fit.report import classes, evaluation
 from mc3_gpu._after_fit.short_names import measure_width, shorten_all
 from tests.after_fit.report.test_page import numbers_in_row

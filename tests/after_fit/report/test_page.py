@@ -21,7 +21,9 @@ MARKUP = '<script>alert("$\\x$")</script>'
 
 def numbers_in_row(page, name):
     """The numbers in the table's row of that name."""
-    cells = re.search(rf"<tr[^>]*><th>{name}(?: <small>weakest</small>)?</th>(.*?)</tr>", page, re.S)[1]
+    cells = re.search(
+        rf"<tr[^>]*><th>{name}(?: <small>weakest</small>)?</th>(.*?)</tr>", page, re.S
+    )[1]
     return [float(number) for number in re.findall(r"\d+\.?\d*", re.sub("<.*?>", " ", cells))]
 
 
