@@ -206,7 +206,7 @@ def test_a_student_that_failed_to_learn_unseen_values_is_refused(with_rare_rows,
         "mc3_gpu._after_fit.distill.augmentation.UnseenValues.insert_for_distillation",
         lambda self, rows, _: rows,
     )
-    with pytest.raises(ValueError, match=r"X lacks values.*'pay' in only"):
+    with pytest.raises(ValueError, match=r"X lacks values.*'pay' to only"):
         clf.distill(ordinary, n_rows=2000)
     monkeypatch.setattr("mc3_gpu._estimators.distilled.MIN_RELATIVE_AGREEMENT", 0)
     small = clf.distill(ordinary, n_rows=2000)

@@ -1,5 +1,7 @@
 """In a wide table, inspection finds the columns that matter without testing each one."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -31,7 +33,8 @@ def linear():
 def test_shapley_values_match_a_linear_models_and_add_up(linear):
     X, weights, predictor, sizes = linear
     rows, background = pd.DataFrame(X[:2]), pd.DataFrame(X[4:])
-    values, base = shapley_values(None, predictor, rows, background, 1)
+    outputs = SimpleNamespace(predictor=predictor, names=[None])
+    values, base = shapley_values(None, outputs, rows, background)
     exact = weights * (X[:2] - X[4:].mean(axis=0))
     is_large = np.abs(exact) > 0.05
     assert is_large[0, STRONG].all()
