@@ -12,7 +12,6 @@ import pandas as pd
 
 from mc3_gpu._after_fit.decisions import decide
 from mc3_gpu._after_fit.inspection.background import BACKGROUND_ROWS
-from mc3_gpu._after_fit.report.page import NewRows, write_report
 from mc3_gpu._cli.names import format_names, match_name
 from mc3_gpu._cli.output import write_or_print
 from mc3_gpu._cli.overwriting import check_output, is_report, table_matcher
@@ -33,7 +32,9 @@ IMPORTANCE_ROWS = 10_000
 IMPORTANCE_BYTES = 16 << 20
 
 MAX_WORDS_SHOWN = 3
-EXPLAIN_COLUMNS = ["row", "id", "class", "probability", "column", "value", "share", "words"]
+EXPLAIN_COLUMNS = [
+    *("row", "id", "class", "probability", "prediction", "column", "value", "share", "words")
+]
 
 DRIFT_EXIT_STATUS = 3
 DRIFT_COLUMNS = [
@@ -74,31 +75,27 @@ def run_explain(args: argparse.Namespace) -> int:
         )
     background = None if clf._state.background else sample_features(data, BACKGROUND_ROWS)
     shapley = clf.explain(X, background=background)
-    proba = shapley.base_values + shapley.values.sum(axis=1)
-    if args.label is None:
-        classes = decide(clf.predict_proba(X), clf._state.rule)
-    else:
-        classes = np.full(len(X), data.labels.index(args.label))
+    if data.labels:
+        predicted, values, effects = _select_class(clf, X, shapley, data.labels, args.label)
+        strength = values
+    else:  # a number is explained by what moves it most, in either direction
+        predicted, values = {"prediction": clf.predict(X)}, shapley.values
+        strength, effects = abs(values), shapley.words.assign(effect=abs(shapley.words["effect"]))
 
     positions = np.array(list(data.sources))
-    values = shapley.values[np.arange(len(X)), :, classes][:, positions]
-    best = np.argsort(-values, axis=1, kind="stable")[:, : args.top]
+    best = np.argsort(-strength[:, positions], axis=1, kind="stable")[:, : args.top]
     rows, best = np.arange(len(X)).repeat(best.shape[1]), best.ravel()
     table = pd.DataFrame(
         {
             "row": rows + 1,
-            "class": np.array(data.labels, object)[classes[rows]],
-            "probability": proba[rows, classes[rows]],
+            **{name: column[rows] for name, column in predicted.items()},
             "column": np.array(shapley.feature_names, object)[positions[best]],
             "value": raw[list(data.sources.values())].to_numpy()[rows, best],
-            "share": values[rows, best],
+            "share": values[rows, positions[best]],
         }
     )
     if any(column.kind == "text" for column in clf._state.encoder.used):
-        words = _find_top_words(shapley.words)
-        cases = zip(
-            rows.tolist(), table["column"], clf.classes_[classes[rows]].tolist(), strict=True
-        )
+        words, cases = _find_top_words(effects), zip(rows.tolist(), table["column"], strict=True)
         table["words"] = [" ".join(words.get(case, [])) for case in cases]
     if id_name:
         table.insert(1, "id", raw[id_name].to_numpy()[rows])
@@ -106,12 +103,31 @@ def run_explain(args: argparse.Namespace) -> int:
     return 0
 
 
-def _find_top_words(effects: pd.DataFrame) -> dict[tuple[int, str, Any], list[str]]:
-    """Return the words that raise a probability most, by (row, column, class)."""
+def _select_class(
+    clf: Any, X: pd.DataFrame, shapley: Any, labels: list[str], label: str | None
+) -> tuple[dict[str, np.ndarray], np.ndarray, pd.DataFrame]:
+    """Narrow an explanation to the class `label`, or else to each row's predicted class.
+
+    Returns the output columns that describe that class, its Shapley values (rows, columns), and its
+    word effects.
+    """
+    if label is None:
+        classes = decide(clf.predict_proba(X), clf._state.rule)
+    else:
+        classes = np.full(len(X), labels.index(label))
+    rows, words = np.arange(len(X)), shapley.words
+    proba = (shapley.base_values + shapley.values.sum(axis=1))[rows, classes]
+    predicted = {"class": np.array(labels, object)[classes], "probability": proba}
+    is_own = words["class"].to_numpy() == clf.classes_[classes[words["row"].to_numpy(int)]]
+    return predicted, shapley.values[rows, :, classes], words[is_own]
+
+
+def _find_top_words(effects: pd.DataFrame) -> dict[tuple[int, str], list[str]]:
+    """Return the words with the largest positive effects, by (row, column)."""
     best = effects[effects["effect"] > 0].sort_values("effect", ascending=False, kind="stable")
     found = defaultdict(list)
-    for row, column, word, label, _ in best.itertuples(index=False):
-        found[row, str(column), label].append(word)
+    for row, column, word in best[["row", "column", "word"]].itertuples(index=False):
+        found[row, str(column)].append(word)
     return {case: words[:MAX_WORDS_SHOWN] for case, words in found.items()}
 
 
@@ -137,6 +153,8 @@ def run_drift(args: argparse.Namespace) -> int:
 
 
 def run_report(args: argparse.Namespace) -> int:
+    from mc3_gpu._after_fit.report.page import NewRows, write_report  # it needs an extra
+
     check_output(args.out, [args.model, args.data], args.force, is_report)
     clf = open_model(args)
     if args.data is None and (args.segments or args.target or args.id or args.show_rows):
@@ -144,19 +162,19 @@ def run_report(args: argparse.Namespace) -> int:
             "--segments, --target, --id and --show-rows are about test rows. Name their file "
             "after MODEL."
         )
-    rows = _read_test_rows(ModelInput(clf, args), clf, args) if args.data else NewRows()
+    rows = NewRows(*_read_test_rows(ModelInput(clf, args), clf, args) if args.data else ())
     with unwind_on_termination():
         write_report(clf, args.out, rows)
     print(f"Wrote the report to {args.out}.")
     return 0
 
 
-def _read_test_rows(data: ModelInput, clf: Any, args: argparse.Namespace) -> NewRows:
-    """Sample the report's test rows, with their labels, segments and ids if there are any."""
+def _read_test_rows(data: ModelInput, clf: Any, args: argparse.Namespace) -> tuple[Any, ...]:
+    """Sample the fields of `NewRows`: test rows, with any labels, segments and ids."""
     known = clf._state.notes.get("target") and match_name(data.target, data.file.names)
     if not (known or args.target or args.segments):
         warn_user(f"{args.data} gives no test results without labels. Name them with --target.")
-        return NewRows(sample_features(data, REPORT_ROWS, REPORT_BYTES))
+        return (sample_features(data, REPORT_ROWS, REPORT_BYTES),)
     require_target_name(clf, args)
     names = list(dict.fromkeys(map(data.source, args.segments)))
     id_name = data.source(args.id) if args.id else data.id and match_name(data.id, data.file.names)
@@ -164,7 +182,7 @@ def _read_test_rows(data: ModelInput, clf: Any, args: argparse.Namespace) -> New
     X, y = sample_rows(read_labelled_batches(data, copied), REPORT_ROWS, REPORT_BYTES)
     raw = {name: X.pop(name + RAW_SUFFIX) for name in copied}
     ids, segments = raw[id_name] if id_name else X.index - 1, {n: raw[n] for n in names}
-    return NewRows(X, data.decode_target(y), segments, ids, args.show_rows)
+    return X, data.decode_target(y), segments, ids, args.show_rows
 
 
 def _check_output_and_open_model(args: argparse.Namespace, columns: Collection[str]) -> Any:

@@ -65,7 +65,8 @@ def _apply_options(clf: Any, submission: Submission, args: argparse.Namespace) -
     adjusted = args.threshold is not None or args.coverage is not None
     if args.by_class and args.coverage is None:
         raise ValueError("--by-class is for prediction sets. Add --coverage, such as 0.9.")
-    if (adjusted and not isinstance(clf, TableModel)) or (
+    is_conformal = hasattr(clf, "predict_set") or hasattr(clf, "predict_interval")
+    if (adjusted and not is_conformal) or (
         submission.needs_probabilities and not hasattr(clf, "predict_proba")
     ):
         raise ValueError(

@@ -174,3 +174,30 @@ def test_importances_and_drift_give_what_python_gives(mc3):
     assert_allclose(read()["importance"], reg.importances(test, test["rent"])["importance"])
     mc3("drift model.mc3 test.csv --check --out drift.csv")
     assert_allclose(read("drift.csv")["distance"], reg.drift(test)["distance"])
+
+
+def test_explain_lists_the_largest_contributions_of_either_sign(mc3):
+    pytest.importorskip("shap")
+    mc3(FIT)
+    mc3("explain model.mc3 test.csv --rows 20 --top 1 --out out.csv")
+    reg, X = load("model.mc3"), table(seed=1)[:20]
+    values = reg.explain(X).values
+    assert list(read()) == ["row", "id", "prediction", "column", "value", "share"]
+    assert_allclose(read()["prediction"], reg.predict(X))
+    assert_allclose(read()["share"], values[range(20), abs(values).argmax(axis=1)])
+    assert read()["share"].min() < 0
+
+
+@pytest.mark.slow
+def test_report_and_distill_take_a_regressor(mc3):
+    for name in ("jinja2", "onnx"):
+        pytest.importorskip(name)
+    mc3(FIT)
+    mc3("report model.mc3 test.csv --segments district")
+    page = Path("report.html").read_text("utf-8")
+    assert "120 test rows" in page and "harbour" in page
+    for _ in range(2):  # the second replaces the first
+        mc3("distill model.mc3 train.csv --rows 2000 --out small.mc3 --onnx small.onnx")
+    mc3("predict small.mc3 test.csv --out out.csv")
+    assert_allclose(read()["rent"], load("model.mc3").predict(table(seed=1)), rtol=0.05)
+    assert "--coverage" in mc3("predict small.mc3 test.csv --out out.csv --coverage 0.9", 1).err

@@ -1,4 +1,4 @@
-"""Writes a model file, with the probabilities that every later release must get from it.
+"""Writes a model file, with the predictions that every later release must get from it.
 
 Run `python -m tests.after_fit.saving.make_fixture FOLDER` when the format version rises, and add
 the new files beside the old ones. Never rewrite a committed fixture.
@@ -12,9 +12,9 @@ import pandas as pd
 from sklearn.metrics import f1_score, make_scorer
 from sklearn.model_selection import KFold
 
-from mc3_gpu import FromColumns, MC3RClassifier, MC3SClassifier
+from mc3_gpu import FromColumns, MC3RClassifier, MC3Regressor, MC3SClassifier
 from mc3_gpu._after_fit.saving.archive import VERSION
-from mc3_gpu._learners.catalogue import BUILT_IN
+from mc3_gpu._learners.catalogue import BUILT_IN, REGRESSORS
 from mc3_gpu.cluster import LocallyWeightedClustering
 from mc3_gpu.margin import MarginBaggingClassifier, MislabelFilterClassifier
 
@@ -74,6 +74,8 @@ def vector_table(n=480):
 def answers(model, X):
     X = with_outside(X) if "outside" in getattr(model, "feature_names_in_", ()) else X
     X = with_records(X) if "record" in getattr(model, "feature_names_in_", ()) else X
+    if hasattr(model, "predict_interval"):
+        return np.c_[model.predict(X), model.predict_interval(X), model.disagreement(X)]
     return getattr(model, "predict_proba", model.predict)(X)
 
 
@@ -167,6 +169,27 @@ def write_monotone_student(folder):
     np.save(path.with_suffix(".npy"), answers(student, X))
 
 
+def write_regressors(folder):
+    """Every learner of a number on two levels, a small model for log error, and its student."""
+    X, y = rich_table()
+    X, i = with_outside(X), np.arange(len(X))
+    y = 2 * X["outside"] + (y == "b") * X["assets"] / 50 + i * 29 % 13 / 20
+    options = {"cv": 2, "random_state": 0, "tune": SMALL}
+    whole = MC3Regressor([*REGRESSORS, ("given", FromColumns("outside"))], max_levels=2, **options)
+    small = MC3Regressor(
+        ["linear"], scoring="neg_root_mean_squared_log_error", cv=2, random_state=0
+    )
+    small.fit(X[["assets", "grade", "remark"]][:120], y[:120])
+    models = {
+        "regressor": whole.fit(X[:240], y[:240]),
+        "regressor-log": small,
+        "regressor-student": small.distill(X, n_rows=200),
+    }
+    for name, model in models.items():
+        model.save(path := Path(folder) / f"v{VERSION}-rich-{name}.mc3", keep_rows=model is whole)
+        np.save(path.with_suffix(".npy"), answers(model, X))
+
+
 def with_records(X):
     return X.assign(record=X[["assets", "debts", "grade"]].to_dict("records"))
 
@@ -215,3 +238,4 @@ if __name__ == "__main__":
     write_offsets(sys.argv[1])
     write_records(sys.argv[1])
     write_monotone_student(sys.argv[1])
+    write_regressors(sys.argv[1])

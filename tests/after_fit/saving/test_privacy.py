@@ -18,7 +18,7 @@ from mc3_gpu._after_fit.inspection.category_counts import hash_categories
 from mc3_gpu._cli import main
 from mc3_gpu.cluster import LocallyWeightedClustering
 from mc3_gpu.margin import MarginBaggingClassifier, MislabelFilterClassifier
-from tests.helpers import base_table, customers, quick, reloaded
+from tests.helpers import base_table, customers, quick, quick_regressor, reloaded
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -79,6 +79,11 @@ def planted(seed=0):
     return X, np.where(signal + rng.logistic(size=N_ROWS) > 2, "left", "kept")
 
 
+def to_amounts(labels):
+    """Return a numeric target that follows the planted table's `labels`."""
+    return (labels == "left") * 30 + np.random.default_rng(0).normal(100, 10, len(labels))
+
+
 def find_markers(data):
     """Return the markers in a file, in any of the forms in which the library writes values."""
     if zipfile.is_zipfile(io.BytesIO(data)):
@@ -108,7 +113,10 @@ def models():
     ensemble = quick(["logistic", "sparse", "boosting"], cv=2, tune=small).fit(X, y)
     options = {"random_state": 0}
     cleaner = MislabelFilterClassifier(quick(cv=2), cuts=[1], voters=["lda"], cv=2, **options)
+    regressor = quick_regressor(["linear", "sparse", "boosting"], cv=2, tune=small)
     return {
+        "regressor": regressor.fit(X, to_amounts(y)),
+        "distilled regressor": regressor.distill(X, n_rows=200),
         "ensemble": ensemble,
         "distilled": ensemble.distill(X, n_rows=200),
         "filter": cleaner.fit(X, y),
@@ -117,24 +125,37 @@ def models():
     }
 
 
-@pytest.mark.parametrize("kind", ["ensemble", "distilled", "filter", "bagging", "clustering"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "ensemble",
+        "distilled",
+        "regressor",
+        "distilled regressor",
+        "filter",
+        "bagging",
+        "clustering",
+    ],
+)
 def test_files_and_pickles_hold_no_marker_and_predict_alike(models, kind):
     model, (X, _) = models[kind], planted(seed=1)
     file, pickled = saved(model), pickle.dumps(model)
     assert find_markers(file) == find_markers(pickled) == []
-    method = "predict" if kind == "clustering" else "predict_proba"
+    method = "predict_proba" if hasattr(model, "predict_proba") else "predict"
     for restored in (load(io.BytesIO(file)), pickle.loads(pickled)):
         found = getattr(restored, method)(X)
-        np.testing.assert_allclose(found, getattr(model, method)(X), atol=1e-5)
+        unit = 20 if "regressor" in kind else 1  # the spread of the amounts
+        np.testing.assert_allclose(found, getattr(model, method)(X), atol=1e-5 * unit)
 
 
 @pytest.mark.slow
-def test_skops_holds_no_marker(models):
-    assert find_markers(pytest.importorskip("skops.io").dumps(models["ensemble"])) == []
+@pytest.mark.parametrize("kind", ["ensemble", "regressor"])
+def test_skops_holds_no_marker(models, kind):
+    assert find_markers(pytest.importorskip("skops.io").dumps(models[kind])) == []
 
 
 def test_the_search_finds_the_markers_in_rows_that_were_asked_for(models):
-    for model in (models["ensemble"], copy.deepcopy(models["ensemble"])):
+    for model in (models["ensemble"], copy.deepcopy(models["ensemble"]), models["regressor"]):
         assert {MARK, *NUMBERS} <= set(find_markers(saved(model, keep_rows=True)))
 
 
@@ -146,6 +167,14 @@ def test_a_file_cannot_confirm_a_guessed_name(models):
         assert np.isin(guesses, np.concatenate([each.hashes for each in names])).sum() == expected
 
 
+def test_a_distilled_regressor_holds_no_target_value_of_a_single_row():
+    X, y = base_table()
+    y = np.r_[NUMBERS[0], NUMBERS[0] + 1000 * np.random.default_rng(0).exponential(size=59) ** 3]
+    model = quick_regressor().fit(X, y)
+    assert find_markers(saved(model)) == [NUMBERS[0]]  # scores and `extend` need the target
+    assert find_markers(saved(model.distill(X, n_rows=200))) == []
+
+
 def test_an_onnx_file_holds_no_marker(tmp_path):
     pytest.importorskip("onnx")
     X, y = planted()
@@ -154,10 +183,12 @@ def test_an_onnx_file_holds_no_marker(tmp_path):
     assert find_markers(path.read_bytes()) == []
 
 
-def test_a_report_holds_no_marker(models, tmp_path):
+@pytest.mark.parametrize("kind", ["ensemble", "regressor"])
+def test_a_report_holds_no_marker(models, kind, tmp_path):
     pytest.importorskip("jinja2")
     (X, y), path = planted(seed=1), tmp_path / "report.html"
-    models["ensemble"].report(path, X, y, segments=["plan", "salary", "joined", "email"])
+    y = to_amounts(y) if kind == "regressor" else y
+    models[kind].report(path, X, y, segments=["plan", "salary", "joined", "email"])
     assert find_markers(path.read_bytes()) == []
     assert "columns that matter most" not in path.read_text("utf-8")
 
