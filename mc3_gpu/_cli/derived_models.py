@@ -83,10 +83,11 @@ def run_distill(args: argparse.Namespace) -> int:
     if not hasattr(clf, "distill"):
         raise ValueError(f"{args.model} is distilled already. Name the ensemble from mc3 fit.")
     if args.onnx:
-        from mc3_gpu._after_fit.onnx.export import export_onnx
+        from mc3_gpu._after_fit.onnx.export import OUTPUT_BUILDERS, export_onnx
         from mc3_gpu._after_fit.onnx.inputs import input_names
 
-        input_names(clf._state.encoder)  # for its errors, before the long work
+        outputs, _ = OUTPUT_BUILDERS[type(clf._state.target)]
+        input_names(clf._state.encoder, outputs)  # for its errors, before the long work
     data = ModelInput(clf, args)
     X = sample_features(data, max_real_rows(len(data.sources)), seed=args.seed)
     student = clf.distill(X, n_rows=args.rows, random_state=args.seed)
