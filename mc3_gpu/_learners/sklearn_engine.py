@@ -30,6 +30,7 @@ from mc3_gpu._tables.features.training_set import TrainingSet
 MAX_TREE_ROWS = 100_000
 # A tree has about this many nodes per `min_samples_leaf` rows, unless the classes are separable.
 NODES_PER_LEAF = 0.7
+NODES_PER_REGRESSION_LEAF = 1.4  # no node of numbers is pure, so every one is split
 NODE_BYTES = 64
 
 
@@ -217,7 +218,8 @@ class Forest(ScikitLearner):
         if not (isinstance(trees, int) and isinstance(leaf, int) and leaf) or params["max_depth"]:
             return 0
         n_rows = min(shape.n_rows * (n_folds - 1), MAX_TREE_ROWS * n_folds)
-        return int(trees * NODES_PER_LEAF * n_rows / leaf * (NODE_BYTES + 8 * shape.n_classes))
+        nodes = NODES_PER_REGRESSION_LEAF if self.regression else NODES_PER_LEAF
+        return int(trees * nodes * n_rows / leaf * (NODE_BYTES + 8 * shape.n_classes))
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         return ScikitTrees(estimator, self.representation, self.returns_scores, self.regression)

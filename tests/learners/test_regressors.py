@@ -15,6 +15,7 @@ from mc3_gpu._learners.catalogue import REGRESSORS, get_learner_class
 from mc3_gpu._learners.models import average_models
 from mc3_gpu._learners.native import linear
 from mc3_gpu._learners.native.generative import Prior
+from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._target import Numbers
 from mc3_gpu._utils.serializable import decode as from_json
 from mc3_gpu._utils.serializable import encode as to_json
@@ -164,6 +165,16 @@ def test_boosting_learns_both_a_long_tail_and_the_bulk_beside_it(learner):
     data = make_set(np.c_[X[:, :3], rare].astype(np.float32), values)
     fit = fit_once(learner, data, max_iter=100, min_samples_leaf=3, max_features=1.0)
     assert rmse(decode(data, fit.held_out), values[TEST]) < SIGNAL.std() / 2
+
+
+@pytest.mark.parametrize("name", ["tree", "forest", "extra_trees"])
+def test_a_forests_memory_is_estimated(name):
+    learner = REGRESSORS[name]()
+    trees = fit_once(learner, make_set(X, VALUES)).model.fitted.estimators_
+    states = [tree.tree_.__getstate__() for tree in trees]
+    size = sum(state["nodes"].nbytes + state["values"].nbytes for state in states)
+    estimate = learner.estimate_host_bytes(Shape(400, 4, 1), {"n_estimators": len(trees)}, 2)
+    assert estimate == pytest.approx(size, rel=0.35)
 
 
 def test_a_learner_of_the_other_kind_is_refused_with_the_alternatives():

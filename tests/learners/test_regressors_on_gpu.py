@@ -104,6 +104,7 @@ for path in sys.argv[2:]:
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("cuml_standin", ["26.10"], indirect=True)
 def test_models_from_a_gpu_open_without_cupy(standin, cuml_standin, xgboost_standin, tmp_path):
     names, expected = list(catalogue.REGRESSORS), {}
     tune = {name: {key: [value] for key, value in own.items()} for name, own in QUICK.items()}
@@ -118,5 +119,4 @@ def test_models_from_a_gpu_open_without_cupy(standin, cuml_standin, xgboost_stan
     np.save(table := tmp_path / "X.npy", X)
     subprocess.run([sys.executable, "-c", PREDICT_WITHOUT_A_GPU, table, *expected], check=True)
     for path, predictions in expected.items():
-        print("SAVED", np.abs(np.load(path + ".npy") - predictions).max() / VALUES.std())
         np.testing.assert_allclose(np.load(path + ".npy"), predictions, atol=1e-5 * VALUES.std())
