@@ -85,8 +85,8 @@ class Neighbours:
     def vote(self, found: tuple[Array, Array]) -> Array:
         """Return predictions from the (distances, indices) of at least `k` neighbours."""
         if self.average is not None:
-            rule = self.k, self.by_distance, self.average == "median"
-            return average_neighbours(*found, self.labels, self.weights, *rule)
+            references, median = (self.labels, self.weights), self.average == "median"
+            return average_neighbours(*found, *references, self.k, self.by_distance, median)
         return vote(*found, self.labels, self.weights, self.n_classes, self.k, self.by_distance)
 
 
