@@ -33,7 +33,7 @@ MAX_ROWS, MAX_CELLS, MAX_COLUMNS = 20_000, 10_000_000, 24
 MIN_MODEL_ROWS, MODEL_FOLDS = 200, 3
 SMALL_MODEL = {"max_iter": 150, "learning_rate": 0.1, "max_leaf_nodes": 8, "min_samples_leaf": 30}
 # Residuals below this fraction of their mean size count alike, which keeps their logarithms finite.
-SMALL_RESIDUAL = 0.1
+SMALL_RESIDUAL = 0.03
 MAX_BINS, MIN_BIN_ROWS = 9, 400
 TAIL_FRACTIONS = np.r_[np.arange(0.5, 0.1, -0.005), np.geomspace(0.1, 5e-4, 240), 0]
 
