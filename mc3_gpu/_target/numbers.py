@@ -70,7 +70,8 @@ class Numbers(Target):
                 f"y is constant ({rows}), so there is nothing to learn. Check the target column."
             )
         low, high = np.quantile(values, [0.25, 0.75])
-        limits = [least] * bool(low - least <= PILED_UP * (high - low) * (1 + 1e-6))
+        floor = float(np.partition(values, 1)[:2].mean())  # not the private value of a single row
+        limits = [floor] * bool(low - least <= PILED_UP * (high - low) * (1 + 1e-6))
         limits += [0.0] * (target.loss == "log")
         limits += [MIN_POSITIVE * float(values.mean())] * (metric in DEVIANCES)
         return replace(target._fit_scale(values, weights), lowest=max(limits, default=None))

@@ -221,17 +221,21 @@ def _list_default_regressors(s: Shape) -> list[Specification]:
     """List the members of the preset "default" for a number."""
     side: Params = {"derived": True, "max_rows": SIDE_ROWS}
     longer: Params = side | {"max_rows": 5 * SIDE_ROWS}
+    # Where there is little noise, the regularisation that suits most tables costs a tenth or more.
+    precise = _network_params(s, 1, 1, 1, input_dropout=0)
+    precise["alpha"] = _round(precise["alpha"] / 5)
     return [
         _specify(s, "linear", "linear", {}, upper=True),
         _specify(s, "sparse", "sparse", {}, wanted=s.has_tokens),
         _specify(s, "additive", "additive", {}, **side),
         _specify(s, "knn", "knn", {"weights": "distance"}, max_rows=SIDE_ROWS),
         _specify(s, "kernel", "kernel", {}),
-        _specify(s, "extra_trees", "extra_trees", _forest_params(s), wanted=False, **side),
+        _specify(s, "extra_trees", "extra_trees", _forest_params(s), **side),
         _specify(s, "mlp", "mlp", _network_params(s, 1, 1), upper=True, derived=True),
         _specify(
             s, "smooth_mlp", "mlp", _network_params(s, 1, 1, input_dropout=0, ramps=False), **side
         ),
+        _specify(s, "precise_mlp", "mlp", precise, **longer),
         _specify(s, "boosting", "boosting", _boosting_params(s), upper=True, derived=True),
         _specify(s, "extra_boosting", "boosting", _boosting_params(s, scattered=True), **longer),
     ]
