@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from dataclasses import replace
 from numbers import Real
-from typing import Any, Self, overload
+from typing import Any, Self, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -291,7 +291,7 @@ class TableClassifier(ClassifierMixin, TableModel):
         was_fitted = rule is not None and rule.cut is None
         may_gain_one = rule is None and getattr(self, "decision", "") == "auto"
         if was_fitted or (may_gain_one and self._has_scorer()):
-            scorer = self._make_checked_scorer(None, test.weights)
+            scorer = cast(Scorer, self._make_checked_scorer(None, test.weights))
             rule = choose_rule("scoring" if was_fitted else "auto", scorer, lambda: (proba, test))
         if absent := self.classes_[~present].tolist():
             warn_user(f"y has no rows of class {absent[:10]}, so the model now takes it for rare.")

@@ -199,5 +199,6 @@ def test_report_and_distill_take_a_regressor(mc3):
     for _ in range(2):  # the second replaces the first
         mc3("distill model.mc3 train.csv --rows 2000 --out small.mc3 --onnx small.onnx")
     mc3("predict small.mc3 test.csv --out out.csv")
-    assert_allclose(read()["rent"], load("model.mc3").predict(table(seed=1)), rtol=0.05)
+    assert_array_equal(read()["rent"], load("small.mc3").predict(table(seed=1)))
+    assert load("model.mc3").score(table(seed=1), read()["rent"]) > 0.99
     assert "--coverage" in mc3("predict small.mc3 test.csv --out out.csv --coverage 0.9", 1).err

@@ -9,6 +9,7 @@ import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, to_device
 from mc3_gpu._target.metrics import EvaluationSet
+from mc3_gpu._target.number_scorer import NumberScorer
 from mc3_gpu._target.scorer import Scorer
 from mc3_gpu._utils.serializable import serializable
 
@@ -52,9 +53,12 @@ def decide(proba: Array, rule: DecisionRule | None) -> Array:
 
 
 def score_with_rule(
-    rule: DecisionRule | None, scorer: Scorer, proba: np.ndarray, evaluation_set: EvaluationSet
+    rule: DecisionRule | None,
+    scorer: Scorer | NumberScorer,
+    proba: np.ndarray,
+    evaluation_set: EvaluationSet,
 ) -> float:
-    """Return the score of a classifier that has these probabilities and follows this rule."""
-    if rule is None or not scorer.reads_labels:
+    """Return the score of a model that has these outputs and follows this rule, if any."""
+    if rule is None or not (isinstance(scorer, Scorer) and scorer.reads_labels):
         return scorer(proba, evaluation_set)
     return scorer.score_decisions(decide(proba, rule), evaluation_set)

@@ -170,14 +170,14 @@ def write_monotone_student(folder):
 
 
 def write_regressors(folder):
-    """Every learner of a number on two levels, a small model for log error, and its student."""
+    """Every learner of a number under absolute error, a model for log error, and its student."""
     X, y = rich_table()
     X, i = with_outside(X), np.arange(len(X))
     y = 2 * X["outside"] + (y == "b") * X["assets"] / 50 + i * 29 % 13 / 20
-    options = {"cv": 2, "random_state": 0, "tune": SMALL}
+    options = {"cv": 2, "random_state": 0, "tune": SMALL, "scoring": "neg_mean_absolute_error"}
     whole = MC3Regressor([*REGRESSORS, ("given", FromColumns("outside"))], max_levels=2, **options)
     small = MC3Regressor(
-        ["linear"], scoring="neg_root_mean_squared_log_error", cv=2, random_state=0
+        ["linear", "knn"], scoring="neg_root_mean_squared_log_error", cv=2, random_state=0
     )
     small.fit(X[["assets", "grade", "remark"]][:120], y[:120])
     models = {
@@ -186,7 +186,7 @@ def write_regressors(folder):
         "regressor-student": small.distill(X, n_rows=200),
     }
     for name, model in models.items():
-        model.save(path := Path(folder) / f"v{VERSION}-rich-{name}.mc3", keep_rows=model is whole)
+        model.save(path := Path(folder) / f"v{VERSION}-rich-{name}.mc3", keep_rows=True)
         np.save(path.with_suffix(".npy"), answers(model, X))
 
 
