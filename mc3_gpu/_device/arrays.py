@@ -18,6 +18,7 @@ def namespace(device: str) -> Any:
 
 
 def is_device_array(value: object) -> bool:
+    """Return whether `value` is a CuPy array, without importing CuPy."""
     cupy = sys.modules.get("cupy")
     return cupy is not None and isinstance(value, cupy.ndarray)
 
@@ -28,6 +29,7 @@ def array_namespace(array: object) -> Any:
 
 
 def to_host(array: Any) -> np.ndarray:
+    """Return `array` as a NumPy array, downloading it if it is on a GPU."""
     return array.get() if is_device_array(array) else np.asarray(array)
 
 

@@ -32,6 +32,7 @@ def _get_rmm_resource() -> Any:
 
 
 def _is_unpooled(resource: Any) -> bool:
+    """Return whether an RMM memory resource allocates straight from the CUDA driver."""
     return type(resource).__name__ == "CudaMemoryResource"
 
 

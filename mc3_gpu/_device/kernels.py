@@ -80,6 +80,7 @@ def multiprocessors() -> int:
 
 
 def clear_caches() -> None:
+    """Forget the compiled kernels and the GPUs' properties, so that the next use is a first."""
     for cached in (_compile_module, _get_kernel, _query_occupancy, _query_multiprocessors):
         cached.cache_clear()
 
@@ -97,6 +98,7 @@ def _compile_module(device: int, source: str) -> Any:
 
 @functools.cache
 def _get_kernel(device: int, source: str, name: str) -> Any:
+    """Return the kernel `name` of `source`.cu, compiling that file on first use."""
     return _compile_module(device, source).get_function(name)
 
 

@@ -65,7 +65,10 @@ def row_chunks(xp: Any, n_rows: int, bytes_per_row: int, at_least: int = 1) -> I
 
 
 def retry_with_smaller_chunks(work: Callable[[], T]) -> T:
-    """Return `work()`. After a MemoryError, call it again with smaller `row_chunks`."""
+    """Return `work()`. After a MemoryError, call it again with smaller `row_chunks`.
+
+    Logs each retry, and raises MemoryError if the smallest chunks fail too.
+    """
     for divisor in (1, *RETRY_DIVISORS):
         if divisor > 1:
             logger.info("Out of memory; retrying with chunks %d times smaller.", divisor)
@@ -83,6 +86,7 @@ def retry_with_smaller_chunks(work: Callable[[], T]) -> T:
 
 
 def _get_available_ram() -> int:
+    """Return the machine's available memory in bytes or, without psutil, its total memory."""
     try:
         import psutil
     except ImportError:  # an uninstalled checkout on a GPU machine, which runs Linux

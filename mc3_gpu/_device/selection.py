@@ -36,7 +36,10 @@ def gpu_problem() -> str | None:
 
 
 def resolve_device(requested: str, *, cells: int, input_on_device: bool = False) -> str:
-    """Resolve a `device` parameter to "cpu" or "cuda", for a table of `cells` values."""
+    """Resolve a `device` parameter to "cpu" or "cuda", for a table of `cells` values.
+
+    Raises ValueError for an unknown name, and RuntimeError for "cuda" without a working GPU.
+    """
     if not isinstance(requested, str) or requested not in DEVICES:
         raise ValueError(f"device={requested!r} is unknown. Use one of {DEVICES}.")
     if requested == "cpu":
@@ -57,6 +60,7 @@ def resolve_device(requested: str, *, cells: int, input_on_device: bool = False)
 
 @functools.cache
 def _log_fallback_once(problem: str) -> None:
+    """Log why the CPU is used: as a warning, unless CuPy is simply not installed."""
     # Someone who installed CuPy expects the GPU to be used, and gets a warning.
     level = logging.INFO if problem.endswith("(No module named 'cupy')") else logging.WARNING
     logger.log(level, "Running on the CPU: %s.", problem)

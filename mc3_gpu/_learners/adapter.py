@@ -55,7 +55,7 @@ class LibraryLearner(Learner):
 
     @abstractmethod
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
-        """Convert an estimator fitted on `rows` to a `Model` on the device of the features."""
+        """Return the `Model` that is kept of an estimator fitted on `rows` with targets `y`."""
 
     def train(self, estimator: Any, sample: Sample, data: TrainingSet, budget: Budget) -> None:
         """Fit `estimator` on `sample`, in place."""
@@ -69,9 +69,14 @@ class LibraryLearner(Learner):
         return predict_with_estimator(estimator, X, self.returns_scores, self.regression)
 
     def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
+        """Make each fold a task of its own."""
         return [[fold] for fold in folds]
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
+        """Fit a new estimator for each fold and grid point, on at most `max_rows` rows.
+
+        A fold with one class gets a constant model. A library's error becomes a `LearnerError`.
+        """
         fits: GridFits = [[] for _ in grid]
         for fold in folds:
             for point, params in zip(fits, self.fill_defaults(grid), strict=True):
@@ -114,7 +119,10 @@ class LibraryLearner(Learner):
     def _make_fold_fit(
         self, estimator: Any, data: TrainingSet, fold: Fold, sample: Sample, present: np.ndarray
     ) -> FoldFit:
-        """Export the estimator and predict the test rows, padding for classes not `present`."""
+        """Predict the test rows and build the model, padding for classes not `present`.
+
+        Raises ValueError if the estimator's output has the wrong shape.
+        """
         output = self.output(estimator, self._select_input(data, fold.test), data)
         held_out = to_device(output, data.xp)
         if held_out.shape != (len(fold.test), len(present)):
@@ -130,6 +138,7 @@ class LibraryRidge(Regressor, LibraryLearner):
     """A library's ridge regression, which learns the absolute error by reweighting the rows."""
 
     def train(self, estimator: Any, sample: Sample, data: TrainingSet, budget: Budget) -> None:
+        """Fit in place; under absolute error, refit with rows weighted by their residuals."""
         super().train(estimator, sample, data, budget)
         if not isinstance(get_loss(data.target), AbsoluteError):
             return
@@ -150,6 +159,7 @@ def _fit_single_class(data: TrainingSet, fold: Fold, label: int) -> FoldFit:
 
 
 def select_rows(X: Any, rows: Array) -> Any:
+    """Return the rows of a DataFrame or an array at the positions `rows`."""
     return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
 
 

@@ -72,12 +72,15 @@ class BoostedTrees(Learner):
     self_test_tolerance = 1.0  # random draws differ, so only the labels are compared
 
     def count_working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
-        return 15_000 * shape.n_columns  # histograms, for the leaves of the tree that is growing
+        """Count the histogram values for the leaves of the tree that is growing."""
+        return 15_000 * shape.n_columns
 
     def accepts(self, names: Collection[str]) -> bool:
+        """Return whether all `names` are in `defaults` or are "monotonic_cst"."""
         return super().accepts(set(names) - {"monotonic_cst"})
 
     def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
+        """Join small folds into tasks that hold out enough rows for early stopping."""
         return group_folds_for_early_stopping(folds)
 
     def boost_grid(self, data: TrainingSet, grid: Grid, budget: Budget, boost: Boost) -> GridFits:

@@ -40,6 +40,7 @@ class Budget:
 
     @property
     def expired(self) -> bool:
+        """Whether the deadline has passed or the budget was cancelled."""
         return self._cancelled.raised or time.time() >= self.deadline
 
     @property
@@ -49,6 +50,7 @@ class Budget:
 
     @property
     def seconds_left(self) -> float:
+        """The seconds until `deadline`: infinite without one, and negative after it."""
         return self.deadline - time.time()
 
     def check(self) -> None:
@@ -100,6 +102,7 @@ class EarlyStopping:
 
     @property
     def done(self) -> bool:
+        """Whether training should stop now."""
         return self.checks_left <= 0
 
 
@@ -110,9 +113,11 @@ class FixedLength(EarlyStopping):
         self.checks, self._last = 0, max(1, round(checks))
 
     def record(self, loss: float) -> bool:
+        """Count a check, and return True whatever the loss."""
         self.checks += 1
         return True
 
     @property
     def checks_left(self) -> int:
+        """The number of checks that remain of the fixed length."""
         return self._last - self.checks

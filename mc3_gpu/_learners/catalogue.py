@@ -65,7 +65,11 @@ def get_learner_class(name: str, target: Target | None = None) -> type[Learner]:
 def resolve_learner(
     name: str, engine: str, device: str, grid: Sequence[Params] = (), target: Target | None = None
 ) -> Learner:
-    """Return the learner `name` on the first engine that works on `device` and accepts `grid`."""
+    """Return the learner `name` on the first engine that works on `device` and accepts `grid`.
+
+    A pretrained learner locates its weights, which may download them. Raises ValueError for an
+    unknown name or parameter.
+    """
     default, parameters = get_learner_class(name, target), {key for point in grid for key in point}
     for learner in _iterate_engines(default, engine, device, grid):
         if learner.accepts(parameters):

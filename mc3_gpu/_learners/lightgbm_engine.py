@@ -40,6 +40,7 @@ class LightGbmTrees(LiveTrees):
     """A fitted LightGBM booster, which predicts raw scores on the host."""
 
     def predict(self, features: Features) -> Array:
+        """Return raw scores (n_rows, n_outputs), computed on the host wherever `features` are."""
         scores = predict_lightgbm_scores(self.fitted, features.get_on_host("raw"))
         scores = expand_binary_scores(scores.astype(np.float32), self.regression)
         return to_device(scores, features.xp)

@@ -106,7 +106,7 @@ class LogLoss:
 
 
 class SquaredError:
-    """The training loss for `Numbers` that estimates the mean. `LogLoss` documents the methods."""
+    """The training loss for `Numbers` that estimates the mean."""
 
     linear_loss, boosting_loss = Loss.SQUARED_ERROR, BoostingLoss.SQUARED_ERROR
     max_leaf_value = 1e6  # no bound: a leaf is never larger than its rows' residuals
@@ -123,31 +123,39 @@ class SquaredError:
         return lambda scores: self.summarize(float(xp.abs(scores[:, 0] - y) ** self.power @ w))
 
     def summarize(self, mean_loss: Any) -> Any:
+        """Return the `power`-th root of a mean loss, which has the unit of `y`."""
         # Early stopping ignores gains below a fixed size, which a small error's square would be.
         return mean_loss ** (1 / self.power)
 
     def reduce_scores(self, scores: Array) -> Array:
+        """Return the only column of raw scores (n_rows, 1), as a 1-D array."""
         return scores[:, 0]
 
     def bound_derivatives(self, data: TrainingSet) -> tuple[float, float]:
+        """Return boosting's largest gradient, the residuals' range, and largest hessian, 1."""
         # The rounding of gradients is unbiased, so a long tail adds only a little noise.
         return max(float(np.ptp(compute_residuals(data))), 1e-6), 1.0
 
     def fit_tree_intercept(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """Return the weighted mean of `y`, of shape (1,), from which boosting starts."""
         return np.array([np.average(y.astype(np.float64), weights=weights)])
 
     def fit_network_bias(self, y: np.ndarray) -> np.ndarray:
+        """Return a network's initial output bias (1,): the best constant for `y`."""
         return self.fit_tree_intercept(y, None)
 
     def make_lightgbm_params(self) -> dict[str, Any]:
+        """Return the LightGBM parameters that select squared error."""
         return {"objective": "regression"}
 
     def convert_lightgbm_output(self, output: np.ndarray) -> np.ndarray:
+        """Convert LightGBM's predictions (n_rows,) to float32 raw scores (n_rows, 1)."""
         return output.astype(np.float32)[:, None]
 
     def make_xgboost_params(
         self, y: np.ndarray, weights: np.ndarray | None, fit_intercept: bool
     ) -> dict[str, Any]:
+        """Return XGBoost's objective, and as `base_score` the intercept or else 0."""
         start = float(self.fit_tree_intercept(y, weights)[0]) if fit_intercept else 0.0
         return {"objective": "reg:squarederror", "base_score": start}
 
@@ -165,12 +173,15 @@ class AbsoluteError(SquaredError):
     power, average = 1, "median"
 
     def bound_derivatives(self, data: TrainingSet) -> tuple[float, float]:
+        """Return the largest gradient and hessian of the smoothed absolute error in boosting."""
         return measure_spread(data), 1 / SMOOTHING
 
     def fit_tree_intercept(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """Return the weighted median of `y`, of shape (1,), from which boosting starts."""
         return np.quantile(y, [0.5], weights=weights, method="inverted_cdf").astype(np.float64)
 
     def make_lightgbm_params(self) -> dict[str, Any]:
+        """Return the parameters that make LightGBM take the gradients of `make_derivatives`."""
         return {"objective": "custom"}
 
     def make_derivatives(self, data: TrainingSet, rows: np.ndarray, xp: Any) -> Derivatives:

@@ -73,6 +73,7 @@ class Linear:
     regression: bool = False
 
     def predict(self, features: Features) -> Array:
+        """Return probabilities or raw scores (n_rows, n_outputs), as `probabilities` says."""
         scores = features.scaled @ self.coef.T + self.intercept
         scores = expand_binary_scores(scores, self.regression)
         return softmax(scores) if self.probabilities else scores
@@ -90,6 +91,7 @@ class SparseLinear:
     regression: bool = False
 
     def predict(self, features: Features) -> Array:
+        """Return raw scores (n_rows, n_outputs), computed on the host wherever `features` are."""
         scores = features.sparse @ self.coef + self.intercept
         return to_device(expand_binary_scores(scores, self.regression), features.xp)
 
@@ -104,6 +106,7 @@ class Gaussian:
     log_prior: Array
 
     def predict(self, features: Features) -> Array:
+        """Return the posterior probabilities (n_rows, n_classes) of the scaled features."""
         xp = features.xp
         slope = self.mean / self.variance
         curvature = -0.5 / self.variance
@@ -126,6 +129,7 @@ class PartialClassModel:
     margins: bool
 
     def predict(self, features: Features) -> Array:
+        """Return the wrapped model's output, with a column added for each absent class."""
         return self.pad_classes(self.model.predict(features))
 
     def pad_classes(self, output: Array) -> Array:
@@ -146,6 +150,7 @@ class ResidualModel:
     model: Model
 
     def predict(self, features: Features) -> Array:
+        """Return the initial scores plus the wrapped model's correction."""
         return self.model.predict(features) + features.initial_scores
 
     @staticmethod
@@ -173,6 +178,7 @@ class OnView:
     model: Model
 
     def predict(self, features: Features) -> Array:
+        """Transform `features` with the view, and return the model's output for them."""
         return self.model.predict(self.view.transform(features))
 
 

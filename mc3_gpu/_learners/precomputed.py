@@ -81,6 +81,10 @@ class Given:
     target: Target | None = None
 
     def predict(self, features: Features) -> Array:
+        """Return the columns as probabilities (n_rows, n_classes), or as encoded numbers.
+
+        Raises ValueError for a missing or infinite value, or a probability outside 0 to 1.
+        """
         xp, precomputed = features.xp, features.precomputed
         assert precomputed is not None
         if isinstance(self.target, Numbers):
@@ -116,4 +120,5 @@ class PrecomputedLearner(Learner):
         self.name, self.model = name, model
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
+        """Read each fold's held-out predictions from the precomputed columns."""
         return predict_held_out(data, folds, [[self.model] * len(folds)] * len(grid))

@@ -43,9 +43,11 @@ class ScikitLearner(LibraryLearner):
     fixed: ClassVar[Params] = {}
 
     def accepts(self, names: Collection[str]) -> bool:
+        """Return whether all `names` are parameters of `estimator_class`."""
         return set(names) <= set(self.estimator_class().get_params())
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
+        """Return an unfitted `estimator_class`, with `seed` as any unset `random_state`."""
         estimator = self.estimator_class(**(self.fixed | params))
         if estimator.get_params().get("random_state", 0) is None:
             estimator.set_params(random_state=seed)
@@ -56,6 +58,7 @@ class LinearLearner(ScikitLearner):
     """A linear estimator, whose coefficients are exported as a `Linear` model."""
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+        """Copy the coefficients into a `Linear` model on the device of the features."""
         coef = np.atleast_2d(np.asarray(estimator.coef_, np.float32))
         intercept = np.zeros(len(coef), np.float32) + np.asarray(estimator.intercept_, np.float32)
         arrays = data.to_device(coef), data.to_device(intercept)
@@ -93,6 +96,7 @@ class SparseLogistic(ScikitLearner):
     fixed: ClassVar[Params] = {"solver": "newton-cg", "tol": 1e-3}
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+        """Copy the coefficients into a `SparseLinear` model on the host."""
         coef = np.ascontiguousarray(np.atleast_2d(estimator.coef_).T, np.float32)
         return SparseLinear(
             coef, np.array(estimator.intercept_, np.float32, ndmin=1), self.regression
@@ -131,6 +135,7 @@ class Lda(LinearLearner):
     fixed: ClassVar[Params] = {"solver": "lsqr"}
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
+        """Return an unfitted LDA that also accepts a class with a single row."""
         return _SmallSampleLda(**(self.fixed | params))
 
 
@@ -154,6 +159,7 @@ class NaiveBayes(ScikitLearner):
         estimator.var_ = np.maximum(estimator.var_, 1e-12)  # zero if every column is constant
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+        """Copy the class means, variances and priors into a `Gaussian` model."""
         arrays = (estimator.theta_, estimator.var_, np.log(estimator.class_prior_))
         return Gaussian(*(to_device(np.asarray(a, np.float64), data.xp) for a in arrays))
 
@@ -168,12 +174,15 @@ class Knn(ScikitLearner):
         return get_max_references(data)
 
     def accepts(self, names: Collection[str]) -> bool:
-        return set(names) <= set(self.defaults)  # the saved model supports no others
+        """Return whether all `names` are in `defaults`: the saved model supports no others."""
+        return set(names) <= set(self.defaults)
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
+        """Return an unfitted classifier, with no more neighbours than training rows."""
         return KNeighborsClassifier(min(params["n_neighbors"], n_rows), weights=params["weights"])
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+        """Return a `Neighbours` model of `rows`, which like the estimator ignores weights."""
         labels, n_classes = to_device(y, data.xp), len(estimator.classes_)
         k, weighting = estimator.n_neighbors, estimator.weights
         model = Neighbours.from_rows(data, rows, labels, n_classes, k, weighting)
@@ -185,6 +194,7 @@ class ScikitTrees(LiveTrees):
     """A fitted scikit-learn forest, which predicts on the host."""
 
     def predict(self, features: Features) -> Array:
+        """Return the mean of the trees' probabilities or numbers, on the device of `features`."""
         # On few rows, `predict_proba` spends far longer on validation than on the trees.
         X = np.ascontiguousarray(features.get_on_host(self.view), np.float32)
         trees = [tree.tree_ for tree in self.fitted.estimators_]
@@ -222,6 +232,7 @@ class Forest(ScikitLearner):
         return int(trees * nodes * n_rows / leaf * (NODE_BYTES + 8 * shape.n_classes))
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+        """Wrap the fitted forest, which is converted to Treelite only when it is saved."""
         return ScikitTrees(estimator, self.representation, self.returns_scores, self.regression)
 
     def max_rows(self, data: TrainingSet) -> int:

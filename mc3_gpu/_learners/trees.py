@@ -90,6 +90,7 @@ class TreeliteTrees:
         return self._model
 
     def predict(self, features: Features) -> Array:
+        """Return raw scores if `margins`, and otherwise probabilities: (n_rows, n_outputs)."""
         import treelite
 
         model = self.get_model()
@@ -109,6 +110,7 @@ class TreeliteTrees:
 
     @staticmethod
     def mean_of(models: list[TreeliteTrees]) -> Mean:
+        """Return a model that averages `models`, and is quick on few rows."""
         return _MeanOfTrees(models)
 
 
@@ -133,6 +135,7 @@ class _MeanOfTrees(Mean):
         return whole
 
     def predict(self, features: Features) -> Array:
+        """Return the models' mean output, from the concatenated trees if the rows are few."""
         if len(features) <= FEW_ROWS and self._concatenated is not None:
             return self._concatenated.predict(features)
         return super().predict(features)
@@ -148,13 +151,15 @@ class LiveTrees(ABC):
         self.regression = regression
 
     @abstractmethod
-    def predict(self, features: Features) -> Array: ...
+    def predict(self, features: Features) -> Array:
+        """Return raw scores if `margins`, and otherwise probabilities: (n_rows, n_outputs)."""
 
     @abstractmethod
     def as_treelite(self) -> Any:
         """Convert the trees to a `treelite.Model`."""
 
     def to_serializable(self) -> TreeliteTrees:
+        """Convert the trees to `TreeliteTrees`, which predict without their library."""
         trees = bytes(self.as_treelite().serialize_bytes())
         return TreeliteTrees(trees, self.view, self.margins, self.regression)
 
@@ -193,6 +198,7 @@ class TreeArrays:
             raise ValueError("a tree leads back to one of its own nodes")
 
     def predict(self, features: Features) -> Array:
+        """Return `base` plus the values of the leaves that each row reaches."""
         X = features.get_on_host(self.view)
         out = np.empty((len(X), len(self.base)), np.float32)
         for rows in row_chunks(np, len(X), len(self.roots) * (48 + 4 * self.values.shape[1])):

@@ -80,6 +80,7 @@ class UserLearner(LibraryLearner):
         self.takes_groups = "groups" in self.routed or _asks_for_groups(last)
 
     def accepts(self, names: Collection[str]) -> bool:
+        """Return whether all `names` are parameters of the user's estimator."""
         return set(names) <= set(_get_all_params(self.estimator))
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
@@ -135,10 +136,12 @@ class UserLearner(LibraryLearner):
             estimator.fit(X, y, **options)
 
     def output(self, estimator: Any, X: Array, data: TrainingSet) -> Array:
+        """Predict `X`. An error names the columns that the estimator seems to reject."""
         with _explain_errors(X):
             return _predict(estimator, X, self.returns_scores, _get_scaling(data.target))
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+        """Wrap the fitted estimator as it is, so that saving the model will pickle it."""
         scaling = _get_scaling(data.target)
         return UserEstimator(
             estimator, self.returns_scores, self.representation, self.name, scaling
@@ -361,6 +364,7 @@ class UserEstimator:
     scaling: Numbers | None = None
 
     def predict(self, features: Features) -> Array:
+        """Return the estimator's output (n_rows, n_outputs), or raise `PredictionError`."""
         X = features.get_on_host(self.view)
         with _explain_prediction_errors(self.name or type(self.estimator).__name__, X):
             output = _predict(self.estimator, X, self.margins, self.scaling)

@@ -126,7 +126,8 @@ def encode(value: Any, encode_other: Callable[[Any], Any]) -> Any:
 def decode(node: Any, decode_other: Callable[[str, Any], Any]) -> Any:
     """Invert `encode`. `decode_other(kind, details)` inverts its `encode_other`.
 
-    A serializable class with a method `from_serializable` is replaced by what that returns.
+    A serializable class with a method `from_serializable` is replaced by what that returns. An
+    unknown tag raises `UnsupportedModelError`.
     """
     if type(node) is list:
         return [decode(item, decode_other) for item in node]

@@ -44,6 +44,10 @@ class Assignment:
         return model
 
     def predict(self, points: Array) -> np.ndarray:
+        """Return each point's final cluster, by a vote of its nearest centres in all runs.
+
+        A combination of centres that is listed in `keys` gets its stored label instead.
+        """
         xp, first, ids = array_namespace(points), 0, []
         for centres in self.centres:
             ids.append(first + assign_to_centres(points, to_device(centres, xp)))

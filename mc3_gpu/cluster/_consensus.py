@@ -164,6 +164,7 @@ def consensus_labels(
 
 
 def check_settings(n_clusters: int, method: str, theta: float, max_memory_gib: float) -> None:
+    """Raise ValueError, naming the parameter, if a setting of the consensus is invalid."""
     check_count("n_clusters", n_clusters, 1)
     if method not in METHODS:
         raise ValueError(f"method={method!r} is unknown. Use one of {METHODS}.")

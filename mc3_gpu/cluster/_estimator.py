@@ -154,7 +154,10 @@ class LocallyWeightedClustering(ClusterMixin, SavableEstimator):
         return run_on_device(work, self.device, cells=cells, input_on_device=on_device(table))
 
     def _fit_on(self, table: Any, device: str) -> Self:
-        """Encode `table` on `device`, run k-means repeatedly, and store the consensus."""
+        """Encode `table` on `device`, run k-means repeatedly, and store the consensus.
+
+        Raises ValueError if no column varies.
+        """
         rng = check_random_state(self.random_state)
         sizes = self._draw_cluster_counts(table.shape[0], rng)
         xp = namespace(device)
@@ -218,6 +221,7 @@ class LocallyWeightedClustering(ClusterMixin, SavableEstimator):
         return _describe_clusters(self._encoder, table, to_host(raw), self._assign(raw, table))
 
     def _encode(self, table: Any) -> Array:
+        """Return `table` as the fitted encoder's matrix of numbers, on the model's device."""
         check_is_fitted(self)
         xp = namespace("cuda" if self.device_ == "cuda" and gpu_problem() is None else "cpu")
         raw = self._encoder.transform(table, xp, type(self).__name__)
@@ -231,7 +235,10 @@ class LocallyWeightedClustering(ClusterMixin, SavableEstimator):
         return self._assignment.predict(self._make_points(features, table))
 
     def _draw_cluster_counts(self, n_rows: int, rng: np.random.RandomState) -> list[int]:
-        """Draw the number of clusters of each k-means run from the range `member_clusters`."""
+        """Draw the number of clusters of each k-means run from the range `member_clusters`.
+
+        Raises ValueError if that is no range, or if there are fewer rows than `n_clusters`.
+        """
         check_count("n_members", self.n_members, 1)
         if n_rows < self.n_clusters:
             raise ValueError(

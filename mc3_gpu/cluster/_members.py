@@ -39,6 +39,7 @@ class BaseClusterings:
 
     @property
     def n_members(self) -> int:
+        """The number of base clusterings, M."""
         return self.ids.shape[1]
 
     @property
@@ -48,6 +49,7 @@ class BaseClusterings:
 
     @property
     def n_clusters(self) -> int:
+        """The number of clusters in all base clusterings together, K."""
         return int(self.widths.sum())
 
     @property
@@ -56,6 +58,7 @@ class BaseClusterings:
         return np.repeat(np.arange(self.n_members), self.widths)
 
     def take(self, rows: slice | np.ndarray) -> BaseClusterings:
+        """Return the clusterings of only these rows, with the clusters numbered as before."""
         index = rows if isinstance(rows, slice) else to_device(rows, self.xp)
         return replace(self, ids=self.ids[index])
 

@@ -89,6 +89,7 @@ def cut_average_linkage(similarity: np.ndarray, sizes: np.ndarray, n_clusters: i
 
 
 def check_enough_distinct(n_distinct: int, n_clusters: int) -> None:
+    """Raise ValueError if fewer than `n_clusters` rows differ in their base clusters."""
     if n_distinct < n_clusters:
         raise ValueError(
             f"n_clusters={n_clusters}, but the base clusterings tell only {n_distinct} groups of "
@@ -99,7 +100,11 @@ def check_enough_distinct(n_distinct: int, n_clusters: int) -> None:
 def partition_graph(
     members: BaseClusterings, eci: np.ndarray, n_clusters: int, rng: np.random.RandomState
 ) -> np.ndarray:
-    """Return LWGP's labels, in linear time and memory. Every row must lie in some cluster."""
+    """Cluster the rows by a spectral cut of their graph with the base clusters (LWGP).
+
+    Time and memory are linear in the rows, each of which must lie in some cluster. Raises
+    ValueError if there are fewer base clusters than `n_clusters`.
+    """
     if n_clusters > members.n_clusters:
         raise ValueError(
             f"n_clusters={n_clusters}, but LWGP cannot find more than the {members.n_clusters} "

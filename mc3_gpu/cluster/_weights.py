@@ -64,6 +64,7 @@ def _count_overlaps(members: BaseClusterings) -> sparse.csr_array:
 
 
 def count_cluster_sizes(members: BaseClusterings) -> np.ndarray:
+    """Return the number of rows in each base cluster, as a host array (K,)."""
     xp, size = members.xp, members.n_clusters + 1
     counts = sum(
         bin_sums(members.ids[rows].ravel(), size)

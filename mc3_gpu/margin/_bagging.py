@@ -257,7 +257,10 @@ class MarginBaggingClassifier(ClassifierMixin, SavableEstimator):
         validation: np.ndarray,
         rng: np.random.RandomState,
     ) -> None:
-        """Alternately fit on the rows `kept`, score on `validation`, and drop high margins."""
+        """Alternately fit on the rows `kept`, score on `validation`, and drop high margins.
+
+        Logs each round, and stores the chosen model, `kept_rows_`, `best_round_` and `history_`.
+        """
         learner, params = self._make_learner()
         codes, all_rows = data.host_y, np.arange(data.n_rows)
         step = max(1, round(self.drop_fraction * len(kept)))
@@ -329,6 +332,7 @@ class MarginBaggingClassifier(ClassifierMixin, SavableEstimator):
 
 
 def _append_columns(raw: Array, scores: np.ndarray) -> Array:
+    """Return the encoded table with the host array `scores` as further columns."""
     xp = array_namespace(raw)
     return xp.concatenate([raw, to_device(scores, xp)], axis=1)
 

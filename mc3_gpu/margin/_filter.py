@@ -37,6 +37,7 @@ ACTIONS = ("remove", "relabel")
 
 
 def _estimator_has(method: str) -> Callable[[Any], bool]:
+    """Return a test for `available_if`: whether the wrapped estimator has `method`."""
     return lambda self: hasattr(getattr(self, "estimator_", self.estimator), method)
 
 
@@ -273,6 +274,7 @@ class MislabelFilterClassifier(ClassifierMixin, MetaEstimatorMixin, SavableEstim
         return compute_accuracy(self, X, y, sample_weight)
 
     def _drop_training_rows(self) -> Self:
+        """Return a copy to save, whose `mislabeled_` has row positions as its index."""
         model = super()._drop_training_rows()
         if hasattr(self, "mislabeled_"):  # the table's index may name people
             model.mislabeled_ = self.mislabeled_.set_axis(self.mislabeled_["row"].to_numpy())
@@ -365,6 +367,7 @@ def _exclude_validation_rows(table: Any, X_val: Any) -> np.ndarray:
     """Return the positions of the rows of `table` that are not also in `X_val`.
 
     A row that is duplicated within `table` is kept, since it is expected to recur elsewhere too.
+    Raises ValueError if `X_val` holds most of the rows.
     """
     with ignore_warnings():  # ranking the rows has already issued them
         encoder = TableEncoder.fit(table)

@@ -166,7 +166,10 @@ def compute_margins(fractions: Array, codes: Array | None = None) -> Array:
 
 
 def _find_label_columns(y: Any, counts: VoteCounts, headers: Any) -> np.ndarray:
-    """Return the vote column of each label in `y`; one past the last if nobody voted for it."""
+    """Return the vote column of each label in `y`; one past the last if nobody voted for it.
+
+    Raises ValueError unless `y` has a label for every row.
+    """
     labels = to_numpy(y)
     n_rows, n_classes = counts.totals.shape
     if labels.shape != (n_rows,) or pd.isna(labels).any():
@@ -208,7 +211,7 @@ class VoteCounts:
 def count_votes(
     votes: Any, X: Any, kind: str, voting: str, classes: Any, device: str
 ) -> VoteCounts:
-    """Count `votes`, in any form that `ensemble_margin` takes, on `device`."""
+    """Validate `votes`, in any form that `ensemble_margin` takes, and count them on `device`."""
     for name, value, known in (("kind", kind, KINDS), ("voting", voting, VOTINGS)):
         if value not in known:
             raise ValueError(f"{name}={value!r} is unknown. Use one of {known}.")
@@ -251,6 +254,7 @@ def _move_to_device(values: Any, device: str) -> Array:
 
 
 def _check_nonnegative(array: Array) -> Array:
+    """Return `array` as float64. Raise ValueError unless it holds numbers >= 0 or NaN."""
     xp = array_namespace(array)
     if array.dtype.kind not in "biuf" or bool(((array < 0) | xp.isinf(array)).any()):
         raise ValueError(
@@ -315,7 +319,10 @@ def _find_positions(labels: np.ndarray, classes: np.ndarray, name: str) -> np.nd
 
 
 def _sum_voters(voters: Iterable[Any], voting: str, device: str) -> VoteCounts:
-    """Sum the voters' (n, l) probabilities. A voter abstains on a row where it has NaN."""
+    """Sum the voters' (n, l) probabilities. A voter abstains on a row where it has NaN.
+
+    Raises ValueError if there is no voter, or if their shapes differ.
+    """
     totals, count = None, 0
     for voter in voters:
         proba = _check_nonnegative(_move_to_device(voter, device))
@@ -336,7 +343,10 @@ def _sum_voters(voters: Iterable[Any], voting: str, device: str) -> VoteCounts:
 
 
 def _collect_votes(model: Any, X: Any, voting: str, device: str) -> VoteCounts:
-    """Count the votes of a fitted `model`'s members on `X`, or else use its `predict_proba`."""
+    """Count the votes of a fitted `model`'s members on `X`, or else use its `predict_proba`.
+
+    Raises TypeError if it offers neither.
+    """
     if isinstance(model, Pipeline):
         X = model[:-1].transform(X) if len(model) > 1 else X
         return _collect_votes(model[-1], X, voting, device)

@@ -185,6 +185,7 @@ def _rank_on(
 
 
 def _uses_derived_features(learner: Learner) -> bool:
+    """Return whether this voter gets derived features: only the built-in "logistic" does."""
     return learner.name == "logistic" and not isinstance(learner, UserLearner)
 
 
@@ -203,7 +204,10 @@ def _group_folds(
 
 
 def _resolve_voters(voters: Any, device: str, tokens: bool) -> list[tuple[Learner, list[Params]]]:
-    """Return a (learner, grid) pair for each voter. `tokens` adds "sparse" to the default ones."""
+    """Validate `voters`, and return a (learner, grid) pair for each.
+
+    If the table has `tokens` of text, "sparse" joins the default voters.
+    """
     if voters is None:
         voters = [name for name in VOTERS if tokens or name != "sparse"]
     if not isinstance(voters, list | tuple) or not voters:
@@ -227,7 +231,10 @@ def _predict_out_of_fold(
     folds: list[Fold],
     n_jobs: int | None,
 ) -> Array:
-    """Return the voters' out-of-fold logits (rows, classes, voters), centred over the classes."""
+    """Return the voters' out-of-fold logits (rows, classes, voters), centred over the classes.
+
+    Fits every voter on every fold, and raises ValueError if one predicts NaN or infinity.
+    """
     xp, n_voters = data.xp, sum(len(grid) for _, grid in learners)
     logits = xp.empty((n_voters, data.n_rows, data.n_classes), np.float32)
     first = 0

@@ -33,7 +33,7 @@ ROUNDS = 2
 
 @dataclass(frozen=True)
 class NoiseModel:
-    """A log-linear blend of voters, and the probabilities of mislabelling each class."""
+    """A weighted sum of the voters' logits, and the probabilities of mislabelling each class."""
 
     weights: np.ndarray
     """One for each voter's logits."""
@@ -43,7 +43,7 @@ class NoiseModel:
 
     @classmethod
     def fit(cls, logits: np.ndarray, y: np.ndarray) -> NoiseModel:
-        """Alternately fit the blend and the noise to host `logits` (rows, classes, voters)."""
+        """Alternately fit the weights and the noise to host `logits` (rows, classes, voters)."""
         logits = np.ascontiguousarray(logits, np.float64)
         model = _fit_blend(logits, y, np.eye(logits.shape[1]))
         for _ in range(ROUNDS):

@@ -57,6 +57,7 @@ def check_informative(categories: tuple[int, ...]) -> None:
 
 
 def check_fraction(name: str, value: object) -> None:
+    """Raise ValueError unless the parameter `name` lies strictly between 0 and 1."""
     if not isinstance(value, Real) or not 0 < float(value) < 1:
         raise ValueError(f"{name}={value!r} is not a number between 0 and 1.")
 

@@ -191,11 +191,13 @@ def fwlc_predict(proba: Array, features: Array, v: Array) -> NDArray[np.floating
 
 
 def _self_test_if_on_gpu(array: Array, *kernels: str) -> None:
+    """If `array` is on a GPU, raise `GpuFault` unless these kernels pass their self-test."""
     if is_device_array(array):
         require_kernels(kernels)
 
 
 def check_same_device(**arrays: Any) -> None:
+    """Raise TypeError if some of the named arrays are on the GPU and others on the host."""
     on_gpu = [name for name, array in arrays.items() if is_device_array(array)]
     on_host = [name for name in arrays if name not in on_gpu]
     if on_gpu and on_host:
@@ -206,7 +208,7 @@ def check_same_device(**arrays: Any) -> None:
 
 
 def check_real(value: Any, name: str, axes: tuple[str, ...]) -> Array:
-    """Return `value` as a finite real array with the named `axes`; only "rows" may be empty."""
+    """Return `value` as a finite real array with the named `axes`, or raise an error on `name`."""
     array = _check_shape(value, name, axes)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}. Convert it to float.")
@@ -217,7 +219,7 @@ def check_real(value: Any, name: str, axes: tuple[str, ...]) -> Array:
 
 
 def check_integer(value: Any, name: str, axes: tuple[str, ...]) -> Array:
-    """Return `value` as a non-empty integer array with the named `axes`."""
+    """Return `value` as a non-empty integer array with the named `axes`, or raise."""
     array = _check_shape(value, name, axes)
     if len(array) == 0:
         raise ValueError(f"{name} has no rows. Pass at least one.")
@@ -230,6 +232,7 @@ def check_integer(value: Any, name: str, axes: tuple[str, ...]) -> Array:
 
 
 def check_fwlc_inputs(proba: Any, features: Any) -> tuple[Array, Array]:
+    """Return finite `proba` (n, M, l) and `features` (n, F) as arrays, or raise."""
     proba = check_real(proba, "proba", ("rows", "learners", "classes"))
     features = check_real(features, "features", ("rows", "features"))
     check_row_count(features, "features", proba)
@@ -237,6 +240,7 @@ def check_fwlc_inputs(proba: Any, features: Any) -> tuple[Array, Array]:
 
 
 def check_row_count(array: Array, name: str, proba: Array) -> None:
+    """Raise ValueError unless `array`, which the message calls `name`, has the rows of `proba`."""
     if len(array) != len(proba):
         raise ValueError(
             f"{name} has {len(array)} rows but proba has {len(proba)}. Pass the same rows in both."
@@ -263,6 +267,7 @@ def encode_labels(value: Any) -> tuple[Array, int]:
 
 
 def _check_shape(value: Any, name: str, axes: tuple[str, ...]) -> Array:
+    """Return `value` as an array with the named `axes`, or raise. Only "rows" may be empty."""
     array = value if is_device_array(value) else np.asarray(value)
     if array.ndim != len(axes):
         raise ValueError(

@@ -123,6 +123,7 @@ class Objective:
             gradient = residuals * hessian
 
         def round_at_random(values: np.ndarray, bits: np.ndarray) -> np.ndarray:
+            """Round the weighted `values` up or down by the random `bits`, without bias."""
             raised = np.floor(values * weights + bits.astype(f4) / f4(65536))
             return raised.clip(-MAX_INTEGER, MAX_INTEGER).astype(np.int32)
 

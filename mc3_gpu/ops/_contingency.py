@@ -86,6 +86,7 @@ def _score_by_sorting(labels: Array, n_classes: int) -> tuple[Array, Array]:
 
 
 def _compute_entropy(codes: Array) -> Array:
+    """Return the entropy, in nats, of the frequencies of the values in `codes`."""
     xp = array_namespace(codes)
     frequencies = xp.unique(codes, return_counts=True)[1] / len(codes)
     return -(frequencies * xp.log(frequencies)).sum()

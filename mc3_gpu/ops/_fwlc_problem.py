@@ -146,6 +146,7 @@ class FwlcProblem:
 
 
 def make_no_solution_error() -> ValueError:
+    """Return the error for normal equations that have no finite solution."""
     return ValueError(
         "FWLC's normal equations have no finite solution. Check the probabilities and features "
         "for NaN, infinities or huge values, and standardise the features."

@@ -28,7 +28,10 @@ MAX_CORRELATED_FEATURES = 3000
 
 
 def solve_directly(problem: FwlcProblem, ridges: Sequence[float]) -> list[Array]:
-    """Return a float64 (M, F) solution for each ridge, by factorising the Gram matrix."""
+    """Return a float64 (M, F) solution for each ridge, by factorising the Gram matrix.
+
+    Raises ValueError if there is no finite solution.
+    """
     xp = problem.xp
     gram = problem.gram()
     # Rounding errors are relative to each row's and column's scale. With a unit diagonal, one
@@ -91,7 +94,8 @@ def _is_valid_solution(
 def solve_iteratively(problem: FwlcProblem, ridges: Sequence[float]) -> list[Array]:
     """Return a float64 (M, F) solution for each ridge, by preconditioned conjugate gradients.
 
-    The Gram matrix is never built, and each pass over the rows serves all ridges.
+    The Gram matrix is never built, and each pass over the rows serves all ridges. Gives a
+    `ConvergenceWarning` if it stops short, and raises ValueError if there is no finite solution.
     """
     xp = problem.xp
     kronecker = _KroneckerPreconditioner(problem, ridges)
@@ -131,6 +135,7 @@ def solve_iteratively(problem: FwlcProblem, ridges: Sequence[float]) -> list[Arr
 
 
 def _batched_dot(first: Array, second: Array) -> Array:
+    """Return the inner products (R, 1, 1) of two stacks of matrices (R, M, F)."""
     return (first * second).sum(axis=(1, 2), keepdims=True)
 
 

@@ -57,6 +57,7 @@ class BatchedLbfgs:
         self.x, self._gradient, self.move, self._s, self._y, self.progress = kept
 
     def _get_state(self) -> tuple[Array, ...]:
+        """Return the arrays that have a row for each problem, in the kernel's order."""
         return self.x, self._gradient, self.move, self._s, self._y, self.progress
 
     def _update_history(self, slot: int, change: np.ndarray) -> None:

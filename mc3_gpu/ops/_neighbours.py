@@ -151,6 +151,7 @@ def _search_with_kernels(
 
 
 def _count_blocks(n_threads: int) -> int:
+    """Return how many CUDA blocks hold `n_threads` threads."""
     return -(-n_threads // kernels.THREADS)
 
 

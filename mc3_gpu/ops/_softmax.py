@@ -12,6 +12,7 @@ CLASSES_PER_LANE = 4
 
 
 def softmax(logits: Array, axis: int = -1) -> Array:
+    """Return the softmax of `logits` along `axis`, as a new array on the same device."""
     xp = array_namespace(logits)
     if xp is np:
         out = np.exp(np.maximum(logits - logits.max(axis=axis, keepdims=True), MIN_LOGIT))

@@ -198,6 +198,7 @@ class _Launcher:
             )
 
     def add(self, trees: Array, scores: Array) -> None:
+        """Run `TreeGrower.add` on the GPU, which updates `scores` in place."""
         grower = self.grower
         n_tiles = _count_tiles("add", grower.n_trees, int(self.stride))
         sizes = map(np.int32, (grower.n_outputs, grower.settings.max_leaves - 1, n_tiles))

@@ -35,7 +35,7 @@ class CostMatrix:
         return float(total / weights.sum() if self.averaged else total)
 
     def _find_positions(self, labels: Any) -> np.ndarray:
-        """Return the position of each label in `classes`."""
+        """Return the position of each label in `classes`, or raise ValueError."""
         positions = {label: k for k, label in enumerate(self.classes)}
         try:
             return np.array([positions[label] for label in np.asarray(labels).tolist()])

@@ -38,7 +38,8 @@ def choose_rule(
 ) -> DecisionRule | None:
     """Return the rule for `predict`, or None for the most probable class.
 
-    `held_out` fetches out-of-fold probabilities and their labels to the host.
+    `held_out` fetches out-of-fold probabilities and their labels to the host. Warns if the best
+    rule predicts one class for every row, or if decision="scoring" can have no effect.
     """
     if decision == "argmax" or (decision == "auto" and scorer.scoring == "accuracy"):
         return None

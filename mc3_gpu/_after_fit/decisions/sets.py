@@ -49,7 +49,10 @@ class ConformalScores:
         return ConformalScores(self.own[rows], self.labels[rows], weights[rows], self.squares)
 
     def find_thresholds(self, coverage: Any, by_class: bool, classes: np.ndarray) -> np.ndarray:
-        """Return the least probability with which each class joins a set, of shape (classes,)."""
+        """Return the least probability with which each class joins a set, of shape (classes,).
+
+        Raises ValueError if `coverage` is no fraction, or needs more rows than there are.
+        """
         if isinstance(coverage, bool) or not (
             isinstance(coverage, Real) and 0 < float(coverage) < 1
         ):

@@ -41,6 +41,7 @@ class _ColumnarFile(TableFile):
         self.names = [name for name in self.names if not name.startswith("__index_level_")]
 
     def _read_arrays(self, positions: list[int], extra_cells: int) -> Iterator[Sequence[Any]]:
+        """Yield each batch's columns at `positions`, rebuilding any stored pandas RangeIndex."""
         ranges = [each for place, each in enumerate(self._ranges.values()) if place in positions]
         fields = [place - len(self._ranges) for place in positions[len(ranges) :]]
         start = 0
@@ -62,10 +63,12 @@ class _ColumnarFile(TableFile):
 
 class ParquetFile(_ColumnarFile):
     def _read_schema(self) -> tuple[Any, int]:
+        """Return the Arrow schema and the number of rows, from the file's footer."""
         with pq.ParquetFile(self.path) as file:
             return file.schema_arrow, file.metadata.num_rows
 
     def _read_batches(self, fields: list[int], width: int) -> Iterator[Any]:
+        """Yield record batches of `fields`, sized by the bytes that the first rows take."""
         names = list(dict.fromkeys(self._stored[field] for field in fields))
         with pq.ParquetFile(self.path, buffer_size=1 << 16, pre_buffer=False) as file:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
@@ -85,12 +88,14 @@ class FeatherFile(_ColumnarFile):
     """A Feather file. Arrow decompresses each stored batch whole, without giving its size."""
 
     def _read_schema(self) -> tuple[Any, int]:
+        """Return the Arrow schema and the number of rows, without reading any column."""
         import pyarrow.dataset as ds
 
         with pa.OSFile(str(self.path)) as file, pa.ipc.open_file(file) as reader:
             return reader.schema, ds.dataset(self.path, pa.schema([]), "feather").count_rows()
 
     def _read_batches(self, fields: list[int], width: int) -> Iterator[Any]:
+        """Yield slices of the stored batches. Raise MemoryError if a whole one does not fit."""
         options = pa.ipc.IpcReadOptions(included_fields=fields)
         with pa.OSFile(str(self.path)) as file, pa.ipc.open_file(file, options=options) as reader:
             for index in range(reader.num_record_batches):

@@ -23,6 +23,7 @@ _MISSING = pa.array(sorted(MISSING_TEXTS), pa.large_string())
 
 
 def as_frame(columns: Columns) -> pd.DataFrame:
+    """Convert Arrow columns to a DataFrame, in which integers with missing values stay exact."""
     # As floats, long integers would change, but only in batches with a missing value.
     return convert_arrow(pa.table(columns), integer_object_nulls=True)
 

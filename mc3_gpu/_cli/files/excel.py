@@ -36,6 +36,7 @@ class _SheetWithFormulas(RowFile):
 
 
 def is_workbook(path: Path) -> bool:
+    """Return whether a zip file is an .xlsx workbook. Raise ValueError for .xlsb and .ods."""
     with report_damage(path), zipfile.ZipFile(path) as archive:
         names = set(archive.namelist())
     if "xl/workbook.bin" in names or {"mimetype", "content.xml"} <= names:
@@ -44,7 +45,11 @@ def is_workbook(path: Path) -> bool:
 
 
 def open_workbook(path: Path, hints: Hints) -> RowFile:
-    """Open the first visible sheet whose header has the most of the expected names."""
+    """Open the first visible sheet whose header has the most of the expected names.
+
+    Raises ValueError if the workbook is empty or two sheets hold similar tables, and may warn that
+    other sheets are left unread.
+    """
     found = []
     for sheet in _load_visible_sheets(path):
         # Only numbers that were typed as text can show a decimal mark, so the others become 0.
@@ -77,6 +82,7 @@ def open_workbook(path: Path, hints: Hints) -> RowFile:
 
 
 def _load_visible_sheets(path: Path) -> list[Any]:
+    """Open a workbook's visible sheets. Raise if openpyxl is missing or memory is short."""
     try:
         import openpyxl
     except ImportError as error:
@@ -98,7 +104,10 @@ def _load_visible_sheets(path: Path) -> list[Any]:
 def _read_rows(
     sheet: Any, path: Path, to_text: Callable[[Any], str], width: int = 0
 ) -> Iterator[NumberedRow]:
-    """Yield a sheet's numbered rows as text, padded to `width`. An empty row has no cells."""
+    """Yield a sheet's numbered rows as text, padded to `width`. An empty row has no cells.
+
+    Raises `UnsupportedFile` beyond Excel's limit of rows.
+    """
     with report_damage(path):
         for number, cells in enumerate(sheet.iter_rows(max_col=width, values_only=True), 1):
             if number > MAX_SHEET_ROWS:

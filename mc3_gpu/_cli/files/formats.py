@@ -24,7 +24,10 @@ _OTHER_FORMATS = {
 
 
 def open_table(path: Path, hints: Hints) -> TableFile:
-    """Open the table file at `path`, reading only as far as its header and first rows."""
+    """Open the table file at `path`, reading only as far as its header and first rows.
+
+    Raises ValueError for a folder, a pipe, an empty file or a format that holds no table.
+    """
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} is a folder or a pipe. Name a table file.")
     with path.open("rb") as stream:
@@ -50,6 +53,7 @@ def open_table(path: Path, hints: Hints) -> TableFile:
 
 
 def _refuse_row_options(path: Path, hints: Hints) -> None:
+    """Raise ValueError if `hints` skip header or footer rows, which this format cannot have."""
     if hints.header_rows not in (None, 1) or hints.footer_rows:
         raise ValueError(
             f"{path} holds only rows of data. Leave out --header-rows and --footer-rows, which are "

@@ -31,6 +31,7 @@ class JsonLinesFile(TableFile):
         super().__init__(path, list(self._keys))
 
     def read(self, dropped: Collection[str] = ()) -> Columns:
+        """Read all but the `dropped` columns, a second time if later rows bring new keys."""
         columns = super().read(dropped)
         if len(self.names) < len(self._keys):  # it has found later keys
             super().__init__(self.path, list(self._keys))
@@ -38,13 +39,17 @@ class JsonLinesFile(TableFile):
         return columns or super().read(dropped)
 
     def _read_arrays(self, positions: list[int], extra_cells: int) -> Iterator[Sequence[Any]]:
+        """Yield each batch's columns at `positions`, as the text that a CSV file would hold."""
         keys, objects = [self.names[place] for place in positions], self._read_objects()
         while batch := take_batch(objects, batch_size(len(keys) + extra_cells), lambda o: o[0]):
             columns = ([format_cell(row.get(k), self.decimal) for _, row in batch] for k in keys)
             yield [pa.array(cells, pa.large_string()) for cells in columns]
 
     def _read_objects(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        """Yield (line length, object) for each line, and record the keys that are new."""
+        """Yield (line length, object) for each line, and record the keys that are new.
+
+        Raises ValueError for a line that is not one whole JSON object.
+        """
         filled = filter(str.strip, read_lines(self.path, self._encoding))
         is_alone = not any(islice(filled, 1, 2))
         for number, line in enumerate(read_lines(self.path, self._encoding), 1):

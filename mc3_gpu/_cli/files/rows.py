@@ -60,7 +60,10 @@ class RowFile(TableFile):
         self._n_subheaders += more
 
     def _read_header(self, top: list[NumberedRow]) -> None:
-        """Take the column names from the last of the `top` rows, unless one of them is data."""
+        """Take the column names from the last of the `top` rows, unless one of them is data.
+
+        Warns if rows above the header are skipped, or if the file is read without one.
+        """
         self._header: Row | None = top[-1][1]
         header, self._start = [name.strip() for name in top[-1][1]], len(top)
         is_data = None if self._hints.header_rows else self._hints.is_data
@@ -80,6 +83,7 @@ class RowFile(TableFile):
         self._n_subheaders = max(0, (self._hints.header_rows or 0) - 1 - titles)
 
     def read(self, dropped: Collection[str] = ()) -> Columns:
+        """Read all but the `dropped` columns, less any empty, unnamed ones at the end."""
         columns = super().read(dropped)
         for name in self.header[self._named_width :]:  # left by a separator at each line's end
             if name in columns and pc.all(pc.equal(columns[name], "")).as_py():
@@ -87,6 +91,7 @@ class RowFile(TableFile):
         return columns
 
     def _read_arrays(self, positions: list[int], extra_cells: int) -> Iterator[Sequence[Any]]:
+        """Yield each batch's columns at `positions`, as text without surrounding spaces."""
         rows = self._read_data_rows()
         while batch := take_batch(rows, batch_size(self._width + extra_cells), _n_chars):
             cells = pa.array(batch, pa.list_(pa.large_string())).flatten()
@@ -135,6 +140,7 @@ class RowFile(TableFile):
             self._record_skipped(line)
 
     def _pad_row(self, line: int, row: Row) -> NumberedRow:
+        """Pad or trim `row` to the header's width. Raise if it lacks a field or has extra data."""
         if len(row) < self._named_width or n_nonblank(row[self._width :]):
             remedy = "Complete it" if len(row) < self._width else "Quote text that holds one"
             raise ValueError(
@@ -145,9 +151,11 @@ class RowFile(TableFile):
         return line, (row + [""] * self._width)[: self._width]
 
     def _warn(self, record: NumberedRow, outcome: str) -> None:
+        """Warn of a numbered row, quoting it. `outcome` ends the sentence."""
         warn_user(f"{self.path}: line {record[0]}, {self._quote(record[1])}, {outcome}.")
 
     def _quote(self, row: Row) -> str:
+        """Return the first 80 characters of `row` in quotes, for a message."""
         return repr((self.separator or ",").join(cell[:80] for cell in row[:80])[:80])
 
 
@@ -188,6 +196,7 @@ class ColumnPatterns:
         return len(odd) % EDGE_ROWS
 
     def _is_unusual(self, row: Row) -> bool:
+        """Return whether `row` has digits and letters in other columns than the data has."""
         kinds = list(map(_classify_cell, row))
         unlike = [
             kind not in usual or ("a" in kind and seen is not None and cell not in seen)

@@ -26,7 +26,10 @@ class UnsupportedFile(ValueError):
 
 
 def detect_encoding(path: Path) -> str:
-    """Return the file's Unicode encoding, or else cp1252. Statistical detectors misjudge UTF-8."""
+    """Return the file's Unicode encoding, or else warn and return cp1252.
+
+    Statistical detectors are not used, because they misjudge UTF-8.
+    """
     with open_unpacked(path) as stream:
         blocks = iter(lambda: stream.read(1 << 16), b"")
         encoding: str = json.detect_encoding(start := next(blocks, b""))
@@ -42,6 +45,10 @@ def detect_encoding(path: Path) -> str:
 
 
 def read_lines(path: Path, encoding: str) -> Iterator[str]:
+    """Yield the lines of a text file, which may be compressed, without byte order marks.
+
+    Raises `UnsupportedFile` for the wrong `encoding`, or a line that is too long.
+    """
     with open_unpacked(path) as stream, io.TextIOWrapper(stream, encoding, newline="") as text:
         try:
             for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_LENGTH), ""), 1):
@@ -75,6 +82,10 @@ def report_damage(path: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def open_unpacked(path: Path) -> Iterator[Any]:
+    """Open `path` as a binary stream, decompressed if its first bytes show a compression.
+
+    Raises `UnsupportedFile` for a zip archive that does not hold exactly one file.
+    """
     with path.open("rb") as file, report_damage(path):
         start = file.peek()
         if start.startswith(b"PK\x03\x04"):

@@ -96,11 +96,13 @@ class TableFile:
         return first
 
     def _record_skipped(self, line: int) -> None:
+        """Remember that this line of the file holds no row, up to a limit of such lines."""
         if len(self.skipped) < MAX_RECORDED_LINES:
             self.skipped.add(line)
 
 
 def check_width(what: object, width: int) -> None:
+    """Raise ValueError if `width` is over the limit of columns. The message names `what`."""
     if width > MAX_COLUMNS:
         raise ValueError(
             f"{what} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. "

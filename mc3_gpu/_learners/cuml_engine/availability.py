@@ -47,7 +47,8 @@ def find(
 ) -> Learner | None:
     """Return the cuML or XGBoost learner called `name`, or None if it cannot run `grid` here.
 
-    `asked` is True under engine="cuml", and False under engine="auto".
+    The first call for a name runs its self-test. `asked` is True under engine="cuml", which warns
+    once if cuML is unusable, and False under engine="auto".
     """
     if name in ONLY_IF_REQUESTED and not asked:
         return None

@@ -64,6 +64,7 @@ class XGBoostTrees(LiveTrees):
     """A fitted XGBoost booster, which predicts raw scores on the GPU."""
 
     def predict(self, features: Features) -> Array:
+        """Return raw scores (n_rows, n_outputs), computed on the GPU wherever `features` are."""
         X = to_device(features.raw, namespace("cuda"))
         scores = self.fitted.inplace_predict(X, predict_type="margin")
         return to_device(expand_binary_scores(scores, self.regression), features.xp)
@@ -78,9 +79,11 @@ class Boosting(BoostedTrees):
     engine = "xgboost"
 
     def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
+        """Keep all folds in one task, so that they share the bin edges and early stopping."""
         return [folds]
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
+        """Bin the folds once, and boost each grid point. Raise MemoryError if the GPU is full."""
         from xgboost.core import XGBoostError
 
         release_idle_memory()

@@ -27,6 +27,7 @@ class CumlLearner(LibraryLearner):
     engine = "cuml"
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
+        """Fit as `LibraryLearner` does, on cuML's stream and with CuPy arrays as results."""
         with cuml_context():
             return super().fit(data, folds, [_to_python_scalars(point) for point in grid], budget)
 
@@ -39,9 +40,11 @@ class ArrayLearner(CumlLearner):
         """Copy the fitted estimator's arrays into a serializable model."""
 
     def output(self, estimator: Any, X: Array, data: TrainingSet) -> Array:
+        """Predict the scaled rows `X` with the copied arrays, rather than with cuML."""
         return self.to_model(estimator).predict(Features(X, X, ()))
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+        """Return a serializable model with copies of the estimator's fitted arrays."""
         return self.to_model(estimator)
 
 
@@ -56,6 +59,7 @@ SGD_STEPS = 1_000
 
 class LinearLearner(ArrayLearner):
     def to_model(self, estimator: Any) -> Model:
+        """Copy the coefficients and intercepts into a `Linear` model."""
         coef = estimator.coef_.astype(np.float32, order="C")
         return Linear(coef, estimator.intercept_.astype(np.float32), not self.returns_scores)
 
@@ -65,6 +69,7 @@ class Logistic(LinearLearner):
     defaults = native.Logistic.defaults
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
+        """Return cuML's unfitted `LogisticRegression`. Raise ValueError unless `C` > 0."""
         return cuml_class("linear_model", "LogisticRegression")(C=get_positive(params, "C"))
 
 
@@ -73,9 +78,11 @@ class Ridge(LibraryRidge, ArrayLearner):
     defaults = native.Ridge.defaults
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
+        """Return cuML's unfitted `Ridge`. Raise ValueError unless `alpha` > 0."""
         return cuml_class("linear_model", "Ridge")(alpha=get_positive(params, "alpha"))
 
     def to_model(self, estimator: Any) -> Model:
+        """Copy the coefficients and the intercept into a `Linear` model of one output."""
         coef = estimator.coef_.astype(np.float32).reshape(1, -1)
         intercept = array_namespace(coef).full(1, float(estimator.intercept_), np.float32)
         return Linear(coef, intercept, probabilities=False, regression=True)
@@ -88,6 +95,7 @@ class Svm(LinearLearner):
     returns_scores = True
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
+        """Return cuML's unfitted `LinearSVC`. Raise ValueError unless `C` > 0."""
         return cuml_class("svm", "LinearSVC")(C=get_positive(params, "C"))
 
 
@@ -100,6 +108,7 @@ class Sgd(LinearLearner):
     cost = 3.0
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
+        """Return an unfitted `OneVsRestSgd`. Raise ValueError unless `alpha` > 0."""
         return OneVsRestSgd(get_positive(params, "alpha"), seed)
 
 
@@ -152,9 +161,11 @@ class NaiveBayes(ArrayLearner):
     defaults = native.NaiveBayes.defaults
 
     def build(self, params: Params, data: TrainingSet, seed: int, n_rows: int) -> Any:
+        """Return cuML's unfitted `GaussianNB`."""
         return cuml_class("naive_bayes", "GaussianNB")(var_smoothing=params["var_smoothing"])
 
     def to_model(self, estimator: Any) -> Model:
+        """Copy the class means, variances and priors into a `Gaussian` model."""
         arrays = (estimator.theta_, estimator.sigma_, estimator.class_prior_)
         mean, variance, prior = (array.astype(np.float64) for array in arrays)
         xp = array_namespace(mean)
@@ -198,6 +209,7 @@ class CumlTrees(LiveTrees):
     """A fitted cuML forest, which predicts on the GPU."""
 
     def predict(self, features: Features) -> Array:
+        """Return the forest's probabilities or numbers, on the device of `features`."""
         X = to_device(getattr(features, self.view), namespace("cuda"))
         with cuml_context():
             output = predict_with_estimator(self.fitted, X, self.margins, self.regression)
@@ -237,6 +249,7 @@ class Forest(CumlLearner):
         return forest(**params, n_bins=n_bins, random_state=seed)
 
     def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+        """Wrap the fitted forest, which is converted to Treelite only when it is saved."""
         return CumlTrees(estimator, self.representation, self.returns_scores, self.regression)
 
 

@@ -45,6 +45,7 @@ def cuml_class(module: str, name: str) -> Any:
 
 
 def cuml_version() -> tuple[int, int]:
+    """Import cuML, and return its release as (year, month), such as (26, 2)."""
     year, month = _import_cuml().__version__.split(".")[:2]
     return int(year), int(month)
 

@@ -42,6 +42,7 @@ class Additive(NativeLearner):
     cost = 4.0
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
+        """Fit linear models on the encoded columns of a sample of rows, each as a `Network`."""
         xp, (sample, sample_folds) = data.xp, subsample_folds(data, folds, MAX_SPLINE_ROWS)
         knots, slopes = fit_table_encoding(sample.features)
         X = xp.ascontiguousarray(sample.features.scaled)
@@ -96,6 +97,7 @@ class KernelModel:
     regression: bool = False
 
     def predict(self, features: Features) -> Array:
+        """Return raw scores (n_rows, n_outputs), from each row's kernel to the landmarks."""
         xp = features.xp
         out = xp.empty((len(features), len(self.intercept)), np.float32)
         for rows in row_chunks(xp, len(features), 8 * len(self.landmarks)):
@@ -118,6 +120,7 @@ class Kernel(NativeLearner):
     cost = 20.0
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
+        """Fit on a sample of rows, computing each distinct kernel in `grid` only once."""
         grid = self.fill_defaults(grid)
         sample, sample_folds = subsample_folds(data, folds, MAX_KERNEL_ROWS)
         models: dict[int, list[KernelModel]] = {}

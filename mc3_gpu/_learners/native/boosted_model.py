@@ -141,6 +141,10 @@ class BoostedModel:
         )
 
     def predict(self, features: Features) -> Array:
+        """Return raw scores (n_rows, n_outputs), and cache the predictor for this device.
+
+        Raises ValueError if `features` have another number of columns than in training.
+        """
         xp, X = features.xp, features.raw
         if X.shape[1] != self.n_columns:
             raise ValueError(f"The trees take {self.n_columns} columns, not {X.shape[1]}.")
@@ -163,10 +167,12 @@ class BoostedModel:
 
     @property
     def _thresholds(self) -> np.ndarray:
+        """Each split's threshold or category, which `splits` stores as the bits of a float32."""
         return self.splits[:, 1].view(np.float32)
 
     @property
     def _is_category(self) -> np.ndarray:
+        """Whether each split tests for one category, rather than against a threshold."""
         return self.splits[:, 0] & EQUALS > 0
 
     def _to_lightgbm(self) -> Any:

@@ -70,16 +70,20 @@ class Boosting(BoostedTrees):
         return all(count is not None and count <= _trees.MAX_LEAVES + 1 for count in leaves)
 
     def accepts(self, names: Collection[str]) -> bool:
-        return set(names) <= set(self.defaults)  # so monotonic constraints go to a library
+        """Return whether all `names` are in `defaults`. Monotonic constraints need a library."""
+        return set(names) <= set(self.defaults)
 
     def count_working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
+        """Count the bins, scores and targets that each fold holds for every row."""
         per_row = shape.n_columns // 4 + 3 * shape.n_classes + 3  # bins; scores; targets
         return n_folds * shape.n_rows * per_row
 
     def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
+        """Keep all folds in one task, so that they share each kernel launch."""
         return [folds]
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
+        """Bin the folds once, and boost each grid point with early stopping."""
         boost = functools.partial(_boost, data, folds, BinnedFolds(data, folds))
         return self.boost_grid(data, grid, budget, boost)
 
@@ -132,7 +136,10 @@ class BinnedFolds:
 
 
 def make_tree_settings(data: TrainingSet, params: Params, objective: Objective) -> TreeSettings:
-    """Translate scikit-learn's parameters into the units of the integer gradients."""
+    """Translate scikit-learn's parameters into the units of the integer gradients.
+
+    Raises ValueError for a parameter outside its range in `RANGES`.
+    """
     for name, (low, high) in RANGES.items():
         if not low <= params[name] <= high:
             raise ValueError(f"{name}={params[name]!r} must lie between {low:g} and {high:g}")
@@ -175,7 +182,7 @@ class Booster:
         self.trees: list[Array] = []
 
     def advance(self, n_rounds: int) -> Array:
-        """Queue `n_rounds` rounds, and return held-out loss sums (n_checks, n_temperatures)."""
+        """Queue more boosting rounds; return held-out loss sums (n_checks, n_temperatures)."""
         grower, xp = self.grower, self.data.xp
         draws = self.rng.random((n_rounds, grower.n_trees, grower.bins.shape[1] + 1))
         seeds = (draws[:, 0, -1] * 2**32).astype(np.int64).tolist()

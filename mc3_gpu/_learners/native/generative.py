@@ -30,6 +30,7 @@ class Prior(Learner):
     engine = "native"
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
+        """Fit one constant on all rows, held-out ones included, and use it for every fold."""
         if is_regression(data.target):
             prior = data.target.fit_prior(data.host_y, data.weights)
         else:
@@ -52,6 +53,7 @@ class NaiveBayes(NativeLearner):
     cost = 0.5
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
+        """Fit every fold and `var_smoothing` from one pass of per-class sums."""
         X = data.features.scaled
 
         def statistics(rows: Array) -> tuple[Array, ...]:
@@ -92,6 +94,7 @@ class BinnedDensity:
     log_prior: Array
 
     def predict(self, features: Features) -> Array:
+        """Return the posterior probabilities (n_rows, n_classes) of the scaled features."""
         xp = features.xp
         d, n_classes = len(self.low), len(self.log_prior)
         n_bins = len(self.log_density) // d
@@ -122,6 +125,7 @@ class KdeBayes(NativeLearner):
         return 400 * width * shape.n_classes * n_folds  # the bins, their counts and the smoothing
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
+        """Count each fold's per-class histograms once, and smooth them for each `bandwidth`."""
         xp, X = data.xp, data.features.scaled
         d, n_classes = X.shape[1], data.n_classes
         low = X.min(axis=0)
@@ -174,6 +178,7 @@ class Lda(NativeLearner):
     tunes_on_sample = False  # the whole grid costs little more than one point
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
+        """Fit every fold and `shrinkage` from one pass of class sums and cross-products."""
         X = data.features.scaled
         basis = _fit_row_basis(data) if X.shape[1] > MAX_DIMENSIONS else None
 

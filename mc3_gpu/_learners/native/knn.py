@@ -61,7 +61,10 @@ class Neighbours:
         k: int,
         weighting: str,
     ) -> Neighbours:
-        """Build the model with `rows` of `data` as references, and `labels` as their targets."""
+        """Build the model with `rows` of `data` as references, and `labels` as their targets.
+
+        `weighting` is "uniform" or "distance"; anything else raises ValueError.
+        """
         if weighting not in ("uniform", "distance"):
             raise ValueError(f'weights={weighting!r} is neither "uniform" nor "distance"')
         features, index = data.features, data.to_device(rows)
@@ -80,6 +83,7 @@ class Neighbours:
         return xp.concatenate([block[self.rows] for block in self.blocks], axis=1)
 
     def predict(self, features: Features) -> Array:
+        """Search for each row's `k` nearest references, and return their vote or average."""
         return self.vote(find_neighbours(features.scaled, self.gather_references(), self.k))
 
     def vote(self, found: tuple[Array, Array]) -> Array:
@@ -105,9 +109,11 @@ class Knn(NativeLearner):
         return find_neighbours(queries, references, k)
 
     def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
-        return group_folds_for_early_stopping(folds)  # the models of one task share the table
+        """Join small folds into tasks, because the models of one task share the table."""
+        return group_folds_for_early_stopping(folds)
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
+        """Take a sample of each fold's training rows as references, and search them once."""
         fits: GridFits = [[] for _ in grid]
         settings = [(point["n_neighbors"], point["weights"]) for point in self.fill_defaults(grid)]
         for fold in folds:

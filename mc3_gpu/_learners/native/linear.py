@@ -137,6 +137,7 @@ class _WhitenedProblems(_LinearProblems):
         return loss, gradient.reshape(z.shape)
 
     def keep(self, positions: Array) -> None:
+        """Drop all problems except those at `positions`."""
         self.fold, self.penalty = self.fold[positions], self.penalty[positions]
         self.scale = self.scale[positions]
 
@@ -151,6 +152,7 @@ class _LinearLearner(NativeLearner):
         """Return coefficients (n_points * n_folds, n_scores, n_columns + 1), intercepts last."""
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
+        """Solve all folds and grid points in one batch, and predict each fold's test rows."""
         solution = self.solve(data, folds, self.fill_defaults(grid), budget)
         solution = solution.reshape(len(grid), len(folds), -1, data.features.scaled.shape[1] + 1)
         models = [[self.build_model(x) for x in point] for point in solution]
@@ -172,9 +174,11 @@ class Logistic(_LinearLearner):
 
     @staticmethod
     def get_upper_level_learner() -> Learner:
+        """Return the logistic regression that corrects the previous level's scores."""
         return _ResidualLogistic()
 
     def solve(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array:
+        """Return the coefficients that minimize the penalized log loss, found by L-BFGS."""
         return _WhitenedProblems(data, folds, grid, get_loss(data.target).linear_loss).solve(budget)
 
 
@@ -184,6 +188,7 @@ class _ResidualLogistic(Logistic):
     returns_scores = True
 
     def solve(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array:
+        """Return the coefficients of a logistic regression with the initial scores as offset."""
         loss, scores = get_loss(data.target), data.features.initial_scores
         assert scores is not None
         problems = _WhitenedProblems(data, folds, grid, loss.linear_loss)
@@ -191,6 +196,7 @@ class _ResidualLogistic(Logistic):
         return problems.solve(budget)
 
     def build_model(self, x: Array) -> Model:
+        """Build a model that adds the linear model `x` to the initial scores."""
         return ResidualModel(super().build_model(x))
 
 
@@ -205,13 +211,16 @@ class Ridge(Regressor, _LinearLearner):
 
     @staticmethod
     def get_upper_level_learner() -> Learner:
+        """Return the ridge regression that corrects the previous level's predictions."""
         return _ResidualRidge()
 
     def count_working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
+        """Count the Gram matrices or the optimizer's history, whichever is larger."""
         gram_matrices = 2 * (n_folds + 4) * min(width, MAX_WHITENED_COLUMNS) ** 2
         return max(gram_matrices, super().count_working_values(shape, width, n_points, n_folds))
 
     def solve(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array:
+        """Return coefficients by the normal equations; by L-BFGS if wide or for absolute error."""
         alphas = [get_positive(point, "alpha") for point in grid]
         loss = get_loss(data.target).linear_loss
         if loss == Loss.SQUARED_ERROR and data.features.scaled.shape[1] < MAX_WHITENED_COLUMNS:
@@ -226,9 +235,11 @@ class _ResidualRidge(Ridge):
     """Fits a correction to the initial scores, so a strong penalty keeps the previous level."""
 
     def solve(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array:
+        """Return the coefficients of a ridge regression on `y` less the initial scores."""
         return super().solve(replace(data, host_y=compute_residuals(data)), folds, grid, budget)
 
     def build_model(self, x: Array) -> Model:
+        """Build a model that adds the linear model `x` to the initial scores."""
         return ResidualModel(super().build_model(x))
 
 
@@ -266,6 +277,7 @@ class Svm(_LinearLearner):
     cost = 2.0
 
     def solve(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array:
+        """Return the coefficients that minimize the penalized squared hinge loss, by L-BFGS."""
         return _WhitenedProblems(data, folds, grid, Loss.SQUARED_HINGE).solve(budget)
 
 
@@ -279,6 +291,7 @@ class Sgd(_LinearLearner):
     returns_scores = True
 
     def solve(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> Array:
+        """Return the coefficients after Adam's steps, whose number follows from the rows."""
         batch = _LinearProblems(data, folds, len(grid))
         alphas = np.repeat([get_positive(point, "alpha") for point in grid], len(folds))
         penalty = batch.expand_penalties(data.to_device(alphas))

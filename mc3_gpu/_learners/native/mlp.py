@@ -60,9 +60,11 @@ class Mlp(NativeLearner):
         return 6000 * width  # each fold's first layer, with its gradient and averages
 
     def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
+        """Put all folds in one task on a GPU, and on a CPU as many as early stopping needs."""
         return group_folds_for_early_stopping(folds) if data.xp is np else [folds]
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
+        """Train the folds' networks together for each grid point, with early stopping."""
         return [_train_networks(data, folds, *point) for point in self.iterate_grid(grid, budget)]
 
 

@@ -35,6 +35,7 @@ class Network:
     biases: list[Array]
 
     def predict(self, features: Features) -> Array:
+        """Return raw scores (n_rows, n_outputs) for the scaled features."""
         return _MeanOfNetworks(self.knots, self.slopes, _stack_weights([self])).predict(features)
 
     @staticmethod
@@ -61,6 +62,7 @@ class _MeanOfNetworks:
     matrices: list[Array]
 
     def predict(self, features: Features) -> Array:
+        """Return the mean of the networks' raw scores (n_rows, n_outputs), in chunks of rows."""
         xp, inputs = features.xp, make_input_function(features.scaled, self.knots, self.slopes)
         count = len(self.matrices[0])
         out = xp.empty((len(features), self.matrices[-1].shape[1]), np.float32)

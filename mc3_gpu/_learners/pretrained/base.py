@@ -45,7 +45,10 @@ class Pretrained(Learner):
         """Raise `WeightsError` unless the learner's library can load `weights`."""
 
     def get_weights(self, params: Params) -> Weights:
-        """Return the weights that `params["model"]` names, locating them on first use."""
+        """Return the weights that `params["model"]` names; the first use may download them.
+
+        Raises ValueError unless that is a name or a path, and `WeightsError` if none are found.
+        """
         model = params["model"]
         if not isinstance(model, str | os.PathLike) or not (name := os.fspath(model)):
             raise ValueError(
@@ -87,7 +90,7 @@ def torch_device(xp: Any, threads: int) -> Iterator[str]:
     """Set PyTorch's threads, and yield its name for the device of `xp`, or "cpu" as a fallback.
 
     CuPy and PyTorch each cache freed GPU memory where the other cannot use it, so CuPy's pool is
-    emptied on entry, and PyTorch's on exit.
+    emptied on entry, and PyTorch's on exit. PyTorch's out-of-memory error becomes a MemoryError.
     """
     import torch
 

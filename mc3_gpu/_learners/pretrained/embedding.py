@@ -36,6 +36,7 @@ class Embedded:
     scalers: list[Scaler]
 
     def transform(self, features: Features) -> Features:
+        """Run the encoder on texts not yet cached, and append their scaled embeddings."""
         threads = prediction_threads.get()
         embeddings = embed_texts(features.texts, self.weights, features.xp, threads, Budget())
         return self.append(features, embeddings)
@@ -48,6 +49,7 @@ class Embedded:
         return replace(features, table_scaled=scaled, typed=None)
 
     def describe(self, sources: list[str]) -> list[str]:
+        """Return no notes for the leaderboard."""
         return []
 
 
@@ -60,9 +62,11 @@ class Embedding(Pretrained):
 
     @staticmethod
     def find_unmet_requirement(shape: Shape) -> str | None:
+        """Return "a column of free text" if the table has none, and otherwise None."""
         return None if shape.n_texts else "a column of free text"
 
     def check(self, weights: Weights) -> None:
+        """Load and cache the sentence encoder, or raise `WeightsError`."""
         load_encoder(weights.path(), weights.sha256)
 
     def count_working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
@@ -144,7 +148,10 @@ def _encode(encoder: Any, texts: np.ndarray, device: str) -> np.ndarray:
 
 @functools.lru_cache(maxsize=2)
 def load_encoder(folder: Path, sha256: str) -> Any:
-    """Load the sentence encoder in `folder` on the CPU. `sha256` is only part of the cache key."""
+    """Load the sentence encoder in `folder` on the CPU. `sha256` is only part of the cache key.
+
+    Raises `WeightsError` if it does not load, and ImportError if sentence-transformers is too old.
+    """
     from sentence_transformers import SentenceTransformer, __version__
     from transformers.utils import logging
 

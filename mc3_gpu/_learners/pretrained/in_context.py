@@ -56,6 +56,7 @@ class InContext:
     n_classes: int
 
     def predict(self, features: Features) -> Array:
+        """Run TabICL on the stored rows and the new ones, and return class probabilities."""
         return self.predict_proba(features, prediction_threads.get())
 
     def predict_proba(self, features: Features, threads: int) -> Array:
@@ -81,6 +82,7 @@ class InContext:
         return np.concatenate([estimator.predict_proba(self._to_frame(part)) for part in parts])
 
     def _to_frame(self, values: np.ndarray) -> pd.DataFrame:
+        """Return `values` as a DataFrame whose categorical columns have that dtype."""
         dtypes = dict.fromkeys(self.categorical, "category")
         return pd.DataFrame(values, dtype=np.float64).astype(dtypes)
 
@@ -96,6 +98,7 @@ class Sampled:
         return features
 
     def describe(self, sources: list[str]) -> list[str]:
+        """Return the leaderboard's notes on how many rows and columns were used."""
         return self.notes
 
 
@@ -112,6 +115,7 @@ class TabIcl(Pretrained):
     cost = 30.0
 
     def prepare(self, grid: Grid, device: str) -> None:
+        """Raise ValueError for a count in `grid` that is no whole number; then locate weights."""
         for params in self.fill_defaults(grid):
             for name in ("n_estimators", "max_rows", "max_columns"):
                 value = params[name]
@@ -140,9 +144,11 @@ class TabIcl(Pretrained):
             ) from error
 
     def count_working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
+        """Estimate one fold's GPU memory in float32 values, or return 0 on the CPU."""
         return 0 if self.on_host else self._estimate_fold_bytes(shape, self.defaults) // 4
 
     def estimate_host_bytes(self, shape: Shape, params: Params, n_folds: int) -> int:
+        """Estimate the host memory of the folds that run at the same time."""
         return min(self.threads, n_folds) * self._estimate_fold_bytes(shape, self.defaults | params)
 
     def _estimate_fold_bytes(self, shape: Shape, params: Params) -> int:
@@ -153,12 +159,15 @@ class TabIcl(Pretrained):
         return 2 * self.weight_bytes() + 4 * rows * (VALUES_PER_ROW + columns * VALUES_PER_CELL)
 
     def _max_rows(self, params: Params) -> int:
+        """Return the most training rows for one fold: `max_rows`, or this device's default."""
         return params["max_rows"] or (CPU_ROWS if self.on_host else GPU_ROWS)
 
     def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
+        """Make each fold a task of its own."""
         return [[fold] for fold in folds]
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
+        """Store a sample of each fold's training rows, and let TabICL predict its test rows."""
         grid = self.fill_defaults(grid)
         return [[self._fit_fold(data, fold, params, budget) for fold in folds] for params in grid]
 

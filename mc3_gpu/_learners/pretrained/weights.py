@@ -209,6 +209,7 @@ def _describe_not_found(
 
 
 def _matches(file: Path, patterns: tuple[str, ...]) -> bool:
+    """Return whether the file's name matches any of the glob `patterns`."""
     return any(fnmatch(file.name, pattern) for pattern in patterns)
 
 
