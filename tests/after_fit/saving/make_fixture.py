@@ -219,12 +219,13 @@ def write(folder):
         "vote": MC3SClassifier(list(BUILT_IN), tune=SMALL, cv=2, combiner="vote"),
         "weighted": MC3RClassifier(["lda"], cv=KFold(2), class_weight={"a": 2}),
         "fwlc": MC3RClassifier(["logistic", "knn"], cv=2, max_levels=1, combiner="fwlc"),
-        "constant": MC3RClassifier(["lda"], time_limit=1e-9),
+        "constant": MC3RClassifier(["lda"]),
         "frequency": MC3RClassifier(["logistic"], cv=2, max_levels=1),
     }
     for name, model in models.items():
         path = Path(folder) / f"v{VERSION}-{name}.mc3"
-        model.set_params(random_state=0).fit(X[["number", "colour"]] if name == "vote" else X, y)
+        own = {"vote": X[["number", "colour"]], "constant": X[["number"]].assign(number=0.0)}
+        model.set_params(random_state=0).fit(own.get(name, X), y)
         model.save(path)
         np.save(path.with_suffix(".npy"), model.predict_proba(X))
 
