@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,13 @@ from mc3_gpu._learners.base import (
     GridFits,
     Learner,
     Params,
-    group_folds_for_early_stopping,
     select_targets,
 )
 from mc3_gpu._learners.budget import Budget, EarlyStopping, FixedLength
 from mc3_gpu._learners.loss import get_loss
+from mc3_gpu._learners.models import add_initial_scores
 from mc3_gpu._tables.features.features import Shape
-from mc3_gpu._tables.features.training_set import Fold, TrainingSet
+from mc3_gpu._tables.features.training_set import TrainingSet
 
 ROUNDS_PER_CHECK = 4
 MANY_LEAVES = 4096  # replaces `max_leaf_nodes=None`
@@ -79,10 +80,6 @@ class BoostedTrees(Learner):
         """Return whether all `names` are in `defaults` or are "monotonic_cst"."""
         return super().accepts(set(names) - {"monotonic_cst"})
 
-    def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
-        """Join small folds into tasks that hold out enough rows for early stopping."""
-        return group_folds_for_early_stopping(folds)
-
     def boost_grid(self, data: TrainingSet, grid: Grid, budget: Budget, boost: Boost) -> GridFits:
         """Call the engine's `boost` for each grid point, with its stopping rule and budget."""
         # A round grows a tree for each output, so it must gain more when there are more.
@@ -97,11 +94,33 @@ class BoostedTrees(Learner):
         return [boost(params, make_stopping_rule(params), limits) for params, limits in points]
 
 
-def make_held_out_loss(data: TrainingSet, folds: list[Fold], xp: Any) -> Callable[[Array], float]:
-    """Return the loss function for the folds' concatenated test rows, on the device of `xp`."""
-    y, weights = select_targets(data, np.concatenate([fold.test for fold in folds]))
+def boost_in_step(
+    boosters: list[Any],
+    data: TrainingSet,
+    max_iter: int,
+    stopping: EarlyStopping,
+    budget: Budget,
+    map_folds: Callable[..., Iterable[Array]] = map,
+) -> list[FoldFit]:
+    """Grow the folds' LightGBM or XGBoost boosters until their combined held-out loss stalls.
+
+    `boosters` are an engine's `_FoldBooster`s. `map_folds` may be the `map` of a thread pool.
+    """
+    xp = boosters[0].xp
+    y, weights = select_targets(data, np.concatenate([booster.fold.test for booster in boosters]))
     weights = None if weights is None else to_device(weights, xp)
-    return get_loss(data.target).held_out_loss(to_device(y, xp), weights)
+    loss = get_loss(data.target).held_out_loss(to_device(y, xp), weights)
+    for done in range(0, max_iter, ROUNDS_PER_CHECK):
+        grow = methodcaller("grow", int(min(ROUNDS_PER_CHECK, max_iter - done)))
+        scores = list(map_folds(grow, boosters))
+        if stopping.record(loss(xp.concatenate(scores))):
+            lengths, best = [booster.n_rounds for booster in boosters], scores
+        if stopping.done or budget.past_soft_deadline:
+            break
+    return [
+        FoldFit(add_initial_scores(booster.make_model(n), data.features), to_device(z, data.xp), n)
+        for booster, n, z in zip(boosters, lengths, best, strict=True)
+    ]
 
 
 def choose_max_bins(data: TrainingSet) -> int:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import re
-from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
@@ -12,21 +10,28 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._device import Array, to_device
-from mc3_gpu._learners.base import FoldFit, Grid, GridFits, Params, Regressor, select_targets
+from mc3_gpu._learners.base import (
+    FoldFit,
+    Grid,
+    GridFits,
+    Params,
+    Regressor,
+    group_folds_for_early_stopping,
+    select_targets,
+)
 from mc3_gpu._learners.boosting import (
     MAX_ONE_HOT_CATEGORIES,
     MIN_LEAF_HESSIAN,
-    ROUNDS_PER_CHECK,
     BoostedTrees,
+    boost_in_step,
     choose_max_bins,
     compute_column_fractions,
     expand_monotonic_cst,
-    make_held_out_loss,
     max_leaves,
 )
 from mc3_gpu._learners.budget import Budget, EarlyStopping
 from mc3_gpu._learners.loss import AbsoluteError, get_loss, is_regression
-from mc3_gpu._learners.models import add_initial_scores, expand_binary_scores
+from mc3_gpu._learners.models import expand_binary_scores
 from mc3_gpu._learners.trees import LiveTrees, limit_lightgbm, predict_lightgbm_scores
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
@@ -55,6 +60,10 @@ class Boosting(BoostedTrees):
     engine = "lightgbm"
     on_host = True
 
+    def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
+        """Join small folds into tasks that hold out enough rows for early stopping."""
+        return group_folds_for_early_stopping(folds)
+
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         """Bin the table once, and boost the folds in parallel threads if the budget has any."""
         parallel_folds = min(budget.threads, len(folds))
@@ -63,9 +72,14 @@ class Boosting(BoostedTrees):
         pool = ThreadPoolExecutor(
             parallel_folds, initializer=_initialize_thread, initargs=(budget,)
         )
+        map_folds = pool.map if parallel_folds > 1 else map
+
+        def boost(params: Params, stopping: EarlyStopping, budget: Budget) -> list[FoldFit]:
+            boosters = [_FoldBooster(data, fold, binned, params) for fold in folds]
+            return boost_in_step(boosters, data, params["max_iter"], stopping, budget, map_folds)
+
         with limit_lightgbm(budget.threads), pool:
-            map_folds = pool.map if parallel_folds > 1 else map
-            boost = functools.partial(_boost, _bin_dataset(data, budget), folds, data, map_folds)
+            binned = _bin_dataset(data)
             return self.boost_grid(data, grid, budget, boost)
 
 
@@ -81,7 +95,7 @@ def _initialize_thread(budget: Budget) -> None:
     lightgbm.Dataset(np.zeros((1, 1)), params={"verbosity": -1}).construct()
 
 
-def _bin_dataset(data: TrainingSet, budget: Budget) -> Any:
+def _bin_dataset(data: TrainingSet) -> Any:
     """Bin all rows into one `lightgbm.Dataset`, of which each fold takes subsets."""
     import lightgbm
 
@@ -94,16 +108,14 @@ def _bin_dataset(data: TrainingSet, budget: Budget) -> Any:
     options["min_data_in_bin"] = 1
     # A sparse column's buffers would overrun if a user's own LightGBM set `num_threads` meanwhile.
     options["is_enable_sparse"] = False
-    dataset = lightgbm.Dataset(
+    return lightgbm.Dataset(
         features.get_on_host("raw"),
         data.host_y,
         weight=data.weights,
         init_score=initial_scores,
         categorical_feature=[i for i, count in enumerate(features.table_categories) if count > 2],
         params=options,
-    )
-    with limit_lightgbm(budget.threads):
-        return dataset.construct()
+    ).construct()
 
 
 def _translate_params(data: TrainingSet, params: Params, seed: int) -> Params:
@@ -140,6 +152,7 @@ class _FoldBooster:
     def __init__(self, data: TrainingSet, fold: Fold, binned: Any, params: Params) -> None:
         import lightgbm
 
+        self.fold, self.xp, self.regression = fold, np, is_regression(data.target)
         rows, self.loss = np.sort(fold.train), get_loss(data.target)
         params = _translate_params(data, params, data.fold_seed(fold))
         varies = any(map(binned.feature_num_bin, range(binned.num_feature())))
@@ -158,6 +171,7 @@ class _FoldBooster:
         """Train more rounds, and return the held-out raw scores, which only a metric can see."""
         for _ in range(rounds):
             self.booster.update(fobj=self.objective)
+        self.n_rounds = self.booster.current_iteration()
         seen = []
 
         def record(output: np.ndarray, _: Any) -> tuple[str, float, bool]:
@@ -167,47 +181,15 @@ class _FoldBooster:
         self.booster.eval_valid(record)
         return self.loss.convert_lightgbm_output(seen[0]) + self.intercept
 
-    def export(self, rounds: int) -> Any:
-        """Return a booster of the first `rounds`, with the intercept in its first tree's leaves."""
+    def make_model(self, rounds: int) -> LightGbmTrees:
+        """Return the trees of the first `rounds`, with the intercept in the first one's leaves."""
         import lightgbm
 
         kept = lightgbm.Booster(model_str=_erase_ranges(self.booster.model_to_string(rounds)))
         if self.intercept:
             for leaf in range(kept.dump_model(1)["tree_info"][0]["num_leaves"]):
                 kept.set_leaf_output(0, leaf, kept.get_leaf_output(0, leaf) + self.intercept)
-        return kept
-
-
-def _boost(
-    binned: Any,
-    folds: list[Fold],
-    data: TrainingSet,
-    map_folds: Callable[..., Iterable[np.ndarray]],
-    params: Params,
-    stopping: EarlyStopping,
-    budget: Budget,
-) -> list[FoldFit]:
-    """Train the folds' boosters in step, and stop early on their combined held-out loss.
-
-    `map_folds` is `map`, or the `map` of a thread pool.
-    """
-    boosters = [_FoldBooster(data, fold, binned, params) for fold in folds]
-    loss = make_held_out_loss(data, folds, np)
-    for done in range(0, params["max_iter"], ROUNDS_PER_CHECK):
-        rounds = min(ROUNDS_PER_CHECK, params["max_iter"] - done)
-        logits = list(map_folds(_FoldBooster.grow, boosters, [rounds] * len(boosters)))
-        if stopping.record(loss(np.concatenate(logits))):
-            best = [
-                (b.booster.current_iteration(), z) for b, z in zip(boosters, logits, strict=True)
-            ]
-        if stopping.done or budget.past_soft_deadline:
-            break
-    fits = []
-    for booster, (rounds, held_out) in zip(boosters, best, strict=True):
-        trees = LightGbmTrees(booster.export(rounds), "raw", True, is_regression(data.target))
-        model = add_initial_scores(trees, data.features)
-        fits.append(FoldFit(model, to_device(held_out, data.xp), rounds))
-    return fits
+        return LightGbmTrees(kept, "raw", True, self.regression)
 
 
 def _erase_ranges(model: str) -> str:

@@ -13,18 +13,17 @@ import numpy as np
 from mc3_gpu._device import Array, gpu_problem, namespace, to_device
 from mc3_gpu._learners.base import FoldFit, Grid, GridFits, Params, Regressor, select_targets
 from mc3_gpu._learners.boosting import (
-    ROUNDS_PER_CHECK,
     BoostedTrees,
+    boost_in_step,
     choose_max_bins,
     compute_column_fractions,
     expand_monotonic_cst,
-    make_held_out_loss,
     max_leaves,
 )
 from mc3_gpu._learners.budget import Budget, EarlyStopping
 from mc3_gpu._learners.cuml_engine.library import Absent, release_idle_memory
 from mc3_gpu._learners.loss import AbsoluteError, get_loss, is_regression
-from mc3_gpu._learners.models import add_initial_scores, expand_binary_scores
+from mc3_gpu._learners.models import expand_binary_scores
 from mc3_gpu._learners.trees import LiveTrees
 from mc3_gpu._tables.features.features import Features
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
@@ -78,17 +77,19 @@ class XGBoostTrees(LiveTrees):
 class Boosting(BoostedTrees):
     engine = "xgboost"
 
-    def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
-        """Keep all folds in one task, so that they share the bin edges and early stopping."""
-        return [folds]
-
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         """Bin the folds once, and boost each grid point. Raise MemoryError if the GPU is full."""
         from xgboost.core import XGBoostError
 
+        def boost(params: Params, stopping: EarlyStopping, budget: Budget) -> list[FoldFit]:
+            if params["max_iter"] < 1:
+                raise ValueError(f"max_iter={params['max_iter']!r} must be at least 1")
+            boosters = [_FoldBooster(data, fold, matrix, params, budget) for fold, matrix in binned]
+            return boost_in_step(boosters, data, params["max_iter"], stopping, budget)
+
         release_idle_memory()
         try:
-            boost = functools.partial(_boost, _bin_folds(data, folds), folds, data)
+            binned = list(zip(folds, _bin_folds(data, folds), strict=True))
             return self.boost_grid(data, grid, budget, boost)
         except XGBoostError as error:
             if any(sign in str(error) for sign in OUT_OF_MEMORY):
@@ -114,7 +115,7 @@ class _FoldBooster:
         import xgboost
 
         test = data.to_device(fold.test)
-        self.binned = binned
+        self.fold, self.xp, self.binned, self.n_rounds = fold, data.xp, binned, 0
         self.booster = xgboost.Booster(_translate_params(data, fold, params, budget), [binned])
         self.held_out = data.features.raw[test]
         self.scores = _get_base_margin(data, test)
@@ -129,8 +130,10 @@ class _FoldBooster:
                 start = loss.fit_tree_intercept(*select_targets(data, fold.train))[0]
                 self.train_scores = data.xp.full(len(train), start, np.float32)
 
-    def grow(self, first: int, last: int) -> Array:
-        """Train rounds `first` to `last` (exclusive), and return the held-out raw scores."""
+    def grow(self, rounds: int) -> Array:
+        """Train more rounds, and return the held-out raw scores. Raise if it ran on the CPU."""
+        first, last = self.n_rounds, self.n_rounds + rounds
+        self.n_rounds = last
         for number in range(first, last):
             if self.differentiate is None:
                 self.booster.update(self.binned, number)
@@ -143,42 +146,15 @@ class _FoldBooster:
         self.scores = self._add(self.held_out, self.scores, first, last)
         return expand_binary_scores(self.scores, self.regression)
 
+    def make_model(self, rounds: int) -> XGBoostTrees:
+        """Copy the trees of the first `rounds`, free of the training data and its GPU buffers."""
+        return XGBoostTrees(self.booster[:rounds], "raw", True, self.regression)
+
     def _add(self, X: Array, scores: Array | None, first: int, last: int) -> Array:
         """Add these rounds' trees to the `scores` of `X`. `predict` would return a host array."""
         return self.booster.inplace_predict(
             X, predict_type="margin", iteration_range=(first, last), base_margin=scores
         )
-
-
-def _boost(
-    binned: list[Any],
-    folds: list[Fold],
-    data: TrainingSet,
-    params: Params,
-    stopping: EarlyStopping,
-    budget: Budget,
-) -> list[FoldFit]:
-    """Train the folds' boosters in step, and stop early on their combined held-out loss."""
-    if params["max_iter"] < 1:
-        raise ValueError(f"max_iter={params['max_iter']!r} must be at least 1")
-    boosters = [
-        _FoldBooster(data, fold, matrix, params, budget)
-        for fold, matrix in zip(folds, binned, strict=True)
-    ]
-    loss = make_held_out_loss(data, folds, data.xp)
-    for first in range(0, params["max_iter"], ROUNDS_PER_CHECK):
-        last = int(min(first + ROUNDS_PER_CHECK, params["max_iter"]))
-        logits = [each.grow(first, last) for each in boosters]
-        if stopping.record(loss(data.xp.concatenate(logits))):
-            rounds, best = last, logits
-        if stopping.done or budget.past_soft_deadline:
-            break
-    fits = []
-    for each, held_out in zip(boosters, best, strict=True):
-        # A slice is a new booster, free of the training data and its device buffers.
-        trees = XGBoostTrees(each.booster[:rounds], "raw", True, each.regression)
-        fits.append(FoldFit(add_initial_scores(trees, data.features), held_out, rounds))
-    return fits
 
 
 def _get_base_margin(data: TrainingSet, rows: Array) -> Array | None:

@@ -179,23 +179,20 @@ class Knn(native.Knn):
     engine = "cuml"
 
     def search(self, queries: Array, references: Array, k: int) -> tuple[Array, Array]:
-        return search(queries, references, k)
+        """Return exact distances and indices, both (n_queries, k), of cuML's nearest references."""
+        with cuml_context():
+            # "auto" would take a ball cover for two or three columns, which limits k.
+            index_class = cuml_class("neighbors", "NearestNeighbors")
+            index = index_class(n_neighbors=int(k), algorithm="brute")
+            index.fit(references)
+            positions = index.kneighbors(queries, return_distance=False)
+        # cuML loses small distances to rounding, and distance weights need them. Its own remedy,
+        # two_pass_precision, measures against the queries rather than the references.
+        return sort_neighbours(queries, references, positions)
 
 
 class KnnRegressor(Regressor, Knn):
     pass
-
-
-def search(queries: Array, references: Array, k: int) -> tuple[Array, Array]:
-    """Return distances and indices, both (n_queries, k), of the nearest references, in order."""
-    with cuml_context():
-        # "auto" would take a ball cover for two or three columns, which limits k.
-        index = cuml_class("neighbors", "NearestNeighbors")(n_neighbors=int(k), algorithm="brute")
-        index.fit(references)
-        positions = index.kneighbors(queries, return_distance=False)
-    # cuML loses small distances to rounding, and distance weights need them. Its own remedy,
-    # two_pass_precision, measures against the queries rather than the references.
-    return sort_neighbours(queries, references, positions)
 
 
 # Replaces `max_depth=None`, which cuML 26.02 does not accept.

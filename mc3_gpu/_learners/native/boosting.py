@@ -78,10 +78,6 @@ class Boosting(BoostedTrees):
         per_row = shape.n_columns // 4 + 3 * shape.n_classes + 3  # bins; scores; targets
         return n_folds * shape.n_rows * per_row
 
-    def group_folds(self, data: TrainingSet, folds: list[Fold]) -> list[list[Fold]]:
-        """Keep all folds in one task, so that they share each kernel launch."""
-        return [folds]
-
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         """Bin the folds once, and boost each grid point with early stopping."""
         boost = functools.partial(_boost, data, folds, BinnedFolds(data, folds))

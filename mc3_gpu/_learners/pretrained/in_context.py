@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -119,7 +118,8 @@ class TabIcl(Pretrained):
         for params in self.fill_defaults(grid):
             for name in ("n_estimators", "max_rows", "max_columns"):
                 value = params[name]
-                if value is not self.defaults[name] and not _is_positive_integer(value):
+                is_count = isinstance(value, Integral) and int(value) >= 1
+                if value is not self.defaults[name] and not is_count:
                     raise ValueError(
                         f"`tune` sets {name}={value!r} for 'tabicl'. Use a whole number from 1."
                     )
@@ -192,10 +192,6 @@ class TabIcl(Pretrained):
         notes = [f"a sample of {self._max_rows(params):,} rows"] * (len(rows) < len(fold.train))
         notes += [f"{len(columns)} of {X.shape[1]:,} columns"] * (len(columns) < X.shape[1])
         return FoldFit(OnView(Sampled(notes), model) if notes else model, held_out)
-
-
-def _is_positive_integer(value: Any) -> bool:
-    return isinstance(value, Integral) and int(value) >= 1
 
 
 def _select_informative_columns(

@@ -8,10 +8,11 @@ import pytest
 from sklearn.metrics import log_loss
 
 from mc3_gpu import MC3RClassifier
+from mc3_gpu._learners.boosting import ROUNDS_PER_CHECK
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
 from mc3_gpu._learners.cuml_engine import Absent, boosting, learner_problem
-from mc3_gpu._learners.cuml_engine.boosting import ROUNDS_PER_CHECK, Boosting
+from mc3_gpu._learners.cuml_engine.boosting import Boosting
 from mc3_gpu._learners.models import ResidualModel, softmax
 from tests.learners.cuml.samples import first_fit, halves, table, training_set
 

@@ -74,8 +74,8 @@ def test_constant_columns_and_a_class_missing_from_the_fold(cupy, cuml, name):
 def test_one_search_serves_every_k_and_duplicates_keep_their_weight(cupy, cuml, monkeypatch):
     X, y = table()
     X[150:160] = X[1:11]
-    searches, search = [], learners.search
-    monkeypatch.setattr(learners, "search", lambda *args: searches.append(args) or search(*args))
+    searches, search = [], learners.Knn.search
+    monkeypatch.setattr(learners.Knn, "search", lambda *a: searches.append(a) or search(*a))
     grid = [{"n_neighbors": k, "weights": w} for k in (1, 7, 500) for w in ("uniform", "distance")]
     fits = LEARNERS["knn"]().fit(training_set(cupy, X, y), halves(300)[:1], grid, Budget())
     assert len(searches) == 1
