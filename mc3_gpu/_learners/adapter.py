@@ -54,7 +54,7 @@ class LibraryLearner(Learner):
         """Return an unfitted estimator. `params` has scikit-learn's names, defaults included."""
 
     @abstractmethod
-    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+    def make_model(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         """Return the `Model` that is kept of an estimator fitted on `rows` with targets `y`."""
 
     def train(self, estimator: Any, sample: Sample, data: TrainingSet, budget: Budget) -> None:
@@ -64,7 +64,7 @@ class LibraryLearner(Learner):
         else:
             estimator.fit(sample.X, sample.y, sample_weight=sample.weights)
 
-    def output(self, estimator: Any, X: Array, data: TrainingSet) -> Array:
+    def compute_output(self, estimator: Any, X: Array, data: TrainingSet) -> Array:
         """Return the fitted estimator's output: one column, or one for each class seen."""
         return predict_with_estimator(estimator, X, self.returns_scores, self.regression)
 
@@ -123,11 +123,11 @@ class LibraryLearner(Learner):
 
         Raises ValueError if the estimator's output has the wrong shape.
         """
-        output = self.output(estimator, self._select_input(data, fold.test), data)
+        output = self.compute_output(estimator, self._select_input(data, fold.test), data)
         held_out = to_device(output, data.xp)
         if held_out.shape != (len(fold.test), len(present)):
             raise ValueError(f"its output has shape {held_out.shape}, not a column for each class")
-        model = self.export(estimator, data, sample.rows, sample.y)
+        model = self.make_model(estimator, data, sample.rows, sample.y)
         if len(present) == data.n_classes:
             return FoldFit(model, held_out)
         partial = PartialClassModel(model, present.tolist(), data.n_classes, self.returns_scores)
@@ -146,7 +146,7 @@ class LibraryRidge(Regressor, LibraryLearner):
         for _ in range(REWEIGHTINGS):
             if budget.past_soft_deadline:
                 return
-            residuals = self.output(estimator, sample.X, data)[:, 0] - sample.y
+            residuals = self.compute_output(estimator, sample.X, data)[:, 0] - sample.y
             weights = weigh_residuals(residuals, spread)
             weights *= 1 if sample.weights is None else sample.weights
             super().train(estimator, replace(sample, weights=weights), data, budget)

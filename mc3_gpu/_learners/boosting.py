@@ -130,7 +130,7 @@ def choose_max_bins(data: TrainingSet) -> int:
     return int(min(bins, max(16, n // 3)))
 
 
-def max_leaves(data: TrainingSet, params: Params) -> int:
+def cap_leaf_count(data: TrainingSet, params: Params) -> int:
     """Cap `max_leaf_nodes` at what the rows can fill, since every leaf costs a histogram."""
     fillable = max(2, data.n_rows // max(1, params["min_samples_leaf"]))
     return min(params["max_leaf_nodes"] or MANY_LEAVES, fillable)

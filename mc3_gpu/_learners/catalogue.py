@@ -88,7 +88,7 @@ def _iterate_engines(
     """Yield the learner on each usable engine, in order of preference under `engine`."""
     gpu_only = GPU_ONLY_REGRESSORS if default.regression else GPU_ONLY
     if device == "cuda" and engine in ("auto", "cuml") and default.name not in PRETRAINED:
-        on_gpu = cuml_engine.find(default.name, engine == "cuml", grid, default.regression)
+        on_gpu = cuml_engine.find_learner(default.name, engine == "cuml", grid, default.regression)
         if on_gpu is not None:
             yield on_gpu
     if device == "cuda" and engine != "sklearn" and default.name in gpu_only:

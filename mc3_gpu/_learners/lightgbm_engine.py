@@ -24,10 +24,10 @@ from mc3_gpu._learners.boosting import (
     MIN_LEAF_HESSIAN,
     BoostedTrees,
     boost_in_step,
+    cap_leaf_count,
     choose_max_bins,
     compute_column_fractions,
     expand_monotonic_cst,
-    max_leaves,
 )
 from mc3_gpu._learners.budget import Budget, EarlyStopping
 from mc3_gpu._learners.loss import AbsoluteError, get_loss, is_regression
@@ -124,7 +124,7 @@ def _translate_params(data: TrainingSet, params: Params, seed: int) -> Params:
     loss = get_loss(data.target)
     return loss.make_lightgbm_params() | {
         "learning_rate": params["learning_rate"],
-        "num_leaves": max_leaves(data, params),
+        "num_leaves": cap_leaf_count(data, params),
         "max_depth": params["max_depth"] or -1,
         "min_data_in_leaf": params["min_samples_leaf"],
         "lambda_l2": params["l2_regularization"],

@@ -57,7 +57,7 @@ class ScikitLearner(LibraryLearner):
 class LinearLearner(ScikitLearner):
     """A linear estimator, whose coefficients are exported as a `Linear` model."""
 
-    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+    def make_model(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         """Copy the coefficients into a `Linear` model on the device of the features."""
         coef = np.atleast_2d(np.asarray(estimator.coef_, np.float32))
         intercept = np.zeros(len(coef), np.float32) + np.asarray(estimator.intercept_, np.float32)
@@ -95,7 +95,7 @@ class SparseLogistic(ScikitLearner):
     cost = 4.0
     fixed: ClassVar[Params] = {"solver": "newton-cg", "tol": 1e-3}
 
-    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+    def make_model(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         """Copy the coefficients into a `SparseLinear` model on the host."""
         coef = np.ascontiguousarray(np.atleast_2d(estimator.coef_).T, np.float32)
         return SparseLinear(
@@ -158,7 +158,7 @@ class NaiveBayes(ScikitLearner):
         super().train(estimator, replace(sample, X=sample.X.astype(np.float64)), data, budget)
         estimator.var_ = np.maximum(estimator.var_, 1e-12)  # zero if every column is constant
 
-    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+    def make_model(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         """Copy the class means, variances and priors into a `Gaussian` model."""
         arrays = (estimator.theta_, estimator.var_, np.log(estimator.class_prior_))
         return Gaussian(*(to_device(np.asarray(a, np.float64), data.xp) for a in arrays))
@@ -181,7 +181,7 @@ class Knn(ScikitLearner):
         """Return an unfitted classifier, with no more neighbours than training rows."""
         return KNeighborsClassifier(min(params["n_neighbors"], n_rows), weights=params["weights"])
 
-    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+    def make_model(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         """Return a `Neighbours` model of `rows`, which like the estimator ignores weights."""
         labels, n_classes = to_device(y, data.xp), len(estimator.classes_)
         k, weighting = estimator.n_neighbors, estimator.weights
@@ -231,7 +231,7 @@ class Forest(ScikitLearner):
         nodes = NODES_PER_REGRESSION_LEAF if self.regression else NODES_PER_LEAF
         return int(trees * nodes * n_rows / leaf * (NODE_BYTES + 8 * shape.n_classes))
 
-    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+    def make_model(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         """Wrap the fitted forest, which is converted to Treelite only when it is saved."""
         return ScikitTrees(estimator, self.representation, self.returns_scores, self.regression)
 

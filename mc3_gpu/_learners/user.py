@@ -135,12 +135,12 @@ class UserLearner(LibraryLearner):
         with _explain_errors(sample.X), config_context(enable_metadata_routing=routed):
             estimator.fit(X, y, **options)
 
-    def output(self, estimator: Any, X: Array, data: TrainingSet) -> Array:
+    def compute_output(self, estimator: Any, X: Array, data: TrainingSet) -> Array:
         """Predict `X`. An error names the columns that the estimator seems to reject."""
         with _explain_errors(X):
             return _predict(estimator, X, self.returns_scores, _get_scaling(data.target))
 
-    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+    def make_model(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         """Wrap the fitted estimator as it is, so that saving the model will pickle it."""
         scaling = _get_scaling(data.target)
         return UserEstimator(

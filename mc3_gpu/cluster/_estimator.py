@@ -217,21 +217,23 @@ class LocallyWeightedClustering(ClusterMixin, SavableEstimator):
             the total variation distance between the column's histograms in the cluster and in
             all rows. Each cluster's largest comes first.
         """
-        raw = self._encode(table := as_table(X))
-        return _describe_clusters(self._encoder, table, to_host(raw), self._assign(raw, table))
+        encoded = self._encode(table := as_table(X))
+        return _describe_clusters(
+            self._encoder, table, to_host(encoded), self._assign(encoded, table)
+        )
 
     def _encode(self, table: Any) -> Array:
         """Return `table` as the fitted encoder's matrix of numbers, on the model's device."""
         check_is_fitted(self)
         xp = namespace("cuda" if self.device_ == "cuda" and gpu_problem() is None else "cpu")
-        raw = self._encoder.transform(table, xp, type(self).__name__)
-        self._encoder.check_readable(table, raw)
-        return raw
+        encoded = self._encoder.transform(table, xp, type(self).__name__)
+        self._encoder.check_readable(table, encoded)
+        return encoded
 
-    def _assign(self, raw: Array, table: Any) -> np.ndarray:
-        """Return the cluster of each row of `table`, whose encoded form is `raw`."""
-        scaler = move_arrays(self._scaler, array_namespace(raw))
-        features = build_features(raw, self._encoder.categories, scaler)
+    def _assign(self, encoded: Array, table: Any) -> np.ndarray:
+        """Return the cluster of each row of `table`, given its `encoded` form."""
+        scaler = move_arrays(self._scaler, array_namespace(encoded))
+        features = build_features(encoded, self._encoder.categories, scaler)
         return self._assignment.predict(self._make_points(features, table))
 
     def _draw_cluster_counts(self, n_rows: int, rng: np.random.RandomState) -> list[int]:
@@ -295,25 +297,27 @@ def _recover_units(encoder: TableEncoder, scaler: Scaler) -> np.ndarray:
 
 
 def _describe_clusters(
-    encoder: TableEncoder, table: Table, raw: np.ndarray, labels: np.ndarray
+    encoder: TableEncoder, table: Table, encoded: np.ndarray, labels: np.ndarray
 ) -> pd.DataFrame:
-    """Build the DataFrame of `describe` from `table`, its encoded form `raw` and its clusters."""
+    """Build the DataFrame of `describe` from `table`, its `encoded` form and its clusters."""
     cells = select_columns(table, encoder, [column.position for column in encoder.used])
-    profile, names = Profile.fit(encoder, table, raw, raw), encoder.describe()["column"]
+    profile, names = Profile.fit(encoder, table, encoded, encoded), encoder.describe()["column"]
 
     def find_typical(rows: np.ndarray) -> pd.Series:
         found = []
         for column, feature in zip(encoder.used, feature_offsets(encoder), strict=True):
-            row = rows[_find_typical_row(raw[rows, feature], column.categories[0])]
+            row = rows[_find_typical_row(encoded[rows, feature], column.categories[0])]
             found.append(cells[column.position].iloc[row])
         return pd.Series(found, dtype=object)
 
-    columns, overall = names[cells.columns].to_numpy(), find_typical(np.arange(len(raw)))
+    columns, overall = names[cells.columns].to_numpy(), find_typical(np.arange(len(encoded)))
     parts = []
     for cluster in np.unique(labels):
         rows = np.flatnonzero(labels == cluster)
         part = {"cluster": cluster, "size": len(rows), "column": columns}
-        counter = DriftCounter.from_batches(profile, encoder, [(take_rows(table, rows), raw[rows])])
+        counter = DriftCounter.from_batches(
+            profile, encoder, [(take_rows(table, rows), encoded[rows])]
+        )
         part |= {"typical": find_typical(rows), "overall": overall, "distance": counter.distances()}
         parts.append(pd.DataFrame(part).sort_values("distance", ascending=False, kind="stable"))
     return pd.concat(parts, ignore_index=True)

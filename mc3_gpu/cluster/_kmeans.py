@@ -23,7 +23,7 @@ def fit_kmeans(X: Array, n_clusters: int, seed: int) -> Array:
     if cuml_problem() is None:
         labels = kmeans_labels(X, n_clusters, seed)
     else:
-        labels = lloyd(X, kmeans_plus_plus(X, n_clusters, np.random.default_rng(seed)))
+        labels = run_lloyd(X, kmeans_plus_plus(X, n_clusters, np.random.default_rng(seed)))
     return _compute_means(X, labels, X[:n_clusters])
 
 
@@ -41,7 +41,7 @@ def kmeans_plus_plus(X: Array, n_clusters: int, rng: np.random.Generator) -> Arr
     return X[to_device(np.array(picked), xp)]
 
 
-def lloyd(X: Array, centres: Array) -> Array:
+def run_lloyd(X: Array, centres: Array) -> Array:
     """Run Lloyd's algorithm from `centres` until no label changes, and return the labels."""
     labels = assign_to_centres(X, centres)
     for _ in range(MAX_ITER - 1):

@@ -175,20 +175,22 @@ class MarginBaggingClassifier(ClassifierMixin, SavableEstimator):
         """Encode `table` on `device`, and fit the ensembles to the class positions `codes`."""
         rng = check_random_state(self.random_state)
         self.device_ = device if self.estimator is None else "cpu"
-        encoded = EncodedTable.fit(table, namespace(self.device_))
-        check_informative(encoded.encoder.categories)
-        self._encoder = encoded.encoder
+        prepared = EncodedTable.fit(table, namespace(self.device_))
+        check_informative(prepared.encoder.categories)
+        self._encoder = prepared.encoder
         self._n_voters = self.n_estimators
         seed = rng.randint(2**31 - 1)
         kept = validation = np.arange(len(codes))
         if self.validation_fraction is not None:
             kept, validation = split_stratified(codes, self.validation_fraction, rng)
-        raw, self._words = encoded.features.table_raw, None
+        encoded, self._words = prepared.features.table_raw, None
         if fitted := WordScores.fit(table, self._encoder, codes, kept, seed):
-            self._words, raw = fitted[0], _append_columns(raw, fitted[1])
-        categories = self._get_categories(raw)
-        self._scaler = None if self.estimator is None else Scaler.fit(raw, categories)
-        data = TrainingSet(self._make_features(raw), codes, Classes(len(self.classes_)), seed=seed)
+            self._words, encoded = fitted[0], _append_columns(encoded, fitted[1])
+        categories = self._get_categories(encoded)
+        self._scaler = None if self.estimator is None else Scaler.fit(encoded, categories)
+        data = TrainingSet(
+            self._make_features(encoded), codes, Classes(len(self.classes_)), seed=seed
+        )
         self._run_rounds(data, kept, validation, rng)
         return self
 
@@ -207,12 +209,12 @@ class MarginBaggingClassifier(ClassifierMixin, SavableEstimator):
         """
         check_is_fitted(self, "history_")
         xp = namespace("cuda" if self.device_ == "cuda" and gpu_problem() is None else "cpu")
-        raw = self._encoder.transform(table := as_table(X), xp, type(self).__name__)
-        self._encoder.check_readable(table, raw)
-        raw = self._encoder.impute(raw)
+        encoded = self._encoder.transform(table := as_table(X), xp, type(self).__name__)
+        self._encoder.check_readable(table, encoded)
+        encoded = self._encoder.impute(encoded)
         if self._words is not None:
-            raw = _append_columns(raw, self._words.transform(table, self._encoder))
-        votes = self._model.predict(self._make_features(raw)).astype(np.float64)
+            encoded = _append_columns(encoded, self._words.transform(table, self._encoder))
+        votes = self._model.predict(self._make_features(encoded)).astype(np.float64)
         proba = votes / votes.sum(axis=1, keepdims=True)
         return to_device(proba, namespace("cuda" if on_device(X) else "cpu"))
 
@@ -295,16 +297,16 @@ class MarginBaggingClassifier(ClassifierMixin, SavableEstimator):
         bagging = BaggingClassifier(self.estimator, self.n_estimators, n_jobs=self.n_jobs)
         return UserLearner(type(self.estimator).__name__, bagging), {}
 
-    def _make_features(self, raw: Array) -> Features:
-        """Wrap the encoded table `raw` as a learner's input, scaled for a user's estimator."""
+    def _make_features(self, encoded: Array) -> Features:
+        """Wrap the `encoded` table as a learner's input, scaled for a user's estimator."""
         if self._scaler is None:  # trees never read the scaled view
-            return Features(raw, raw[:, :0], self._get_categories(raw))
-        return build_features(raw, self._get_categories(raw), self._scaler)
+            return Features(encoded, encoded[:, :0], self._get_categories(encoded))
+        return build_features(encoded, self._get_categories(encoded), self._scaler)
 
-    def _get_categories(self, raw: Array) -> tuple[int, ...]:
-        """Return the number of categories in each column of `raw`; 0 for a numeric column."""
+    def _get_categories(self, encoded: Array) -> tuple[int, ...]:
+        """Return the number of categories in each column of `encoded`; 0 for a numeric column."""
         categories = self._encoder.categories
-        return categories + (0,) * (raw.shape[1] - len(categories))
+        return categories + (0,) * (encoded.shape[1] - len(categories))
 
     def _check_parameters(self) -> None:
         for name, known in CHOICES.items():
@@ -331,10 +333,10 @@ class MarginBaggingClassifier(ClassifierMixin, SavableEstimator):
         return tags
 
 
-def _append_columns(raw: Array, scores: np.ndarray) -> Array:
+def _append_columns(encoded: Array, scores: np.ndarray) -> Array:
     """Return the encoded table with the host array `scores` as further columns."""
-    xp = array_namespace(raw)
-    return xp.concatenate([raw, to_device(scores, xp)], axis=1)
+    xp = array_namespace(encoded)
+    return xp.concatenate([encoded, to_device(scores, xp)], axis=1)
 
 
 def _compute_accuracies(correct: np.ndarray, codes: np.ndarray) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 Overlapping classes cause errors only near the decision boundary, whereas wrong labels also occur
 where the voters are confident. So the noise transition matrix is measured on each class's most
-confident rows. Given it, a log-linear blend of the voters estimates the true class, and Bayes' rule
+confident rows. Given it, a weighted sum of their logits estimates the true class, and Bayes' rule
 gives each label's probability of error. The matrix cannot be fitted by likelihood too: the voters
 learnt from noisy labels, so "no noise" explains their output about equally well.
 """
@@ -45,10 +45,10 @@ class NoiseModel:
     def fit(cls, logits: np.ndarray, y: np.ndarray) -> NoiseModel:
         """Alternately fit the weights and the noise to host `logits` (rows, classes, voters)."""
         logits = np.ascontiguousarray(logits, np.float64)
-        model = _fit_blend(logits, y, np.eye(logits.shape[1]))
+        model = _fit_voter_weights(logits, y, np.eye(logits.shape[1]))
         for _ in range(ROUNDS):
             transitions = _estimate_transitions(logits @ model.weights + model.bias, y)
-            model = _fit_blend(logits, y, transitions)
+            model = _fit_voter_weights(logits, y, transitions)
         return model
 
     def predict(self, logits: Array, y: Array) -> tuple[Array, Array]:
@@ -78,7 +78,7 @@ def _estimate_transitions(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
     return counts / counts.sum(axis=1, keepdims=True)
 
 
-def _fit_blend(logits: np.ndarray, y: np.ndarray, transitions: np.ndarray) -> NoiseModel:
+def _fit_voter_weights(logits: np.ndarray, y: np.ndarray, transitions: np.ndarray) -> NoiseModel:
     """Fit the voters' weights and the class biases by maximum likelihood, for fixed noise."""
     n_rows, n_classes, n_voters = logits.shape
     flat, label_proba = logits.reshape(-1, n_voters), transitions.T[y]

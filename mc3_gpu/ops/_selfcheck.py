@@ -22,7 +22,7 @@ from mc3_gpu.ops._lbfgs import HISTORY, BatchedLbfgs
 from mc3_gpu.ops._linear_loss import Loss, linear_loss
 from mc3_gpu.ops._meta import compute_meta_features
 from mc3_gpu.ops._softmax import softmax
-from mc3_gpu.ops._trees import FINISHED, TreeGrower, TreeSettings, as_splits
+from mc3_gpu.ops._trees import FINISHED, TreeGrower, TreeSettings, download_splits
 
 # Rows, learners, classes and features: several blocks of each kernel, and no multiple of a tile.
 SHAPES = ((1301, 3, 2, 5), (131, 9, 37, 11))
@@ -210,7 +210,7 @@ def _grow_and_add_trees(
     [trees], scores = grower.allocate(1), xp.zeros(gradients.shape, np.float32)
     grower.grow(gradients, xp.asarray(slots), columns, 7, trees)
     grower.add(trees, scores)
-    fields = [as_splits(trees)[name] for name in ("column", "low", "high", "child")]
+    fields = [download_splits(trees)[name] for name in ("column", "low", "high", "child")]
     return _concatenate_scaled(to_host(scores), *fields)
 
 

@@ -62,12 +62,12 @@ def mix(x: Any) -> np.ndarray:
     return x ^ x >> 16
 
 
-def histogram_bins(kinds: np.ndarray) -> int:
+def count_histogram_bins(kinds: np.ndarray) -> int:
     """Return the length of a histogram. A column may have one bin beyond those that can split."""
     return min(MAX_BINS, -(-int(kinds[:, 0].max() + 1) // WARP) * WARP)
 
 
-def as_splits(trees: Array) -> np.ndarray:
+def download_splits(trees: Array) -> np.ndarray:
     """Download int32 trees of shape (..., splits, SPLIT_WORDS) as records of type `SPLIT`."""
     return to_host(trees).view(SPLIT)[..., 0]
 
@@ -108,7 +108,7 @@ class TreeGrower:
         if self._launcher is not None:
             self._launcher.grow(gradients, slots, columns, seed, out)
             return
-        for tree, splits in enumerate(as_splits(out)):
+        for tree, splits in enumerate(download_splits(out)):
             rows = np.flatnonzero(slots[tree, : self.n_rows] == 0)
             _BestFirst(self, tree, gradients[tree], columns[tree], seed).grow(rows, splits)
 
@@ -117,7 +117,7 @@ class TreeGrower:
         if self._launcher is not None:
             self._launcher.add(trees, scores)
             return
-        for tree, splits in enumerate(as_splits(trees)):
+        for tree, splits in enumerate(download_splits(trees)):
             bins, pending = self.bins[tree // self.n_outputs], [(0, np.arange(scores.shape[1]))]
             for at, rows in pending:
                 split = splits[at]
@@ -133,7 +133,7 @@ class _Launcher:
 
     def __init__(self, grower: TreeGrower) -> None:
         xp, s, self.grower = grower.xp, grower.settings, grower
-        self.n_bins, self.n_slots = histogram_bins(grower.kinds), s.max_leaves // 2 * 2
+        self.n_bins, self.n_slots = count_histogram_bins(grower.kinds), s.max_leaves // 2 * 2
         shape = (self.n_slots, s.tree_columns, self.n_bins, 2)
         # With many classes or columns, the trees of a round take turns in the histograms' memory.
         self.chunks = list(row_chunks(xp, grower.n_trees, 2 * 8 * int(np.prod(shape))))
@@ -226,7 +226,7 @@ class _BestFirst:
         self.settings, self.columns, self.key = grower.settings, columns, int(mix(seed + tree)[0])
         self.bins, self.root_rows = grower.bins[fold], grower.root_rows[fold]
         self.derivatives = packed >> 16, packed & 0xFFFF
-        self.kinds, self.n_bins = grower.kinds, histogram_bins(grower.kinds)
+        self.kinds, self.n_bins = grower.kinds, count_histogram_bins(grower.kinds)
 
     def grow(self, rows: np.ndarray, splits: np.ndarray) -> None:
         """Grow a tree on the training `rows`, and write its `SPLIT` records to `splits`."""

@@ -8,7 +8,7 @@ from sklearn.metrics import adjusted_rand_score, roc_auc_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from mc3_gpu.cluster import LocallyWeightedClustering, cluster_reliability, consensus_labels
-from mc3_gpu.cluster._kmeans import kmeans_plus_plus, lloyd
+from mc3_gpu.cluster._kmeans import kmeans_plus_plus, run_lloyd
 from tests.helpers import reloaded
 
 CENTRES = [[0, 0], [0, 9], [9, 0]]
@@ -114,7 +114,7 @@ def test_cupy_kmeans_equals_scikit_learn(cupy):
     start = kmeans_plus_plus(cupy.asarray(X), 7, np.random.default_rng(0))
     assert len(np.unique(start.get(), axis=0)) == 7
     expected = KMeans(7, init=start.get(), n_init=1, tol=0).fit_predict(X)
-    assert_array_equal(lloyd(cupy.asarray(X), start).get(), expected)
+    assert_array_equal(run_lloyd(cupy.asarray(X), start).get(), expected)
 
 
 def test_gpu_without_cuml(cupy, monkeypatch):
@@ -123,7 +123,7 @@ def test_gpu_without_cuml(cupy, monkeypatch):
 
 
 def test_gpu_with_cuml(cupy, cuml, monkeypatch):
-    monkeypatch.delattr("mc3_gpu.cluster._kmeans.lloyd")
+    monkeypatch.delattr("mc3_gpu.cluster._kmeans.run_lloyd")
     check_on_gpu(cupy)
 
 

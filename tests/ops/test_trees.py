@@ -6,7 +6,7 @@ import pytest
 
 from mc3_gpu._device import memory, to_device, to_host
 from mc3_gpu.ops import _trees
-from mc3_gpu.ops._trees import FINISHED, TreeGrower, TreeSettings, as_splits
+from mc3_gpu.ops._trees import FINISHED, TreeGrower, TreeSettings, download_splits
 
 
 def random_problem(seed):
@@ -53,7 +53,7 @@ def grow(xp, bins, kinds, n_rows, settings, packed, slots, columns, n_rounds=2):
         arrays = (to_device(array.copy(), xp) for array in (packed, slots, columns))
         grower.grow(*arrays, 2**32 - 1 - number, trees[number])
         grower.add(trees[number], scores)
-    return as_splits(trees), to_host(scores)
+    return download_splits(trees), to_host(scores)
 
 
 def assert_same_trees(xp, problem, **options):

@@ -72,7 +72,7 @@ class ConformalScores:
 
 
 def _find_threshold(
-    own: np.ndarray, weights: np.ndarray, squares: float, coverage: float, rows_name: str
+    scores: np.ndarray, weights: np.ndarray, squares: float, coverage: float, rows_name: str
 ) -> float:
     """Return the conformal quantile of ascending scores; `rows_name` is for the error.
 
@@ -87,4 +87,4 @@ def _find_threshold(
             f"{count:,.0f}. Ask for less, or fit or recalibrate on more rows."
         )
     below = (np.cumsum(weights) - weights) * (count / weights.sum())
-    return float(own[np.searchsorted(below, misses, "right") - 1])
+    return float(scores[np.searchsorted(below, misses, "right") - 1])

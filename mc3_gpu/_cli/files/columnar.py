@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mc3_gpu._cli.files.sources import report_damage
-from mc3_gpu._cli.files.table import TableFile, batch_size, memory_error
+from mc3_gpu._cli.files.table import TableFile, count_batch_rows, make_memory_error
 from mc3_gpu._device import free_bytes
 
 SAMPLED_ROWS = 64
@@ -80,7 +80,7 @@ class ParquetFile(_ColumnarFile):
             # A name selects all columns of that name, and "a.b" also that field of "a".
             found = {name: iter(first.schema.get_all_field_indices(name)) for name in names}
             order = [next(found[self._stored[field]]) for field in fields]
-            for batch in file.iter_batches(batch_size(width, row_bytes), columns=names):
+            for batch in file.iter_batches(count_batch_rows(width, row_bytes), columns=names):
                 yield batch.select(order)
 
 
@@ -102,6 +102,6 @@ class FeatherFile(_ColumnarFile):
                 try:
                     stored = reader.get_batch(index)
                 except MemoryError as error:
-                    raise memory_error(self.path, free_bytes(np)) from error
-                n_rows = batch_size(width, stored.nbytes // max(1, len(stored)))
+                    raise make_memory_error(self.path, free_bytes(np)) from error
+                n_rows = count_batch_rows(width, stored.nbytes // max(1, len(stored)))
                 yield from (stored.slice(at, n_rows) for at in range(0, len(stored), n_rows))

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from mc3_gpu._cli.files.rows import SAMPLED_ROWS, RowFile, find_decimal, find_header, n_nonblank
-from mc3_gpu._cli.files.sources import MAX_ROW_LENGTH, read_lines, row_length_error
+from mc3_gpu._cli.files.rows import SAMPLED_ROWS, RowFile, count_nonblank, find_decimal, find_header
+from mc3_gpu._cli.files.sources import MAX_ROW_LENGTH, make_row_length_error, read_lines
 from mc3_gpu._cli.files.table import MAX_COLUMNS, Hints, NumberedRow, Row, check_width, take_batch
 
 SEPARATORS = ",;\t|"
@@ -23,7 +23,7 @@ def open_delimited(path: Path, encoding: str, hints: Hints) -> RowFile:
 
     def score_separator(separator: str) -> tuple[tuple[bool, float, int], str, int]:
         rows = list(_parse_csv((line[: 4 * SAMPLED_BYTES] for line in lines), separator))
-        widths = Counter(len(row) for row in rows if n_nonblank(row))
+        widths = Counter(len(row) for row in rows if count_nonblank(row))
         width = max(widths, key=lambda size: (widths[size], size), default=0)
         hits, header_at = find_header(rows, width, hints.names)
         regular = widths[width] / widths.total() if width > 1 else 0
@@ -52,7 +52,7 @@ def _read_rows(path: Path, encoding: str, separator: str) -> Iterator[NumberedRo
         for line in itertools.chain(read_lines(path, encoding), [""]):
             row_lines.append(line)
             if (size := size + len(line)) > MAX_ROW_LENGTH:
-                raise row_length_error(path, number)
+                raise make_row_length_error(path, number)
             yield line
 
     for row in _parse_csv(lines(), separator):

@@ -13,7 +13,7 @@ from pandas.api.types import is_list_like
 
 from mc3_gpu._cli.files.columns import Columns, format_cell
 from mc3_gpu._cli.files.sources import read_lines
-from mc3_gpu._cli.files.table import Hints, TableFile, batch_size, check_width, take_batch
+from mc3_gpu._cli.files.table import Hints, TableFile, check_width, count_batch_rows, take_batch
 
 SAMPLED_CHARACTERS = 16 << 20
 
@@ -41,7 +41,9 @@ class JsonLinesFile(TableFile):
     def _read_arrays(self, positions: list[int], extra_cells: int) -> Iterator[Sequence[Any]]:
         """Yield each batch's columns at `positions`, as the text that a CSV file would hold."""
         keys, objects = [self.names[place] for place in positions], self._read_objects()
-        while batch := take_batch(objects, batch_size(len(keys) + extra_cells), lambda o: o[0]):
+        while batch := take_batch(
+            objects, count_batch_rows(len(keys) + extra_cells), lambda o: o[0]
+        ):
             columns = ([format_cell(row.get(k), self.decimal) for _, row in batch] for k in keys)
             yield [pa.array(cells, pa.large_string()) for cells in columns]
 

@@ -14,7 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mc3_gpu._cli.files.columns import LIST_OF_INTEGERS, Columns
-from mc3_gpu._cli.files.table import Hints, NumberedRow, Row, TableFile, batch_size, take_batch
+from mc3_gpu._cli.files.table import (
+    Hints,
+    NumberedRow,
+    Row,
+    TableFile,
+    count_batch_rows,
+    take_batch,
+)
 from mc3_gpu._cli.names import normalize_name
 from mc3_gpu._tables.spelling import as_text, count_decimal_marks, is_missing_text, is_number
 from mc3_gpu._utils.warn import warn_user
@@ -43,7 +50,7 @@ class RowFile(TableFile):
         self.path, self._read_rows, self._hints, self.separator = path, read_rows, hints, separator
         self._read_header(list(islice(read_rows(), titles + 1)))
         head = take_batch(
-            self._read_body(), 2 + SAMPLED_CELLS // self._width, lambda r: _n_chars(r[1])
+            self._read_body(), 2 + SAMPLED_CELLS // self._width, lambda r: _count_chars(r[1])
         )
         if not head:
             raise ValueError(f"{path} has a header but no rows.")
@@ -78,7 +85,7 @@ class RowFile(TableFile):
         self.skipped.update(line for line, _ in top[:-1])
         self._width = len(header)
         self._named_width = max((i + 1 for i, name in enumerate(header) if name), default=0)
-        if titles := sum(n_nonblank(row) > 0 for _, row in top[:-1]):
+        if titles := sum(count_nonblank(row) > 0 for _, row in top[:-1]):
             warn_user(f"{self.path}: the header is on line {top[-1][0]}; those above are skipped.")
         self._n_subheaders = max(0, (self._hints.header_rows or 0) - 1 - titles)
 
@@ -93,7 +100,7 @@ class RowFile(TableFile):
     def _read_arrays(self, positions: list[int], extra_cells: int) -> Iterator[Sequence[Any]]:
         """Yield each batch's columns at `positions`, as text without surrounding spaces."""
         rows = self._read_data_rows()
-        while batch := take_batch(rows, batch_size(self._width + extra_cells), _n_chars):
+        while batch := take_batch(rows, count_batch_rows(self._width + extra_cells), _count_chars):
             cells = pa.array(batch, pa.list_(pa.large_string())).flatten()
             n = len(batch)
             del batch
@@ -126,7 +133,7 @@ class RowFile(TableFile):
         held: deque[NumberedRow] = deque()
         width, n_left, footers = self._width, self._n_subheaders, self._hints.footer_rows or 0
         for line, row in islice(self._read_rows(), self._start, None):
-            blank = not (row and (row[0].strip() or n_nonblank(row) or len(row) == width == 1))
+            blank = not (row and (row[0].strip() or count_nonblank(row) or len(row) == width == 1))
             # Files that were joined repeat the header.
             if blank or row == self._header or (n_left := n_left - 1) >= 0:
                 self._record_skipped(line)
@@ -141,7 +148,7 @@ class RowFile(TableFile):
 
     def _pad_row(self, line: int, row: Row) -> NumberedRow:
         """Pad or trim `row` to the header's width. Raise if it lacks a field or has extra data."""
-        if len(row) < self._named_width or n_nonblank(row[self._width :]):
+        if len(row) < self._named_width or count_nonblank(row[self._width :]):
             remedy = "Complete it" if len(row) < self._width else "Quote text that holds one"
             raise ValueError(
                 f"{self.path}, line {line}: the row has {len(row)} fields and the header has "
@@ -159,11 +166,11 @@ class RowFile(TableFile):
         return repr((self.separator or ",").join(cell[:80] for cell in row[:80])[:80])
 
 
-def _n_chars(row: Row) -> int:
+def _count_chars(row: Row) -> int:
     return len("".join(row))
 
 
-def n_nonblank(row: Row) -> int:
+def count_nonblank(row: Row) -> int:
     return sum(map(bool, map(str.strip, row)))
 
 
@@ -173,7 +180,9 @@ def find_header(rows: list[Row], width: int, expected: Collection[str]) -> tuple
     columns = islice(zip_longest(*rows, fillvalue=""), width)
     used = sum(any(map(str.strip, column)) for column in columns)
     found = [keys & {*normalize_name("\0".join(row)).split("\0")} for row in rows[:MAX_TITLE_ROWS]]
-    scores = [(len(names), 2 * n_nonblank(rows[at]) > used, -at) for at, names in enumerate(found)]
+    scores = [
+        (len(names), 2 * count_nonblank(rows[at]) > used, -at) for at, names in enumerate(found)
+    ]
     hits, _, at = max(scores, default=(0, 0, 0))
     return hits, -at
 
@@ -217,7 +226,7 @@ def _classify_cell(cell: str) -> str:
     return "0" * any(map(str.isdigit, cell)) + "a" * any(map(str.isalpha, cell))
 
 
-def _numeric_texts(cells: Iterable[str]) -> list[str]:
+def _find_numeric_texts(cells: Iterable[str]) -> list[str]:
     """Return the distinct texts of a column if most of them are numbers, and else []."""
     texts = [t for t in map(as_text, dict.fromkeys(cells)) if t and not is_missing_text(t)]
     return texts if 2 * sum(map(is_number, texts[:50])) > len(texts[:50]) else []
@@ -226,9 +235,9 @@ def _numeric_texts(cells: Iterable[str]) -> list[str]:
 def is_units_row(row: Row, others: Sequence[Row]) -> bool:
     """Return whether `row` holds units: only words where `others` have numbers, and no data."""
     columns = list(zip(*others, strict=True))
-    textual = {i for i, column in enumerate(columns) if not _numeric_texts(column)}
+    textual = {i for i, column in enumerate(columns) if not _find_numeric_texts(column)}
     words = [row[i] for i in range(len(columns)) if i not in textual and as_text(row[i])]
-    if len(words) < n_nonblank(row):  # beside other values, "-" is a missing value
+    if len(words) < count_nonblank(row):  # beside other values, "-" is a missing value
         words = [word for word in words if not is_missing_text(as_text(word))]
     present = {i for i, c in enumerate(row) if not is_missing_text(as_text(c)) and c[0] not in "(["}
     return len(words) >= 2 and not (
@@ -246,7 +255,7 @@ def find_total_label(row: Row, before: Row) -> str | None:
         for cells in (row, before)
     )
     word = row[min(words)] if len(words) == 1 else ""
-    unlike = words != others or n_nonblank(row) < n_nonblank(before)
+    unlike = words != others or count_nonblank(row) < count_nonblank(before)
     return word if unlike and _TOTAL.fullmatch(word.strip()) else None
 
 
@@ -256,7 +265,7 @@ def find_decimal(rows: Sequence[Row], names: Row, separator: str, hints: Hints) 
     for name, cells in zip(names, zip(*rows, strict=True), strict=True):
         joined = "" if name in hints.lists else " ".join(cells)
         if ("." in joined or "," in joined) and not re.search(LIST_OF_INTEGERS, joined):
-            points, commas, either = count_decimal_marks(_numeric_texts(cells)[:500])
+            points, commas, either = count_decimal_marks(_find_numeric_texts(cells)[:500])
             lead += commas - points
             ambiguous |= {name: either} if either else {}
         if abs(lead) > DECISIVE_LEAD:

@@ -53,7 +53,7 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
         try:
             for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_LENGTH), ""), 1):
                 if len(line) == MAX_ROW_LENGTH:
-                    raise row_length_error(path, number)
+                    raise make_row_length_error(path, number)
                 if number == 1 and "\u0a00" in line and line[-1] not in "\r\n":
                     raise UnicodeError  # in the wrong byte order, no line ends
                 yield line.removeprefix("\ufeff")
@@ -62,7 +62,7 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
             raise UnsupportedFile(f"{path} is not text in {encoding}. {remedy}.") from error
 
 
-def row_length_error(path: Path, line: int) -> ValueError:
+def make_row_length_error(path: Path, line: int) -> ValueError:
     return UnsupportedFile(
         f"{path}, line {line}: the row is over the limit of {MAX_ROW_LENGTH:,} characters. "
         "Shorten its text, or close its quote."

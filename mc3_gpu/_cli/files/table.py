@@ -113,17 +113,17 @@ def check_width(what: object, width: int) -> None:
 def check_memory(path: Path, n_bytes: int, needed: int) -> None:
     """Raise MemoryError unless `needed` bytes are free. `n_bytes` is the file's unpacked size."""
     if needed > free_bytes(np):
-        raise memory_error(path, n_bytes)
+        raise make_memory_error(path, n_bytes)
 
 
-def memory_error(path: Path, n_bytes: int) -> MemoryError:
+def make_memory_error(path: Path, n_bytes: int) -> MemoryError:
     return MemoryError(
         f"{path} unpacks to {n_bytes >> 20:,} MiB or more, which is too much for the "
         f"{free_bytes(np) >> 20:,} MiB of memory that is free. Take a sample of its rows."
     )
 
 
-def batch_size(width: int, row_bytes: int = 0) -> int:
+def count_batch_rows(width: int, row_bytes: int = 0) -> int:
     """Return the number of rows in a batch, given each row's cells and bytes."""
     return max(1, min(BATCH_CELLS // max(1, width), BATCH_BYTES // (1 + row_bytes)))
 

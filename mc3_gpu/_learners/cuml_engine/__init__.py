@@ -3,7 +3,7 @@
 from mc3_gpu._learners.cuml_engine.availability import (
     LEARNERS,
     REGRESSORS,
-    find,
+    find_learner,
     learner_problem,
     library_problem,
     regressor_problem,
@@ -17,7 +17,7 @@ __all__ = [
     "Absent",
     "Boosting",
     "cuml_problem",
-    "find",
+    "find_learner",
     "kmeans_labels",
     "learner_problem",
     "library_problem",

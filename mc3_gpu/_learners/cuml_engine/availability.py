@@ -42,19 +42,19 @@ REGRESSORS: dict[str, tuple[type[Learner], type[Learner]]] = {
 ONLY_IF_REQUESTED = ("sgd", "boosting")
 
 
-def find(
-    name: str, asked: bool, grid: Sequence[Params] = (), regression: bool = False
+def find_learner(
+    name: str, requested: bool, grid: Sequence[Params] = (), regression: bool = False
 ) -> Learner | None:
     """Return the cuML or XGBoost learner called `name`, or None if it cannot run `grid` here.
 
-    The first call for a name runs its self-test. `asked` is True under engine="cuml", which warns
-    once if cuML is unusable, and False under engine="auto".
+    The first call for a name runs its self-test. `requested` is True under engine="cuml", which
+    warns once if cuML is unusable, and False under engine="auto".
     """
-    if name in ONLY_IF_REQUESTED and not asked:
+    if name in ONLY_IF_REQUESTED and not requested:
         return None
     known = {key: pair[0] for key, pair in REGRESSORS.items()} if regression else LEARNERS
     if name not in known or (regressor_problem if regression else learner_problem)(name):
-        if asked and (problem := cuml_problem()) is not None:
+        if requested and (problem := cuml_problem()) is not None:
             _warn_once(problem)
         return None
     return known[name]() if name != "boosting" or supports_grid(grid) else None
@@ -73,7 +73,7 @@ def learner_problem(name: str) -> str | None:
 
 @functools.cache
 def regressor_problem(name: str) -> str | None:
-    """Return the same as `learner_problem`, for the learner of a number."""
+    """Return why the regressor `name` cannot be used, or None if it passes its self-test."""
     return _find_problem(name, *REGRESSORS[name])
 
 

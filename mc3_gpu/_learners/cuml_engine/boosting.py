@@ -15,10 +15,10 @@ from mc3_gpu._learners.base import FoldFit, Grid, GridFits, Params, Regressor, s
 from mc3_gpu._learners.boosting import (
     BoostedTrees,
     boost_in_step,
+    cap_leaf_count,
     choose_max_bins,
     compute_column_fractions,
     expand_monotonic_cst,
-    max_leaves,
 )
 from mc3_gpu._learners.budget import Budget, EarlyStopping
 from mc3_gpu._learners.cuml_engine.library import Absent, release_idle_memory
@@ -199,7 +199,7 @@ def _translate_params(data: TrainingSet, fold: Fold, params: Params, budget: Bud
     loss, fit_intercept = get_loss(data.target), data.features.initial_scores is None
     objective = loss.make_xgboost_params(*select_targets(data, fold.train), fit_intercept)
     by_tree, by_split = compute_column_fractions(data, params)
-    depth = round(DEPTH_FACTOR * math.log2(max_leaves(data, params)))
+    depth = round(DEPTH_FACTOR * math.log2(cap_leaf_count(data, params)))
     if signs := expand_monotonic_cst(data, params):
         objective["monotone_constraints"] = signs
     return objective | {

@@ -39,11 +39,11 @@ class ArrayLearner(CumlLearner):
     def to_model(self, estimator: Any) -> Model:
         """Copy the fitted estimator's arrays into a serializable model."""
 
-    def output(self, estimator: Any, X: Array, data: TrainingSet) -> Array:
+    def compute_output(self, estimator: Any, X: Array, data: TrainingSet) -> Array:
         """Predict the scaled rows `X` with the copied arrays, rather than with cuML."""
         return self.to_model(estimator).predict(Features(X, X, ()))
 
-    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+    def make_model(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         """Return a serializable model with copies of the estimator's fitted arrays."""
         return self.to_model(estimator)
 
@@ -245,7 +245,7 @@ class Forest(CumlLearner):
         forest = cuml_class("ensemble", self.class_name)
         return forest(**params, n_bins=n_bins, random_state=seed)
 
-    def export(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
+    def make_model(self, estimator: Any, data: TrainingSet, rows: np.ndarray, y: Array) -> Model:
         """Wrap the fitted forest, which is converted to Treelite only when it is saved."""
         return CumlTrees(estimator, self.representation, self.returns_scores, self.regression)
 

@@ -23,9 +23,9 @@ from mc3_gpu._learners.boosting import (
     MIN_LEAF_HESSIAN,
     ROUNDS_PER_CHECK,
     BoostedTrees,
+    cap_leaf_count,
     choose_max_bins,
     count_sampled_columns,
-    max_leaves,
 )
 from mc3_gpu._learners.budget import Budget, EarlyStopping
 from mc3_gpu._learners.loss import get_loss, is_regression
@@ -35,7 +35,7 @@ from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu.ops import _trees
 from mc3_gpu.ops._boosting import LOSS_UNITS, MAX_INTEGER, TEMPERATURES, Objective, bin_rows
-from mc3_gpu.ops._trees import TreeGrower, TreeSettings, as_splits
+from mc3_gpu.ops._trees import TreeGrower, TreeSettings, download_splits
 
 # The host reads the held-out losses when early stopping could first end the fit, but at least this
 # often, so that it notices a time limit or Ctrl-C.
@@ -139,7 +139,7 @@ def make_tree_settings(data: TrainingSet, params: Params, objective: Objective) 
     for name, (low, high) in RANGES.items():
         if not low <= params[name] <= high:
             raise ValueError(f"{name}={params[name]!r} must lie between {low:g} and {high:g}")
-    leaves = int(min(max_leaves(data, params), _trees.MAX_LEAVES))
+    leaves = int(min(cap_leaf_count(data, params), _trees.MAX_LEAVES))
     balanced = math.log2(leaves)
     depth = params["max_depth"] or round(balanced + min(balanced, EXTRA_LEVELS))
     by_tree, by_split = (min(n, _trees.MAX_COLUMNS) for n in count_sampled_columns(data, params))
@@ -216,7 +216,7 @@ def _boost(
             if stopping.record(loss):
                 best = done + min(check * ROUNDS_PER_CHECK, n_rounds)
         done += n_rounds
-    trees = as_splits(data.xp.concatenate(booster.trees)[:best])
+    trees = download_splits(data.xp.concatenate(booster.trees)[:best])
     models = [
         BoostedModel.from_splits(own, rows.binning, intercept, is_regression(data.target))
         for own, intercept in zip(np.split(trees, len(folds), axis=1), rows.intercepts, strict=True)

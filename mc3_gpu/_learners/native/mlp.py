@@ -161,5 +161,7 @@ class _HeldOut:
 
     def predict(self, trainer: Trainer, matrices: list[Array]) -> Array:
         """Return raw scores (n_rows, n_outputs) of `rows`, each from its own fold's network."""
-        logits = trainer.logits(matrices, self._padded).reshape(self._padded.size, -1)[self._real]
+        logits = trainer.predict_scores(matrices, self._padded).reshape(self._padded.size, -1)[
+            self._real
+        ]
         return logits if self._initial_scores is None else logits + self._initial_scores

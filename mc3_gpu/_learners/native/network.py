@@ -125,9 +125,9 @@ def fit_piecewise_linear(
     return (edges[1:] + edges[:-1]) / 2, 1 / widths
 
 
-def fit_table_encoding(features: Features, wanted: bool = True) -> tuple[Array, Array]:
-    """Fit the piecewise-linear encoding of the numeric columns; empty above level 1."""
+def fit_table_encoding(features: Features, enabled: bool = True) -> tuple[Array, Array]:
+    """Fit the numeric columns' piecewise-linear encoding; empty if disabled or above level 1."""
     numbers = features.table_scaled[:, : features.table_categories.count(0)]
-    if wanted and features.meta is None:
+    if enabled and features.meta is None:
         return fit_piecewise_linear(numbers)
     return fit_piecewise_linear(numbers, most=0)

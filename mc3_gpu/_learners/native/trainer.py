@@ -54,14 +54,14 @@ class Trainer:
     moving average of the weights, which acts like a decaying learning rate without fixing the
     length of training in advance.
 
-    `ramps` holds the knots and slopes of the piecewise-linear encoding, `hidden` the layer sizes,
+    `encoding` holds the knots and slopes of the piecewise-linear inputs, `hidden` the layer sizes,
     and `biases` (n_networks, n_outputs) the initial output biases. `dropouts` start at the input.
     """
 
     def __init__(
         self,
         X: Array,
-        ramps: tuple[Array, Array],
+        encoding: tuple[Array, Array],
         hidden: Sequence[int],
         loss: Loss,
         biases: np.ndarray,
@@ -70,8 +70,8 @@ class Trainer:
     ) -> None:
         xp = self.xp = array_namespace(X)
         self.n_rows = len(X)
-        self.ramps, self.loss, self.dropouts, self.steps = ramps, loss, dropouts, 0
-        width, self.inputs = X.shape[1] + ramps[0].size, make_input_function(X, *ramps)
+        self.encoding, self.loss, self.dropouts, self.steps = encoding, loss, dropouts, 0
+        width, self.inputs = X.shape[1] + encoding[0].size, make_input_function(X, *encoding)
         if xp is np and len(X) * width <= MAX_TABULATED_VALUES:
             self.inputs = _precompute_inputs(self.inputs, len(X), width + 1)
         sizes = itertools.pairwise([width, *hidden, biases.shape[1]])
@@ -128,12 +128,12 @@ class Trainer:
             if step % STEPS_PER_AVERAGE:
                 self._weight_optimizer.step(self.gradient, rate)
                 continue
-            blend = min(1.0, STEPS_PER_AVERAGE / (AVERAGED_FRACTION * self.steps))
+            average_rate = min(1.0, STEPS_PER_AVERAGE / (AVERAGED_FRACTION * self.steps))
             slopes = (self.matrices[0].mT * self.partials[0]).sum(axis=2)
-            self._gain_optimizer.step(slopes, GAIN_RATE * rate, GAIN_KEPT, blend)
+            self._gain_optimizer.step(slopes, GAIN_RATE * rate, GAIN_KEPT, average_rate)
             self.xp.exp(self._log_gains, out=self._gains[:, :, 0])
             self._weight_optimizer.step(
-                self.gradient, rate, 1 - STEPS_PER_AVERAGE * rate * decay, blend
+                self.gradient, rate, 1 - STEPS_PER_AVERAGE * rate * decay, average_rate
             )
 
     def train_epochs(
@@ -171,7 +171,7 @@ class Trainer:
             matrix[:, :, :-1] *= 1 - dropout.fraction
         return matrices
 
-    def logits(self, matrices: list[Array], rows: Array) -> Array:
+    def predict_scores(self, matrices: list[Array], rows: Array) -> Array:
         """Return raw scores (n_networks, n_rows, n_outputs) for each network's own `rows`."""
         out = self.xp.empty((*rows.shape, matrices[-1].shape[1]), np.float32)
         scratch = 12 * len(rows) * sum(matrix.shape[2] for matrix in matrices)
@@ -183,7 +183,7 @@ class Trainer:
         """Split stacked `matrices` into one serializable `Network` each."""
         return [
             Network(
-                *self.ramps, [m[:, :-1].T.copy() for m in own], [m[:, -1:].T.copy() for m in own]
+                *self.encoding, [m[:, :-1].T.copy() for m in own], [m[:, -1:].T.copy() for m in own]
             )
             for own in zip(*matrices, strict=True)
         ]

@@ -36,12 +36,12 @@ class Pretrained(Learner):
         self.on_host = device == "cpu" or not has_cuda()
 
     def open_weights(self) -> None:
-        """Check that all located weights load. This is slow, so it follows every `prepare`."""
+        """Raise `WeightsError` unless all weights load. Being slow, it follows every `prepare`."""
         for weights in self._weights.values():
-            self.check(weights)
+            self.check_loads(weights)
 
     @abstractmethod
-    def check(self, weights: Weights) -> None:
+    def check_loads(self, weights: Weights) -> None:
         """Raise `WeightsError` unless the learner's library can load `weights`."""
 
     def get_weights(self, params: Params) -> Weights:
@@ -58,7 +58,7 @@ class Pretrained(Learner):
             self._weights[name] = Weights.locate(self.name, name)
         return self._weights[name]
 
-    def weight_bytes(self) -> int:
+    def measure_weight_bytes(self) -> int:
         """Return the size on disk of the largest weights located so far."""
         return max((weights.size() for weights in self._weights.values()), default=0)
 

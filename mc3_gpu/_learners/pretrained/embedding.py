@@ -65,14 +65,14 @@ class Embedding(Pretrained):
         """Return "a column of free text" if the table has none, and otherwise None."""
         return None if shape.n_texts else "a column of free text"
 
-    def check(self, weights: Weights) -> None:
+    def check_loads(self, weights: Weights) -> None:
         """Load and cache the sentence encoder, or raise `WeightsError`."""
         load_encoder(weights.path(), weights.sha256)
 
     def count_working_values(self, shape: Shape, width: int, n_points: int, n_folds: int) -> int:
         """Count the embeddings (raw, scaled and concatenated) and the encoder's own memory."""
         rows = shape.n_rows * (width + 4 * TYPICAL_EMBEDDING_SIZE * shape.n_texts)
-        return rows + (self.weight_bytes() + BATCH_BYTES) // 4
+        return rows + (self.measure_weight_bytes() + BATCH_BYTES) // 4
 
     def fit(self, data: TrainingSet, folds: list[Fold], grid: Grid, budget: Budget) -> GridFits:
         """Embed the texts once per encoder in `grid`, and fit a linear model for each point."""

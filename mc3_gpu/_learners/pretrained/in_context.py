@@ -125,7 +125,7 @@ class TabIcl(Pretrained):
                     )
         super().prepare(grid, device)
 
-    def check(self, weights: Weights) -> None:
+    def check_loads(self, weights: Weights) -> None:
         """Raise `WeightsError` unless TabICL can predict a tiny table with these weights."""
         from tabicl import TabICLClassifier
 
@@ -156,7 +156,9 @@ class TabIcl(Pretrained):
         rows = min(shape.n_rows, self._max_rows(params) + ROWS_AT_ONCE)
         # On a GPU, TabICL offloads the per-cell values to the host if it has to.
         columns = min(shape.n_columns, params["max_columns"]) if self.on_host else 0
-        return 2 * self.weight_bytes() + 4 * rows * (VALUES_PER_ROW + columns * VALUES_PER_CELL)
+        return 2 * self.measure_weight_bytes() + 4 * rows * (
+            VALUES_PER_ROW + columns * VALUES_PER_CELL
+        )
 
     def _max_rows(self, params: Params) -> int:
         """Return the most training rows for one fold: `max_rows`, or this device's default."""

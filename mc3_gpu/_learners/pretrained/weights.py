@@ -187,7 +187,7 @@ def _find_weights_in(location: Path, checkpoint: str | None) -> Path | None:
     """Return the checkpoint file or the encoder's folder at `location`, or None if it has none."""
     if checkpoint is None:
         files = _list_model_files(location) if location.is_dir() else []
-        return location if any(_matches(file, TENSORS) for file in files) else None
+        return location if any(_name_matches(file, TENSORS) for file in files) else None
     file = location / checkpoint if location.is_dir() else location
     return file if file.is_file() else None
 
@@ -208,7 +208,7 @@ def _describe_not_found(
     )
 
 
-def _matches(file: Path, patterns: tuple[str, ...]) -> bool:
+def _name_matches(file: Path, patterns: tuple[str, ...]) -> bool:
     """Return whether the file's name matches any of the glob `patterns`."""
     return any(fnmatch(file.name, pattern) for pattern in patterns)
 
@@ -219,8 +219,8 @@ def _list_model_files(folder: Path) -> list[Path]:
     found = []
     for part in (folder, *(p for p in inner if not p.name.startswith("."))):
         files = [p for p in part.iterdir() if p.is_file() and not p.name.startswith(".")]
-        tensors = next(((t,) for t in TENSORS if any(_matches(f, (t,)) for f in files)), ())
-        found += [file for file in files if _matches(file, SETTINGS + tensors)]
+        tensors = next(((t,) for t in TENSORS if any(_name_matches(f, (t,)) for f in files)), ())
+        found += [file for file in files if _name_matches(file, SETTINGS + tensors)]
     return sorted(found, key=Path.as_posix)
 
 

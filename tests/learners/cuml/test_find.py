@@ -11,7 +11,7 @@ import pytest
 
 from mc3_gpu._learners import cuml_engine
 from mc3_gpu._learners.catalogue import resolve_learner
-from mc3_gpu._learners.cuml_engine import Absent, cuml_problem, find, kmeans_labels, library
+from mc3_gpu._learners.cuml_engine import Absent, cuml_problem, find_learner, kmeans_labels, library
 from tests.gpu_support import cuml_estimators, cuml_standin
 from tests.learners.cuml.samples import CUML_NAMES, first_fit, table, training_set
 
@@ -26,8 +26,8 @@ def test_every_learner_passes_its_self_test_and_pickles(cupy, cuml):
 
 
 def test_sgd_runs_only_when_asked_and_lda_never(cuml):
-    assert find("sgd", asked=False) is None
-    assert find("logistic", asked=False).engine == "cuml"
+    assert find_learner("sgd", requested=False) is None
+    assert find_learner("logistic", requested=False).engine == "cuml"
     assert resolve_learner("lda", "cuml", "cuda").engine == "native"
 
 
@@ -36,9 +36,9 @@ def test_a_parameter_that_cuml_lacks_takes_another_engine(cuml):
 
 
 def test_the_self_test_runs_once(cuml_standin):
-    find("logistic", asked=True)
+    find_learner("logistic", requested=True)
     cuml_standin.uses.clear()
-    assert find("logistic", asked=True) is not None
+    assert find_learner("logistic", requested=True) is not None
     assert not cuml_standin.uses
 
 
@@ -81,15 +81,17 @@ def test_trees_that_would_be_saved_wrongly_are_not_offered(cuml_standin, monkeyp
 
 
 def test_asking_for_a_missing_cuml_warns_once(standin):
-    assert find("logistic", asked=False) is None
+    assert find_learner("logistic", requested=False) is None
     with pytest.warns(UserWarning, match="cuML is not installed.*cuda12") as caught:
-        assert [find(name, asked=True) for name in CUML_NAMES] == [None] * len(CUML_NAMES)
+        assert [find_learner(name, requested=True) for name in CUML_NAMES] == [None] * len(
+            CUML_NAMES
+        )
     assert len(caught) == 1
 
 
 def test_a_p100_never_touches_cuml(standin, cuml_standin, monkeypatch):
     monkeypatch.setattr(standin.cuda.Device, "compute_capability", "60")
-    assert find("forest", asked=False) is None
+    assert find_learner("forest", requested=False) is None
     assert isinstance(cuml_problem(), Absent) and "6.0" in cuml_problem()
     assert not cuml_standin.uses
 

@@ -23,11 +23,13 @@ def test_every_use_is_in_the_source(standin, cuml_standin):
     X, y = table()
     for name, cls in cuml_engine.LEARNERS.items():
         if cls.engine == "cuml":  # The self-test predicts and saves; this adds the real defaults.
-            first_fit(cuml_engine.find(name, asked=True), training_set(standin, X, y, 1.0 + y))
+            first_fit(
+                cuml_engine.find_learner(name, requested=True), training_set(standin, X, y, 1.0 + y)
+            )
     numbers = make_set(X, X[:, 0], "absolute", 1.0 + y, xp=standin)
     for name, (cls, _) in cuml_engine.REGRESSORS.items():
         if cls.engine == "cuml":
-            first_fit(cuml_engine.find(name, asked=True, regression=True), numbers)
+            first_fit(cuml_engine.find_learner(name, requested=True, regression=True), numbers)
     uses = cuml_standin.uses
     fitted = {use.name for use in uses if use.member == "fit"}
     assert fitted == {cls.__name__ for some in cuml_estimators.BY_MODULE.values() for cls in some}
