@@ -40,9 +40,12 @@ class EvaluationSet:
 
     def means(self, values: Array) -> list[float]:
         """Return the weighted mean of each row of `values` (m, n)."""
+        return to_host(self.means_on_device(values)).tolist()
+
+    def means_on_device(self, values: Array) -> Array:
+        """Do as `means`, but leave the result (m,) on the device, so the host does not wait."""
         total = len(self.labels) if self.weights is None else self.weights.sum(dtype=np.float64)
-        sums = to_host((values * self.w).sum(axis=-1, dtype=np.float64))
-        return (sums / max(float(total), 1e-30)).tolist()
+        return (values * self.w).sum(axis=-1, dtype=np.float64) / max(float(total), 1e-30)
 
     def own_class(self, proba: Array) -> Array:
         """Return each row's probability of its true class, from `proba` (n, classes)."""
@@ -55,8 +58,10 @@ def leaderboard_scores(proba: Array, evaluation: EvaluationSet) -> dict[str, flo
         _row_losses(proba, evaluation),
         (proba.argmax(axis=1) == evaluation.y).astype(proba.dtype),
     ]
-    loss, right = evaluation.means(array_namespace(proba).stack(rows))
-    return {"auc": auc(proba, evaluation), "log_loss": loss, "accuracy": right}
+    xp = array_namespace(proba)
+    parts = [evaluation.means_on_device(xp.stack(rows)), _auc_on_device(proba, evaluation)]
+    loss, right, area = to_host(xp.concatenate(parts)).tolist()
+    return {"auc": area, "log_loss": loss, "accuracy": right}
 
 
 def _row_losses(proba: Array, evaluation: EvaluationSet) -> Array:
@@ -75,10 +80,15 @@ def accuracy(proba: Array, evaluation: EvaluationSet) -> float:
 
 def auc(proba: Array, evaluation: EvaluationSet) -> float:
     """Return the mean over classes of the area under the ROC curve, each against the rest."""
+    return float(to_host(_auc_on_device(proba, evaluation))[0])
+
+
+def _auc_on_device(proba: Array, evaluation: EvaluationSet) -> Array:
+    """Compute `auc` as a float64 array of shape (1,)."""
     xp = array_namespace(proba)
     present = list(evaluation.by_class)
     if len(present) < 2:
-        return 0.5
+        return xp.full(1, 0.5)
     areas = []
     for k in present[-1:] if proba.shape[1] == 2 else present:
         score, positives = xp.ascontiguousarray(proba[:, k]), evaluation.by_class[k]
@@ -88,7 +98,7 @@ def auc(proba: Array, evaluation: EvaluationSet) -> float:
         ranked, own, weights = score[order], score[positives], evaluation.w[positives]
         wins = below[xp.searchsorted(ranked, own)] + below[xp.searchsorted(ranked, own, "right")]
         areas.append((wins * weights).sum() / (2 * below[-1] * weights.sum(dtype=np.float64)))
-    return float(xp.stack(areas).mean())
+    return xp.stack(areas).mean().reshape(1)
 
 
 @dataclass(frozen=True)

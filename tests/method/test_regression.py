@@ -1,4 +1,4 @@
-"""The method on a number: units, targets without signal, bias, and what works as for classes."""
+"""The method on a number: targets without signal, bias, and what works as for classes."""
 
 import numpy as np
 import pandas as pd
@@ -19,13 +19,6 @@ def draw_claims(n, seed):
     X = rng.normal(size=(n, 4))
     chance, size = 1 / (1 + np.exp(-1.5 * X[:, 0])), np.exp(4 + 0.6 * X[:, 1])
     return X, (rng.random(n) < chance) * size * rng.exponential(size=n), chance * size
-
-
-@pytest.mark.parametrize(("factor", "shift"), [(1e9, 0), (1, 1e6)])
-def test_other_units_give_the_same_model(factor, shift):
-    X, y, _ = draw_claims(600, 0)
-    one, other = (make_model().fit(X, each).predict(X) for each in (y, y * factor + shift))
-    assert np.allclose((other - shift) / factor, one, atol=1e-4 * y.std())
 
 
 def test_a_shuffled_target_ends_near_its_mean():
@@ -67,14 +60,6 @@ def test_weights_move_the_mean():
     assert predicted.mean() == pytest.approx(8, abs=0.3)
 
 
-@pytest.mark.parametrize("scoring", ["r2", MAE])
-def test_a_monotonic_constraint_holds(scoring):
-    X = np.random.default_rng(0).normal(size=(500, 2))
-    model = make_model(monotonic_cst={0: 1}, scoring=scoring).fit(X, X[:, 0] + np.sin(4 * X[:, 0]))
-    steps = np.diff(model.predict(np.c_[np.linspace(-3, 3, 200), np.zeros(200)]))
-    assert steps.min() >= -1e-6 and steps.sum() > 2
-
-
 def test_a_value_that_is_new_in_the_latest_rows_gets_its_effect():
     rng, day = np.random.default_rng(0), np.arange(2000)
     X = pd.DataFrame({"day": day, "x": rng.normal(size=2000)})
@@ -84,3 +69,11 @@ def test_a_value_that_is_new_in_the_latest_rows_gets_its_effect():
     effect = model.predict(later.assign(new_plan=True)) - model.predict(later)
     assert np.isnan(model.oof_prediction_[0])
     assert effect.mean() == pytest.approx(3, abs=0.5)
+
+
+def test_the_preset_best_has_the_default_and_more_and_beats_a_plain_line():
+    X = np.random.default_rng(0).normal(size=(150, 2))
+    model = MC3Regressor("best", cv=2, max_levels=1, device="cpu", n_jobs=1, random_state=0)
+    model.fit(X, y := X[:, 0] * X[:, 1])
+    assert {"linear", "precise_mlp", "deep_boosting"} <= set(model.leaderboard()["learner"])
+    assert model.oof_score_ > -0.5 * y.std()

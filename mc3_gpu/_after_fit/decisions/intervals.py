@@ -34,7 +34,8 @@ MIN_MODEL_ROWS, MODEL_FOLDS = 200, 3
 SMALL_MODEL = {"max_iter": 150, "learning_rate": 0.1, "max_leaf_nodes": 8, "min_samples_leaf": 30}
 # Residuals below this fraction of their mean size count alike, which keeps their logarithms finite.
 SMALL_RESIDUAL = 0.03
-MAX_BINS, MIN_BIN_ROWS = 9, 400
+# From so many rows there are so many bins. Each third of the predictions has bins of its own.
+BINS = {0: 1, 600: 3, 2_400: 6, 3_600: 9}
 TAIL_FRACTIONS = np.r_[np.arange(0.5, 0.1, -0.005), np.geomspace(0.1, 5e-4, 240), 0]
 
 
@@ -57,7 +58,7 @@ class ErrorModel:
         y, features = (sizes - sizes.mean()).astype(np.float32), data.features
         model, held_out = cls([], (), [], float(sizes.mean())), np.zeros(len(y))
         parts = draw_stratified(MODEL_FOLDS, data.strata, data.groups, data.seed)
-        if len(y) >= MIN_MODEL_ROWS and parts.any():
+        if len(y) >= MIN_MODEL_ROWS and parts.any() and features.table_categories:
             strength = score_bins(bin_by_quantile(to_host(features.table_raw).T), y[None])
             model.columns = np.argsort(-strength, kind="stable")[:MAX_COLUMNS].tolist()
             counts = [features.table_categories[column] for column in model.columns]
@@ -111,7 +112,7 @@ class ResidualQuantiles:
         cls, prediction: np.ndarray, scale: np.ndarray, y: np.ndarray, w: np.ndarray, least: float
     ) -> ResidualQuantiles:
         """Collect the quantiles from arrays of shape (n,). No bound will be below `least`."""
-        count = int(np.clip(_count_rows(w) // MIN_BIN_ROWS, 1, MAX_BINS))
+        count = max(bins for rows, bins in BINS.items() if rows <= _count_rows(w))
         edges = np.unique(np.quantile(prediction, np.arange(1, count) / count, method="lower"))
         edges = edges[edges < prediction.max()]
         bins, ratios = np.searchsorted(edges, prediction), (y - prediction) / scale

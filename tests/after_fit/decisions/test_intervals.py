@@ -48,3 +48,8 @@ def test_a_coverage_that_the_rows_cannot_show_is_refused():
         model.predict_interval(X[:, :1], 0.99)
     with pytest.raises(ValueError, match="not a fraction"):
         model.predict_interval(X[:, :1], 90)
+
+
+def test_a_table_without_a_usable_column_gets_the_quantiles_of_the_target():
+    X, y = np.ones((2000, 2)), np.random.default_rng(0).normal(size=2000)
+    assert np.allclose(fit(X, y).predict_interval(X), np.quantile(y, [0.05, 0.95]), atol=0.05)
