@@ -2,6 +2,7 @@
 
 import decimal
 import pickle
+import time
 from typing import ClassVar
 
 import numpy as np
@@ -42,6 +43,12 @@ class Spy(RegressorMixin, BaseEstimator):
     def predict(self, X):
         self.call_.setdefault("test", X)
         return self.model_.predict(X[["area"]])
+
+
+class Sleeper(LinearRegression):
+    def fit(self, X, y):
+        time.sleep(2)
+        return super().fit(X, y)
 
 
 def spied(X, y, groups=None, **params):
@@ -148,6 +155,14 @@ def test_a_monotonic_constraint_holds_against_the_data(scoring):
 def test_a_time_limit_that_no_learner_meets_is_an_error():
     with pytest.raises(TimeoutError):
         quick_regressor(time_limit=1e-9).fit(*flats())
+
+
+@pytest.mark.slow
+def test_a_time_limit_keeps_the_finished_learners():
+    X, y = flats()
+    with pytest.warns(UserWarning, match="time"):
+        reg = quick_regressor(["linear", ("slow", Sleeper())], time_limit=1.5).fit(X, y)
+    assert_allclose(reg.predict_interval(X), quick_regressor().fit(X, y).predict_interval(X))
 
 
 def test_a_checkpoint_resumes_its_own_fit_and_refuses_another_target(tmp_path):
