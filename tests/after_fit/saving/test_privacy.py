@@ -169,7 +169,9 @@ def test_a_file_cannot_confirm_a_guessed_name(models):
 
 def test_a_distilled_regressor_holds_no_target_value_of_a_single_row():
     X, y = base_table()
-    y = np.r_[NUMBERS[0], NUMBERS[0] + 1000 * np.random.default_rng(0).exponential(size=59) ** 3]
+    y = np.r_[
+        NUMBERS[0], NUMBERS[0] + 10 + 1000 * np.random.default_rng(0).exponential(size=59) ** 3
+    ]
     model = quick_regressor().fit(X, y)
     assert find_markers(saved(model)) == [NUMBERS[0]]  # scores and `extend` need the target
     assert find_markers(saved(model.distill(X, n_rows=200))) == []
