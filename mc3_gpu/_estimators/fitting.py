@@ -225,7 +225,10 @@ class FitSteps:
         self, cascade: Cascade, report: Report, data: TrainingSet
     ) -> Intervals | None:
         """Fit prediction intervals to the out-of-fold residuals, if the model is to have them."""
-        return Intervals.fit(cascade, report, data) if self.request.with_intervals else None
+        if not self.request.with_intervals:
+            return None
+        assert report.origin is not None  # `extend` knows its seeds, and so draws the same folds
+        return Intervals.fit(cascade, report, replace(data, seed=report.origin.seeds[0]))
 
     def build_state(
         self,

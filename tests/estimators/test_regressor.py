@@ -213,7 +213,7 @@ def test_extend_gives_what_one_fit_of_all_the_learners_gives():
         reloaded(reg).set_params(scoring="neg_mean_absolute_error").extend(["linear"], X, y)
     reg.extend(["linear"], X, y)
     assert_allclose(reg.predict(X), both.predict(X), rtol=1e-3)
-    assert_allclose(reg.predict_interval(X).mean(0), both.predict_interval(X).mean(0), rtol=1e-2)
+    assert_allclose(reg.predict_interval(X), both.predict_interval(X), rtol=1e-3)
 
 
 def test_an_external_model_joins_the_blend_unless_it_was_fitted_in_sample():
