@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mc3_gpu import MC3RClassifier
+from mc3_gpu import MC3RClassifier, MC3Regressor
 from tests.docs.pages import CHROMIUM, run_chromium
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="It needs Chromium.")]
@@ -65,13 +65,17 @@ def find_faults(pages, folder):
 
 def test_reports_fit_a_phone_and_a_desktop(tmp_path):
     rng, pages = np.random.default_rng(0), []
-    X = pd.DataFrame(rng.normal(size=(400, 3)), columns=["tenure", "calls", "a long name " * 4])
+    X = pd.DataFrame(rng.normal(size=(400, 3)), columns=["tenure", "客户累计支付的全部服务费用总额" * 2, "a long name " * 4])
     X["contract"] = rng.choice(["Month-to-month", "One year", "Two years, paid in advance"], 400)
     for n_classes in (2, 5):
         y = "class " + pd.qcut(X["tenure"] + rng.normal(size=400), n_classes, False).astype(str)
         clf = MC3RClassifier(["lda", "naive_bayes"], max_levels=1, n_jobs=1).fit(X[:300], y[:300])
         clf.report(tmp_path / "report.html", X[300:], y[300:], segments=["contract"])
         pages.append((tmp_path / "report.html").read_text("utf-8"))
+    y = 1e6 * np.exp(X["tenure"] + rng.normal(size=400))
+    reg = MC3Regressor(["linear", "knn"], max_levels=1, n_jobs=1).fit(X[:300], y[:300])
+    reg.report(tmp_path / "report.html", X[300:], y[300:], segments=["contract"], show_rows=True)
+    pages.append((tmp_path / "report.html").read_text("utf-8"))
     *found, narrow, wide = find_faults([*pages, "<p style='width: 600px'>Too wide</p>"], tmp_path)
-    assert found == [[]] * 4
+    assert found == [[]] * 6
     assert (narrow, wide) == (["off the page: P Too wide"], [])

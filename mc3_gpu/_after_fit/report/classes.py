@@ -16,7 +16,7 @@ from mc3_gpu._after_fit.short_names import shorten_all
 from mc3_gpu._target.metrics import FLOOR
 
 MAX_CLASSES, MAX_PAIRS = 30, 10
-CLASS_WIDTH = 60
+CLASS_WIDTH = 40
 THRESHOLDS = (0.1, 0.3, 0.5, 0.7, 0.9)
 BUDGETS = (0.05, 0.1, 0.2, 0.3, 0.5)
 CALIBRATION_BINS = 10
@@ -154,7 +154,8 @@ def judge_calibration(rows: ClassifiedRows) -> dict[str, Any]:
     rarer = max(min(w @ each, 1 - w @ each) for each in (stated, hits))
     if gap > max(by_chance, SMALL_GAP * rarer):
         return {"gap": gap, "verdict": "poor"}
-    return {"gap": gap, "verdict": "unknown" if by_chance > LARGE_GAP * rarer else "good"}
+    verdict = "unknown" if by_chance > LARGE_GAP * rarer else "good"
+    return {"gap": gap, "verdict": verdict, "by_chance": gap <= by_chance}
 
 
 def tabulate_segments(rows: ClassifiedRows, segments: dict[str, np.ndarray]) -> Records:

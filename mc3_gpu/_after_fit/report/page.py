@@ -81,7 +81,7 @@ def write_report(model: Any, path: str | os.PathLike[str], new: NewRows) -> None
     )
     environment.filters |= {"number": _format_number, "percent": _format_percent}
     environment.filters |= {"amount": _format_amount, "probability": _format_probability}
-    environment.filters |= {"short": shorten, "grouped": "{:,}".format}
+    environment.filters |= {"short": shorten, "short_all": shorten_all, "grouped": "{:,}".format}
     with _ONE_AT_A_TIME:
         content = _collect_content(model, new)
     page = environment.get_template(content["rows"].template).render(content)
@@ -204,11 +204,13 @@ def _describe_drift(table: pd.DataFrame) -> dict[str, Any]:
     chart = None
     if len(moved):
         chart = charts.render_bars("Drift", caption, moved, drawing.draw_drift, "Distance")
-    return {"chart": chart, "findings": table[table["finding"] != ""].to_dict("records")}
+    found = table[table["finding"] != ""]
+    found = found.assign(column=shorten_all(found["column"], tables.COLUMN_WIDTH))
+    return {"chart": chart, "findings": found.to_dict("records")}
 
 
 def _format_number(value: float, digits: int = 3) -> str:
-    return "\u2013" if np.isnan(value) else f"{value:,.{digits if abs(value) < 1000 else 0}f}"
+    return "\u2013" if np.isnan(value) else f"{value:z,.{digits if abs(value) < 1000 else 0}f}"
 
 
 def _format_amount(value: float, unit: float | None = None, digits: int = 3) -> str:

@@ -18,7 +18,7 @@ from mc3_gpu._tables.spelling import as_text, parse_numbers
 MAX_COLUMNS = 40
 MAX_SEGMENTS = 12
 N_RANGES = 5
-COLUMN_WIDTH, SEGMENT_WIDTH = 120, 80
+COLUMN_WIDTH, SEGMENT_WIDTH, CELL_NAME_WIDTH = 120, 80, 40
 N_MISTAKES = 10
 CELLS_PER_MISTAKE = 3
 MISSING_LABEL, OTHERS_LABEL = "(empty)", "(all others)"
@@ -45,6 +45,7 @@ def select_top_cells(
     frame = predictor.select(take_rows(table, rows))
     frame = frame.set_axis([*map(predictor.column_names.__getitem__, frame)], axis=1).astype(object)
     frame = frame[[name for name in importances["column"] if name in frame][:CELLS_PER_MISTAKE]]
+    frame = frame.set_axis(shorten_all(frame, CELL_NAME_WIDTH), axis=1)
     return [list(row.items()) for _, row in frame.mask(frame.isna(), MISSING_LABEL).iterrows()]
 
 
