@@ -65,7 +65,10 @@ def find_faults(pages, folder):
 
 def test_reports_fit_a_phone_and_a_desktop(tmp_path):
     rng, pages = np.random.default_rng(0), []
-    X = pd.DataFrame(rng.normal(size=(400, 3)), columns=["tenure", "客户累计支付的全部服务费用总额" * 2, "a long name " * 4])
+    X = pd.DataFrame(
+        rng.normal(size=(400, 3)),
+        columns=["tenure", "客户累计支付的全部服务费用总额" * 2, "a long name " * 4],
+    )
     X["contract"] = rng.choice(["Month-to-month", "One year", "Two years, paid in advance"], 400)
     for n_classes in (2, 5):
         y = "class " + pd.qcut(X["tenure"] + rng.normal(size=400), n_classes, False).astype(str)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ def render_number_charts(model: Any, rows: PredictedRows) -> list[Chart]:
         ),
         ("Residuals", f"How often each residual occurs. {outermost}", _draw_histogram),
     ]
-    return [render_chart(*texts, lambda ax, f=f: f(ax, rows)) for *texts, f in drawings]
+    return [render_chart(title, text, partial(draw, rows=rows)) for title, text, draw in drawings]
 
 
 def _choose_edges(values: np.ndarray) -> np.ndarray:

@@ -45,7 +45,8 @@ def select_top_cells(
     frame = predictor.select(take_rows(table, rows))
     frame = frame.set_axis([*map(predictor.column_names.__getitem__, frame)], axis=1).astype(object)
     frame = frame[[name for name in importances["column"] if name in frame][:CELLS_PER_MISTAKE]]
-    frame = frame.set_axis(shorten_all(frame, CELL_NAME_WIDTH), axis=1)
+    names = predictor.column_names
+    frame = frame.rename(columns=dict(zip(names, shorten_all(names, CELL_NAME_WIDTH), strict=True)))
     return [list(row.items()) for _, row in frame.mask(frame.isna(), MISSING_LABEL).iterrows()]
 
 
