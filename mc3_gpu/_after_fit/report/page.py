@@ -219,9 +219,10 @@ def _format_amount(value: float, unit: float | None = None, digits: int = 3) -> 
         return "\u2013"
     size = abs(value if unit is None or not np.isfinite(unit) else unit) or abs(value) or 1
     places = digits - 1 - math.floor(math.log10(size))
-    if not -9 <= places <= 9:
+    if size >= 1e12 or (places > 6 and abs(value) < 1):
         return f"{value:.{digits}g}"
-    return f"{round(value, places) + 0.0:,.{max(places, 0)}f}"
+    power, suffix = (9, "B") if size >= 1e9 else (6, "M") if size >= 1e6 else (0, "")
+    return f"{round(value, places) / 10**power:z,.{max(places + power, 0)}f}{suffix}"
 
 
 def _format_probability(value: float) -> str:
