@@ -18,7 +18,10 @@ SMALL_TABLE_CELLS = 100_000
 
 @functools.cache
 def gpu_problem() -> str | None:
-    """Return the reason why no GPU can be used, or None if a test kernel runs on one."""
+    """Return the reason why no GPU can be used, or None if a test kernel runs on one.
+
+    The answer is cached. The first call sets the environment variable CUPY_NVRTC_USE_PCH, if unset.
+    """
     # CuPy reads this on import. From 14.1.1, it then parses its headers once, not for each kernel.
     os.environ.setdefault("CUPY_NVRTC_USE_PCH", "1")
     try:

@@ -57,7 +57,10 @@ def record_warnings(notes: dict[str, Any]) -> Iterator[None]:
 
 
 def warn_user(message: str) -> None:
-    """Give a `UserWarning` that points at the first caller outside this package."""
+    """Give a `UserWarning` that points at the first caller outside this package.
+
+    Inside `record_warnings`, the message is recorded as well.
+    """
     if (recorded := _recorded.get()) is not None:
         recorded.append(_QUOTED_CELL.sub("", message))
     frame, level = sys._getframe(), 1

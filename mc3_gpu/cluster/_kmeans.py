@@ -42,7 +42,7 @@ def kmeans_plus_plus(X: Array, n_clusters: int, rng: np.random.Generator) -> Arr
 
 
 def run_lloyd(X: Array, centres: Array) -> Array:
-    """Run Lloyd's algorithm from `centres` until no label changes, and return the labels."""
+    """Return the labels of Lloyd's algorithm from `centres`, after at most `MAX_ITER` rounds."""
     labels = assign_to_centres(X, centres)
     for _ in range(MAX_ITER - 1):
         centres = _compute_means(X, labels, centres)

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 def run_for_table(table: Any, device: str, work: Callable[[str], T]) -> T:
-    """Return `work("cpu")` or `work("cuda")`, as `device` and the size of `table` decide."""
+    """Return `run_on_device(work, device)` for this table, which may warn and use the CPU."""
     cells = math.prod(table.shape)
     return run_on_device(work, device, cells=cells, input_on_device=on_device(table))
 
@@ -76,7 +76,10 @@ def select_removable(ranked: np.ndarray, codes: np.ndarray, class_sizes: np.ndar
 def split_stratified(
     codes: np.ndarray, fraction: float, rng: np.random.RandomState
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return training and validation rows, stratified so that each class keeps a training row."""
+    """Return training and validation rows, stratified so that each class keeps a training row.
+
+    Raises ValueError if that leaves no row to validate on.
+    """
     order = rng.permutation(len(codes))
     sizes = np.bincount(codes)
     quota = np.minimum(np.ceil(fraction * sizes - 1e-9), sizes - 1)
