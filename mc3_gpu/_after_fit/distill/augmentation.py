@@ -239,6 +239,7 @@ class UnseenValues:
 
 
 def _replace_columns(cells: pd.DataFrame, changed: dict[int, pd.Series]) -> pd.DataFrame:
+    """Return `cells` with the `changed` columns, keyed by position, in place of its own."""
     return pd.DataFrame({p: changed.get(p, cells[p]) for p in cells}) if changed else cells
 
 

@@ -118,9 +118,9 @@ class StudentView:
         n_scores = 0 if self.words is None else self.words.coef.shape[1]
         return n_scores + self.derived.width + len(self.scaler.numeric)
 
-    def features(self, raw: Array, typed: TypedColumns | None) -> Features:
-        """Return the features of the encoded rows `raw`. The network reads their `scaled`."""
-        table = build_features(raw, self.categories, self.scaler, typed)
+    def features(self, encoded: Array, typed: TypedColumns | None) -> Features:
+        """Return the features of the `encoded` rows. The network reads their `scaled`."""
+        table = build_features(encoded, self.categories, self.scaler, typed)
         features = self.derived.transform(table) if self.derived.width else table
         if self.words is None:
             return features
@@ -151,9 +151,9 @@ class Student:
     target: Target | None = None
     """Files up to release 0.3.0 hold none, and all of them are classifiers."""
 
-    def predict(self, raw: Array, typed: TypedColumns | None) -> Array:
+    def predict(self, encoded: Array, typed: TypedColumns | None) -> Array:
         """Return the raw scores (rows, outputs) for encoded rows and their typed columns."""
-        features = self.view.features(raw, typed)
+        features = self.view.features(encoded, typed)
         outputs = self.network.predict(features)
         if self.monotone is not None:
             outputs = add_monotone_terms(outputs, self.monotone.transform(features.scaled))

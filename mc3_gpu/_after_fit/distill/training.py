@@ -84,19 +84,19 @@ def train_student(
     batches = (cells[at : at + step] for at in range(0, len(cells), step))
     points = np.concatenate([build_inputs(batch) for batch in batches])
     if n_rows is None:
-        wanted = min(max(ROWS_PER_REAL_ROW * len(cells), MIN_ROWS), MAX_ROWS)
-        n_rows = min(wanted, MAX_VALUES // max(1, points.shape[1]))
+        teacher = min(max(ROWS_PER_REAL_ROW * len(cells), MIN_ROWS), MAX_ROWS)
+        n_rows = min(teacher, MAX_VALUES // max(1, points.shape[1]))
     with limit_threads(1):
         mixer = RowMixer.fit(cells, points, encoder, seed)
     X, targets, progress = np.empty((n_rows, points.shape[1]), np.float32), [], Progress(1)
-    with progress.bar("Asking the ensemble") as advance:
+    with progress.bar("Asking the ensemble") as add_progress:
         for number, mixed in enumerate(mixer.generate_batches(n_rows, step)):
             rows = lacking.insert_for_distillation(mixed, mixer.rng)
             X[number * step : (number + 1) * step] = build_inputs(rows)
             targets.append(target.encode(predictor.predict_cells(rows)))
-            advance(len(rows) / n_rows)
-    with progress.bar("Training the student") as advance, limit_threads(1):
-        data = (X, view.n_numeric, target, np.concatenate(targets), seed, advance)
+            add_progress(len(rows) / n_rows)
+    with progress.bar("Training the student") as add_progress, limit_threads(1):
+        data = (X, view.n_numeric, target, np.concatenate(targets), seed, add_progress)
         if not signs:
             return Student(view, _fit_network(*data), None, target)
         # A constrained ensemble derives no columns, so the scaled numbers come first.
@@ -109,68 +109,74 @@ def _fit_network(
     X: np.ndarray,
     n_numeric: int,
     target: Target,
-    wanted: np.ndarray,
+    teacher: np.ndarray,
     seed: int,
-    advance: Callable[[float], Any],
+    add_progress: Callable[[float], Any],
 ) -> Network:
-    """Train a network on the ensemble's predictions `wanted`, by cross-entropy or squared error.
+    """Train a network on the ensemble's predictions `teacher`, by cross-entropy or squared error.
 
-    `X` is scaled, with `n_numeric` numeric features first. `advance` takes fractions of progress.
+    `X` is scaled, with `n_numeric` numeric features first. `add_progress` takes fractions of 1.
     """
 
     def gradient(scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return (target.to_prediction(scores[0].T) - wanted[rows]) / np.float32(rows.size)
+        return (target.to_prediction(scores[0].T) - teacher[rows]) / np.float32(rows.size)
 
-    biases = target.to_raw_scores(wanted.mean(axis=0))
-    return _run_trainer(X, n_numeric, gradient, target.n_outputs, biases, seed, advance)
+    biases = target.to_raw_scores(teacher.mean(axis=0))
+    return _train_two_layer_network(
+        X, n_numeric, gradient, target.n_outputs, biases, seed, add_progress
+    )
 
 
 def _fit_monotone_network(
     X: np.ndarray,
     n_numeric: int,
     target: Target,
-    wanted: np.ndarray,
+    teacher: np.ndarray,
     seed: int,
-    advance: Callable[[float], Any],
+    add_progress: Callable[[float], Any],
     monotone: MonotoneBasis,
 ) -> Network:
-    """Train a network whose outputs `add_monotone_terms` turns into raw scores of `wanted`."""
+    """Train a network whose outputs `add_monotone_terms` turns into raw scores of `teacher`."""
     free, k = X.copy(), target.n_outputs
     free[:, monotone.columns] = 0
 
     def gradient(outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
         outputs, values = outputs[0].T, monotone.transform(X[rows[0]])
         predicted = target.to_prediction(add_monotone_terms(outputs, values))
-        errors = (predicted - wanted[rows[0]]) / np.float32(rows.size)
+        errors = (predicted - teacher[rows[0]]) / np.float32(rows.size)
         of_coefficients = errors[:, -1:] * values
         # A negative coefficient counts as zero. It may still rise, or it would be lost for good.
         of_coefficients *= (outputs[:, k:] > 0) | (of_coefficients < 0)
         return np.hstack([errors, of_coefficients])[None]
 
-    biases = np.r_[target.to_raw_scores(wanted.mean(axis=0)), np.zeros(len(monotone.knots))]
-    network = _run_trainer(free, n_numeric, gradient, k, biases, seed, advance)
+    biases = np.r_[target.to_raw_scores(teacher.mean(axis=0)), np.zeros(len(monotone.knots))]
+    network = _train_two_layer_network(free, n_numeric, gradient, k, biases, seed, add_progress)
     # The first layer takes the columns, then the piecewise-linear encoding of the numeric ones.
     sources = np.r_[np.arange(X.shape[1]), np.tile(np.arange(n_numeric), len(network.knots))]
     network.weights[0][np.isin(sources, monotone.columns)] = 0
     return network
 
 
-def _run_trainer(
+def _train_two_layer_network(
     X: np.ndarray,
     n_numeric: int,
     gradient: Loss,
     n_outputs: int,
     biases: np.ndarray,
     seed: int,
-    advance: Callable[[float], Any],
+    add_progress: Callable[[float], Any],
 ) -> Network:
-    """Train two hidden layers on `X`, from the loss `gradient` and initial output `biases`."""
+    """Train a network of two hidden layers on the scaled `X`, for any loss.
+
+    `gradient` differentiates that loss, and `biases` are the initial output biases. The first
+    `n_numeric` columns also get a piecewise-linear encoding.
+    """
     # The ensemble's predictions hold no noise, so the knots can be closer than a learner's.
     knots = fit_piecewise_linear(X[:, :n_numeric], most=16, total=384, least_width=0.1, overlap=1)
     hidden = [int(np.clip(UNITS_PER_OUTPUT * n_outputs, *UNITS))] * 2
     rng = np.random.default_rng(seed)
     trainer = Trainer(X, knots, hidden, gradient, biases[None], [rng])
     trainer.train_epochs(
-        EPOCHS, BATCH_ROWS, rng, rate=RATE, warm_up=WARM_UP, decay=DECAY, advance=advance
+        EPOCHS, BATCH_ROWS, rng, rate=RATE, warm_up=WARM_UP, decay=DECAY, add_progress=add_progress
     )
     return trainer.to_networks(trainer.get_averaged_matrices())[0]

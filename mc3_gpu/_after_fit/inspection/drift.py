@@ -34,14 +34,17 @@ MIN_ROWS, MAX_ROWS = 10, 2000
 MAX_REPORTED = 5
 
 
-def warn_of_drift(profile: Profile, encoder: TableEncoder, table: Table, raw: Array) -> None:
-    """Warn of the columns of `table`, encoded as `raw`, that differ grossly from training."""
-    if len(raw) < MIN_ROWS:
+def warn_of_drift(profile: Profile, encoder: TableEncoder, table: Table, encoded: Array) -> None:
+    """Warn of the columns of `table`, given also `encoded`, that differ grossly from training."""
+    if len(encoded) < MIN_ROWS:
         return
-    step, counter = math.ceil(len(raw) / MAX_ROWS), DriftCounter(profile, encoder, thorough=False)
-    counter.add_features(raw[::step])
+    step, counter = (
+        math.ceil(len(encoded) / MAX_ROWS),
+        DriftCounter(profile, encoder, thorough=False),
+    )
+    counter.add_features(encoded[::step])
     if suspects := [each for each in counter.categories if counter.may_be_unseen(each.known)]:
-        rows = take_rows(table, np.arange(0, len(raw), step))
+        rows = take_rows(table, np.arange(0, len(encoded), step))
         for each in suspects:
             each.add(encoder, rows)
     if findings := counter.describe_changes():
@@ -126,9 +129,9 @@ class DriftCounter:
                 each.add(encoder, table)
         return counter
 
-    def add_features(self, raw: Array) -> None:
+    def add_features(self, encoded: Array) -> None:
         """Add a batch of encoded rows (rows, features) to the counts."""
-        values = self.profile.extract_tracked(raw)
+        values = self.profile.extract_tracked(encoded)
         self.n_rows += len(values)
         self.missing += np.isnan(values).sum(axis=0)
         if (outliers := self.profile.is_outlier(values)).any():
@@ -308,6 +311,7 @@ def _total_variation(new: np.ndarray, old: np.ndarray) -> np.ndarray:
 
 
 def _normalize(counts: np.ndarray) -> np.ndarray:
+    """Convert `counts` to fractions along the last axis. All zeros stay zeros."""
     return counts / np.maximum(counts.sum(axis=-1, keepdims=True), 1e-9)
 
 

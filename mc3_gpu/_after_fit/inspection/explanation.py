@@ -35,7 +35,10 @@ _TOKEN = re.compile(rf"([{UNSPACED_CHARACTERS}]{{1,2}}|[^\s{UNSPACED_CHARACTERS}
 def build_explanation(
     model: Any, predictor: RowPredictor, table: Table, background: pd.DataFrame
 ) -> Any:
-    """Return the `shap.Explanation` of the rows of `table`, relative to the `background` rows."""
+    """Return the `shap.Explanation` of the rows of `table`, relative to the `background` rows.
+
+    Raises ImportError if SHAP is not installed.
+    """
     try:
         import shap
     except ImportError as error:

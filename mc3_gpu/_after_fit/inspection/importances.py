@@ -37,7 +37,7 @@ def permutation_importances(
     """
     predictor, eligible = predictors[0], np.flatnonzero(folds >= 0)
     drops = np.zeros((n_repeats, predictor.encoder.n_features_in))
-    with Progress(1).bar("Importances") as advance:
+    with Progress(1).bar("Importances") as add_progress:
         for repeat in range(n_repeats):
             rows = subsample(eligible, strata, max_rows, rng.randint(2**31 - 1))
             cells, donors = predictor.select(take_rows(table, rows)), rng.permutation(len(rows))
@@ -49,7 +49,7 @@ def permutation_importances(
             scores, n_steps = [], groups.max(initial=-1) + 2
             for found in _predict_swaps(predictors, folds[rows], cells, bases, donors, groups):
                 scores.append(score(found, rows))
-                advance(1 / n_steps / n_repeats)
+                add_progress(1 / n_steps / n_repeats)
             drops[repeat, predictor.positions] = (scores[-1] - np.array(scores)[groups]) * fractions
     return _tabulate(predictor, drops.mean(axis=0), drops.std(axis=0))
 
@@ -71,12 +71,12 @@ def measure_rise_in_loss(
     some = rng.permutation(bases)[:SCREENING_ROWS]
     groups, fractions = screen_columns([predictor], folds[some], cells, some, np.roll(some, 1))
     losses = np.zeros((groups.max() + 2, len(rows)))
-    with Progress(1).bar("Importances") as advance:
+    with Progress(1).bar("Importances") as add_progress:
         for _ in range(n_repeats):
             swaps = _predict_swaps([predictor], folds, cells, bases, rng.permutation(bases), groups)
             for step, found in enumerate(swaps):
                 losses[step] += row_losses(found) / n_repeats
-                advance(1 / len(losses) / n_repeats)
+                add_progress(1 / len(losses) / n_repeats)
     rises, (means, errors) = losses - losses[-1], np.zeros((2, predictor.encoder.n_features_in))
     means[predictor.positions] = rises.mean(axis=1)[groups] * fractions
     errors[predictor.positions] = rises.std(axis=1)[groups] * fractions / np.sqrt(len(rows))
@@ -84,6 +84,7 @@ def measure_rise_in_loss(
 
 
 def _tabulate(predictor: RowPredictor, importance: np.ndarray, spread: np.ndarray) -> pd.DataFrame:
+    """Return the DataFrame of columns with their importance and spread, the largest first."""
     result = pd.DataFrame({"column": predictor.column_names})
     result = result.assign(importance=importance, spread=spread)
     return result.sort_values("importance", ascending=False, kind="stable", ignore_index=True)

@@ -42,10 +42,12 @@ class ClassLabels:
 
     @staticmethod
     def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Return whether each pair of labels differs."""
         return first != second
 
     @staticmethod
     def impurity(values: np.ndarray) -> float:
+        """Return the Gini impurity: the chance that two random labels differ."""
         priors = np.bincount(values) / max(1, len(values))
         return float(1 - priors @ priors)
 
@@ -66,10 +68,12 @@ class NumberLabels:
 
     @staticmethod
     def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Return the absolute difference of each pair of numbers."""
         return np.abs(first - second)
 
     @staticmethod
     def impurity(values: np.ndarray) -> float:
+        """Return the mean absolute difference between two random ones of `values`."""
         n = len(values)
         return float(2 * np.sort(values) @ (2 * np.arange(n) - n + 1) / max(1, n) ** 2)
 
@@ -82,19 +86,21 @@ def warn_of_leakage(
     encoder: TableEncoder,
     categories: list[CategoryCounts],
     table: Table,
-    raw: np.ndarray,
+    encoded: np.ndarray,
     offsets: np.ndarray,
     labels: Labels,
 ) -> None:
     """Warn of columns whose value, or whether it is missing, determines the label.
 
-    `raw` encodes a sample of the training rows, where used column j starts at feature `offsets[j]`.
+    `encoded` is a sample of the training rows, where used column j starts at feature `offsets[j]`.
     `table` holds the same rows, and is read only for the columns in `categories`.
     """
-    leaks = (np.searchsorted(offsets, _find_separating_features(raw, labels), "right") - 1).tolist()
-    leaks += _find_pure_categories(encoder, categories, table, raw, offsets, labels)
+    leaks = (
+        np.searchsorted(offsets, _find_separating_features(encoded, labels), "right") - 1
+    ).tolist()
+    leaks += _find_pure_categories(encoder, categories, table, encoded, offsets, labels)
     reasons = dict.fromkeys(leaks, f"its value alone tells the {labels.noun}")
-    missing = np.isnan(raw[:, offsets])
+    missing = np.isnan(encoded[:, offsets])
     for state, mask in (("empty", missing), ("filled", ~missing)):
         for j in np.flatnonzero(missing.any(axis=0) & mask.any(axis=0)).tolist():
             if (k := _find_dominant_group(mask[:, j], labels.groups)) is not None:
@@ -110,7 +116,7 @@ def warn_of_leakage(
     warn_user(f"{' '.join(sentences)}{more} Drop any column that is known only after the outcome.")
 
 
-def _find_separating_features(raw: np.ndarray, labels: Labels) -> np.ndarray:
+def _find_separating_features(encoded: np.ndarray, labels: Labels) -> np.ndarray:
     """Return the features such that, with rows sorted by one, the label hardly ever changes."""
     values, ordered = labels.values, np.sort(labels.values)
     by_chance = len(values) * labels.impurity(values)
@@ -118,7 +124,7 @@ def _find_separating_features(raw: np.ndarray, labels: Labels) -> np.ndarray:
     if by_chance - unavoidable < MIN_EVIDENCE:
         return np.array([], np.int64)
     shuffled = np.random.default_rng(0).permutation(len(values))  # ties must not follow the labels
-    ordered = values[shuffled][np.argsort(raw[shuffled].T, axis=1, kind="stable")]
+    ordered = values[shuffled][np.argsort(encoded[shuffled].T, axis=1, kind="stable")]
     changes = labels.distance(ordered[:, 1:], ordered[:, :-1]).sum(axis=1)
     return np.flatnonzero(changes - unavoidable <= MAX_IMPURITY * (by_chance - unavoidable))
 
@@ -127,14 +133,14 @@ def _find_pure_categories(
     encoder: TableEncoder,
     categories: list[CategoryCounts],
     table: Table,
-    raw: np.ndarray,
+    encoded: np.ndarray,
     offsets: np.ndarray,
     labels: Labels,
 ) -> list[int]:
     """Return the used columns, of categories or integers, whose equal values have equal labels."""
     # Duplicate rows agree in everything, and so are no evidence.
-    factors = np.random.default_rng(0).integers(2**62, size=raw.shape[1])
-    row_keys = np.nan_to_num(raw).view(np.int32) @ factors if len(encoder.used) > 1 else None
+    factors = np.random.default_rng(0).integers(2**62, size=encoded.shape[1])
+    row_keys = np.nan_to_num(encoded).view(np.int32) @ factors if len(encoder.used) > 1 else None
     found = []
     for known in categories:
         if 1 - known.unseen_rate >= MIN_REPEATED:
@@ -143,7 +149,7 @@ def _find_pure_categories(
             if _determines_label(np.where(keys == MISSING_HASH, np.nan, keys), row_keys, labels):
                 found.append(known.column)
     for j, column in enumerate(encoder.used):
-        values = raw[:, offsets[j]]
+        values = encoded[:, offsets[j]]
         if column.kind == "number" and not np.nansum(values % 1):
             counts = np.unique(values[~np.isnan(values)], return_counts=True)[1]
             repeated = counts[counts > 1].sum() >= MIN_REPEATED * len(values)

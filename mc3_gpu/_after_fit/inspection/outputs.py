@@ -63,15 +63,18 @@ class NumberOutputs:
 
     @staticmethod
     def to_raw_scores(outputs: np.ndarray) -> np.ndarray:
+        """Return the predictions as float32: the link is the identity."""
         return outputs.astype(np.float32)
 
     @staticmethod
     def to_outputs(raw_scores: np.ndarray) -> np.ndarray:
+        """Return `raw_scores` unchanged: the link is the identity."""
         return raw_scores
 
     def present(
         self, values: np.ndarray, base: np.ndarray, words: pd.DataFrame
     ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Undo the scaling of Shapley values and word effects, and drop their class axis."""
         values, base = values[:, :, 0] * self.scale, base[:, 0] * self.scale + self.centre
         words = words.drop(columns="class").assign(effect=words["effect"] * self.scale)
         return {"values": values, "base_values": base}, {"words": words}

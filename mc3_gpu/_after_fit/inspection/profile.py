@@ -58,8 +58,10 @@ class Profile:
     stays_on_host: ClassVar[bool] = True
 
     @classmethod
-    def fit(cls, encoder: TableEncoder, table: Table, raw: Array, sample: np.ndarray) -> Profile:
-        """Profile `table`, given its encoding `raw` and a `sample` of those rows on the host."""
+    def fit(
+        cls, encoder: TableEncoder, table: Table, encoded: Array, sample: np.ndarray
+    ) -> Profile:
+        """Profile `table`, given its `encoded` form and a `sample` of those rows on the host."""
         features, further, spans = _choose_tracked_features(encoder)
         values = _extract_tracked(sample, features, spans)
         codes = np.array(encoder.categories, np.int64)[features]
@@ -67,7 +69,7 @@ class Profile:
         edges, fences = _compute_edges(values), _compute_fences(values, dates)
         # Codes run from the commonest category down, and the last stands for all others.
         fences[codes > 0] = np.stack([0 * codes, codes - 2], axis=1)[codes > 0]
-        extremes = _compute_extremes(raw)[features]
+        extremes = _compute_extremes(encoded)[features]
         edges, extremes = _blur_edges(edges, values), _blur_extremes(extremes, values)
         extremes[len(features) - len(spans) :, 1] = spans
         shares = _count_in_bins(values, edges, fences) / len(sample)
@@ -84,16 +86,17 @@ class Profile:
         further = np.zeros(0, np.int64) if self.further is None else self.further
         return np.r_[np.arange(len(self.features) - len(further)), further]
 
-    def extract_tracked(self, raw: Array) -> np.ndarray:
+    def extract_tracked(self, encoded: Array) -> np.ndarray:
         """Return the tracked features (rows, tracked) of encoded rows, on the host."""
         spans = np.zeros(0) if self.spans is None else self.spans
-        return _extract_tracked(raw, self.features, spans)
+        return _extract_tracked(encoded, self.features, spans)
 
     def count_in_bins(self, values: np.ndarray) -> np.ndarray:
         """Return the histograms of `values` (rows, tracked), in the layout of `shares`."""
         return _count_in_bins(values, self.edges, self.fences)
 
     def is_outlier(self, values: np.ndarray) -> np.ndarray:
+        """Return whether each value (rows, tracked features) lies beyond its feature's fences."""
         return _is_beyond(values, self.fences)
 
     def is_out_of_range(self, values: np.ndarray) -> np.ndarray:
@@ -107,23 +110,23 @@ class Profile:
 def profile_training_rows(
     encoder: TableEncoder,
     table: Table,
-    raw: Array,
+    encoded: Array,
     labels: np.ndarray,
     target: Target,
     classes: np.ndarray,
     groups: np.ndarray | None = None,
 ) -> Profile:
-    """Return the profile of the training `table`, encoded as `raw`, and warn of target leakage.
+    """Return the profile of the training `table`, given also `encoded`, and warn of target leakage.
 
     `labels` are positions in `classes`, or numbers in the user's unit.
     """
     strata = target.stratify(target.encode(labels))
-    limit = min(MAX_ROWS, max(MIN_ROWS, SAMPLE_CELLS // max(1, raw.shape[1])))
+    limit = min(MAX_ROWS, max(MIN_ROWS, SAMPLE_CELLS // max(1, encoded.shape[1])))
     rows = subsample(np.arange(len(labels)), strata, limit, seed=0)
-    sample = to_host(raw[to_device(rows, array_namespace(raw))])
-    profile = Profile.fit(encoder, table, raw, sample)
+    sample = to_host(encoded[to_device(rows, array_namespace(encoded))])
+    profile = Profile.fit(encoder, table, encoded, sample)
     profile.class_counts = np.bincount(strata, minlength=len(classes))[: len(classes)]
-    profile.seen_rows = SeenRows.fit(raw)
+    profile.seen_rows = SeenRows.fit(encoded)
     if groups is not None:  # the rows of one group agree with each other, and so are no evidence
         first = np.sort(np.unique(groups[rows], return_index=True)[1])
         rows, sample = rows[first], sample[first]
@@ -139,6 +142,7 @@ def feature_offsets(encoder: TableEncoder) -> np.ndarray:
 
 
 def _is_beyond(values: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """Return whether each value lies outside its column's (low, high) row of `limits`."""
     return (values < limits[:, 0]) | (values > limits[:, 1])
 
 
@@ -157,20 +161,20 @@ def _choose_tracked_features(encoder: TableEncoder) -> tuple[np.ndarray, np.ndar
     return np.r_[offsets, extra[:, 0]], extra[:, 1].copy(), np.array([s[2] for s in sums], np.int64)
 
 
-def _extract_tracked(raw: Array, features: np.ndarray, spans: np.ndarray) -> np.ndarray:
-    """Return the `features` of `raw` on the host, the last ones summed over their `spans`."""
-    values = to_host(raw[:, to_device(features, array_namespace(raw))])
+def _extract_tracked(encoded: Array, features: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """Return the `features` of `encoded` on the host, the last ones summed over their `spans`."""
+    values = to_host(encoded[:, to_device(features, array_namespace(encoded))])
     for j, span in enumerate(spans.tolist(), len(features) - len(spans)):
-        values[:, j] = to_host(raw[:, int(features[j]) : int(features[j]) + span].sum(1))
+        values[:, j] = to_host(encoded[:, int(features[j]) : int(features[j]) + span].sum(1))
     return values
 
 
-def _compute_extremes(raw: Array) -> np.ndarray:
+def _compute_extremes(encoded: Array) -> np.ndarray:
     """Return the minimum and maximum (features, 2) of each feature, ignoring missing values."""
-    xp = array_namespace(raw)
-    found = np.tile(np.array([np.inf, -np.inf], np.float32), (raw.shape[1], 1))
-    for rows in row_chunks(xp, len(raw), 16 * raw.shape[1]):
-        part, missing = raw[rows], xp.isnan(raw[rows])
+    xp = array_namespace(encoded)
+    found = np.tile(np.array([np.inf, -np.inf], np.float32), (encoded.shape[1], 1))
+    for rows in row_chunks(xp, len(encoded), 16 * encoded.shape[1]):
+        part, missing = encoded[rows], xp.isnan(encoded[rows])
         low, high = (xp.where(missing, np.float32(fill), part) for fill in (np.inf, -np.inf))
         found[:, 0] = np.minimum(found[:, 0], to_host(low.min(axis=0)))
         found[:, 1] = np.maximum(found[:, 1], to_host(high.max(axis=0)))

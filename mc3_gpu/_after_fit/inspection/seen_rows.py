@@ -43,17 +43,17 @@ class SeenRows:
     stays_on_host: ClassVar[bool] = True
 
     @classmethod
-    def fit(cls, raw: Array) -> SeenRows:
+    def fit(cls, encoded: Array) -> SeenRows:
         """Record the encoded training rows (rows, features)."""
-        hashes = hash_rows(raw, step := -(-len(raw) // MAX_ROWS))
+        hashes = hash_rows(encoded, step := -(-len(encoded) // MAX_ROWS))
         repeats = float(pd.Series(hashes).duplicated(keep=False).sum() / max(1, len(hashes)))
-        bits = np.zeros(8 * -(-BITS_PER_ROW * len(raw) // (8 * step)), bool)
+        bits = np.zeros(8 * -(-BITS_PER_ROW * len(encoded) // (8 * step)), bool)
         bits[hashes % len(bits)] = True
         return cls(np.packbits(bits), step, repeats)
 
-    def estimate_overlap(self, raw: Array) -> float:
+    def estimate_overlap(self, encoded: Array) -> float:
         """Return the fraction of the encoded rows that come from training, or 0 if unclear."""
-        bits, cells = np.unpackbits(self.bits), to_host(raw[:, :: _feature_stride(raw)])
+        bits, cells = np.unpackbits(self.bits), to_host(encoded[:, :: _feature_stride(encoded)])
         # Copies of a row are one piece of evidence.
         if not len(matched := bits[np.unique(hash_rows(cells, self.step)) % len(bits)]):
             return 0.0
@@ -69,12 +69,12 @@ class SeenRows:
         return overlap if overlap >= MIN_OVERLAP else 0.0
 
 
-def hash_rows(raw: Array, step: int = 1) -> np.ndarray:
+def hash_rows(encoded: Array, step: int = 1) -> np.ndarray:
     """Return a non-negative int64 for each encoded row. Saved models depend on this hash.
 
     With a `step`, one row in so many is picked, by its content, and only those leave the device.
     """
-    xp, cells = array_namespace(raw), raw[:, :: _feature_stride(raw)]
+    xp, cells = array_namespace(encoded), encoded[:, :: _feature_stride(encoded)]
     factors = to_device(_splitmix64(np.arange(1, cells.shape[1] + 1)) | 1, xp)
     sums = xp.empty(len(cells), np.int64)
     for rows in row_chunks(xp, len(cells), 32 * max(1, cells.shape[1])):
@@ -84,9 +84,9 @@ def hash_rows(raw: Array, step: int = 1) -> np.ndarray:
     return _splitmix64(to_host(sums if step == 1 else sums[sums // 2**32 % step == 0]))
 
 
-def _feature_stride(raw: Array) -> int:
+def _feature_stride(encoded: Array) -> int:
     """Return the step between hashed features that keeps them within `MAX_FEATURES`."""
-    return max(1, -(-raw.shape[1] // MAX_FEATURES))
+    return max(1, -(-encoded.shape[1] // MAX_FEATURES))
 
 
 def _splitmix64(values: np.ndarray) -> np.ndarray:

@@ -43,7 +43,7 @@ MIN_PATHS = 8
 # Corrected values have about the variance of those from this many paths through the model.
 EQUIVALENT_PATHS = 128
 
-Advance = Callable[[float], Any]
+AddProgress = Callable[[float], Any]
 """A progress callback, which takes a number of finished rows."""
 
 _explainers: WeakKeyDictionary[Any, SurrogateExplainer] = WeakKeyDictionary()
@@ -60,16 +60,18 @@ def shapley_values(
     predictor, n_outputs = outputs.predictor, len(outputs.names)
     with Progress(1).bar("Explaining") as advance_bar, one_blas_thread:
 
-        def advance(n_rows: float) -> None:
+        def add_progress(n_rows: float) -> None:
             advance_bar(n_rows / len(cells))
 
         if len(background) <= SMALL_BACKGROUND_ROWS or not can_fit_surrogate(predictor, n_outputs):
             rows, starts = np.split(np.arange(len(cells) + len(background)), [len(cells)])
             both = concat_rows(cells, background)
-            return _sample_permutations(predictor, both, rows, starts, n_outputs, advance)
+            return _sample_permutations(predictor, both, rows, starts, n_outputs, add_progress)
         explainer = SurrogateExplainer.get_or_fit(model, outputs, background)
         chunks = (cells[at : at + CHUNK_ROWS] for at in range(0, len(cells), CHUNK_ROWS))
-        values = np.concatenate([explainer.explain(predictor, chunk, advance) for chunk in chunks])
+        values = np.concatenate(
+            [explainer.explain(predictor, chunk, add_progress) for chunk in chunks]
+        )
     return values, np.tile(explainer.base_values, (len(cells), 1))
 
 
@@ -113,9 +115,12 @@ class SurrogateExplainer:
 
     @property
     def base_values(self) -> np.ndarray:
+        """The mean prediction (n_outputs,), to which each row's Shapley values add."""
         return self.predictions.mean(axis=0, dtype=np.float64)
 
-    def explain(self, predictor: RowPredictor, new: pd.DataFrame, advance: Advance) -> np.ndarray:
+    def explain(
+        self, predictor: RowPredictor, new: pd.DataFrame, add_progress: AddProgress
+    ) -> np.ndarray:
         """Return the corrected Shapley values (rows, columns, outputs) of the `new` rows."""
         cells, predictions = concat_rows(new, self.background), _predict_in_batches(predictor, new)
         rows, starts = np.split(np.arange(len(cells)), [len(new)])
@@ -126,11 +131,13 @@ class SurrogateExplainer:
         if self.error < NEGLIGIBLE_ERROR:
             residuals = np.abs(self.surrogate.predict(terms) - predictions).max(axis=1)
             inexact = rows[residuals > LARGE_RESIDUAL]
-        advance(len(rows) - len(inexact))
+        add_progress(len(rows) - len(inexact))
         if len(inexact):
             n_paths = max(math.ceil(EQUIVALENT_PATHS * self.error), MIN_PATHS)
             starts = starts[: min(n_paths, SMALL_BACKGROUND_ROWS)]
-            true, rough = self._compare(predictor, cells, inexact, terms[inexact], starts, advance)
+            true, rough = self._compare(
+                predictor, cells, inexact, terms[inexact], starts, add_progress
+            )
             # A surrogate that errs by more than the values themselves only adds noise.
             values[inexact] = true + (values[inexact] - rough) * (self.error < 1)
         # The small remainder goes to the columns by their magnitudes, so that the values add up.
@@ -145,19 +152,20 @@ class SurrogateExplainer:
         rows: np.ndarray,
         terms: np.ndarray,
         starts: np.ndarray,
-        advance: Advance = float,
+        add_progress: AddProgress = float,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the model's and the surrogate's Shapley values of `rows` along the same paths.
 
         `starts` are the positions in `cells` of the first few background rows.
         """
         n_outputs = self.predictions.shape[1]
-        true, _ = _sample_permutations(predictor, cells, rows, starts, n_outputs, advance)
+        true, _ = _sample_permutations(predictor, cells, rows, starts, n_outputs, add_progress)
         ranks = _draw_permutations(len(starts), cells.shape[1])
         return true, self.surrogate.shapley_values(terms, self.terms[: len(starts)], ranks)
 
 
 def _predict_in_batches(predictor: RowPredictor, cells: pd.DataFrame) -> np.ndarray:
+    """Predict the rows of `cells` as they are, in the batches of `predict_mixed`."""
     sources = np.broadcast_to(np.arange(len(cells))[:, None], cells.shape)
     return predictor.predict_mixed(cells, sources)
 
@@ -174,7 +182,7 @@ def _sample_permutations(
     rows: np.ndarray,
     starts: np.ndarray,
     n_outputs: int,
-    advance: Advance,
+    add_progress: AddProgress,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Estimate Shapley values and base values with the model, by one path per background row.
 
@@ -198,7 +206,7 @@ def _sample_permutations(
             contributions = (changes[ranks] - changes[n_groups + ranks]).transpose(1, 0, 2) / 2
             values[chunk] += weight * contributions * fractions[:, None]
             base[chunk] += weight * path[0]
-            advance(weight * count)
+            add_progress(weight * count)
     return values, base
 
 

@@ -158,6 +158,7 @@ def _anonymize_records(cells: pd.Series, parser: Record, rng: np.random.Generato
 
 
 def _parses_numbers(parser: Any) -> bool:
+    """Return whether a column with this parser, or with none, is read as plain numbers."""
     return parser is None or isinstance(parser, Number)
 
 

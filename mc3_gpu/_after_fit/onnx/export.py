@@ -121,27 +121,29 @@ def _convert_labels(classes: np.ndarray) -> np.ndarray:
     return np.array([str(label) for label in classes], object)
 
 
-def _add_features(graph: Graph, view: StudentView, raw: str, all_codes: list[str]) -> str:
-    """Add `StudentView.features`, from the encoded table `raw`.
+def _add_features(graph: Graph, view: StudentView, encoded: str, all_codes: list[str]) -> str:
+    """Add `StudentView.features`, from the `encoded` table.
 
     `all_codes` are the tensors with the codes of the high-cardinality columns.
     """
-    scaled = _add_scaler(graph, view.scaler, raw)
+    scaled = _add_scaler(graph, view.scaler, encoded)
     blocks = [] if view.words is None else [_add_word_scores(graph, view, scaled, all_codes)]
-    blocks += [_add_formula(graph, formula, raw) for formula in view.derived.formulas]
+    blocks += [_add_formula(graph, formula, encoded) for formula in view.derived.formulas]
     if encodings := view.derived.encodings:
         keyed = sorted({column for encoding in encodings for column in encoding.columns})
-        bits = _add_float_bits(graph, graph.take_columns(graph.concat([raw, *all_codes]), keyed))
+        bits = _add_float_bits(
+            graph, graph.take_columns(graph.concat([encoded, *all_codes]), keyed)
+        )
         parts = {column: graph.take_columns(bits, j) for j, column in enumerate(keyed)}
         blocks += [_add_target_encoding(graph, encoding, parts) for encoding in encodings]
     return graph.concat([*blocks, scaled])
 
 
-def _add_scaler(graph: Graph, scaler: Scaler, raw: str) -> str:
+def _add_scaler(graph: Graph, scaler: Scaler, encoded: str) -> str:
     """Add `Scaler.transform`: scaled numbers, missing-value flags and category indicators."""
     blocks = []
     if len(scaler.numeric):
-        numbers = graph.cast(graph.take_columns(raw, scaler.numeric), f64)
+        numbers = graph.cast(graph.take_columns(encoded, scaler.numeric), f64)
         z = graph("Mul", graph("Sub", numbers, scaler.median.astype(f64)), scaler.gain.astype(f64))
         z = graph("Clip", graph.fill_missing(graph.cast(z, f32), f32(0)), f32(-1e30), f32(1e30))
         z = graph("Sub", graph("Asinh", z), scaler.mean.astype(f32))
@@ -149,9 +151,9 @@ def _add_scaler(graph: Graph, scaler: Scaler, raw: str) -> str:
         power = graph("Pow", graph("Div", z, f32(SOFT_LIMIT)), f32(4))
         blocks.append(graph("Div", z, graph("Pow", graph("Add", power, f32(1)), f32(0.25))))
     if len(scaler.gappy):
-        blocks.append(graph.cast(graph("IsNaN", graph.take_columns(raw, scaler.gappy)), f32))
+        blocks.append(graph.cast(graph("IsNaN", graph.take_columns(encoded, scaler.gappy)), f32))
     if len(scaler.indicator_codes):
-        codes = graph.take_columns(raw, scaler.indicator_columns)
+        codes = graph.take_columns(encoded, scaler.indicator_columns)
         blocks.append(graph.cast(graph("Equal", codes, scaler.indicator_codes), f32))
     return graph.concat(blocks)
 
@@ -169,9 +171,9 @@ def _add_word_scores(graph: Graph, view: StudentView, scaled: str, all_codes: li
     return graph("Asinh", scores)
 
 
-def _add_formula(graph: Graph, formula: Formula, raw: str) -> str:
+def _add_formula(graph: Graph, formula: Formula, encoded: str) -> str:
     """Add a ratio or difference of two columns, mapped to its rank by linear interpolation."""
-    first, second = (graph.take_columns(raw, [column]) for column in formula.columns)
+    first, second = (graph.take_columns(encoded, [column]) for column in formula.columns)
     if formula.operation == "ratio":
         second = graph("Where", graph("Equal", second, f32(0)), f32(1e-20), second)
     operator = "Div" if formula.operation == "ratio" else "Sub"

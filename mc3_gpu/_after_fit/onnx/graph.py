@@ -61,9 +61,11 @@ class Graph:
         return self("If", condition, **branches)
 
     def cast(self, value: str, dtype: Any) -> str:
+        """Add a node that casts the tensor named `value` to `dtype`; return its output's name."""
         return self("Cast", value, to=_to_tensor_type(dtype))
 
     def take_columns(self, matrix: str, positions: Any) -> str:
+        """Add a node that selects columns of the tensor `matrix`; return its output's name."""
         return self("Gather", matrix, np.asarray(positions, np.int64), axis=1)
 
     def concat(self, blocks: list[str]) -> str:
@@ -71,6 +73,7 @@ class Graph:
         return blocks[0] if len(blocks) == 1 else self("Concat", *blocks, axis=1)
 
     def fill_missing(self, value: str, filling: Any) -> str:
+        """Add nodes that replace NaN in the tensor `value`; return their output's name."""
         return self("Where", self("IsNaN", value), filling, value)
 
     def rescale(self, value: str, shift: float, scale: float) -> str:
@@ -101,12 +104,14 @@ class Graph:
         return model.SerializeToString()
 
     def _add_constant(self, value: Any) -> str:
+        """Store `value` as a constant tensor of the graph, and return its name."""
         name = f"{self._prefix}c{len(self._constants)}"
         self._constants.append(numpy_helper.from_array(np.asarray(value), name))
         return name
 
 
 def _describe_tensor(name: str, dtype: Any, *shape: int) -> onnx.ValueInfoProto:
+    """Declare a graph input or output of any number of rows, followed by `shape`."""
     return helper.make_tensor_value_info(name, _to_tensor_type(dtype), ["rows", *shape])
 
 

@@ -22,7 +22,7 @@ BUDGETS = (0.05, 0.1, 0.2, 0.3, 0.5)
 CALIBRATION_BINS = 10
 # As fractions of the rarer outcome's frequency: a smaller calibration error does not matter, and
 # if chance alone could cause the larger one, the rows are too few to judge by.
-SMALL_GAP, LARGE_GAP = 0.1, 0.5
+SMALL_ERROR, LARGE_ERROR = 0.1, 0.5
 
 
 @dataclass(eq=False, kw_only=True)
@@ -40,11 +40,13 @@ class ClassifiedRows(ScoredRows):
 
     @classmethod
     def from_model(cls, model: Any, table: Any, **fields: Any) -> Self:
+        """Build from `fields`, adding each row's decision and the model's positive class."""
         proba, fields["labels"] = fields["outputs"], fields["labels"].astype(np.int64)
         positive = model._find_positive() if proba.shape[1] == 2 else 0
         return cls(**fields, predicted=decide(proba, fields["rule"]), positive=positive)
 
     def make_baseline(self, model: Any, training: Self | None) -> Self:
+        """Return these rows as predicted by the class frequencies, of training if known."""
         own = self.confusion_matrix() if training is None else training.confusion_matrix()
         counts = model._state.class_counts if training is None else None
         counts = own.sum(axis=1) if counts is None else counts
@@ -69,15 +71,18 @@ class ClassifiedRows(ScoredRows):
         return np.bincount(self.labels * n + self.predicted, weights, n * n).reshape(n, n)
 
     def row_losses(self, outputs: np.ndarray) -> np.ndarray:
+        """Return each row's log loss under the probabilities `outputs`."""
         return -np.log(np.maximum(outputs[np.arange(len(self)), self.labels], FLOOR), dtype=float)
 
     @staticmethod
     def measure_change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """Return each row's total variation distance between two sets of probabilities."""
         return np.abs(after - before).sum(axis=1) / 2
 
     def compute_scores(
         self, only: Collection[str] = (), intervals: bool = True
     ) -> dict[str, Estimate]:
+        """Return the classification metrics by name, or `only` some, with any `intervals`."""
         y, predicted, k, binary = self.labels, self.predicted, self.positive, self.n_classes == 2
         losses = self.row_losses(self.outputs)
         rankings = [_Ranking(self.outputs[:, c], y == c) for c in self.ranked_classes]
@@ -115,6 +120,7 @@ class ClassifiedRows(ScoredRows):
     def describe(
         self, model: Any, baseline: Self, segments: dict[Any, dict[str, np.ndarray]]
     ) -> dict[str, Any]:
+        """Return the template's variables on calibration, thresholds, segments and mistakes."""
         classes, binary = shorten_all(get_class_names(model), CLASS_WIDTH), self.n_classes == 2
         return {
             "classes": classes,
@@ -137,25 +143,25 @@ def get_class_names(model: Any) -> list[str]:
 
 
 def judge_calibration(rows: ClassifiedRows) -> dict[str, Any]:
-    """Return the expected calibration error as `gap`, and a `verdict`: good, poor or unknown.
+    """Return the expected calibration error as `error`, and a `verdict`: good, poor or unknown.
 
     It is about the positive of two classes, or else the most probable, in bins of equally many
-    rows. Only a gap that is large, and beyond chance for a calibrated model, is poor.
+    rows. Only an error that is large, and beyond chance for a calibrated model, is poor.
     """
     chosen = rows.positive if rows.n_classes == 2 else rows.outputs.argmax(axis=1)
     stated, hits = rows.outputs[np.arange(len(rows)), chosen], rows.labels == chosen
     edges = np.quantile(stated, np.arange(1, CALIBRATION_BINS) / CALIBRATION_BINS)
     bins, w = np.searchsorted(edges, stated), rows.weights / rows.weights.sum()
-    gap = np.abs(np.bincount(bins, w * (hits - stated))).sum()
+    error = np.abs(np.bincount(bins, w * (hits - stated))).sum()
     errors = np.sqrt(np.bincount(bins, w**2 * stated * (1 - stated)))
     by_chance = np.quantile(
         abs(np.random.default_rng(0).normal(size=(2000, len(errors)))) @ errors, 0.99
     )
     rarer = max(min(w @ each, 1 - w @ each) for each in (stated, hits))
-    if gap > max(by_chance, SMALL_GAP * rarer):
-        return {"gap": gap, "verdict": "poor"}
-    verdict = "unknown" if by_chance > LARGE_GAP * rarer else "good"
-    return {"gap": gap, "verdict": verdict, "by_chance": gap <= by_chance}
+    if error > max(by_chance, SMALL_ERROR * rarer):
+        return {"error": error, "verdict": "poor"}
+    verdict = "unknown" if by_chance > LARGE_ERROR * rarer else "good"
+    return {"error": error, "verdict": verdict, "by_chance": error <= by_chance}
 
 
 def tabulate_segments(rows: ClassifiedRows, segments: dict[str, np.ndarray]) -> Records:
@@ -220,6 +226,7 @@ def tabulate_budgets(rows: ClassifiedRows) -> Records:
 
 
 def _score_threshold(rows: ClassifiedRows, threshold: float, in_use: bool) -> dict[str, Any]:
+    """Return precision, recall and the flagged fraction; of the actual decisions if `in_use`."""
     is_positive, above = rows.labels == rows.positive, rows.outputs[:, rows.positive] > threshold
     flagged = rows.predicted == rows.positive if in_use else above
     return {

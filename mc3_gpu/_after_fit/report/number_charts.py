@@ -56,6 +56,7 @@ def _label_axis(axis: Axis, text: str, values: np.ndarray) -> None:
 
 
 def _draw_against_actual(ax: Axes, rows: PredictedRows) -> None:
+    """Draw a heat map of actual against predicted values, on a log scale under log error."""
     pair, is_log = np.stack([rows.outputs[:, 0], rows.labels]), rows.target.loss == "log"
     pair, name = (np.log1p(pair), "log(1 + {})") if is_log else (pair, "{}")
     edges = _choose_edges(pair)
@@ -69,6 +70,7 @@ def _draw_against_actual(ax: Axes, rows: PredictedRows) -> None:
 
 
 def _draw_residuals(ax: Axes, rows: PredictedRows) -> None:
+    """Draw the residuals' mean, median and middle 80% against the predicted value."""
     count = int(np.clip(len(rows) // MIN_GROUP_ROWS, 1, N_GROUPS))
     groups = [*map(rows.take, np.array_split(np.argsort(rows.outputs[:, 0], kind="stable"), count))]
     x = np.array([np.average(g.outputs[:, 0], weights=g.weights) for g in groups])
@@ -84,6 +86,7 @@ def _draw_residuals(ax: Axes, rows: PredictedRows) -> None:
 
 
 def _draw_histogram(ax: Axes, rows: PredictedRows) -> None:
+    """Draw the weighted histogram of actual minus predicted values."""
     edges, weights = _choose_edges(-rows.errors), rows.weights / rows.weights.sum()
     counts = np.histogram((-rows.errors).clip(edges[0], edges[-1]), edges, weights=weights)[0]
     ax.stairs(counts, edges, fill=True)

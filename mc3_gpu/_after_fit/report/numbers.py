@@ -36,6 +36,7 @@ class PredictedRows(ScoredRows):
 
     @classmethod
     def from_model(cls, model: Any, table: Any, **fields: Any) -> Self:
+        """Build from `fields`, and add the prediction intervals that the model can give."""
         rows = cls(**fields, target=model._state.target)
         if table is not None and hasattr(model, "predict_interval"):
             # The page has a section on drift. A fit on very few rows refuses a high coverage.
@@ -48,6 +49,7 @@ class PredictedRows(ScoredRows):
         return replace(super().take(rows), bounds={c: b[rows] for c, b in self.bounds.items()})
 
     def make_baseline(self, model: Any, training: Self | None) -> Self:
+        """Return these rows as predicted by the training target's best constant."""
         return replace(self, outputs=self.target.decode(np.zeros(self.outputs.shape)), bounds={})
 
     @property
@@ -60,20 +62,24 @@ class PredictedRows(ScoredRows):
         return self.target.loss_name.upper()
 
     def row_losses(self, outputs: np.ndarray) -> np.ndarray:
+        """Return each row's squared, absolute or squared log error under `outputs`."""
         pair = np.stack([outputs[:, 0], self.labels])
         predicted, actual = np.log1p(pair) if self.target.loss == "log" else pair
         return np.abs(predicted - actual) ** self.target.power
 
     def scale_loss(self, mean: Any) -> Any:
+        """Convert a mean of `row_losses` to its metric, taking the root of squared errors."""
         return np.maximum(mean, 0) ** (1 / self.target.power)
 
     @staticmethod
     def measure_change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """Return each row's absolute difference between two predictions (n, 1)."""
         return np.abs(after - before)[:, 0]
 
     def compute_scores(
         self, only: Collection[str] = (), intervals: bool = True
     ) -> dict[str, Estimate]:
+        """Return the regression metrics by name, or `only` some, with any `intervals`."""
         errors, losses = self.errors, self.row_losses(self.outputs)
         centred = self.labels - np.average(self.labels, weights=self.weights)
 
@@ -104,6 +110,7 @@ class PredictedRows(ScoredRows):
     def describe(
         self, model: Any, baseline: Self, segments: dict[Any, dict[str, np.ndarray]]
     ) -> dict[str, Any]:
+        """Return the template's variables on intervals, segments and the largest errors."""
         order = np.argsort(self.outputs[:, 0], kind="stable")
         thirds = zip(THIRDS, np.array_split(order, len(THIRDS)), strict=True)
         worst = np.argsort(-self.row_losses(self.outputs), kind="stable")[:N_MISTAKES]

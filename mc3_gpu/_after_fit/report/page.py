@@ -90,7 +90,10 @@ def write_report(model: Any, path: str | os.PathLike[str], new: NewRows) -> None
 
 
 def _collect_content(model: Any, new: NewRows) -> dict[str, Any]:
-    """Return all of the template's variables. Those set here suit every kind of target."""
+    """Return all of the template's variables. Those set here suit every kind of target.
+
+    Raises ValueError if there are no labelled rows to score.
+    """
     table, trained, tested = new.table, evaluation.collect_out_of_fold_rows(model), None
     if table is not None and new.y is not None:
         names = np.arange(table.shape[0]) if new.names is None else new.names

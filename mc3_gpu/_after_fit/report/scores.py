@@ -99,6 +99,7 @@ class ScoredRows(ABC):
 
     @property
     def n_resamples(self) -> int:
+        """The number of bootstrap resamples, which is smaller for many rows and outputs."""
         return int(np.clip(RESAMPLED_VALUES // self.outputs.size, *RESAMPLES))
 
     def take(self, rows: np.ndarray) -> Self:

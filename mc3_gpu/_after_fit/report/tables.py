@@ -51,7 +51,10 @@ def select_top_cells(
 
 
 def select_segment_columns(table: Table, names: Any) -> dict[Any, pd.Series]:
-    """Return the columns `names` of `table`. In a table without names, those are positions."""
+    """Return the columns `names` of `table`. In a table without names, those are positions.
+
+    Raises ValueError for a name that the table lacks.
+    """
     names = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     known = list(table.columns) if is_frame(table) else list(range(table.shape[1]))
     found = {}

@@ -145,12 +145,12 @@ class Trainer:
         rate: float,
         warm_up: float,
         decay: float,
-        advance: Callable[[float], object] = float,
+        add_progress: Callable[[float], object] = float,
     ) -> None:
         """Train a single network on the host for `count` epochs.
 
         The learning rate rises over the fraction `warm_up` of the steps, and then falls to zero.
-        `advance` is called after each epoch with that epoch's fraction of the work.
+        `add_progress` is called after each epoch with that epoch's fraction of the work.
         """
         batches = max(STEPS_PER_AVERAGE, self.n_rows // batch_rows)
 
@@ -161,7 +161,7 @@ class Trainer:
         for _ in range(count):
             rows = rng.permutation(self.n_rows)[None]
             self.train(np.array_split(rows, batches, 1), rate_at, decay)
-            advance(1 / count)
+            add_progress(1 / count)
 
     def get_averaged_matrices(self) -> list[Array]:
         """Return each layer's averaged weights, with gains and dropout scaling folded in."""
