@@ -149,7 +149,7 @@ class ResidualQuantiles:
         enough = self.coverage >= wanted
         own = self.bounds[np.arange(len(enough)), enough.argmax(axis=1)]
         widest = self.bounds[..., 0].min(), self.bounds[..., 1].max()  # for a bin with too few rows
-        return np.where(enough.any(axis=1)[:, None], own, widest)
+        return np.where(enough.any(axis=1, keepdims=True), own, widest)
 
 
 @serializable("intervals")
