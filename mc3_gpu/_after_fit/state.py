@@ -126,6 +126,7 @@ class EnsembleState(FittedState):
 
     @property
     def used_positions(self) -> list[int]:
+        """The positions of the columns that prediction reads: all, if a learner takes the frame."""
         reader = self.cascade.reader
         if reader is not None and reader.template is not None:  # a learner takes the whole frame
             return list(range(self.encoder.n_features_in))
@@ -133,6 +134,7 @@ class EnsembleState(FittedState):
 
     @cached_property
     def conformal_scores(self) -> ConformalScores | None:
+        """The scores for `predict_set`: stored ones, else from out-of-fold rows, else None."""
         report = self.report
         if self.set_scores is not None or report.labels is None or not len(self.classes):
             return self.set_scores
@@ -162,14 +164,14 @@ class EnsembleState(FittedState):
         kept = {key: oof for key, oof in self.report.learner_oof.items() if key in cascade.keys}
         return replace(state, cascade=cascade, report=replace(self.report, learner_oof=kept))
 
-    def is_training_table(self, raw: Array) -> bool:
-        """Return whether the encoded rows `raw` are those of `fit`, in the same order."""
+    def is_training_table(self, encoded: Array) -> bool:
+        """Return whether the `encoded` rows are those of `fit`, in the same order."""
         report = self.report
-        if report.origin is None or len(raw) != len(report.folds) or not raw.shape[1]:
+        if report.origin is None or len(encoded) != len(report.folds) or not encoded.shape[1]:
             return False
         if report.weights is not None:
-            raw = raw[to_device(np.flatnonzero(report.weights), array_namespace(raw))]
-        features = self.cascade.features(raw, None)
+            encoded = encoded[to_device(np.flatnonzero(report.weights), array_namespace(encoded))]
+        features = self.cascade.features(encoded, None)
         return not len(report.origin.find_changed_columns(features.table_raw))
 
     def split_by_fold(self) -> Iterator[tuple[Self, np.ndarray]]:

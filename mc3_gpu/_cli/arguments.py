@@ -20,6 +20,7 @@ TABLE_HELP = "CSV, TSV or JSON Lines (also compressed), Excel, Parquet or Feathe
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        """Print `message` on one line, without the usage, and exit with status 2."""
         self.exit(2, f"mc3: error: {message}. See {self.prog} --help.\n")
 
 
@@ -31,6 +32,7 @@ class _RowsAction(argparse.Action):
 
 
 def build_parser() -> argparse.ArgumentParser:
+    """Return the parser of `mc3`, with a subcommand for each command."""
     parser = _Parser(prog="mc3", description="Classification and regression for tables.")
     parser.add_argument("--version", action="version", version=f"mc3 {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

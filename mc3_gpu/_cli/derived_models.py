@@ -30,6 +30,7 @@ INTEGER_COLUMNS = ("kilobytes", "rows_per_second")
 
 
 def run_recalibrate(args: argparse.Namespace) -> int:
+    """Run `mc3 recalibrate`: refit a classifier's calibration, and save it to `--out`."""
     clf = open_model(args)
     if not hasattr(clf, "recalibrate"):
         raise ValueError(
@@ -72,6 +73,7 @@ def _apply_decision_options(clf: Any, args: argparse.Namespace) -> None:
 
 
 def run_distill(args: argparse.Namespace) -> int:
+    """Run `mc3 distill`: train a small network, and write it to `--out`, `--onnx` or both."""
     if not (args.out or args.onnx):
         raise ValueError("Name a file to write, with --out or --onnx.")
     if args.onnx:

@@ -91,6 +91,7 @@ def _describe_weights(learner: str) -> str:
 
 
 def _describe_gpu() -> list[tuple[str, str]]:
+    """Return (label, text) rows on the current GPU's model, memory and CUDA versions."""
     runtime = namespace("cuda").cuda.runtime
     gpu = runtime.getDeviceProperties(runtime.getDevice())
     free, total = runtime.memGetInfo()

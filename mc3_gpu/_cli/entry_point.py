@@ -67,6 +67,7 @@ def _warn_once(seen: set[str], message: object, *_: object, **__: object) -> Non
 
 
 def _format_error(error: Exception) -> str:
+    """Return the message for `error`, which names its type only if it was not expected."""
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     if isinstance(error, MemoryError) and "free" not in str(error):  # a library's, not ours
@@ -77,4 +78,5 @@ def _format_error(error: Exception) -> str:
 
 
 def _print_message(level: str, message: object) -> None:
+    """Print a warning or an error to standard error, without control characters."""
     print(f"mc3: {level}: {strip_control_characters(str(message))}", file=sys.stderr)

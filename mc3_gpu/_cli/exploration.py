@@ -24,6 +24,7 @@ COLUMNS_SHOWN = 3
 
 
 def run_mislabeled(args: argparse.Namespace) -> int:
+    """Run `mc3 mislabeled`: print the rows with suspect labels, or write them to `--out`."""
     if args.out:
         check_output(args.out, [args.data], args.force, table_matcher(MISLABELED_COLUMNS))
     data = TrainingData.load(args.data, args, ("target", "id"))
@@ -51,6 +52,11 @@ def run_mislabeled(args: argparse.Namespace) -> int:
 
 
 def run_cluster(args: argparse.Namespace) -> int:
+    """Run `mc3 cluster`: cluster a table file's rows, and print what sets each cluster apart.
+
+    Writes each row's cluster to `--out` and the model to `--model`, if they are given. Returns the
+    exit status.
+    """
     if args.out:
         check_output(args.out, [args.data, args.model], args.force, table_matcher(CLUSTER_COLUMNS))
     if args.model:

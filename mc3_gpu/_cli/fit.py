@@ -38,6 +38,7 @@ DEMO_TRAINING_ROWS = 500  # few, so that a laptop answers soon
 
 
 def run_fit(args: argparse.Namespace) -> int:
+    """Run `mc3 fit`: train on a table file, save the model and any `--oof` file, and summarize."""
     check_output(args.model, [args.train], args.force, model_matcher("ensemble", args.target))
     if args.oof:
         check_output(args.oof, [args.train, args.model], args.force, oof_matcher(args.target))
@@ -85,6 +86,7 @@ def run_fit(args: argparse.Namespace) -> int:
 
 
 def _check_fold_options(args: argparse.Namespace) -> None:
+    """Raise ValueError if `--time`, `--folds`, `--cv` and `--horizon` are invalid or conflict."""
     for one, other in (("time", "folds"), ("folds", "cv")):
         if vars(args)[one] is not None and vars(args)[other] is not None:
             raise ValueError(f"--{one} and --{other} both decide the folds. Leave one out.")
@@ -134,6 +136,7 @@ def _find_groups(data: TrainingData, rows: np.ndarray) -> np.ndarray | None:
 
 
 def _connect_to_dask(address: str | None) -> contextlib.AbstractContextManager[Any]:
+    """Return a Dask client for `address` as a context, or an empty context for None."""
     if address is None:
         return contextlib.nullcontext()
     try:
@@ -183,6 +186,7 @@ def _print_scores(clf: Any, y: np.ndarray, weights: np.ndarray | None) -> None:
 
 
 def run_demo(args: argparse.Namespace) -> int:
+    """Run `mc3 demo`: train on scikit-learn's digits, and print the scores. It writes no file."""
     X, y = load_digits(return_X_y=True)
     split = train_test_split(X, y, train_size=DEMO_TRAINING_ROWS, stratify=y, random_state=0)
     X_train, X_test, y_train, y_test = split

@@ -46,6 +46,7 @@ REPORT_BYTES = 256 << 20
 
 
 def run_importances(args: argparse.Namespace) -> int:
+    """Run `mc3 importances`: print permutation importances, or write them to `--out`."""
     clf = _check_output_and_open_model(args, ["column", "importance", "spread"])
     require_target_name(clf, args)
     if not (args.scoring or clf._has_scorer()):
@@ -57,6 +58,7 @@ def run_importances(args: argparse.Namespace) -> int:
 
 
 def run_explain(args: argparse.Namespace) -> int:
+    """Run `mc3 explain`: print each row's most influential columns, or write them to `--out`."""
     clf = _check_output_and_open_model(args, EXPLAIN_COLUMNS)
     data = ModelInput(clf, args)
     if args.label is not None and not data.labels:
@@ -146,6 +148,7 @@ def _read_first_rows(
 
 
 def run_drift(args: argparse.Namespace) -> int:
+    """Run `mc3 drift`: print or write each column's drift. With `--check`, a finding fails."""
     clf = _check_output_and_open_model(args, DRIFT_COLUMNS)
     table = clf._measure_drift(X for X, _ in ModelInput(clf, args).batches([]))
     write_or_print(table, args)
@@ -153,6 +156,7 @@ def run_drift(args: argparse.Namespace) -> int:
 
 
 def run_report(args: argparse.Namespace) -> int:
+    """Run `mc3 report`: write the model's HTML report to `--out`, with any test rows."""
     from mc3_gpu._after_fit.report.page import NewRows, write_report  # it needs an extra
 
     check_output(args.out, [args.model, args.data], args.force, is_report)
@@ -170,7 +174,10 @@ def run_report(args: argparse.Namespace) -> int:
 
 
 def _read_test_rows(data: ModelInput, clf: Any, args: argparse.Namespace) -> tuple[Any, ...]:
-    """Sample the fields of `NewRows`: test rows, with any labels, segments and ids."""
+    """Sample the fields of `NewRows`: test rows, with any labels, segments and ids.
+
+    Warns if the file has no labels.
+    """
     known = clf._state.notes.get("target") and match_name(data.target, data.file.names)
     if not (known or args.target or args.segments):
         warn_user(f"{args.data} gives no test results without labels. Name them with --target.")

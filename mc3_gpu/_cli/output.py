@@ -31,7 +31,8 @@ LEADERBOARD = ("level", "learner", "engine", "device", "weight", "score")
 def write_csv(path: Path, chunks: Iterable[pd.DataFrame], escape: bool = True) -> int:
     """Write `chunks` as one UTF-8 file and return its number of rows.
 
-    With `escape`, text that a spreadsheet would run as a formula gets a leading apostrophe.
+    With `escape`, text that a spreadsheet would run as a formula gets a leading apostrophe. That
+    gives a warning.
     """
     escaped: list[str] = []
 
@@ -86,6 +87,7 @@ def write_or_print(table: pd.DataFrame, args: argparse.Namespace) -> None:
 
 
 def print_table(table: pd.DataFrame) -> None:
+    """Print `table` with long text shortened, floats to four decimals, and no index."""
     shown = _format_text_columns(table, lambda cell: _shorten(str(cell))).rename(
         columns=strip_control_characters
     )

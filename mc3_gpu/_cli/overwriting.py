@@ -93,6 +93,7 @@ def oof_matcher(target: str) -> OutputMatcher:
 
 
 def is_report(path: Path) -> bool:
+    """Return whether the file begins like an HTML report that mc3_gpu wrote."""
     head = _read_head(path)
     return b"<title>Model report" in head and b"mc3_gpu" in head
 

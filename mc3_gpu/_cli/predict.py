@@ -28,6 +28,7 @@ from mc3_gpu.margin import MislabelFilterClassifier
 
 
 def run_predict(args: argparse.Namespace) -> int:
+    """Run `mc3 predict`: predict a table file in batches, and write them to `--out` as CSV."""
     clf = unwrap_filter(open_model(args, any_kind=True))
     data, classes = open_data(clf, args)
     labels, target = data.labels, data.target
@@ -164,8 +165,10 @@ class _UntypedInput(ModelInput):
     """Input for a model without a table encoder: any text that looks numeric becomes numbers."""
 
     def batches(self, copied: Collection[str]) -> Iterator[tuple[Any, pd.DataFrame]]:
+        """Yield (features, copied columns) batches; features as arrays if `fit` had no names."""
         for X, raw in super().batches(copied):
             yield X if self._encoder.feature_names_in else X.to_numpy(), raw
 
     def _convert_column(self, cells: Any, column: Column | None) -> Any:
+        """Parse a column of a text file as training would, and leave a typed one as it is."""
         return parse_text_column(cells, self.file.decimal, False) if self.file.is_text else cells

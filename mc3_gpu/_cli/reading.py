@@ -48,7 +48,11 @@ class TrainingData:
 
     @classmethod
     def load(cls, path: Path, args: argparse.Namespace, options: Sequence[str]) -> TrainingData:
-        """Read `path`. `options` are the attributes of `args` that may name a column."""
+        """Read `path`. `options` are the attributes of `args` that may name a column.
+
+        Raises ValueError if the target has a second role, or no feature is left. Warns of dates
+        stored as numbers.
+        """
         asked = {role: name for role in options if (name := vars(args)[role]) is not None}
         decimal = DECIMAL_MARKS.get(args.decimal)
         hints = Hints(asked.values(), args.encoding, decimal, args.header_rows, args.footer_rows)
@@ -103,6 +107,7 @@ def _read_category_order(column: Any) -> list[str]:
 
 
 def parse_weights(texts: pd.Series, decimal: str | None) -> np.ndarray:
+    """Parse a column of sample weights. Raise ValueError unless all are finite and from 0."""
     weights = parse_numbers(map(as_text, texts), decimal or ".")
     if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
         raise ValueError(
@@ -152,7 +157,10 @@ def forward_folds(
 
 
 def predefined_folds(texts: pd.Series, decimal: str | None) -> PredefinedSplit:
-    """Make one fold of each value in `texts`. A missing value or -1 is never held out."""
+    """Make one fold of each value in `texts`. A missing value or -1 is never held out.
+
+    Raises ValueError if the values are too few or too many for fold numbers.
+    """
     codes, distinct = pd.factorize(texts, sort=True)
     never_held_out = distinct.isin(MISSING_TEXTS)
     numbers = parse_numbers(map(as_text, distinct), decimal or ".")

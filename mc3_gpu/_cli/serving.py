@@ -44,7 +44,10 @@ LabelledRows = tuple[pd.DataFrame, np.ndarray]
 
 
 def open_model(args: argparse.Namespace, any_kind: bool = False) -> Any:
-    """Load `args.model`. Unless `any_kind`, it must be an ensemble or a distilled model."""
+    """Load `args.model`. Unless `any_kind`, it must be an ensemble or a distilled model.
+
+    Raises ValueError for another kind, or for pickled parts without `--trust`.
+    """
     try:
         clf = load(args.model, device=args.device, trusted=args.trust)
     except ValueError as error:
@@ -284,7 +287,10 @@ def _parse_numbers(
 def _match_classes(
     batches: Iterable[tuple[pd.DataFrame, pd.Series]], data: ModelInput, target: str
 ) -> Iterator[LabelledRows]:
-    """Convert the target's texts in each batch to class indices, and drop unlabelled rows."""
+    """Convert the target's texts in each batch to class indices, and drop unlabelled rows.
+
+    An unknown label raises ValueError.
+    """
     counts = Counter[str]()
     codes = {category_key(text): k for k, text in enumerate(data.labels)}
     codes |= {text: k for k, text in enumerate(data.labels)}

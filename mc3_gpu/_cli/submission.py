@@ -94,7 +94,10 @@ def default_submission(
 def submission_like(
     path: Path, labels: list[str], positive: int, target: str, data_names: list[str], proba: bool
 ) -> Submission:
-    """Infer the layout from the sample submission at `path` and the data's column names."""
+    """Infer the layout from the sample submission at `path` and the data's column names.
+
+    Raises ValueError if the sample's columns fit neither the data nor the predictions.
+    """
     file = open_table(path, Hints([target, *data_names], decimal="."))
     sample = pd.DataFrame({name: as_strings(column) for name, column in file.read().items()})
     header = [name for name in sample if not name.startswith("Unnamed: ")]

@@ -323,7 +323,10 @@ class TableModel(SavableEstimator):
         return table
 
     def _measure_drift(self, batches: Iterable[Table]) -> pd.DataFrame:
-        """Return the result of `drift` for a table that comes in several batches of rows."""
+        """Return the result of `drift` for a table that comes in several batches of rows.
+
+        Raises ValueError for a model that was saved without a profile.
+        """
         if (profile := self._state.profile) is None:
             raise ValueError("This model was saved without a profile of its table. Refit it.")
         encoded = ((X, self._encode_table(X, check_input=False)) for X in batches)
@@ -351,10 +354,10 @@ class TableModel(SavableEstimator):
                 f"looks better than it is. {remedy}"
             )
 
-    def _estimate_overlap(self, raw: Array, y: np.ndarray) -> float:
-        """Return the fraction of the encoded rows `raw` that were in training, or 0 if unclear."""
+    def _estimate_overlap(self, encoded: Array, y: np.ndarray) -> float:
+        """Return the fraction of the `encoded` rows that were in training, or 0 if unclear."""
         seen = self._state.profile and self._state.profile.seen_rows
-        return seen.estimate_overlap(raw) if seen else 0.0
+        return seen.estimate_overlap(encoded) if seen else 0.0
 
     def _set_state(self, state: Any, device: str) -> Self:
         """Take a fitted state whose arrays are on `device`, and set the public attributes."""
@@ -367,10 +370,12 @@ class TableModel(SavableEstimator):
         return self
 
     def _to_saved(self) -> Any:
+        """Return the fitted state with the serialized parameters, as a model file holds it."""
         params = parameters.serialize(self.get_params(deep=False))
         return replace(self._state, variant=self._variant, params=params)
 
     def _drop_training_rows(self) -> Self:
+        """Return a shallow copy without the training rows that prediction does not need."""
         model = super()._drop_training_rows()
         if self.__sklearn_is_fitted__():
             model._set_state(self._state.drop_training_rows(), self.device_)

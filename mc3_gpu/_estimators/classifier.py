@@ -327,18 +327,22 @@ class TableClassifier(ClassifierMixin, TableModel):
         return of_second if self._find_positive() else round(1 - of_second, 15)
 
     def _encode_target(self, y: Any, n_rows: int) -> np.ndarray:
+        """Return each label's position in `classes_`. An unknown label raises ValueError."""
         return find_class_positions(y, self.classes_, n_rows)
 
     def _describe_target(self) -> str:
+        """Return a phrase such as "3 classes (a, b, c)", for summaries."""
         names = [str(label) for label in self.classes_.tolist()]
         listed = f" ({', '.join(names)})" if len(names) <= MAX_CLASSES_NAMED else ""
         return f"{len(names)} classes{listed}"
 
     def _make_scorer(self, scoring: Any) -> Scorer:
+        """Return the `Scorer` that applies `scoring` to this model's probabilities."""
         state = self._state
         return Scorer(scoring, state.classes, state.class_counts, ranks=state.notes.get("ranks"))
 
     def _make_scorer_serializable(self) -> Self:
+        """Return a shallow copy in which a custom scorer is its cost matrix, if it has one."""
         model = super()._make_scorer_serializable()
         becomes_text = isinstance(parameters.serialize_value(self.scoring), str)
         if callable(self.scoring) and becomes_text and self.__sklearn_is_fitted__():
@@ -346,5 +350,6 @@ class TableClassifier(ClassifierMixin, TableModel):
         return model
 
     def _set_state(self, state: Any, device: str) -> Self:
+        """Store the fitted `state`, and set `classes_` from it."""
         self.classes_ = state.classes
         return super()._set_state(state, device)

@@ -131,6 +131,7 @@ class DistilledModel(TableModel):
             stream.write(graph)
 
     def _predict_outputs(self, table: Table, check_input: bool) -> Array:
+        """Return the network's probabilities or numbers (n, n_outputs), on the table's device."""
         student, encoder, xp = self._state.student, self._state.encoder, namespace(self.device_)
         raw, reader = encoder.impute(self._encode_table(table, check_input)), student.view.reader
         typed = None if reader is None else reader.make_chunk_reader(table, encoder)
@@ -147,11 +148,13 @@ class DistilledModel(TableModel):
         raise NotImplementedError
 
     def _summarize_fit(self) -> tuple[str, list[str], pd.DataFrame]:
+        """Return a notebook summary's headline on agreement, no further facts, and `report_`."""
         agreement = self._state.report["student"]["agreement"]
         headline = f"{agreement:.1%} agreement with its ensemble"
         return headline, [], self.report_.reset_index(names="model")
 
     def _restore(self, saved: DistilledState, device: str) -> Self:
+        """Take on a `saved` state, with the network moved to `device`."""
         student = move_arrays(saved.student, namespace(device))
         return self._set_state(replace(saved, params={}, student=student), device)
 
@@ -230,6 +233,7 @@ class DistilledClassifier(DistilledModel, TableClassifier):
         return self._state.notes.get("class_weight")
 
     def _measure_agreement(self, found: np.ndarray, expected: np.ndarray) -> dict[str, float]:
+        """Return the fraction of equal decisions, and the mean total variation distance."""
         same = decide(found, self._state.rule) == decide(expected, self._state.rule)
         distance = np.abs(found - expected).sum(axis=1).mean() / 2
         return {"agreement": float(same.mean()), "distance": float(distance)}
@@ -287,6 +291,7 @@ class DistilledRegressor(DistilledModel, TableRegressor):
         self.random_state = random_state
 
     def _measure_agreement(self, found: np.ndarray, expected: np.ndarray) -> dict[str, float]:
+        """Return 1 less the relative loss against `expected`, and the mean absolute distance."""
         target = self._state.target  # under which the best constant has a mean loss of 1
         loss = target.row_losses(target.encode(found), target.encode(expected[:, 0]), 1).mean()
         distance = np.abs(found - expected).mean()

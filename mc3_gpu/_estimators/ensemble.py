@@ -373,19 +373,26 @@ class BaseMC3(TableModel, Generic[Distilled]):
         return [to_device(part, namespace("cuda") if on_device(table) else np) for part in results]
 
     def _predict_outputs(self, table: Table, check_input: bool) -> Array:
+        """Return the combined probabilities or numbers (n, n_outputs) for `table`."""
         return self._run_cascade(table, lambda combined, _: [combined], False, check_input)[0]
 
     def _summarize_fit(self) -> tuple[str, list[str], pd.DataFrame]:
+        """Return a notebook summary's out-of-fold score, row count and leaderboard."""
         headline = f"out-of-fold {get_scoring_name(self.scoring)} {self.oof_score_:.4f}"
         columns = [*NOTEBOOK_COLUMNS, *self._state.cascade.target.score_names, "role"]
         return headline, [f"{len(self.folds_):,} rows"], self.leaderboard().reindex(columns=columns)
 
-    def _estimate_overlap(self, raw: Array, y: np.ndarray) -> float:
+    def _estimate_overlap(self, encoded: Array, y: np.ndarray) -> float:
+        """Estimate the fraction of these rows that are training rows: 1 for the whole table."""
         # This test also works where all rows recur, and for a file without a record of its rows.
         labels = self._state.report.labels
-        if labels is not None and np.array_equal(y, labels) and self._state.is_training_table(raw):
+        if (
+            labels is not None
+            and np.array_equal(y, labels)
+            and self._state.is_training_table(encoded)
+        ):
             return 1.0
-        return super()._estimate_overlap(raw, y)
+        return super()._estimate_overlap(encoded, y)
 
     def _make_held_out_predictors(
         self, table: Table, y: np.ndarray
@@ -404,17 +411,20 @@ class BaseMC3(TableModel, Generic[Distilled]):
         return predictors, predictor_of_row
 
     def _set_state(self, state: EnsembleState, device: str) -> Self:
+        """Store the fitted `state`, and set the public attributes that describe its levels."""
         report = state.report
         self.n_levels_, self.consensus_ = len(report.consensus), np.array(report.consensus)
         self.combiner_, self.oof_score_, self.folds_ = report.combiner, report.score, report.folds
         return super()._set_state(state, device)
 
     def _to_saved(self) -> EnsembleState:
+        """Return the state as a model file holds it, with the leaderboard serialized too."""
         report = self._state.report  # whose leaderboard may hold a user's objects as parameters
         report = replace(report, leaderboard=parameters.serialize_value(report.leaderboard))
         return replace(super()._to_saved(), report=report)
 
     def _restore(self, saved: EnsembleState, device: str) -> Self:
+        """Take on a `saved` state, with its models moved to `device`."""
         cascade, intervals = move_arrays((saved.cascade, saved.intervals), namespace(device))
         state = replace(saved, params={}, cascade=cascade, intervals=intervals)
         return self._set_state(state, device)
@@ -428,6 +438,7 @@ class BaseMC3(TableModel, Generic[Distilled]):
             self.cv = list(cv)
 
     def _get_pickle_state(self) -> dict[str, Any]:
+        """Return the state to pickle, without the Dask client. First materializes `self.cv`."""
         self._materialize_cv()
         return super()._get_pickle_state() | {"client": None}  # a connection cannot be pickled
 

@@ -70,7 +70,10 @@ def recover_training_rows(
 def extend_ensemble(
     state: EnsembleState, request: FitRequest, device: str
 ) -> tuple[EnsembleState, str]:
-    """Train new learners on the folds of `state`; return the combined state and `device`."""
+    """Train new learners on the folds of `state`; return the combined state and `device`.
+
+    Raises ValueError if the table differs from that of `fit`.
+    """
     params, table, xp = request.params, request.rows.table, namespace(device)
     origin, profile, known = (
         state.report.origin,
@@ -111,13 +114,20 @@ def extend_ensemble(
 
 
 def join_learner_lists(learners: Any, more: Any) -> list[Any]:
-    """Return the value of the `learners` parameter that names both, without repeating a name."""
+    """Return the new `learners` parameter after `extend`: the old entries, then `more`.
+
+    Each argument is a preset's or learner's name, or a list of names and (name, estimator) pairs. A
+    name in `more` that `learners` has already is left out.
+    """
     first, second = ([part] if isinstance(part, str) else list(part) for part in (learners, more))
     return first + [item for item in second if not (isinstance(item, str) and item in first)]
 
 
 def _select_columns(table: Table, encoder: TableEncoder, new_columns: list[Any]) -> Table:
-    """Return the columns of `fit` in their order, then the `new_columns` of `FromColumns`."""
+    """Return the columns of `fit` in their order, then the `new_columns` of `FromColumns`.
+
+    Raises ValueError if `table` lacks a column of `fit`, or has others that cannot be told apart.
+    """
     trained, names = encoder.feature_names_in, column_names(table)
     if trained is None:
         width = encoder.n_features_in
@@ -146,7 +156,10 @@ def _copy_feature_encoder(encoder: TableEncoder, table: Table, n_precomputed: in
 
 
 def _plan_new_learners(steps: FitSteps, origin: Fingerprint, fitted_names: set[str]) -> Plan:
-    """Plan the learners that are not fitted yet. A preset brings only its missing members."""
+    """Plan the learners that are not fitted yet. A preset brings only its missing members.
+
+    Raises ValueError if a name is taken, or if no learner is new.
+    """
     all_names, explicit_names = list_learner_names(steps.params["learners"], steps.shape)
     if twice := [name for name in explicit_names if name in fitted_names]:
         raise ValueError(

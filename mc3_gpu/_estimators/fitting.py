@@ -172,11 +172,14 @@ class FitSteps:
         with cupy_overrides, limit_threads(1), _make_runner(self.params, self.device) as runner:
             yield CrossFitter(runner, budget, checkpoint, progress)
 
-    def make_profile(self, raw: Array) -> Profile:
-        """Profile the training rows for `drift`, given their encoding `raw` by `full_encoder`."""
+    def make_profile(self, encoded: Array) -> Profile:
+        """Return the training columns' histograms for `drift`, and warn of target leakage.
+
+        `encoded` (rows, features) is the training table as `full_encoder` transforms it.
+        """
         rows, target = self.request.rows, self.request.objective.target
         return profile_training_rows(
-            self.full_encoder, rows.table, raw, rows.y, target, rows.classes, rows.groups
+            self.full_encoder, rows.table, encoded, rows.y, target, rows.classes, rows.groups
         )
 
     def make_training_set(self, features: Features, timeline: Timeline | None) -> TrainingSet:
@@ -332,7 +335,8 @@ def _make_runner(params: Params, device: str) -> AbstractContextManager[Runner]:
 def _group_duplicate_rows(splitting: Splitting, data: TrainingSet) -> Splitting:
     """Return a splitting that keeps oversampled rows in one fold with their originals.
 
-    They also become the groups of `data`, so that the learners' own splits do the same.
+    They also become the groups of `data`, so that the learners' own splits do the same. Warns if it
+    finds any.
     """
     typed = data.features.typed
     if data.groups is not None or typed is None:

@@ -115,6 +115,7 @@ class BaseMC3Classifier(BaseMC3[DistilledClassifier], TableClassifier):
     def _make_objective(
         self, rows: TrainingRows, notes: dict[str, Any], previous: EnsembleState | None = None
     ) -> Objective:
+        """Return the classes, checked scorer and class weights; those of `previous` if given."""
         classes, counts = rows.classes, np.bincount(rows.y, minlength=len(rows.classes))
         if previous is None:
             factors = compute_class_weights(self.class_weight, classes, rows.y, rows.weights)
@@ -143,16 +144,19 @@ class BaseMC3Classifier(BaseMC3[DistilledClassifier], TableClassifier):
         return state
 
     def _distill(self, table: Table, n_rows: int | None, random_state: Any) -> DistilledClassifier:
+        """Train a `DistilledClassifier` on this model's probabilities for rows like `table`."""
         small = DistilledClassifier(scoring=self.scoring, random_state=random_state)
         weights = self._get_class_weight()
         notes = {} if weights is None else {"class_weight": parameters.serialize_value(weights)}
         return distill_ensemble(self, small, table, n_rows, **notes)
 
     def _predict_class_positions(self, table: Table) -> Array:
+        """Return each row's predicted position in `classes_`, under the decision rule."""
         # Each chunk is decided at once, so that its probabilities need not be kept.
         return self._run_cascade(table, lambda proba, _: [decide(proba, self._state.rule)])[0]
 
     def _replace_recalibration(self, recalibration: Recalibration | None) -> EnsembleState:
+        """Return a copy of the state with this recalibration, keeping the out-of-fold rule."""
         state = self._state
         return replace(state, recalibration=recalibration, oof_rule=state.out_of_fold_rule)
 
@@ -160,5 +164,6 @@ class BaseMC3Classifier(BaseMC3[DistilledClassifier], TableClassifier):
         return self.class_weight
 
     def _set_state(self, state: EnsembleState, device: str) -> Self:
+        """Store the fitted `state`, and set `oof_proba_` and `oof_learner_proba_` from it."""
         self.oof_proba_, self.oof_learner_proba_ = state.report.oof, dict(state.report.learner_oof)
         return super()._set_state(state, device)

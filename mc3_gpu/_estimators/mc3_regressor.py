@@ -75,7 +75,7 @@ class MC3Regressor(BaseMC3[DistilledRegressor], TableRegressor):
         No level is added once consensus changes by less than this, or a level does not help. With
         0 the fit runs to `max_levels`.
     max_levels : int, default 3
-        The most levels. With 1 the model is a plain blend.
+        The most levels. With 1 the learners are only combined, and not stacked.
     refit : bool or "auto", default "auto"
         With False, new rows go through each learner's fold models, averaged. With True, each
         learner in use is fitted once more on all rows, and that model alone predicts. "auto"
@@ -247,11 +247,13 @@ class MC3Regressor(BaseMC3[DistilledRegressor], TableRegressor):
     def _read_target(
         self, y: Any, n_rows: int, notes: dict[str, Any]
     ) -> tuple[np.ndarray, np.ndarray]:
+        """Return an empty array of classes, and `y` as validated float64 numbers."""
         return np.empty(0), read_numbers(y, n_rows)
 
     def _make_objective(
         self, rows: TrainingRows, notes: dict[str, Any], previous: EnsembleState | None = None
     ) -> Objective:
+        """Return the target's scaling and checked scorer. Raise if `previous` had another loss."""
         target = Numbers.fit(rows.all_y, rows.all_weights, self.scoring)
         if previous is not None and target.loss != cast(Numbers, previous.target).loss:
             raise ValueError(
@@ -266,13 +268,16 @@ class MC3Regressor(BaseMC3[DistilledRegressor], TableRegressor):
     def _complete_state(
         self, state: EnsembleState, previous: EnsembleState | None
     ) -> EnsembleState:
+        """Return `state` with the user's `scoring` added to its report."""
         report = add_scores(state, self._make_scorer(self.scoring), None, reweighted=False)
         return replace(state, report=report)
 
     def _distill(self, table: Table, n_rows: int | None, random_state: Any) -> DistilledRegressor:
+        """Train a `DistilledRegressor` on this model's predictions for rows like `table`."""
         small = DistilledRegressor(scoring=self.scoring, random_state=random_state)
         return distill_ensemble(self, small, table, n_rows)
 
     def _set_state(self, state: EnsembleState, device: str) -> Self:
+        """Store the fitted `state`, and set `oof_prediction_` from it."""
         self.oof_prediction_ = state.target.decode(state.report.oof)[:, 0]
         return super()._set_state(state, device)

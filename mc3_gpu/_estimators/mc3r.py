@@ -14,7 +14,7 @@ class MC3RClassifier(BaseMC3Classifier):
 
     This is recursive MC3. Every learner is cross-fitted on the table. A further level also sees the
     out-of-fold probabilities of the one below, and levels are added while they help and the
-    learners' consensus still moves. A combiner then blends the learners. Text, categories, dates
+    learners' consensus still moves. A combiner then merges the learners. Text, categories, dates
     and missing values need no preparation.
 
     Parameters
@@ -77,9 +77,9 @@ class MC3RClassifier(BaseMC3Classifier):
         No level is added once consensus changes by less than this, or a level does not help. With
         0 the fit runs to `max_levels`.
     max_levels : int, default 3
-        The most levels. With 1 the model is a plain blend.
+        The most levels. With 1 the learners are only combined, and not stacked.
     combiner : "weighted", "vote", "fwlc", "fwlc_paper" or "auto", default "weighted"
-        "weighted" is the calibrated blend of least log loss, over the levels that help. "vote" is
+        "weighted" is a calibrated weighted average, over the levels that lower log loss. "vote" is
         the last level's majority, and "fwlc" weighs that level's learners anew for each row.
         "auto" takes the best of those three by `scoring`. "fwlc_paper" is FWLC as the paper prints
         it, and predicts badly.

@@ -121,7 +121,8 @@ def _check_time(params: Params) -> None:
 def make_plan(params: Params, objective: Objective, device: str, shape: Shape, seed: int) -> Plan:
     """Resolve checked parameters into the learners, folds and stopping rule of a fit.
 
-    MC3-S has no `consensus`, `tol` or `max_levels` among its parameters.
+    MC3-S has no `consensus`, `tol` or `max_levels` among its parameters. Logs a warning if
+    engine="cuml" has no GPU.
     """
     if params["engine"] == "cuml" and device == "cpu":
         logger.warning('engine="cuml" needs a GPU, so the CPU engines run. See `mc3 doctor`.')

@@ -54,7 +54,10 @@ class PrecomputedColumns:
     def find(
         cls, learners: Any, table: Table, classes: np.ndarray, target: Target, known: Any = ()
     ) -> PrecomputedColumns:
-        """Find the columns that `learners` name, after the positions `known` from before."""
+        """Find the columns that `learners` name, after the positions `known` from before.
+
+        Raises ValueError if one is absent, or their number does not suit the target.
+        """
         if not isinstance(learners, list | tuple):
             return cls(learners, [], list(known))
         found, n_classes = cls([], [], list(known)), len(classes)
@@ -109,6 +112,7 @@ class PrecomputedColumns:
 
     @property
     def _columns(self) -> list[Column]:
+        """A `Column` that reads plain numbers, for each of `positions`."""
         return [Column(position, "probability", [Number()]) for position in self.positions]
 
 
@@ -176,7 +180,10 @@ def _check_class_order(name: str, model: Given, data: TrainingSet) -> None:
 
 
 def _find_position(column: Any, table: Table, learner: str) -> int:
-    """Return the position of a column, given by name or position, that `learner` reads."""
+    """Return the position of a column, given by name or position, that `learner` reads.
+
+    Raises ValueError if the table lacks it.
+    """
     names = column_names(table) or []
     if column in names:
         return names.index(column)

@@ -42,14 +42,14 @@ def keep_all_outputs(combined: Array, by_learner: dict[Key, Array]) -> list[Arra
 def run_cascade(
     state: EnsembleState,
     table: Table,
-    raw: Array,
+    encoded: Array,
     keep: KeepOutputs,
     all_learners: bool,
     n_jobs: int | None,
 ) -> list[Array]:
     """Predict `table` in chunks of rows, and concatenate what `keep` returns for each chunk.
 
-    `raw` is the table as the state's encoder transforms it, on the model's device. With
+    `encoded` is the table as the state's encoder transforms it, on the model's device. With
     `all_learners`, those that have no part in the result run too.
     """
     keys = state.cascade.keys if all_learners else state.cascade.used
@@ -60,19 +60,19 @@ def run_cascade(
             combined = state.recalibration.transform(combined)
         return keep(combined, by_learner)
 
-    return map_chunks(state, table, raw, predict, keys, n_jobs)
+    return map_chunks(state, table, encoded, predict, keys, n_jobs)
 
 
 def map_chunks(
     state: EnsembleState,
     table: Table,
-    raw: Array,
+    encoded: Array,
     predict: Callable[[Array, TypedColumns | None], list[Array]],
     keys: list[Key],
     n_jobs: int | None,
 ) -> list[Array]:
     """Call `predict`, which runs the members `keys`, on chunks of rows, and join its results."""
-    cascade, xp, raw = state.cascade, array_namespace(raw), state.encoder.impute(raw)
+    cascade, xp, encoded = state.cascade, array_namespace(encoded), state.encoder.impute(encoded)
     reader = cascade.reader
     row_bytes = 16 * cascade.scaler.width + 64 * len(keys) * cascade.target.n_outputs
     typed = None if reader is None else reader.make_chunk_reader(table, state.encoder)
@@ -82,10 +82,10 @@ def map_chunks(
 
     def run_chunk(rows: slice) -> list[Array]:
         with limit_threads(1), use_prediction_threads(max_threads):
-            return predict(raw[rows], typed and typed(rows))
+            return predict(encoded[rows], typed and typed(rows))
 
     def run_all_chunks() -> list[list[Array]]:
-        chunks = list(row_chunks(xp, len(raw), row_bytes, at_least=min_rows))
+        chunks = list(row_chunks(xp, len(encoded), row_bytes, at_least=min_rows))
         n_threads = min(len(chunks), max_threads) if xp is np and not uses_torch else 1
         if n_threads == 1:
             return [run_chunk(rows) for rows in chunks]

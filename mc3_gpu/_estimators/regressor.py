@@ -89,6 +89,7 @@ class TableRegressor(RegressorMixin, TableModel):
         return float(r2_score(read_numbers(y, len(predicted)), predicted, sample_weight=weights))
 
     def _encode_target(self, y: Any, n_rows: int) -> np.ndarray:
+        """Return `y` as float64 in the user's unit, or raise if the model's loss cannot take it."""
         values, target = read_numbers(y, n_rows), self._state.target
         assert isinstance(target, Numbers)
         target.check(values)
@@ -98,4 +99,5 @@ class TableRegressor(RegressorMixin, TableModel):
         return "a numeric target"
 
     def _make_scorer(self, scoring: Any) -> NumberScorer:
+        """Return the scorer that applies `scoring` to predictions in the user's unit."""
         return NumberScorer(scoring, Numbers())  # the outputs are in the user's unit already

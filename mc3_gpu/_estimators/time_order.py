@@ -122,7 +122,10 @@ def _read_times(table: Table, encoder: TableEncoder, position: int) -> tuple[np.
 
 
 def _read_horizon(horizon: Any, is_date: bool) -> float:
-    """Return the horizon in the unit of the times, which is seconds for dates."""
+    """Return the horizon in the unit of the times, which is seconds for dates.
+
+    Raises ValueError if it is no span of time, or is not in a unit that suits them.
+    """
     if isinstance(horizon, str) and re.fullmatch(r"\d+\.?\d*", horizon.strip()):
         horizon = float(horizon)
     if isinstance(horizon, Real) and not isinstance(horizon, np.timedelta64):

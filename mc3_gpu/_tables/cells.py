@@ -91,6 +91,11 @@ def read_cells(table: Table, position: int, exact: bool = False) -> Numbers | Te
 
 
 def _read_pandas_series(series: pd.Series, exact: bool) -> Numbers | Texts:
+    """Read a column as numbers or times if its dtype allows, and otherwise as text.
+
+    With `exact`, integers are read as text, so that long ones keep every digit. Complex numbers
+    raise ValueError.
+    """
     if isinstance(series.dtype, pd.PeriodDtype):
         series = series.dt.to_timestamp()
     kind = series.dtype.kind
@@ -132,6 +137,7 @@ def _stringify_cells(series: pd.Series, exact: bool) -> pd.Series:
 
 
 def _read_cudf_series(series: Any) -> Numbers | Texts:
+    """Read a cuDF column as numbers, times or text, leaving its values or codes on the GPU."""
     kind = getattr(series.dtype, "kind", "O")
     if kind in "biuf" or series.dtype.name.startswith("decimal"):
         values = series.astype("float64").to_cupy(na_value=np.nan)

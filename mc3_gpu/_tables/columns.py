@@ -15,7 +15,7 @@ from mc3_gpu._tables.cells import Numbers, Texts, read_cells
 from mc3_gpu._tables.dates import Date
 from mc3_gpu._tables.inputs import Table, on_device
 from mc3_gpu._tables.lists import Tags, Vector, is_long_vector, stack_vector_cells
-from mc3_gpu._tables.numeric import Number, infinity_error
+from mc3_gpu._tables.numeric import Number, make_infinity_error
 from mc3_gpu._tables.parts import Part
 from mc3_gpu._tables.records import format_field_name, parse_records, tabulate_records
 from mc3_gpu._tables.spelling import as_text, is_missing_text
@@ -34,6 +34,7 @@ class Record:
 
     @property
     def categories(self) -> tuple[int, ...]:
+        """The number of categories in each feature of each key; 0 for a number."""
         return tuple(codes for column in self.columns for codes in column.categories)
 
     def transform(self, table: Table, position: int, name: str) -> Array:
@@ -46,9 +47,11 @@ class Record:
         return to_device(np.hstack(blocks), namespace("cuda" if on_device(table) else "cpu"))
 
     def transform_texts(self, texts: np.ndarray) -> np.ndarray:
+        """Return the features of all keys for each dict, which is given as text."""
         return self.transform(texts[:, None], 0, "")
 
     def describe(self) -> str:
+        """Return a note for `columns()` that names the first keys."""
         more = f" and {len(self.keys) - 3} more" if len(self.keys) > 3 else ""
         return "by key: " + ", ".join(key[:20] for key in self.keys[:3]) + more
 
@@ -85,6 +88,7 @@ class Column:
         return tuple(codes for parser in self.readings for codes in parser.categories)
 
     def describe(self) -> str:
+        """Return the note for `columns()` on how this column is read, or that it is dropped."""
         notes = [parser.describe() for parser in self.readings] or ["dropped"]
         if self.strays:
             notes.append(f"text such as {self.strays[0][:20]!r} is missing")
@@ -126,7 +130,7 @@ class Column:
         cells = read_cells(table, position, not isinstance(first, Number | Date | Tags | Vector))
         if isinstance(cells, Numbers):
             if bool(array_namespace(cells.values).isinf(cells.values).any()):
-                raise infinity_error(name)
+                raise make_infinity_error(name)
             if isinstance(first, Date) and cells.kind == "time":
                 return first.transform_values(first.to_utc(cells.values, cells.zone, name))
             mismatched = cells.kind == "time" or (cells.kind == "duration" and _has_unit(first))
@@ -151,7 +155,10 @@ class Column:
         return to_device(distinct.astype(np.float32), array_namespace(cells.codes))[cells.codes]
 
     def _parse_texts(self, parser: Number | Date, cells: Texts, name: str) -> np.ndarray:
-        """Parse each distinct value of `cells` to a number or to epoch seconds, or else NaN."""
+        """Parse each distinct value of `cells` to a number or to epoch seconds, or else NaN.
+
+        Warns of text that does not parse, and raises ValueError for infinity.
+        """
         texts = cells.values
         if ignored := set(self.strays):
             texts = np.array([None if text in ignored else text for text in texts], dtype=object)
@@ -166,11 +173,12 @@ class Column:
         elif not self.has_rare_strays and len(unparsed := np.flatnonzero(np.isnan(values))):
             values[unparsed] = parser.parse_serial_numbers(texts[unparsed], name)
         if np.isinf(values).any():
-            raise infinity_error(name)
+            raise make_infinity_error(name)
         self._warn_of_unparsed(texts[np.isnan(values)], name)
         return values
 
     def _warn_of_unparsed(self, texts: np.ndarray, name: str) -> None:
+        """Warn that `texts` are read as missing, unless training had such stray text too."""
         if not self.has_rare_strays and (
             unparsed := [text for text in texts if not is_missing_text(text)]
         ):

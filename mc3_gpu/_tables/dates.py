@@ -69,6 +69,7 @@ class Date:
 
     @property
     def categories(self) -> tuple[int, ...]:
+        """The number of categories in each part of the date: 7 for the weekday, and else 0."""
         return tuple(7 if part == "weekday" else 0 for part in self.parts)
 
     def parse(self, texts: Collection[str | None], name: str | None = None) -> np.ndarray:
@@ -94,7 +95,10 @@ class Date:
         return seconds
 
     def parse_serial_numbers(self, texts: np.ndarray, name: str) -> np.ndarray:
-        """Parse a spreadsheet's day counts or JSON's milliseconds to epoch seconds, or NaN."""
+        """Parse a spreadsheet's day counts or JSON's milliseconds to epoch seconds, or NaN.
+
+        Warns of the unit that it assumes.
+        """
         numbers = parse_numbers(text and text.replace(",", ".") for text in texts)
         in_ms = numbers > 1e11  # from 1973
         days = np.where(in_ms, numbers / 1000 / DAY + SERIAL_OF_1970, numbers)
@@ -134,7 +138,10 @@ class Date:
         return to_device(epoch_seconds(times), array_namespace(seconds))
 
     def _parse_days(self, days: np.ndarray, name: str | None) -> np.ndarray:
-        """Parse dates without a time of day to epoch seconds, deciding day or month first."""
+        """Parse dates without a time of day to epoch seconds, deciding day or month first.
+
+        Raises ValueError if many are ambiguous, and warns if the order differs from training.
+        """
         month_first, votes = days.copy(), count_day_first_votes(days)
         ambiguous: dict[int, str] = {}
         changed = None
@@ -173,9 +180,11 @@ class Date:
         return array_namespace(seconds).stack([parts[name] for name in self.parts], axis=1)
 
     def transform_texts(self, texts: np.ndarray) -> np.ndarray:
+        """Parse `texts` as dates, and return a feature for each of `parts`."""
         return self.transform_values(self.parse(texts))
 
     def describe(self) -> str:
+        """Return a note for `columns()` that lists the parts of the date in use."""
         return ", ".join(self.parts) + ("; day first" if self.day_first else "")
 
 

@@ -83,6 +83,7 @@ class TableEncoder:
 
     @property
     def _output_starts(self) -> list[int]:
+        """The position of each used column's first feature, followed by the number of features."""
         return [0, *itertools.accumulate(len(column.categories) for column in self.used)]
 
     @property
@@ -128,12 +129,12 @@ class TableEncoder:
                 result[:, outputs] = column.transform(table, positions[i], names[i])
         return to_device(result, xp)
 
-    def check_readable(self, table: Table, raw: Array) -> None:
+    def check_readable(self, table: Table, encoded: Array) -> None:
         """Raise ValueError if a column of `table` is largely unreadable or recoded.
 
-        `raw` (rows, features) is the encoded `table`. A single row always passes.
+        `encoded` (rows, features) is what `transform` made of `table`. A single row always passes.
         """
-        if len(raw) < 2:
+        if len(encoded) < 2:
             return
         with ignore_warnings():  # `transform` has already warned
             used, positions = self.used, self.locate_columns(table, "the model")
@@ -145,23 +146,26 @@ class TableEncoder:
         ]
         if not to_check:
             return
-        if len(raw) > MAX_CHECKED_ROWS:
-            rows = np.sort(np.random.default_rng(0).choice(len(raw), MAX_CHECKED_ROWS, False))
-            table, raw = take_rows(table, rows), raw[to_device(rows, array_namespace(raw))]
-        sample, names, starts = to_host(raw), self._format_names(used), self._output_starts
+        if len(encoded) > MAX_CHECKED_ROWS:
+            rows = np.sort(np.random.default_rng(0).choice(len(encoded), MAX_CHECKED_ROWS, False))
+            table, encoded = (
+                take_rows(table, rows),
+                encoded[to_device(rows, array_namespace(encoded))],
+            )
+        sample, names, starts = to_host(encoded), self._format_names(used), self._output_starts
         for i in to_check:
             features = sample[:, starts[i] : starts[i + 1]]
             check_column(used[i], table, positions[i], names[i], features)
 
-    def fit_imputation(self, raw: Array) -> None:
-        """Store the median of each numeric column of `raw` (n, d) that has no missing value.
+    def fit_imputation(self, encoded: Array) -> None:
+        """Store the median of each numeric column of `encoded` (n, d) that has no missing value.
 
-        `raw` is the encoded training table. No learner has seen a missing value in such a column,
+        `encoded` is the training table. No learner has seen a missing value in such a column,
         and LightGBM would read one as 0.
         """
-        xp = array_namespace(raw)
-        sample = xp.sort(subsample_rows(raw), axis=0)
-        complete = ~np.isnan(to_host(raw.max(axis=0))) & (np.array(self.categories) == 0)
+        xp = array_namespace(encoded)
+        sample = xp.sort(subsample_rows(encoded), axis=0)
+        complete = ~np.isnan(to_host(encoded.max(axis=0))) & (np.array(self.categories) == 0)
         middle = len(sample) // 2
         around = np.clip([middle - 1, middle, middle + 1], 0, len(sample) - 1)
         below, median, above = to_host(sample[to_device(around, xp)])
@@ -169,12 +173,12 @@ class TableEncoder:
         median = np.where(median == above, median, below / 2 + median / 2)
         self.usual = np.where(complete, median, np.float32(np.nan))
 
-    def impute(self, raw: Array) -> Array:
-        """Fill NaN in the encoded rows `raw` with the medians that `fit_imputation` stored."""
-        xp = array_namespace(raw)
-        if self.usual is None or not bool((missing_cells := xp.isnan(raw)).any()):
-            return raw
-        return xp.where(missing_cells, to_device(self.usual, xp), raw)
+    def impute(self, encoded: Array) -> Array:
+        """Fill NaN in the `encoded` rows with the medians that `fit_imputation` stored."""
+        xp = array_namespace(encoded)
+        if self.usual is None or not bool((missing_cells := xp.isnan(encoded)).any()):
+            return encoded
+        return xp.where(missing_cells, to_device(self.usual, xp), encoded)
 
     def describe(self) -> pd.DataFrame:
         """Return a frame with a row for each input column: `column`, `kind` and `detail`."""
@@ -185,11 +189,15 @@ class TableEncoder:
         return pd.DataFrame({"column": names, "kind": kinds, "detail": details})
 
     def _format_names(self, used: list[Column]) -> list[str]:
+        """Return the names of the `used` columns as messages quote them."""
         names = self.feature_names_in
         return [format_column_name(c.position, names[c.position] if names else None) for c in used]
 
     def locate_columns(self, table: Table, owner: str) -> list[int]:
-        """Return the position in `table` of each used column: by name if both sides have names."""
+        """Return the position in `table` of each used column: by name if both sides have names.
+
+        Raises ValueError if a column is missing, and warns if `table` lacks the names of training.
+        """
         names = column_names(table)
         if names and self.feature_names_in:
             found = {name: position for position, name in enumerate(names)}
@@ -238,6 +246,7 @@ def _format_missing_columns(missing: list[str], others: list[str], owner: str) -
 
 
 def _find_numeric_columns(table: Table) -> list[bool]:
+    """Return whether each column has a numeric or boolean dtype."""
     if not is_frame(table):
         return [is_matrix(table)] * table.shape[1]
     return [getattr(dtype, "kind", "O") in "biuf" for dtype in table.dtypes.tolist()]

@@ -18,7 +18,7 @@ from mc3_gpu._tables.numeric import (
     ColumnRanges,
     Number,
     fit_numbers,
-    infinity_error,
+    make_infinity_error,
     shift_and_scale,
     subsample_rows,
 )
@@ -34,7 +34,10 @@ NUMBERS_PER_OTHER = 3
 
 
 def infer_matrix(table: Table, chosen: list[int] | None = None) -> list[Column]:
-    """Fit a `Column` to each numeric column that is not constant; of a frame, those `chosen`."""
+    """Fit a `Column` to each numeric column that is not constant; of a frame, those `chosen`.
+
+    Raises ValueError for infinity.
+    """
     positions = np.arange(table.shape[1]) if chosen is None else np.array(chosen)
     names = column_names(table)
     if is_frame(table):
@@ -48,7 +51,7 @@ def infer_matrix(table: Table, chosen: list[int] | None = None) -> list[Column]:
     ranges = ColumnRanges.from_blocks(block for _, block in _iter_row_blocks(table))
     if ranges.infinite.any():
         first = int(positions[ranges.infinite][0])
-        raise infinity_error(format_column_name(first, names[first] if names else None))
+        raise make_infinity_error(format_column_name(first, names[first] if names else None))
     sample, numbers = (
         _to_dense(subsample_rows(table)) if is_frame(table) else subsample_rows(table),
         [],
@@ -70,7 +73,10 @@ def infer_matrix(table: Table, chosen: list[int] | None = None) -> list[Column]:
 def transform_matrix(
     table: Table, positions: list[int], numbers: list[Number], names: list[str]
 ) -> Array:
-    """Apply `numbers` to the columns at `positions`; return float32 on the table's device."""
+    """Apply `numbers` to the columns at `positions`; return float32 on the table's device.
+
+    Raises ValueError for infinity.
+    """
     xp = array_namespace(table)
     if sparse.issparse(table):
         check_dense_memory(table.shape[0], len(positions))
@@ -88,7 +94,7 @@ def transform_matrix(
             block = block.astype(np.float64)
         large = bool((xp.abs(block) > LARGEST).any())
         if large and (infinite := to_host(xp.isinf(block).any(axis=0))).any():
-            raise infinity_error(names[infinite.argmax()])
+            raise make_infinity_error(names[infinite.argmax()])
         result[rows] = block if is_identity and not large else shift_and_scale(block, shift, scale)
     return result
 
@@ -106,6 +112,7 @@ def check_dense_memory(n_rows: int, n_columns: int) -> None:
 
 
 def _iter_row_blocks(table: Table) -> Iterator[tuple[slice, Array]]:
+    """Yield (slice of rows, dense array) for blocks of a numeric table that fit in memory."""
     least = FRAME_ROWS if is_frame(table) else 1
     for rows in row_chunks(array_namespace(table), table.shape[0], 24 * table.shape[1], least):
         yield rows, _to_dense(table.iloc[rows] if is_frame(table) else table[rows])

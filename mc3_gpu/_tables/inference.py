@@ -28,7 +28,7 @@ from mc3_gpu._tables.numeric import (
     ColumnRanges,
     Number,
     fit_numbers,
-    infinity_error,
+    make_infinity_error,
     subsample_rows,
 )
 from mc3_gpu._tables.parts import BOUNDS, Part, count_units, extract_part, find_common_split
@@ -110,7 +110,11 @@ def _fit_record_column(records: list[dict[str, Any]], position: int, name: str |
 
 
 def _infer_from_cells(cells: Numbers | Texts, position: int, name: str | None) -> Column:
-    """Fit a column of anything but dicts or long vectors: as numbers, dates or else text."""
+    """Fit a column of anything but dicts or long vectors: as numbers, dates or else text.
+
+    May warn of values that it cannot use fully, and raises ValueError for arrays that were cut
+    short.
+    """
     if isinstance(cells, Numbers):
         parser = Number(duration=cells.kind == "duration")
         date = Date(0, [], marks="", zone=cells.zone)
@@ -197,11 +201,14 @@ def _find_literals(cells: Texts) -> list[str]:
 def _fit_numeric_column(
     cells: Numbers, parser: Number | Date, position: int, name: str | None
 ) -> Column:
-    """Fit `parser` to numbers or times; an empty, constant or id column is dropped instead."""
+    """Fit `parser` to numbers or times; an empty, constant or id column is dropped instead.
+
+    Raises ValueError for infinity.
+    """
     values = cells.values[:, None]
     ranges = ColumnRanges.from_blocks([values])
     if ranges.infinite[0]:
-        raise infinity_error(format_column_name(position, name))
+        raise make_infinity_error(format_column_name(position, name))
     if not ranges.varies[0]:
         return Column(position, "empty" if ranges.empty[0] else "constant")
     if isinstance(parser, Date):
@@ -238,6 +245,7 @@ def _fit_if_parsable(
     """Fit a text column as numbers, dates or multi-select answers, or return None if it is not.
 
     `counts` has the number of rows for each distinct text, as it does throughout this module.
+    Raises ValueError for dates whose day and month cannot be told apart.
     """
     texts = [text for text in counts if not is_missing_text(text)]
     sample = sample_texts(texts)
@@ -286,6 +294,7 @@ def infer_number_format(texts: list[str]) -> Number:
 
 
 def _count_parsed(parser: Number | Date, texts: list[str]) -> int:
+    """Return how many of `texts` the parser can read."""
     return int((~np.isnan(parser.parse(texts))).sum())
 
 

@@ -32,6 +32,7 @@ def on_device(X: object) -> bool:
 
 
 def is_frame(table: Table) -> bool:
+    """Return whether `table` is a pandas or cuDF object with `iloc`, rather than an array."""
     return hasattr(table, "iloc")
 
 
@@ -144,6 +145,7 @@ def _build_one_row_frame(names: Iterable[Any], cells: list[Any]) -> pd.DataFrame
 
 
 def _convert_list_of_rows(rows: list | tuple) -> Table:
+    """Convert dicts to a DataFrame, and other rows to an array. Raise if they are ragged."""
     if rows and all(isinstance(row, Mapping) for row in rows):
         return pd.DataFrame(list(rows))
     try:
@@ -155,7 +157,10 @@ def _convert_list_of_rows(rows: list | tuple) -> Table:
 
 
 def column_names(table: Table) -> list[str] | None:
-    """Return the column names if they are strings, as scikit-learn does, and otherwise None."""
+    """Return the column names if they are strings, as scikit-learn does, and otherwise None.
+
+    Raises if the names repeat, or if only some are strings.
+    """
     if not is_frame(table):
         return None
     columns = table.columns.tolist()

@@ -28,7 +28,10 @@ def encode_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def match_labels(y: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:
-    """Return the position (n_rows,) of each test label in `classes`, or -1 for a new class."""
+    """Return the position (n_rows,) of each test label in `classes`, or -1 for a new class.
+
+    Raises ValueError if the labels seem to differ from the classes only in type or spelling.
+    """
     distinct, codes = _factorize_sorted(_read_labels(y, n_rows))
     positions = pd.Index(classes, dtype=object).get_indexer(pd.Index(distinct, dtype=object))
     known = {_normalize_label(label): label for label in classes.tolist()}
@@ -48,7 +51,7 @@ def match_labels(y: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:
 
 
 def read_numbers(y: Any, n_rows: int) -> np.ndarray:
-    """Return a regressor's target as finite float64 values (n_rows,), on the host."""
+    """Return a regressor's target as finite float64 (n_rows,) on the host, or raise ValueError."""
     values = _read_labels(y, n_rows)
     if values.dtype.kind == "c":
         raise ValueError("Complex data not supported. Fit one regressor for each part of y.")
@@ -134,6 +137,7 @@ def decode_labels(classes: np.ndarray, codes: Array) -> Array:
 
 
 def _as_label_array(y: Any) -> np.ndarray:
+    """Return `y` as a 1-D host array. Warn of a column vector, and raise for other shapes."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if sparse.issparse(y):

@@ -56,9 +56,11 @@ class Tags:
 
     @property
     def categories(self) -> tuple[int, ...]:
+        """A 0 for each feature, as the count and the indicators are all numeric."""
         return (0,) * (1 + len(self.tags))
 
     def transform_texts(self, texts: np.ndarray) -> np.ndarray:
+        """Return each text's number of distinct tags, and an indicator for each of `tags`."""
         features = np.full((len(texts), 1 + len(self.tags)), np.nan, dtype=np.float32)
         for row, text in enumerate(texts):
             if text is not None:
@@ -83,9 +85,11 @@ class Vector:
 
     @property
     def categories(self) -> tuple[int, ...]:
+        """A 0 for each feature, as all are numeric."""
         return (0,) * (self.size or 6)
 
     def transform_texts(self, texts: np.ndarray) -> np.ndarray:
+        """Return each list's numbers or, without a fixed `size`, six statistics of them."""
         features = np.full((len(texts), self.size or 6), np.nan, dtype=np.float32)
         for row, text in enumerate(texts):
             if text is None:
@@ -186,6 +190,7 @@ def _find_tag_separator(sample: list[str]) -> str | None:
 
 
 def _split_tags(text: str, separator: str) -> list[str]:
+    """Split a bracketed or delimited list into its normalized, non-empty tags."""
     if text[0] + text[-1] in _BRACKETS:
         tags = list(map("".join, _ITEM.findall(_NUMPY_SCALAR.sub("", text))))
     else:
@@ -200,6 +205,7 @@ def _split_numbers(text: str) -> tuple[list[str | None], str]:
 
 
 def is_long_vector(parser: Any) -> bool:
+    """Return whether `parser` reads lists of at least `MIN_VECTOR_SIZE` numbers."""
     return isinstance(parser, Vector) and parser.size >= MIN_VECTOR_SIZE
 
 

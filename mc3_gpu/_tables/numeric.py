@@ -98,9 +98,11 @@ class Number:
         return shift_and_scale(values, self.shift, self.scale)[:, None]
 
     def transform_texts(self, texts: np.ndarray) -> np.ndarray:
+        """Parse `texts` as numbers, and return them shifted and scaled as one feature."""
         return self.transform_values(self.parse(texts))
 
     def describe(self) -> str:
+        """Return a note for `columns()` on any shift, scale, decimal comma and unit."""
         notes = [f"minus {self.shift:.17g}"] if self.shift else []
         notes += [f"divided by {self.scale:.3g}"] if self.scale != 1 else []
         notes += ["decimal comma"] if self.decimal == "," else []
@@ -115,7 +117,8 @@ def shift_and_scale(values: Array, shift: Array | float, scale: Array | float) -
         return array_namespace(values).clip((values - shift) / scale, -LARGEST, LARGEST)
 
 
-def infinity_error(name: str) -> ValueError:
+def make_infinity_error(name: str) -> ValueError:
+    """Return the error to raise for infinity in the column `name`."""
     return ValueError(
         f"Column {name} contains infinity. Replace it with NaN, which is read as missing, "
         "or with a finite value."
@@ -149,10 +152,12 @@ class ColumnRanges:
 
     @property
     def infinite(self) -> np.ndarray:
+        """Whether each column holds an infinite value."""
         return (self.low == -np.inf) | (self.high == np.inf)
 
     @property
     def empty(self) -> np.ndarray:
+        """Whether each column holds only missing values."""
         return self.low > self.high
 
     @property

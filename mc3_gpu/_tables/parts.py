@@ -46,6 +46,7 @@ class Part:
         return self.reading.categories
 
     def transform_texts(self, texts: np.ndarray) -> np.ndarray:
+        """Cut this part out of each text, and return the features of its own parser."""
         parts = [extract_part(text, self.split, self.index) for text in texts]
         return self.reading.transform_texts(np.array(parts, dtype=object))
 

@@ -72,6 +72,7 @@ def find_unknown(column: Column, features: np.ndarray) -> np.ndarray:
 
 
 def _has_high_coverage(column: Column) -> bool:
+    """Return whether the column's recorded `coverage` reaches `MIN_COVERAGE`."""
     return column.coverage is not None and column.coverage >= MIN_COVERAGE
 
 
@@ -97,6 +98,7 @@ def _check_values(column: Column, cells: Texts, unparsed: np.ndarray, name: str)
 
 
 def _describe_values(column: Column) -> str:
+    """Name what the column held in training, such as "numbers in kg", for a message."""
     last = column.readings[-1]
     if isinstance(last, Vector):
         return f"lists of {last.size} numbers" if last.size else "lists of numbers"

@@ -18,6 +18,7 @@ MAX_KEYS = 255
 
 
 def format_field_name(column: str, key: str) -> str:
+    """Return the name of one key of a column of dicts, such as `address['city']`."""
     return f"{column}[{key[:40]!r}]"
 
 
@@ -76,10 +77,13 @@ class _Literals(ast.NodeTransformer):
     """Rewrites what Python prints for values that have no literal: `nan` and `np.int64(3)`."""
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
+        """Replace `nan` and `NaT` with None."""
         return ast.Constant(None) if node.id in ("nan", "NaT") else node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        """Replace a call of one argument, such as `np.float64(1)`, with that argument."""
         return self.visit(node.args[0]) if len(node.args) == 1 else node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        """Replace `np.True_` and `np.False_` with Python's booleans."""
         return ast.Constant(node.attr == "True_") if node.attr in ("True_", "False_") else node

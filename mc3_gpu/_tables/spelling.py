@@ -98,10 +98,12 @@ def parse_number(text: str | None, decimal: str = ".") -> float:
 
 
 def is_number(text: str) -> bool:
+    """Return whether `text` is a number with either decimal mark."""
     return any(not np.isnan(parse_number(text.strip(), mark)) for mark in ".,")
 
 
 def parse_numbers(texts: Iterable[str | None], decimal: str = ".") -> np.ndarray:
+    """Parse `texts` with this `decimal` mark to float64, with NaN for any that is no number."""
     return np.array([parse_number(text, decimal) for text in texts], dtype=np.float64)
 
 

@@ -57,7 +57,7 @@ def check_sample_weight(values: Any, n_rows: int) -> np.ndarray | None:
 
 
 def find_class_positions(y: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:
-    """Return the position in `classes` of each label in `y`, all of which must be known."""
+    """Return the position in `classes` of each label in `y`. An unknown one raises ValueError."""
     labels = _check_column(y, "y", n_rows)
     positions = pd.Index(classes, dtype=object).get_indexer(pd.Index(labels, dtype=object))
     if (positions < 0).any():
@@ -73,7 +73,10 @@ def check_count(name: str, value: object, minimum: int) -> None:
 
 
 def encode_groups(values: Any, n_rows: int) -> np.ndarray | None:
-    """Convert the `groups` argument to codes from 0, of shape (n_rows,), or return None."""
+    """Convert the `groups` argument to codes from 0, of shape (n_rows,), or return None.
+
+    A missing group raises ValueError.
+    """
     if values is None:
         return None
     codes, _ = pd.factorize(_check_column(values, "groups", n_rows), sort=True)
@@ -87,7 +90,8 @@ def compute_class_weights(
 ) -> np.ndarray | None:
     """Convert a `class_weight` option to a factor for each class, or return None.
 
-    The factors are scaled so that they keep the total weight of the rows.
+    The factors are scaled so that they keep the total weight of the rows. Raises ValueError if the
+    option is invalid, or leaves no row any weight.
     """
     if option is None:
         return None

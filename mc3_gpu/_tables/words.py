@@ -83,6 +83,7 @@ def _compile_word_pattern(only_ascii: bool) -> re.Pattern[str]:
 
 
 def count_unspaced_characters(text: str) -> int:
+    """Count the characters of scripts that put no spaces between words, such as Chinese."""
     return sum(map(len, UNSPACED_SCRIPTS.findall(text)))
 
 
@@ -124,6 +125,7 @@ class Category:
 
     @property
     def categories(self) -> tuple[int, ...]:
+        """The number of codes: one for each known value, and one for all others."""
         return (len(self.values) + 1,)
 
     @cached_property
@@ -163,6 +165,7 @@ class Rank:
     categories: ClassVar[tuple[int, ...]] = (0,)
 
     def transform_texts(self, texts: np.ndarray) -> np.ndarray:
+        """Return each text's position in the order, or NaN if it is missing or unknown."""
         ranks = self.order.transform_texts(texts)
         return np.where(ranks < len(self.order.values), ranks, np.nan)
 
@@ -180,6 +183,7 @@ class Frequency:
 
     @classmethod
     def fit(cls, counts: dict[str, int]) -> Frequency:
+        """Keep the counts of the most frequent values that occur more than once."""
         values = sort_by_count({v: n for v, n in counts.items() if n > 1})[:MAX_COUNTED_VALUES]
         return cls(values, np.array([counts[value] for value in values], dtype=np.int64))
 
@@ -190,6 +194,7 @@ class Frequency:
         return dict(zip(self.values, self.counts.tolist(), strict=True))
 
     def transform_texts(self, texts: np.ndarray) -> np.ndarray:
+        """Return the logarithm of each text's count in training, taking 1 if it was not kept."""
         counts = self._counts
         return np.log([[np.nan if t is None else counts.get(category_key(t), 1)] for t in texts])
 
@@ -211,6 +216,7 @@ class Words:
 
     @classmethod
     def fit(cls, counts: dict[str, int]) -> Words:
+        """Choose the words that get indicators, from the row `counts` of each distinct text."""
         return cls(
             find_informative_items(counts, split_words_and_signs)[:MAX_WORDS],
             any_script=True,
@@ -219,9 +225,11 @@ class Words:
 
     @property
     def categories(self) -> tuple[int, ...]:
+        """A 0 for each feature, as the lengths and the indicators are all numeric."""
         return (0,) * (2 + len(self.words))
 
     def transform_texts(self, texts: np.ndarray) -> np.ndarray:
+        """Return each text's log lengths in characters and words, then the word indicators."""
         features = np.full((len(texts), len(self.categories)), np.nan, dtype=np.float32)
         split = split_words_and_signs if self.signs else split_words
         for row, text in enumerate(texts):

@@ -102,6 +102,7 @@ def check_not_model(path: str | os.PathLike[str]) -> None:
 
 
 def _require_binary(file: File, mode: str) -> None:
+    """Raise TypeError if `file` is open as text. The message recommends `mode`."""
     if isinstance(file, io.TextIOBase):
         raise TypeError(f"A model file is binary. Open it with mode {mode!r}.")
 
@@ -157,6 +158,7 @@ def _check_sizes(archive: zipfile.ZipFile, path: object, packed_bytes: int) -> N
 
 
 def _hash(data: bytes = b"") -> Any:
+    """Return a 12-byte BLAKE2 hash object that has read `data`."""
     return hashlib.blake2b(data, digest_size=12)
 
 
@@ -189,7 +191,10 @@ class _Writer:
         return {"array": self._add_member(buffer.getvalue(), "npy")}
 
     def _pickle(self, value: Any) -> dict[str, str]:
-        """Store a foreign object as a pickle, and return its entry for the manifest."""
+        """Store a foreign object as a pickle, and return its entry for the manifest.
+
+        Raises TypeError if it cannot be pickled.
+        """
         name, stream = type(value).__name__, io.BytesIO()
         try:
             _Pickler(stream, self).dump(value)
@@ -233,6 +238,7 @@ class _Reader:
         return self._members[kind, details]
 
     def _unpickle(self, data: bytes) -> Any:
+        """Load a pickled part, which may run code. Raise `UnsupportedModelError` if that fails."""
         unpickler: pickle.Unpickler = _Unpickler(io.BytesIO(data), self)
         if self.version <= released_pickles.LAST_VERSION:
             unpickler = released_pickles.ReleasedUnpickler(io.BytesIO(data))
@@ -253,6 +259,7 @@ class _Pickler(pickle.Pickler):
         self.writer = writer
 
     def persistent_id(self, value: Any) -> Any:
+        """Return the manifest entry that replaces a serializable object, or None to pickle it."""
         value = convert_to_serializable(value)
         return encode(value, self.writer.encode_other) if type(value) in TAGS else None
 
@@ -265,6 +272,7 @@ class _Unpickler(pickle.Unpickler):
         self.reader = reader
 
     def persistent_load(self, node: Any) -> Any:
+        """Rebuild the object that `persistent_id` replaced with the manifest entry `node`."""
         return decode(node, self.reader.decode_other)
 
 

@@ -60,6 +60,7 @@ class SerializedFrame:
 
     @classmethod
     def from_pandas(cls, frame: pd.DataFrame) -> SerializedFrame:
+        """Serialize `frame` as Feather bytes. Columns of mixed types become text."""
         import pyarrow as pa
         from pyarrow import feather
 

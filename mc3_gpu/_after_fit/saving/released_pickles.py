@@ -60,6 +60,7 @@ class ReleasedUnpickler(pickle.Unpickler):
     """An unpickler that builds today's classes in place of those of releases up to 0.3.0."""
 
     def find_class(self, module: str, name: str) -> Any:
+        """Return today's class, or a placeholder, for a class that an earlier release pickled."""
         if module.partition(".")[0] != "mc3_gpu":
             return super().find_class(module, name)
         if name in MODULE_OF_ESTIMATOR:
