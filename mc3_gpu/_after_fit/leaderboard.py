@@ -74,6 +74,8 @@ def add_scores(
 
     rows = [row | {"score": score_learner(row)} for row in report.leaderboard]
     score = report.score if reusable else score_with_rule(rule, scorer, *select_held_out(state))
+    if state.target.has_private_labels:
+        report = replace(report, metrics=compute_metrics(state.target, *select_held_out(state)))
     return replace(report, leaderboard=rows, score=score)
 
 
@@ -89,7 +91,9 @@ def build_leaderboard(state: EnsembleState, device: str) -> pd.DataFrame:
     last = {"level": len(report.consensus) + 1, "learner": ENSEMBLE, "role": "result"}
     last |= {"engine": "native", "device": device, "params": {}, "selected": True}
     last |= {"weight": 0.0, "seconds": 0.0, "derived": "", "score": report.score}
-    if report.labels is not None:
+    if report.metrics is not None:
+        last |= report.metrics
+    elif report.labels is not None:
         last |= compute_metrics(state.target, *select_held_out(state))
     return pd.DataFrame([*report.leaderboard, last])
 

@@ -142,11 +142,13 @@ class EnsembleState(FittedState):
         return ConformalScores.from_proba(to_host(report.oof), report.labels, weights)
 
     def drop_training_rows(self) -> Self:
-        """Also drop the learners that store training rows and have no part in the result.
+        """Also drop private labels, and the unused learners that store training rows.
 
         A level that such a learner feeds is unused too, and is dropped with it.
         """
         state, used, levels = super().drop_training_rows(), set(self.cascade.used), []
+        if self.target.has_private_labels:
+            state = replace(state, report=self.report.drop_labels())
         for number, level in enumerate(self.cascade.levels, 1):
             members = [
                 member
@@ -162,7 +164,7 @@ class EnsembleState(FittedState):
         if cascade.keys == self.cascade.keys:
             return state
         kept = {key: oof for key, oof in self.report.learner_oof.items() if key in cascade.keys}
-        return replace(state, cascade=cascade, report=replace(self.report, learner_oof=kept))
+        return replace(state, cascade=cascade, report=replace(state.report, learner_oof=kept))
 
     def is_training_table(self, encoded: Array) -> bool:
         """Return whether the `encoded` rows are those of `fit`, in the same order."""

@@ -385,12 +385,7 @@ class BaseMC3(TableModel, Generic[Distilled]):
     def _estimate_overlap(self, encoded: Array, y: np.ndarray) -> float:
         """Estimate the fraction of these rows that are training rows: 1 for the whole table."""
         # This test also works where all rows recur, and for a file without a record of its rows.
-        labels = self._state.report.labels
-        if (
-            labels is not None
-            and np.array_equal(y, labels)
-            and self._state.is_training_table(encoded)
-        ):
+        if self._state.report.has_labels(y) and self._state.is_training_table(encoded):
             return 1.0
         return super()._estimate_overlap(encoded, y)
 

@@ -47,18 +47,21 @@ def recover_training_rows(
 ) -> TrainingRows:
     """Check that `table`, `y` and `sample_weight` are those of `fit`, and restore its groups."""
     report = state.report
-    if report.origin is None or report.labels is None:
+    if report.origin is None:
         raise ValueError("This model was saved without the folds that extend needs. Refit it.")
     table = _select_columns(table, state.encoder, list_precomputed_columns(learners))
-    if table.shape[0] != (n_rows := len(report.labels)):
+    if table.shape[0] != (n_rows := len(report.folds)):
         raise ValueError(f"X has {table.shape[0]:,} rows, and fit had {n_rows:,}. {SAME_TABLE}")
-    if (other := encode_target(y, n_rows) != report.labels).any():
-        raise ValueError(f"y differs from that of fit, first in row {other.argmax()}. {SAME_TABLE}")
+    if not report.has_labels(labels := encode_target(y, n_rows)):
+        row = (
+            "" if report.labels is None else f", first in row {(labels != report.labels).argmax()}"
+        )
+        raise ValueError(f"y differs from that of fit{row}. {SAME_TABLE}")
     if (weights := check_sample_weight(sample_weight, n_rows)) is not None:
         expected = 1 if report.weights is None else report.weights
         if not np.allclose(weights, expected, rtol=1e-5, atol=0):
             raise ValueError("sample_weight differs from that of fit. Leave it out, or call fit.")
-    rows = TrainingRows.select(table, state.classes, report.labels, report.weights, None)
+    rows = TrainingRows.select(table, state.classes, labels, report.weights, None)
     all_groups = groups = report.origin.groups
     if groups is not None and (used := rows.splitting.used) is not None:
         all_groups = np.zeros(n_rows, groups.dtype)

@@ -50,6 +50,8 @@ class Target(ABC):
 
     n_outputs: int
     stays_on_host: ClassVar[bool] = True
+    has_private_labels: ClassVar[bool] = False
+    """Whether a label may be one row's alone, so that labels are saved only with the rows."""
     blend_type: ClassVar[type[ScoreBlend]]
     needs_every_stratum: ClassVar[bool]
     """Whether a model cannot predict a stratum that its training rows lack."""

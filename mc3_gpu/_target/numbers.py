@@ -54,6 +54,7 @@ class Numbers(Target):
     n_outputs = 1
     blend_type = LinearBlend
     needs_every_stratum = False
+    has_private_labels = True
 
     @classmethod
     def fit(cls, values: np.ndarray, weights: np.ndarray | None, scoring: Any) -> Numbers:

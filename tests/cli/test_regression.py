@@ -11,7 +11,7 @@ from mc3_gpu import MC3RClassifier, MC3Regressor, load
 from mc3_gpu._cli import main
 from tests.helpers import flats, quick_regressor
 
-FIT = "fit train.csv --target rent --id id --learners linear --preset fast --n-jobs 1"
+FIT = "fit train.csv --target rent --id id --learners linear --preset fast --n-jobs 1 --rows"
 TEXT_COLUMNS = ("id", "column", "kind", "finding", "value")
 PREDICT = "predict model.mc3 test.csv --out out.csv"
 

@@ -99,10 +99,10 @@ def _collect_content(model: Any, new: NewRows) -> dict[str, Any]:
         names = np.arange(table.shape[0]) if new.names is None else new.names
         tested = evaluation.collect_test_rows(model, table, new.y, names)
     if (rows := tested or trained) is None:
-        remedy = "Refit it, or pass" if hasattr(model, "leaderboard") else "Pass"
+        other = ", or refit it and save it with keep_rows=True (--rows)"
         raise ValueError(
-            f"This model holds no labels of training rows to be scored on. {remedy} labelled "
-            "test rows."
+            "This model holds no labels of training rows to be scored on. Pass labelled test rows"
+            f"{other if hasattr(model, 'leaderboard') else ''}."
         )
     baseline = rows.make_baseline(model, trained)
     segments = {name: tables.split_into_segments(cells) for name, cells in new.segments.items()}

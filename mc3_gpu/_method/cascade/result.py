@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -116,6 +117,21 @@ class Report:
     origin: Fingerprint | None = None
     unrepresentative: np.ndarray | None = None
     """The positions of any rows that `find_unrepresentative_rows` marked."""
+    labels_hash: str | None = None
+    metrics: dict[str, float] | None = None
+    """These two stand in for private labels: their hash, and the ensemble's leaderboard metrics."""
+
+    def drop_labels(self) -> Report:
+        """Return a copy that can still recognise its labels, but does not hold them."""
+        if self.labels is None:
+            return self
+        return replace(self, labels=None, labels_hash=_hash_labels(self.labels))
+
+    def has_labels(self, labels: np.ndarray) -> bool:
+        """Return whether these are the labels of the training rows, in the same order."""
+        if self.labels is None:
+            return _hash_labels(labels) == self.labels_hash
+        return np.array_equal(labels, self.labels)
 
     def calibration_weights(self) -> np.ndarray:
         """Return each row's weight in calibrating prediction sets: 0 if it is unrepresentative."""
@@ -123,6 +139,10 @@ class Report:
         if self.unrepresentative is not None:
             weights[to_host(self.unrepresentative)] = 0
         return weights
+
+
+def _hash_labels(labels: np.ndarray) -> str:
+    return hashlib.sha256((labels + 0.0).astype("<f8").tobytes()).hexdigest()  # -0.0 becomes 0.0
 
 
 def build_result(levels: list[FittedLevel], plan: Plan, scaler: Scaler) -> tuple[Cascade, Report]:

@@ -167,13 +167,19 @@ def test_a_file_cannot_confirm_a_guessed_name(models):
         assert np.isin(guesses, np.concatenate([each.hashes for each in names])).sum() == expected
 
 
-def test_a_distilled_regressor_holds_no_target_value_of_a_single_row():
+def test_a_regressor_holds_no_target_value_of_a_single_row():
     X, y = base_table()
     y = np.r_[
         NUMBERS[0], NUMBERS[0] + 10 + 1000 * np.random.default_rng(0).exponential(size=59) ** 3
     ]
     model = quick_regressor().fit(X, y)
-    assert find_markers(saved(model)) == [NUMBERS[0]]  # scores and `extend` need the target
+    assert find_markers(saved(model)) == find_markers(pickle.dumps(model)) == []
+    assert NUMBERS[0] in find_markers(saved(model, keep_rows=True))
+    copy = pickle.loads(pickle.dumps(model))
+    pd.testing.assert_frame_equal(copy.leaderboard(), model.leaderboard())
+    with pytest.raises(ValueError, match="y differs"):
+        copy.extend(["tree"], X, y[::-1])
+    assert "tree" in copy.extend(["tree"], X, y).leaderboard()["learner"].tolist()
     assert find_markers(saved(model.distill(X, n_rows=200))) == []
 
 
