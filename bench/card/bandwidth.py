@@ -113,4 +113,4 @@ def _shapeless_cases(xp: Any) -> Iterator[Case]:
 
     n, work = _fill_traffic(4 * VARIABLES * (2 * HISTORY + 7))
     point = xp.ones(n), normal(n, VARIABLES)
-    yield "lbfgs", partial(BatchedLbfgs(point[1], *point).advance, *point), work, "copy"
+    yield "lbfgs", partial(BatchedLbfgs(point[1], *point).step, *point), work, "copy"

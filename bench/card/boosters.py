@@ -79,7 +79,7 @@ def time_kernels(xp: Any, rows: int) -> Iterator[tuple[str, float, int]]:
 
     def grow_trees() -> Booster:
         booster = Booster(BinnedFolds(data, folds), Boosting.defaults | PARAMS, seed=0)
-        booster.advance(ROUNDS[0])
+        booster.queue_rounds(ROUNDS[0])
         return booster
 
     [[fit]] = Boosting().fit(data, folds[:1], [PARAMS | {TRAINING_LENGTH: ROUNDS[0]}], Budget())

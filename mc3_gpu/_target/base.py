@@ -42,7 +42,7 @@ class ScoreBlend(metaclass=ABCMeta):  # ABC as a base would keep released pickle
 
     @abstractmethod
     def predict_mixture(self, predictions: list[Array], weights: list[float]) -> Array:
-        """Average `predictions` by `weights`, and apply a blend from `Target.fit_final_map`."""
+        """Average `predictions` by `weights`, and calibrate as `Target.fit_final_map` fitted."""
 
 
 class Target(ABC):
@@ -89,11 +89,11 @@ class Target(ABC):
 
     @abstractmethod
     def to_raw_scores(self, prediction: Array, /) -> Array:
-        """Apply the link function."""
+        """Convert a prediction (n, n_outputs) to raw scores, such as logits: the link function."""
 
     @abstractmethod
     def to_prediction(self, raw_scores: Array) -> Array:
-        """Apply the inverse link function."""
+        """Convert raw scores (n, n_outputs) to a prediction: the inverse link function."""
 
     @abstractmethod
     def fit_prior(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
@@ -120,7 +120,7 @@ class Target(ABC):
     def fit_calibration(
         self, scores: list[Array], y: Array, w: Array, base: Array, *, fit_bias: bool
     ) -> ScoreBlend:
-        """Fit the blend of raw `scores` with the least loss. Its bias is `base`, or near it."""
+        """Fit the weighted sum of raw `scores` with the least loss and a bias at or near `base`."""
 
     @abstractmethod
     def mixture_terms(self, predictions: list[Array], rows: Array, y: Array) -> Array:

@@ -42,9 +42,11 @@ class Classes(Target):
     fit_final_map = staticmethod(logit_blend.fit_final_map)
 
     def encode(self, labels: np.ndarray) -> np.ndarray:
+        """Return the class positions `labels` unchanged."""
         return labels
 
     def decode(self, prediction: Array) -> Array:
+        """Return the class probabilities unchanged."""
         return prediction
 
     @property
@@ -52,19 +54,24 @@ class Classes(Target):
         return self.n_outputs
 
     def stratify(self, y: np.ndarray) -> np.ndarray:
+        """Return `y` itself: each class is a stratum."""
         return y
 
     def predict_strata(self, prediction: Array) -> Array:
+        """Return each row's most probable class, as int32."""
         return prediction.argmax(axis=1).astype(np.int32)
 
     def to_prediction(self, raw_scores: Array) -> Array:
+        """Convert logits (n, n_classes) to probabilities, by the softmax."""
         return softmax(raw_scores)
 
     def fit_prior(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """Return the logarithms (n_classes,) of the weighted class frequencies."""
         return logit_blend.log_prior(y, weights, self.n_outputs)
 
     @property
     def placeholder(self) -> float:
+        """The uniform probability, which fills the rows that have no prediction."""
         return 1 / self.n_outputs
 
     def disagreement(self, predictions: list[Array]) -> Array:
@@ -78,6 +85,7 @@ class Classes(Target):
         return own + np.float32(metrics.FLOOR)
 
     def mixture_losses(self, terms: np.ndarray) -> np.ndarray:
+        """Return each row's log loss, from the probability `terms` of its true class."""
         return -np.log(terms)
 
     def meta_features(self, predictions: list[Array]) -> Array:
@@ -86,6 +94,7 @@ class Classes(Target):
 
     @property
     def meta_feature_names(self) -> list[str]:
+        """The names of a member's probabilities, those times their maximum, and its entropy."""
         kinds, classes = ("proba", "confident"), range(self.n_outputs)
         return [*(f"{kind}_{k}" for kind in kinds for k in classes), "entropy"]
 
@@ -104,6 +113,7 @@ class Classes(Target):
         return Classes(int(y.max()) + 1), y
 
     def restrict(self, y: np.ndarray) -> tuple[Target, np.ndarray]:
+        """Return a target of only the classes in `y`, and `y` renumbered to match."""
         present, positions = np.unique(y, return_inverse=True)
         return Classes(len(present)), positions.astype(np.int32)
 
@@ -113,12 +123,15 @@ class Classes(Target):
         return (y == classes[:, None]).astype(np.float32)
 
     def encoding_residuals(self, y: np.ndarray, raw_scores: np.ndarray) -> np.ndarray:
+        """Return the class indicators of `encoding_targets` less their predicted probabilities."""
         return self.encoding_targets(y) - softmax(raw_scores).T[int(self.n_outputs == 2) :]
 
     def encoding_variance(self, values: Array, w: Array, mean: Array) -> Array:
+        """Return the variance of a class indicator that has this `mean`."""
         return mean * (1 - mean)
 
     def bias_z_score(self, prediction: np.ndarray, y: np.ndarray, w: np.ndarray) -> float:
+        """Return the largest error in a class's expected count, in binomial standard errors."""
         error = np.sqrt(w**2 @ (prediction * (1 - prediction)) + np.mean(w**2) + 1e-30)
         return float(np.max(np.abs(w @ (np.eye(self.n_outputs)[y] - prediction)) / error))
 
@@ -134,5 +147,6 @@ class Classes(Target):
         return factors
 
     def apply_offset(self, prediction: Array, offset: Array) -> Array:
+        """Multiply each class's probability by its `offset`, and renormalize the rows."""
         scaled = prediction * offset
         return scaled / scaled.sum(axis=1, keepdims=True)

@@ -28,9 +28,11 @@ class LinearBlend(ScoreBlend):
     """`predict_mixture` scales the average's distance from `bias`, and then adds this."""
 
     def predict(self, scores: list[Array]) -> Array:
+        """Return the weighted sum of `scores` plus the bias, of shape (n, 1)."""
         return self.raw_scores(scores)
 
     def predict_mixture(self, predictions: list[Array], weights: list[float]) -> Array:
+        """Average `predictions` by `weights`, and apply the fitted slope and shift."""
         mixture = sum(w * each for each, w in zip(predictions, weights, strict=True) if w)
         return self.raw_scores([mixture - self.bias]) + self.shift
 

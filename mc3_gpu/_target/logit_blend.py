@@ -26,12 +26,14 @@ MIN_INVERSE_TEMPERATURE = 1e-2
 
 @serializable("pool")
 class LogitBlend(ScoreBlend):
-    """A log-linear blend: the softmax of a weighted sum of scores, plus a bias for each class."""
+    """The softmax of a weighted sum of scores, plus a bias for each class: a log-linear pool."""
 
     def predict(self, scores: list[Array]) -> Array:
+        """Return probabilities (n, classes): the softmax of the weighted sum of `scores`."""
         return softmax(self.raw_scores(scores))
 
     def predict_mixture(self, predictions: list[Array], weights: list[float]) -> Array:
+        """Average the probabilities `predictions` by `weights`, and calibrate the result."""
         return self.predict(_log_ratios(predictions, weights, self.bias, len(self.weights) > 1))
 
 

@@ -71,10 +71,12 @@ def _row_losses(proba: Array, evaluation: EvaluationSet) -> Array:
 
 
 def log_loss(proba: Array, evaluation: EvaluationSet) -> float:
+    """Return the weighted mean log loss of probabilities (n, classes)."""
     return evaluation.mean(_row_losses(proba, evaluation))
 
 
 def accuracy(proba: Array, evaluation: EvaluationSet) -> float:
+    """Return the weighted fraction of rows whose most probable class is the true one."""
     return evaluation.mean(proba.argmax(axis=1) == evaluation.y)
 
 

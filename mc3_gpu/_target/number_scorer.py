@@ -55,7 +55,10 @@ class NumberScorer:
         return self._call_scorer(predicted, actual, weights)
 
     def check(self, weighted: bool) -> None:
-        """Raise now, rather than after a level's work, if the scorer does not suit a number."""
+        """Raise now, rather than after a level's work, if the scorer does not suit a number.
+
+        Warns if it cannot take the user's `sample_weight`.
+        """
         if callable(self.scoring):
             refuse_bare_metric(self.scoring)
         elif self.scoring not in get_scorer_names():
@@ -88,6 +91,7 @@ class NumberScorer:
     def _call_scorer(
         self, predicted: np.ndarray, actual: np.ndarray, weights: np.ndarray | None
     ) -> float:
+        """Call the user's scikit-learn scorer on predictions that are already made."""
         options = {} if weights is None else {"sample_weight": weights}
         return float(get_scorer(self.scoring)(_StubRegressor(), predicted, actual, **options))
 
@@ -96,4 +100,5 @@ class _StubRegressor(RegressorMixin, BaseEstimator):
     """Lets a scikit-learn scorer judge ready predictions, which it is given as X."""
 
     def predict(self, X: np.ndarray) -> np.ndarray:
+        """Return `X`, which already holds the predictions."""
         return X

@@ -58,7 +58,10 @@ class Numbers(Target):
 
     @classmethod
     def fit(cls, values: np.ndarray, weights: np.ndarray | None, scoring: Any) -> Numbers:
-        """Choose the loss for `scoring`, and fit the scale of `values` (n,) in the user's unit."""
+        """Choose the loss for `scoring`, and fit the scale of `values` (n,) in the user's unit.
+
+        Raises ValueError for values that cannot be learnt, such as a constant.
+        """
         metric = get_metric_name(scoring)
         target = cls(LOSSES.get(metric, "squared"))
         target.check(values)
@@ -113,18 +116,22 @@ class Numbers(Target):
 
     @property
     def score_names(self) -> tuple[str, ...]:
+        """RMSE, MAE and R², preceded by RMSLE under log error."""
         return ("rmsle",) * (self.loss == "log") + ("rmse", "mae", "r2")
 
     @property
     def loss_name(self) -> str:
+        """The name of the metric that the loss stands for: "rmse", "mae" or "rmsle"."""
         return {"squared": "rmse", "absolute": "mae", "log": "rmsle"}[self.loss]
 
     def encode(self, labels: np.ndarray) -> np.ndarray:
+        """Standardise numbers in the user's unit to float32, after log1p under log error."""
         values = np.asarray(labels, np.float64)
         values = np.log1p(values) if self.loss == "log" else values
         return ((values - self.centre) / self.scale).astype(np.float32)
 
     def decode(self, prediction: Array) -> Array:
+        """Convert a prediction to float64 in the user's unit, and no lower than any `lowest`."""
         values = self.decode_labels(prediction)
         return values if self.lowest is None else values.clip(self.lowest, None)
 
@@ -141,6 +148,7 @@ class Numbers(Target):
         return N_STRATA
 
     def stratify(self, y: np.ndarray) -> np.ndarray:
+        """Return each row's quantile bin of the encoded target `y`."""
         return np.searchsorted(np.array(self.edges, np.float32), y).astype(np.int32)
 
     def predict_strata(self, prediction: Array) -> Array:
@@ -150,12 +158,15 @@ class Numbers(Target):
         return xp.searchsorted(edges, values).astype(np.int32)
 
     def to_raw_scores(self, prediction: Array, /) -> Array:
+        """Return `prediction` unchanged: the link is the identity."""
         return prediction
 
     def to_prediction(self, raw_scores: Array) -> Array:
+        """Return `raw_scores` unchanged: the link is the identity."""
         return raw_scores
 
     def fit_prior(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """Return the weighted mean (1,) of `y`, or under absolute error its median."""
         return np.array([self._fit_constant(y, weights)], np.float32)
 
     def _fit_constant(self, values: np.ndarray, weights: np.ndarray | None) -> float:
@@ -168,9 +179,11 @@ class Numbers(Target):
 
     @property
     def placeholder(self) -> float:
+        """The encoded target's centre, 0, which fills the rows that have no prediction."""
         return 0.0
 
     def row_losses(self, prediction: Array, /, y: Array, w: Array) -> Array:
+        """Return each row's squared or absolute error times its weight, as float64 (n,)."""
         return abs(prediction[:, 0].astype(np.float64) - y) ** self.power * w
 
     def leaderboard_scores(self, prediction: Array, rows: EvaluationSet, /) -> dict[str, float]:
@@ -193,6 +206,7 @@ class Numbers(Target):
     def fit_calibration(
         self, scores: list[Array], y: Array, w: Array, base: Array, *, fit_bias: bool
     ) -> LinearBlend:
+        """Regress `y - base` linearly on `scores`, with an intercept if `fit_bias`."""
         xp = array_namespace(y)
         stack, y, w, base = to_host_together([xp.stack([s[:, 0] for s in scores]), y, w, base])
         *weights, bias = linear_blend.fit_linear(stack, y - base, w, self.power, fit_bias).tolist()
@@ -203,9 +217,11 @@ class Numbers(Target):
         return array_namespace(y).stack([each[rows, 0] for each in predictions]) - y
 
     def mixture_losses(self, terms: np.ndarray) -> np.ndarray:
+        """Return each row's squared or absolute error, from its signed error in `terms`."""
         return np.abs(terms) ** self.power
 
     def fit_mixture(self, terms: np.ndarray, w: np.ndarray) -> np.ndarray:
+        """Return the members' convex weights with the least loss, from their errors `terms`."""
         return linear_blend.fit_convex_weights(terms, w, self.power)
 
     def fit_final_map(
@@ -217,6 +233,7 @@ class Numbers(Target):
         evaluation: EvaluationSet,
         prior: Array,
     ) -> LinearBlend:
+        """Fit a slope and a shift for the weighted average of `predictions`, on `rows`."""
         index = to_device(subsample_for_calibration(rows, N_STRATA), array_namespace(prior))
         mixture = sum(w * each[index, 0] for each, w in zip(predictions, weights, strict=True) if w)
         sample = [mixture - prior, evaluation.y[index] - prior, evaluation.w[index]]
@@ -246,26 +263,33 @@ class Numbers(Target):
         return target, target.encode(y.astype(np.float64).clip(*limits))
 
     def restrict(self, y: np.ndarray) -> tuple[Target, np.ndarray]:
+        """Return this target and `y` unchanged: no sample can lack the single output."""
         return self, y
 
     def encoding_targets(self, y: np.ndarray) -> np.ndarray:
+        """Return `y` as the only row (1, n) whose means a target encoding holds."""
         return y[None]
 
     def encoding_residuals(self, y: np.ndarray, raw_scores: np.ndarray) -> np.ndarray:
+        """Return `y` less the predictions `raw_scores`, of shape (1, n)."""
         return y - raw_scores.T
 
     def encoding_variance(self, values: Array, w: Array, mean: Array) -> Array:
+        """Return the weighted variance of `values` about `mean`."""
         return ((values - mean) ** 2 * w).sum() / w.sum()
 
     def bias_z_score(self, prediction: np.ndarray, y: np.ndarray, w: np.ndarray) -> float:
+        """Return the z-score of the mean error or, under absolute error, of the mean sign."""
         errors = y - prediction[:, 0]
         slopes = w * (np.sign(errors) if self.loss == "absolute" else errors)
         return float(abs(slopes.sum()) / np.sqrt(slopes @ slopes + 1e-30))
 
     def fit_offset(self, prediction: np.ndarray, y: np.ndarray, w: np.ndarray) -> np.ndarray:
+        """Return the mean or median error (1,), shrunk towards 0 if the rows are few."""
         return self.fit_prior(y - prediction[:, 0], w) * len(y) / (len(y) + OFFSET_PRIOR_ROWS)
 
     def apply_offset(self, prediction: Array, offset: Array) -> Array:
+        """Add `offset` to every row of `prediction`."""
         return prediction + offset
 
 

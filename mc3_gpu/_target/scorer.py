@@ -242,10 +242,12 @@ class _StubEstimator(ClassifierMixin, BaseEstimator):
         return self.classes_[positions if self.ranks is None else np.array(self.ranks)[positions]]
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
+        """Record the call, and return the probabilities `X`, reordered by any `ranks`."""
         self.calls.add("predict_proba")
         return X if self.ranks is None else X[:, np.argsort(self.ranks)]
 
     def predict(self, X: np.ndarray) -> np.ndarray:
+        """Record the call, and return the most probable labels under the probabilities `X`."""
         self.calls.add("predict")
         return self.to_labels(X.argmax(axis=1))
 

@@ -33,7 +33,7 @@ class BatchedLbfgs:
         self.progress[:, 0] = loss
         self._slot = 0
 
-    def advance(self, loss: Array, gradient: Array) -> None:
+    def step(self, loss: Array, gradient: Array) -> None:
         """Update `x` and `move`, given the losses (b,) and gradients (b, p) at `x + move`."""
         slot, self._slot = self._slot, (self._slot + 1) % HISTORY
         if array_namespace(gradient) is np:

@@ -132,7 +132,7 @@ def _run_lbfgs(x: Array, curvatures: Array) -> Array:
 
     lbfgs = BatchedLbfgs(x, *quadratic(x))
     for _ in range(HISTORY + 1):
-        lbfgs.advance(*quadratic(lbfgs.x + lbfgs.move))
+        lbfgs.step(*quadratic(lbfgs.x + lbfgs.move))
     return lbfgs.x
 
 

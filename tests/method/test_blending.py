@@ -9,7 +9,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 
 from mc3_gpu._method.cascade.combiners import fit_combiner
-from mc3_gpu._method.crossfit.blending import fit_blend
+from mc3_gpu._method.crossfit.blending import fit_weighted_average
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._tables.features.training_set import Fold
 from mc3_gpu._target import Classes
@@ -37,7 +37,7 @@ def blend_of(probas, y):
     rows = np.arange(len(y))
     objective = Objective(Classes(y.max() + 1), Scorer("neg_log_loss", np.unique(y)))
     held = HeldOut(y, None, [Fold(0, rows, rows)], objective)
-    weights, final = fit_blend(held, probas, rows)
+    weights, final = fit_weighted_average(held, probas, rows)
     return lambda new: final.predict_mixture(new, weights)
 
 

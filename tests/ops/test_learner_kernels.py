@@ -88,7 +88,7 @@ def test_lbfgs_solves_least_squares_and_survives_dropping_a_problem(xp):
     for step in range(16):
         if step == 3:
             descent.keep(xp.asarray([1]))
-        descent.advance(*squares(descent.x + descent.move, [0, 1] if step < 3 else [1]))
+        descent.step(*squares(descent.x + descent.move, [0, 1] if step < 3 else [1]))
     np.testing.assert_allclose(to_host(descent.x)[0], np.linalg.lstsq(A[1], b[1])[0], atol=1e-3)
 
 

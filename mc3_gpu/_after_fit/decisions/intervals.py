@@ -180,11 +180,11 @@ class Intervals:
         return cls(model, ResidualQuantiles.fit(prediction, scale, y, w + 1e-30, least))
 
     def predict(
-        self, cascade: Cascade, raw: Array, typed: TypedColumns | None, coverage: Any
+        self, cascade: Cascade, encoded: Array, typed: TypedColumns | None, coverage: Any
     ) -> Array:
         """Return the lower and upper bounds (n, 2), in the user's unit, for encoded rows."""
-        xp, bounds = array_namespace(raw), self.quantiles.find_bounds(coverage)
-        features = cascade.features(raw, typed)
+        xp, bounds = array_namespace(encoded), self.quantiles.find_bounds(coverage)
+        features = cascade.features(encoded, typed)
         prediction, members = cascade.predict(features, cascade.used)
         expected = self.error_model.predict(features, prediction)
         scale = xp.hypot(expected, _measure_disagreement(cascade, members))

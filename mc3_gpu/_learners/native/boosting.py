@@ -177,7 +177,7 @@ class Booster:
         self.objective.differentiate(self.scores, self.gradients, self.slots, seed, None)
         self.trees: list[Array] = []
 
-    def advance(self, n_rounds: int) -> Array:
+    def queue_rounds(self, n_rounds: int) -> Array:
         """Queue more boosting rounds; return held-out loss sums (n_checks, n_temperatures)."""
         grower, xp = self.grower, self.data.xp
         draws = self.rng.random((n_rounds, grower.n_trees, grower.bins.shape[1] + 1))
@@ -210,7 +210,7 @@ def _boost(
     ):
         n_rounds = min(stopping.checks_left * ROUNDS_PER_CHECK, MAX_ROUNDS_PER_WAIT)
         n_rounds = int(min(n_rounds, params["max_iter"] - done))
-        losses = to_host(booster.advance(n_rounds)).min(axis=1) / LOSS_UNITS
+        losses = to_host(booster.queue_rounds(n_rounds)).min(axis=1) / LOSS_UNITS
         losses = rows.loss.summarize(losses / max(rows.held_out_weight, 1e-30))
         for check, loss in enumerate(losses, 1):
             if stopping.record(loss):

@@ -37,7 +37,7 @@ def minimize(problems: Problems, x: Array, budget: Budget) -> Array:
     checked_loss = to_host(descent.progress)[:, 0].copy()
     for _ in range(0, MAX_STEPS, STEPS_PER_CHECK):
         for _ in range(STEPS_PER_CHECK):
-            descent.advance(*problems.evaluate(descent.x + descent.move))
+            descent.step(*problems.evaluate(descent.x + descent.move))
         result[active] = descent.x
         loss, step, _ = to_host(descent.progress).T
         gaining = checked_loss - loss > TOLERANCE * loss + MIN_GAIN

@@ -1,6 +1,6 @@
 """The combiners, which turn the members' predictions into the model's.
 
-The weighted blend serves any target. The paper's majority vote and its feature-weighted linear
+The weighted average serves any target. The paper's majority vote and its feature-weighted linear
 combination (FWLC) are defined for classes only.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, row_chunks
 from mc3_gpu._method.cascade.model import Combiner, Key
-from mc3_gpu._method.crossfit.blending import fit_blend
+from mc3_gpu._method.crossfit.blending import fit_weighted_average
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._target import ScoreBlend
 from mc3_gpu._target.base import subsample_for_calibration
@@ -39,7 +39,7 @@ def fit_combiner(
 ) -> FittedCombiner:
     """Fit the named combiner on the members' out-of-fold `predictions`, or with "auto" the best.
 
-    The blend takes all levels, whereas a vote and FWLC take the last. Only FWLC needs `table`, the
+    "weighted" takes all levels, whereas a vote and FWLC take the last. Only FWLC needs `table`, the
     scaled table of the held-out rows.
     """
     if name == "auto":
@@ -51,7 +51,7 @@ def fit_combiner(
         combiner = Vote(list(last))
         oof = combiner.predict(last, table)
     elif name == "weighted":
-        combiner, oof = _fit_weighted(predictions, held)
+        combiner, oof = _fit_weighted_combiner(predictions, held)
     else:
         combiner, oof = _fit_fwlc(last, held, table, as_printed=name == "fwlc_paper")
     return FittedCombiner(name, combiner, oof, held.objective.scorer(oof, held.evaluation))
@@ -69,7 +69,7 @@ class Weighted:
     """The calibration, from `Target.fit_final_map`."""
 
     def drop_unused(self) -> Weighted:
-        """Return the same blend without the members that contribute nothing."""
+        """Return the same average without the members that contribute nothing."""
         first, *own = self.temperature.weights
         used = np.flatnonzero(self.contributions)
         shares = [self.shares[i] if first else 1 / len(used) for i in used]
@@ -78,32 +78,39 @@ class Weighted:
 
     @property
     def contributions(self) -> list[float]:
+        """Each member's fraction of the total weight, in the average and in the calibration."""
         first, *own = self.temperature.weights
         if not own:
             return self.shares
         return [(first * s + w) / (first + sum(own)) for s, w in zip(self.shares, own, strict=True)]
 
     def predict(self, predictions: dict[Key, Array], table: Array) -> Array:
+        """Return the calibrated weighted average of `predictions`. `table` is not used."""
         return self.temperature.predict_mixture([predictions[k] for k in self.inputs], self.shares)
 
 
-def _fit_weighted(predictions: dict[Key, Array], held: HeldOut) -> tuple[Weighted, Array]:
-    """Return the blend fitted on all held-out rows, and its cross-fitted predictions for them."""
+def _fit_weighted_combiner(predictions: dict[Key, Array], held: HeldOut) -> tuple[Weighted, Array]:
+    """Fit a calibrated weighted average of the members' out-of-fold `predictions`.
+
+    Returns the combiner fitted on all held-out rows, and predictions (n, n_outputs) for those rows,
+    each from a combiner that was fitted without it.
+    """
     keys, levels = list(predictions), [level for level, _ in predictions]
 
     def fit_on(positions: np.ndarray) -> Weighted:
-        """Fit the blend on these positions of the out-of-fold predictions."""
+        """Fit the weights and calibration on these positions of the out-of-fold predictions."""
         positions = positions[held.representative[positions]]
         if len(positions) == 0:  # the first fold in time order has nothing earlier to learn from
             uncalibrated = held.target.blend_type([1.0], held.prior)
             return Weighted(keys, [1 / len(keys)] * len(keys), uncalibrated)
-        weights, final = fit_blend(held, list(predictions.values()), positions, levels)
+        weights, final = fit_weighted_average(held, list(predictions.values()), positions, levels)
         return Weighted(keys, weights, final).drop_unused()
 
     outputs = []
     for train, test in held.splits:
-        blend, index = fit_on(train), held.to_device(test)
-        outputs.append(blend.predict({key: predictions[key][index] for key in blend.inputs}, None))
+        combiner, index = fit_on(train), held.to_device(test)
+        inputs = {key: predictions[key][index] for key in combiner.inputs}
+        outputs.append(combiner.predict(inputs, None))
     return fit_on(np.arange(len(held.rows))), held.gather(outputs)
 
 
@@ -116,9 +123,11 @@ class Vote:
 
     @property
     def contributions(self) -> list[float]:
+        """An equal weight for each voter."""
         return [1 / len(self.inputs)] * len(self.inputs)
 
     def predict(self, predictions: dict[Key, Array], table: Array) -> Array:
+        """Return each class's fraction of the votes (n, classes). `table` is not used."""
         voters = [predictions[key] for key in self.inputs]
         classes = array_namespace(voters[0]).arange(voters[0].shape[1])
         total = sum(voters) / len(voters)
@@ -144,9 +153,11 @@ class Fwlc:
 
     @property
     def contributions(self) -> list[float]:
+        """NaN for each member, since its weight differs from row to row."""
         return [np.nan] * len(self.inputs)  # they differ from row to row
 
     def predict(self, predictions: dict[Key, Array], table: Array) -> Array:
+        """Return calibrated probabilities, under member weights that vary with `table`."""
         xp = array_namespace(table)
         stack = xp.stack([predictions[key] for key in self.inputs], axis=1)
         scores = xp.empty((len(table), stack.shape[2]), np.float32)

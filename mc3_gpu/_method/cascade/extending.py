@@ -34,6 +34,7 @@ def extend(
     """Return a new cascade and report that also have the candidates of `plan`.
 
     A blend takes them at level 1. A vote or FWLC reads the last level, so they join every level.
+    Raises TimeoutError if the time limit is reached first.
     """
     origin, new = report.origin, {candidate.name for candidate in plan.candidates(1)}
     assert origin is not None

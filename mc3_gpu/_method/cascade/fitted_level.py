@@ -75,7 +75,7 @@ class FittedLevel:
             chosen = select_greedily([row["auc"] for row in rows], diversity, plan.alpha)
         elif plan.selection == "useful" and number < plan.max_levels:
             losses = [row[target.loss_name] for row in rows]
-            chosen = select_useful(_fit_raw_blend(held, members).weights, losses)
+            chosen = select_useful(_fit_score_weights(held, members).weights, losses)
         consensus = mean_over_pairs(nmi if plan.consensus == "nmi" else agreement)
         order = [candidate.name for candidate in plan.candidates(number)]
         rows = sorted(rows + rejected, key=lambda row: order.index(row["learner"]))
@@ -91,7 +91,7 @@ class FittedLevel:
     def build_next_features(self, predictions: list[Array] | None = None) -> Features:
         """Add the selected members' `predictions`, by default those out of fold, to the table."""
         if self.blend is None:
-            self.blend = _fit_raw_blend(self.held, self.selected)
+            self.blend = _fit_score_weights(self.held, self.selected)
         data, names = self.inputs.data, [member.name for member in self.selected]
         predictions = predictions or self.expand_selected()
         return add_meta_features(data.features, data.target, names, predictions, self.blend)
@@ -115,7 +115,7 @@ def collect_out_of_fold(levels: list[FittedLevel], held: HeldOut) -> list[Array]
     ]
 
 
-def _fit_raw_blend(held: HeldOut, members: list[CrossFitted]) -> ScoreBlend:
+def _fit_score_weights(held: HeldOut, members: list[CrossFitted]) -> ScoreBlend:
     """Fit a weighted sum, without a bias, of the members' out-of-fold raw scores."""
     return held.fit_calibration([held.target.to_raw_scores(m.oof) for m in members], fit_bias=False)
 

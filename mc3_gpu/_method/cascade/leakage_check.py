@@ -17,7 +17,7 @@ from mc3_gpu._device import Array
 from mc3_gpu._learners.base import EARLY_STOPPING_ROWS
 from mc3_gpu._method.cascade.fitted_level import FittedLevel, collect_out_of_fold
 from mc3_gpu._method.cascade.plan import Plan
-from mc3_gpu._method.crossfit.blending import compute_blend_losses
+from mc3_gpu._method.crossfit.blending import compute_combined_losses
 from mc3_gpu._method.crossfit.folds import Splitting, restrict_folds
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._method.crossfit.inputs import FromBelow, Inputs
@@ -135,7 +135,7 @@ def _compare_losses(
 ) -> tuple[Array, Array]:
     """Return each row's loss under the blend of `levels`, without and with `members`."""
     below, own = collect_out_of_fold(levels, held), [member.oof for member in members]
-    return compute_blend_losses(held, below), compute_blend_losses(held, below + own)
+    return compute_combined_losses(held, below), compute_combined_losses(held, below + own)
 
 
 def merge_inner_folds(

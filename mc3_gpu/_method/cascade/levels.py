@@ -77,6 +77,7 @@ class SameFolds:
     cache: Cache = field(default_factory=Cache)
 
     def draw_first_folds(self, seed: int) -> list[Fold]:
+        """Return the folds of level 1, which are those of `cv`."""
         return self.splitting.folds(self.plan.cv, seed)
 
     def draw_next_folds(self, below: Inputs) -> list[Fold]:
@@ -84,7 +85,10 @@ class SameFolds:
         return restrict_folds(below.folds, below.held.rows, self.data.n_rows)
 
     def make_first_inputs(self) -> Inputs:
-        """Return the training set and the folds of level 1."""
+        """Return the training set and the folds of level 1.
+
+        Raises ValueError if no fold has both training and test rows.
+        """
         folds = self.draw_first_folds(self._level_seed(0))
         if not folds:
             raise ValueError(
@@ -113,9 +117,11 @@ class NewHalves(SameFolds):
     """The paper's Algorithm 1: two halves, drawn anew at each level, predict each other."""
 
     def draw_first_folds(self, seed: int) -> list[Fold]:
+        """Split the rows into two halves that predict each other."""
         return self.splitting.folds(2, seed)
 
     def draw_next_folds(self, below: Inputs) -> list[Fold]:
+        """Split the rows that the level `below` predicted into two new halves."""
         return self.splitting.folds(2, below.data.seed, below.held.rows)
 
 
@@ -123,9 +129,11 @@ class HalfEach(SameFolds):
     """The paper's Algorithm 2: level 1 learns on one half, and level 2 on the other."""
 
     def draw_first_folds(self, seed: int) -> list[Fold]:
+        """Return a single fold, which trains on one half and predicts the other."""
         return self.splitting.folds(2, seed)[:1]
 
     def draw_next_folds(self, below: Inputs) -> list[Fold]:
+        """Return the folds of `cv` within the half that the level `below` predicted."""
         return self.splitting.folds(self.plan.cv, below.data.seed, below.held.rows)
 
 

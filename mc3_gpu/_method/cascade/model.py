@@ -69,6 +69,7 @@ class Member:
         return Member, (self.name, self.models, self.calibration)
 
     def predict(self, features: Features) -> Array:
+        """Return the mean of the fold models' outputs, calibrated if there is a calibration."""
         if self._mean is None:
             self._mean = average_models(self.models)
         mean = self._mean.predict(features)
@@ -130,21 +131,21 @@ class Cascade:
         members = ((i, m) for i, level in enumerate(self.levels, 1) for m in level.members)
         return any(runs_torch(m.models[0]) for i, m in members if (i, m.name) in keys)
 
-    def features(self, raw: Array, typed: TypedColumns | None) -> Features:
+    def features(self, encoded: Array, typed: TypedColumns | None) -> Features:
         """Build level 1's features from rows of the encoded table."""
         if not self.n_outside:
-            return build_features(raw, self.categories, self.scaler, typed)
-        width = raw.shape[1] - self.n_outside
-        own = array_namespace(raw).ascontiguousarray(raw[:, :width])
+            return build_features(encoded, self.categories, self.scaler, typed)
+        width = encoded.shape[1] - self.n_outside
+        own = array_namespace(encoded).ascontiguousarray(encoded[:, :width])
         features = build_features(own, self.categories, self.scaler, typed)
-        features.precomputed = raw[:, width:].copy()
+        features.precomputed = encoded[:, width:].copy()
         return features
 
     def run(
-        self, raw: Array, typed: TypedColumns | None, keys: list[Key]
+        self, encoded: Array, typed: TypedColumns | None, keys: list[Key]
     ) -> tuple[Array, dict[Key, Array]]:
         """Do as `predict` for rows of the encoded table, and decode the results for the user."""
-        combined, predictions = self.predict(self.features(raw, typed), keys)
+        combined, predictions = self.predict(self.features(encoded, typed), keys)
         decode = self.target.decode
         return decode(combined), {key: decode(each) for key, each in predictions.items()}
 

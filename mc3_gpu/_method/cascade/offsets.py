@@ -31,9 +31,9 @@ class Offset:
     value: float
     factors: Array
 
-    def apply(self, target: Target, prediction: Array, raw: Array) -> Array:
-        """Correct `prediction` (n, n_outputs), given the encoded table `raw` of the same rows."""
-        matches = raw[:, self.column] == np.float32(self.value)
+    def apply(self, target: Target, prediction: Array, encoded: Array) -> Array:
+        """Correct `prediction` (n, n_outputs), given the `encoded` table of the same rows."""
+        matches = encoded[:, self.column] == np.float32(self.value)
         corrected = target.apply_offset(prediction, self.factors)
         return array_namespace(prediction).where(matches[:, None], corrected, prediction)
 
@@ -62,17 +62,17 @@ def find_new_values(
 def fit_offsets(
     target: Target,
     values: list[tuple[int, float]],
-    raw: np.ndarray,
+    encoded: np.ndarray,
     prediction: Array,
     y: np.ndarray,
     weights: np.ndarray,
 ) -> list[Offset]:
     """Fit an offset for each of `values` whose rows the model clearly gets wrong, the worst first.
 
-    `raw` (n, columns) has the latest rows, and `prediction` (n, n_outputs) the model's for them.
+    `encoded` (n, columns) has the latest rows, and `prediction` (n, n_outputs) is for those rows.
     """
     xp, prediction = array_namespace(prediction), to_host(prediction).astype(np.float64)
-    waiting = {pair: np.flatnonzero(raw[:, pair[0]] == np.float32(pair[1])) for pair in values}
+    waiting = {pair: np.flatnonzero(encoded[:, pair[0]] == np.float32(pair[1])) for pair in values}
     threshold = stats.norm.isf(FALSE_ALARMS / len(values) / target.n_outputs)
 
     def measure_bias(pair: tuple[int, float]) -> float:
@@ -83,6 +83,6 @@ def fit_offsets(
     while waiting and measure_bias(worst := max(waiting, key=measure_bias)) > threshold:
         rows = waiting.pop(worst)
         factors = target.fit_offset(prediction[rows], y[rows], weights[rows])
-        prediction = Offset(*worst, factors).apply(target, prediction, raw)
+        prediction = Offset(*worst, factors).apply(target, prediction, encoded)
         offsets.append(Offset(*worst, to_device(factors.astype(np.float32), xp)))
     return offsets

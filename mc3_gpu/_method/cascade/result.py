@@ -49,6 +49,7 @@ class Fingerprint:
 
     @classmethod
     def from_levels(cls, levels: list[FittedLevel], plan: Plan, refitted: bool) -> Fingerprint:
+        """Record a fit's column checksums, folds and seeds, so that `extend` can repeat them."""
         data, every = levels[0].inputs.data, [level.inputs for level in levels]
 
         def pack_sides(fold: Fold) -> list[np.ndarray]:
@@ -72,23 +73,25 @@ class Fingerprint:
             for number, sides in zip(self.numbers[level - 1], self.sides[level - 1], strict=True)
         ]
 
-    def find_changed_columns(self, raw: Array) -> np.ndarray:
-        """Return the columns in which the encoded table `raw` differs from that of the fit."""
+    def find_changed_columns(self, encoded: Array) -> np.ndarray:
+        """Return the columns in which the `encoded` table differs from that of the fit."""
         sums, norms = self.sketch
-        return np.flatnonzero(abs(compute_checksums(raw)[0] - sums) > CHECKSUM_TOLERANCE * norms)
+        return np.flatnonzero(
+            abs(compute_checksums(encoded)[0] - sums) > CHECKSUM_TOLERANCE * norms
+        )
 
 
-def compute_checksums(raw: Array) -> np.ndarray:
+def compute_checksums(encoded: Array) -> np.ndarray:
     """Return each column's sum and norm under pseudo-random row weights, shape (2, columns).
 
     Unlike a hash, these tolerate rounding and show which column has changed.
     """
-    xp = array_namespace(raw)
-    sums, fill = xp.zeros((2, raw.shape[1]), np.float64), np.float32(CHECKSUM_OF_MISSING)
-    for rows in row_chunks(xp, len(raw), 32 * max(1, raw.shape[1])):
+    xp = array_namespace(encoded)
+    sums, fill = xp.zeros((2, encoded.shape[1]), np.float64), np.float32(CHECKSUM_OF_MISSING)
+    for rows in row_chunks(xp, len(encoded), 32 * max(1, encoded.shape[1])):
         position = xp.arange(rows.start, rows.stop) % 1_000_003 + 1
         weights = position * position * 40_503 % 1_000_003 / 1_000_003 - 0.5
-        values = xp.where(xp.isnan(raw[rows]), fill, raw[rows]).astype(np.float64)
+        values = xp.where(xp.isnan(encoded[rows]), fill, encoded[rows]).astype(np.float64)
         sums[0] += weights @ values
         sums[1] += (weights * weights) @ (values * values)
     total, squares = to_host(sums)

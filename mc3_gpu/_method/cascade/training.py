@@ -35,7 +35,10 @@ REFIT_TEST_ROWS = 16
 def train(
     data: TrainingSet, scaler: Scaler, plan: Plan, splitting: Splitting, fitter: CrossFitter
 ) -> tuple[Cascade, Report]:
-    """Fit a cascade on `data` according to `plan`, and return it with its out-of-fold report."""
+    """Fit a cascade on `data` according to `plan`, and return it with its out-of-fold report.
+
+    Warns if time runs out before the refit on all rows.
+    """
     protocol = PROTOCOLS[plan.splits](plan, replace(splitting, strata=data.strata), data)
     first = protocol.make_first_inputs()
     if data.target.needs_every_stratum:

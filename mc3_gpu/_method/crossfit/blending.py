@@ -1,4 +1,4 @@
-"""Blends of out-of-fold predictions, and whether further members improve one."""
+"""Calibrated weighted averages (blends) of out-of-fold predictions, and who improves them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from mc3_gpu._target.metrics import Gain
 MAX_BLEND_ROWS = 50_000
 
 
-def fit_blend(
+def fit_weighted_average(
     held: HeldOut, predictions: list[Array], positions: np.ndarray, levels: Sequence[int] = ()
 ) -> tuple[list[float], ScoreBlend]:
     """Fit convex weights for out-of-fold `predictions`, and the calibration of their average.
@@ -70,11 +70,11 @@ def subsample_evenly(positions: np.ndarray) -> np.ndarray:
     return positions[np.linspace(0, len(positions) - 1, count).astype(np.int64)]
 
 
-def compute_blend_losses(held: HeldOut, predictions: list[Array]) -> Array:
-    """Return the weighted loss of the best blend of `predictions` for each row of a sample."""
+def compute_combined_losses(held: HeldOut, predictions: list[Array]) -> Array:
+    """Fit a calibrated weighted average of `predictions`; return a sample's weighted losses."""
     positions = subsample_evenly(np.arange(len(held.rows)))
     predictions = [held.reweight(prediction) for prediction in predictions]
-    weights, final = fit_blend(held, predictions, positions)
+    weights, final = fit_weighted_average(held, predictions, positions)
     index = held.to_device(positions)
     blend = final.predict_mixture([prediction[index] for prediction in predictions], weights)
     return held.target.row_losses(blend, held.evaluation.y[index], held.evaluation.w[index])

@@ -177,6 +177,7 @@ def _mask(rows: np.ndarray, n_rows: int) -> np.ndarray:
 
 
 def _drop_empty(folds: list[Fold]) -> list[Fold]:
+    """Return the folds that have both training and test rows."""
     return [fold for fold in folds if len(fold.train) and len(fold.test)]
 
 
@@ -204,16 +205,16 @@ MAX_DISPERSION = 3.0
 
 
 def find_originals(
-    raw: Array, strata: np.ndarray, category_codes: np.ndarray | None
+    encoded: Array, strata: np.ndarray, category_codes: np.ndarray | None
 ) -> np.ndarray | None:
     """Return for each row the position of the row that it copies, or its own; None if none does.
 
     A copy, as from oversampling, on the other side of a fold rewards memorising, which new rows
     will not. A natural repeat rewards it too, but new rows will repeat as well, so those are left
-    alone. Rows are compared by the encoded table `raw`, their stratum and their high-cardinality
+    alone. Rows are compared by the `encoded` table, their stratum and their high-cardinality
     codes.
     """
-    hashes = _hash_rows(raw)
+    hashes = _hash_rows(encoded)
     if category_codes is not None:
         hashes = hashes * 31 + to_device(_hash_rows(category_codes), array_namespace(hashes))
     ordered = array_namespace(hashes).sort(hashes)

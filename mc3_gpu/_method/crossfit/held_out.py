@@ -61,6 +61,7 @@ class HeldOut:
 
     @cached_property
     def _fold_positions(self) -> list[Array]:
+        """The positions of each fold's test rows among all held-out rows."""
         return [self.positions(fold.test) for fold in self.folds]
 
     @cached_property
@@ -108,7 +109,7 @@ class HeldOut:
         return self.objective.scorer(self.reweight(prediction), self.evaluation)
 
     def fit_calibration(self, scores: list[Array], fit_bias: bool) -> ScoreBlend:
-        """Fit a blend of out-of-fold raw `scores`, on a sample and under sample weights alone."""
+        """Fit a weighted sum of out-of-fold raw `scores`, on a sample and without class weights."""
         width = self.target.n_outputs
         positions = np.flatnonzero(self.representative)
         positions = subsample_for_calibration(positions, len(scores) * width)

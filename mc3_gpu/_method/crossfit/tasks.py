@@ -100,13 +100,17 @@ class CrossFitted:
         )
 
     def make_leaderboard_row(self, held: HeldOut) -> dict[str, Any]:
+        """Return this member's name, engine, parameters, out-of-fold scores and fit time."""
         facts = {name: getattr(self, name) for name in ("engine", "device", "params")}
         scores = held.target.leaderboard_scores(held.reweight(self.oof), held.evaluation)
         return {"learner": self.name, **facts, **scores, "seconds": self.seconds}
 
 
 def run_task(inputs: Inputs, task: Task, budget: Budget) -> Outcome | None:
-    """Fit the task's candidate on its folds. Return None if time runs out."""
+    """Fit the task's candidate on its folds. Return None if time runs out.
+
+    A learner's failure is raised as a `LearnerError` that names it.
+    """
     candidate, started = task.candidate, time.perf_counter()
     folds = [fold for fold in inputs.folds if fold.number in task.fold_numbers]
     try:

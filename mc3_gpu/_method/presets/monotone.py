@@ -20,7 +20,11 @@ from mc3_gpu._tables.numeric import Number
 
 
 def resolve_signs(params: Params, encoder: TableEncoder, n_classes: int) -> tuple[int, ...]:
-    """Turn `monotonic_cst` into 1, -1 or 0 for each encoded column, or () if all would be 0."""
+    """Turn `monotonic_cst` into 1, -1 or 0 for each encoded column, or () if all would be 0.
+
+    Raises ValueError if the constraint is invalid, or cannot be kept for this target, column or
+    combiner.
+    """
     given = params["monotonic_cst"]
     if given is None:
         return ()
@@ -52,7 +56,7 @@ def resolve_signs(params: Params, encoder: TableEncoder, n_classes: int) -> tupl
 
 
 def _find_column(key: Any, encoder: TableEncoder) -> int:
-    """Return the position of the user's column with this name or position."""
+    """Return the position of the user's column with this name or position, or raise."""
     names = list(encoder.feature_names_in or [])
     if key in names:
         return names.index(key)

@@ -86,6 +86,7 @@ def _boosting_params(
 
 
 def _forest_params(shape: Shape, **more: Any) -> Params:
+    """Return a forest's `max_features` for a table of this shape, joined to `more`."""
     return {"max_features": _column_fraction(shape, 1 / 2, FOREST_COLUMNS), **more}
 
 

@@ -110,7 +110,10 @@ def _parse_learners(learners: Any, shape: Shape) -> dict[str, Specification]:
 
 
 def _parse_learner(item: Any, shape: Shape) -> Specification:
-    """Parse one entry of `learners`: a name, (name, learner) or (name, estimator, view)."""
+    """Parse one entry of `learners`: a name, (name, learner) or (name, estimator, view).
+
+    Raises ValueError for a missing name, or a view that is unknown or does not apply.
+    """
     if isinstance(item, str):
         return specify_built_in(item, item, shape)
     if not (isinstance(item, list | tuple) and len(item) in (2, 3) and isinstance(item[0], str)):
@@ -169,7 +172,10 @@ def _choose_upper_learner(
 
 
 def _expand_grid(name: str, grid: Any, seed: int) -> list[Params]:
-    """List the points of a parameter grid, or draw `DRAWS` of them if it has a distribution."""
+    """List the points of a parameter grid, or draw `DRAWS` of them if it has a distribution.
+
+    Raises ValueError if the grid is invalid or too large.
+    """
     try:
         parts = [grid] if isinstance(grid, Mapping) else list(grid)
         if any(hasattr(values, "rvs") for part in parts for values in dict(part).values()):

@@ -60,7 +60,10 @@ class Checkpoint:
         return seed
 
     def load(self, run: int, task: Task, xp: Any) -> Outcome | None:
-        """Return the task's stored outcome in the namespace `xp`, or None if none is intact."""
+        """Return the task's stored outcome in the namespace `xp`, or None if none is intact.
+
+        Logs a warning for a file that is damaged or from another fit.
+        """
         path, name = self._find_path(run, task), task.candidate.name
         if path is None or not path.exists():
             return None

@@ -38,6 +38,7 @@ class _Broadcast(WorkerPlugin):
         self.content, self.device = content, device
 
     def setup(self, worker: Any) -> None:
+        """Move the content to this worker's device and start a new cache. Dask calls this."""
         self.content, self.cache = move_arrays(self.content, namespace(self.device)), Cache()
 
 
@@ -77,6 +78,7 @@ class DaskRunner:
             self.client.unregister_worker_plugin(self._table)
 
     def run(self, inputs: Inputs, tasks: list[Task], budget: Budget, finished: Finished) -> None:
+        """Send the level's data to the workers, run `tasks`, and call `finished` for each."""
         data, features = inputs.data, inputs.data.features
         if self._table is None:
             self._folds = inputs.folds

@@ -11,7 +11,7 @@ from mc3_gpu._device import Array
 from mc3_gpu._learners.base import EARLY_STOPPING_ROWS
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.pretrained.base import Pretrained
-from mc3_gpu._method.crossfit.blending import compute_blend_losses, screen_candidates
+from mc3_gpu._method.crossfit.blending import compute_combined_losses, screen_candidates
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._method.crossfit.inputs import Inputs
 from mc3_gpu._method.crossfit.tasks import CrossFitted, Outcome, Task
@@ -106,13 +106,13 @@ class CrossFitter:
                 budget, deadline=budget.deadline - RESERVE * max(0, budget.seconds_left)
             )
         total = sum(task.cost for task in waiting)
-        with self.progress.bar(f"Level {inputs.data.features.level}") as advance:
+        with self.progress.bar(f"Level {inputs.data.features.level}") as add_progress:
 
             def finished(task: Task, outcome: Outcome) -> None:
                 """Record a finished task, show the progress, and store it in the checkpoint."""
                 found[task] = outcome
                 self._show_progress(task.candidate, found, inputs)
-                advance(task.cost / total)
+                add_progress(task.cost / total)
                 if not outcome.past_soft_deadline:
                     self.checkpoint.save(self._runs, task, outcome)
 
@@ -161,7 +161,9 @@ def _find_useless_pretrained(
     if not tried:
         return []
     prior = held.target.to_prediction(held.xp.tile(held.prior, (len(held.rows), 1)))
-    chance = compute_blend_losses(held, [prior])
-    gains = {c: Gain.between(chance, compute_blend_losses(held, [members[c].oof])) for c in tried}
+    chance = compute_combined_losses(held, [prior])
+    gains = {
+        c: Gain.between(chance, compute_combined_losses(held, [members[c].oof])) for c in tried
+    }
     useless = [c for c in tried if not gains[c].is_clear()]
     return useless if len(useless) < len(members) else []

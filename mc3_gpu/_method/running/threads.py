@@ -66,6 +66,7 @@ class ThreadRunner:
         self.threads = threads
 
     def run(self, inputs: Inputs, tasks: list[Task], budget: Budget, finished: Finished) -> None:
+        """Run `tasks` in this process's threads, and call `finished` with each outcome."""
         xp, tasks = inputs.data.xp, order_tasks(tasks, budget)
         on_gpu = xp is not np
         in_pool = [task for task in tasks if task.candidate.learner.on_host or not on_gpu]

@@ -86,6 +86,7 @@ class DerivedView(View):
     def fit(
         self, data: TrainingSet, folds: list[Fold], cache: Cache
     ) -> list[tuple[FittedView, Features]]:
+        """Return each fold's fitted view and derived features, all padded to one width."""
         fitted = [_get_fitted_view(data, fold, cache) for fold in folds]
         width = max(view.width for view, _ in fitted)
         padded = [(replace(view, width=width), encoded) for view, encoded in fitted if width]

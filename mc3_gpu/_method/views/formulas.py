@@ -44,10 +44,10 @@ class Formula:
         ranks = (middle / len(values) - 0.5) * 12**0.5
         return cls(operation, columns, to_device(knots, xp), to_device(ranks, xp))
 
-    def transform(self, raw: Array) -> Array:
+    def transform(self, encoded: Array) -> Array:
         """Return the standardised rank (n, 1) for each row of the encoded table."""
-        values = evaluate(self.operation, *(raw[:, c] for c in self.columns))
-        ranks = array_namespace(raw).interp(values, self.knots, self.ranks)
+        values = evaluate(self.operation, *(encoded[:, c] for c in self.columns))
+        ranks = array_namespace(encoded).interp(values, self.knots, self.ranks)
         return ranks.astype(np.float32)[:, None]
 
 
@@ -93,7 +93,7 @@ def score_bins(bins: Array, residuals: Array) -> Array:
 
 
 def find_formulas(
-    raw: np.ndarray, numeric: list[int], residuals: np.ndarray, xp: Any
+    encoded: np.ndarray, numeric: list[int], residuals: np.ndarray, xp: Any
 ) -> list[Expression]:
     """Choose, greedily, the expressions of `numeric` columns that explain `residuals` (t, n).
 
@@ -101,7 +101,7 @@ def find_formulas(
     """
     if len(numeric) < 2:
         return []
-    columns = np.ascontiguousarray(raw.T)
+    columns = np.ascontiguousarray(encoded.T)
     pairs = _choose_pairs(columns, numeric)
     options = [(operation, pair) for pair in pairs for operation in ("difference", "ratio")]
     threshold = stats.chi2.isf(FALSE_ALARMS / len(options), BINS * len(residuals))
@@ -110,7 +110,7 @@ def find_formulas(
 
     def bin_options(some: list[Expression], rows: int) -> Array:
         """Apply `bin_by_quantile` to these expressions, on the first `rows` rows."""
-        values = xp.empty((len(some), min(rows, len(raw))), np.float32)
+        values = xp.empty((len(some), min(rows, len(encoded))), np.float32)
         for operation in dict.fromkeys(name for name, _ in some):
             own = [(at, *pair) for at, (name, pair) in enumerate(some) if name == operation]
             at, first, second = to_device(np.array(own).T.copy(), xp)
@@ -125,7 +125,7 @@ def find_formulas(
             [to_host(score_bins(bin_options(b, rows), on_device)) for b in blocks]
         )
         options = [options[i] for i in np.argsort(-scores, kind="stable")[:SHORTLIST]]
-    binned, residuals = to_host(bin_options(options, len(raw))), residuals.copy()
+    binned, residuals = to_host(bin_options(options, len(encoded))), residuals.copy()
     chosen: list[Expression] = []
     while len(chosen) < MAX_FORMULAS:
         scores = score_bins(binned, residuals)
@@ -139,7 +139,7 @@ def find_formulas(
 
 
 def generalises(
-    formula: Expression, raw: np.ndarray, residuals: np.ndarray, allowed: AllowedRows
+    formula: Expression, encoded: np.ndarray, residuals: np.ndarray, allowed: AllowedRows
 ) -> bool:
     """Test whether a formula's quantiles explain residuals across groups and over time.
 
@@ -147,9 +147,9 @@ def generalises(
     """
     operation, (first, second) = formula
     with np.errstate(over="ignore"):
-        values = evaluate(operation, raw[:, first], raw[:, second])
+        values = evaluate(operation, encoded[:, first], encoded[:, second])
     ranks = np.sort(values).searchsorted(np.asarray(values))
-    return score_dependent_key(ranks * BINS // len(raw), residuals, allowed) > MIN_TRANSFER
+    return score_dependent_key(ranks * BINS // len(encoded), residuals, allowed) > MIN_TRANSFER
 
 
 def _choose_pairs(columns: np.ndarray, numeric: list[int]) -> list[tuple[int, int]]:

@@ -84,7 +84,7 @@ def has_recurring_rows(data: TrainingSet) -> bool:
 
 
 def _search_sample(
-    raw: np.ndarray,
+    encoded: np.ndarray,
     categories: tuple[int, ...],
     category_codes: np.ndarray,
     target: Target,
@@ -93,24 +93,24 @@ def _search_sample(
     allowed: AllowedRows | None,
     xp: Any,
 ) -> Findings:
-    """Search the rows `raw` of the encoded table, and their high-cardinality `category_codes`.
+    """Search these `encoded` rows, and their high-cardinality `category_codes`.
 
     The latter are always encoded. With groups or times, an option is judged by what rows could
     learn from their `allowed` rows.
     """
-    width, n_always = raw.shape[1], min(category_codes.shape[1], MAX_ALWAYS_ENCODED)
+    width, n_always = encoded.shape[1], min(category_codes.shape[1], MAX_ALWAYS_ENCODED)
     always: list[key_search.Columns] = [(width + i,) for i in range(n_always)]
     if len(y) < MIN_ROWS or y.min() == y.max():
         return Findings([], always)
     values, n = target.encoding_targets(y), max(MIN_ROWS, formulas.SCREENED_CELLS // width)
     centred = (values - values.mean(axis=1, keepdims=True))[:, :n]
-    strength = formulas.score_bins(formulas.bin_by_quantile(raw[:n].T), centred)
+    strength = formulas.score_bins(formulas.bin_by_quantile(encoded[:n].T), centred)
     best = np.argsort(-strength, kind="stable")[:MAX_COLUMNS].tolist()
     kinds = tuple(categories[c] if categories[c] <= MAX_INDICATORS else 0 for c in best)
-    chosen = to_device(np.ascontiguousarray(raw[:, best]), xp)
+    chosen = to_device(np.ascontiguousarray(encoded[:, best]), xp)
     residuals = _compute_residuals(chosen, kinds, target, y)
 
-    codes = {c: key_search.to_codes(raw[:, c]) for c in best if categories[c] <= MAX_INDICATORS}
+    codes = {c: key_search.to_codes(encoded[:, c]) for c in best if categories[c] <= MAX_INDICATORS}
     numeric = [c for c in best if categories[c] == 0 and codes[c].max() > 1]
     keyed = {c: key_search.to_codes(category_codes[:, c - width]) for (c,) in always}
     # Numbers whose values repeat may really be categories.
@@ -118,17 +118,20 @@ def _search_sample(
     keyed |= {c: v for c, v in codes.items() if categories[c] or c in repeating}
     keyed = dict(itertools.islice(keyed.items(), MAX_KEY_COLUMNS))
     keys = key_search.find_keys(keyed, always, residuals, allowed, xp)
-    found = formulas.find_formulas(raw, numeric, residuals, xp)
+    found = formulas.find_formulas(encoded, numeric, residuals, xp)
     if allowed is not None:
-        found = [each for each in found if formulas.generalises(each, raw, residuals, allowed)]
+        found = [each for each in found if formulas.generalises(each, encoded, residuals, allowed)]
     return Findings(found, keys)
 
 
 def _compute_residuals(
-    raw: Array, categories: tuple[int, ...], target: Target, y: np.ndarray
+    encoded: Array, categories: tuple[int, ...], target: Target, y: np.ndarray
 ) -> np.ndarray:
     """Return the in-sample residuals (t, n) of boosted trees too small to memorise their rows."""
-    data, rows = TrainingSet(Features(raw, raw[:, :0], categories), y, target), np.arange(len(y))
+    data, rows = (
+        TrainingSet(Features(encoded, encoded[:, :0], categories), y, target),
+        np.arange(len(y)),
+    )
     learner = resolve_learner("boosting", "auto", "cpu" if data.xp is np else "cuda", target=target)
     [[fit]] = learner.fit(data, [Fold(0, rows, rows)], [SMALL_MODEL], Budget())
     return target.encoding_residuals(y, to_host(fit.held_out))

@@ -178,6 +178,7 @@ class Features:
 
     @cached_property
     def _host_copies(self) -> dict[str, Any]:
+        """A cache of the representations that were downloaded from the GPU."""
         return {}
 
     def to_host(self) -> Features:

@@ -55,12 +55,12 @@ class Scaler:
         return len(self.numeric) + len(self.gappy) + len(self.indicator_codes) + whole
 
     @classmethod
-    def fit(cls, raw: Array, categories: tuple[int, ...]) -> Scaler:
-        """Fit on a sample of the rows of `raw` (n_rows, n_columns), which has NaN where missing.
+    def fit(cls, encoded: Array, categories: tuple[int, ...]) -> Scaler:
+        """Fit on a sample of the `encoded` rows (n_rows, n_columns), which has NaN where missing.
 
         `categories` holds each column's number of categories, or 0 if it is numeric.
         """
-        xp = array_namespace(raw)
+        xp = array_namespace(encoded)
         numeric = np.flatnonzero(np.array(categories, np.int64) == 0)
         indicators = [
             (column, code)
@@ -69,12 +69,12 @@ class Scaler:
         ]
         columns, codes = np.array(indicators, np.int64).reshape(-1, 2).T
         n_sample = max(MIN_SAMPLE_ROWS, SAMPLE_CELLS // max(1, len(numeric)))
-        if len(raw) > n_sample:
-            rows = np.sort(np.random.default_rng(0).choice(len(raw), n_sample, replace=False))
-            raw = raw[to_device(rows, xp)]
+        if len(encoded) > n_sample:
+            rows = np.sort(np.random.default_rng(0).choice(len(encoded), n_sample, replace=False))
+            encoded = encoded[to_device(rows, xp)]
         parts = [
-            _fit_columns(raw[:, to_device(block, xp)])
-            for block in np.array_split(numeric, 1 + len(raw) * len(numeric) // SAMPLE_CELLS)
+            _fit_columns(encoded[:, to_device(block, xp)])
+            for block in np.array_split(numeric, 1 + len(encoded) * len(numeric) // SAMPLE_CELLS)
         ]
         median, gain, mean, spread, has_missing = map(xp.concatenate, zip(*parts, strict=True))
         return cls(
@@ -88,19 +88,19 @@ class Scaler:
             indicator_codes=to_device(codes.astype(np.float32), xp),
         )
 
-    def transform(self, raw: Array, vectors: Sequence[Array] = ()) -> Array:
+    def transform(self, encoded: Array, vectors: Sequence[Array] = ()) -> Array:
         """Return the float32 output (n_rows, width). `vectors` are appended as they are given."""
-        xp = array_namespace(raw)
-        out = xp.empty((len(raw), self.width), np.float32)
+        xp = array_namespace(encoded)
+        out = xp.empty((len(encoded), self.width), np.float32)
         flags = len(self.numeric)
         indicators = flags + len(self.gappy)
         end = indicators + len(self.indicator_codes)
         if self.vectors:
             out[:, end:] = xp.concatenate(list(vectors), axis=1)
         mean, spread = self.mean.astype(np.float32), self.spread.astype(np.float32)
-        for rows in row_chunks(xp, len(raw), 32 * self.width):
-            part = raw[rows]
-            numbers = part if flags == raw.shape[1] else part[:, self.numeric]
+        for rows in row_chunks(xp, len(encoded), 32 * self.width):
+            part = encoded[rows]
+            numbers = part if flags == encoded.shape[1] else part[:, self.numeric]
             z = xp.clip((numbers - self.median) * self.gain, -1e30, 1e30).astype(np.float32)
             z = (xp.arcsinh(xp.where(xp.isnan(z), np.float32(0), z)) - mean) / spread
             # Close to z up to 6, and bounded, so that no outlier dominates a distance.
@@ -171,11 +171,11 @@ class Basis:
     axes: Array
 
     @classmethod
-    def fit(cls, raw: Array, start: int, size: int) -> Basis:
+    def fit(cls, encoded: Array, start: int, size: int) -> Basis:
         """Fit on a sample of the rows of `raw[:, start : start + size]`, by randomized SVD."""
-        xp = array_namespace(raw)
-        values = raw[:, start : start + size]
-        rows = np.random.default_rng(0).permutation(len(raw))[:SAMPLE_ROWS]
+        xp = array_namespace(encoded)
+        values = encoded[:, start : start + size]
+        rows = np.random.default_rng(0).permutation(len(encoded))[:SAMPLE_ROWS]
         scaler = fit_vector_scaler(values)
         sample = to_host(scaler.transform(values[to_device(rows, xp)]))
         count = min(COMPONENTS, len(sample))
@@ -187,11 +187,12 @@ class Basis:
 
     @property
     def size(self) -> int:
+        """The number of axes in the basis."""
         return len(self.axes)
 
-    def split(self, raw: Array) -> tuple[Array, Array]:
+    def split(self, encoded: Array) -> tuple[Array, Array]:
         """Return the principal components (NaN for a missing vector) and the scaled vectors."""
-        xp, values = array_namespace(raw), raw[:, self.start : self.start + self.size]
+        xp, values = array_namespace(encoded), encoded[:, self.start : self.start + self.size]
         unit = self.scaler.transform(values)
         missing = xp.isnan(values).all(axis=1, keepdims=True)
         # In float32 the sums would depend on the batch, and tip a row over a tree's threshold.

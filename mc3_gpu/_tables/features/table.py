@@ -17,14 +17,14 @@ from mc3_gpu._tables.features.vectors import (
 
 
 def build_features(
-    raw: Array, categories: tuple[int, ...], scaler: Scaler, typed: TypedColumns | None = None
+    encoded: Array, categories: tuple[int, ...], scaler: Scaler, typed: TypedColumns | None = None
 ) -> Features:
-    """Build `Features` from the encoder's output `raw`: reduce its vector columns, and scale it.
+    """Build `Features` from the `encoded` table: reduce its vector columns, and scale it.
 
     `categories` counts the categories of each column after that reduction.
     """
-    raw, vectors = reduce_vectors(raw, scaler.vectors) if scaler.vectors else (raw, [])
-    return Features(raw, scaler.transform(raw, vectors), categories, typed=typed)
+    encoded, vectors = reduce_vectors(encoded, scaler.vectors) if scaler.vectors else (encoded, [])
+    return Features(encoded, scaler.transform(encoded, vectors), categories, typed=typed)
 
 
 @dataclass

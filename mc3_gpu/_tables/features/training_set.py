@@ -33,6 +33,7 @@ class Fold:
 
     @cached_property
     def _sides(self) -> np.ndarray:
+        """The TRAIN and TEST bits of each row, up to the fold's last."""
         sides = np.zeros(max(self.train.max(), self.test.max()) + 1, np.uint8)
         sides[self.test] = TEST
         sides[self.train] |= TRAIN

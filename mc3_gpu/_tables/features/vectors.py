@@ -43,15 +43,15 @@ def narrow_to_components(encoder: TableEncoder, each: Sequence[T]) -> tuple[T, .
     return tuple(kept)
 
 
-def reduce_vectors(raw: Array, bases: Sequence[Basis]) -> tuple[Array, list[Array]]:
-    """Return `raw` with each vector replaced by its components, and the scaled vectors."""
+def reduce_vectors(encoded: Array, bases: Sequence[Basis]) -> tuple[Array, list[Array]]:
+    """Return `encoded` with each vector replaced by its components, and the scaled vectors."""
     parts, vectors, end = [], [], 0
     for basis in bases:
-        components, scaled = basis.split(raw)
-        parts += [raw[:, end : basis.start], components]
+        components, scaled = basis.split(encoded)
+        parts += [encoded[:, end : basis.start], components]
         vectors.append(scaled)
         end = basis.start + basis.size
-    return array_namespace(raw).concatenate([*parts, raw[:, end:]], axis=1), vectors
+    return array_namespace(encoded).concatenate([*parts, encoded[:, end:]], axis=1), vectors
 
 
 @serializable("components_view")
@@ -62,10 +62,12 @@ class Components:
     dropped: int
 
     def transform(self, features: Features) -> Features:
+        """Return `features` without their last `dropped` scaled columns, or any typed columns."""
         kept = features.table_scaled[:, : -self.dropped]
         return replace(features, table_scaled=features.xp.ascontiguousarray(kept), typed=None)
 
     def describe(self, sources: list[str]) -> list[str]:
+        """Return no notes for the leaderboard."""
         return []
 
 
@@ -78,5 +80,6 @@ class ComponentsView(View):
     def fit(
         self, data: TrainingSet, folds: list[Fold], cache: Cache
     ) -> list[tuple[FittedView, Features]]:
+        """Return the same view and features for every fold, since nothing is learnt."""
         view = Components(self.dropped)
         return [(view, view.transform(data.features))] * len(folds)

@@ -37,7 +37,8 @@ class Cache:
 class FittedView(Protocol):
     """A serializable transformer of `Features`, which is saved with its fold's model."""
 
-    def transform(self, features: Features) -> Features: ...
+    def transform(self, features: Features) -> Features:
+        """Return the features that this view's learner trains and predicts on."""
 
     def describe(self, sources: list[str]) -> list[str]:
         """Describe for the leaderboard what the view changes. `sources` names the raw columns."""
