@@ -80,7 +80,7 @@ def test_a_model_of_the_first_release_needs_test_rows(tmp_path):
         load(Path(__file__).parents[1] / "saving/fixtures/v1-weighted.mc3"),
         table(),
     )
-    with pytest.raises(ValueError, match="Refit it, or pass labelled test rows"):
+    with pytest.raises(ValueError, match="Pass labelled test rows, or refit"):
         clf.report(tmp_path / "report.html")
     clf.report(tmp_path / "report.html", X, y)
     page = (tmp_path / "report.html").read_text("utf-8")
