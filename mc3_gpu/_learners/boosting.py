@@ -106,6 +106,8 @@ def boost_in_step(
 
     `boosters` are an engine's `_FoldBooster`s. `map_folds` may be the `map` of a thread pool.
     """
+    if max_iter < 1:
+        raise ValueError(f"max_iter={max_iter!r} must be at least 1")
     xp = boosters[0].xp
     y, weights = select_targets(data, np.concatenate([booster.fold.test for booster in boosters]))
     weights = None if weights is None else to_device(weights, xp)

@@ -167,3 +167,9 @@ def test_a_refitted_model_is_saved_and_opens_on_either_device(cupy, tmp_path):
     for device in ("cpu", "cuda"):
         found = load(tmp_path / "model.mc3", device=device).predict_proba(X)
         np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("learner", [Boosting, lightgbm_engine.Boosting])
+def test_boosting_needs_a_round(learner):
+    with pytest.raises(ValueError, match="max_iter=0 must"):
+        fit(learner(), *table(np, 2), max_iter=0)

@@ -82,8 +82,6 @@ class Boosting(BoostedTrees):
         from xgboost.core import XGBoostError
 
         def boost(params: Params, stopping: EarlyStopping, budget: Budget) -> list[FoldFit]:
-            if params["max_iter"] < 1:
-                raise ValueError(f"max_iter={params['max_iter']!r} must be at least 1")
             boosters = [_FoldBooster(data, fold, matrix, params, budget) for fold, matrix in binned]
             return boost_in_step(boosters, data, params["max_iter"], stopping, budget)
 
