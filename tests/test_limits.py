@@ -255,6 +255,7 @@ def run_with_caps(name: str, folder: Path) -> str:
     import resource
 
     warnings.simplefilter("ignore")
+    pa.set_memory_pool(pa.system_memory_pool())  # what Arrow's own only reserves would count too
     with contextlib.chdir(folder):
         attempt = CASES[name][1]()
         memory = psutil.Process().memory_info().data + MORE_MEMORY_MIB.get(name, MEMORY_MIB) * MIB

@@ -73,7 +73,8 @@ def _is_launching(frame: FrameType | None) -> bool:
     folders = tuple(PACKAGE + name for name in ("ops", os.path.join("_device", "kernels")))
     while frame is not None and not frame.f_code.co_filename.startswith(folders):
         frame = frame.f_back
-    return frame is not None
+    # The fallback to the CPU lies in `ops` too, but wraps the whole fit.
+    return frame is not None and not frame.f_code.co_filename.endswith("_fallback.py")
 
 
 def _on_host(value: Any) -> Any:

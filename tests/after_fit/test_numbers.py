@@ -103,7 +103,7 @@ def test_the_reports_figures_are_scikit_learns_and_show_no_row(scoring, tmp_path
     (X, y), (new, new_y), path = houses(), houses(seed=1), tmp_path / "report.html"
     new_y[7] = 1_234_500
     new.loc[7, "town"] = "Oak"
-    model = reloaded(quick(scoring=scoring).fit(X, y))
+    model = reloaded(quick(scoring=scoring).fit(X, y), keep_rows=True)  # for out-of-fold scores
     model.report(path, new, new_y, segments="town")
     page = re.sub(r"(?<=\d),(?=\d)", "", path.read_text("utf-8"))
     predicted, (low, high) = model.predict(new), model.predict_interval(new).T

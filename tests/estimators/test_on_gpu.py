@@ -53,11 +53,15 @@ def test_every_native_learner_matches_the_cpu(cupy, n_classes):
             "scoring": "f1_macro",
         },
         {"protocol": "halves", "tuning_cv": 2, "selection": "greedy"},
-        {"cv": TimeSeriesSplit(3), "learners": ["lda", "tree", "boosting", "mlp"]},
+        {
+            "cv": TimeSeriesSplit(3),
+            "learners": ["lda", "tree", "boosting", "mlp"],
+            "tune": {"boosting": {"max_iter": [12], "max_leaf_nodes": [8]}},
+        },
     ],
 )
 @pytest.mark.slow
-def test_device_input_gets_device_output(cupy, params):
+def test_device_input_gets_device_output(cupy, monkeypatch, params):
     X, y = blobs(300)
     model = MC3SClassifier(**({"learners": QUICK} | ON_GPU | params))
     X_gpu = cupy.asarray(X)
@@ -68,6 +72,7 @@ def test_device_input_gets_device_output(cupy, params):
     )
     assert np.array_equal(outputs[0].get(), model.predict(X))
     if params.get("combiner") != "fwlc_paper":
+        monkeypatch.setitem(BUILT_IN, "boosting", native.Boosting)  # LightGBM bins otherwise
         on_cpu = MC3SClassifier(**(model.get_params() | {"device": "cpu"})).fit(X, y)
         expected = log_loss(y, on_cpu.predict_proba(X))
         assert log_loss(y, model.predict_proba(X)) == pytest.approx(expected, rel=0.1)
@@ -103,6 +108,7 @@ def test_rows_return_to_the_host_only_for_a_learner_that_runs_there(
 ):
     monkeypatch.setattr("mc3_gpu._after_fit.inspection.profile.MAX_ROWS", 100)
     monkeypatch.setattr("mc3_gpu._after_fit.inspection.drift.MAX_ROWS", 100)
+    monkeypatch.setattr("mc3_gpu._after_fit.inspection.seen_rows.MAX_ROWS", 100)
     monkeypatch.setattr("mc3_gpu._method.crossfit.blending.MAX_BLEND_ROWS", 100)
     monkeypatch.setattr("mc3_gpu._after_fit.inspection.background.CANDIDATES", 100)
     monkeypatch.setattr("mc3_gpu._target.logit_blend.MAX_HOST_CELLS", 0)
