@@ -255,7 +255,6 @@ def run_with_caps(name: str, folder: Path) -> str:
     import resource
 
     warnings.simplefilter("ignore")
-    pa.set_memory_pool(pa.system_memory_pool())  # what Arrow's own only reserves would count too
     with contextlib.chdir(folder):
         attempt = CASES[name][1]()
         memory = psutil.Process().memory_info().data + MORE_MEMORY_MIB.get(name, MEMORY_MIB) * MIB
@@ -269,7 +268,9 @@ def run_with_caps(name: str, folder: Path) -> str:
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_limit_holds_with_little_memory(name, tmp_path):
+def test_a_limit_holds_with_little_memory(name, tmp_path, monkeypatch):
+    # Arrow's own allocator reserves whatever it can get, and the cap counts that as used.
+    monkeypatch.setenv("ARROW_DEFAULT_MEMORY_POOL", "system")
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__])  # so that the libraries are imported only once
     with ProcessPoolExecutor(1, context) as pool:
