@@ -15,7 +15,7 @@ from mc3_gpu._device import to_host
 from mc3_gpu._learners.base import Params
 from mc3_gpu._method.crossfit.folds import Splitting
 from mc3_gpu._tables import TableEncoder
-from mc3_gpu._tables.cells import Numbers, read_cells
+from mc3_gpu._tables.cells import NumberCells, read_cells
 from mc3_gpu._tables.columns import format_column_name
 from mc3_gpu._tables.dates import DAY, Date
 from mc3_gpu._tables.features.timeline import Timeline
@@ -107,7 +107,7 @@ def _check_row_order(dates: dict[str, np.ndarray]) -> None:
 def _read_times(table: Table, encoder: TableEncoder, position: int) -> tuple[np.ndarray, bool]:
     """Return a column as float64, NaN where unreadable, and whether it is in seconds."""
     cells = read_cells(table, position)
-    if isinstance(cells, Numbers):
+    if isinstance(cells, NumberCells):
         return to_host(cells.values), cells.kind in ("time", "duration")
     first = next((c.readings[0] for c in encoder.used if c.position == position), None)
     if not isinstance(first, Number | Date):  # such as dates that were declared as categories

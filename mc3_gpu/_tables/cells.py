@@ -1,4 +1,4 @@
-"""Extracts one column from any kind of table, as `Numbers` or as `Texts`."""
+"""Extracts one column from any kind of table, as `NumberCells` or as `Texts`."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Texts:
 
 
 @dataclass
-class Numbers:
+class NumberCells:
     """A numeric column as float64 `values` (n,) on the table's device, with NaN for missing.
 
     Durations are seconds, and times are seconds since 1970: in UTC if they have a `zone`.
@@ -62,8 +62,8 @@ class Numbers:
         return _build_texts(codes, values.astype(bool) if self.kind == "boolean" else values)
 
 
-def read_cells(table: Table, position: int, exact: bool = False) -> Numbers | Texts:
-    """Return the column of `table` at `position`, as `Numbers` if it is numeric or temporal.
+def read_cells(table: Table, position: int, exact: bool = False) -> NumberCells | Texts:
+    """Return the column of `table` at `position`, as `NumberCells` if it is numeric or temporal.
 
     `exact` is for categories: host integers come as text, since float64 would merge long ones, and
     arrays as NumPy prints them.
@@ -72,25 +72,25 @@ def read_cells(table: Table, position: int, exact: bool = False) -> Numbers | Te
         # Taking a column costs pandas ten times as much as taking a cell.
         cell = table.iat[0, position]
         if isinstance(cell, bool | np.bool_):
-            return Numbers(np.array([cell], np.float64), "boolean")
+            return NumberCells(np.array([cell], np.float64), "boolean")
         integer = pd.api.types.is_integer(cell) and abs(int(cell)) < 2**64
         if isinstance(cell, str) or (exact and integer):
             return Texts(np.zeros(1, np.intp), np.array([as_text(cell), None], object), [cell])
         if integer or isinstance(cell, float | np.floating):
-            return Numbers(np.array([cell], np.float64))
+            return NumberCells(np.array([cell], np.float64))
     if is_frame(table):
         series = table.iloc[:, position]
         return _read_cudf_series(series) if on_device(table) else _read_pandas_series(series, exact)
     if sparse.issparse(table):
-        return Numbers(table[:, [position]].toarray().ravel().astype(np.float64))
+        return NumberCells(table[:, [position]].toarray().ravel().astype(np.float64))
     column = table[:, position]
     if is_device_array(table):
-        return Numbers(column.astype(np.float64))
+        return NumberCells(column.astype(np.float64))
     dtype = object if column.dtype.kind in "OSUT" else None
     return _read_pandas_series(pd.Series(column, dtype=dtype, name=position), exact)
 
 
-def _read_pandas_series(series: pd.Series, exact: bool) -> Numbers | Texts:
+def _read_pandas_series(series: pd.Series, exact: bool) -> NumberCells | Texts:
     """Read a column as numbers or times if its dtype allows, and otherwise as text.
 
     With `exact`, integers are read as text, so that long ones keep every digit. Complex numbers
@@ -101,9 +101,9 @@ def _read_pandas_series(series: pd.Series, exact: bool) -> Numbers | Texts:
     kind = series.dtype.kind
     if kind == "M":
         times = pd.DatetimeIndex(series)
-        return Numbers(epoch_seconds(times), "time", _zone_name(times.tz))
+        return NumberCells(epoch_seconds(times), "time", _zone_name(times.tz))
     if kind == "m":
-        return Numbers(pd.TimedeltaIndex(series).total_seconds().to_numpy(), "duration")
+        return NumberCells(pd.TimedeltaIndex(series).total_seconds().to_numpy(), "duration")
     content = pd.api.types.infer_dtype(series) if series.dtype == object else None
     if content == "complex":
         raise ValueError(COMPLEX_ERROR)
@@ -114,7 +114,7 @@ def _read_pandas_series(series: pd.Series, exact: bool) -> Numbers | Texts:
             values = series.to_numpy(np.float64, na_value=np.nan)
         except OverflowError:  # a Python integer beyond float64, which is refused as infinite
             values = np.full(len(series), np.inf)
-        return Numbers(values, "boolean" if boolean else "number")
+        return NumberCells(values, "boolean" if boolean else "number")
     try:
         codes, distinct = pd.factorize(series)
     except (TypeError, NotImplementedError):  # lists and dicts cannot be hashed
@@ -136,18 +136,18 @@ def _stringify_cells(series: pd.Series, exact: bool) -> pd.Series:
         ) from None
 
 
-def _read_cudf_series(series: Any) -> Numbers | Texts:
+def _read_cudf_series(series: Any) -> NumberCells | Texts:
     """Read a cuDF column as numbers, times or text, leaving its values or codes on the GPU."""
     kind = getattr(series.dtype, "kind", "O")
     if kind in "biuf" or series.dtype.name.startswith("decimal"):
         values = series.astype("float64").to_cupy(na_value=np.nan)
-        return Numbers(values, "boolean" if kind == "b" else "number")
+        return NumberCells(values, "boolean" if kind == "b" else "number")
     if kind in "Mm":
         if zone := _zone_name(getattr(series.dtype, "tz", None)):
             series = series.dt.tz_convert(None)
         ticks = series.astype("datetime64[us]" if kind == "M" else "timedelta64[us]")
         values = ticks.astype("int64").astype("float64").to_cupy(na_value=np.nan) / 1e6
-        return Numbers(values, "time" if kind == "M" else "duration", zone)
+        return NumberCells(values, "time" if kind == "M" else "duration", zone)
     codes, distinct = series.factorize()
     codes = codes.astype(np.int32)  # cuDF's smallest type may have no room for the missing code
     return _build_texts(codes, distinct.to_pandas().tolist(), series.dtype)

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, namespace, to_device
-from mc3_gpu._tables.cells import Numbers, Texts, read_cells
+from mc3_gpu._tables.cells import NumberCells, Texts, read_cells
 from mc3_gpu._tables.dates import Date
 from mc3_gpu._tables.inputs import Table, on_device
 from mc3_gpu._tables.lists import Tags, Vector, is_long_vector, stack_vector_cells
@@ -97,7 +97,7 @@ class Column:
     def as_texts(self, table: Table, position: int) -> Texts:
         """Return the column of `table` at `position`, spelled as this column's categories are."""
         cells = read_cells(table, position, exact=True)
-        cells = cells.as_texts() if isinstance(cells, Numbers) else cells
+        cells = cells.as_texts() if isinstance(cells, NumberCells) else cells
         return Texts(cells.codes, self.spell_values(cells))
 
     def spell_values(self, cells: Texts) -> np.ndarray:
@@ -128,7 +128,7 @@ class Column:
             if values is not None and values.shape[1] == len(first.categories):
                 return values
         cells = read_cells(table, position, not isinstance(first, Number | Date | Tags | Vector))
-        if isinstance(cells, Numbers):
+        if isinstance(cells, NumberCells):
             if bool(array_namespace(cells.values).isinf(cells.values).any()):
                 raise make_infinity_error(name)
             if isinstance(first, Date) and cells.kind == "time":

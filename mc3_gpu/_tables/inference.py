@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mc3_gpu._device import Array, array_namespace, to_device
-from mc3_gpu._tables.cells import Numbers, Texts, read_cells
+from mc3_gpu._tables.cells import NumberCells, Texts, read_cells
 from mc3_gpu._tables.columns import Column, Parser, Record, format_column_name
 from mc3_gpu._tables.dates import ISO_REMEDY, Date, fit_date, guess_date_format, infer_date_order
 from mc3_gpu._tables.inputs import Table
@@ -109,13 +109,13 @@ def _fit_record_column(records: list[dict[str, Any]], position: int, name: str |
     return Column(position, kind, [parser], coverage=float(np.mean(known)))
 
 
-def _infer_from_cells(cells: Numbers | Texts, position: int, name: str | None) -> Column:
+def _infer_from_cells(cells: NumberCells | Texts, position: int, name: str | None) -> Column:
     """Fit a column of anything but dicts or long vectors: as numbers, dates or else text.
 
     May warn of values that it cannot use fully, and raises ValueError for arrays that were cut
     short.
     """
-    if isinstance(cells, Numbers):
+    if isinstance(cells, NumberCells):
         parser = Number(duration=cells.kind == "duration")
         date = Date(0, [], marks="", zone=cells.zone)
         return _fit_numeric_column(cells, date if cells.kind == "time" else parser, position, name)
@@ -199,7 +199,7 @@ def _find_literals(cells: Texts) -> list[str]:
 
 
 def _fit_numeric_column(
-    cells: Numbers, parser: Number | Date, position: int, name: str | None
+    cells: NumberCells, parser: Number | Date, position: int, name: str | None
 ) -> Column:
     """Fit `parser` to numbers or times; an empty, constant or id column is dropped instead.
 
@@ -271,7 +271,7 @@ def _fit_if_parsable(
         return None
     if isinstance(parser, Number) and (separator := find_multiselect_separator(texts, unparsed)):
         return Column(position, "tags", [*_category_parsers(counts), Tags.fit(counts, separator)])
-    numbers = Numbers(to_device(values, array_namespace(cells.codes))[cells.codes])
+    numbers = NumberCells(to_device(values, array_namespace(cells.codes))[cells.codes])
     if all(text.lower() in BOOLEANS for text in texts):
         numbers.kind = "boolean"
     column = _fit_numeric_column(numbers, parser, position, name)

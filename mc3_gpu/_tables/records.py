@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from mc3_gpu._device import to_host
-from mc3_gpu._tables.cells import Numbers, read_cells
+from mc3_gpu._tables.cells import NumberCells, read_cells
 from mc3_gpu._tables.inputs import Table
 from mc3_gpu._tables.words import sort_by_count
 
@@ -28,7 +28,7 @@ def parse_records(table: Table, position: int) -> list[dict[str, Any]]:
         values = table.iloc[:, position].tolist()
     else:
         cells = read_cells(table, position)
-        cells = cells.as_texts() if isinstance(cells, Numbers) else cells
+        cells = cells.as_texts() if isinstance(cells, NumberCells) else cells
         values = cells.values[to_host(cells.codes)].tolist()
     return [_flatten(parse_record(value)) for value in values]
 

@@ -8,7 +8,7 @@ from collections import Counter
 import pandas as pd
 
 from mc3_gpu._tables import TableEncoder
-from mc3_gpu._tables.cells import Numbers, read_cells
+from mc3_gpu._tables.cells import NumberCells, read_cells
 from mc3_gpu._tables.columns import Column
 from mc3_gpu._tables.features.typed import TypedReader
 from mc3_gpu._tables.numeric import Number
@@ -24,7 +24,9 @@ def canonicalize(cells: pd.DataFrame, encoder: TableEncoder) -> pd.DataFrame:
         if isinstance(parser, Number) and given.dtype.kind not in "biuf":
             read = read_cells(given.to_frame(), 0)
             numbers = (
-                read.values if isinstance(read, Numbers) else parser.parse(read.values)[read.codes]
+                read.values
+                if isinstance(read, NumberCells)
+                else parser.parse(read.values)[read.codes]
             )
             changed[column.position] = pd.Series(numbers, cells.index)
         elif column.kind == "text":

@@ -21,7 +21,7 @@ from scipy.special import ndtri
 from mc3_gpu._after_fit.inspection.explanation import UNSPACED_CHARACTERS
 from mc3_gpu._after_fit.saving.frames import SerializedFrame
 from mc3_gpu._tables import TableEncoder
-from mc3_gpu._tables.cells import Numbers, read_cells
+from mc3_gpu._tables.cells import NumberCells, read_cells
 from mc3_gpu._tables.columns import Column, Record
 from mc3_gpu._tables.dates import DAY, Date
 from mc3_gpu._tables.lists import Vector
@@ -127,13 +127,13 @@ def _anonymize(
     if isinstance(parser, Record):
         return _anonymize_records(cells, parser, rng), None
     read = read_cells(cells.to_frame(), 0, exact=not isinstance(parser, Number | Date | Vector))
-    if isinstance(read, Numbers) and (_parses_numbers(parser) or read.kind == "time"):
+    if isinstance(read, NumberCells) and (_parses_numbers(parser) or read.kind == "time"):
         numbers, kind, zone = read.values, read.kind, read.zone
-    elif isinstance(parser, Number | Date) and not isinstance(read, Numbers):
+    elif isinstance(parser, Number | Date) and not isinstance(read, NumberCells):
         numbers, kind = parser.parse(read.values)[read.codes], "number"
         kind, zone = ("time", parser.zone or "") if isinstance(parser, Date) else (kind, "")
     else:
-        texts = read.as_texts() if isinstance(read, Numbers) else read
+        texts = read.as_texts() if isinstance(read, NumberCells) else read
         if isinstance(parser, Vector) and parser.size and not parser.words:
             return _microaggregate_vectors(parser.transform_texts(texts.values)[texts.codes])
         spelled = texts.values if column is None else column.spell_values(texts)
