@@ -114,6 +114,7 @@ COLLECTIONS = {
     "broad": Collection(partial(list_files, "broad", "arena"), "broad/broad.jsonl"),
     "arena": Collection(partial(list_files, "arena"), "arena/arena.jsonl", (0,)),
     "large": Collection(list_large, "broad/large.jsonl", (0,)),
+    "wide": Collection(partial(list_files, "wide"), "broad/wide.jsonl", (0, 1, 2, 3, 4), ()),
     "shuffled": Collection(list_shuffled, "broad/shuffled.jsonl"),
     "paper": Collection(list_paper, "accuracy/scores-20000rows-4folds.jsonl", (0, 1, 2, 3), ()),
     "held-out": Collection(
