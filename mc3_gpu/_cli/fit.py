@@ -67,7 +67,7 @@ def run_fit(args: argparse.Namespace) -> int:
         print(f"The ids in {roles['id']!r} recur, so each one's rows stay in one fold, as a group.")
     with _connect_to_dask(args.scheduler) as client, propagate_ctrl_c():
         clf.set_params(client=client).fit(X, y, sample_weight=weights, groups=groups)
-    clf.set_params(client=None, verbose=0)
+    clf.set_params(client=None, verbose="auto")
 
     if "time" in roles and clf.time is None:
         clf.cv = TimeSeriesSplit(n_folds)  # fixed row positions would suit no other table

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator
+from contextlib import closing
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from tqdm import tqdm
 
 from mc3_gpu._cli.files.columns import parse_text_column
 from mc3_gpu._cli.files.table import MAX_RECORDED_LINES
@@ -19,6 +21,7 @@ from mc3_gpu._cli.reading import get_encoder_and_notes
 from mc3_gpu._cli.serving import ModelInput, open_model
 from mc3_gpu._cli.submission import Submission, default_submission, submission_like
 from mc3_gpu._estimators.base import TableModel
+from mc3_gpu._method.running.progress import QUIET_SECONDS
 from mc3_gpu._tables import TableEncoder
 from mc3_gpu._tables.columns import Column
 from mc3_gpu._tables.numeric import Number
@@ -51,7 +54,8 @@ def run_predict(args: argparse.Namespace) -> int:
     check_output(args.out, [args.model, args.data, args.like], args.force, is_earlier_output)
     _apply_options(clf, submission, args)
     batches = _predict_batches(clf, classes, data, submission, args)
-    n_rows = write_csv(args.out, batches, not args.no_escape)
+    with closing(_count_rows(batches)) as counted:
+        n_rows = write_csv(args.out, counted, not args.no_escape)
     meaning = ""
     if len(submission.probabilities) == 1:
         meaning = f", each the probability of {labels[positive]!r}"
@@ -120,6 +124,16 @@ def _predict_batches(
         yield rows
         start += len(X)
     submission.check_length(start)
+
+
+def _count_rows(batches: Iterator[pd.DataFrame]) -> Generator[pd.DataFrame, None, None]:
+    """Pass the batches on, and count their rows in a terminal. A stream has no known total."""
+    with tqdm(
+        desc="Predicting", unit=" rows", delay=QUIET_SECONDS, leave=False, disable=None
+    ) as counter:
+        for batch in batches:
+            yield batch
+            counter.update(len(batch))
 
 
 def _name_bounds(target: str) -> list[str]:

@@ -59,6 +59,8 @@ def open_model(args: argparse.Namespace, any_kind: bool = False) -> Any:
         )
     if args.n_jobs is not None and hasattr(clf, "n_jobs"):
         clf.n_jobs = args.n_jobs
+    if hasattr(clf, "leaderboard"):
+        clf.verbose = "auto"  # whatever the program that fitted it had chosen
     return clf
 
 

@@ -335,7 +335,8 @@ class TableModel(SavableEstimator):
     def _make_row_predictor(self) -> RowPredictor:
         """Wrap the model for tools that predict altered rows, for which drift is no news."""
         predict = partial(self._predict_outputs, check_input=False)
-        return RowPredictor(predict, self._state.encoder, self._state.used_positions)
+        verbose = getattr(self, "verbose", "auto")  # a distilled model has no such parameter
+        return RowPredictor(predict, self._state.encoder, self._state.used_positions, verbose)
 
     def _make_held_out_predictors(
         self, table: Table, y: np.ndarray

@@ -102,9 +102,10 @@ class MC3Regressor(BaseMC3[DistilledRegressor], TableRegressor):
         A folder for finished learners, from which a killed fit resumes.
     random_state : int, RandomState or None, default None
         Seeds the folds, and every learner or splitter that has no seed of its own.
-    verbose : int, default 0
-        1 names each learner and the best score so far: beside a bar in terminals and notebooks,
-        and in plain lines on standard error when piped. Messages go to the logger `mc3_gpu`.
+    verbose : "auto", 0 or 1, default "auto"
+        "auto" shows a bar in a terminal or notebook once a fit, or other long work, has run for
+        three seconds. 0 is silent. 1 also names each learner and the best score so far, in plain
+        lines on standard error when that is piped. Messages go to the logger `mc3_gpu`.
 
     Attributes
     ----------
@@ -176,7 +177,7 @@ class MC3Regressor(BaseMC3[DistilledRegressor], TableRegressor):
         client: Any = None,
         checkpoint: Any = None,
         random_state: Any = None,
-        verbose: int = 0,
+        verbose: int | str = "auto",
     ) -> None:
         self.learners = learners
         self.tune = tune

@@ -59,7 +59,7 @@ class MC3SClassifier(BaseMC3Classifier):
         client: Any = None,
         checkpoint: Any = None,
         random_state: Any = None,
-        verbose: int = 0,
+        verbose: int | str = "auto",
     ) -> None:
         self.learners = learners
         self.tune = tune

@@ -80,7 +80,7 @@ RULES = {
     ),
     "client": (lambda v: v is None or hasattr(v, "submit"), "None or a dask.distributed.Client"),
     "checkpoint": (lambda v: v is None or isinstance(v, str | os.PathLike), "None or a folder"),
-    "verbose": (lambda v: isinstance(v, Integral), "0 or 1"),
+    "verbose": (lambda v: isinstance(v, Integral) or v == "auto", '"auto", 0 or 1'),
 }
 
 

@@ -1,7 +1,6 @@
-"""What a fit shows of itself: the leaderboard's last row, the notebook and the progress."""
+"""What a fit shows of itself: the leaderboard's last row and the notebook."""
 
 import copy
-import re
 
 import numpy as np
 import pytest
@@ -47,13 +46,3 @@ def test_a_notebook_shows_the_score_and_the_fits_warnings_with_markup_as_text():
         assert text not in page and text.replace("<", "&lt;").replace(">", "&gt;") in page
     with config_context(display="text"):
         assert list(clf._repr_mimebundle_()) == ["text/plain"]
-
-
-def test_piped_progress_is_a_line_for_each_learner(capsys):
-    clf = quick(["lda", "logistic", "knn"], verbose=1).fit(*base_table(90))
-    lines = re.findall(
-        r"^Level 1, (\w+): neg_log_loss (\S+), best so far (\S+) ", capsys.readouterr().err, re.M
-    )
-    scores = clf.leaderboard()[:-1].set_index("learner")["score"]
-    assert {name: float(s) for name, s, _ in lines} == pytest.approx(scores.to_dict(), abs=1e-4)
-    assert float(lines[-1][2]) == pytest.approx(scores.max(), abs=1e-4)

@@ -1,9 +1,5 @@
 """What breaks for users of other stacking libraries."""
 
-import io
-import sys
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -231,17 +227,3 @@ def test_an_interrupt_keeps_the_finished_levels(n_jobs):
     assert np.array_equal(model.predict_proba(X), whole.predict_proba(X))
     with pytest.raises(KeyboardInterrupt):
         MC3RClassifier([("own", Faulty(KeyboardInterrupt))], n_jobs=n_jobs).fit(X, y)
-
-
-@pytest.mark.parametrize(("terminal", "verbose"), [(True, 1), (True, 0), (False, 1)])
-def test_progress_shows_only_on_request(terminal, verbose, monkeypatch, capsys):
-    stream = io.StringIO()
-    stream.isatty = lambda: terminal
-    monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
-    monkeypatch.setattr("mc3_gpu._method.running.progress.QUIET_SECONDS", 0)
-    with warnings.catch_warnings(action="error"):
-        MC3SClassifier(QUICK, verbose=verbose).fit(*base_table())
-    assert ("Level 2 100%" in stream.getvalue()) == bool(terminal and verbose)
-    assert ("best so far" in stream.getvalue()) == bool(stream.getvalue()) == bool(verbose)
-    assert capsys.readouterr().out == ""

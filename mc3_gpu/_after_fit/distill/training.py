@@ -73,6 +73,7 @@ def train_student(
     `predictor` is the ensemble. `signs` are the monotonic constraints by encoded column, or empty.
     """
     view, encoder, target = StudentView.from_cascade(cascade), predictor.encoder, cascade.target
+    progress = Progress(predictor.verbose)
 
     def build_inputs(rows: pd.DataFrame) -> np.ndarray:
         table = predictor.to_table(rows)
@@ -88,14 +89,14 @@ def train_student(
         n_rows = min(teacher, MAX_VALUES // max(1, points.shape[1]))
     with limit_threads(1):
         mixer = RowMixer.fit(cells, points, encoder, seed)
-    X, targets, progress = np.empty((n_rows, points.shape[1]), np.float32), [], Progress(1)
-    with progress.bar("Asking the ensemble") as add_progress:
+    X, targets = np.empty((n_rows, points.shape[1]), np.float32), []
+    with progress.bar("Asking the ensemble", n_rows, "rows") as add_progress:
         for number, mixed in enumerate(mixer.generate_batches(n_rows, step)):
             rows = lacking.insert_for_distillation(mixed, mixer.rng)
             X[number * step : (number + 1) * step] = build_inputs(rows)
             targets.append(target.encode(predictor.predict_cells(rows)))
             add_progress(len(rows) / n_rows)
-    with progress.bar("Training the student") as add_progress, limit_threads(1):
+    with progress.bar("Training the student", EPOCHS, "epochs") as add_progress, limit_threads(1):
         data = (X, view.n_numeric, target, np.concatenate(targets), seed, add_progress)
         if not signs:
             return Student(view, _fit_network(*data), None, target)

@@ -37,7 +37,8 @@ def permutation_importances(
     """
     predictor, eligible = predictors[0], np.flatnonzero(folds >= 0)
     drops = np.zeros((n_repeats, predictor.encoder.n_features_in))
-    with Progress(1).bar("Importances") as add_progress:
+    n_shuffles = len(predictor.positions) * n_repeats
+    with Progress(predictor.verbose).bar("Importances", n_shuffles, "shuffles") as add_progress:
         for repeat in range(n_repeats):
             rows = subsample(eligible, strata, max_rows, rng.randint(2**31 - 1))
             cells, donors = predictor.select(take_rows(table, rows)), rng.permutation(len(rows))
@@ -71,7 +72,8 @@ def measure_rise_in_loss(
     some = rng.permutation(bases)[:SCREENING_ROWS]
     groups, fractions = screen_columns([predictor], folds[some], cells, some, np.roll(some, 1))
     losses = np.zeros((groups.max() + 2, len(rows)))
-    with Progress(1).bar("Importances") as add_progress:
+    n_shuffles = len(predictor.positions) * n_repeats
+    with Progress(predictor.verbose).bar("Importances", n_shuffles, "shuffles") as add_progress:
         for _ in range(n_repeats):
             swaps = _predict_swaps([predictor], folds, cells, bases, rng.permutation(bases), groups)
             for step, found in enumerate(swaps):

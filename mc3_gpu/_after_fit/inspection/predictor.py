@@ -34,6 +34,8 @@ class RowPredictor:
     predict: Callable[[Any], Any]
     encoder: TableEncoder
     positions: list[int]
+    verbose: int | str = 0
+    """The model's parameter, for the progress bars of the tools that use this."""
 
     @property
     def column_names(self) -> list[Any]:

@@ -58,7 +58,8 @@ def shapley_values(
     A column that is left out takes its value from a background row. `model` is only a cache key.
     """
     predictor, n_outputs = outputs.predictor, len(outputs.names)
-    with Progress(1).bar("Explaining") as advance_bar, one_blas_thread:
+    progress = Progress(predictor.verbose)
+    with progress.bar("Explaining", len(cells), "rows") as advance_bar, one_blas_thread:
 
         def add_progress(n_rows: float) -> None:
             advance_bar(n_rows / len(cells))

@@ -35,7 +35,9 @@ def fit_levels(
         below = collect_out_of_fold(levels, inputs.held) if plan.checks_leakage else []
         (members, rejected), helps = fitter.fit(candidates, inputs, below), True
         if members and levels and plan.checks_leakage:
+            fitter.progress.stage = "leakage check"
             members, helps = leakage_check.run(levels, candidates, members, inputs)
+            fitter.progress.stage = ""
         if not members:
             return
 

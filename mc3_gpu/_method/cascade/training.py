@@ -174,7 +174,8 @@ def refit(
     refitted models below have seen every label.
     """
     rows, late = np.arange(levels[0].inputs.data.n_rows), set()
-    fitter.progress.verbose = False  # a bar, but no scores on rows that were trained on
+    fitter.progress.stage = "refit"
+    fitter.progress.shows_scores = False  # they would be of rows that were trained on
     for number, level in enumerate(levels, 1):
         known = {candidate.name: candidate for candidate in plan.candidates(number)}
         members = [m for m in level.members if only is None or m.name in only]

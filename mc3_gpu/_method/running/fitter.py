@@ -106,13 +106,15 @@ class CrossFitter:
                 budget, deadline=budget.deadline - RESERVE * max(0, budget.seconds_left)
             )
         total = sum(task.cost for task in waiting)
-        with self.progress.bar(f"Level {inputs.data.features.level}") as add_progress:
+        title = f"Level {inputs.data.features.level}{', other folds' if self._first_folds else ''}"
+        n_folds = sum(len(task.fold_numbers) for task in waiting)
+        with self.progress.bar(title, n_folds, "fits") as add_progress:
 
             def finished(task: Task, outcome: Outcome) -> None:
                 """Record a finished task, show the progress, and store it in the checkpoint."""
                 found[task] = outcome
                 self._show_progress(task.candidate, found, inputs)
-                add_progress(task.cost / total)
+                add_progress(task.cost / total, len(task.fold_numbers))
                 if not outcome.past_soft_deadline:
                     self.checkpoint.save(self._runs, task, outcome)
 
@@ -133,7 +135,7 @@ class CrossFitter:
         self, candidate: Candidate, found: dict[Task, Outcome | None], inputs: Inputs
     ) -> None:
         """Show the candidate's name, with its score once it has been through every fold."""
-        if not self.progress.verbose:
+        if not self.progress.shows_scores:
             return
         self.progress.show_learner(candidate.name)
         own = [o for task, o in found.items() if o and task.candidate is candidate]

@@ -3,38 +3,79 @@
 from __future__ import annotations
 
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-QUIET_SECONDS = 0.5
+# With verbose="auto", work that ends within this time shows nothing.
+QUIET_SECONDS = 3.0
+REDRAW_SECONDS = 0.5
+LAYOUT = "{desc} {percentage:3.0f}%|{bar}| {unit}, {elapsed} so far, {remaining} left{postfix}"
 
 
 class Progress:
-    """Reports to standard error how far a computation has come, if `verbose`."""
+    """Reports to standard error how far a computation has come.
 
-    def __init__(self, verbose: int) -> None:
-        terminal = getattr(sys.stderr, "isatty", bool)()
-        self.verbose = bool(verbose)
-        self.shown = self.verbose and (terminal or "ipykernel" in sys.modules)
+    `verbose` is the estimators' parameter: "auto" for a bar, 1 for scores too, and 0 for silence.
+    """
+
+    def __init__(self, verbose: int | str) -> None:
+        is_watched = getattr(sys.stderr, "isatty", bool)() or "ipykernel" in sys.modules
+        self.shows_bar = bool(verbose) and is_watched
+        self.shows_scores = bool(verbose) and verbose != "auto"
+        self.stage = ""
+        """What a level's learners are being fitted for, if not for the level itself."""
+        self._quiet_until = time.monotonic() + (0 if self.shows_scores else QUIET_SECONDS)
         self._bar: Any = None
         self._best: tuple[float, str] | None = None
 
     @contextmanager
-    def bar(self, title: str) -> Iterator[Callable[[float], Any]]:
-        """Show a progress bar, and yield a function that advances it by a fraction of the whole."""
-        if not self.shown:
-            yield lambda _: None
+    def bar(self, title: str, total: int, unit: str) -> Iterator[Callable[..., Any]]:
+        """Show a bar that counts `total` of `unit`, and yield a function that advances it.
+
+        The function takes the fraction of the work just done and, if the units differ in cost,
+        how many of them that was. Any thread may call it.
+        """
+        if not self.shows_bar or not total:
+            yield lambda fraction, count=None: None
             return
         from tqdm import tqdm
 
-        layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
-        with tqdm(desc=title, total=1, bar_format=layout, delay=QUIET_SECONDS) as bar:
-            self._bar = bar
+        bar = tqdm(
+            desc=", ".join(filter(None, [title, self.stage])),
+            total=1,
+            unit=f"0/{total:,} {unit}",
+            bar_format=LAYOUT,
+            delay=max(0, self._quiet_until - time.monotonic()),
+            leave=self.shows_scores,
+            miniters=0,
+            smoothing=0,  # tasks end in bursts, so only the average speed tells the time left
+        )
+        done, lock, ended = 0.0, threading.Lock(), threading.Event()
+
+        def advance(fraction: float, count: float | None = None) -> None:
+            nonlocal done
+            with lock:
+                done += fraction * total if count is None else count
+                bar.unit = f"{round(done):,}/{total:,} {unit}"
+                bar.update(min(fraction, 1 - bar.n))
+
+        def redraw() -> None:
+            # tqdm draws only when it is updated, and the first task alone may take minutes.
+            while not ended.wait(REDRAW_SECONDS):
+                advance(0)
+
+        self._bar, clock = bar, threading.Thread(target=redraw, daemon=True)
+        with bar:
+            clock.start()
             try:
-                yield lambda part: bar.update(min(part, 1 - bar.n))
+                yield advance
             finally:
                 self._bar = None
+                ended.set()
+                clock.join()
 
     def show_learner(self, learner: str) -> None:
         """Name, beside the bar, the learner that has just finished a task."""
@@ -45,7 +86,7 @@ class Progress:
         """Report the score of a learner that has finished all its folds."""
         if self._best is None or not score <= self._best[0]:
             self._best = score, learner
-        if self.shown:
+        if self.shows_bar:
             self.show_learner(learner)
         elif sys.stderr is not None:
             line = f"Level {level}, {learner}: {scoring} {score:.4f}, {self._best_so_far}"
