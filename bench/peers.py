@@ -14,7 +14,11 @@ import pandas as pd
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import HistGradientBoostingClassifier, StackingClassifier
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    StackingClassifier,
+)
 from sklearn.impute import SimpleImputer
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LogisticRegression
@@ -63,6 +67,28 @@ class EarlyStoppedLightGbm:
         return np.column_stack([1 - proba, proba]) if proba.ndim == 1 else proba
 
 
+class CatBoost:
+    """CatBoost with its defaults, which gets text columns as categories."""
+
+    def __init__(self) -> None:
+        import catboost
+
+        quiet = {"verbose": False, "allow_writing_files": False}
+        self._model = catboost.CatBoostClassifier(thread_count=1, **quiet)
+
+    def fit(self, X: pd.DataFrame, y: np.ndarray) -> Self:
+        self._model.fit(self._spell_out(X), y, cat_features=TEXT(X))
+        return self
+
+    def predict_proba(self, X: pd.DataFrame) -> np.ndarray:
+        return self._model.predict_proba(self._spell_out(X), thread_count=1)
+
+    @staticmethod
+    def _spell_out(X: pd.DataFrame) -> pd.DataFrame:
+        """Turn categories into strings, since CatBoost refuses a missing one."""
+        return X.assign(**{name: X[name].astype(object).map(str) for name in TEXT(X)})
+
+
 class AutoGluon:
     """AutoGluon's `medium` preset, tuned for log loss, for at most 180 s on one core."""
 
@@ -108,6 +134,18 @@ def make_boosting() -> Pipeline:
     return make_pipeline(columns.set_output(transform="pandas"), model)
 
 
+def make_forest() -> Pipeline:
+    """Return scikit-learn's default random forest."""
+    return make_pipeline(make_scaler(), RandomForestClassifier(random_state=0))
+
+
+def make_logistic() -> Pipeline:
+    """Return logistic regression, with its penalty tuned for log loss on three folds."""
+    grid = {"C": np.logspace(-3, 3, 7)}
+    search = GridSearchCV(LogisticRegression(max_iter=300), grid, scoring="neg_log_loss", cv=3)
+    return make_pipeline(make_scaler(), search)
+
+
 def make_stacking(cv: int = 5) -> StackingClassifier:
     """Return six scikit-learn learners under a logistic regression that is tuned for log loss."""
     features = Nystroem(n_components=400, random_state=0)
@@ -128,7 +166,10 @@ def make_stacking(cv: int = 5) -> StackingClassifier:
 
 PEERS = {
     "lightgbm": EarlyStoppedLightGbm,
+    "catboost": CatBoost,
     "autogluon": AutoGluon,
+    "forest": make_forest,
+    "logistic": make_logistic,
     "boosting": make_boosting,
     "stacking": make_stacking,
     "prior": DummyClassifier,

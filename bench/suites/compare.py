@@ -4,7 +4,8 @@
     python -m bench compare broad new --against old
 
 The records are kept under LABEL, and a run adds only what they lack. `--model` is a preset, or
-one of lightgbm, autogluon, boosting, stacking and prior. `--sets` takes the beginnings of names.
+one of lightgbm, catboost, autogluon, forest, logistic, boosting, stacking and prior. `--sets` takes
+the beginnings of names.
 `--subset aside` takes the sets that are kept out of tuning: run those only to confirm.
 `--native-trees` boosts with the NumPy reference of the GPU's trees, in place of LightGBM.
 """
@@ -85,7 +86,7 @@ def count_levels(model: Any) -> dict[str, int]:
     """Return how many levels an MC3 model fitted, and the highest one that has weight."""
     if not hasattr(model, "n_levels_"):
         return {}
-    used = model.leaderboard().query("weight != 0")["level"].max()
+    used = model.leaderboard()[:-1].query("weight != 0")["level"].max()
     return {"levels_fitted": model.n_levels_, "levels_used": int(used)}
 
 
