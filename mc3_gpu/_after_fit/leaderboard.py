@@ -98,6 +98,11 @@ def build_leaderboard(state: EnsembleState, device: str) -> pd.DataFrame:
     return pd.DataFrame([*report.leaderboard, last])
 
 
+def blank_ensemble_level(board: pd.DataFrame) -> pd.DataFrame:
+    """Return the leaderboard for display, where the ensemble must not look like an unused level."""
+    return board.assign(level=[*board["level"].iloc[:-1], ""], weight=board["weight"].iloc[:-1])
+
+
 def score_test_rows(
     state: EnsembleState, outputs: list[Array], test: EvaluationSet, scorer: Scorer | NumberScorer
 ) -> pd.DataFrame:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mc3_gpu._after_fit.leaderboard import find_score_column
+from mc3_gpu._after_fit.leaderboard import blank_ensemble_level, find_score_column
 from mc3_gpu._cli.signals import unwind_on_termination
 from mc3_gpu._tables.spelling import is_number
 from mc3_gpu._utils.atomic import atomic_write
@@ -133,7 +133,8 @@ def print_levels(clf: Any) -> None:
         table = table.drop(columns="score")
     table = table.rename(columns={"score": clf.scoring if clf.scoring not in table else "score"})
     seconds = {"seconds": "{:.1f}".format}
-    print(table.to_string(index=False, float_format="{:.4f}".format, formatters=seconds))
+    formats = {"float_format": "{:.4f}".format, "formatters": seconds, "na_rep": ""}
+    print(blank_ensemble_level(table).to_string(index=False, **formats))
 
 
 def strip_control_characters(text: str) -> str:

@@ -233,7 +233,7 @@ class TableModel(SavableEstimator):
             Rows that the model has not seen. They add drift and, with `y`, test results. Without
             them, all scores are out of fold. Training rows with `y` are an error.
         y : array of shape (rows,) or None, default None
-            Their labels. A distilled model needs `X` and `y`, as does one from before 0.3.0.
+            Their labels. A model that holds no labels, such as a distilled one, needs `X` and `y`.
         segments : list of column names or None, default ()
             The test results are also given within each value of these columns of `X`, or within
             ranges of many numbers. The model need not read them.

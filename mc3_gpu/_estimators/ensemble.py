@@ -16,7 +16,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from mc3_gpu._after_fit.inspection.background import select_background
 from mc3_gpu._after_fit.inspection.predictor import RowPredictor
-from mc3_gpu._after_fit.leaderboard import build_leaderboard, get_scoring_name, score_test_rows
+from mc3_gpu._after_fit.leaderboard import (
+    blank_ensemble_level,
+    build_leaderboard,
+    get_scoring_name,
+    score_test_rows,
+)
 from mc3_gpu._after_fit.saving import parameters
 from mc3_gpu._after_fit.saving.frames import SerializedFrame
 from mc3_gpu._after_fit.state import EnsembleState
@@ -210,8 +215,8 @@ class BaseMC3(TableModel, Generic[Distilled]):
         Returns
         -------
         DataFrame
-            A row for each level and learner. The last, "ensemble", is the whole model: one level
-            above the others, with no weight or time of its own.
+            A row for each level and learner. The last, "ensemble", is the whole model. It is
+            numbered one level above the others, and has no weight or time of its own.
 
             - `level`, `learner`, `engine`, `device`, `params`, `seconds`: what was fitted, where
               and for how long.
@@ -380,7 +385,8 @@ class BaseMC3(TableModel, Generic[Distilled]):
         """Return a notebook summary's out-of-fold score, row count and leaderboard."""
         headline = f"out-of-fold {get_scoring_name(self.scoring)} {self.oof_score_:.4f}"
         columns = [*NOTEBOOK_COLUMNS, *self._state.cascade.target.score_names, "role"]
-        return headline, [f"{len(self.folds_):,} rows"], self.leaderboard().reindex(columns=columns)
+        board = blank_ensemble_level(self.leaderboard()).reindex(columns=columns)
+        return headline, [f"{len(self.folds_):,} rows"], board
 
     def _estimate_overlap(self, encoded: Array, y: np.ndarray) -> float:
         """Estimate the fraction of these rows that are training rows: 1 for the whole table."""

@@ -1,11 +1,13 @@
 """What a fit shows of itself: the leaderboard's last row and the notebook."""
 
 import copy
+import re
 
 import numpy as np
 import pytest
 from sklearn import config_context, metrics
 
+from mc3_gpu._cli.output import print_levels
 from tests.helpers import base_table, customers, quick, reloaded
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -23,7 +25,16 @@ def test_the_last_row_is_the_whole_model_out_of_fold():
     }
     assert board.iloc[-1][list(expected)].to_dict() == pytest.approx(expected, rel=1e-4)
     assert board["level"].tolist() == [1, 1, 2] and board["level"].dtype.kind == "i"
-    assert board["weight"].to_numpy().sum() == pytest.approx(1)
+    assert board["weight"].sum() == pytest.approx(1)
+
+
+def test_the_whole_model_is_shown_without_a_level_or_a_weight(capsys):
+    clf = quick(["logistic", "lda"]).fit(*base_table(90))
+    cells = re.findall(r"<td>(.*?)</td>", clf._repr_mimebundle_()["text/html"].split("<tr>")[-1])
+    assert cells[:3] == ["", "ensemble", ""]
+    print_levels(clf)
+    *_, learner, whole = (line.split() for line in capsys.readouterr().out.splitlines())
+    assert learner[:2] == ["1", "lda"] and whole[0] == "ensemble" and len(whole) == len(learner) - 2
 
 
 def test_each_learners_row_is_a_key_of_its_probabilities():
