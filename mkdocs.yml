@@ -1,5 +1,5 @@
 # `mkdocs build --strict` writes the site to site/, and `mkdocs serve` shows it. Both need the extra `docs`.
-site_name: mc3_gpu
+site_name: mc3_gpu 0.4.0
 site_description: An ensemble for classification and regression on tables, on NVIDIA GPUs and CPUs
 use_directory_urls: false # so that the site also opens from a folder
 
@@ -45,11 +45,14 @@ plugins:
             inherited_members: true
             members_order: alphabetical
             merge_init_into_class: true
+            parameter_headings: true
             separate_signature: true
             show_bases: false
+            show_overloads: false
             show_root_full_path: false
             show_root_heading: true
             show_source: false
+            show_symbol_type_toc: true
 
 nav:
   - Home: index.md
@@ -58,6 +61,7 @@ nav:
       - Fit a model: api.md
       - Predict a number: regression.md
       - Customers and time: customers-and-time.md
+      - Avoid leakage: leakage.md
       - Columns and labels: columns.md
       - Decide and check: after-the-fit.md
       - Report and explain: report.md

@@ -2,19 +2,15 @@
 
 import contextlib
 import functools
-import io
 import re
 from pathlib import Path
 
 import distributed
 import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-import mc3_gpu
-from mc3_gpu._cli import main
 from mc3_gpu._cli.arguments import build_parser
 from tests.docs.pages import PAGES, WITH_RESULTS, Example, examples, pictures
 
@@ -22,37 +18,9 @@ EXAMPLES = [example for page in PAGES for example in examples(page)]
 RUN = [example for example in EXAMPLES if not example.skip_reason]
 GUIDES = sorted({example.page for example in RUN} - set(WITH_RESULTS))
 TUTORIAL, PLOTS, CUSTOMERS = WITH_RESULTS
-ROWS = 120
 NUMBER = re.compile(r"-?\d+\.\d+")
 # Beyond one unit of the last digit shown, for the rounding of other processors and libraries.
 TOLERANCE = 0.004
-
-
-def customers(seed):
-    rng = np.random.default_rng(seed)
-    contract = rng.choice(["Monthly", "One year", "Two year"], ROWS)
-    tenure, charge = rng.integers(1, 72, ROWS), rng.uniform(20, 110, ROWS).round(2)
-    risk = 2 * (contract == "Monthly") - tenure / 20 + charge / 60
-    X = pd.DataFrame({"Contract": contract, "Tenure": tenure, "Charge": charge})
-    return X, pd.Series(risk + rng.logistic(size=ROWS) > 0).astype(int)
-
-
-def write_files(target, id_name):
-    for seed, name in enumerate(("train.csv", "labelled.csv", "test.csv")):
-        X, y = customers(seed)
-        X.insert(0, id_name, [f"C{seed}{k:03}" for k in range(ROWS)])
-        (X if name == "test.csv" else X.assign(**{target: y})).to_csv(name, index=False)
-    Path("rows").mkdir()
-    customers(2)[0].to_parquet("rows/0.parquet")
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    with contextlib.chdir(tmp_path_factory.mktemp("model")):
-        write_files("Churn", "CustomerID")
-        command = "mc3 fit train.csv --target Churn --id CustomerID --preset fast"
-        assert main(command.split()[1:]) == 0
-        return Path("model.mc3").read_bytes()
 
 
 @pytest.fixture(autouse=True)
@@ -75,22 +43,6 @@ def workers_in_threads(monkeypatch):
         monkeypatch.setattr("dask.distributed.LocalCluster", closed_later(cluster))
         monkeypatch.setattr("dask.distributed.Client", closed_later(distributed.Client))
         yield
-
-
-def prepare_names(page, model):
-    """Write the files, and return the names, that a page may use without making them."""
-    commands = " ".join(example.code for example in RUN if example.page == page)
-    target, id_name = (re.search(rf"--{option} (\w+)", commands) for option in ("target", "id"))
-    write_files(target[1] if target else "Churn", id_name[1] if id_name else "CustomerID")
-    Path("model.mc3").write_bytes(model)
-    (X, y), (X_test, y_test) = customers(0), customers(1)
-    return {
-        **{name: getattr(mc3_gpu, name) for name in ("MC3RClassifier", "MC3SClassifier")},
-        **{"__name__": "__main__", "mc3_gpu": mc3_gpu, "clf": mc3_gpu.load(io.BytesIO(model))},
-        **{"X": X, "y": y, "customer_ids": np.arange(ROWS) // 2, "X_new": X_test[:8]},
-        **{"X_test": X_test, "y_test": y_test, "X_recent": X_test, "y_recent": y_test},
-        **{"train": X.assign(target=y), "test": X_test},
-    }
 
 
 def is_like(shown, printed):
@@ -146,8 +98,8 @@ def test_the_page_of_plots_draws_its_picture():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
-def test_a_page_runs_and_writes_the_files_that_it_names(page, model, workers_in_threads):
-    names = prepare_names(page, model)
+def test_a_page_runs_and_writes_the_files_that_it_names(page, workers_in_threads):
+    names = {"__name__": "__main__"}  # in an empty folder, so the page makes all that it uses
     for example in (example for example in RUN if example.page == page):
         example.run(names)
         written = r"""(?:--(?:out|oof|onnx|model) |\.(?:save|report|to_onnx)\(")([\w.]+)"""

@@ -8,11 +8,12 @@ import sys
 
 import pytest
 
+from mc3_gpu import __version__
 from mc3_gpu._cli.arguments import build_parser
 from mc3_gpu._learners.catalogue import BUILT_IN, PRETRAINED
 from mc3_gpu._method.presets.presets import PRESETS
 from mc3_gpu._tables.features.features import Shape
-from tests.docs.pages import ROOT
+from tests.docs.pages import PAGES, ROOT
 
 MODULES = ["mc3_gpu", *(f"mc3_gpu.{name}" for name in ("plot", "margin", "cluster", "ops"))]
 
@@ -40,6 +41,31 @@ def test_the_site_builds_with_every_public_name_and_loads_nothing_from_elsewhere
     html = "".join(page.read_text("utf-8") for page in tmp_path.glob("*.html"))
     assert set(public_names()) - set(re.findall(r'id="(mc3_gpu[\w.]*)"', html)) == set()
     assert not re.findall(r'<(?:link|script|img)\b[^>]*(?:href|src)="(?:https?:)?//[^"]*', html)
+    assert 'id="mc3_gpu.MC3RClassifier(time_limit)"' in html and "DaskCollection" not in html
+
+
+def test_the_site_states_this_version_and_no_page_names_an_earlier_one():
+    assert f"site_name: mc3_gpu {__version__}\n" in (ROOT / "mkdocs.yml").read_text("utf-8")
+    released = re.findall(r"^## (\d+\.\d+\.\d+)", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.M)
+    earlier = set(released) - {__version__}
+    named = [(page.name, v) for page in PAGES for v in earlier if v in page.read_text("utf-8")]
+    assert earlier and not named
+
+
+@pytest.mark.parametrize(
+    ("words", "guide"),
+    [
+        ("GroupKFold", "customers-and-time"),
+        ("leakage", "leakage"),
+        ("imbalanced", "api"),
+        ("hyperparameter", "api"),
+        ("missing values", "columns"),
+    ],
+)
+def test_a_common_search_is_a_heading_of_its_guide(words, guide):
+    """The site's search ranks headings far above text."""
+    heading = re.compile(rf"^#+ .*{words}", re.M | re.I)
+    assert [page.stem for page in PAGES if heading.search(page.read_text("utf-8"))] == [guide]
 
 
 def test_the_table_of_learners_has_each_ones_presets_and_parameters():
