@@ -167,10 +167,12 @@ def judge_calibration(rows: ClassifiedRows) -> dict[str, Any]:
 def tabulate_segments(rows: ClassifiedRows, segments: dict[str, np.ndarray]) -> Records:
     """Return the scores and class frequencies in each segment, and its `weakness`.
 
-    Recall is that of the positive class, or else the mean over the classes. `weakness` goes by
-    the top of its interval, so that a few unlucky rows do not make a segment the weakest.
+    Recall is that of the positive class, or else the mean over the classes. `weakness` is how far
+    it lies below that of all rows, in lengths of its interval's upper half. So neither a few
+    unlucky rows nor the narrow interval of a large, good segment make it the weakest.
     """
     records, recall = [], "Recall" if rows.n_classes == 2 else "Balanced accuracy"
+    overall = rows.compute_scores(only=[recall], intervals=False)[recall].value
     for name, members in segments.items():
         part = rows.take(members)
         is_positive, flagged = part.labels == part.positive, part.predicted == part.positive
@@ -179,10 +181,10 @@ def tabulate_segments(rows: ClassifiedRows, segments: dict[str, np.ndarray]) -> 
         record |= {"positives": is_positive.sum(), "found": (is_positive & flagged).sum()}
         record |= {"flagged": flagged.mean(), "predicted": part.outputs[:, part.positive].mean()}
         record["baseline"] = np.bincount(part.labels).max() / len(part)
-        high = record[recall].high
+        value, high = record[recall].value, record[recall].high
         if np.isnan(high) and rows.n_classes > 2:  # all resamples agree, as when all are wrong
             high = record["Accuracy"].high
-        records.append(record | {"weakness": 1 - high})
+        records.append(record | {"weakness": (overall - value) / np.maximum(high - value, 1e-9)})
     return records
 
 

@@ -131,10 +131,12 @@ class PredictedRows(ScoredRows):
 def tabulate_segments(rows: PredictedRows, segments: dict[str, np.ndarray]) -> Records:
     """Return the means, errors and coverage in each segment, and its `weakness`.
 
-    The `baseline` is the error of the segment's own best constant. `weakness` is the bottom of the
-    error's interval. For privacy, a segment of very few rows shows no actual mean.
+    The `baseline` is the error of the segment's own best constant. `weakness` is how far the error
+    lies above that of all rows, in lengths of its interval's lower half. For privacy, a segment of
+    very few rows shows no actual mean.
     """
     records = []
+    overall = rows.compute_scores(only=[rows.loss_name], intervals=False)[rows.loss_name].value
     for name, members in segments.items():
         part, record = rows.take(members), {"name": name, "rows": len(members)}
         target, hidden = part.target, np.nan if len(part) < MIN_ROWS else 0.0
@@ -142,7 +144,8 @@ def tabulate_segments(rows: PredictedRows, segments: dict[str, np.ndarray]) -> R
         losses = part.row_losses(np.tile(constant, (len(part), 1)))
         error = part.compute_scores(only=[part.loss_name])[part.loss_name]
         error = Estimate(np.nan) if np.isnan(hidden) else error
-        record |= {"error": error, "weakness": error.low}
+        margin = np.maximum(error.value - error.low, 1e-9 * overall or 1)
+        record |= {"error": error, "weakness": (error.value - overall) / margin}
         record["baseline"] = part.scale_loss(np.average(losses, weights=part.weights)) + hidden
         record["actual"] = np.average(part.labels, weights=part.weights) + hidden
         record["predicted"] = np.average(part.outputs[:, 0], weights=part.weights)

@@ -8,11 +8,11 @@ import pytest
 from sklearn import metrics
 from sklearn.inspection import permutation_importance
 
-from mc3_gpu._after_fit.report import classes, evaluation
+from mc3_gpu._after_fit.report import classes, evaluation, numbers
 from mc3_gpu._after_fit.short_names import measure_width, shorten_all
 from tests.after_fit.report.test_page import numbers_in_row
 from tests.after_fit.report.test_scores import random_rows
-from tests.helpers import customers, quick
+from tests.helpers import customers, quick, quick_regressor
 
 
 def binary_rows(p, truth, seed=0):
@@ -31,6 +31,28 @@ def test_a_budget_flags_the_top_rows():
         assert record["recall"].value == pytest.approx(metrics.recall_score(rows.labels, top))
     tied = classes.tabulate_budgets(random_rows(2))
     assert all(record["flagged"] <= record["budget"] for record in tied)
+
+
+@pytest.mark.parametrize(
+    ("counts", "weakest"),
+    [([(42, 94), (6, 18), (4, 13)], {1, 2}), ([(240, 400), (10, 50), (0, 1)], {1})],
+    ids=["not a large one that is above average", "not one unlucky row"],
+)
+def test_the_weakest_segment(counts, weakest):
+    found = np.concatenate([np.arange(positives) < hits for hits, positives in counts])
+    members = np.split(np.arange(len(found)), np.cumsum([n for _, n in counts])[:-1])
+    rows = binary_rows(np.where(found, 0.9, 0.1), truth=1)
+    records = classes.tabulate_segments(rows, dict(zip("abc", members, strict=True)))
+    assert np.argmax([record["weakness"] for record in records]) in weakest
+
+
+def test_the_weakest_segment_of_a_number_is_worse_than_average():
+    errors = np.r_[np.tile([0.8, -1.2], 200), np.zeros(18), 6, -6]  # RMSE 1, and 1.9 but unsure
+    target = quick_regressor().fit(errors[:, None], errors)._state.target
+    fields = {"source": "", "weights": np.ones(420), "names": np.arange(420), "target": target}
+    rows = numbers.PredictedRows(outputs=np.zeros((420, 1)), labels=errors, **fields)
+    large, small = numbers.tabulate_segments(rows, {"a": np.arange(400), "b": np.arange(400, 420)})
+    assert small["error"].low < large["error"].low and small["weakness"] > 0 > large["weakness"]
 
 
 def test_confused_pairs_come_by_their_counts():
