@@ -90,7 +90,7 @@ def build_leaderboard(state: EnsembleState, device: str) -> pd.DataFrame:
     report = state.report
     last = {"level": len(report.consensus) + 1, "learner": ENSEMBLE, "role": "result"}
     last |= {"engine": "native", "device": device, "params": {}, "selected": True}
-    last |= {"weight": 0.0, "seconds": 0.0, "derived": "", "score": report.score}
+    last |= {"weight": np.nan, "seconds": 0.0, "derived": "", "score": report.score}
     if report.metrics is not None:
         last |= report.metrics
     elif report.labels is not None:
@@ -99,8 +99,8 @@ def build_leaderboard(state: EnsembleState, device: str) -> pd.DataFrame:
 
 
 def blank_ensemble_level(board: pd.DataFrame) -> pd.DataFrame:
-    """Return the leaderboard for display, where the ensemble must not look like an unused level."""
-    return board.assign(level=[*board["level"].iloc[:-1], ""], weight=board["weight"].iloc[:-1])
+    """Return the leaderboard for display, where the ensemble must not look like a further level."""
+    return board.assign(level=[*board["level"].iloc[:-1], ""])
 
 
 def score_test_rows(

@@ -216,7 +216,7 @@ class BaseMC3(TableModel, Generic[Distilled]):
         -------
         DataFrame
             A row for each level and learner. The last, "ensemble", is the whole model. It is
-            numbered one level above the others, and has no weight or time of its own.
+            numbered one level above the others, and has no weight (NaN) or time of its own.
 
             - `level`, `learner`, `engine`, `device`, `params`, `seconds`: what was fitted, where
               and for how long.

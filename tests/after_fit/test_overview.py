@@ -25,7 +25,7 @@ def test_the_last_row_is_the_whole_model_out_of_fold():
     }
     assert board.iloc[-1][list(expected)].to_dict() == pytest.approx(expected, rel=1e-4)
     assert board["level"].tolist() == [1, 1, 2] and board["level"].dtype.kind == "i"
-    assert board["weight"].sum() == pytest.approx(1)
+    assert board["weight"].sum() == pytest.approx(1) and np.isnan(board["weight"].iloc[-1])
 
 
 def test_the_whole_model_is_shown_without_a_level_or_a_weight(capsys):
