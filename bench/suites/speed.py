@@ -6,8 +6,9 @@ By default the tables are generated, so it needs no network and no files.
 
 import itertools
 import json
+import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,16 +18,21 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 from joblib.externals.loky import get_reusable_executor
+from threadpoolctl import threadpool_limits
 
 from bench import ONE_THREAD, OUT
 from bench.datasets import Split, holdout_split
 from bench.stacking import make_sklearn_learners, make_tuned_stacking
 from bench.synthetic import SHAPES, generate
-from bench.timing import describe_machine, in_fresh_process, profile_fit
+from bench.timing import describe_machine, in_fresh_process, profile_fit, timed
 from mc3_gpu import MC3RClassifier, MC3SClassifier
 from mc3_gpu._device import gpu_problem
 from mc3_gpu._learners.cuml_engine import cuml_problem
+from mc3_gpu._learners.native.mlp import Mlp, make_trainer
 from mc3_gpu._tables import TableEncoder
+from mc3_gpu._tables.features.features import Features
+from mc3_gpu._tables.features.training_set import Fold, TrainingSet
+from mc3_gpu._target import Classes
 
 NATIVE = ["logistic", "lda", "knn", "kernel", "mlp"]
 GENERATED = [f"generated_{shape}" for shape in SHAPES]
@@ -153,4 +159,30 @@ def subsampling(rows: int = 200_000) -> pd.DataFrame:
     return tabulate(found)
 
 
-PARTS = (fits, threads, workers, subsampling)
+def network(columns: int = 30, steps: int = 64) -> pd.DataFrame:
+    """Time the network's training step on one CPU thread, against a large matrix product's rate."""
+
+    def find_fastest(work: Callable[[], Any]) -> float:
+        return min(timed(work).cpu for _ in range(7))
+
+    rng, found = np.random.default_rng(0), []
+    square = rng.random((1024, 1024), np.float32)
+    with threadpool_limits(1):
+        peak = 2 * len(square) ** 3 / find_fastest(lambda: square @ square)
+        for n_rows, n_folds, batch_rows in ((3_000, 5, 128), (100_000, 1, 1_250)):
+            X, y = rng.standard_normal((n_rows, columns), np.float32), rng.integers(2, size=n_rows)
+            data = TrainingSet(Features(X, X, (0,) * columns), y, Classes(2))
+            folds = [Fold(0, np.arange(n_rows), np.arange(n_rows))] * n_folds
+            params = Mlp.defaults | {"hidden_layer_sizes": (64, 64), "input_dropout": 0}
+            trainer = make_trainer(data, folds, params, batch_rows, [rng] * n_folds)
+            batches = rng.integers(n_rows, size=(steps, n_folds, batch_rows))
+            seconds = find_fastest(partial(trainer.train, batches, lambda _: 1e-3, 0.1)) / steps
+            # Each layer takes three products, but the first needs no gradient of its input.
+            first, *others = map(math.prod, trainer.shapes)
+            rate = 2 * batch_rows * (2 * first + 3 * sum(others)) / seconds
+            sizes = {"rows": n_rows, "folds": n_folds, "batch": batch_rows, "ms": 1e3 * seconds}
+            found.append(sizes | {"GFLOPS": rate / 1e9, "of a large product": rate / peak})
+    return pd.DataFrame(found)
+
+
+PARTS = (fits, threads, workers, subsampling, network)

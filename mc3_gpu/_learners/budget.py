@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, replace
 from joblib import cpu_count
 
 MIN_GAIN = 1e-3
+# Two rises in a row also occur by chance, in a network that goes on to learn much.
+RISES, MIN_RISE = 3, 0.01
 
 
 class OutOfTime(Exception):
@@ -104,6 +106,27 @@ class EarlyStopping:
     def done(self) -> bool:
         """Whether training should stop now."""
         return self.checks_left <= 0
+
+
+class OverfitStopping(EarlyStopping):
+    """Also stops once the loss has risen `RISES` times in a row, and is clearly above its best.
+
+    So a long patience serves a plateau, and is not spent on a model that has begun to overfit.
+    """
+
+    def __init__(self, patience: int) -> None:
+        super().__init__(patience)
+        self._rises, self._latest = 0, math.inf
+
+    def record(self, loss: float) -> bool:
+        """Record the held-out loss of a check, and return whether it is the best so far."""
+        self._rises, self._latest = (self._rises + 1 if loss > self._latest else 0), loss
+        return super().record(loss)
+
+    @property
+    def done(self) -> bool:
+        """Whether training should stop now."""
+        return super().done or (self._rises >= RISES and self._latest > self.best * (1 + MIN_RISE))
 
 
 class FixedLength(EarlyStopping):

@@ -19,7 +19,7 @@ from mc3_gpu._tables.numeric import Number, make_infinity_error
 from mc3_gpu._tables.parts import Part
 from mc3_gpu._tables.records import format_field_name, parse_records, tabulate_records
 from mc3_gpu._tables.spelling import as_text, is_missing_text
-from mc3_gpu._tables.words import Category, Frequency, Rank, Words
+from mc3_gpu._tables.words import Category, Frequency, Rank, Words, list_first
 from mc3_gpu._utils.serializable import serializable
 from mc3_gpu._utils.warn import warn_user
 
@@ -52,8 +52,7 @@ class Record:
 
     def describe(self) -> str:
         """Return a note for `columns()` that names the first keys."""
-        more = f" and {len(self.keys) - 3} more" if len(self.keys) > 3 else ""
-        return "by key: " + ", ".join(key[:20] for key in self.keys[:3]) + more
+        return "by key: " + list_first(self.keys)
 
 
 Parser: TypeAlias = (

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import filterfalse
@@ -151,8 +151,7 @@ class Category:
         return np.array([[np.nan if text is None else code(text)] for text in texts], dtype=float)
 
     def describe(self) -> str:
-        shown = ", ".join(value[:20] for value in self.values[:3])
-        return shown + (f" and {len(self.values) - 3} more" if len(self.values) > 3 else "")
+        return list_first(self.values)
 
 
 @serializable("rank_column")
@@ -241,3 +240,9 @@ class Words:
 
     def describe(self) -> str:
         return "length" + (f", {len(self.words)} frequent words" if self.words else "")
+
+
+def list_first(texts: Sequence[str]) -> str:
+    """Name the first three `texts`, with an ellipsis where one is cut, and count the others."""
+    shown = ", ".join(text if len(text) <= 20 else text[:19] + "…" for text in texts[:3])
+    return shown + (f" and {len(texts) - 3} more" if len(texts) > 3 else "")

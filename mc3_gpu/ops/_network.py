@@ -29,7 +29,7 @@ def input_layer(X: Array, rows: Array, knots: Array, slopes: Array) -> Array:
         sizes = (n_folds, n_rows, n_columns, knots.shape[1], knots.size)
         _launch("inputs", kernels.blocks_for(layer.size), *arrays, layer, *map(np.int32, sizes))
         return layer
-    layer[:, :n_columns] = X[rows].mT
+    layer[:, :n_columns] = X.take(rows, axis=0).mT  # twice as fast as indexing
     layer[:, -1] = 1
     pieces = layer[:, n_columns:-1].reshape(n_folds, *knots.shape, n_rows)
     np.subtract(layer[:, None, : knots.shape[1]], knots[:, :, None], out=pieces)

@@ -62,6 +62,14 @@ def test_output_matches_scikit_learn(name, grid, weighted, atol, n_classes):
     assert_same_as_scikit_learn(name, grid, *job_for(X, y, weights if weighted else None), atol)
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("name", ["logistic", "svm"])
+def test_linear_models_in_the_span_of_the_rows_match_scikit_learn(name, n_classes):
+    y = np.arange(45) % n_classes
+    X = np.random.default_rng(0).normal(size=(45, 300)) + 0.2 * y[:, None] + 0.1
+    assert_same_as_scikit_learn(name, [{"C": 0.01}, {"C": 0.1}], *job_for(X, y), 0.02)
+
+
 def test_lda_on_a_wide_table_works_in_the_span_of_its_rows(monkeypatch):
     monkeypatch.setattr("mc3_gpu._learners.native.generative.MAX_DIMENSIONS", 60)
     y = np.arange(60) % 3

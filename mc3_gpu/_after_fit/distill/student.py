@@ -16,6 +16,7 @@ from mc3_gpu._learners.pretrained.embedding import Embedded
 from mc3_gpu._method.cascade.model import Cascade
 from mc3_gpu._method.views.derived import Derived
 from mc3_gpu._method.views.encodings import Encoding
+from mc3_gpu._method.views.selection import Selection
 from mc3_gpu._tables.features.features import DENSE_BESIDE_TOKENS, Features, TypedColumns
 from mc3_gpu._tables.features.scaling import Scaler
 from mc3_gpu._tables.features.table import build_features
@@ -93,7 +94,8 @@ class StudentView:
         members = [m for m in cascade.levels[0].members if (1, m.name) in cascade.used]
         models = [part for member in members for model in member.models for part in _unwrap(model)]
         fitted = [part.view for part in models if isinstance(part, OnView)]
-        views = move_arrays([view for view in fitted if isinstance(view, Derived)], np)
+        inner = [view.derived if isinstance(view, Selection) else view for view in fitted]
+        views = move_arrays([view for view in inner if isinstance(view, Derived)], np)
         by_operands = (((f.operation, f.columns), f) for v in views for f in v.formulas)
         by_columns = (((e.columns, e.values.shape[1]), e) for v in views for e in v.encodings)
         formulas, groups = _group_most_common(by_operands), _group_most_common(by_columns)

@@ -26,7 +26,7 @@ class Problems(Protocol):
         """Drop all problems except those at `positions`."""
 
 
-def minimize(problems: Problems, x: Array, budget: Budget) -> Array:
+def minimize(problems: Problems, x: Array, budget: Budget, min_gain: float = MIN_GAIN) -> Array:
     """Minimize all problems from `x` (n_problems, n_variables), and return the solutions.
 
     The host waits for the device only every few steps, to drop the problems that have converged.
@@ -40,7 +40,7 @@ def minimize(problems: Problems, x: Array, budget: Budget) -> Array:
             descent.step(*problems.evaluate(descent.x + descent.move))
         result[active] = descent.x
         loss, step, _ = to_host(descent.progress).T
-        gaining = checked_loss - loss > TOLERANCE * loss + MIN_GAIN
+        gaining = checked_loss - loss > TOLERANCE * loss + min_gain
         backing_off = (step < 0.1) & (step > 1e-4)
         unsolved = np.flatnonzero(gaining | backing_off)
         if len(unsolved) == 0 or budget.past_soft_deadline:

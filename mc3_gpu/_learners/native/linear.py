@@ -22,7 +22,7 @@ from mc3_gpu._learners.loss import compute_residuals, get_loss, measure_spread
 from mc3_gpu._learners.models import Linear, ResidualModel
 from mc3_gpu._learners.native.lbfgs import minimize
 from mc3_gpu._learners.native.shared import NativeLearner, make_training_masks, sum_by_fold
-from mc3_gpu._tables.features.features import Shape
+from mc3_gpu._tables.features.features import Features, Shape
 from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 from mc3_gpu.ops._adam import Adam
 from mc3_gpu.ops._linear_loss import Loss, linear_loss
@@ -85,11 +85,18 @@ class _LinearProblems:
 
 
 class _WhitenedProblems(_LinearProblems):
-    """Smooth problems for L-BFGS, in whitened variables whose Hessian is near the identity."""
+    """Smooth problems for L-BFGS, in whitened variables whose Hessian is near the identity.
+
+    A wide table is solved in the span of its rows, where under an L2 penalty the optimum lies.
+    """
 
     def __init__(self, data: TrainingSet, folds: list[Fold], grid: Grid, loss: Loss) -> None:
+        xp, X, self.span = data.xp, data.features.scaled, None
+        if len(X) <= min(X.shape[1] // 4, MAX_WHITENED_COLUMNS - 1):
+            self.span, triangle = xp.linalg.qr(X.T)
+            X = xp.ascontiguousarray(triangle.T)
+            data = data.with_features(Features(X, X, (0,) * len(X)))
         super().__init__(data, folds, len(grid))
-        xp = data.xp
         self.loss = loss
         C = data.to_device(np.repeat([get_positive(point, "C") for point in grid], len(folds)))
         # scikit-learn's LinearSVC penalises the intercept too.
@@ -110,7 +117,12 @@ class _WhitenedProblems(_LinearProblems):
     def solve(self, budget: Budget) -> Array:
         """Return the coefficients (n_problems, n_scores, n_columns + 1) at the minimum."""
         scale = self.scale  # of all problems, before any is retired
-        return self._unwhiten(minimize(self, self.make_start(), budget), scale)
+        if self.span is None:
+            return self._unwhiten(minimize(self, self.make_start(), budget), scale)
+        # So few rows are always separable, and their small loss still has to settle.
+        x = self._unwhiten(minimize(self, self.make_start(), budget, min_gain=0), scale)
+        slopes = (x[:, :, :-1].reshape(-1, len(self.X)) @ self.span.T).reshape(*x.shape[:2], -1)
+        return self.data.xp.concatenate([slopes, x[:, :, -1:]], axis=2)
 
     def _unwhiten(self, z: Array, scale: Array) -> Array:
         """Convert the whitened variables `z` back to coefficients of the original columns."""

@@ -17,7 +17,7 @@ from mc3_gpu._learners.base import (
     group_folds_for_early_stopping,
     predict_held_out,
 )
-from mc3_gpu._learners.budget import Budget, EarlyStopping, FixedLength
+from mc3_gpu._learners.budget import Budget, EarlyStopping, FixedLength, OverfitStopping
 from mc3_gpu._learners.loss import get_loss
 from mc3_gpu._learners.models import add_initial_scores
 from mc3_gpu._learners.native.network import fit_table_encoding
@@ -82,7 +82,7 @@ def _train_networks(
     rngs = [data.rng(fold.number) for fold in folds]
     trainer, held_out = make_trainer(data, folds, params, batch_rows, rngs), _HeldOut(data, folds)
     loss = get_loss(data.target).held_out_loss(data.y[held_out.rows], data.w[held_out.rows])
-    stopping = EarlyStopping(max(3, PATIENT_STEPS // steps))
+    stopping: EarlyStopping = OverfitStopping(max(3, PATIENT_STEPS // steps))
     if TRAINING_LENGTH in params:
         stopping = FixedLength(params[TRAINING_LENGTH] / (steps * batch_rows))
     draws = _draw_batches(data, folds, rngs, steps, batch_rows)

@@ -86,8 +86,7 @@ def _stack_weights(networks: list[Network]) -> list[Array]:
 
 def make_input_function(X: Array, knots: Array, slopes: Array) -> InputFunction:
     """Return a function that builds the input layer (columns, encoding, ones) for rows of `X`."""
-    xp = array_namespace(X)
-    X = X if xp is np else xp.ascontiguousarray(X)
+    X = array_namespace(X).ascontiguousarray(X)
     return lambda rows: input_layer(X, rows, knots, slopes)
 
 

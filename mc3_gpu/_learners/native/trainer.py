@@ -16,7 +16,7 @@ from mc3_gpu.ops._network import gelu_gradient
 Loss = Callable[[Array, Array], Array]
 """Maps raw scores (n_networks, n_outputs, n_rows) and row indices to the transposed gradient."""
 
-MAX_TABULATED_VALUES = 16_000_000
+MAX_TABULATED_VALUES = 32_000_000
 AVERAGED_FRACTION = 1 / 6
 STEPS_PER_AVERAGE = 4  # also per weight decay, and per update of the gains
 GAIN_RATE = 8.0  # times the weights' rate
@@ -194,7 +194,7 @@ def _precompute_inputs(inputs: InputFunction, n_rows: int, width: int) -> InputF
     table = np.empty((n_rows, width), np.float32)
     for part in row_chunks(np, n_rows, 16 * width):
         table[part] = inputs(np.arange(part.start, part.stop)[None])[0].T
-    return lambda rows: table[rows].mT
+    return lambda rows: table.take(rows, axis=0).mT
 
 
 def _split(flat: Array, shapes: list[tuple[int, int, int]]) -> list[Array]:

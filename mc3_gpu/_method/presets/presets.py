@@ -1,7 +1,7 @@
 """The presets: lists of built-in learners, with parameters that suit the table's shape.
 
-Sizes grow smoothly with the table. No member leaves at some number of rows: on a large table each
-is screened, and stops after one fold if it adds nothing.
+Their sizes grow smoothly with the table. Most are screened: they stop after one fold if they add
+nothing there.
 """
 
 from __future__ import annotations
@@ -20,8 +20,11 @@ from mc3_gpu._target import Classes, Numbers, Target
 
 # From this many classes, a learner that builds a model for each class is screened.
 MANY_CLASSES = 5
-# A member that only varies the blend trains on this many rows at most.
-SIDE_ROWS = 20_000
+# Neighbours, kernels and the like vary the blend of a small table. Beside networks and boosted trees
+# that have more rows than this, they add nothing.
+SIDE_ROWS = 25_000
+# A table is wide if it has more columns than this, and more than it has rows.
+WIDE_COLUMNS = 128
 # A split considers about this many columns at most, which keeps wide tables affordable.
 BOOSTING_COLUMNS, FOREST_COLUMNS = 128, 32
 
@@ -49,6 +52,9 @@ class Specification:
     screened: bool = False
     optional: bool = False
     max_rows: int | None = None
+    main: bool = True
+    max_columns: int | None = None
+    """If set, each fold gives it only this many columns: those most correlated with the target."""
     wanted: bool = True
     """Whether this table calls for it. If not, it is fitted only when `tune` names it."""
     prefers_cuml: bool = False
@@ -78,11 +84,12 @@ def _boosting_params(
     """
     rows, classes = shape.n_rows, max(1, shape.n_classes / 2)
     leaves = min(64, max(8, 2 * math.sqrt(rows / max(1, shape.n_columns) / classes)))
+    rate = 0.013 * (rows * classes**2) ** 0.25 * (1 + scattered / 2)
     return {
         "max_leaf_nodes": round(size * leaves),
-        "learning_rate": _round(pace * min(0.25, 0.008 * (rows * classes**2) ** 0.25)),
+        "learning_rate": _round(pace * min(0.25, rate)),
         "max_features": _column_fraction(shape, 0.3 * (1 + scattered), BOOSTING_COLUMNS),
-    } | ({"extra_trees": True, "min_samples_leaf": 5} if scattered else {})
+    } | ({"extra_trees": True, "min_samples_leaf": 5, "tol": 2e-3} if scattered else {})
 
 
 def _forest_params(shape: Shape, **more: Any) -> Params:
@@ -99,6 +106,7 @@ def _network_params(shape: Shape, *widths: int, **more: Any) -> Params:
     return {
         "hidden_layer_sizes": tuple(unit * width for width in widths),
         "alpha": _round(0.15 * few**0.25),
+        "learning_rate_init": _round(0.012 - 0.004 * few),
         "input_dropout": round(0.05 * few, 2),
     } | more
 
@@ -119,39 +127,64 @@ def _specify(
     """Specify a screened member of a preset. With `upper`, it joins the upper levels too."""
     cls = catalogue.get_learner_class(learner, shape.target)
     upper_grid = cls.upper_grid if upper else None
-    return replace(
-        Specification(name, learner, fixed, cls.grid, upper_grid, screened=True), **flags
-    )
+    usual = Specification(name, learner, fixed, cls.grid, upper_grid, screened=True, main=upper)
+    return replace(usual, **flags)
+
+
+def _is_wide(shape: Shape) -> bool:
+    """Return whether to select columns. Constraints go by position, so they rule that out."""
+    return shape.n_columns > max(WIDE_COLUMNS, shape.n_rows) and not shape.monotonic_cst
+
+
+def _narrow(shape: Shape) -> tuple[Shape, Params]:
+    """Return the shape that trees and networks get, and the flags that give it to them.
+
+    They get derived columns and, of a wide table, one column for every two rows.
+    """
+    if not _is_wide(shape):
+        return shape, {"derived": True}
+    count = max(32, shape.n_rows // 2)
+    return replace(shape, n_columns=count), {"derived": True, "max_columns": count}
+
+
+def _list_linear(s: Shape, learner: str) -> list[Specification]:
+    """List the linear model and, for a wide table, one on a few columns, as a lasso would be."""
+    few = {"wanted": _is_wide(s), "max_columns": max(10, s.n_rows // 8)}
+    return [
+        _specify(s, learner, learner, {}, upper=True),
+        _specify(s, f"narrow_{learner}", learner, {}, **few),
+    ]
+
+
+def _list_shared(s: Shape, *, additive: bool, forest: bool) -> list[Specification]:
+    """List the members that the preset "default" has for any target."""
+    (t, flags), few = _narrow(s), s.n_classes < MANY_CLASSES
+    small, side = s.n_rows <= SIDE_ROWS, flags | {"max_rows": SIDE_ROWS}
+    smooth = _network_params(t, 1, 1, input_dropout=0, ramps=False)
+    trees, scattered = _boosting_params(t), _boosting_params(t, scattered=True)
+    # On a large table, trees without derived columns vary the blend more than random splits do.
+    plain = flags | {"derived": False, "wanted": few and not small}
+    return [
+        _specify(s, "sparse", "sparse", {}, wanted=s.has_tokens, main=s.n_texts > 0),
+        _specify(s, "additive", "additive", {}, wanted=additive and few and small, **side),
+        _specify(s, "knn", "knn", {"weights": "distance"}, wanted=small),
+        _specify(s, "kernel", "kernel", {}, wanted=small),
+        _specify(s, "extra_trees", "extra_trees", _forest_params(t), wanted=forest, **side),
+        _specify(s, "mlp", "mlp", _network_params(t, 1, 1), upper=True, **flags),
+        _specify(s, "smooth_mlp", "mlp", smooth, wanted=small, **side),
+        _specify(s, "boosting", "boosting", trees, upper=True, **flags),
+        _specify(s, "extra_boosting", "boosting", scattered, wanted=few and small, **flags),
+        _specify(s, "plain_boosting", "boosting", trees, **plain),
+    ]
 
 
 def _list_default(s: Shape) -> list[Specification]:
     """List the members of the preset "default"."""
-    few = s.n_classes < MANY_CLASSES
-    side: Params = {"derived": True, "max_rows": SIDE_ROWS}
-    longer: Params = side | {"max_rows": 5 * SIDE_ROWS}
     return [
-        _specify(s, "logistic", "logistic", {}, upper=True),
+        *_list_linear(s, "logistic"),
         _specify(s, "lda", "lda", {}),
         _specify(s, "naive_bayes", "naive_bayes", {}),
-        _specify(s, "sparse", "sparse", {}, wanted=s.has_tokens),
-        _specify(s, "additive", "additive", {}, wanted=few, **side),
-        _specify(s, "knn", "knn", {"weights": "distance"}, max_rows=SIDE_ROWS),
-        _specify(s, "kernel", "kernel", {}),
-        # A forest stays on the host, and beside `extra_boosting` it adds almost nothing.
-        _specify(s, "extra_trees", "extra_trees", _forest_params(s), wanted=False, **side),
-        _specify(s, "mlp", "mlp", _network_params(s, 1, 1), upper=True, derived=True),
-        _specify(
-            s, "smooth_mlp", "mlp", _network_params(s, 1, 1, input_dropout=0, ramps=False), **side
-        ),
-        _specify(s, "boosting", "boosting", _boosting_params(s), upper=True, derived=True),
-        _specify(
-            s,
-            "extra_boosting",
-            "boosting",
-            _boosting_params(s, scattered=True),
-            wanted=few,
-            **longer,
-        ),
+        *_list_shared(s, additive=False, forest=False),
     ]
 
 
@@ -164,12 +197,13 @@ def _list_fast(s: Shape) -> list[Specification]:
 
 def _list_fast_others(s: Shape) -> list[Specification]:
     """List the members that the preset "fast" has for any target, after its linear model."""
-    network = _network_params(s, 1, learning_rate_init=1e-2, max_iter=30)
-    trees = _boosting_params(s, size=1 / 2) | {"learning_rate": 0.2, "max_iter": 200}
+    t, flags = _narrow(s)
+    network = _network_params(t, 1, learning_rate_init=1e-2, max_iter=30)
+    trees = _boosting_params(t, size=1 / 2) | {"learning_rate": 0.2, "max_iter": 200}
     return [
         _specify(s, "sparse", "sparse", {}, wanted=s.has_tokens, grid={}),
-        _specify(s, "mlp", "mlp", network, upper=True, derived=True),
-        _specify(s, "boosting", "boosting", trees, upper=True, derived=True),
+        _specify(s, "mlp", "mlp", network, upper=True, **flags),
+        _specify(s, "boosting", "boosting", trees, upper=True, **flags),
     ]
 
 
@@ -177,22 +211,23 @@ def _list_best(s: Shape) -> list[Specification]:
     """List the default's members, and then others in the order of what they add for their time."""
     cautious = {"min_samples_leaf": 50, "l2_regularization": 20.0, "subsample": 0.6, "tol": 1e-4}
     big, slow, dropout, many = 4, 1 / 2, {"dropout": 0.2}, {"n_estimators": 100}
+    t, flags = _narrow(s)
     further = {
-        "slow_boosting": ("boosting", _boosting_params(s, pace=slow) | cautious),
-        "wide_mlp": ("mlp", _network_params(s, big, 2, **dropout)),
-        "shallow_boosting": ("boosting", _boosting_params(s, 1 / big)),
-        "flat_mlp": ("mlp", _network_params(s, big, **dropout)),
-        "shallow_extra_boosting": ("boosting", _boosting_params(s, 1 / big, scattered=True)),
-        "deep_mlp": ("mlp", _network_params(s, 2, 2, 2, input_dropout=0, ramps=False)),
-        "deep_boosting": ("boosting", _boosting_params(s, big, slow)),
-        "deep_extra_boosting": ("boosting", _boosting_params(s, big, slow, scattered=True)),
-        "deep_extra_trees": ("extra_trees", _forest_params(s, min_samples_leaf=1, **many)),
-        "forest": ("forest", _forest_params(s, min_samples_leaf=2, **many)),
+        "slow_boosting": ("boosting", _boosting_params(t, pace=slow) | cautious),
+        "wide_mlp": ("mlp", _network_params(t, big, 2, **dropout)),
+        "shallow_boosting": ("boosting", _boosting_params(t, 1 / big)),
+        "flat_mlp": ("mlp", _network_params(t, big, **dropout)),
+        "shallow_extra_boosting": ("boosting", _boosting_params(t, 1 / big, scattered=True)),
+        "deep_mlp": ("mlp", _network_params(t, 2, 2, 2, input_dropout=0, ramps=False)),
+        "deep_boosting": ("boosting", _boosting_params(t, big, slow)),
+        "deep_extra_boosting": ("boosting", _boosting_params(t, big, slow, scattered=True)),
+        "deep_extra_trees": ("extra_trees", _forest_params(t, min_samples_leaf=1, **many)),
+        "forest": ("forest", _forest_params(t, min_samples_leaf=2, **many)),
     }
     default = get_presets(s.target)["default"](s)
     usual = [replace(r, wanted=r.wanted or r.name == "extra_trees") for r in default]
     return usual + [
-        _specify(s, name, learner, fixed, derived=True, optional=True)
+        _specify(s, name, learner, fixed, optional=True, **flags)
         for name, (learner, fixed) in further.items()
     ]
 
@@ -220,25 +255,14 @@ def _list_rapids(shape: Shape) -> list[Specification]:
 
 def _list_default_regressors(s: Shape) -> list[Specification]:
     """List the members of the preset "default" for a number."""
-    side: Params = {"derived": True, "max_rows": SIDE_ROWS}
-    longer: Params = side | {"max_rows": 5 * SIDE_ROWS}
+    t, flags = _narrow(s)
     # Where there is little noise, the regularisation that suits most tables costs a tenth or more.
-    precise = _network_params(s, 1, 1, 1, input_dropout=0)
+    precise = _network_params(t, 1, 1, 1, input_dropout=0)
     precise["alpha"] = _round(precise["alpha"] / 5)
     return [
-        _specify(s, "linear", "linear", {}, upper=True),
-        _specify(s, "sparse", "sparse", {}, wanted=s.has_tokens),
-        _specify(s, "additive", "additive", {}, **side),
-        _specify(s, "knn", "knn", {"weights": "distance"}, max_rows=SIDE_ROWS),
-        _specify(s, "kernel", "kernel", {}),
-        _specify(s, "extra_trees", "extra_trees", _forest_params(s), **side),
-        _specify(s, "mlp", "mlp", _network_params(s, 1, 1), upper=True, derived=True),
-        _specify(
-            s, "smooth_mlp", "mlp", _network_params(s, 1, 1, input_dropout=0, ramps=False), **side
-        ),
-        _specify(s, "precise_mlp", "mlp", precise, **longer),
-        _specify(s, "boosting", "boosting", _boosting_params(s), upper=True, derived=True),
-        _specify(s, "extra_boosting", "boosting", _boosting_params(s, scattered=True), **longer),
+        *_list_linear(s, "linear"),
+        *_list_shared(s, additive=True, forest=True),
+        _specify(s, "precise_mlp", "mlp", precise, max_rows=4 * SIDE_ROWS, **flags),
     ]
 
 
@@ -291,3 +315,5 @@ class Candidate:
     """Under a time limit, it gets only the time that the others leave."""
     max_rows: int | None = None
     """The most of each fold's training rows."""
+    main: bool = True
+    """Whether it often leads the blend, so that only clear evidence screens it out."""

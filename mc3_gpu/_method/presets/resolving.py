@@ -19,6 +19,7 @@ from mc3_gpu._learners.user import REPRESENTATIONS, UserLearner
 from mc3_gpu._method.presets.monotone import apply_constraints
 from mc3_gpu._method.presets.presets import Candidate, Specification, get_presets, specify_built_in
 from mc3_gpu._method.views.derived import DerivedView
+from mc3_gpu._method.views.selection import SelectionView
 from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.vectors import COMPONENT_ONLY_LEARNERS, ComponentsView
 from mc3_gpu._tables.features.view import TYPED_REPRESENTATIONS, View
@@ -59,15 +60,18 @@ def resolve_candidates(
         if isinstance(learner, Pretrained) and params["client"] is None:
             learner.threads = resolve_n_jobs(params["n_jobs"])
         # Derived columns come first, so they would shift constraints that go by position.
-        derived = spec.derived and not plain and not any("monotonic_cst" in p for p in low)
+        constrained = any("monotonic_cst" in point for point in low)
+        derived = spec.derived and not plain and not constrained
         view = DerivedView() if derived else _choose_view(spec, learner, shape)
+        if spec.max_columns and not plain and not constrained:
+            view = SelectionView("derived" if derived else None, spec.max_columns)
         screened = spec.screened and blended
-        own = Candidate(name, learner, low, view, screened, spec.optional, spec.max_rows)
+        own = Candidate(name, learner, low, view, screened, spec.optional, spec.max_rows, spec.main)
         first.append(own)
         if spec.upper_grid is not None or not (blended or spec.optional):
             if not plain:
                 learner = _choose_upper_learner(learner, params["engine"], high, shape.target)
-            upper.append(replace(own, learner=learner, grid=high, optional=False))
+            upper.append(replace(own, learner=learner, grid=high, optional=False, main=False))
     return [first, upper]
 
 

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from mc3_gpu._device import Array
 from mc3_gpu._learners.base import EARLY_STOPPING_ROWS
 from mc3_gpu._learners.budget import Budget
@@ -24,6 +26,7 @@ from mc3_gpu._target.metrics import Gain
 
 # Optional candidates leave this fraction of a time limit to the levels above and the combiner.
 RESERVE = 0.15
+MIN_SCREENING_ROWS = 100
 
 
 @dataclass
@@ -48,36 +51,29 @@ class CrossFitter:
     ) -> tuple[list[CrossFitted], list[dict[str, Any]]]:
         """Return the members that finish in time, and leaderboard rows for those screened out.
 
-        A `screened` candidate is fitted on the first fold, and goes on only if it improves a blend
+        A `screened` candidate is fitted on one fold first, and goes on only if it improves a blend
         of the others and of `below`, the out-of-fold predictions of lower levels.
         """
         held, folds = inputs.held, inputs.folds
-        # Screening needs enough rows, and saves nothing if a candidate's folds train together.
-        to_screen = [
-            c
-            for c in candidates
-            if c.screened
-            and len(folds[0].test) >= EARLY_STOPPING_ROWS
-            and len(inputs.group_folds(c, folds)) > 1
-        ]
-        done = self._run({c: folds[:1] if c in to_screen else folds for c in candidates}, inputs)
+        early, later = _split_for_screening(inputs)
+        to_screen = [c for c in candidates if _is_worth_screening(c, inputs, early)]
+        done = self._run({c: early if c in to_screen else folds for c in candidates}, inputs)
         members = {
             c: CrossFitted.from_outcomes(c, done[c], held) for c in done if c not in to_screen
         }
         rejected = []
         if tried := sorted((c for c in to_screen if c in done), key=_rank_for_dropping):
-            first = HeldOut.from_data(inputs.data, folds[:1], inputs.objective)
+            first = HeldOut.from_data(inputs.data, early, inputs.objective)
             on_first = {c.name: CrossFitted.from_outcomes(c, done[c], first) for c in tried}
             positions = held.positions(first.rows)
             baselines = [oof[positions] for oof in (*below, *(m.oof for m in members.values()))]
-            passed = screen_candidates(
-                {name: m.oof for name, m in on_first.items()}, baselines, first
-            )
+            oof, main = {n: m.oof for n, m in on_first.items()}, {c.name for c in tried if c.main}
+            passed = screen_candidates(oof, baselines, first, main)
             rejected = [
                 m.make_leaderboard_row(first) for name, m in on_first.items() if name not in passed
             ]
             self._first_folds = done
-            rest = self._run({c: folds[1:] for c in tried if c.name in passed}, inputs)
+            rest = self._run({c: later for c in tried if c.name in passed}, inputs)
             self._first_folds = {}
             members |= {c: CrossFitted.from_outcomes(c, done[c] + rest[c], held) for c in rest}
         rejected += [
@@ -147,9 +143,33 @@ class CrossFitter:
             self.progress.show_score(inputs.data.features.level, candidate.name, name, score)
 
 
+def _split_for_screening(inputs: Inputs) -> tuple[list[Fold], list[Fold]]:
+    """Return the fold to screen on, or a quarter of many small ones, and the other folds.
+
+    In time order the latest comes first, since only its training rows are like the refit's.
+    """
+    folds = inputs.folds
+    if inputs.data.timeline is not None:
+        folds = sorted(folds, key=lambda fold: -len(fold.train))
+    count = 1 if len(folds[0].test) >= EARLY_STOPPING_ROWS else max(1, len(folds) // 4)
+    return folds[:count], folds[count:]
+
+
+def _is_worth_screening(candidate: Candidate, inputs: Inputs, early: list[Fold]) -> bool:
+    """Return whether the `early` folds hold enough rows to judge by, and cost less than all."""
+    n_rows = sum(len(fold.test) for fold in early)
+    if not candidate.screened or len(early) == len(inputs.folds):
+        return False
+    if n_rows >= EARLY_STOPPING_ROWS:
+        return len(inputs.group_folds(candidate, inputs.folds)) > 1
+    # On a GPU, small folds train side by side in the time of one.
+    is_slow = candidate.learner.stops_early and inputs.data.xp is np
+    return is_slow and not candidate.main and n_rows >= MIN_SCREENING_ROWS
+
+
 def _rank_for_dropping(candidate: Candidate) -> tuple[bool, float]:
-    """Sort the slowest candidates first. One with `max_rows` is quick for its kind."""
-    return candidate.max_rows is not None, -candidate.learner.cost
+    """Sort the main candidates last, and otherwise the slowest first."""
+    return candidate.main, -candidate.learner.cost
 
 
 def _find_useless_pretrained(
