@@ -1,8 +1,8 @@
 """Set each member's part of a fit's time beside what the blend loses without it.
 
 A table is fitted once. The blend is then fitted again to the out-of-fold predictions without each
-member in turn, and tested. A member of level 1 is left out of the blend of level 1, since the levels
-above have learnt from it. Its time includes the derived columns, if it was the first to need them.
+member in turn, and tested. A member of level 1 is left out of the blend of level 1, since the
+levels above have learnt from it. The first member to need derived columns is charged for them.
 """
 
 from collections.abc import Mapping, Sequence

@@ -17,6 +17,7 @@ from mc3_gpu._learners.base import (
     GridFits,
     Learner,
     Params,
+    get_positive,
     select_targets,
 )
 from mc3_gpu._learners.budget import Budget, EarlyStopping, FixedLength
@@ -26,6 +27,8 @@ from mc3_gpu._tables.features.features import Shape
 from mc3_gpu._tables.features.training_set import TrainingSet
 
 ROUNDS_PER_CHECK = 4
+# Boosting stops once the learning rates of the rounds without a gain add up to about this.
+PATIENCE = 1.6
 MANY_LEAVES = 4096  # replaces `max_leaf_nodes=None`
 # Without a minimum sum of hessians in a leaf, trees keep splitting rows that are already right.
 MIN_LEAF_HESSIAN = 0.2
@@ -88,7 +91,8 @@ class BoostedTrees(Learner):
         def make_stopping_rule(params: Params) -> EarlyStopping:
             if TRAINING_LENGTH in params:
                 return FixedLength(params[TRAINING_LENGTH] / ROUNDS_PER_CHECK)
-            return EarlyStopping(min_gain=params["tol"] * factor)
+            checks = PATIENCE / (ROUNDS_PER_CHECK * get_positive(params, "learning_rate"))
+            return EarlyStopping(int(np.clip(round(checks), 2, 4)), params["tol"] * factor)
 
         points = self.iterate_grid(grid, budget)
         return [boost(params, make_stopping_rule(params), limits) for params, limits in points]

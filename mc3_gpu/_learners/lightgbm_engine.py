@@ -39,6 +39,9 @@ from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 # OpenMP's threads spin while they wait, which on a busy machine costs several times the work
 # itself. So threads go to separate folds first, and a tree gets one only per this many cells.
 CELLS_PER_THREAD = 1_000_000
+# Bin edges come from a fifth of the rows, within these limits. Sorting all can take as long as the
+# boosting.
+BINNING_ROWS = (30_000, 200_000)
 
 
 class LightGbmTrees(LiveTrees):
@@ -106,6 +109,7 @@ def _bin_dataset(data: TrainingSet) -> Any:
     options = {"verbosity": -1, "feature_pre_filter": False}
     options["max_bin"] = choose_max_bins(data) - 1
     options["min_data_in_bin"] = 1
+    options["bin_construct_sample_cnt"] = int(np.clip(data.n_rows // 5, *BINNING_ROWS))
     # A sparse column's buffers would overrun if a user's own LightGBM set `num_threads` meanwhile.
     options["is_enable_sparse"] = False
     return lightgbm.Dataset(

@@ -72,14 +72,15 @@ def test_a_split_weighs_a_bounded_number_of_columns(name):
     trees = [member for member in members if member.learner in most]
     assert trees
     for member in trees:
-        assert member.fixed["max_features"] * 4000 == pytest.approx(most[member.learner])
+        offered = member.fixed["max_features"] * member.max_columns
+        assert offered == pytest.approx(most[member.learner])
 
 
 @pytest.mark.parametrize("name", ["fast", "default", "best"])
-def test_no_member_leaves_or_jumps_in_size_at_some_number_of_rows(name):
+def test_no_main_member_leaves_or_jumps_in_size_at_some_number_of_rows(name):
     rows = np.geomspace(100, 1e7, 400).astype(int)
     tables = [PRESETS[name](Shape(int(n), 20, n_classes=2)) for n in rows]
-    assert len({tuple(m.name for m in table if m.wanted) for table in tables}) == 1
+    assert len({tuple(m.name for m in table if m.wanted and m.main) for table in tables}) == 1
     trees = [next(m.fixed for m in table if m.name == "boosting") for table in tables]
     for key in ("max_leaf_nodes", "learning_rate"):
         values = np.array([point[key] for point in trees])
@@ -87,8 +88,19 @@ def test_no_member_leaves_or_jumps_in_size_at_some_number_of_rows(name):
     assert trees[0]["max_leaf_nodes"] < trees[-1]["max_leaf_nodes"]
 
 
+def test_a_large_table_trades_the_small_members_for_trees_without_derived_columns():
+    small, large = (
+        {m.name: m for m in PRESETS["default"](Shape(n, 20, n_classes=2)) if m.wanted}
+        for n in (10_000, 100_000)
+    )
+    assert set(small) - set(large) == {"knn", "kernel", "smooth_mlp", "extra_boosting"}
+    assert set(large) - set(small) == {"plain_boosting"}
+    assert large["boosting"].derived and not large["plain_boosting"].derived
+
+
 def test_every_member_that_a_release_had_can_still_be_tuned():
     tune = {"extra_boosting": {"max_iter": [2]}, "extra_trees": {"n_estimators": [2]}}
+    tune["additive"] = {"C": [1.0]}
     assert set(tune) <= set(names(quick(["default"], tune=tune, cv=2).fit(*blobs(60))))
 
 

@@ -20,8 +20,8 @@ from mc3_gpu._target import Classes, Numbers, Target
 
 # From this many classes, a learner that builds a model for each class is screened.
 MANY_CLASSES = 5
-# Neighbours, kernels and the like vary the blend of a small table. Beside networks and boosted trees
-# that have more rows than this, they add nothing.
+# Neighbours, kernels and the like vary the blend of a small table. Beside networks and boosted
+# trees that have more rows than this, they add nothing.
 SIDE_ROWS = 25_000
 # A table is wide if it has more columns than this, and more than it has rows.
 WIDE_COLUMNS = 128
@@ -162,6 +162,7 @@ def _list_shared(s: Shape, *, additive: bool, forest: bool) -> list[Specificatio
     small, side = s.n_rows <= SIDE_ROWS, flags | {"max_rows": SIDE_ROWS}
     smooth = _network_params(t, 1, 1, input_dropout=0, ramps=False)
     trees, scattered = _boosting_params(t), _boosting_params(t, scattered=True)
+    above = BoostedTrees.upper_grid | {"learning_rate": [max(0.05, trees["learning_rate"] / 2)]}
     # On a large table, trees without derived columns vary the blend more than random splits do.
     plain = flags | {"derived": False, "wanted": few and not small}
     return [
@@ -172,7 +173,7 @@ def _list_shared(s: Shape, *, additive: bool, forest: bool) -> list[Specificatio
         _specify(s, "extra_trees", "extra_trees", _forest_params(t), wanted=forest, **side),
         _specify(s, "mlp", "mlp", _network_params(t, 1, 1), upper=True, **flags),
         _specify(s, "smooth_mlp", "mlp", smooth, wanted=small, **side),
-        _specify(s, "boosting", "boosting", trees, upper=True, **flags),
+        _specify(s, "boosting", "boosting", trees, upper=True, upper_grid=above, **flags),
         _specify(s, "extra_boosting", "boosting", scattered, wanted=few and small, **flags),
         _specify(s, "plain_boosting", "boosting", trees, **plain),
     ]

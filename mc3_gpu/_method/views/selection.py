@@ -9,8 +9,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from mc3_gpu._device import Array, row_chunks
 from mc3_gpu._method.views.derived import Derived, DerivedView
 from mc3_gpu._tables.features.features import Features

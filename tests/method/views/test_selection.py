@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import pytest
 from sklearn.feature_selection import f_classif, f_regression
 from sklearn.metrics import r2_score, roc_auc_score
 
