@@ -72,8 +72,8 @@ def test_a_split_weighs_a_bounded_number_of_columns(name):
     trees = [member for member in members if member.learner in most]
     assert trees
     for member in trees:
-        offered = member.fixed["max_features"] * member.max_columns
-        assert offered == pytest.approx(most[member.learner])
+        fraction = most[member.learner] / member.max_columns
+        assert member.fixed["max_features"] == float(f"{fraction:.2g}")
 
 
 @pytest.mark.parametrize("name", ["fast", "default", "best"])
