@@ -126,3 +126,7 @@ class Gain:
     def is_clear(self, least: float = MIN_GAIN) -> bool:
         """Return whether the gain exceeds both `least` and two standard errors."""
         return self.fraction > max(least, 2 * self.error)
+
+    def is_negligible(self) -> bool:
+        """Return whether the gain stays below `MIN_GAIN` even with one standard error added."""
+        return self.fraction + self.error < MIN_GAIN

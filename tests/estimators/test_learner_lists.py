@@ -93,7 +93,13 @@ def test_a_large_table_trades_the_small_members_for_trees_without_derived_column
         {m.name: m for m in PRESETS["default"](Shape(n, 20, n_classes=2)) if m.wanted}
         for n in (10_000, 100_000)
     )
-    assert set(small) - set(large) == {"knn", "kernel", "smooth_mlp", "extra_boosting"}
+    assert set(small) - set(large) == {
+        "knn",
+        "kernel",
+        "extra_trees",
+        "smooth_mlp",
+        "extra_boosting",
+    }
     assert set(large) - set(small) == {"plain_boosting"}
     assert large["boosting"].derived and not large["plain_boosting"].derived
 

@@ -51,17 +51,6 @@ def test_of_equal_candidates_the_later_stays_and_one_that_knows_nothing_leaves()
     assert screen_candidates({"alone": blind}, [], held) == ["alone"]
 
 
-def test_only_a_main_candidate_gets_the_benefit_of_the_doubt():
-    """The candidate saves one row in 200 from a bad mistake, and is a little worse elsewhere."""
-    y, rows = np.zeros(200, np.int32), np.arange(200)
-    objective = Objective(Classes(2), Scorer("neg_log_loss", np.arange(2)))
-    held = HeldOut(y, None, [Fold(0, rows, rows)], objective)
-    base, other = np.r_[0.02, np.full(199, 0.8)], np.r_[0.9, np.full(199, 0.635)]
-    base, other = (np.column_stack([p, 1 - p]).astype(np.float32) for p in (base, other))
-    assert screen_candidates({"other": other}, [base], held) == []
-    assert screen_candidates({"other": other}, [base], held, main=["other"]) == ["other"]
-
-
 def test_a_small_table_screens_the_further_members_but_not_the_main_ones():
     X = np.random.default_rng(0).normal(size=(1500, 3))
     model = quick(["default"], cv=5).fit(X, X[:, 0] > 0.3)  # one split, which only trees find

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from mc3_gpu._device import Array, to_host
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._target import ScoreBlend, Target
 from mc3_gpu._target.base import MIN_BLEND_WEIGHT
-from mc3_gpu._target.metrics import MIN_GAIN, Gain
+from mc3_gpu._target.metrics import Gain
 
 # This is enough to detect a gain of a few parts in a thousand.
 MAX_BLEND_ROWS = 50_000
@@ -81,13 +81,12 @@ def compute_combined_losses(held: HeldOut, predictions: list[Array]) -> Array:
 
 
 def screen_candidates(
-    candidates: dict[str, Array], baselines: list[Array], held: HeldOut, main: Collection[str] = ()
+    candidates: dict[str, Array], baselines: list[Array], held: HeldOut
 ) -> list[str]:
     """Return the names of the `candidates` whose predictions may improve a blend of `baselines`.
 
     All are out-of-fold arrays of `held`. Candidates are dropped in turn wherever the blend is as
     good without them, so list the slowest first. Of two equal candidates, the later one stays.
-    The `main` candidates get the benefit of the doubt: one standard error is added to their gain.
     """
     target, index = held.target, held.to_device(subsample_evenly(np.arange(len(held.rows))))
     samples = [held.reweight(each[index]) for each in (*candidates.values(), *baselines)]
@@ -100,9 +99,8 @@ def screen_candidates(
 
     kept = list(range(len(terms)))
     best = compute_losses(kept)
-    for dropped, name in enumerate(candidates):
-        if rest := [i for i in kept if i != dropped]:
-            gain = Gain.between(without := compute_losses(rest), best)
-            if gain.fraction + gain.error * (name in main) < MIN_GAIN:
-                kept, best = rest, without
+    for dropped in range(len(candidates)):
+        rest = [i for i in kept if i != dropped]
+        if rest and Gain.between(without := compute_losses(rest), best).is_negligible():
+            kept, best = rest, without
     return [name for i, name in enumerate(candidates) if i in kept]

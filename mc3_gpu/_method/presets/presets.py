@@ -84,7 +84,7 @@ def _boosting_params(
     """
     rows, classes = shape.n_rows, max(1, shape.n_classes / 2)
     leaves = min(64, max(8, 2 * math.sqrt(rows / max(1, shape.n_columns) / classes)))
-    rate = 0.013 * (rows * classes**2) ** 0.25 * (1 + scattered / 2)
+    rate = 0.012 * (rows * classes**2) ** 0.25 * (1 + scattered / 4)
     return {
         "max_leaf_nodes": round(size * leaves),
         "learning_rate": _round(pace * min(0.25, rate)),
@@ -156,10 +156,14 @@ def _list_linear(s: Shape, learner: str) -> list[Specification]:
     ]
 
 
-def _list_shared(s: Shape, *, additive: bool, forest: bool) -> list[Specification]:
+def _list_shared(s: Shape, *, additive: bool) -> list[Specification]:
     """List the members that the preset "default" has for any target."""
     (t, flags), few = _narrow(s), s.n_classes < MANY_CLASSES
     small, side = s.n_rows <= SIDE_ROWS, flags | {"max_rows": SIDE_ROWS}
+    # The kernel and the forest add most to the smallest tables, and shrink as the rows grow.
+    full = min(1, 1500 / s.n_rows)
+    landmarks = round(500 * max(1 / 2, full))
+    forest = _forest_params(t, n_estimators=round(32 * max(1 / 4, full)))
     smooth = _network_params(t, 1, 1, input_dropout=0, ramps=False)
     trees, scattered = _boosting_params(t), _boosting_params(t, scattered=True)
     above = BoostedTrees.upper_grid | {"learning_rate": [max(0.05, trees["learning_rate"] / 2)]}
@@ -169,8 +173,8 @@ def _list_shared(s: Shape, *, additive: bool, forest: bool) -> list[Specificatio
         _specify(s, "sparse", "sparse", {}, wanted=s.has_tokens, main=s.n_texts > 0),
         _specify(s, "additive", "additive", {}, wanted=additive and few and small, **side),
         _specify(s, "knn", "knn", {"weights": "distance"}, wanted=small),
-        _specify(s, "kernel", "kernel", {}, wanted=small),
-        _specify(s, "extra_trees", "extra_trees", _forest_params(t), wanted=forest, **side),
+        _specify(s, "kernel", "kernel", {"n_components": landmarks}, wanted=small),
+        _specify(s, "extra_trees", "extra_trees", forest, wanted=small, **side),
         _specify(s, "mlp", "mlp", _network_params(t, 1, 1), upper=True, **flags),
         _specify(s, "smooth_mlp", "mlp", smooth, wanted=small, **side),
         _specify(s, "boosting", "boosting", trees, upper=True, upper_grid=above, **flags),
@@ -185,7 +189,7 @@ def _list_default(s: Shape) -> list[Specification]:
         *_list_linear(s, "logistic"),
         _specify(s, "lda", "lda", {}),
         _specify(s, "naive_bayes", "naive_bayes", {}),
-        *_list_shared(s, additive=False, forest=False),
+        *_list_shared(s, additive=False),
     ]
 
 
@@ -225,10 +229,9 @@ def _list_best(s: Shape) -> list[Specification]:
         "deep_extra_trees": ("extra_trees", _forest_params(t, min_samples_leaf=1, **many)),
         "forest": ("forest", _forest_params(t, min_samples_leaf=2, **many)),
     }
-    default = get_presets(s.target)["default"](s)
-    usual = [replace(r, wanted=r.wanted or r.name == "extra_trees") for r in default]
-    return usual + [
-        _specify(s, name, learner, fixed, optional=True, **flags)
+    on_request = ("flat_mlp", "forest")  # beside the others they add nothing
+    return get_presets(s.target)["default"](s) + [
+        _specify(s, name, learner, fixed, optional=True, wanted=name not in on_request, **flags)
         for name, (learner, fixed) in further.items()
     ]
 
@@ -262,7 +265,7 @@ def _list_default_regressors(s: Shape) -> list[Specification]:
     precise["alpha"] = _round(precise["alpha"] / 5)
     return [
         *_list_linear(s, "linear"),
-        *_list_shared(s, additive=True, forest=True),
+        *_list_shared(s, additive=True),
         _specify(s, "precise_mlp", "mlp", precise, max_rows=4 * SIDE_ROWS, **flags),
     ]
 
@@ -317,4 +320,4 @@ class Candidate:
     max_rows: int | None = None
     """The most of each fold's training rows."""
     main: bool = True
-    """Whether it often leads the blend, so that only clear evidence screens it out."""
+    """Whether it often leads the blend, so that a small fold is too little to screen it on."""

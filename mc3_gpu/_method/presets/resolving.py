@@ -71,7 +71,7 @@ def resolve_candidates(
         if spec.upper_grid is not None or not (blended or spec.optional):
             if not plain:
                 learner = _choose_upper_learner(learner, params["engine"], high, shape.target)
-            upper.append(replace(own, learner=learner, grid=high, optional=False, main=False))
+            upper.append(replace(own, learner=learner, grid=high, optional=False))
     return [first, upper]
 
 

@@ -67,8 +67,7 @@ class CrossFitter:
             on_first = {c.name: CrossFitted.from_outcomes(c, done[c], first) for c in tried}
             positions = held.positions(first.rows)
             baselines = [oof[positions] for oof in (*below, *(m.oof for m in members.values()))]
-            oof, main = {n: m.oof for n, m in on_first.items()}, {c.name for c in tried if c.main}
-            passed = screen_candidates(oof, baselines, first, main)
+            passed = screen_candidates({n: m.oof for n, m in on_first.items()}, baselines, first)
             rejected = [
                 m.make_leaderboard_row(first) for name, m in on_first.items() if name not in passed
             ]
@@ -160,11 +159,11 @@ def _is_worth_screening(candidate: Candidate, inputs: Inputs, early: list[Fold])
     n_rows = sum(len(fold.test) for fold in early)
     if not candidate.screened or len(early) == len(inputs.folds):
         return False
-    if n_rows >= EARLY_STOPPING_ROWS:
-        return len(inputs.group_folds(candidate, inputs.folds)) > 1
-    # On a GPU, small folds train side by side in the time of one.
-    is_slow = candidate.learner.stops_early and inputs.data.xp is np
-    return is_slow and not candidate.main and n_rows >= MIN_SCREENING_ROWS
+    if n_rows < (EARLY_STOPPING_ROWS if candidate.main else MIN_SCREENING_ROWS):
+        return False
+    # Folds that share a task share its work, unless they only stop together, as on a CPU.
+    only_stop_together = candidate.learner.stops_early and inputs.data.xp is np
+    return only_stop_together or len(inputs.group_folds(candidate, inputs.folds)) > 1
 
 
 def _rank_for_dropping(candidate: Candidate) -> tuple[bool, float]:
