@@ -114,8 +114,8 @@ class OverfitStopping(EarlyStopping):
     So a long patience serves a plateau, and is not spent on a model that has begun to overfit.
     """
 
-    def __init__(self, patience: int) -> None:
-        super().__init__(patience)
+    def __init__(self, patience: int, min_gain: float = MIN_GAIN) -> None:
+        super().__init__(patience, min_gain)
         self._rises, self._latest = 0, math.inf
 
     def record(self, loss: float) -> bool:

@@ -127,6 +127,6 @@ class Gain:
         """Return whether the gain exceeds both `least` and two standard errors."""
         return self.fraction > max(least, 2 * self.error)
 
-    def is_negligible(self) -> bool:
-        """Return whether the gain stays below `MIN_GAIN` even with one standard error added."""
-        return self.fraction + self.error < MIN_GAIN
+    def is_negligible(self, least: float) -> bool:
+        """Return whether the gain stays below `least` even with one standard error added."""
+        return self.fraction + self.error < least

@@ -29,8 +29,10 @@ from mc3_gpu._tables.features.training_set import Fold, TrainingSet
 BATCH_ROWS = (128, 2048)
 STEPS_PER_CHECK = (16, 128)
 MAX_CHECK_ROWS = 20_000
-# A small network can sit on a plateau for this many steps, and then go on to learn.
+# A small network can sit on a plateau for this many steps, and then go on to learn. One that only
+# corrects the level below gets half as many.
 PATIENT_STEPS = 160
+MIN_GAIN = 2.5e-3
 
 
 class Mlp(NativeLearner):
@@ -82,7 +84,8 @@ def _train_networks(
     rngs = [data.rng(fold.number) for fold in folds]
     trainer, held_out = make_trainer(data, folds, params, batch_rows, rngs), _HeldOut(data, folds)
     loss = get_loss(data.target).held_out_loss(data.y[held_out.rows], data.w[held_out.rows])
-    stopping: EarlyStopping = OverfitStopping(max(3, PATIENT_STEPS // steps))
+    patient_steps = PATIENT_STEPS if data.features.initial_scores is None else PATIENT_STEPS // 2
+    stopping: EarlyStopping = OverfitStopping(max(3, patient_steps // steps), MIN_GAIN)
     if TRAINING_LENGTH in params:
         stopping = FixedLength(params[TRAINING_LENGTH] / (steps * batch_rows))
     draws = _draw_batches(data, folds, rngs, steps, batch_rows)

@@ -10,7 +10,7 @@ from mc3_gpu._device import Array, to_host
 from mc3_gpu._method.crossfit.held_out import HeldOut
 from mc3_gpu._target import ScoreBlend, Target
 from mc3_gpu._target.base import MIN_BLEND_WEIGHT
-from mc3_gpu._target.metrics import Gain
+from mc3_gpu._target.metrics import MIN_GAIN, Gain
 
 # This is enough to detect a gain of a few parts in a thousand.
 MAX_BLEND_ROWS = 50_000
@@ -98,9 +98,10 @@ def screen_candidates(
         return target.mixture_losses(weights @ terms[members]) * w
 
     kept = list(range(len(terms)))
-    best = compute_losses(kept)
+    # Fitting one more weight lowers the loss by chance, by about one part in the number of rows.
+    best, least = compute_losses(kept), MIN_GAIN + 1 / len(w)
     for dropped in range(len(candidates)):
         rest = [i for i in kept if i != dropped]
-        if rest and Gain.between(without := compute_losses(rest), best).is_negligible():
+        if rest and Gain.between(without := compute_losses(rest), best).is_negligible(least):
             kept, best = rest, without
     return [name for i, name in enumerate(candidates) if i in kept]

@@ -23,6 +23,8 @@ MANY_CLASSES = 5
 # Neighbours, kernels and the like vary the blend of a small table. Beside networks and boosted
 # trees that have more rows than this, they add nothing.
 SIDE_ROWS = 25_000
+# Up to this many rows, the kernel and the forest have their full size.
+TINY_ROWS = 1_500
 # A table is wide if it has more columns than this, and more than it has rows.
 WIDE_COLUMNS = 128
 # A split considers about this many columns at most, which keeps wide tables affordable.
@@ -89,7 +91,7 @@ def _boosting_params(
         "max_leaf_nodes": round(size * leaves),
         "learning_rate": _round(pace * min(0.25, rate)),
         "max_features": _column_fraction(shape, 0.3 * (1 + scattered), BOOSTING_COLUMNS),
-    } | ({"extra_trees": True, "min_samples_leaf": 5, "tol": 2e-3} if scattered else {})
+    } | ({"extra_trees": True, "min_samples_leaf": 5, "tol": 3e-3} if scattered else {})
 
 
 def _forest_params(shape: Shape, **more: Any) -> Params:
@@ -100,13 +102,13 @@ def _forest_params(shape: Shape, **more: Any) -> Params:
 def _network_params(shape: Shape, *widths: int, **more: Any) -> Params:
     """Return parameters for a network whose hidden layers have these relative `widths`.
 
-    Layers widen with the classes, and regularisation weakens with the rows.
+    Layers widen with the classes. With the rows, regularisation weakens and the steps grow.
     """
     unit, few = round(64 * math.cbrt(max(1, shape.n_classes / 2))), min(1, 3000 / shape.n_rows)
     return {
         "hidden_layer_sizes": tuple(unit * width for width in widths),
         "alpha": _round(0.15 * few**0.25),
-        "learning_rate_init": _round(0.012 - 0.004 * few),
+        "learning_rate_init": _round(0.012 - 0.006 * min(1, TINY_ROWS / shape.n_rows)),
         "input_dropout": round(0.05 * few, 2),
     } | more
 
@@ -139,11 +141,12 @@ def _is_wide(shape: Shape) -> bool:
 def _narrow(shape: Shape) -> tuple[Shape, Params]:
     """Return the shape that trees and networks get, and the flags that give it to them.
 
-    They get derived columns and, of a wide table, one column for every two rows.
+    They get derived columns and, of a wide table, one column for every two rows, but at least 16
+    for each class.
     """
     if not _is_wide(shape):
         return shape, {"derived": True}
-    count = max(32, shape.n_rows // 2)
+    count = max(16 * max(2, shape.n_classes), shape.n_rows // 2)
     return replace(shape, n_columns=count), {"derived": True, "max_columns": count}
 
 
@@ -161,11 +164,13 @@ def _list_shared(s: Shape, *, additive: bool) -> list[Specification]:
     (t, flags), few = _narrow(s), s.n_classes < MANY_CLASSES
     small, side = s.n_rows <= SIDE_ROWS, flags | {"max_rows": SIDE_ROWS}
     # The kernel and the forest add most to the smallest tables, and shrink as the rows grow.
-    full = min(1, 1500 / s.n_rows)
+    full = min(1, TINY_ROWS / s.n_rows)
     landmarks = round(500 * max(1 / 2, full))
     forest = _forest_params(t, n_estimators=round(32 * max(1 / 4, full)))
     smooth = _network_params(t, 1, 1, input_dropout=0, ramps=False)
-    trees, scattered = _boosting_params(t), _boosting_params(t, scattered=True)
+    # One network sees more of a wide table, in case the signal is spread over many columns.
+    broad = side | ({"max_columns": 8 * t.n_columns} if _is_wide(s) else {})
+    trees, scattered = _boosting_params(t), _boosting_params(t, 2 / 3, scattered=True)
     above = BoostedTrees.upper_grid | {"learning_rate": [max(0.05, trees["learning_rate"] / 2)]}
     # On a large table, trees without derived columns vary the blend more than random splits do.
     plain = flags | {"derived": False, "wanted": few and not small}
@@ -174,9 +179,9 @@ def _list_shared(s: Shape, *, additive: bool) -> list[Specification]:
         _specify(s, "additive", "additive", {}, wanted=additive and few and small, **side),
         _specify(s, "knn", "knn", {"weights": "distance"}, wanted=small),
         _specify(s, "kernel", "kernel", {"n_components": landmarks}, wanted=small),
-        _specify(s, "extra_trees", "extra_trees", forest, wanted=small, **side),
+        _specify(s, "extra_trees", "extra_trees", forest, wanted=small, main=not few, **side),
         _specify(s, "mlp", "mlp", _network_params(t, 1, 1), upper=True, **flags),
-        _specify(s, "smooth_mlp", "mlp", smooth, wanted=small, **side),
+        _specify(s, "smooth_mlp", "mlp", smooth, wanted=small, **broad),
         _specify(s, "boosting", "boosting", trees, upper=True, upper_grid=above, **flags),
         _specify(s, "extra_boosting", "boosting", scattered, wanted=few and small, **flags),
         _specify(s, "plain_boosting", "boosting", trees, **plain),

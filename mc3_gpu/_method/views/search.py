@@ -29,8 +29,8 @@ MIN_ROWS, MAX_ROWS = 200, 12_000
 MAX_COLUMNS = 128
 MAX_KEY_COLUMNS, MAX_ALWAYS_ENCODED = 24, 64
 SMALL_MODEL = {
-    "max_iter": 24,
-    "learning_rate": 0.25,
+    "max_iter": 16,
+    "learning_rate": 0.35,
     "max_leaf_nodes": 8,
     "max_features": 1.0,
     "min_samples_leaf": 20,
