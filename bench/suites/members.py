@@ -36,7 +36,10 @@ def run(
     names = [name for name in splitters if name.startswith(tuple(sets) or "")]
     if not names:
         raise UsageError(f"{collection} has no such set; see --data and --sets")
-    rows = pd.concat(measure(make_model(model, **params), splitters[name](0)) for name in names)
+    fits = {name: measure(make_model(model, **params), splitters[name](0)) for name in names}
+    rows = pd.concat(fits, names=["set", None]).reset_index("set")
+    losses = rows.pivot(index="set", columns="part", values="loss")
+    print(losses.to_string(float_format="%.4f", na_rep="-"), end="\n\n")
     by_part = rows.groupby("part")
     return pd.DataFrame(
         {

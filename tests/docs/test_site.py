@@ -78,7 +78,7 @@ def test_the_table_of_learners_has_each_ones_presets_and_parameters():
     members["extreme"] -= members["best"]  # the table names only the smallest of these three
     members["best"] -= members["default"]
     assert {
-        name: (set(presets.split(", ")), set(re.findall(r"`(\w+)`", parameters)))
+        name: (set(presets.split(", ")) - {"none"}, set(re.findall(r"`(\w+)`", parameters)))
         for name, presets, parameters in rows
     } == {
         name: ({preset for preset in members if name in members[preset]}, set(learner.defaults))

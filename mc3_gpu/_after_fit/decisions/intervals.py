@@ -18,7 +18,7 @@ from mc3_gpu._device import Array, array_namespace, to_device, to_host, to_host_
 from mc3_gpu._learners.base import Model
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
-from mc3_gpu._method.cascade.model import Cascade, Key
+from mc3_gpu._method.cascade.model import Cascade, Member
 from mc3_gpu._method.cascade.result import Report
 from mc3_gpu._method.crossfit.folds import draw_stratified
 from mc3_gpu._method.views.formulas import bin_by_quantile, score_bins
@@ -168,10 +168,9 @@ class Intervals:
         rows = np.flatnonzero(~np.isnan(to_host(report.oof)[:, 0]))
         rows = subsample(rows, data.strata, min(MAX_ROWS, MAX_CELLS // width), data.seed)
         index, sample = data.to_device(rows), data.take(rows)
-        members = {key: data.xp.asarray(report.learner_oof[key])[index] for key in cascade.used}
-        prediction, disagreement = to_host_together(
-            [data.xp.asarray(report.oof)[index, 0], _measure_disagreement(cascade, members)]
-        )
+        oofs = [report.learner_oof[1, member.name] for member in _list_first_level(cascade)]
+        spread = target.disagreement([data.xp.asarray(oof)[index] for oof in oofs])
+        prediction, disagreement = to_host_together([data.xp.asarray(report.oof)[index, 0], spread])
         y = sample.host_y.astype(np.float64)
         model, expected = ErrorModel.fit(sample, prediction, y - prediction)
         least = -np.inf if target.lowest is None else target.encode(np.array([target.lowest]))[0]
@@ -185,16 +184,19 @@ class Intervals:
         """Return the lower and upper bounds (n, 2), in the user's unit, for encoded rows."""
         xp, bounds = array_namespace(encoded), self.quantiles.find_bounds(coverage)
         features = cascade.features(encoded, typed)
-        prediction, members = cascade.predict(features, cascade.used)
+        prediction, _ = cascade.predict(features, cascade.used)
         expected = self.error_model.predict(features, prediction)
-        scale = xp.hypot(expected, _measure_disagreement(cascade, members))
+        # Means over the folds agree better than the out-of-fold predictions that set the quantiles,
+        # and would make the intervals too narrow.
+        members = [member.predict_with_one_fold(features) for member in _list_first_level(cascade)]
+        scale = xp.hypot(expected, cascade.target.disagreement(members))
         bins = xp.searchsorted(to_device(self.quantiles.edges, xp), prediction[:, 0])
         return cascade.target.decode(prediction + scale[:, None] * to_device(bounds, xp)[bins])
 
 
-def _measure_disagreement(cascade: Cascade, members: dict[Key, Array]) -> Array:
-    """Return the disagreement (n,) at level 1, the only level that predicts every held-out row."""
-    return cascade.target.disagreement([each for key, each in members.items() if key[0] == 1])
+def _list_first_level(cascade: Cascade) -> list[Member]:
+    """List the members in use at level 1, the only level that predicts every held-out row."""
+    return [member for member in cascade.levels[0].members if (1, member.name) in cascade.used]
 
 
 def _count_rows(weights: np.ndarray) -> float:

@@ -72,8 +72,14 @@ class Member:
         """Return the mean of the fold models' outputs, calibrated if there is a calibration."""
         if self._mean is None:
             self._mean = average_models(self.models)
-        mean = self._mean.predict(features)
-        return mean if self.calibration is None else self.calibration.predict([mean])
+        return self._calibrate(self._mean.predict(features))
+
+    def predict_with_one_fold(self, features: Features) -> Array:
+        """Return one fold model's prediction, which varies as an out-of-fold prediction does."""
+        return self._calibrate(self.models[-1].predict(features))
+
+    def _calibrate(self, output: Array) -> Array:
+        return output if self.calibration is None else self.calibration.predict([output])
 
 
 @serializable("level")
