@@ -112,6 +112,7 @@ class OverfitStopping(EarlyStopping):
     """Also stops once the loss has risen `RISES` times in a row, and is clearly above its best.
 
     So a long patience serves a plateau, and is not spent on a model that has begun to overfit.
+    A long run has many chances to rise by accident, so there the rises must fill a third of it.
     """
 
     def __init__(self, patience: int, min_gain: float = MIN_GAIN) -> None:
@@ -126,7 +127,8 @@ class OverfitStopping(EarlyStopping):
     @property
     def done(self) -> bool:
         """Whether training should stop now."""
-        return super().done or (self._rises >= RISES and self._latest > self.best * (1 + MIN_RISE))
+        keeps_rising = self._rises >= max(RISES, self.checks // 3)
+        return super().done or (keeps_rising and self._latest > self.best * (1 + MIN_RISE))
 
 
 class FixedLength(EarlyStopping):
