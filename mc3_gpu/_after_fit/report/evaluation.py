@@ -27,7 +27,7 @@ STANDARD_SCORES = (
 )
 OWN_RESAMPLES = 50
 # Shuffling columns predicts this many rows for each training row, so it costs about a fit.
-PREDICTED_PER_TRAINING_ROW, PREDICTED_ROWS = 20, (10_000, 200_000)
+PREDICTED_PER_TRAINING_ROW, PREDICTED_ROWS = 15, (10_000, 200_000)
 MIN_SHUFFLED_ROWS, MAX_REPEATS = 100, 5
 
 
