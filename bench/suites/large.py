@@ -54,13 +54,13 @@ def run(
 def plot_loss_against_time(rows: pd.DataFrame) -> Figure:
     """Draw a panel for each table, and the legend in the place of one more."""
     tables = rows.groupby("dataset")
-    figure = Figure(figsize=(9, 2.7 * (len(tables) // 3 + 1)), layout="constrained")
+    figure = Figure(figsize=(9, 2.9 * (len(tables) // 3 + 1)), layout="constrained")
     panels = figure.subplots(len(tables) // 3 + 1, 3, sharex=True, squeeze=False).ravel()
     for axes, (name, table) in zip(panels, tables, strict=False):
         for row in table.itertuples():
             label, colour, marker = STYLES.get(row.method, (row.method, "grey", "x"))
             axes.scatter(row.cpu_seconds, row.log_loss, 55, colour, marker, label=label)
-        axes.set_title(f"{name}, {table['train_rows'].iloc[0]:,} rows", size=10)
+        axes.set_title(f"{name}\n{table['train_rows'].iloc[0]:,} rows", size=10)
         axes.set(xscale="log", xlabel="CPU seconds to fit", ylabel="test log loss")
         axes.xaxis.set_major_formatter(ScalarFormatter())
         axes.tick_params(labelbottom=True)

@@ -53,7 +53,7 @@ def test_of_equal_candidates_the_later_stays_and_one_that_knows_nothing_leaves()
 
 def test_a_small_table_screens_the_further_members_but_not_the_main_ones():
     X = np.random.default_rng(0).normal(size=(1500, 3))
-    model = quick(["default"], cv=5).fit(X, X[:, 0] > 0.3)  # one split, which only trees find
+    model = quick(["default"], cv=5).fit(X, np.floor(6 * X[:, 0]) % 2)  # only trees find these
     role = model.leaderboard().set_index("learner")["role"]
     assert role["smooth_mlp"] == "screened out" != role["mlp"]
 

@@ -152,7 +152,7 @@ def _narrow(shape: Shape) -> tuple[Shape, Params]:
 
 def _list_linear(s: Shape, learner: str) -> list[Specification]:
     """List the linear model and, for a wide table, one on a few columns, as a lasso would be."""
-    few = {"wanted": _is_wide(s), "max_columns": max(10, s.n_rows // 8)}
+    few: Params = {"wanted": _is_wide(s), "max_columns": max(10, s.n_rows // 8)}
     return [
         _specify(s, learner, learner, {}, upper=True),
         _specify(s, f"narrow_{learner}", learner, {}, **few),
@@ -162,18 +162,19 @@ def _list_linear(s: Shape, learner: str) -> list[Specification]:
 def _list_shared(s: Shape, *, additive: bool) -> list[Specification]:
     """List the members that the preset "default" has for any target."""
     (t, flags), few = _narrow(s), s.n_classes < MANY_CLASSES
-    small, side = s.n_rows <= SIDE_ROWS, flags | {"max_rows": SIDE_ROWS}
+    small = s.n_rows <= SIDE_ROWS
+    side: Params = flags | {"max_rows": SIDE_ROWS}
     # The kernel and the forest add most to the smallest tables, and shrink as the rows grow.
     full = min(1, TINY_ROWS / s.n_rows)
     landmarks = round(500 * max(1 / 2, full))
     forest = _forest_params(t, n_estimators=round(32 * max(1 / 4, full)))
     smooth = _network_params(t, 1, 1, input_dropout=0, ramps=False)
     # One network sees more of a wide table, in case the signal is spread over many columns.
-    broad = side | ({"max_columns": 8 * t.n_columns} if _is_wide(s) else {})
+    broad: Params = side | ({"max_columns": 8 * t.n_columns} if _is_wide(s) else {})
     trees, scattered = _boosting_params(t), _boosting_params(t, 2 / 3, scattered=True)
     above = BoostedTrees.upper_grid | {"learning_rate": [max(0.05, trees["learning_rate"] / 2)]}
     # On a large table, trees without derived columns vary the blend more than random splits do.
-    plain = flags | {"derived": False, "wanted": few and not small}
+    plain: Params = flags | {"derived": False, "wanted": few and not small}
     return [
         _specify(s, "sparse", "sparse", {}, wanted=s.has_tokens, main=s.n_texts > 0),
         _specify(s, "additive", "additive", {}, wanted=additive and few and small, **side),

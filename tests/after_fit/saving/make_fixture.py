@@ -74,6 +74,7 @@ def vector_table(n=480):
 def answers(model, X):
     X = with_outside(X) if "outside" in getattr(model, "feature_names_in_", ()) else X
     X = with_records(X) if "record" in getattr(model, "feature_names_in_", ()) else X
+    X = widen(X) if "wide 0" in getattr(model, "feature_names_in_", ()) else X
     if hasattr(model, "predict_interval"):
         return np.c_[model.predict(X), model.predict_interval(X), model.disagreement(X)]
     return getattr(model, "predict_proba", model.predict)(X)
@@ -190,6 +191,20 @@ def write_regressors(folder):
         np.save(path.with_suffix(".npy"), answers(model, X))
 
 
+def widen(X):
+    i = np.arange(len(X))
+    wide = {f"wide {k}": i * (k + 2) ** 2 % 131 / 8 for k in range(130)}
+    return pd.concat([X[["assets", "debts", "shop"]], pd.DataFrame(wide)], axis=1)
+
+
+def write_wide(folder):
+    """With more columns than rows, of which each fold selects some, derived ones included."""
+    (X, y), tune = rich_table(), {name: SMALL[name] for name in ("mlp", "boosting")}
+    model = MC3RClassifier.preset("fast", tune=tune, cv=2, combiner="vote", random_state=0)
+    model.fit(widen(X)[:120], y[:120]).save(path := Path(folder) / f"v{VERSION}-rich-wide.mc3")
+    np.save(path.with_suffix(".npy"), answers(model, X))
+
+
 def with_records(X):
     return X.assign(record=X[["assets", "debts", "grade"]].to_dict("records"))
 
@@ -240,3 +255,4 @@ if __name__ == "__main__":
     write_records(sys.argv[1])
     write_monotone_student(sys.argv[1])
     write_regressors(sys.argv[1])
+    write_wide(sys.argv[1])
