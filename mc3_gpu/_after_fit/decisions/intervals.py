@@ -18,7 +18,7 @@ from mc3_gpu._device import Array, array_namespace, to_device, to_host, to_host_
 from mc3_gpu._learners.base import Model
 from mc3_gpu._learners.budget import Budget
 from mc3_gpu._learners.catalogue import resolve_learner
-from mc3_gpu._method.cascade.model import Cascade, Member
+from mc3_gpu._method.cascade.model import Cascade
 from mc3_gpu._method.cascade.result import Report
 from mc3_gpu._method.crossfit.folds import draw_stratified
 from mc3_gpu._method.views.formulas import bin_by_quantile, score_bins
@@ -168,7 +168,8 @@ class Intervals:
         rows = np.flatnonzero(~np.isnan(to_host(report.oof)[:, 0]))
         rows = subsample(rows, data.strata, min(MAX_ROWS, MAX_CELLS // width), data.seed)
         index, sample = data.to_device(rows), data.take(rows)
-        oofs = [report.learner_oof[1, member.name] for member in _list_first_level(cascade)]
+        # Only level 1 predicts every held-out row.
+        oofs = [report.learner_oof[1, member.name] for member in cascade.first_level_in_use]
         spread = target.disagreement([data.xp.asarray(oof)[index] for oof in oofs])
         prediction, disagreement = to_host_together([data.xp.asarray(report.oof)[index, 0], spread])
         y = sample.host_y.astype(np.float64)
@@ -188,15 +189,10 @@ class Intervals:
         expected = self.error_model.predict(features, prediction)
         # Means over the folds agree better than the out-of-fold predictions that set the quantiles,
         # and would make the intervals too narrow.
-        members = [member.predict_with_one_fold(features) for member in _list_first_level(cascade)]
+        members = [member.predict_with_one_fold(features) for member in cascade.first_level_in_use]
         scale = xp.hypot(expected, cascade.target.disagreement(members))
         bins = xp.searchsorted(to_device(self.quantiles.edges, xp), prediction[:, 0])
         return cascade.target.decode(prediction + scale[:, None] * to_device(bounds, xp)[bins])
-
-
-def _list_first_level(cascade: Cascade) -> list[Member]:
-    """List the members in use at level 1, the only level that predicts every held-out row."""
-    return [member for member in cascade.levels[0].members if (1, member.name) in cascade.used]
 
 
 def _count_rows(weights: np.ndarray) -> float:

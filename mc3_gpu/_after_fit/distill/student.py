@@ -91,7 +91,7 @@ class StudentView:
     @classmethod
     def from_cascade(cls, cascade: Cascade) -> StudentView:
         """Collect, on the host, the features of the first-level learners that the ensemble uses."""
-        members = [m for m in cascade.levels[0].members if (1, m.name) in cascade.used]
+        members = cascade.first_level_in_use
         models = [part for member in members for model in member.models for part in _unwrap(model)]
         fitted = [part.view for part in models if isinstance(part, OnView)]
         inner = [view.derived if isinstance(view, Selection) else view for view in fitted]

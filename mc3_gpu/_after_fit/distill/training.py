@@ -85,8 +85,8 @@ def train_student(
     batches = (cells[at : at + step] for at in range(0, len(cells), step))
     points = np.concatenate([build_inputs(batch) for batch in batches])
     if n_rows is None:
-        teacher = min(max(ROWS_PER_REAL_ROW * len(cells), MIN_ROWS), MAX_ROWS)
-        n_rows = min(teacher, MAX_VALUES // max(1, points.shape[1]))
+        wanted = min(max(ROWS_PER_REAL_ROW * len(cells), MIN_ROWS), MAX_ROWS)
+        n_rows = min(wanted, MAX_VALUES // max(1, points.shape[1]))
     with limit_threads(1):
         mixer = RowMixer.fit(cells, points, encoder, seed)
     X, targets = np.empty((n_rows, points.shape[1]), np.float32), []

@@ -132,6 +132,12 @@ class Cascade:
         needed = {*self.combiner.inputs, *self.feeding}
         return [key for key in self.keys if key in needed]
 
+    @property
+    def first_level_in_use(self) -> list[Member]:
+        """The members of level 1 that a prediction needs."""
+        used = self.used
+        return [member for member in self.levels[0].members if (1, member.name) in used]
+
     def runs_torch(self, keys: list[Key]) -> bool:
         """Return whether any of these members predicts with PyTorch."""
         members = ((i, m) for i, level in enumerate(self.levels, 1) for m in level.members)
